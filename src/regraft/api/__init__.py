@@ -1,0 +1,1 @@
+"""One function for each command, and the typed results that they return."""

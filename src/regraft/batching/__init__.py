@@ -1,0 +1,1 @@
+"""Find many models and convert each in a process of its own."""

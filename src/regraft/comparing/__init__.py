@@ -1,0 +1,1 @@
+"""Compare two models: their weights, or what they compute."""

@@ -1,0 +1,48 @@
+"""The nodes of a TensorFlow-style source graph. SameDiff's are of the same kind."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from regraft.core.errors import RegraftError
+
+_REQUIRED: Any = object()
+
+
+class Ref(NamedTuple):
+    """One result of a node."""
+
+    node: str
+    slot: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.node}:{self.slot}" if self.slot else self.node
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """Attributes are plain values: int, float, bool, str, np.dtype, a shape (a tuple with None for open sizes, or None
+    for an unknown rank), a lazy Tensor, or a list of those.
+    """
+
+    name: str
+    op: str
+    inputs: tuple[Ref, ...] = ()
+    control: tuple[str, ...] = ()
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    read: set[str] = field(default_factory=set, repr=False)
+
+    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+        """Read an attribute, and note that it was: one that no lowering looked at must not pass in silence."""
+        self.read.add(name)
+        value = self.attrs.get(name, default)
+        if value is _REQUIRED:
+            raise RegraftError(f"the attribute {name} is missing")
+        return value
+
+    def choice(self, name: str, *handled: Any) -> Any:
+        """An attribute that must have one of the values `handled`. The first is its default."""
+        value = self.attr(name, handled[0])
+        if value not in handled:
+            raise RegraftError(f"{name}={value} is not supported", f"supported: {', '.join(map(str, handled))}")
+        return value

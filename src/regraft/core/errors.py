@@ -1,0 +1,51 @@
+"""Refusals, and the pieces that their messages are made of."""
+
+import difflib
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from regraft.core.text import printable
+
+
+class RegraftError(Exception):
+    """regraft cannot be right, and says why.
+
+    The first argument says what is wrong and where. Each further one is a line below it: details, then what to try.
+    Control characters are escaped, so a name from a model can be put into any line as it is.
+    """
+
+    def __init__(self, summary: str, *lines: str) -> None:
+        super().__init__(summary, *lines)
+
+    def __str__(self) -> str:
+        return "\n  ".join(printable(line) for line in self.args if line)
+
+    def within(self, place: object) -> "RegraftError":
+        """The same refusal, with the file, layer or rule that it arose in."""
+        return RegraftError(f"{place}: {self.args[0]}", *self.args[1:])
+
+
+def some(items: Iterable[str], limit: int = 10) -> list[str]:
+    """The first few of a list that may be long, and how many more there are."""
+    everything = list(items)
+    hidden = len(everything) - limit
+    return everything if hidden <= 1 else [*everything[:limit], f"and {hidden:,} more"]
+
+
+def nearest(name: str, known: Iterable[str]) -> str:
+    """A line that suggests what a misspelt name was meant to be. Empty if nothing is close."""
+    close = difflib.get_close_matches(name, list(known), n=3)
+    return f"did you mean {' or '.join(close)}?" if close else ""
+
+
+@contextmanager
+def refusing_os_errors() -> Iterator[None]:
+    """Turn what the system denies (a missing file, a full disk, memory) into a refusal. Also a decorator."""
+    try:
+        yield
+    except OSError as error:
+        place = f"{os.fsdecode(error.filename)}: " if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        raise RegraftError(f"{place}{error.strerror or error}") from error
+    except MemoryError as error:
+        raise RegraftError("there is not enough memory", str(error)) from error

@@ -1,0 +1,65 @@
+"""What is asked of a source graph, and what can be told about it without lowering it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from regraft.core.dtypes import Array, DType
+
+Shape = tuple[int | None, ...]
+Plugins = Mapping[str, Mapping[str, Callable[..., Any]]]  # framework -> op -> lowering
+
+
+@dataclass(frozen=True)
+class Port:
+    """The type of an input or an output. A field that is None is unknown; in a request, it is left to the source."""
+
+    shape: Shape | None = None
+    dtype: DType | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    """One use of a graph. Names are the source's, in any spelling that it allows, and results keep that spelling.
+
+    inputs  tensors that will be fed. Any tensor may be named, and the graph is cut there. The source's own inputs
+            need not be. A shape overrides the declared one. A dtype is only a fallback, for a tensor whose type the
+            source does not tell: callers cast what they feed.
+    outputs tensors to compute. Empty means the likely ones.
+    pins    inputs fixed to a value, to be cast to their declared dtype. They are no inputs of the result.
+    every   also give, before the outputs and in the order of computing, each tensor on the way to them that depends
+            on an input and lies outside any branch or loop.
+    """
+
+    inputs: Mapping[str, Port] = field(default_factory=dict)
+    outputs: tuple[str, ...] = ()
+    pins: Mapping[str, Array] = field(default_factory=dict)
+    every: bool = False
+    plugins: Plugins = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Blocker:
+    """An op that stops a graph: the nodes that use it, why, and what would avoid it (a cut, a plugin)."""
+
+    op: str
+    nodes: tuple[str, ...]
+    reason: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A source graph as a request sees it.
+
+    inputs   what must be fed, with the types that the source declares. A name in the request keeps its spelling.
+    optional inputs that have a default, and were not named in the request.
+    ops      how often each op occurs in the whole file.
+    blockers the ops on the way to `outputs` that cannot be lowered.
+    """
+
+    inputs: Mapping[str, Port]
+    outputs: tuple[str, ...]
+    ops: Mapping[str, int]
+    blockers: tuple[Blocker, ...] = ()
+    optional: Mapping[str, Port] = field(default_factory=dict)

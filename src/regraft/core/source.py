@@ -1,0 +1,71 @@
+"""What a reader is given, and what it returns."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Protocol
+
+from regraft.core.weights import Weights
+
+HEAD_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A path as the user gave it: a file, a folder, or something that does not exist, such as a checkpoint prefix."""
+
+    path: Path
+
+    @cached_property
+    def head(self) -> bytes:
+        """The file's first 64 KiB. Empty for anything but a file."""
+        if not self.path.is_file():
+            return b""
+        with self.path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+
+    @property
+    def suffix(self) -> str:
+        return self.path.suffix.lower()
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which of a file's graphs is meant."""
+
+    signature: str | None = None
+    phase: str | None = None
+    stages: tuple[str, ...] = ()
+    level: int | None = None
+
+
+class Network(Protocol):
+    """A source graph: the file's nodes as they are, read-only. Cycles and unknown ops are fine here."""
+
+    @property
+    def framework(self) -> str:
+        """The name of the module in `regraft.lower` that understands it."""
+
+
+@dataclass(frozen=True)
+class Source:
+    """A model as its files hold it.
+
+    files      every file that it reads, now or later, the main one first. No output may replace one.
+    no_network why there is no graph, and what to do about it: the lines of a refusal.
+    join       set by a graph that can take its weights from another file. It returns the two as one model.
+    companion  where those weights are when the user names none, as with a SavedModel's variables.
+    facts      anything else that `inspect` should show, such as a name, a version or the signatures.
+    notes      what the user should know about how the file was read.
+    """
+
+    format: str
+    files: tuple[Path, ...]
+    weights: Weights
+    network: Network | None = None
+    no_network: tuple[str, ...] = ()
+    join: "Callable[[Source], Source] | None" = None
+    companion: Path | None = None
+    facts: Mapping[str, str] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()

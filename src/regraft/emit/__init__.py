@@ -1,0 +1,33 @@
+"""From the common graph to a file. A writer is a module or package with `write(export, stage) -> notes`."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from regraft.core.request import Port, Shape
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+
+WRITERS = {"onnx": "onnx", "samediff": "samediff", "torch-source": "torch_source"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """A graph that is about to be written.
+
+    graph    builds it afresh, at the builder's opset, and the writer may change what it gets. The argument gives
+             other shapes to inputs in `unshaped`; `{}` keeps what the source declares.
+    unshaped the inputs whose shape the user did not give, as the source declares them.
+    origin   what it is made from, for the file's metadata. It holds no time and no folder, so bytes repeat.
+    """
+
+    graph: Callable[[Mapping[str, Shape]], "Graph"]
+    unshaped: Mapping[str, Port]
+    origin: Mapping[str, str]
+
+
+def writer(name: str) -> ModuleType:
+    return importlib.import_module(f"{__name__}.{WRITERS[name]}")

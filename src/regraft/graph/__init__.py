@@ -1,0 +1,1 @@
+"""The common graph: how it is built, and the passes over it."""

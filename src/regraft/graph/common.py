@@ -1,0 +1,85 @@
+"""The one graph that every source is lowered to, and that everything downstream reads.
+
+It is an ONNX model, with stamps that keep what lowering would lose: which layer of the source each node stands for,
+and what each initialiser was.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import onnx_ir as ir
+
+from regraft.core.dtypes import STRING, DType
+from regraft.core.request import Port, Shape
+
+OPSET = 18
+IR_VERSION = 8
+
+Value = ir.Value
+Role = Literal["parameter", "statistic", "constant"]
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A layer or op of the source. `hints` hold what a writer may want and ONNX cannot say; it is right without them."""
+
+    name: str
+    type: str
+    hints: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The source's name for an initialiser, which may since have been rearranged, and what it is for."""
+
+    name: str
+    role: Role
+
+
+@dataclass
+class Graph:
+    """The model's inputs and outputs have the source's names, layouts and dtypes.
+
+    names     source names to values, for the tensors that the model still computes in the source's layout.
+    unchanged the model is an ONNX file's own, at its own opset, with no stamps.
+    """
+
+    model: ir.Model
+    names: dict[str, Value]
+    unchanged: bool = False
+
+    @property
+    def inputs(self) -> dict[str, Port]:
+        graph = self.model.graph
+        return {value.name or "": port_of(value) for value in graph.inputs if value.name not in graph.initializers}
+
+    @property
+    def outputs(self) -> dict[str, Port]:
+        return {value.name or "": port_of(value) for value in self.model.graph.outputs}
+
+
+def layer_of(node: ir.Node) -> Layer:
+    return node.meta.get("layer") or Layer(node.name or "", node.op_type)
+
+
+def origin_of(value: Value) -> Origin:
+    return value.meta.get("origin") or Origin(value.name or "", "constant")
+
+
+def shape_of(value: Value) -> Shape | None:
+    """None for an unknown rank, and for each size that is open."""
+    return None if value.shape is None else tuple(size if isinstance(size, int) else None for size in value.shape)
+
+
+def dtype_of(value: Value) -> DType:
+    assert value.dtype is not None, value
+    return STRING if value.dtype == ir.DataType.STRING else value.dtype.numpy()
+
+
+def port_of(value: Value) -> Port:
+    return Port(shape_of(value), None if value.dtype is None else dtype_of(value))
+
+
+def onnx_type(dtype: DType) -> ir.DataType:
+    return ir.DataType.STRING if dtype == STRING else ir.DataType.from_numpy(dtype)

@@ -1,0 +1,1 @@
+"""Map one set of weights to another: recipes, inflation and matching."""

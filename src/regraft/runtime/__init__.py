@@ -1,0 +1,1 @@
+"""Run graphs in ONNX Runtime, and prepare what is fed to them."""

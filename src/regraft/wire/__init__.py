@@ -1,0 +1,1 @@
+"""Encodings that several formats share: protocol buffers, tables, pickles, FlatBuffers."""
