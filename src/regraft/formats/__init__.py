@@ -24,7 +24,7 @@ READERS = (
     "safetensors",
     "npy",
     "npz",
-    "keras",
+    "hdf5",
     "pytorch",
     "stylegan",
     "samediff",

@@ -42,11 +42,13 @@ class Graph:
     """The model's inputs and outputs have the source's names, layouts and dtypes.
 
     names     source names to values, for the tensors that the model still computes in the source's layout.
+    renamed   outputs that had to take another name, because an input has theirs (Caffe's in-place layers do that).
     unchanged the model is an ONNX file's own, at its own opset, with no stamps.
     """
 
     model: ir.Model
     names: dict[str, Value]
+    renamed: dict[str, str] = field(default_factory=dict)
     unchanged: bool = False
 
     @property
@@ -79,6 +81,22 @@ def dtype_of(value: Value) -> DType:
 
 def port_of(value: Value) -> Port:
     return Port(shape_of(value), None if value.dtype is None else dtype_of(value))
+
+
+def static_shape(value: Value) -> tuple[int, ...] | None:
+    """The shape of a tensor, if every size is known."""
+    shape = shape_of(value)
+    if shape is None or None in shape or not isinstance(value.type, ir.TensorType):
+        return None
+    return tuple(size or 0 for size in shape)
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    return [attr.value for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH]
+
+
+def attributes_of(node: ir.Node) -> dict[str, Any]:
+    return {name: attr.value for name, attr in node.attributes.items()}
 
 
 def onnx_type(dtype: DType) -> ir.DataType:
