@@ -1,0 +1,110 @@
+"""A plan says where each tensor of the result comes from, before any value is read.
+
+Recipes, flags and `inflate` all work by filling one in. A recipe that is code is a module in `catalogue.CODE` with
+`port(source: Source, plan: Plan) -> None`. It calls `add`, `drop` and `warn`, and its docstring is its manual.
+Problems are gathered and not raised, so that one refusal lists them all.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from regraft.core.errors import RegraftError, some
+from regraft.core.tensor import Tensor
+from regraft.core.text import counted
+from regraft.core.weights import Weights
+
+LISTED = 40  # names under one heading of a refusal
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    """One tensor of the result. With no `sources` it is fresh, and with no `transform` it is a plain copy."""
+
+    tensor: Tensor
+    sources: tuple[str, ...]
+    transform: str = ""
+    rule: str = ""
+    nesting: tuple[str | int, ...] | None = None
+
+    @property
+    def origin(self) -> str:
+        return " + ".join(self.sources) or self.transform
+
+
+class Plan:
+    """`like` is the model that the result must fit. `unfilled` are those of its tensors that keep their own values."""
+
+    def __init__(self, source: Weights, like: Weights | None = None) -> None:
+        self.source = source
+        self.like = like
+        self.entries: dict[str, Entry] = {}
+        self.dropped: set[str] = set()
+        self.unfilled: set[str] = set()
+        self.notes: list[str] = []
+        self._failed: set[str] = set()
+        self._problems: dict[str, list[str]] = {}
+        self._advice: dict[str, str] = {}
+
+    def add(self, target: str, tensor: Tensor, sources: Sequence[str] = (), transform: str = "") -> None:
+        """`tensor` is lazy. `transform` says, for a person, what was done to the sources."""
+        self.put(target, Entry(tensor, tuple(sources), transform))
+
+    def put(self, target: str, entry: Entry) -> None:
+        gone = self.dropped.intersection(entry.sources)
+        if gone == set(entry.sources) and gone:
+            return
+        if gone:
+            self.fail("a dropped tensor is needed", f"{target} needs {', '.join(sorted(gone))}", sources=entry.sources)
+        elif (other := self.entries.setdefault(target, entry)) is not entry:
+            both = " and from ".join(f"{one.origin}{f' ({one.rule})' if one.rule else ''}" for one in (other, entry))
+            self.fail("two tensors would get one name", f"{target}, from {both}", sources=entry.sources)
+
+    def copy(self, name: str) -> None:
+        self.put(name, Entry(self.source[name], (name,), nesting=self.source.nesting.get(name)))
+
+    def drop(self, name: str) -> None:
+        self.dropped.add(name)
+
+    def warn(self, note: str) -> None:
+        self.notes.append(note)
+
+    def fail(self, heading: str, *lines: str, sources: Iterable[str] = (), advice: str = "") -> None:
+        """Note a problem. Those with one heading are listed together, and their `sources` do not count as left over."""
+        self._problems.setdefault(heading, []).extend(lines)
+        self._advice.setdefault(heading, advice)
+        self._failed.update(sources)
+
+    @property
+    def sound(self) -> bool:
+        return not self._problems
+
+    def left_over(self) -> list[str]:
+        """The source's tensors that nothing has used or dropped so far."""
+        known = self.dropped | self._failed | self.source.bookkeeping
+        known.update(name for entry in self.entries.values() for name in entry.sources)
+        return [name for name in self.source if name not in known]
+
+    def finish(self, place: str = "") -> Weights:
+        """The lazy result, or a refusal that lists every problem. `place` is the recipe's name."""
+        if left := self.left_over():
+            heading = f"no rule takes {counted(len(left), 'tensor')} of the source"
+            self.fail(heading, *some(left), advice="add a rule, or name them in `drop` or `keep`")
+        if self.sound and not self.entries:
+            self.fail("no tensor is left to write")
+        if not self.sound:
+            raise self._refusal(place)
+        nesting = {name: entry.nesting for name, entry in self.entries.items() if entry.nesting}
+        tensors = {name: entry.tensor for name, entry in self.entries.items()}
+        return Weights(tensors, nesting=nesting, bookkeeping=self.source.bookkeeping & tensors.keys())
+
+    def _refusal(self, place: str) -> RegraftError:
+        sections = [
+            (heading, [*some(lines, LISTED), self._advice[heading]]) for heading, lines in self._problems.items()
+        ]
+        if len(sections) == 1:
+            error = RegraftError(sections[0][0], *sections[0][1])
+        else:
+            blocks = ([heading, *(f"  {line}" for line in lines if line)] for heading, lines in sections[:LISTED])
+            more = f"and {len(sections) - LISTED:,} more" if len(sections) > LISTED else ""
+            error = RegraftError(counted(len(sections), "problem"), *(line for block in blocks for line in block), more)
+        return error.within(place) if place else error
