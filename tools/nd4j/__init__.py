@@ -1,0 +1,1 @@
+"""Real ND4J, for the conformance tests and the benchmarks."""
