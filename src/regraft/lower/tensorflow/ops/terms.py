@@ -1,0 +1,96 @@
+"""Formulas written with Python's operators, which build ONNX ops.
+
+    compute(g, lambda n: (n + stride - 1) // stride, g.size(x, 2))
+
+The same formula serves a size that is known, where it is plain Python and gives a number, and one that is open.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+
+
+def _operator(op: str, swapped: bool = False) -> Callable[["Term", Any], "Term"]:
+    return lambda a, b: apply(op, b, a) if swapped else apply(op, a, b)
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """A value with operators. On integers `/` and `//` both round towards zero, as ONNX does."""
+
+    g: Builder
+    value: Value
+
+    __add__, __radd__ = _operator("Add"), _operator("Add", swapped=True)
+    __sub__, __rsub__ = _operator("Sub"), _operator("Sub", swapped=True)
+    __mul__, __rmul__ = _operator("Mul"), _operator("Mul", swapped=True)
+    __truediv__, __rtruediv__ = _operator("Div"), _operator("Div", swapped=True)
+    __floordiv__, __rfloordiv__ = __truediv__, __rtruediv__
+    __mod__, __rmod__ = _operator("Mod"), _operator("Mod", swapped=True)
+    __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
+    __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
+    __and__, __or__, __xor__ = _operator("And"), _operator("Or"), _operator("Xor")
+    __matmul__ = _operator("MatMul")
+    __array_ufunc__ = None  # so that `array * term` comes here
+
+    def __eq__(self, other: Any) -> "Term":  # type: ignore[override]
+        return apply("Equal", self, other)
+
+    def __ne__(self, other: Any) -> "Term":  # type: ignore[override]
+        return ~(self == other)
+
+    def __neg__(self) -> "Term":
+        return self.op("Neg")
+
+    def __abs__(self) -> "Term":
+        return self.op("Abs")
+
+    def __invert__(self) -> "Term":
+        return self.op("Not")
+
+    def __bool__(self) -> bool:
+        raise TypeError("a term has no truth before the run: use where()")
+
+    def op(self, op: str, /, *others: Any, **attrs: Any) -> "Term":
+        return apply(op, self, *others, **attrs)
+
+    def cast(self, dtype: Any) -> "Term":
+        return Term(self.g, self.g.cast(self.value, dtype))
+
+    def like(self, other: "Term") -> "Term":
+        return self.cast(self.g.dtype(other.value))
+
+
+def term(g: Builder, x: Any) -> Any:
+    """Give a value operators. Numbers have their own."""
+    return Term(g, x) if isinstance(x, Value) else x
+
+
+def plain(x: Any) -> Any:
+    return x.value if isinstance(x, Term) else x
+
+
+def compute(g: Builder, formula: Callable[..., Any], *operands: Any) -> Any:
+    """Apply `formula` to values and numbers. A tuple of results comes back as a list."""
+    result = formula(*(term(g, x) for x in operands))
+    return list(map(plain, result)) if isinstance(result, tuple) else plain(result)
+
+
+def apply(op: str, /, *operands: Any, **attrs: Any) -> Term:
+    g = next(x.g for x in operands if isinstance(x, Term))
+    return Term(g, g.op(op, *map(plain, operands), **attrs))
+
+
+def where(condition: Any, yes: Any, no: Any) -> Any:
+    return apply("Where", condition, yes, no) if isinstance(condition, Term) else yes if condition else no
+
+
+def larger(a: Any, b: Any) -> Any:
+    return apply("Max", a, b) if isinstance(a, Term) or isinstance(b, Term) else max(a, b)
+
+
+def smaller(a: Any, b: Any) -> Any:
+    return apply("Min", a, b) if isinstance(a, Term) or isinstance(b, Term) else min(a, b)
