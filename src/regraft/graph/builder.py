@@ -11,7 +11,7 @@ on weights is never folded: they are what users came for. Nodes that nothing nee
 import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import numpy as np
@@ -195,10 +195,13 @@ class Builder:
 
     # Structure
 
-    @contextmanager
-    def layer(self, name: str, kind: str, **hints: Any) -> Iterator[None]:
+    def layer(self, name: str, kind: str, **hints: Any) -> AbstractContextManager[None]:
         """Stamp what is built inside with the source's layer, and name that layer in any refusal."""
-        outer, self._layer = self._layer, Layer(name, kind, hints)
+        return self.stamped(Layer(name, kind, hints))
+
+    @contextmanager
+    def stamped(self, layer: Layer) -> Iterator[None]:
+        outer, self._layer, name, kind = self._layer, layer, layer.name, layer.type
         try:
             yield
         except (_Located, MemoryError, OSError):

@@ -1,0 +1,91 @@
+"""`regraft convert`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Unpack
+
+from regraft import emit, formats
+from regraft.api.arguments import Pairs, PathLike, Several, byte_count, paths_of, several, shapes_of
+from regraft.api.converting_graph import write_graph
+from regraft.api.converting_weights import write_weights
+from regraft.api.feeding import Numbers, preprocessing_of
+from regraft.api.opening import Loading, open_model
+from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.request import Port
+from regraft.core.result import Result
+from regraft.core.staging import check_output
+
+SUFFIXES = {
+    ".onnx": "onnx",
+    ".fb": "samediff",
+    ".py": "torch-source",
+    ".pt": "torch",
+    ".pth": "torch",
+    ".safetensors": "safetensors",
+    ".npz": "npz",
+    ".npy": "npy",
+    ".ckpt": "tf-checkpoint",
+}
+
+
+@dataclass(frozen=True)
+class Conversion(Result):
+    """`inputs` and `outputs` are those of a written graph. With `dry_run`, `files` is empty."""
+
+    format: str
+    files: list[Path]
+    tensors: int
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    notes: list[str]
+
+
+@refusing_os_errors()
+def convert(
+    *paths: PathLike,
+    output: PathLike,
+    to: str | None = None,
+    fetch: Several[str] = None,
+    shape: Pairs = None,
+    mean: Numbers = None,
+    scale: Numbers = None,
+    bgr: bool = False,
+    shard_size: int | str | None = None,
+    dry_run: bool = False,
+    **loading: Unpack[Loading],
+) -> Conversion:
+    """Write a model's graph or its weights in another format."""
+    (target,) = paths_of(output)
+    opened = open_model(paths, **loading)
+    check_output(target, opened.files)
+    to = format_of(target, to)
+    inputs, notes = list(opened.files), list(opened.source.notes)
+    if to in emit.WRITERS:
+        _refuse_unused(to, "weights", shard_size=shard_size)
+        steps = preprocessing_of(mean, scale, bgr, inputs)
+        written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run)
+        return Conversion(to, written.files, written.tensors, written.inputs, written.outputs, notes + written.notes)
+    _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
+    options = {} if shard_size is None else {"shard_size": byte_count(shard_size, "shard-size")}
+    saved = write_weights(opened.source.weights, target, to, inputs, dry_run, **options)
+    return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes)
+
+
+def format_of(target: Path, to: str | None) -> str:
+    known = [*emit.WRITERS, *formats.WRITERS]
+    if to is None and target.suffix.lower() not in SUFFIXES:
+        raise RegraftError(
+            f"{target}: its extension does not tell a format",
+            f"use one of {' '.join(SUFFIXES)}",
+            f"or add --to, with one of {' '.join(known)}",
+        )
+    if to is not None and to not in known:
+        raise RegraftError(f"--to {to}: there is no such format", f"choose one of {' '.join(known)}")
+    return to or SUFFIXES[target.suffix.lower()]
+
+
+def _refuse_unused(to: str, needed: str, **options: Any) -> None:
+    """A flag that would do nothing is a mistake."""
+    for name, value in options.items():
+        if value is not None and value is not False and not (isinstance(value, tuple | dict) and not value):
+            raise RegraftError(f"--{name.replace('_', '-')} is for writing {needed}, so it does not apply to {to}")

@@ -1,0 +1,100 @@
+"""Write a graph in any format that holds one."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import regraft
+from regraft import emit
+from regraft.api.opening import Opened
+from regraft.core import progress
+from regraft.core.request import Port, Shape
+from regraft.core.staging import staged
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+    from regraft.graph.preprocessing import Preprocessing
+
+
+@dataclass
+class WrittenGraph:
+    files: list[Path] = field(default_factory=list)
+    tensors: int = 0
+    inputs: dict[str, Port] = field(default_factory=dict)
+    outputs: dict[str, Port] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def write_graph(
+    opened: Opened,
+    target: Path,
+    to: str,
+    inputs: Sequence[Path],
+    shapes: Mapping[str, Shape | None],
+    fetches: Sequence[str],
+    steps: "Preprocessing | None",
+    dry_run: bool = False,
+) -> WrittenGraph:
+    """`inputs` are the files that must not be replaced."""
+    with ThreadPoolExecutor(1) as pool:  # the files are hashed while ONNX is imported
+        digests = pool.submit(_digests, opened.source.files if opened.framework else ())
+        ports = opened.ports(shapes, fetches)
+        survey = opened.survey(ports, fetches)
+        writer = emit.writer(to)
+    written = WrittenGraph()
+
+    def build(other: Mapping[str, Shape]) -> "Graph":
+        with progress.task("building"):
+            graph = _graph(opened, ports | {name: Port(shape) for name, shape in other.items()}, fetches, steps, to)
+        written.inputs, written.outputs = graph.inputs, graph.outputs
+        written.tensors = len(graph.model.graph.initializers)
+        written.notes = [
+            f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()
+        ]
+        return graph
+
+    if dry_run:
+        build({})
+        return written
+    unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
+    with staged(target, inputs) as stage:
+        notes = writer.write(emit.Export(build, unshaped, _origin(opened, digests.result(), steps)), stage)
+    written.files, written.notes = stage.files, [*written.notes, *notes]
+    return written
+
+
+def _graph(
+    opened: Opened, ports: Mapping[str, Port], fetches: Sequence[str], steps: "Preprocessing | None", to: str
+) -> "Graph":
+    from regraft.graph.preprocessing import bake
+    from regraft.graph.standardising import standardise
+
+    graph = opened.build(ports, fetches)
+    if to != "onnx":  # ONNX to ONNX keeps its opset, and with it every op
+        graph = standardise(graph)
+    if steps is not None:
+        bake(graph, steps, opened.framework)
+    return graph
+
+
+def _digests(files: Sequence[Path]) -> str:
+    lines = []
+    for path in files:
+        if path.is_file():
+            with path.open("rb") as file:
+                lines.append(f"{path.name} (sha256 {hashlib.file_digest(file, 'sha256').hexdigest()})")
+    return ", ".join(lines)
+
+
+def _origin(opened: Opened, digests: str, steps: "Preprocessing | None") -> dict[str, str]:
+    origin = {"regraft": regraft.__version__, "source_format": opened.source.format, "source_files": digests}
+    if opened.pins:
+        origin["pinned"] = ", ".join(f"{name}={value.tolist()}" for name, value in opened.pins.items())
+    if steps is not None:
+        values = {"mean": steps.mean, "scale": steps.scale}
+        told = [f"{flag} {v.tolist() if v.ndim < 2 else 'picture'}" for flag, v in values.items() if v is not None]
+        origin["preprocessing"] = ", ".join(["RGB to BGR"] * steps.bgr + told)
+    return origin

@@ -1,0 +1,94 @@
+"""Run an opened model on arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from regraft.api.opening import Opened
+from regraft.core import progress
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.request import Port
+from regraft.core.text import shape_text
+from regraft.runtime import feeds
+
+if TYPE_CHECKING:
+    from regraft.graph.preprocessing import Preprocessing
+    from regraft.runtime.session import LayerTime, Session
+
+# Caffe and ND4J take any size that the layers allow. These two hold a caller to the declared one.
+_BINDING = ("tensorflow", "onnx")
+
+
+class Evaluator:
+    """Fixed names to feed and fetch. The graph is built for the shapes that are fed, and kept while they stay.
+
+    `reshaped` names the inputs whose declared shape the user has overridden.
+    """
+
+    def __init__(
+        self,
+        opened: Opened,
+        fed: Sequence[str],
+        outputs: Sequence[str] = (),
+        *,
+        every: bool = False,
+        reshaped: Mapping[str, Port] | None = None,
+        preprocessing: "Preprocessing | None" = None,
+        providers: Sequence[str] = (),
+    ) -> None:
+        self.opened, self.outputs, self.every = opened, outputs, every
+        self.reshaped, self.preprocessing, self.providers = reshaped or {}, preprocessing, providers
+        self.survey = opened.survey(dict.fromkeys(fed, Port()), outputs)
+        self._shapes: dict[str, Port] | None = None
+        if not self.survey.blockers and (missing := [name for name in self.survey.inputs if name not in fed]):
+            raise RegraftError(
+                f"no value is given for {', '.join(missing)}",
+                *(f"{name} takes {shape_text(self.survey.inputs[name].shape)}" for name in missing[:10]),
+                f"add --input {missing[0]}=FILE, or --fill ones",
+            )
+
+    def __call__(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = self.fitted(given)
+        try:
+            with progress.task("running"):
+                return self._session_for(arrays).run(arrays)
+        except RegraftError as error:
+            raise RegraftError(*error.args, *self._unusual_shapes(arrays)) from error
+
+    def profile(self, given: Mapping[str, Any]) -> "list[LayerTime]":
+        arrays = self.fitted(given)
+        return self._session_for(arrays).profile(arrays)
+
+    def fitted(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        arrays = {}
+        for name, values in given.items():
+            port = self.survey.inputs.get(name, Port())
+            arrays[name] = feeds.cast(name, values, port)
+            feeds.check_shape(name, arrays[name].shape, self.reshaped.get(name, port), self.insists(name))
+        return arrays
+
+    def insists(self, name: str) -> bool:
+        """Whether an input takes only the sizes that are declared for it."""
+        return name in self.reshaped or self.opened.framework in _BINDING
+
+    def _session_for(self, arrays: Mapping[str, Array]) -> "Session":
+        from regraft.graph.preprocessing import bake
+        from regraft.runtime.session import Session
+
+        shapes = {name: Port(array.shape, array.dtype) for name, array in arrays.items()}
+        if shapes != self._shapes:
+            graph = self.opened.build(shapes, self.outputs, every=self.every)
+            if self.preprocessing is not None:
+                bake(graph, self.preprocessing, self.opened.framework)
+            self._session, self._shapes = Session(graph, self.providers), shapes
+        return self._session
+
+    def _unusual_shapes(self, arrays: Mapping[str, Array]) -> list[str]:
+        """A size that the network was not made for often shows only at a later layer."""
+        return [
+            f"{name} was given as {shape_text(arrays[name].shape)}, and the model declares {shape_text(port.shape)}"
+            for name, port in self.survey.inputs.items()
+            if name in arrays
+            and port.shape is not None
+            and any(a not in (b, None) for a, b in zip(port.shape[1:], arrays[name].shape[1:], strict=False))
+        ]

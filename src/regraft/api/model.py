@@ -1,0 +1,74 @@
+"""`regraft.load`, and the model that it returns."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+from regraft.api.arguments import PathLike, Several, several
+from regraft.api.evaluating import Evaluator
+from regraft.api.opening import Loading, Opened, open_model
+from regraft.core.dtypes import Array
+from regraft.core.errors import refusing_os_errors
+from regraft.core.request import Port
+from regraft.core.tensor import Tensor
+
+if TYPE_CHECKING:
+    from regraft.api.converting import Conversion
+
+
+class Model:
+    """A model whose values stay in its files until they are needed. Get one from `regraft.load`."""
+
+    def __init__(self, opened: Opened) -> None:
+        self._opened = opened
+        self._last: tuple[object, Evaluator] | None = None
+
+    def __repr__(self) -> str:
+        return f"<regraft.Model {self.format}: {str(self._opened.files[0])!r}, {len(self.weights)} tensors>"
+
+    @property
+    def format(self) -> str:
+        return self._opened.source.format
+
+    @property
+    def weights(self) -> Mapping[str, Tensor]:
+        """Each value has `.shape` and `.dtype`; `np.asarray` reads it."""
+        return self._opened.source.weights
+
+    @property
+    def inputs(self) -> Mapping[str, Port]:
+        """What must be fed. Each value has the declared `.shape` and `.dtype`."""
+        return self._opened.survey().inputs
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The likely outputs."""
+        return self._opened.survey().outputs
+
+    @refusing_os_errors()
+    def run(
+        self, inputs: Mapping[str, Any] | None = None, outputs: Several[str] = None, *, provider: Several[str] = None
+    ) -> dict[str, Array]:
+        """Feed and fetch any tensors. A second call with the same names and shapes reuses the first one's session."""
+        inputs = inputs or {}
+        key = fed, fetches, providers = tuple(inputs), several(outputs), several(provider)
+        if self._last is None or self._last[0] != key:
+            self._last = key, Evaluator(self._opened, fed, fetches, providers=providers)
+        return self._last[1](inputs)
+
+    def save(
+        self,
+        path: PathLike,
+        inputs: Mapping[str, Sequence[int | None] | None] | None = None,
+        outputs: Several[str] = None,
+        **options: Any,
+    ) -> "Conversion":
+        """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a size left open."""
+        from regraft.api.converting import convert
+
+        return convert(self._opened, output=path, shape=inputs, fetch=outputs, **options)  # type: ignore[arg-type]
+
+
+@refusing_os_errors()
+def load(*paths: PathLike, **loading: Unpack[Loading]) -> Model:
+    """Open one model, given as one file or as a graph and its weights. Only headers are read."""
+    return Model(open_model(paths, **loading))

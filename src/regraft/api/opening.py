@@ -1,0 +1,83 @@
+"""A model's files, opened with the options that every command shares."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+from regraft import formats, lower
+from regraft.api.arguments import Pairs, PathLike, Several, paths_of, pins_of, several
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.request import Plugins, Port, Request, Shape, Survey
+from regraft.core.source import Selection, Source
+from regraft.lower.registry import load_plugins
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+
+
+class Loading(TypedDict, total=False):
+    """The options of `regraft.load`, which every function that reads a model takes too."""
+
+    pin: Pairs
+    signature: str | None
+    phase: str | None
+    stage: Several[str]
+    level: int | None
+    plugin: Several[PathLike]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`files` are all that must not be overwritten: the model's and the plugins'."""
+
+    source: Source
+    files: tuple[Path, ...]
+    pins: Mapping[str, Array] = field(default_factory=dict)
+    plugins: Plugins = field(default_factory=dict)
+
+    @property
+    def framework(self) -> str:
+        return "" if self.source.network is None else self.source.network.framework
+
+    def survey(self, inputs: Mapping[str, Port] | None = None, outputs: Sequence[str] = ()) -> Survey:
+        return lower.survey(self.source, self._request(inputs or {}, outputs, every=False))
+
+    def build(self, inputs: Mapping[str, Port], outputs: Sequence[str] = (), *, every: bool = False) -> "Graph":
+        return lower.build(self.source, self._request(inputs, outputs, every))
+
+    def ports(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, Port]:
+        """`--shape`s as a request's inputs. One with no name is for the only input."""
+        return {name or self.only_input("--shape", outputs): Port(shape) for name, shape in shapes.items()}
+
+    def only_input(self, flag: str, outputs: Sequence[str] = (), taken: Sequence[str] = ()) -> str:
+        left = [name for name in self.survey(dict.fromkeys(taken, Port()), outputs).inputs if name not in taken]
+        if len(left) != 1:
+            raise RegraftError(
+                f"{flag} must say which input it is for, as NAME=...", f"the inputs left: {', '.join(left) or 'none'}"
+            )
+        return left[0]
+
+    def _request(self, inputs: Mapping[str, Port], outputs: Sequence[str], every: bool) -> Request:
+        if both := [name for name in inputs if name in self.pins]:
+            raise RegraftError(f"{both[0]} is pinned, so it cannot be an input too")
+        return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, every, self.plugins)
+
+
+def open_model(
+    paths: Several[PathLike],
+    *,
+    pin: Pairs = None,
+    signature: str | None = None,
+    phase: str | None = None,
+    stage: Several[str] = None,
+    level: int | None = None,
+    plugin: Several[PathLike] = None,
+) -> Opened:
+    """`Model.save` passes the model that it has already opened in place of its paths."""
+    if isinstance(paths, tuple) and len(paths) == 1 and isinstance(paths[0], Opened):
+        return paths[0]
+    pins, plugin_files = pins_of(pin), paths_of(plugin)
+    source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
+    return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files))

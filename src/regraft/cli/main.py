@@ -1,0 +1,76 @@
+"""The `regraft` command: finds the subcommand, and turns what goes wrong into a message and an exit status."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import click
+
+import regraft
+from regraft.cli import terminal
+from regraft.core.errors import RegraftError
+
+COMMANDS = ("inspect", "convert", "run", "diff", "verify", "match", "inflate", "batch", "recipes", "demo")
+REFUSED, INTERRUPTED = 2, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f"regraft.cli.commands.{cmd_name}_command").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(regraft.__version__, prog_name="regraft", message="%(prog)s %(version)s")
+def group() -> None:
+    """Move trained neural networks between frameworks, with none of them installed, and prove that nothing changed.
+
+    The files that you name together are one model, in any order. The exit status is 0 when done, 1 when diff or verify
+    found a difference, and 2 when regraft refused.
+
+    \b
+    Example:
+      regraft convert deploy.prototxt net.caffemodel -o net.onnx
+    """
+
+
+def main(args: Sequence[str] | None = None) -> NoReturn:
+    run_command(group, args, "regraft")
+
+
+def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
+    """Run any click command with regraft's manners. It may return its exit status."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are taken back
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with terminal.showing_progress():
+            sys.exit(command.main(args, prog_name=name, standalone_mode=False) or 0)
+    except click.Abort:
+        _fail("interrupted", INTERRUPTED)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(REFUSED)
+    except RegraftError as error:
+        if os.environ.get("REGRAFT_DEBUG"):
+            raise
+        _fail(str(error), REFUSED)
+    except Exception as error:  # Python's own status would be 1, which means "they differ"
+        if os.environ.get("REGRAFT_DEBUG"):
+            raise
+        hint = "this is a fault in regraft; REGRAFT_DEBUG=1 shows where"
+        _fail(str(RegraftError(f"unexpected {type(error).__name__}: {error}", hint)), REFUSED)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {message}", err=True)
+    sys.exit(status)

@@ -1,0 +1,68 @@
+"""Everything that is printed goes through here, so that a name from a model is always plain text."""
+
+import json
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
+
+import click
+
+from regraft.core import progress
+from regraft.core.result import Result
+from regraft.core.text import printable
+
+R = TypeVar("R", bound=Result)
+
+
+def show(result: R, as_json: bool, report: Callable[[R], Iterable[str]]) -> None:
+    """Print the JSON document, or the lines of the report. A result's `notes` go to standard error."""
+    if as_json:
+        click.echo(json.dumps(result.to_dict(), allow_nan=False))
+    else:
+        click.echo("\n".join(map(printable, report(result))))
+    for note in getattr(result, "notes", ()):
+        click.echo(f"note: {printable(note)}", err=True)
+
+
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> list[str]:
+    """Columns that are never wrapped or cut, so that any name can be copied. `right` lists those of numbers."""
+    cells = [[printable(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    form = "  ".join(f"{{:{'>' if index in right else '<'}{width}}}" for index, width in enumerate(widths))
+    return [form.format(*row).rstrip() for row in cells]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    token = progress.DISPLAY.set(_Bars() if sys.stderr.isatty() else progress.DISPLAY.get())
+    try:
+        yield
+    finally:
+        progress.DISPLAY.reset(token)
+
+
+class _Bars:
+    """One bar for each task under way. They vanish when the work is done."""
+
+    def __init__(self) -> None:
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+        self._bars = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+
+    @contextmanager
+    def __call__(self, description: str, total: float | None) -> Iterator[progress.Advance]:
+        task = self._bars.add_task(printable(description), total=total)
+        self._bars.start()
+        try:
+            yield lambda amount: self._bars.advance(task, amount)
+        finally:
+            self._bars.remove_task(task)
+            if not self._bars.tasks:
+                self._bars.stop()

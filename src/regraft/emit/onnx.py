@@ -1,0 +1,84 @@
+"""Write ONNX, streaming each weight from its file. A model past protobuf's 2 GB gets them in `NAME.onnx.data`."""
+
+from collections.abc import Sequence
+from typing import BinaryIO
+
+import numpy as np
+import onnx
+
+from regraft.core import progress
+from regraft.core.errors import RegraftError
+from regraft.core.staging import Stage
+from regraft.core.tensor import Tensor
+from regraft.emit import Export
+from regraft.graph.gaps import close_gaps
+from regraft.graph.serialising import refer, skeleton
+from regraft.wire.scanner import BYTES, encode_varint
+
+MESSAGE_BYTES = 2**31 - 2**20
+PAGE_BYTES = 1 << 16  # external data at such offsets can be mapped into memory on every system
+_GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
+
+Stored = Sequence[tuple[onnx.TensorProto, Tensor]]
+
+
+def write(export: Export, stage: Stage) -> list[str]:
+    graph = close_gaps(export.graph({}))
+    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+        raise RegraftError(
+            f"ONNX needs the rank of each input, and that of {', '.join(unknown)} is unknown",
+            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
+        )
+    notes = [
+        f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"
+        for name, port in graph.outputs.items()
+        if port.shape is None
+    ]
+    graph.model.producer_name, graph.model.producer_version = "regraft", export.origin["regraft"]
+    graph.model.metadata_props.update(export.origin)
+    model, stored = skeleton(graph)
+    total = sum(tensor.nbytes for _, tensor in stored)
+    with progress.task("writing", total) as advance:
+        if model.ByteSize() + total + sum(header.ByteSize() + 16 for header, _ in stored) > MESSAGE_BYTES:
+            name = f"{stage.target.name}.data"
+            with stage.path(name).open("wb") as file:
+                _write_external(file, name, model, stored, advance)
+            notes.append(f"the weights are in {name}, which must stay beside the model")
+            stored = []
+        with stage.path().open("wb") as file:
+            _write_model(file, model, stored, advance)
+    return notes
+
+
+def _write_external(
+    file: BinaryIO, name: str, model: onnx.ModelProto, stored: Stored, advance: progress.Advance
+) -> None:
+    for header, tensor in stored:
+        file.write(bytes(-file.tell() % (PAGE_BYTES if tensor.nbytes >= 16 * PAGE_BYTES else 64)))
+        model.graph.initializer.append(refer(header, name, file.tell(), tensor.nbytes))
+        _write_values(file, tensor, advance)
+
+
+def _write_model(file: BinaryIO, model: onnx.ModelProto, stored: Stored, advance: progress.Advance) -> None:
+    """Every length is known beforehand, so the message can be written in one pass."""
+    body = model.graph.SerializeToString(deterministic=True)
+    model.ClearField("graph")
+    heads = []
+    for header, tensor in stored:
+        head = header.SerializeToString() + _key(_RAW_DATA, tensor.nbytes)
+        heads.append(_key(_INITIALIZER, len(head) + tensor.nbytes) + head)
+    length = len(body) + sum(map(len, heads)) + sum(tensor.nbytes for _, tensor in stored)
+    file.write(model.SerializeToString(deterministic=True) + _key(_GRAPH, length) + body)
+    for head, (_, tensor) in zip(heads, stored, strict=True):
+        file.write(head)
+        _write_values(file, tensor, advance)
+
+
+def _write_values(file: BinaryIO, tensor: Tensor, advance: progress.Advance) -> None:
+    for chunk in tensor.chunks():
+        file.write(chunk.view(np.uint8).data)
+        advance(chunk.nbytes)
+
+
+def _key(number: int, length: int) -> bytes:
+    return encode_varint(number << 3 | BYTES) + encode_varint(length)

@@ -1,0 +1,58 @@
+"""A graph as a protocol buffer that leaves its big initialisers out, for whoever will stream or map them."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from regraft.core.tensor import Tensor
+from regraft.graph.common import Graph
+from regraft.graph.initialisers import tensor_of
+
+INLINE_BYTES = 1024  # shape inference reads small tensors, so they must be in the message itself
+
+
+def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Tensor]]]:
+    """The model without those initialisers, and for each a header (name, type, sizes) with its values."""
+    main = graph.model.graph
+    apart = {
+        value: tensor
+        for value in main.initializers.values()
+        if (tensor := tensor_of(value)) is not None and tensor.nbytes > INLINE_BYTES and _is_plain(value)
+    }
+    kept = {value: value.const_value for value in apart}
+    try:
+        for value, tensor in apart.items():
+            value.const_value = ir.Tensor(np.empty(0, tensor.dtype))
+        model = ir.serde.serialize_model(graph.model)
+    finally:
+        for value, stored in kept.items():
+            value.const_value = stored
+    tensors = {value.name: tensor for value, tensor in apart.items()}
+    headers = [
+        (onnx.TensorProto(name=stub.name, data_type=stub.data_type, dims=tensor.shape), tensor)
+        for stub in model.graph.initializer
+        if (tensor := tensors.get(stub.name)) is not None
+    ]
+    _keep(model.graph.initializer, [stub for stub in model.graph.initializer if stub.name not in tensors])
+    _keep(model.graph.value_info, [info for info in model.graph.value_info if info.name not in main.initializers])
+    return model, headers
+
+
+def refer(header: onnx.TensorProto, location: str, offset: int, length: int) -> onnx.TensorProto:
+    """Mark a header's values as external data."""
+    header.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", location), ("offset", offset), ("length", length)):
+        header.external_data.add(key=key, value=str(value))
+    return header
+
+
+def _is_plain(value: ir.Value) -> bool:
+    """Strings and packed 4-bit numbers are not stored as NumPy holds them."""
+    return value.dtype is not None and value.dtype != ir.DataType.STRING and value.dtype.bitwidth >= 8
+
+
+def _keep(field: Any, items: list[Any]) -> None:
+    del field[:]
+    field.extend(items)

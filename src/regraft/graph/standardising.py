@@ -1,0 +1,88 @@
+"""Bring an ONNX file's own graph to the builder's opset, which is the only one that the writers know."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from regraft.core.dtypes import is_float
+from regraft.core.errors import RegraftError, some
+from regraft.core.tensor import Tensor
+from regraft.graph.builder import Builder
+from regraft.graph.common import OPSET, Graph, Value, attributes_of
+from regraft.graph.initialisers import initialiser
+from regraft.graph.replay import replay
+from regraft.graph.serialising import skeleton
+
+# Since opset 18 these changed their meaning. Other ops only gained types, attributes and modes, which the builder
+# or the writer refuses.
+_CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21}
+
+
+def standardise(graph: Graph) -> Graph:
+    if not graph.unchanged:
+        return graph
+    InlinePass()(graph.model)
+    version = graph.model.opset_imports.get("", OPSET)
+    if version < OPSET:
+        graph = _upgraded(graph, version)
+    unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _is_known(node, version)}
+    if unknown:
+        raise RegraftError(f"these ops have no form in ONNX opset {OPSET}: {', '.join(some(sorted(unknown), 30))}")
+    return replay(graph, rewrite=_rewrite)
+
+
+def _is_known(node: ir.Node, version: int) -> bool:
+    op = node.op_type
+    return not node.domain and (op == "Gelu" or onnx.defs.has(op, OPSET)) and version < _CHANGED.get(op, version + 1)
+
+
+def _upgraded(graph: Graph, version: int) -> Graph:
+    """ONNX's converter sees the big weights as inputs, so that it never needs their values."""
+    old = graph.model.graph
+    proto, stored = skeleton(graph)
+    proto.graph.input.extend(onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored)
+    try:
+        model = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, OPSET))
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        raise RegraftError(f"the graph cannot be brought from opset {version} to {OPSET}", str(error)) from None
+    tensors = {header.name: tensor for header, tensor in stored}
+    for value in (*model.graph.inputs, *model.graph.initializers.values()):
+        if value.name in tensors:
+            value.const_value = initialiser(tensors[value.name]).const_value
+        if value.name in old.initializers:
+            value.meta["origin"] = old.initializers[value.name].meta.get("origin")
+    for node in model.graph.all_nodes():
+        if node.op_type == "Resize" and version < 11:  # the defaults changed with opset 11
+            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
+    names = {value.name: value for node in model.graph for value in node.outputs if value.name in graph.names}
+    return Graph(model, {name: value for name, value in names.items() if name}, unchanged=True)
+
+
+def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+    op, attrs = node.op_type, attributes_of(node)
+    if op == "Constant":
+        (value,) = attrs.values()
+        array = value.numpy() if "value" in attrs else np.asarray(g.known(g.constant(value)))
+        is_weight = is_float(array.dtype) and array.size > 64
+        return [g.weight(Tensor.of(array), node.outputs[0].name or "") if is_weight else g.constant(array)]
+    if op == "Gelu":
+        return [_gelu(g, inputs[0], attrs.get("approximate") == "tanh")]
+    if op in ("Cast", "CastLike") and inputs[0] is not None:
+        return [g.op("Cast", inputs[0], to=attrs["to"] if inputs[-1] is None or op == "Cast" else inputs[-1].dtype)]
+    if op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
+        return [g.op(op, *inputs, **(attrs | {"dilations": None}))]
+    return None
+
+
+def _gelu(g: Builder, x: Value | None, approximate: bool) -> Value:
+    if approximate:
+        cubic = g.op("Add", x, g.op("Mul", g.op("Pow", x, np.float32(3)), 0.044715))
+        step = g.op("Tanh", g.op("Mul", cubic, math.sqrt(2 / math.pi)))
+    else:
+        step = g.op("Erf", g.op("Div", x, math.sqrt(2)))
+    return g.op("Mul", g.op("Mul", x, g.op("Add", step, 1)), 0.5)

@@ -1,0 +1,129 @@
+"""One graph, open in ONNX Runtime."""
+
+import json
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from regraft.core import progress
+from regraft.core.dtypes import STRING, Array
+from regraft.core.errors import RegraftError
+from regraft.graph.common import Graph, layer_of
+from regraft.graph.gaps import close_gaps
+from regraft.graph.serialising import refer, skeleton
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
+import onnxruntime
+
+onnxruntime.disable_telemetry_events()
+onnxruntime.set_default_logger_severity(4)
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    type: str
+    seconds: float
+
+
+class Session:
+    """`optimise=False` runs each node as it stands, which opens faster and fuses nothing."""
+
+    def __init__(self, graph: Graph, providers: Sequence[str] = (), *, optimise: bool = True) -> None:
+        self.graph = close_gaps(graph)
+        self._providers = [_provider(name) for name in providers]
+        self._session, self._weights = self._open(onnxruntime.SessionOptions(), optimise)
+
+    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+        """Every output of the graph. Feeds must have their inputs' dtypes; those that it does not take are ignored."""
+        asked = {new: old for old, new in self.graph.renamed.items()}
+        with _refusing("the run failed"):
+            results = self._session.run(None, _taken(self._session, feeds))
+        names = (output.name for output in self._session.get_outputs())
+        return {asked.get(name, name): _result(name, value) for name, value in zip(names, results, strict=True)}
+
+    def profile(self, feeds: Mapping[str, Array]) -> list[LayerTime]:
+        """Time by source layer, in the order of computing: the second of two runs, with nothing fused."""
+        with tempfile.TemporaryDirectory() as folder:
+            options = onnxruntime.SessionOptions()
+            options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
+            session, _weights = self._open(options, optimise=False)
+            with _refusing("the run failed"):
+                for _ in range(2):
+                    session.run(None, _taken(session, feeds))
+            events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
+        start = max(event["ts"] for event in events if event["name"] == "model_run")
+        layers = {node.name: layer_of(node) for node in self.graph.model.graph}
+        seconds: dict[tuple[str, str], float] = defaultdict(float)
+        for event in events:
+            layer = layers.get(event["name"].removesuffix("_kernel_time"))
+            if layer is not None and event["cat"] == "Node" and event["ts"] >= start:
+                seconds[layer.name, layer.type] += event["dur"] / 1e6
+        return [LayerTime(name, kind, time) for (name, kind), time in seconds.items()]
+
+    def _open(self, options: Any, optimise: bool) -> tuple[Any, list[Any]]:
+        """Big weights go in as arrays, past protobuf's limit of 2 GB. They must outlive the session."""
+        if not optimise:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        model, stored = skeleton(self.graph)
+        weights = []
+        with progress.task("loading", sum(tensor.nbytes for _, tensor in stored)) as advance:
+            for header, tensor in stored:
+                array = np.ascontiguousarray(tensor.numpy()).view(f"u{min(tensor.dtype.itemsize, 8)}")
+                weights.append(onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, header.data_type))
+                model.graph.initializer.append(refer(header, "memory", 0, tensor.nbytes))
+                advance(tensor.nbytes)
+            if stored:
+                options.add_external_initializers([header.name for header, _ in stored], weights)
+            # TensorFloat-32, CUDA's default, keeps 10 bits of each float32.
+            chosen = [(name, {"use_tf32": "0"} if name.startswith("CUDA") else {}) for name in self._providers]
+            with _refusing("ONNX Runtime cannot run this graph"):
+                session = onnxruntime.InferenceSession(
+                    model.SerializeToString(), options, chosen or ["CPUExecutionProvider"], enable_fallback=False
+                )
+        if failed := [name for name in self._providers if name not in session.get_providers()]:
+            raise RegraftError(f"{failed[0]} is installed but did not start", "check its driver and its libraries")
+        return session, weights
+
+
+def _provider(name: str) -> str:
+    available = onnxruntime.get_available_providers()
+    for full in available:
+        if name.lower() in (full.lower(), full.lower().removesuffix("executionprovider")):
+            return str(full)
+    raise RegraftError(
+        f"this ONNX Runtime has no provider {name}",
+        f"it has: {', '.join(available)}",
+        "others come with other builds: CUDA, for one, with onnxruntime-gpu in place of onnxruntime",
+    )
+
+
+def _taken(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    taken = {port.name: feeds[port.name] for port in session.get_inputs()}
+    return {name: x.astype(bytes).astype(str) if x.dtype == STRING else x for name, x in taken.items()}
+
+
+def _result(name: str, value: Any) -> Array:
+    if not isinstance(value, np.ndarray):
+        raise RegraftError(f"{name} is a list or a map, not a tensor", "fetch the tensors that it is made from")
+    return value
+
+
+@contextmanager
+def _refusing(summary: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # ONNX Runtime's errors have no common base
+        reason = re.sub(
+            r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
+        )
+        raise RegraftError(summary, " ".join(reason.split())[:600]) from error
