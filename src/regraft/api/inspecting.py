@@ -125,7 +125,7 @@ def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
     layers, problem = [], []
     if not survey.blockers:
         try:
-            graph = opened.build(ports, fetches, every=True)
+            graph = _folded(opened, ports, fetches)
             inputs = {name: graph.inputs.get(name, port) for name, port in inputs.items()}
             built = graph.outputs
             outputs, layers = {name: built[graph.renamed.get(name, name)] for name in outputs}, _layers(graph)
@@ -134,6 +134,17 @@ def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
     ops = dict(sorted(survey.ops.items(), key=lambda item: (-item[1], item[0])))
     runnable = not survey.blockers and not problem
     return GraphInfo(runnable, inputs, dict(survey.optional), outputs, ops, layers, list(survey.blockers), problem)
+
+
+def _folded(opened: Opened, ports: dict[str, Port], fetches: tuple[str, ...]) -> "Graph":
+    """An ONNX file reads better, and more of its shapes are known, once its shape arithmetic is folded."""
+    from regraft.graph.standardising import standardise
+
+    graph = opened.build(ports, fetches, every=opened.framework != "onnx")
+    try:
+        return standardise(graph)
+    except RegraftError:
+        return graph
 
 
 def _layers(graph: "Graph") -> list[LayerInfo]:

@@ -39,6 +39,7 @@ seed = click.option(
     "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For random values.  [default: 0]"
 )
 provider = click.option("--provider", metavar="NAME", multiple=True, help="ONNX Runtime's back end, such as cuda.")
+plugin = click.option("--plugin", metavar="FILE", multiple=True, type=PATH, help="Python that defines missing layers.")
 
 loading = together(
     click.option("--pin", metavar="NAME=VALUE", multiple=True, help="Fix an input, such as is_training=false."),
@@ -46,7 +47,7 @@ loading = together(
     click.option("--phase", type=click.Choice(["test", "train"], case_sensitive=False), help="Caffe's phase."),
     click.option("--stage", metavar="NAME", multiple=True, help="A Caffe stage to include."),
     click.option("--level", type=int, metavar="N", help="Caffe's level."),
-    click.option("--plugin", metavar="FILE", multiple=True, type=PATH, help="Python that defines missing layers."),
+    plugin,
 )
 
 preprocessing = together(

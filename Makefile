@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
+TOOLS := $(VENV)/installed-dev
+
+.PHONY: demo test lint conformance benchmarks
+
+demo: $(INSTALLED)
+	@$(BIN)/regraft demo
+
+test: $(TOOLS)
+	$(BIN)/pytest -q -n auto
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+conformance: $(TOOLS)
+	tools/install-oracles
+	$(BIN)/pytest -q -n auto --dist loadfile -m conformance
+
+benchmarks: $(TOOLS)
+	tools/install-oracles
+	for name in caffe weights tensorflow porting samediff verify torch_source batches; do \
+		$(BIN)/python -m benchmarks.$$name || exit; \
+	done
+
+$(INSTALLED): pyproject.toml
+	@echo "Setting up $(VENV)" >&2
+	@$(PYTHON) -m venv $(VENV)
+	@$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+$(TOOLS): $(INSTALLED)
+	@$(BIN)/pip install --quiet --editable ".[dev,dask]"
+	@touch $@

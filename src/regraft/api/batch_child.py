@@ -1,0 +1,32 @@
+"""The process that converts a batch's models, one after another."""
+
+from pathlib import Path
+
+from regraft.api.arguments import several
+from regraft.api.converting import convert
+from regraft.api.model import load
+from regraft.api.opening import Loading
+from regraft.batching.jobs import Job, Outcome
+from regraft.batching.journal import stamp
+from regraft.batching.workers import serve
+from regraft.core.errors import RegraftError
+
+
+def convert_one(job: Job) -> Outcome:
+    options = dict(job.options)
+    loading = {key: options.pop(key) for key in Loading.__annotations__ if key in options}
+    try:
+        model = load(*job.paths, **loading)
+        files = [*model._opened.files, *(load(*like)._opened.files if (like := several(options.get("like"))) else ())]
+        files += [Path(text) for key in ("recipe", "mean") if isinstance(text := options.get(key), str)]
+        read = {str(path): stamp(str(path)) for path in files if path.is_file()}
+        result = convert(model._opened, output=job.output, **options)  # type: ignore[arg-type]
+    except RegraftError as error:
+        return Outcome("failed", [line for line in error.args if line])
+    except Exception as error:
+        return Outcome("failed", [f"unexpected {type(error).__name__}: {error}"])
+    return Outcome("converted", result.notes, [str(path) for path in result.files], read)
+
+
+if __name__ == "__main__":
+    serve(convert_one)

@@ -1,0 +1,146 @@
+"""Find the models in a tree of folders.
+
+This goes by names and by the first bytes of each file, and parses nothing: a damaged model must fail in its own
+process, and not here.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path, PurePath
+
+from regraft import formats
+from regraft.batching.jobs import Found, Skipped
+from regraft.batching.pairing import is_network, pair_caffe
+from regraft.core.errors import RegraftError
+
+_WITH_GRAPH = ("caffe", "onnx", "samediff", "tf_graph")
+# A file with such a name is tried even if it is not recognised, so that its failure is reported.
+_GRAPH_SUFFIXES = (".caffemodel", ".fb", ".onnx", ".pb")
+_WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npz", ".pt", ".pth", ".safetensors")
+_CHECKPOINT_PART = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})", re.IGNORECASE)
+_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(\.\w+)")
+
+
+class Finder:
+    """`graphs` says whether the batch writes graphs, in which case files of weights alone are of no use."""
+
+    def __init__(self, graphs: bool, leave_out: Path) -> None:
+        self.graphs, self.leave_out = graphs, leave_out.resolve()
+        self.models: list[Found] = []
+        self.skipped: list[Skipped] = []
+
+    def search(self, root: Path, place: PurePath) -> None:
+        """`place` is where `root` is mirrored in the output tree."""
+        self._root, self._place = root, place
+        self._networks: list[Path] = []
+        self._caffe_weights: list[Path] = []
+        for folder, files in self._folders():
+            if any(path.name.lower() in ("saved_model.pb", "saved_model.pbtxt") for path in files):
+                self._add(folder, (folder,), stem=folder.resolve().name)
+            else:
+                self._sort(files)
+        self._pair()
+
+    def take(self, files: list[Path]) -> None:
+        """Files that the user named one by one. They go to the top of the output tree."""
+        self._root, self._place, self._networks, self._caffe_weights = Path(), PurePath(), [], []
+        start = len(self.models)
+        self._sort(files)
+        self._pair()
+        flat = [Found(m.paths, PurePath(m.name.name), PurePath(m.full_name.name)) for m in self.models[start:]]
+        self.models[start:] = flat
+
+    def _folders(self) -> Iterator[tuple[Path, list[Path]]]:
+        def unreadable(error: OSError) -> None:
+            self.skipped.append(Skipped(Path(error.filename), f"cannot be read: {error.strerror}"))
+
+        seen = {self.leave_out}
+        for top, folders, names in os.walk(self._root, onerror=unreadable, followlinks=True):
+            folder = Path(top)
+            if folder.resolve() in seen:  # the outputs, or a link that leads back
+                folders.clear()
+                continue
+            seen.add(folder.resolve())
+            files = [folder / name for name in sorted(names) if not name.startswith(".")]
+            own = ("variables", "assets") if any(path.stem.lower() == "saved_model" for path in files) else ()
+            folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in own)
+            yield folder, files
+
+    def _sort(self, files: list[Path]) -> None:
+        names = {path.name for path in files}
+        checkpoints: dict[Path, list[Path]] = {}
+        texts = []
+        for path in files:
+            part, shard = _CHECKPOINT_PART.fullmatch(path.name), _SHARD.fullmatch(path.name)
+            if path.name == "checkpoint" or (shard and f"{shard[1]}{shard[2]}.index.json" in names):
+                continue
+            kind = _kind(path)
+            if kind == "tf_checkpoint" or (part and (kind == "tf_graph" or part[2].lower() != ".meta")):
+                checkpoints.setdefault(path.with_name(part[1]) if part else path, []).append(path)
+            elif kind == "tf_graph" and path.suffix.lower() == ".pbtxt":
+                texts.append(path)
+            else:
+                self._file(path, kind)
+        for prefix, parts in checkpoints.items():
+            self._checkpoint(prefix, parts, texts)
+        for path in texts:
+            if not checkpoints:
+                self._add(path, (path,))
+            elif not any(path in model.paths for model in self.models[-len(checkpoints) :]):
+                self.skipped.append(Skipped(path, "the checkpoints beside it are converted without it"))
+
+    def _file(self, path: Path, kind: str | None) -> None:
+        suffix = path.suffix.lower()
+        if suffix == ".binaryproto":
+            self.skipped.append(Skipped(path, "a mean picture"))
+        elif suffix == ".solverstate":
+            self.skipped.append(Skipped(path, "a solver's state"))
+        elif kind in ("caffe", None) and is_network(path):
+            self._networks.append(path)
+        elif suffix == ".prototxt":
+            self.skipped.append(Skipped(path, "a prototxt with no layers"))
+        elif kind == "caffe" or ".caffemodel" in path.name.lower():
+            self._caffe_weights.append(path)
+        elif kind in _WITH_GRAPH or suffix in _GRAPH_SUFFIXES:
+            self._add(path, (path,))
+        elif kind is None and suffix not in _WEIGHT_SUFFIXES:
+            self.skipped.append(Skipped(path, "not a model"))
+        elif self.graphs:
+            self.skipped.append(Skipped(path, "weights with no graph"))
+        else:
+            self._add(path, (path,), stem=Path(path.name.removesuffix(".index.json")).stem)
+
+    def _checkpoint(self, prefix: Path, parts: list[Path], texts: list[Path]) -> None:
+        metas = [path for path in parts if path.suffix.lower() == ".meta"]
+        data = [path for path in parts if path not in metas][-1:]
+        graph = (metas or texts) if self.graphs or not data else []
+        if self.graphs and len(graph) != 1:
+            self.skipped.append(Skipped(prefix, "a checkpoint with no .meta file to give its graph"))
+        else:
+            self._add(prefix, (*graph, *data), stem=re.sub(r"(?i)\.ckpt$", "", prefix.name))
+
+    def _pair(self) -> None:
+        pairs, reasons = pair_caffe(self._networks, self._caffe_weights)
+        for weights in self._caffe_weights:
+            stem = re.sub(r"(?i)\.caffemodel(\.h5)?$|\.\w+$", "", weights.name)
+            if weights in pairs:
+                self._add(weights, (pairs[weights], weights), stem)
+            elif self.graphs:
+                self.skipped.append(Skipped(weights, reasons[weights]))
+            else:
+                self._add(weights, (weights,), stem)
+        used = set(pairs.values())
+        self.skipped += [Skipped(path, "no weights were paired with it") for path in self._networks if path not in used]
+
+    def _add(self, path: Path, paths: tuple[Path, ...], stem: str | None = None) -> None:
+        inside = path != self._root and path.is_relative_to(self._root)
+        folder = self._place / path.parent.relative_to(self._root) if inside else self._place.parent
+        self.models.append(Found(paths, folder / (stem or path.stem), folder / (path.name or stem or "model")))
+
+
+def _kind(path: Path) -> str | None:
+    try:
+        return formats.identify(path) if path.is_file() else None
+    except (RegraftError, OSError):
+        return None

@@ -1,0 +1,78 @@
+"""Read a batch's TOML manifest: one `[[model]]` table for each model, whose keys are the flags of `convert`."""
+
+import tomllib
+from pathlib import Path, PurePath, PureWindowsPath
+from typing import Any
+
+from regraft.batching.jobs import Found
+from regraft.core.errors import RegraftError, nearest
+
+VERSION = 1
+
+_FILES = ("like", "mean", "plugin", "recipe")  # relative to the manifest, where they name a file
+_KEYS: dict[str, tuple[type, ...]] = {
+    **dict.fromkeys(("paths", "fetch", "like", "plugin", "stage", "keep", "drop"), (str, list)),
+    **dict.fromkeys(("output", "to", "recipe", "dtype", "signature", "phase"), (str,)),
+    **dict.fromkeys(("shape", "pin", "set", "rename"), (dict, list, str)),
+    **dict.fromkeys(("mean", "scale"), (str, list, int, float)),
+    **dict.fromkeys(("bgr", "verify"), (bool,)),
+    "level": (int,),
+    "shard_size": (str, int),
+}
+_CALLED = {
+    "inputs": "shape",
+    "shapes": "shape",
+    "outputs": "fetch",
+    "files": "paths",
+    "model": "paths",
+    "name": "output",
+}
+
+
+def read_manifest(path: Path) -> list[Found]:
+    try:
+        document = tomllib.loads(path.read_text("utf-8-sig"))
+    except (ValueError, RecursionError) as error:
+        raise RegraftError(f"{path}: not TOML in UTF-8", str(error)) from None
+    if document.pop("version", VERSION) != VERSION:
+        raise RegraftError(f"{path}: this regraft reads manifests of version {VERSION}")
+    entries = document.pop("model", None)
+    if document or not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise RegraftError(f"{path}: a manifest holds a version and [[model]] tables, and nothing else")
+    models = []
+    for number, entry in enumerate(entries, 1):
+        try:
+            models.append(_model({key.replace("-", "_"): value for key, value in entry.items()}, path.parent))
+        except RegraftError as error:
+            raise error.within(f"{path}, model {number}") from None
+    return models
+
+
+def _model(options: dict[str, Any], folder: Path) -> Found:
+    for key, value in options.items():
+        if key not in _KEYS:
+            raise RegraftError(f"unknown key {key}", nearest(_CALLED.get(key, key), _KEYS))
+        if not isinstance(value, _KEYS[key]):
+            raise RegraftError(f"{key} cannot be {value!r}")
+    given = options.pop("paths", [])
+    given = [given] if isinstance(given, str) else given
+    if not given or not all(isinstance(text, str) and text for text in given):
+        raise RegraftError("paths must name the model's files", 'paths = ["deploy.prototxt", "net.caffemodel"]')
+    for key in options.keys() & _FILES:
+        value = options[key]
+        options[key] = [_file(v, key, folder) for v in value] if isinstance(value, list) else _file(value, key, folder)
+    paths = tuple(folder / text for text in given)
+    if "output" in options:
+        name = PureWindowsPath(options["output"])
+        if name.anchor or ".." in name.parts or not name.name:
+            raise RegraftError(f"output {options['output']} must be a path inside the output folder")
+        options["output"] = str(PurePath(*name.parts))
+    last = PurePath(given[-1])
+    full = PurePath(paths[-1].resolve().name) if last.anchor or ".." in last.parts or not last.name else last
+    return Found(paths, full.with_suffix(""), full, options)
+
+
+def _file(value: Any, key: str, folder: Path) -> Any:
+    """A recipe may be a built-in one, and a mean may be numbers."""
+    is_path = isinstance(value, str) and (key in ("like", "plugin") or (folder / value).is_file())
+    return str((folder / value).absolute()) if is_path else value

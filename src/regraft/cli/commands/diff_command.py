@@ -1,0 +1,64 @@
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from regraft.api.diffing import Difference, diff
+from regraft.cli import options
+from regraft.cli.terminal import number, show, table
+from regraft.comparing.differences import Pair
+from regraft.core.dtypes import dtype_name
+from regraft.core.errors import some
+from regraft.core.text import counted, shape_text
+
+SHOWN = 50  # of each kind of difference; --json lists all
+
+
+@click.command("diff")
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@click.option("--tolerance", type=float, default=0.0, metavar="X", help="Allow X times a tensor's largest magnitude.")
+@click.option("--atol", type=float, default=0.0, metavar="X", help="Allow this absolute difference too.")
+@options.as_json
+def command(a: str, b: str, as_json: bool, **given: Any) -> int:
+    """Compare two sets of weights by name, in any formats.
+
+    With no tolerance, values and dtypes must be equal. The exit status is 1 if they differ.
+
+    \b
+    Examples:
+      regraft diff model.ckpt model.safetensors
+      regraft diff model.pt half.safetensors --tolerance 1e-3
+    """
+    result = diff(a, b, **given)
+    show(result, as_json, lambda found: _report(found, a, b))
+    return 0 if result.same else 1
+
+
+def _report(result: Difference, a: str, b: str) -> Iterator[str]:
+    for path, names in ((a, result.only_in_a), (b, result.only_in_b)):
+        if names:
+            yield from (f"only in {path}:", *(f"  {name}" for name in some(names, SHOWN)), "")
+    differing = sorted(
+        (p for p in result.tensors if not p.agrees), key=lambda p: (p.error is not None, -(p.error or 0))
+    )
+    if differing:
+        rows = [[p.name, _what(p), number(p.error), number(p.relative_error)] for p in differing]
+        yield from (*some(table(["tensor", "differs in", "error", "relative"], rows, right=(2, 3)), SHOWN + 1), "")
+    shared, alone = counted(len(result.tensors), "tensor"), len(result.only_in_a) + len(result.only_in_b)
+    largest = f"; the largest error is {number(result.largest_error)}" if result.largest_error else ""
+    if not result.same:
+        yield f"different: {len(differing):,} of {shared} in common, and {alone:,} on one side only{largest}"
+    elif all(pair.status == "equal" for pair in result.tensors):
+        yield f"same: {shared}, all equal"
+    else:
+        yield f"same within the tolerance: {shared}{largest}"
+
+
+def _what(pair: Pair) -> str:
+    parts = ["values"] if pair.status == "values" else []
+    if pair.status == "shape":
+        parts.append(f"shape {' and '.join(map(shape_text, pair.shapes))}")
+    if pair.dtypes[0] != pair.dtypes[1]:
+        parts.append(f"dtype {' and '.join(map(dtype_name, pair.dtypes))}")
+    return ", ".join(parts)
