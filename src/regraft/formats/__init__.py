@@ -27,6 +27,7 @@ READERS = (
     "hdf5",
     "pytorch",
     "stylegan",
+    "pickled",
     "samediff",
     "onnx",
     "tf_graph",

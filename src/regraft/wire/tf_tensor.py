@@ -1,8 +1,8 @@
 """TensorFlow's element types, shapes and `TensorProto`, which graphs and checkpoints share.
 
-A `TensorProto` holds raw bytes or a list of values. A short list is filled up with its last value, and an empty one with
-zeros, so a few bytes may declare terabytes: nothing is expanded until it is read. 16-bit floats are listed as the
-integers that have their bits. A quantised type reads as the plain integers that it stores.
+A `TensorProto` holds raw bytes or a list of values. A short list is filled up with its last value, and an empty one
+with zeros, so a few bytes may declare terabytes: nothing is expanded until it is read. 16-bit floats are listed as
+the integers that have their bits. A quantised type reads as the plain integers that it stores.
 """
 
 import math

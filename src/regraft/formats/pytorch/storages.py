@@ -1,0 +1,76 @@
+"""A PyTorch tensor is a view of a storage: a flat run of values that lies outside the pickle."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from regraft.core.dtypes import DType, dtype_named
+from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
+from regraft.wire.stored import AGAIN, Region, checked_shape, strided
+from regraft.wire.unpickling import Global
+
+TYPED = {
+    "FloatStorage": "float32",
+    "DoubleStorage": "float64",
+    "HalfStorage": "float16",
+    "BFloat16Storage": "bfloat16",
+    "LongStorage": "int64",
+    "IntStorage": "int32",
+    "ShortStorage": "int16",
+    "CharStorage": "int8",
+    "ByteStorage": "uint8",
+    "BoolStorage": "bool",
+    "ComplexFloatStorage": "complex64",
+    "ComplexDoubleStorage": "complex128",
+}
+# Newer types have no storage class. Their tensors give the type, under the name that NumPy or ml_dtypes has for it.
+UNTYPED = (
+    "uint16",
+    "uint32",
+    "uint64",
+    "float8_e4m3fn",
+    "float8_e4m3fnuz",
+    "float8_e5m2",
+    "float8_e5m2fnuz",
+    "float8_e8m0fnu",
+)
+_OTHERS = {
+    "UntypedStorage": "uint8",
+    "QInt8Storage": "int8",
+    "QInt32Storage": "int32",
+    "QUInt8Storage": "uint8",
+    "QUInt4x2Storage": "uint8",
+    "QUInt2x4Storage": "uint8",
+}
+
+
+@dataclass(eq=False)
+class Storage:
+    """`region` is set once the values have been found. `start` is in bytes, for a storage that is part of another."""
+
+    dtype: DType
+    region: Region | None = None
+    start: int = 0
+    swapped: bool = False
+
+    def view(self, offset: Any, sizes: Any, strides: Any, dtype: DType | None = None) -> Tensor:
+        dtype = self.dtype if dtype is None else dtype
+        shape = checked_shape(sizes)
+        if not isinstance(strides, tuple | list) or len(strides) != len(shape):
+            raise damaged()
+        if self.region is None or not all(type(step) is int and 0 <= step < 1 << 56 for step in (offset, *strides)):
+            raise damaged()
+        return strided(self.region, self.start + offset * dtype.itemsize, shape, strides, dtype, self.swapped)
+
+
+def storage_dtype(kind: Any) -> DType:
+    if not isinstance(kind, Global):
+        raise damaged()
+    name = TYPED.get(kind.name) or _OTHERS.get(kind.name)
+    if name is None:
+        raise RegraftError(f"the storage type {kind.module}.{kind.name} is unknown")
+    return dtype_named(name)
+
+
+def damaged() -> RegraftError:
+    return RegraftError("the record of a tensor is damaged", AGAIN)

@@ -1,0 +1,75 @@
+"""NVIDIA's StyleGAN and StyleGAN2 pickles, from TensorFlow: usually the networks (G, D, Gs).
+
+Tensors get the names that they have in a checkpoint saved after loading the pickle. Each network makes a scope of its
+name as it is loaded, parts before the whole, and TensorFlow adds `_1` to a name that is taken: so the parts of Gs are
+`G_mapping_1` and `G_synthesis_1`. The Python source that each network carries is never run.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from regraft.core.errors import RegraftError
+from regraft.core.source import Probe, Selection, Source
+from regraft.core.tensor import Tensor
+from regraft.core.weights import Weights
+from regraft.wire.flattening import MAX_DEPTH, mapping_of
+from regraft.wire.pickled_arrays import as_array
+from regraft.wire.stored import AGAIN, located
+from regraft.wire.unpickling import Call, is_pickle, unpickle
+
+_MODULES = (b"dnnlib.tflib.network", b"tfutil")  # The second is Progressive GAN's, which has the same layout.
+_NO_NETWORK = (
+    "a StyleGAN pickle holds its graph as Python source, which regraft never runs",
+    "port its weights with one of the stylegan2 recipes: see `regraft recipes`",
+)
+
+
+def matches(probe: Probe) -> bool:
+    return is_pickle(probe.head) and any(module in probe.head[:256] for module in _MODULES)
+
+
+def read(path: Path, selection: Selection) -> Source:
+    networks: dict[int, dict[Any, Any]] = {}
+    with path.open("rb") as file:
+        _collect(unpickle(file, path), networks, set(), 0)
+    if not networks:
+        raise RegraftError(f"{path}: the pickle holds no network")
+    scopes: list[str] = []
+    tensors = {}
+    for state in networks.values():
+        scopes.append(_unique(state["name"], scopes))
+        for variable in state["variables"]:
+            name, tensor = _variable(variable, scopes[-1])
+            tensors[name] = located(tensor, f"{path}: {name}")
+    return Source("stylegan", (path,), Weights(tensors), no_network=_NO_NETWORK, facts={"networks": ", ".join(scopes)})
+
+
+def _collect(value: Any, networks: dict[int, dict[Any, Any]], seen: set[int], depth: int) -> None:
+    """The networks' states, in the order in which unpickling would finish them."""
+    if id(value) in seen:
+        return
+    if depth > MAX_DEPTH:
+        raise RegraftError(f"containers are nested more than {MAX_DEPTH} deep")
+    seen.add(id(value))
+    match value:
+        case Call(name="Network", state={"name": str(), "variables": list()} as state):
+            _collect(state.get("components"), networks, seen, depth + 1)
+            networks[id(value)] = state
+        case Call(name="Network"):
+            raise RegraftError("a network has no name or no variables", f"the file is damaged: {AGAIN}")
+        case _:
+            for part in value if isinstance(value, list | tuple) else (mapping_of(value) or {}).values():
+                _collect(part, networks, seen, depth + 1)
+
+
+def _unique(name: str, scopes: list[str]) -> str:
+    taken = {scope.lower() for scope in scopes}
+    candidates = (f"{name}_{number}" if number else name for number in range(len(scopes) + 1))
+    return next(candidate for candidate in candidates if candidate.lower() not in taken)
+
+
+def _variable(variable: Any, scope: str) -> tuple[str, Tensor]:
+    match variable:
+        case (str(name), value) if isinstance(tensor := as_array(value), Tensor):
+            return f"{scope}/{name}", tensor
+    raise RegraftError(f"a variable of {scope} is not a name and an array", f"the file is damaged: {AGAIN}")

@@ -1,0 +1,155 @@
+"""From the containers of a pickle to named tensors.
+
+A pickle may refer to one container many times, or to itself. A second reference gives its tensors a second name, as
+tied weights need; a reference to an enclosing container is not followed.
+"""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from regraft.core.errors import RegraftError, some
+from regraft.core.tensor import Tensor
+from regraft.core.text import counted
+from regraft.core.weights import Weights
+from regraft.wire.pickled_arrays import as_array
+from regraft.wire.stored import LONE_NAME, located
+from regraft.wire.unpickling import Call, as_dict
+
+MAX_DEPTH = 100
+MAX_REPEATS = 1_000_000  # Values that are reached again through a shared container.
+
+_Keys = tuple[str | int, ...]
+
+
+class Inline(dict[Any, Any]):
+    """Entries that give no level of nesting. Within a module, `conv.weight` is one key of its `state_dict()`."""
+
+
+def flatten(root: Any, path: Path, separator: str, resolve: Callable[[Any], Any]) -> tuple[Weights, tuple[str, ...]]:
+    """The tensors, and a note on what else there was. `resolve` turns a stand-in into a tensor or a container."""
+    walk = _Walk(path, separator, resolve)
+    if not walk.visit(root, ()) and walk.skipped:
+        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(walk.skipped, 5))}")
+    listed = ", ".join(some(walk.skipped, 5))
+    notes = (f"left out {counted(len(walk.skipped), 'value')} with no tensor: {listed}",) if walk.skipped else ()
+    return Weights(walk.tensors, nesting=walk.nesting), notes
+
+
+def mapping_of(value: Any) -> dict[Any, Any] | None:
+    """The entries of a dict, an `OrderedDict` or another subclass."""
+    match value:
+        case dict():
+            return value
+        case Call(name="OrderedDict", args=(list(pairs),)):
+            pairs = [pair for pair in pairs if isinstance(pair, list | tuple) and len(pair) == 2]
+            try:
+                return as_dict([key for key, _ in pairs], [item for _, item in pairs]) | value.entries
+            except TypeError:
+                raise RegraftError("a pickled dict is damaged") from None
+        case Call() if value.entries or value.name == "OrderedDict":
+            return value.entries
+    return None
+
+
+class _Walk:
+    def __init__(self, path: Path, separator: str, resolve: Callable[[Any], Any]) -> None:
+        self.path, self.separator, self.resolve = path, separator, resolve
+        self.tensors: dict[str, Tensor] = {}
+        self.nesting: dict[str, _Keys] = {}
+        self.skipped: list[str] = []
+        self.enclosing: set[int] = set()
+        self.seen: dict[int, Any] = {}  # It keeps each container alive, so that no other gets its id.
+        self.repeats = 0
+
+    def visit(self, given: Any, keys: _Keys, inlined: bool = False) -> bool:
+        """Whether there is a tensor in it. Of a container with none, only its own name is noted."""
+        try:
+            value = self._resolved(given)
+            children = _children(value)
+        except RegraftError as error:
+            raise error.within(f"{self.path}: {self._name(keys)}") from None
+        if isinstance(value, Tensor):
+            self._add(value, keys)
+            return True
+        if children is None or id(given) in self.enclosing:
+            kind = f" ({value.name})" if isinstance(value, Call) and value.name else ""
+            self.skipped.append((self._name(keys) if keys else "one value") + kind)
+            return False
+        self._enter(given, len(children))
+        noted = len(self.skipped)
+        inline = inlined or isinstance(value, Inline)
+        found = [self.visit(child, self._below(keys, _key(key), inlined), inline) for key, child in children]
+        self.enclosing.remove(id(given))
+        if keys and found and not any(found):
+            self.skipped[noted:] = [self._name(keys)]
+        return any(found)
+
+    def _resolved(self, value: Any) -> Any:
+        for _ in range(MAX_DEPTH):
+            value, wrapper = self.resolve(value), value
+            if value is wrapper:
+                return value
+        raise RegraftError(f"it is wrapped more than {MAX_DEPTH} times")
+
+    def _below(self, keys: _Keys, key: str | int, inlined: bool) -> _Keys:
+        return (*keys[:-1], f"{keys[-1]}{self.separator}{key}") if inlined else (*keys, key)
+
+    def _enter(self, container: Any, length: int) -> None:
+        if len(self.enclosing) >= MAX_DEPTH:
+            raise RegraftError(f"{self.path}: containers are nested more than {MAX_DEPTH} deep")
+        self.repeats += length if id(container) in self.seen else 0
+        if self.repeats > MAX_REPEATS:
+            raise RegraftError(f"{self.path}: shared containers repeat more than {MAX_REPEATS:,} values")
+        self.seen[id(container)] = container
+        self.enclosing.add(id(container))
+
+    def _add(self, tensor: Tensor, keys: _Keys) -> None:
+        name = self._name(keys)
+        if name in self.tensors:
+            raise RegraftError(f"{self.path}: two tensors would both be named {name}")
+        self.tensors[name] = located(tensor, f"{self.path}: {name}")
+        if len(keys) > 1:
+            self.nesting[name] = keys
+
+    def _name(self, keys: _Keys) -> str:
+        return self.separator.join(map(str, keys)) if keys else LONE_NAME
+
+
+def _children(value: Any) -> list[tuple[Any, Any]] | None:
+    if (entries := mapping_of(value)) is not None:
+        return list(entries.items())
+    items: Iterable[Any]
+    match value:
+        case list() | tuple():
+            items = value
+        case Call(items=[_, *_]):
+            items = value.items
+        case Call(created=True, args=(_, *_), state=None):  # A named tuple.
+            items = value.args
+        case _:
+            return None
+    return list(enumerate(items))
+
+
+def _key(key: Any) -> str | int:
+    match key:
+        case str():
+            return key.encode(errors="backslashreplace").decode()
+        case bytes():
+            return key.decode(errors="backslashreplace")
+        case int() if key.bit_length() <= 64:
+            return key
+        case float() | None:
+            return str(key)
+        case tuple():
+            return f"({', '.join(repr(_key(part)) for part in key)})"
+        case Call(name="scalar"):
+            return _scalar_key(key)
+    return "?"
+
+
+def _scalar_key(key: Call) -> str | int:
+    """`np.str_` and `np.int64` make their way into keys when a dict is built from an array."""
+    scalar = as_array(key)
+    return _key(scalar.numpy().item()) if isinstance(scalar, Tensor) else "?"

@@ -1,0 +1,69 @@
+"""Hugging Face's sharded models: a JSON index whose `weight_map` gives each tensor's file."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path, PureWindowsPath
+
+from regraft.core.errors import RegraftError, some
+from regraft.core.source import Probe
+from regraft.core.weights import Weights
+from regraft.wire.stored import AGAIN
+
+INDEX_SUFFIX = ".index.json"
+
+
+def is_index(probe: Probe) -> bool:
+    return re.match(rb'(\xef\xbb\xbf)?\s*\{.*?"weight_map"\s*:', probe.head, re.S) is not None
+
+
+def stays_inside(name: str) -> bool:
+    """Whether a path from a file stays in that file's folder, on any system. Symbolic links are the user's own."""
+    path = PureWindowsPath(name)
+    return bool(path.parts) and not path.anchor and ".." not in path.parts and "\0" not in name
+
+
+def check_part(path: Path, needed_for: str) -> None:
+    """Refuse a file of a model that is missing, or that is a stand-in for it."""
+    if not path.is_file():
+        raise RegraftError(f"{path}: this file is missing", needed_for, "copy all of the model's files into one folder")
+    if Probe(path).head.startswith(b"version https://git-lfs"):
+        raise RegraftError(f"{path}: this is a Git LFS pointer, not the file itself", "run `git lfs pull` beside it")
+
+
+def lone_shard_notes(path: Path) -> tuple[str, ...]:
+    found = re.search(r"-\d{5}-of-(\d{5,6})\.\w+$", path.name)
+    if found is None or int(found[1]) == 1:
+        return ()
+    return (f"{path.name} is one of {int(found[1])} shards: name the {INDEX_SUFFIX} file to read them all",)
+
+
+def read_sharded(index: Path, read_shard: Callable[[Path], Weights]) -> tuple[tuple[Path, ...], Weights]:
+    """The files, and their tensors. The index and the shards must agree."""
+    homes = _weight_map(index)
+    shards: dict[str, Weights] = {}
+    for name, file in homes.items():
+        if file not in shards:
+            if not stays_inside(file):
+                raise RegraftError(f"{index}: the shard {file} of {name} lies outside the model's folder")
+            check_part(index.parent / file, f"{index.name} says that it holds {name}")
+            try:
+                shards[file] = read_shard(index.parent / file)
+            except RegraftError as error:
+                raise (error if file in error.args[0] else error.within(index.parent / file)) from None
+        if name not in shards[file]:
+            raise RegraftError(f"{index}: {name} is not in {file}", "the index and the shards are of different models")
+    if strays := [f"{name} in {file}" for file, shard in shards.items() for name in shard if name not in homes]:
+        raise RegraftError(f"{index}: the shards hold tensors that the index does not list", *some(strays))
+    files = (index, *(index.parent / file for file in shards))
+    return files, Weights({name: shards[file][name] for name, file in homes.items()})
+
+
+def _weight_map(index: Path) -> dict[str, str]:
+    try:
+        homes = json.loads(index.read_bytes())["weight_map"]
+    except (ValueError, RecursionError, KeyError, TypeError) as error:
+        raise RegraftError(f"{index}: the index is not valid JSON with a weight_map: {error}", AGAIN) from None
+    if not isinstance(homes, dict) or not all(isinstance(file, str) for file in homes.values()):
+        raise RegraftError(f"{index}: the weight_map does not map tensors to file names")
+    return homes
