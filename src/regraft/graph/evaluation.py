@@ -64,6 +64,12 @@ def _scatter(x: Array, indices: Array, updates: Array, reduction: str = "none") 
     return result
 
 
+def _scatter_elements(x: Array, indices: Array, updates: Array, axis: int = 0, reduction: str = "none") -> Array:
+    places = np.indices(indices.shape)
+    places[axis] = indices
+    return _scatter(x, np.moveaxis(places, 0, -1), updates, reduction)
+
+
 def _cast(x: Array, to: int) -> Array:
     dtype = ir.DataType(to).numpy()
     if x.dtype.kind == "O" or dtype.kind == "O":
@@ -113,6 +119,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = REARRANGING | {
     "ReduceProd": _reduction(np.prod),
     "ReduceSum": _reduction(np.sum),
     "Round": np.round,
+    "ScatterElements": _scatter_elements,
     "ScatterND": _scatter,
     "Sign": np.sign,
     "Sqrt": np.sqrt,

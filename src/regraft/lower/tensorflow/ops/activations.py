@@ -10,7 +10,9 @@ from regraft.lower.tensorflow.ops.indexing import hot
 from regraft.lower.tensorflow.ops.operands import ranked, register_formulas, register_renamed
 from regraft.lower.tensorflow.ops.terms import Term, where
 
-register_renamed({name: name for name in ["Elu", "LogSoftmax", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Tanh"]})
+register_renamed(
+    {name: name for name in ["Elu", "LogSoftmax", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Tanh"]}
+)
 
 register_formulas(
     {

@@ -12,6 +12,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import ignore, ranked, register_formulas, register_renamed, unsqueeze
+from regraft.lower.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.lower.tensorflow.ops.terms import Term, compute, larger, smaller, where
 
 _SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Pow Sign Sqrt Sub"
@@ -145,7 +146,12 @@ def cast(g: Builder, node: Node, x: Value) -> Value:
         raise RegraftError("TensorFlow cannot cast strings")
     if node.attr("Truncate", False) and is_float(source) and is_float(target) and target.itemsize <= source.itemsize:
         node.choice("Truncate", False)
-    return g.cast(x, target)
+    if source.kind != "c" and target.kind != "c":
+        return g.cast(x, target)
+    parts = parts_of(g, x) if source.kind == "c" else [x]
+    if target.kind != "c":
+        return g.cast(parts[0], target)
+    return complex_of(g, *(g.cast(part, np.finfo(target).dtype) for part in parts))
 
 
 @tensorflow_op("LeftShift", "RightShift")

@@ -10,7 +10,27 @@ import numpy as np
 from regraft.lower.tensorflow.ops.operands import register_formulas, register_renamed
 from regraft.lower.tensorflow.ops.terms import Term, where
 
-register_renamed({name: name for name in ["Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Cos", "Cosh", "Erf", "Exp", "Log", "Sin", "Sinh", "Tan"]})
+register_renamed(
+    {
+        name: name
+        for name in [
+            "Acos",
+            "Acosh",
+            "Asin",
+            "Asinh",
+            "Atan",
+            "Atanh",
+            "Cos",
+            "Cosh",
+            "Erf",
+            "Exp",
+            "Log",
+            "Sin",
+            "Sinh",
+            "Tan",
+        ]
+    }
+)
 
 
 def log1p(x: Term) -> Any:

@@ -9,7 +9,8 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, integer, scalar, vector
+from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, integer, move_axis, scalar, vector
+from regraft.lower.tensorflow.ops.segments import combine
 from regraft.lower.tensorflow.ops.terms import Term, compute, plain, term, where
 
 
@@ -104,3 +105,14 @@ def mirrored(g: Builder, size: Any, before: Any, after: Any, symmetric: bool) ->
     size, before, after = (term(g, n) for n in (size, before, after))
     cell = Term(g, count_to(g, plain(size + after), plain(-before)))
     return where(cell < 0, -symmetric - cell, where(cell < size, cell, 2 * size - 2 + symmetric - cell)).value
+
+
+@tensorflow_op("MirrorPadGrad")
+def mirror_pad_gradient(g: Builder, node: Node, dy: Value, paddings: Value) -> Value:
+    symmetric, amounts = node.choice("mode", "REFLECT", "SYMMETRIC") == "SYMMETRIC", entries(g, paddings)
+    for axis, pair in enumerate(zip(amounts[::2], amounts[1::2], strict=True)):
+        if pair != (0, 0):
+            size = compute(g, lambda n, before, after: n - before - after, g.size(dy, axis), *pair)
+            sums = combine(g, move_axis(g, dy, axis, 0), mirrored(g, size, *pair, symmetric), size)
+            dy = move_axis(g, sums, 0, axis)
+    return dy

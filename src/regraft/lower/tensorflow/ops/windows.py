@@ -8,8 +8,8 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.tensorflow.ops.operands import Size, ranked
-from regraft.lower.tensorflow.ops.terms import compute, larger
+from regraft.lower.tensorflow.ops.operands import Size, count_to, ranked
+from regraft.lower.tensorflow.ops.terms import Term, compute, larger
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 
@@ -111,3 +111,14 @@ def _same(g: Builder, size: Size, span: int, stride: int) -> Sequence[Size]:
 
     pair: list[Size] = compute(g, halves, size)
     return pair
+
+
+def patches(g: Builder, window: Window, x: Value, padding: Any = None) -> Value:
+    """What the window sees at each place: (batch, channels, places..., kernel...), from a channels-first `x`."""
+    x, count = window.pad(g, x, padding), window.layout.space
+    for axis, size in reversed(list(enumerate(window.space(g, x)))):
+        span, stride = window.spans[axis], window.strides[axis]
+        places = compute(g, lambda size, span, stride: (size - span + stride) // stride, size, span, stride)
+        starts = Term(g, count_to(g, places)).op("Unsqueeze", [1]) * stride
+        x = g.op("Gather", x, (starts + list(range(0, span, window.dilations[axis]))).value, axis=axis + 2)
+    return g.transpose(x, [0, 1, *range(2, 2 * count + 2, 2), *range(3, 2 * count + 2, 2)])
