@@ -1,0 +1,34 @@
+"""Lower Caffe networks. `flow` works out which layers a request needs, and `layers` has a function for each type."""
+
+from collections import Counter
+from typing import TYPE_CHECKING
+
+from regraft.core.request import Request, Survey
+from regraft.core.source import Source
+from regraft.formats.caffe.network import Net
+from regraft.lower.caffe import layers  # noqa: F401 (importing it registers them)
+from regraft.lower.caffe.blockers import blockers
+from regraft.lower.caffe.building import build
+from regraft.lower.caffe.flow import plan
+from regraft.lower.registry import caffe_layer
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+
+
+def survey(source: Source, request: Request) -> Survey:
+    net, table = _net(source), caffe_layer.table(request.plugins)
+    needed = plan(net, request, table)
+    inputs = {name: needed.declared[version] for name, version in needed.inputs.items()}
+    ops = Counter(layer.type for layer in net.layers)
+    return Survey(inputs, tuple(needed.outputs), ops, blockers(net, needed, table))
+
+
+def lower(source: Source, request: Request) -> "Graph":
+    table = caffe_layer.table(request.plugins)
+    return build(plan(_net(source), request, table), request, table)
+
+
+def _net(source: Source) -> Net:
+    assert isinstance(source.network, Net)
+    return source.network

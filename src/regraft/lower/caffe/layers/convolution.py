@@ -1,0 +1,106 @@
+"""Convolutions, over any number of axes."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.core.errors import RegraftError
+from regraft.core.text import shape_text
+from regraft.formats.caffe.settings import Settings
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.lower.caffe.axes import canonical, count, require, require_equal, require_pictures, reshape, sizes
+from regraft.lower.caffe.feeds import one_each
+from regraft.lower.caffe.flow import FLOAT
+from regraft.lower.caffe.node import Node
+from regraft.lower.registry import caffe_layer
+
+
+@dataclass(frozen=True)
+class _Window:
+    kernel: list[int]
+    strides: list[int]
+    pads: list[int]
+    dilations: list[int]
+
+    @classmethod
+    def of(cls, p: Settings, axes: int) -> "_Window":
+        window = cls(
+            _per_axis(p, "kernel_size", "kernel", 0, axes),
+            _per_axis(p, "stride", "stride", 1, axes),
+            _per_axis(p, "pad", "pad", 0, axes),
+            _per_axis(p, "dilation", "dilation", 1, axes),
+        )
+        require(all(window.kernel + window.strides + window.dilations), "kernel, stride and dilation must be positive")
+        return window
+
+    def apply(self, g: Builder, op: str, x: Value, axis: int, weight: Value, bias: Value | None, group: int) -> Value:
+        """The axes before `axis`, which has the channels, are all batch."""
+        batch, sample = sizes(g, x)[:axis], sizes(g, x)[axis:]
+        y = x if axis == 1 else reshape(g, x, [count(g, batch), *sample])
+        if self.kernel:
+            attrs = {"kernel_shape": self.kernel, "strides": self.strides, "dilations": self.dilations}
+            y = g.op(op, y, weight, bias, pads=self.pads * 2, group=group, **attrs)
+            self._check_fit(g, op, x, y)
+        else:
+            y = g.op(op, g.op("Unsqueeze", y, [2]), g.op("Unsqueeze", weight, [2]), bias, group=group)
+            y = g.op("Squeeze", y, [2])
+        return y if axis == 1 else reshape(g, y, [*batch, *sizes(g, y)[1:]])
+
+    def _check_fit(self, g: Builder, op: str, x: Value, y: Value) -> None:
+        spatial = zip(g.shape(x)[-len(self.kernel) :], self.kernel, self.pads, self.dilations, strict=True)
+        fits = op != "Conv" or all(n is None or n + 2 * p > d * (k - 1) for n, k, p, d in spatial)
+        require(fits and 0 not in g.shape(y)[2:], f"a bottom of shape {shape_text(g.shape(x))} is too small for it")
+
+
+def _per_axis(p: Settings, name: str, stem: str, default: int, axes: int) -> list[int]:
+    """From a repeated field, or from a pair such as `pad_h` and `pad_w`, of which the one left out is 0."""
+    if f"{stem}_h" in p or f"{stem}_w" in p:
+        require(name not in p, f"it has both {name} and {stem}_h or {stem}_w")
+        require(axes == 2, f"{stem}_h and {stem}_w are for two spatial axes, and the bottom has {axes}")
+        return [p.get(f"{stem}_h", 0), p.get(f"{stem}_w", 0)]
+    return one_each(p, name, axes) if name in p else [default] * axes
+
+
+@caffe_layer("Convolution", "DepthwiseConvolution", "Deconvolution")
+def convolution(g: Builder, layer: Node, x: Value, *others: Value) -> list[Value]:
+    """The same filters are applied to each bottom."""
+    p = layer.convolution_param
+    axis = canonical(g, x, p.axis)
+    window, channels = _Window.of(p, g.rank(x) - axis - 1), g.shape(x)[axis]
+    require(p.num_output and p.group, "num_output and group must be positive")
+    require(not (channels or 0) % p.group and not p.num_output % p.group, f"the channels do not fit group: {p.group}")
+    if layer.type == "Deconvolution":
+        op, shape = "ConvTranspose", (channels, p.num_output // p.group)
+    else:
+        op, shape = "Conv", (p.num_output, channels and channels // p.group)
+    weight = layer.blob(0, (*shape, *window.kernel))
+    bias = layer.blob(1, (p.num_output,)) if p.bias_term else None
+    for other in others:
+        require_equal(g.shape(x), g.shape(other))
+    return [window.apply(g, op, bottom, axis, weight, bias, p.group) for bottom in (x, *others)]
+
+
+@caffe_layer("ConvolutionDepthwise")
+def depthwise(g: Builder, layer: Node, x: Value) -> Value:
+    """One filter for each channel, whatever `num_output` and `group` say."""
+    require_pictures(g, x)
+    p = layer.convolution_param
+    window = _Window.of(p, 2)
+    weight = layer.blob(0, (g.shape(x)[1], 1, *window.kernel))
+    channels = g.shape(weight)[0] or 0
+    return window.apply(g, "Conv", x, 1, weight, layer.blob(1, (channels,)) if p.bias_term else None, channels)
+
+
+@caffe_layer("Im2col")
+def im2col(g: Builder, layer: Node, x: Value) -> Value:
+    """A convolution in which each filter picks one cell of the window."""
+    p = layer.convolution_param
+    axis = canonical(g, x, p.axis)
+    window, channels = _Window.of(p, g.rank(x) - axis - 1), g.shape(x)[axis]
+    if channels is None:
+        raise RegraftError("the number of channels must be known")
+    cells = math.prod(window.kernel)
+    picks = np.tile(np.eye(cells, dtype=FLOAT), (channels, 1)).reshape(channels * cells, 1, *window.kernel)
+    return window.apply(g, "Conv", x, axis, g.constant(picks), None, channels)
