@@ -1,0 +1,113 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import regraft
+from tests.models import W, dense, echo, save_onnx
+
+X = np.array([[1, -2, 3], [0, 1, 0]], np.float32)
+PIXELS = np.arange(2 * 5 * 3, dtype=np.uint8).reshape(2, 5, 3)
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    dense(tmp_path / "my model.ONNX")
+    np.save("x.npy", X.astype(np.float64))
+    np.savez("x.npz", x=X)
+    Image.fromarray(PIXELS).save("a.png")
+
+
+@pytest.mark.parametrize("given", ["x.npy", "x=x.npy", "x.npz", "x=x.npz", "x=[[1,-2,3],[0,1.,.0]]"])
+def test_ways_to_give_an_input(cli, given):
+    cli("run", "my model.ONNX", "--input", given, "-o", "y.NPY")
+    np.testing.assert_allclose(np.load("y.NPY"), np.maximum(X @ W, 0), atol=1e-5)
+
+
+def test_all_gives_inner_tensors_and_an_open_batch_is_filled_with_one_row(cli):
+    cli("run", "my model.ONNX", "--fill", "ones", "--all", "-o", "all.npz")
+    assert list(np.load("all.npz")) == ["h", "y"]
+    np.testing.assert_allclose(np.load("all.npz")["h"], W.sum(0, keepdims=True), atol=1e-5)
+
+
+def test_text_holds_one_value_a_line(cli, tmp_path):
+    cli("run", echo(tmp_path / "e.onnx", "3"), "--input", "0.1,2,-3", "-o", "y.txt")
+    assert (tmp_path / "y.txt").read_text() == "0.1\n2.0\n-3.0\n"
+
+
+@pytest.mark.parametrize("text", [b"ant\nb\xc3\xa9e\ncat", b"\xef\xbb\xbfant\r\nb\xc3\xa9e \r\ncat\r\n\r\n"])
+def test_top_with_labels(cli, tmp_path, text):
+    (tmp_path / "labels.txt").write_bytes(text)
+    model = echo(tmp_path / "e.onnx", "N,3")
+    done = cli("run", model, "--input", "x.npy", "--top", 2, "--labels", "labels.txt", "--json")
+    rows = [[(s["index"], s["value"], s["label"]) for s in row["scores"]] for row in json.loads(done.stdout)["top"]]
+    assert rows == [[(2, 3, "cat"), (0, 1, "ant")], [(1, 1, "bée"), (0, 0, "ant")]]
+
+
+def test_json_is_strict_when_a_result_is_not_a_number(cli, tmp_path):
+    model = save_onnx(tmp_path / "log.onnx", "g (float[3] x) => (float[3] y) { y = Log(x) }")
+    done = cli("run", model, "--input", "-1,0,1", "--json")
+    assert json.loads(done.stdout, parse_constant=pytest.fail)["outputs"]["y"]["values"] == ["nan", "-inf", 0]
+
+
+def test_profile_names_each_layer():
+    profile = regraft.run("my model.ONNX", fill="zeros", profile=True).profile
+    assert [(layer.name, layer.type) for layer in profile] == [("h_node", "MatMul"), ("y_node", "Relu")]
+
+
+@pytest.mark.parametrize(("shape", "axes"), [("1,3,2,5", (0, 3, 1, 2)), ("N,H,W,3", (0, 1, 2, 3))])
+def test_a_picture_takes_the_network_s_layout(tmp_path, shape, axes):
+    result = regraft.run(echo(tmp_path / "e.onnx", shape), input="a.png", bgr=True, mean=[1, 2, 3], scale=0.5)
+    np.testing.assert_array_equal(result.outputs["y"], ((PIXELS[None, ..., ::-1] - [1, 2, 3]) / 2).transpose(axes))
+
+
+def test_a_mean_picture_is_cropped_at_its_centre(tmp_path):
+    mean = np.arange(3 * 4 * 9.0).reshape(1, 3, 4, 9)
+    np.save("mean.npy", mean)
+    result = regraft.run(echo(tmp_path / "e.onnx", "1,3,2,5"), fill="zeros", mean="mean.npy")
+    np.testing.assert_array_equal(result.outputs["y"], -mean[..., 1:3, 2:7])
+
+
+@pytest.mark.parametrize("batch", ["N", "1", "4"])
+def test_a_folder_gives_one_row_a_picture_resized_and_in_order(tmp_path, batch):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/notes.txt").write_text("not a picture")
+    Image.new("RGB", (9, 7), (10, 10, 10)).save("in/a.PNG")
+    Image.new("I;16", (3, 3), 200 << 8).save("in/b.png")
+    result = regraft.run(echo(tmp_path / "e.onnx", f"{batch},1,2,2"), input="in", top=1)
+    np.testing.assert_array_equal(result.outputs["y"], np.repeat([10, 200], 4).reshape(2, 1, 2, 2))
+    assert [ranking.sample.name for ranking in result.top] == ["a.PNG", "b.png"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "no value is given for x"),
+        (["--input", "xx=x.npy"], "did you mean x?"),
+        (["--input", "x=1,2,3"], "x takes (?, 3), and was given (3)"),
+        (["--input", "x=[[1,2]]"], "x takes (?, 3), and was given (1, 2)"),
+        (["--input", "x.npy", "--input", "x=x.npy"], "must say which input"),
+        (["--input", "y.npy"], "y.npy: no such file"),
+        (["--input", "a.png"], "not the shape of a picture"),
+        (["--input", "x.npy", "-o", "x.npy"], "one of the inputs"),
+        (["--input", "x.npy", "--all", "-o", "out.npy"], "use .npz"),
+        (["--input", "x.npy", "-o", "out.csv"], ".npz, .npy or .txt"),
+        (["--fill", "ones", "--shape", "x=two,3"], "not a shape"),
+        (["--fill", "ones", "--shape", "x=1,?"], "cannot be filled"),
+        (["--fill", "ones", "--provider", "abacus"], "CPUExecutionProvider"),
+        (["--fill", "ones", "--fetch", "\x1b[2J"], "\\x1b[2J"),
+    ],
+)
+def test_bad_input_is_refused_and_nothing_is_written(cli, tmp_path, arguments, said):
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    done = cli("run", "my model.ONNX", *arguments, status=2)
+    assert said in done.stderr and not done.stdout
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int32", 0.5), ("uint8", 256), ("uint8", -1), ("float", 1e300)])
+def test_a_value_that_the_input_cannot_hold_is_refused(tmp_path, dtype, value):
+    with pytest.raises(regraft.RegraftError, match="cannot hold"):
+        regraft.load(echo(tmp_path / "e.onnx", "1", dtype)).run({"x": [value]})
