@@ -45,7 +45,7 @@ class Run:
 
 
 def java(source, *args):
-    """The command that runs a Java source file's class with ND4J. Jars are resolved, and the class built, if need be."""
+    """The command that runs a Java source file's class with ND4J. Missing jars and classes are made first."""
     jars, classes = HOME / "lib", HOME / "classes"
     if not jars.exists():
         partial = HOME / "partial"

@@ -1,4 +1,4 @@
-"""Decode and check a file's variables and nodes. They come in any order, and refer to each other by pairs of numbers."""
+"""Decode and check the variables and nodes. They come in any order, and refer to each other by pairs of numbers."""
 
 from collections import defaultdict
 from collections.abc import Mapping

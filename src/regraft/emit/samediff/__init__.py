@@ -1,0 +1,37 @@
+"""Write SameDiff's `.fb`, for ND4J 1.0.0-M2.1.
+
+Only ops that were seen to work in real ND4J are written, which is why many are spelt out in simpler ones. Loops are
+unrolled, and the network stays channels-first inside.
+"""
+
+from regraft.core import progress
+from regraft.core.errors import RegraftError
+from regraft.core.staging import Stage
+from regraft.core.text import bytes_text
+from regraft.emit import Export
+from regraft.emit.samediff.serialising import lay_out
+from regraft.emit.samediff.translating import translate
+from regraft.graph.common import subgraphs
+from regraft.graph.replay import replay
+from regraft.wire.flatbuffer import LARGEST
+
+
+def write(export: Export, stage: Stage) -> list[str]:
+    graph = export.graph({})
+    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+        raise RegraftError(
+            f"the rank of {', '.join(unknown)} is unknown",
+            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
+        )
+    if any(map(subgraphs, graph.model.graph)):
+        graph = replay(graph, unroll=True)
+    layout = lay_out(*translate(graph))
+    if layout.size > LARGEST:
+        raise RegraftError(
+            f"the file would have {bytes_text(layout.size)}, and a SameDiff file holds at most 2 GB",
+            "write a part of the model with --fetch, or write ONNX",
+        )
+    with progress.task("writing", layout.size) as advance, stage.path().open("wb") as file:
+        for chunk in layout.chunks():
+            advance(file.write(chunk))
+    return []
