@@ -96,7 +96,7 @@ class Finder:
             self.skipped.append(Skipped(path, "a mean picture"))
         elif suffix == ".solverstate":
             self.skipped.append(Skipped(path, "a solver's state"))
-        elif kind in ("caffe", None) and is_network(path):
+        elif (kind == "caffe" or suffix == ".prototxt") and is_network(path):
             self._networks.append(path)
         elif suffix == ".prototxt":
             self.skipped.append(Skipped(path, "a prototxt with no layers"))

@@ -19,9 +19,7 @@ _FILLERS = frozenset(
 def is_network(path: Path) -> bool:
     """Unlike a solver's settings or a label map, which are prototxts too, a network has layers."""
     try:
-        return re.search(rb"(?m)^(\xef\xbb\xbf)?[^#\n\0]*\blayers?\s*:?\s*[{<]", Probe(path).head) is not None and (
-            path.suffix.lower() in (".prototxt", ".pt", ".txt", ".proto", ".pbtxt")
-        )
+        return re.search(rb"(?m)^[^#\n\0]*\blayers?\s*:?\s*[{<]", Probe(path).head) is not None
     except OSError:
         return False
 

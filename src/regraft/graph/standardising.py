@@ -17,9 +17,10 @@ from regraft.graph.initialisers import initialiser
 from regraft.graph.replay import replay
 from regraft.graph.serialising import skeleton
 
-# Since opset 18 these changed their meaning. Other ops only gained types, attributes and modes, which the builder
-# or the writer refuses.
+# From opset 19 to 25, these changed their meaning. Other ops only gained types, attributes and modes, which the builder
+# or the writer refuses. An op that was defined anew after that is refused.
 _CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21}
+_LAST_STUDIED = 25
 
 
 def standardise(graph: Graph) -> Graph:
@@ -37,7 +38,9 @@ def standardise(graph: Graph) -> Graph:
 
 def _is_known(node: ir.Node, version: int) -> bool:
     op = node.op_type
-    return not node.domain and (op == "Gelu" or onnx.defs.has(op, OPSET)) and version < _CHANGED.get(op, version + 1)
+    if node.domain or not (op == "Gelu" or onnx.defs.has(op, OPSET)):
+        return False
+    return onnx.defs.get_schema(op, max(version, OPSET)).since_version < _CHANGED.get(op, _LAST_STUDIED + 1)
 
 
 def _upgraded(graph: Graph, version: int) -> Graph:

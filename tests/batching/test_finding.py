@@ -1,0 +1,63 @@
+from pathlib import PurePath
+
+import numpy as np
+import pytest
+
+import regraft
+from regraft.batching.finding import Finder
+from regraft.batching.jobs import distinct_names
+from tests.models import dense
+
+
+def found(zoo, graphs=True):
+    finder = Finder(graphs, zoo / "out")
+    finder.search(zoo, PurePath())
+    names = (name.as_posix() for name in distinct_names(finder.models))
+    models = {name: [path.name for path in model.paths] for name, model in zip(names, finder.models, strict=True)}
+    return models, {skipped.path.name: skipped.reason for skipped in finder.skipped}
+
+
+@pytest.mark.parametrize(
+    ("files", "pairs"),
+    [
+        pytest.param("deploy.prototxt a.caffemodel b.CAFFEMODEL", {"a": "deploy", "b": "deploy"}, id="one-network"),
+        pytest.param("train_val.prototxt deploy.prototxt a.caffemodel", {"a": "deploy"}, id="deploy-first"),
+        pytest.param(
+            "ResNet-50-deploy.prototxt ResNet-101-deploy.prototxt ResNet-50-model.caffemodel ResNet-101_iter_50.caffemodel",
+            {"ResNet-50-model": "ResNet-50-deploy", "ResNet-101_iter_50": "ResNet-101-deploy"},
+            id="by-name",
+        ),
+        pytest.param("deploy.prototxt snapshots/a.caffemodel", {"snapshots/a": "deploy"}, id="folder-above"),
+        pytest.param("nets/det1.prototxt nets/det2.prototxt w/det2.caffemodel", {"w/det2": "det2"}, id="folder-beside"),
+        pytest.param("a/deploy.prototxt b/net.caffemodel", {}, id="another-model-s-network"),
+        pytest.param("small.prototxt large.prototxt net.caffemodel", {}, id="ambiguous"),
+    ],
+)
+def test_caffe_pairs(zoo, caffe, files, pairs):
+    caffe(*(zoo / name for name in files.split()))
+    models, skipped = found(zoo)
+    assert {name: paths[0].removesuffix(".prototxt") for name, paths in models.items()} == pairs
+    used = {name for paths in models.values() for name in paths}
+    assert set(skipped) == {PurePath(name).name for name in files.split()} - used
+
+
+def test_a_model_of_many_files_counts_once(zoo):
+    np.savez("w.npz", a=np.ones(100), b=np.ones(100))
+    regraft.convert("w.npz", output=zoo / "tf/model.ckpt")
+    regraft.convert("w.npz", output=zoo / "hub/model.safetensors", shard_size=900)
+    regraft.convert("w.npz", output=zoo / "served/1/variables/variables", to="tf-checkpoint")
+    (zoo / "served/1/saved_model.pb").write_bytes(b"\x08\x01")
+    (zoo / "solver.prototxt").write_text('net: "train.prototxt"\nbase_lr: 0.1\n')
+    (zoo / "README.md").write_text("# Models")
+    models, skipped = found(zoo, graphs=False)
+    assert sorted(models) == ["hub/model", "served/1", "tf/model"]
+    assert skipped == {"solver.prototxt": "a prototxt with no layers", "README.md": "not a model"}
+    assert list(found(zoo)[0]) == ["served/1"]
+
+
+def test_names_never_collide_and_links_do_not_loop(zoo, caffe):
+    caffe(zoo / "deploy.prototxt", zoo / "net.caffemodel")
+    for name in ("net.onnx", "net.onnx.onnx", "out/old.onnx"):
+        dense(zoo / name)
+    (zoo / "again").symlink_to(zoo.resolve())
+    assert sorted(found(zoo)[0]) == ["net.caffemodel", "net.onnx", "net.onnx-2"]
