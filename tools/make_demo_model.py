@@ -15,7 +15,7 @@ from caffe.proto import caffe_pb2
 from PIL import Image, ImageDraw
 
 FOLDER = Path(__file__).resolve().parent.parent / "src" / "regraft" / "demo_model"
-LABELS = "zero one two three four five six seven eight nine".split()
+LABELS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine"]
 SIDE, BATCH, STEPS = 28, 32, 900
 
 INPUT = 'layer {{ name: "{0}" type: "Input" top: "{0}" input_param {{ shape {{ {1} }} }} }}\n'
