@@ -7,13 +7,14 @@ from typing import Any, Unpack
 from regraft import emit, formats
 from regraft.api.arguments import Pairs, PathLike, Several, byte_count, paths_of, several, shapes_of
 from regraft.api.converting_graph import write_graph
-from regraft.api.converting_weights import write_weights
+from regraft.api.converting_weights import Porting, port_weights, write_weights
 from regraft.api.feeding import Numbers, preprocessing_of
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.request import Port
 from regraft.core.result import Result
 from regraft.core.staging import check_output
+from regraft.porting.account import Account
 
 SUFFIXES = {
     ".onnx": "onnx",
@@ -30,7 +31,10 @@ SUFFIXES = {
 
 @dataclass(frozen=True)
 class Conversion(Result):
-    """`inputs` and `outputs` are those of a written graph. With `dry_run`, `files` is empty."""
+    """`inputs` and `outputs` are those of a written graph. With `dry_run`, `files` is empty.
+
+    `account` says what became of each tensor. Weights have one when they were ported, and in a dry run.
+    """
 
     format: str
     files: list[Path]
@@ -38,6 +42,7 @@ class Conversion(Result):
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     notes: list[str]
+    account: Account | None = None
 
 
 @refusing_os_errors()
@@ -45,6 +50,14 @@ def convert(
     *paths: PathLike,
     output: PathLike,
     to: str | None = None,
+    recipe: PathLike | None = None,
+    set: Pairs = None,
+    like: Several[PathLike] = None,
+    keep: Several[str] = None,
+    drop: Several[str] = None,
+    rename: Pairs = None,
+    dtype: object = None,
+    seed: int | None = None,
     fetch: Several[str] = None,
     shape: Pairs = None,
     mean: Numbers = None,
@@ -60,15 +73,19 @@ def convert(
     check_output(target, opened.files)
     to = format_of(target, to)
     inputs, notes = list(opened.files), list(opened.source.notes)
+    porting = Porting.of(recipe, set, like, keep, drop, rename, dtype)
     if to in emit.WRITERS:
-        _refuse_unused(to, "weights", shard_size=shard_size)
+        _refuse_unused(to, "weights", shard_size=shard_size, **vars(porting))
         steps = preprocessing_of(mean, scale, bgr, inputs)
         written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run)
         return Conversion(to, written.files, written.tensors, written.inputs, written.outputs, notes + written.notes)
     _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
     options = {} if shard_size is None else {"shard_size": byte_count(shard_size, "shard-size")}
-    saved = write_weights(opened.source.weights, target, to, inputs, dry_run, **options)
-    return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes)
+    weights, account = opened.source.weights, None
+    if porting != Porting() or dry_run:
+        weights, account = port_weights(opened.source, porting, seed, inputs, notes)
+    saved = write_weights(weights, target, to, inputs, dry_run, **options)
+    return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes, account)
 
 
 def format_of(target: Path, to: str | None) -> str:

@@ -1,15 +1,56 @@
-"""Write weights in any format that holds them."""
+"""Port weights, and write them in any format that holds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from regraft import formats
+from regraft.api.arguments import Pairs, PathLike, Several, pairs, paths_of, several
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
+from regraft.core.source import Selection, Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
+from regraft.porting.account import Account
+from regraft.porting.fitting import fit
+from regraft.porting.plan import Plan
+
+
+@dataclass(frozen=True)
+class Porting:
+    """The options that change weights, under the names of their flags."""
+
+    recipe: PathLike | None = None
+    set: dict[str, Any] = field(default_factory=dict)
+    like: tuple[Path, ...] = ()
+    keep: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    rename: dict[str, str] = field(default_factory=dict)
+    dtype: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        recipe: PathLike | None,
+        settings: Pairs,
+        like: Several[PathLike],
+        keep: Several[str],
+        drop: Several[str],
+        rename: Pairs,
+        dtype: Any,
+    ) -> "Porting":
+        return cls(
+            recipe,
+            pairs(settings, "set", "KEY=VALUE"),
+            paths_of(like),
+            several(keep),
+            several(drop),
+            pairs(rename, "rename", "OLD=NEW"),
+            dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).name,
+        )
 
 
 @dataclass(frozen=True)
@@ -19,10 +60,52 @@ class WrittenWeights:
     notes: list[str]
 
 
+def open_like(paths: Sequence[Path], inputs: list[Path]) -> Source:
+    """The target of a port. Its files join `inputs`, so that none is overwritten."""
+    target = formats.open_model(paths, Selection())
+    if not target.weights:
+        raise RegraftError(f"--like {paths[0]}: there are no weights in it")
+    inputs += target.files
+    return target
+
+
+def port_weights(
+    source: Source, options: Porting, seed: int | None, inputs: list[Path], notes: list[str]
+) -> tuple[Weights, Account]:
+    """Plan the port, and read no value. The files that it needs join `inputs`, and its warnings join `notes`."""
+    from regraft.porting import catalogue, flags
+
+    plan = Plan(source.weights, open_like(options.like, inputs).weights if options.like else None)
+    flags.select(plan, options.keep, options.drop)
+    if options.recipe is not None:
+        inputs += paths_of(catalogue.file_of(options.recipe))
+        catalogue.use(options.recipe, source, plan, options.set, seed)
+    elif options.set:
+        raise RegraftError("--set changes a recipe's settings, and there is no --recipe")
+    else:
+        for name in plan.left_over():
+            plan.copy(name)
+    flags.rename(plan, options.rename)
+    if options.dtype is not None:
+        flags.cast(plan, options.dtype)
+    return settle(plan, str(options.recipe or ""), notes)
+
+
+def settle(plan: Plan, place: str, notes: list[str]) -> tuple[Weights, Account]:
+    fit(plan)
+    weights = plan.finish(place)
+    notes += _bookkeeping_notes(plan.source) + plan.notes
+    return weights, Account.of(plan)
+
+
+def _bookkeeping_notes(weights: Weights) -> list[str]:
+    return [f"{name} is the source file's own bookkeeping, and is left out" for name in sorted(weights.bookkeeping)]
+
+
 def write_weights(
     weights: Weights, target: Path, to: str, inputs: Sequence[Path], dry_run: bool = False, **options: Any
 ) -> WrittenWeights:
-    notes = [f"{name} is the source file's own bookkeeping, and is left out" for name in sorted(weights.bookkeeping)]
+    notes = _bookkeeping_notes(weights)
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
         raise RegraftError(f"{inputs[0]}: there are no weights to write")

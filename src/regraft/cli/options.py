@@ -41,6 +41,11 @@ seed = click.option(
 provider = click.option("--provider", metavar="NAME", multiple=True, help="ONNX Runtime's back end, such as cuda.")
 plugin = click.option("--plugin", metavar="FILE", multiple=True, type=PATH, help="Python that defines missing layers.")
 
+selection = together(
+    click.option("--keep", metavar="PATTERN", multiple=True, help="Use only the weights that match, such as 'enc*'."),
+    click.option("--drop", metavar="PATTERN", multiple=True, help="Leave out the weights that match."),
+)
+
 loading = together(
     click.option("--pin", metavar="NAME=VALUE", multiple=True, help="Fix an input, such as is_training=false."),
     click.option("--signature", metavar="NAME", help="A SavedModel's signature.  [default: serving_default]"),

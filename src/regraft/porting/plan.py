@@ -40,6 +40,7 @@ class Plan:
         self.entries: dict[str, Entry] = {}
         self.dropped: set[str] = set()
         self.unfilled: set[str] = set()
+        self.excused: set[str] = set()  # targets whose rule failed, and which need no second complaint
         self.notes: list[str] = []
         self._failed: set[str] = set()
         self._problems: dict[str, list[str]] = {}
@@ -95,7 +96,7 @@ class Plan:
             raise self._refusal(place)
         nesting = {name: entry.nesting for name, entry in self.entries.items() if entry.nesting}
         tensors = {name: entry.tensor for name, entry in self.entries.items()}
-        return Weights(tensors, nesting=nesting, bookkeeping=self.source.bookkeeping & tensors.keys())
+        return Weights(tensors, nesting=nesting)
 
     def _refusal(self, place: str) -> RegraftError:
         sections = [

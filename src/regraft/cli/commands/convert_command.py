@@ -1,13 +1,11 @@
-from collections.abc import Iterator
 from typing import Any
 
 import click
 
-from regraft.api.converting import Conversion, convert
+from regraft.api.converting import convert
 from regraft.cli import options
-from regraft.cli.terminal import show, table
-from regraft.core.dtypes import dtype_name
-from regraft.core.text import bytes_text, counted, shape_text
+from regraft.cli.conversions import report_conversion
+from regraft.cli.terminal import show
 
 
 @click.command("convert")
@@ -16,6 +14,15 @@ from regraft.core.text import bytes_text, counted, shape_text
 @click.option(
     "--to", metavar="FORMAT", help="onnx, samediff, torch-source, torch, safetensors, npz, npy, tf-checkpoint."
 )
+@click.option("--recipe", metavar="NAME|FILE", type=options.PATH, help="Port the weights; see `regraft recipes`.")
+@click.option("--set", metavar="KEY=VALUE", multiple=True, help="Change one of the recipe's settings.")
+@click.option(
+    "--like", metavar="TARGET", multiple=True, type=options.PATH, help="Weights whose names and shapes to fit."
+)
+@options.selection
+@click.option("--rename", metavar="OLD=NEW", multiple=True, help="Rename what matches, such as 'module.*=*'.")
+@click.option("--dtype", metavar="TYPE", help="Cast floating-point weights, such as to float16 or bfloat16.")
+@click.option("--seed", type=click.IntRange(min=0), metavar="N", help="For random values, in place of the recipe's.")
 @options.fetch
 @options.shape
 @options.preprocessing
@@ -30,19 +37,6 @@ def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     Examples:
       regraft convert deploy.prototxt net.caffemodel -o net.onnx
       regraft convert model.ckpt -o model.safetensors
+      regraft convert model.ckpt --recipe port.toml --like fresh.pt -o ported.pt
     """
-    show(convert(*paths, **given), as_json, _report)
-
-
-def _report(result: Conversion) -> Iterator[str]:
-    for path in result.files:
-        yield f"wrote {path} ({bytes_text(path.stat().st_size)})"
-    yield f"{result.format}, {counted(result.tensors, 'tensor')}{'' if result.files else '; nothing was written'}"
-    yield from table(
-        None,
-        [
-            [side, name, "" if port.dtype is None else dtype_name(port.dtype), shape_text(port.shape)]
-            for side, ports in (("input", result.inputs), ("output", result.outputs))
-            for name, port in ports.items()
-        ],
-    )
+    show(convert(*paths, **given), as_json, report_conversion)

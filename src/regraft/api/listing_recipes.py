@@ -1,0 +1,36 @@
+"""`regraft recipes`."""
+
+from dataclasses import dataclass
+
+from regraft.core.result import Result
+from regraft.porting import catalogue
+from regraft.porting.recipe import Setting, parse
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """`text` is the recipe's TOML. For one that is `code`, it is its manual."""
+
+    name: str
+    about: str
+    settings: dict[str, Setting]
+    code: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class RecipeList(Result):
+    recipes: list[BuiltIn]
+
+
+def recipes(name: str | None = None) -> RecipeList:
+    """The built-in recipes, or the one that is named."""
+    return RecipeList([_describe(each) for each in (catalogue.names() if name is None else [name])])
+
+
+def _describe(name: str) -> BuiltIn:
+    text = catalogue.text_of(name)
+    if name in catalogue.CODE:
+        return BuiltIn(name, text.splitlines()[0].rstrip("."), {}, True, text)
+    recipe = parse(text)
+    return BuiltIn(name, recipe.about, dict(recipe.settings), False, text)

@@ -1,0 +1,42 @@
+from typing import Any
+
+import click
+
+from regraft.api.inflating import inflate
+from regraft.cli import options
+from regraft.cli.conversions import report_conversion
+from regraft.cli.terminal import show
+
+
+@click.command("inflate")
+@options.model
+@click.option("-o", "--output", metavar="OUT", required=True, type=options.PATH, help="Its extension picks the format.")
+@click.option("--to", metavar="FORMAT", help="torch, safetensors, npz, npy, tf-checkpoint.")
+@click.option(
+    "--depth",
+    metavar="[SIZE=|PATTERN=]N",
+    multiple=True,
+    help="The depth of all kernels, or of some: 7x7=5, 'layer4.*=3'.  [default: each kernel's width]",
+)
+@click.option(
+    "--mode",
+    type=click.Choice(["average", "center"]),
+    default="average",
+    show_default=True,
+    help="Share the kernel out over time, or put it in the middle slice.",
+)
+@click.option("--layout", type=click.Choice(["tensorflow", "pytorch", "caffe"]), help="Where it cannot be told.")
+@click.option("--like", metavar="TARGET", multiple=True, type=options.PATH, help="3-D weights to take depths from.")
+@options.selection
+@click.option("--dry-run", is_flag=True, help="Check and show what would be done, and write nothing.")
+@options.loading
+@options.as_json
+def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
+    """Turn a 2-D CNN's kernels into 3-D ones, for video or volumes.
+
+    \b
+    Examples:
+      regraft inflate resnet.safetensors -o resnet3d.safetensors
+      regraft inflate resnet.safetensors --like fresh3d.pt --mode center -o resnet3d.pt
+    """
+    show(inflate(*paths, **given), as_json, report_conversion)

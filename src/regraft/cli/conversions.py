@@ -1,0 +1,44 @@
+"""The report of `convert` and `inflate`."""
+
+from collections.abc import Iterator
+
+from regraft.api.converting import Conversion
+from regraft.cli.terminal import table
+from regraft.core.dtypes import dtype_name
+from regraft.core.text import bytes_text, counted, shape_text
+from regraft.porting.account import Account
+
+
+def report_conversion(result: Conversion) -> Iterator[str]:
+    if result.account and not result.files:
+        yield from _moves(result.account)
+    for path in result.files:
+        yield f"wrote {path} ({bytes_text(path.stat().st_size)})"
+    yield f"{result.format}, {counted(result.tensors, 'tensor')}{'' if result.files else '; nothing was written'}"
+    yield from table(
+        None,
+        [
+            [side, name, "" if port.dtype is None else dtype_name(port.dtype), shape_text(port.shape)]
+            for side, ports in (("input", result.inputs), ("output", result.outputs))
+            for name, port in ports.items()
+        ],
+    )
+    if account := result.account:
+        counts = f"{account.copied:,} copied, {account.transformed:,} transformed, {account.fresh:,} fresh"
+        unfilled = f", {account.unfilled:,} left as in the target" if account.unfilled else ""
+        yield f"{counts}, {len(account.dropped):,} dropped{unfilled}"
+
+
+def _moves(account: Account) -> list[str]:
+    rows = [
+        [
+            " + ".join(move.sources) or "-",
+            " + ".join(map(shape_text, move.source_shapes)),
+            f"fresh: {move.transform}" if move.kind == "fresh" else move.transform or "copy",
+            move.target,
+            shape_text(move.shape),
+        ]
+        for move in account.moves
+    ]
+    rows += [[name, "", "drop", "-", ""] for name in account.dropped]
+    return [*table(["source", "shape", "transform", "target", "shape"], rows), ""]

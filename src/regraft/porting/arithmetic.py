@@ -1,0 +1,96 @@
+"""Steps that change values: casts, scaling and sums. They work a chunk at a time.
+
+Rounding is what a narrower float is for. Overflow is not: a finite value that would become infinite, or an integer that
+would change, is a refusal. Values are read while the output is written, so that is when it comes.
+"""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from regraft.core.dtypes import STRING, Array, DType, dtype_name, is_float
+from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
+
+
+class Overflow(RegraftError):
+    """Raised while values are read. `named` adds the tensor's name."""
+
+
+def named(tensor: Tensor, name: str) -> Tensor:
+    def stream() -> Iterator[Array]:
+        try:
+            yield from tensor.chunks()
+        except Overflow as error:
+            raise error.within(name) from None
+
+    return Tensor(tensor.shape, tensor.dtype, stream=stream)
+
+
+def cast(tensor: Tensor, dtype: DType) -> Tensor:
+    if dtype == tensor.dtype:
+        return tensor
+    if STRING in (dtype, tensor.dtype) or (tensor.dtype.kind == "c" and dtype.kind != "c"):
+        raise RegraftError(f"{dtype_name(tensor.dtype)} cannot be cast to {dtype_name(dtype)}")
+    return tensor.map(lambda chunk: _narrowed(_widened(chunk), dtype), dtype)
+
+
+def calculate(tensor: Tensor, operation: Callable[[Array, float], Array], operand: float) -> Tensor:
+    """In the tensor's own precision, as its framework would, but in no less than float32."""
+    _need_floats(tensor)
+
+    def apply(chunk: Array) -> Array:
+        wide = _widened(chunk)
+        with np.errstate(all="ignore"):
+            return _narrowed(operation(wide, operand), tensor.dtype, wide)
+
+    return tensor.map(apply)
+
+
+def total(tensors: Sequence[Tensor]) -> Tensor:
+    first = tensors[0]
+    _need_floats(first)
+
+    def load() -> Array:
+        with np.errstate(all="ignore"):
+            arrays = [_widened(tensor.numpy()) for tensor in tensors]
+            largest = functools.reduce(np.maximum, map(np.abs, arrays))
+            return _narrowed(np.asarray(functools.reduce(np.add, arrays)), first.dtype, np.asarray(largest))
+
+    return Tensor(first.shape, first.dtype, load)
+
+
+def _need_floats(tensor: Tensor) -> None:
+    if not is_float(tensor.dtype) and tensor.dtype.kind != "c":
+        raise RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
+
+
+def _widened(values: Array) -> Array:
+    return values.astype(np.float32) if is_float(values.dtype) and values.itemsize < 4 else values
+
+
+def _narrowed(values: Array, dtype: DType, before: Array | None = None) -> Array:
+    """`before` are the values that these were computed from, if any."""
+    before = values if before is None else before
+    with np.errstate(all="ignore"):
+        result = values.astype(dtype, copy=False)
+        if is_float(dtype) or dtype.kind == "c":
+            finite = np.isfinite(result)
+            if finite.all() and dtype.itemsize > 1:
+                return result
+            lost = np.isfinite(before) & ~finite | _saturated(values, dtype)
+        else:
+            lost = (result.astype(values.dtype) != values) | ((result.astype(np.float64) < 0) != (values < 0))
+    if lost.any():
+        value = before[lost].flat[0]
+        if is_float(dtype) or dtype.kind == "c":
+            raise Overflow(f"the value {value:.6g} overflows {dtype.name}", "use a wider type, such as bfloat16")
+        raise Overflow(f"{dtype.name} cannot hold the value {value}")
+    return result
+
+
+def _saturated(values: Array, dtype: DType) -> Array:
+    """The floats of 4 and 6 bits have neither infinity nor NaN: what is too large becomes their largest value."""
+    largest = np.float32(np.array(np.inf).astype(dtype).real)
+    return np.asarray(np.isfinite(largest) & ~(np.abs(values) <= largest * 1.125))

@@ -1,0 +1,86 @@
+"""`--keep`, `--drop`, `--rename` and `--dtype`: small ports that need no recipe.
+
+The first two choose among the source's names, before any recipe. The last two act on the result.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from regraft.core.dtypes import dtype_named, is_float
+from regraft.core.errors import RegraftError, nearest
+from regraft.porting import arithmetic
+from regraft.porting.fields import place
+from regraft.porting.patterns import Index, Pattern, Template, matching
+from regraft.porting.plan import Plan
+
+
+def select(plan: Plan, keep: Sequence[str], drop: Sequence[str]) -> None:
+    def chosen(flag: str, texts: Sequence[str]) -> set[str]:
+        names: set[str] = set()
+        for text in texts:
+            with place(flag):
+                found = [text] if text in plan.source else matching([Pattern(text)], plan.source)
+            if not found:
+                raise _idle(flag, text, list(plan.source))
+            names.update(found)
+        return names
+
+    plan.dropped |= chosen("--drop", drop)
+    if keep:
+        plan.dropped |= plan.source.keys() - chosen("--keep", keep)
+
+
+def rename(plan: Plan, renames: Mapping[str, str]) -> None:
+    if not renames:
+        return
+    with place("--rename"):
+        patterns = {old: Pattern(old) for old in renames}
+        templates = {old: Template.parse(renames[old], p.names, p.stars) for old, p in patterns.items()}
+    index, idle = Index((pattern, old) for old, pattern in patterns.items()), dict.fromkeys(renames)
+    entries, plan.entries = plan.entries, {}
+    for name, entry in entries.items():
+        hits = index.find(name)
+        if len(hits) > 1:
+            raise RegraftError(f"--rename {hits[0][0]} and --rename {hits[1][0]} both match {name}", "narrow one")
+        if not hits:
+            plan.put(name, entry)
+            continue
+        old, captures = hits[0]
+        idle.pop(old, None)
+        with place(f"--rename {old}: {name}"):
+            if not (new := templates[old](captures)):
+                raise RegraftError("the new name is empty")
+        plan.put(new, replace(entry, nesting=_nesting(entry.nesting, new)))
+    if idle and plan.sound:
+        raise _idle("--rename", next(iter(idle)), list(entries))
+
+
+def cast(plan: Plan, name: str) -> None:
+    """Floats alone change: a step counter must stay an integer."""
+    dtype = dtype_named(name)
+    if not is_float(dtype):
+        raise RegraftError(
+            f"--dtype changes floating-point tensors, and {name} is not such a type", "use a recipe's `cast`"
+        )
+    for target, entry in plan.entries.items():
+        if is_float(entry.tensor.dtype) and entry.tensor.dtype != dtype:
+            tensor = arithmetic.named(arithmetic.cast(entry.tensor, dtype), target)
+            transform = f"{entry.transform}, cast {dtype.name}".removeprefix(", ")
+            plan.entries[target] = replace(entry, tensor=tensor, transform=transform)
+
+
+def _nesting(keys: tuple[str | int, ...] | None, name: str) -> tuple[str | int, ...] | None:
+    """A tensor stays in its inner dict as long as its new name still leads there."""
+    if keys and len(keys) > 1 and isinstance(keys[-1], str):
+        lead = "".join(f"{key}." for key in keys[:-1])
+        if name.startswith(lead):
+            return (*keys[:-1], name[len(lead) :])
+    return None
+
+
+def _idle(flag: str, text: str, names: list[str]) -> RegraftError:
+    if any(text in name for name in names):
+        advice = f"a pattern matches whole names: try '*{text}*'"
+    else:
+        advice = nearest(text, names[:2000]) or "`regraft inspect` lists the names"
+    return RegraftError(f"{flag} {text} matches no tensor", advice)

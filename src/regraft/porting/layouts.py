@@ -1,0 +1,38 @@
+"""Tell which way round a model stores its convolution kernels.
+
+The file's format, the names and the shapes each may give a sign. A sign is not proof, since any format can hold a
+ported model, so they must all agree.
+"""
+
+import re
+from collections.abc import Mapping
+
+from regraft.core.source import Source
+from regraft.core.text import shape_text
+
+TENSORFLOW, PYTORCH = "tensorflow", "pytorch"  # (height, width, in, out), and (out, in, height, width)
+_WIDEST_WINDOW = 32
+_FORMATS = {"caffe": PYTORCH, "onnx": PYTORCH, "torch": PYTORCH, "tensorflow": TENSORFLOW, "tf-": TENSORFLOW}
+_NAMES = {
+    PYTORCH: re.compile(r"\.weight$"),
+    TENSORFLOW: re.compile(r"([/_.]kernel|/(depthwise_)?weights|/W)(:0|/\.ATTRIBUTES/VARIABLE_VALUE)?$"),
+}
+
+
+def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
+    """Each layout that something speaks for, and the first such thing. The format counts only if nothing else does."""
+    found: dict[str, str] = {}
+    for name, shape in kernels.items():
+        if len(shape) == 4 and (first := _is_window(*shape[:2])) != _is_window(*shape[2:]):
+            found.setdefault(TENSORFLOW if first else PYTORCH, f"the shape {shape_text(shape)} of {name}")
+        for layout, ending in _NAMES.items():
+            if ending.search(name):
+                found.setdefault(layout, f"the name {name}")
+    by_format = {
+        layout: f"the format, {source.format}" for word, layout in _FORMATS.items() if word in source.format.lower()
+    }
+    return found or by_format
+
+
+def _is_window(height: int, width: int) -> bool:
+    return max(height, width) <= _WIDEST_WINDOW and (height == width or 1 in (height, width))
