@@ -32,6 +32,9 @@ def loop(
 
     The body is built several times. At first every value is taken to stay as it starts; those that prove not to are
     carried, with as much of their shapes as holds. So weights and constants that merely pass through stay known.
+
+    Whatever more the body returns is stacked over the turns, and follows the values in the result, unless the loop is
+    known never to run.
     """
     first = _scalar(g, condition(list(start)))
     if (known := g.known(first)) is not None and not known.item():
@@ -44,9 +47,13 @@ def loop(
             break
         carried = dict(sorted((carried | wider).items()))
     results = {i: _either(value, value) for i, value in carried.items()}
-    if results:
-        g.node("Loop", [None, first, *(start[i] for i in carried)], [ir.AttrGraph("body", inner)], [*results.values()])
-    return [results.get(i, value) for i, value in enumerate(start)]
+    stacks = [
+        Value(type=y.type, shape=None if y.shape is None else ir.Shape([None, *y.shape]))
+        for y in inner.outputs[1 + len(carried) :]
+    ]
+    if outputs := [*results.values(), *stacks]:
+        g.node("Loop", [None, first, *(start[i] for i in carried)], [ir.AttrGraph("body", inner)], outputs)
+    return [*(results.get(i, value) for i, value in enumerate(start)), *stacks]
 
 
 def _body(
@@ -62,9 +69,10 @@ def _body(
     changed: dict[int, Value] = {}
 
     def step() -> list[Value]:
-        after = list(body(list(before)))
+        made = list(body(list(before)))
+        after, stacked = made[: len(start)], made[len(start) :]
         changed.update((i, y) for i, (x, y) in enumerate(zip(before, after, strict=True)) if i in inside or y is not x)
-        return [_scalar(g, condition(after)), *(after[i] for i in inside)]
+        return [_scalar(g, condition(after)), *(after[i] for i in inside), *stacked]
 
     counter, going = (Value(type=ir.TensorType(t), shape=ir.Shape([])) for t in (ir.DataType.INT64, ir.DataType.BOOL))
     return g.subgraph([counter, going, *inside.values()], step), changed

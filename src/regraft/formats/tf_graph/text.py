@@ -1,0 +1,119 @@
+"""The text form of a graph is parsed and written again in the binary form, so that one decoder serves both."""
+
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from regraft.core.errors import RegraftError
+from regraft.wire import tf_tensor
+from regraft.wire.schema import Schema
+
+_TABLE = """
+message GraphDef
+  1 node NodeDef[]
+  2 library Library
+  4 versions Versions
+message Versions
+  1 producer int32
+message NodeDef
+  1 name string
+  2 op string
+  3 input string[]
+  4 device string
+  5 attr Attribute[]
+message Attribute
+  1 key string
+  2 value AttrValue
+message AttrValue
+  1 list ListValue
+  2 s bytes
+  3 i int64
+  4 f float
+  5 b bool
+  6 type DataType
+  7 shape TensorShapeProto
+  8 tensor TensorProto
+  9 placeholder string
+  10 func Named
+message ListValue
+  2 s bytes[]
+  3 i int64[]
+  4 f float[]
+  5 b bool[]
+  6 type DataType[]
+  7 shape TensorShapeProto[]
+  8 tensor TensorProto[]
+  9 func Named[]
+message Named
+  1 name string
+message Library
+  1 function FunctionDef[]
+message FunctionDef
+  1 signature OpDef
+  3 node_def NodeDef[]
+  4 ret Pair[]
+  6 control_ret Pair[]
+message Pair
+  1 key string
+  2 value string
+message OpDef
+  1 name string
+  2 input_arg ArgDef[]
+  3 output_arg ArgDef[]
+message ArgDef
+  1 name string
+  5 number_attr string
+  6 type_list_attr string
+message OpList
+  1 op OpDef[]
+message SavedModel
+  1 saved_model_schema_version int64
+  2 meta_graphs MetaGraphDef[]
+message MetaGraphDef
+  1 meta_info_def MetaInfo
+  2 graph_def GraphDef
+  3 saver_def SaverDef
+  5 signature_def NamedSignature[]
+message MetaInfo
+  2 stripped_op_list OpList
+  4 tags string[]
+  5 tensorflow_version string
+message SaverDef
+  3 restore_op_name string
+message NamedSignature
+  1 key string
+  2 value SignatureDef
+message SignatureDef
+  1 inputs NamedTensor[]
+  2 outputs NamedTensor[]
+message NamedTensor
+  1 key string
+  2 value Named
+"""
+
+# Fields that the table leaves out are skipped, but not in these messages: there a typing slip would change a number.
+_STRICT = frozenset(["Attribute", "AttrValue", "ListValue", "NodeDef", "TensorProto", "TensorShapeProto", "Dim"])
+_HARMLESS = frozenset(["experimental_debug_info", "experimental_type", "resource_handle_val", "variant_val"])
+
+
+class _Parser(text_format._Parser):  # type: ignore[name-defined,misc]
+    def _MergeField(self, tokenizer, message):  # type: ignore[no-untyped-def]
+        descriptor, name = message.DESCRIPTOR, tokenizer.token
+        if descriptor.name in _STRICT and name not in descriptor.fields_by_name and name not in _HARMLESS:
+            raise tokenizer.ParseError(f"{descriptor.name} has no field {name}")
+        return super()._MergeField(tokenizer, message)
+
+
+def as_binary(path: Path, kind: str) -> bytes:
+    message = Schema("regraft.tensorflow", tf_tensor.TABLE + _TABLE)[kind]()
+    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    try:
+        _Parser(allow_unknown_field=True).ParseLines(lines, message)
+    except (text_format.ParseError, ValueError) as error:
+        where = f"line {line}: " if (line := getattr(error, "GetLine", lambda: None)()) else ""
+        reason = str(error).rpartition("': ")[2].rpartition(" : ")[2]
+        raise RegraftError(f"{where}the text is damaged or cut short", reason[:200]) from None
+    except RecursionError:
+        raise RegraftError("the text nests too deeply to be a graph") from None
+    encoded: bytes = message.SerializeToString()
+    return encoded

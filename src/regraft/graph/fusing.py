@@ -1,0 +1,94 @@
+"""Join ops that the source spells apart and ONNX can say as one. No weight is folded into another.
+
+A tensor between two joined ops is gone afterwards, so a pair is joined only if nothing else reads or outputs it.
+"""
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.core.dtypes import Array
+from regraft.graph.common import Graph, Value, origin_of, shape_of
+from regraft.graph.initialisers import initialiser, tensor_of
+
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+
+def fuse(graph: Graph) -> None:
+    main = graph.model.graph
+    replaced: dict[Value, Value] = {}
+    for node in list(main.all_nodes()):
+        if node.op_type == "Add" and (result := _join_bias(main, node)) is not None:
+            replaced[node.outputs[0]] = result
+        elif node.op_type == "Conv":
+            _join_padding(node)
+    for name, value in list(main.initializers.items()):
+        if not value.uses():
+            del main.initializers[name]
+    names = {name: replaced.get(value, value) for name, value in graph.names.items()}
+    graph.names = {name: value for name, value in names.items() if _is_live(value)}
+
+
+def _is_live(value: Value) -> bool:
+    node = value.producer()
+    return value.is_graph_input() or value.is_initializer() if node is None else node.graph is not None
+
+
+def _only_for(value: Value | None, user: ir.Node) -> ir.Node | None:
+    """The node that makes `value`, if `user` is all that it is made for."""
+    node = None if value is None else value.producer()
+    if value is None or node is None or node.graph is not user.graph:
+        return None
+    return node if len(value.uses()) == 1 and not value.is_graph_output() else None
+
+
+def _join_bias(main: ir.Graph, add: ir.Node) -> Value | None:
+    """Returns the value that takes the place, and the name, of the sum."""
+    for y, bias in (add.inputs, add.inputs[::-1]):
+        product, tensor = _only_for(y, add), tensor_of(bias)
+        if y is None or bias is None or product is None or tensor is None or len(product.inputs) != 2:
+            continue
+        shape = shape_of(y) or ()
+        dense = product.op_type == "MatMul" and all(x and len(shape_of(x) or ()) == 2 for x in product.inputs)
+        if not (dense or product.op_type in _CONVOLUTIONS) or not shape or tensor.dtype.kind != "f":
+            continue
+        if (1,) * (len(shape) - tensor.ndim) + tensor.shape != (1, shape[1], *[1] * (len(shape) - 2)):
+            continue
+        if tensor.ndim != 1:
+            if len(bias.uses()) != 1 or origin_of(bias).role == "constant":
+                continue
+            bias = initialiser(tensor.reshape([tensor.size]), origin_of(bias), bias.name)
+            main.initializers[bias.name or ""] = bias
+        op, result = "Gemm" if dense else product.op_type, add.outputs[0]
+        joined = ir.Node("", op, [*product.inputs, bias], product.attributes.values(), name=product.name)
+        joined.meta.update(product.meta)
+        new = joined.outputs[0]
+        new.type, new.shape, new.name = result.type, result.shape, result.name
+        assert add.graph is not None
+        add.graph.insert_before(add, joined)
+        result.replace_all_uses_with(new, replace_graph_outputs=True)
+        add.graph.remove([add, product], safe=True)
+        return new
+    return None
+
+
+def _join_padding(conv: ir.Node) -> None:
+    pad = _only_for(conv.inputs[0], conv)
+    if pad is None or pad.op_type != "Pad" or pad.attributes.get_string("mode", "constant") != "constant":
+        return
+    amounts, *rest = map(_values, pad.inputs[1:])
+    if amounts is None or len(rest) > 1 or any(value is None or value.any() for value in rest):
+        return
+    amounts = amounts.reshape(2, -1)
+    if amounts[:, :2].any() or amounts.min() < 0 or "SAME" in conv.attributes.get_string("auto_pad", ""):
+        return
+    own = conv.attributes.get_ints("pads", [0] * amounts[:, 2:].size)
+    conv.attributes.pop("auto_pad", None)
+    conv.attributes["pads"] = ir.AttrInt64s("pads", (amounts[:, 2:].ravel() + np.array(own)).tolist())
+    conv.replace_input_with(0, pad.inputs[0])
+    assert pad.graph is not None
+    pad.graph.remove(pad, safe=True)
+
+
+def _values(value: Value | None) -> Array | None:
+    tensor = tensor_of(value)
+    return None if tensor is None else tensor.numpy()

@@ -1,0 +1,134 @@
+"""Lower TensorFlow graphs. `flat` makes one graph of a file, `lower.dataflow` walks it, and `ops` computes."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.request import Port, Request, Survey
+from regraft.core.source import Source
+from regraft.formats.tf_graph.network import Network
+from regraft.graph.builder import Builder
+from regraft.graph.common import Graph, Value
+from regraft.graph.fusing import fuse
+from regraft.lower import dataflow
+from regraft.lower.dataflow.lists import Item, TensorList
+from regraft.lower.dataflow.tracing import reach
+from regraft.lower.registry import Lowering, tensorflow_op
+from regraft.lower.tensorflow import list_ops, ops, structure  # noqa: F401 (importing them registers their ops)
+from regraft.lower.tensorflow.blockers import blockers
+from regraft.lower.tensorflow.flat import FlatGraph
+from regraft.lower.tensorflow.guessing import likely_outputs
+from regraft.lower.tensorflow.inlining import ADDED
+
+# Attributes that only repeat what the inputs show.
+_DESCRIPTIVE = frozenset(["Index", "N", "SrcT", "U", "dtype", "element_dtype", "index_type", "shape_type"])
+
+
+def survey(source: Source, request: Request) -> Survey:
+    use = _Use.of(source, request)
+    graph, pruned = use.graph, use.pruned
+    defaults = (Ref(name) for name, node in pruned.nodes.items() if node.op == "PlaceholderWithDefault")
+    return Survey(
+        inputs={name: graph.port(ref) for name, ref in use.inputs.items()},
+        outputs=tuple(use.outputs),
+        ops=dict(graph.ops),
+        blockers=blockers(pruned, tensorflow_op.table(request.plugins)),
+        optional={graph.name_of_input(ref): graph.port(ref) for ref in defaults},
+    )
+
+
+def lower(source: Source, request: Request) -> Graph:
+    use, g = _Use.of(source, request), Builder()
+    given = {ref: g.constant(value) for ref, value in use.pins.items()}
+    for name, ref in use.inputs.items():
+        given[ref] = _input(g, name, use.graph.port(ref), request.inputs.get(name, Port()))
+    applier = _Applier(tensorflow_op.table(request.plugins), list_ops.uniform_writes(use.pruned))
+    values = dataflow.walk(g, use.pruned, given, applier, applier.write)
+    own = {ref: value for ref, value in values.items() if ADDED not in use.graph.nodes[ref.node].attrs}
+    g.names.update((str(ref), value) for ref, value in own.items() if ref in use.pruned.read)
+    outputs = {name: values[ref] for name, ref in use.outputs.items()}
+    graph = g.finish({**use.on_the_way(own), **outputs} if request.every else outputs)
+    fuse(graph)
+    return graph
+
+
+@dataclass(frozen=True)
+class _Use:
+    """A request in the graph's own terms. `inputs` are those that it names, then any others that it needs."""
+
+    graph: FlatGraph
+    inputs: Mapping[str, Ref]
+    outputs: Mapping[str, Ref]
+    pins: Mapping[Ref, Array]
+    pruned: dataflow.Pruned
+
+    @classmethod
+    def of(cls, source: Source, request: Request) -> "_Use":
+        assert isinstance(source.network, Network)
+        graph = FlatGraph.of(source.network)
+        named = _distinct(graph, [*request.inputs, *request.pins])
+        pins = {named[name]: _pinned(name, value, graph.port(named[name])) for name, value in request.pins.items()}
+        inputs = {name: named[name] for name in request.inputs}
+        outputs = {name: graph.tensor(name, fed=False) for name in request.outputs or graph.signature.outputs}
+        outputs = outputs or {str(ref): ref for ref in likely_outputs(graph, inputs.values())}
+        pruned = dataflow.prune(graph.nodes, list(outputs.values()), {*graph.inputs, *named.values()}, pins)
+        others = [ref for ref in graph.inputs if ref in pruned.read and ref not in named.values()]
+        return cls(graph, inputs | {graph.name_of_input(ref): ref for ref in others}, outputs, pins, pruned)
+
+    def on_the_way(self, values: Mapping[Ref, Value]) -> dict[str, Value]:
+        readers: dict[str, list[str]] = {}
+        for name, refs in self.pruned.inputs.items():
+            for ref in refs:
+                readers.setdefault(ref.node, []).append(name)
+        varying = reach((ref.node for ref in self.inputs.values()), lambda name: readers.get(name, ()))
+        ends = {*self.inputs.values(), *self.outputs.values()}
+        wanted = (ref for ref in values if ref.node in varying and ref in self.pruned.read and ref not in ends)
+        return {str(ref): values[ref] for ref in wanted if str(ref) not in self.outputs and str(ref) not in self.inputs}
+
+
+def _distinct(graph: FlatGraph, names: Iterable[str]) -> dict[str, Ref]:
+    spellings: dict[Ref, str] = {}
+    for name in names:
+        if (first := spellings.setdefault(graph.tensor(name, fed=True), name)) != name:
+            raise RegraftError(f"{first} and {name} are one tensor, and it is given twice")
+    return {name: ref for ref, name in spellings.items()}
+
+
+def _pinned(name: str, value: Array, port: Port) -> Array:
+    dtype = port.dtype or (np.dtype(np.float32) if value.dtype == np.float64 else value.dtype)
+    if value.dtype.kind not in "biuf" or (dtype.kind in "biu" and not np.array_equal(value.astype(dtype), value)):
+        raise RegraftError(f"{name} is {dtype}, and cannot be pinned to {value}")
+    return value.astype(dtype)
+
+
+def _input(g: Builder, name: str, declared: Port, asked: Port) -> Value:
+    shape = declared.shape if asked.shape is None else asked.shape
+    return g.input(name, declared.dtype or asked.dtype or np.dtype(np.float32), shape)
+
+
+@dataclass(frozen=True)
+class _Applier:
+    lowerings: Mapping[str, Lowering]
+    uniform: Collection[str]
+
+    def __call__(self, g: Builder, node: Node, *inputs: Item) -> Any:
+        if not list_ops.takes_lists(node.op) and any(isinstance(x, TensorList) for x in inputs):
+            raise RegraftError("it is not supported on a list of tensors")
+        attrs = {**node.attrs, list_ops.UNIFORM: True} if node.name in self.uniform else node.attrs
+        node = replace(node, attrs=attrs, read=set())
+        results = self.lowerings[node.op](g, node, *inputs)
+        if unread := [name for name in node.attrs if name not in node.read and not _is_descriptive(name)]:
+            raise RegraftError(f"the attribute {unread[0]}={node.attrs[unread[0]]} is not supported")
+        return results
+
+    def write(self, node: Node) -> dataflow.Write | None:
+        return list_ops.as_write(node) if node.name in self.uniform else None
+
+
+def _is_descriptive(attribute: str) -> bool:
+    return attribute.startswith(("_", "T")) or attribute in _DESCRIPTIVE

@@ -1,0 +1,84 @@
+"""A network made ready for any request: its functions inlined, its variables given values, its names resolvable."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError, nearest
+from regraft.core.request import Port
+from regraft.formats.tf_graph.network import Network, Signature, parse_ref
+from regraft.lower.tensorflow import ports
+from regraft.lower.tensorflow.inlining import ADDED, flatten
+from regraft.lower.tensorflow.variables import with_values
+
+_made: "WeakKeyDictionary[Network, FlatGraph]" = WeakKeyDictionary()
+
+
+class FlatGraph:
+    """`inputs` are the tensors that nothing in the graph computes, with their declared types."""
+
+    def __init__(self, network: Network) -> None:
+        nodes, self.ops = flatten(network)
+        self.nodes = with_values(nodes, network)
+        self.signature = network.signature or Signature({}, {})
+        self.inputs: dict[Ref, Port] = {}
+        for node in self.nodes.values():
+            self.inputs.update(ports.own_inputs(node, network.producer))
+
+    @staticmethod
+    def of(network: Network) -> "FlatGraph":
+        if network not in _made:
+            _made[network] = FlatGraph(network)
+        return _made[network]
+
+    @cached_property
+    def users(self) -> Mapping[Ref, list[tuple[Node, int]]]:
+        """For each tensor, the nodes that read it and at which of their inputs."""
+        users = defaultdict(list)
+        for node in self.nodes.values():
+            for position, ref in enumerate(node.inputs):
+                users[ref].append((node, position))
+        return dict(users)
+
+    @cached_property
+    def readers(self) -> Mapping[str, list[str]]:
+        """For each node, the nodes that read any of its results."""
+        readers: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for ref, users in self.users.items():
+            readers.get(ref.node, []).extend(node.name for node, _ in users)
+        return readers
+
+    def tensor(self, name: str, *, fed: bool) -> Ref:
+        """A signature's names come before those of nodes, which `name:0` always means."""
+        ours, theirs = self.signature.inputs, self.signature.outputs
+        for keys in (ours, theirs) if fed else (theirs, ours):
+            if name in keys:
+                return self.own(keys[name])
+        ref = self.own(parse_ref(name))
+        if ref.node not in self.nodes:
+            known = [*ours, *theirs, *(node.name for node in self.nodes.values() if ADDED not in node.attrs)]
+            endings = [other for other in known if other.endswith(f"/{ref.node}")]
+            hint = f"did you mean {endings[0]}?" if endings else nearest(ref.node, known)
+            raise RegraftError(f"the graph has no tensor {name}", hint)
+        return ref
+
+    def own(self, ref: Ref) -> Ref:
+        """A later result of a call is a node of its own."""
+        return Ref(str(ref)) if ref.slot and str(ref) in self.nodes else ref
+
+    def name_of_input(self, ref: Ref) -> str:
+        return next((key for key, theirs in self.signature.inputs.items() if self.own(theirs) == ref), str(ref))
+
+    def port(self, ref: Ref) -> Port:
+        """The type of a tensor that is fed."""
+        node = self.nodes.get(ref.node)
+        if node is None:
+            return Port()
+        port = self.inputs.get(ref) or ports.cut_port(node, ref.slot)
+        if port.shape is None and node.op.startswith("QueueDequeue") and node.inputs:
+            port = Port(ports.queue_shape(node, ref.slot, self.nodes.get(node.inputs[0].node)), port.dtype)
+        if port.shape is None and (rank := ports.rank_from_users(ref, self.users, self.nodes)) is not None:
+            return Port((None,) * rank, port.dtype)
+        return port

@@ -1,0 +1,112 @@
+"""Guess the outputs of a graph that has no signature.
+
+They are the tensors that nothing reads, once savers, summaries, queues, gradients and updates are set aside. In a graph
+made for training, whatever needs the labels is set aside too, and what the loss was computed from takes its place.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Iterator
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError
+from regraft.lower.dataflow.guards import Guards
+from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
+from regraft.lower.tensorflow.flat import FlatGraph
+from regraft.lower.tensorflow.inlining import ADDED
+
+WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
+
+_HOUSEKEEPING = re.compile(
+    r"NoOp|Assert|PrintV2|ControlTrigger|Save.*|Restore.*|MergeV2Checkpoints|Sharded.*|.*Summary.*|Assign.*|"
+    r".*Apply[A-Z].*|(Resource)?Scatter(Add|Sub|Update)|Queue(?!Dequeue).*|Reader.*|.*Dataset(V\d)?|MakeIterator|"
+    r"Iterator(?!GetNext).*|IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport.*|"
+    r"Stack(Push|Close).*|TensorArray(Close|Grad).*|DisableCopyOnRead"
+)
+_GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
+_TRAINING = re.compile(r".*Apply[A-Z].*|.*CrossEntropyWithLogits|.*Loss")
+_OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
+_BEFORE_A_LOSS = frozenset(["Cast", "ClipByValue", "Log", "Maximum", "Minimum", "Reshape", "Transpose"])
+_LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
+_SLOTS = {"TopK": 2, "TopKV2": 2, "CombinedNonMaxSuppression": 4}
+
+
+def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
+    nodes, readers = graph.nodes, graph.readers
+    flow = _Flow(graph, [ref.node for ref in (*graph.inputs, *fed)])
+    training = any(_TRAINING.fullmatch(node.op) for node in nodes.values())
+    chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and _GRADIENT.search(n)))
+    aside = set(flow.after(chores))
+    layers = [name for name, node in nodes.items() if training and name not in aside and WEIGHTED.fullmatch(node.op)]
+    aside.update(flow.after(flow.readers_of_labels(layers)) if layers else ())
+
+    kept = [n for n, node in nodes.items() if n not in aside and n not in flow.sources and ADDED not in node.attrs]
+    waited_for = {name for other in kept for name in nodes[other].control}
+    computed = flow.after(layers or flow.sources, stop=_OF_SHAPE)
+    ends = _outside_branches(graph, [name for name in kept if not readers[name] and name not in waited_for])
+    if not any(name in computed for name in ends):
+        last = [name for name in kept if name in computed and aside.issuperset(readers[name])]
+        scored = [_scored(graph, name) for name in last if not _updates_only(graph, name)]
+        ends = _outside_branches(graph, scored or last) or ends
+    for wanted in (computed if layers else flow.after(flow.sources), flow.after(ref.node for ref in fed)):
+        ends = [name for name in ends if name in wanted] or ends
+    ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
+    if not ends:
+        raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
+    return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
+
+
+class _Flow:
+    """The graph's edges, cut at its inputs."""
+
+    def __init__(self, graph: FlatGraph, sources: Iterable[str]) -> None:
+        self.graph, self.sources = graph, dict.fromkeys(name for name in sources if name in graph.nodes)
+
+    def after(self, names: Iterable[str], stop: Collection[str] = ()) -> Collection[str]:
+        nodes, readers = self.graph.nodes, self.graph.readers
+        return reach(
+            names, lambda x: (n for n in readers.get(x, ()) if n not in self.sources and nodes[n].op not in stop)
+        )
+
+    def readers_of_labels(self, layers: Iterable[str]) -> Iterator[str]:
+        """A label is an input, other than a scalar, that reaches no layer with weights."""
+        feeding = reach(layers, lambda name: () if name in self.sources else _before(self.graph.nodes.get(name)))
+        for ref, port in self.graph.inputs.items():
+            names = [node.name for node, _ in self.graph.users.get(ref, ())]
+            if port.shape != () and not any(name in feeding for name in names):
+                yield from names
+
+
+def _before(node: Node | None) -> list[str]:
+    return [] if node is None else [ref.node for ref in node.inputs]
+
+
+def _outside_branches(graph: FlatGraph, names: list[str]) -> list[str]:
+    if not any(node.op in SWITCHES for node in graph.nodes.values()):
+        return names
+    guards = Guards(Tracer(graph.nodes, graph.inputs, {}), map(Ref, names))
+    return [name for name in names if guards.of(Ref(name)) == frozenset() and graph.nodes[name].op not in SWITCHES]
+
+
+def _is_left_over(graph: FlatGraph, node: Node) -> bool:
+    """Such as a loop's counter, a branch's second result or a shape, which TensorFlow makes unasked."""
+    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize"):
+        return True
+    base = node.name.rpartition("/")[2]
+    if node.op == "Identity" and node.inputs and re.fullmatch(r"pred_id|(Identity(_\d+)?)", base) and "/" in node.name:
+        source = graph.nodes.get(node.inputs[0].node)
+        return base == "pred_id" or (source is not None and source.op in ("Exit", "Merge"))
+    return _LEFT_OVER.fullmatch(base) is not None or (node.op in ("Exit", "Merge") and "/" in node.name)
+
+
+def _updates_only(graph: FlatGraph, name: str) -> bool:
+    return all(_HOUSEKEEPING.fullmatch(graph.nodes[n].op) or _GRADIENT.search(n) for n in graph.readers[name])
+
+
+def _scored(graph: FlatGraph, name: str) -> str:
+    """The tensor that the user made, behind the first steps of a loss."""
+    for _ in range(len(_BEFORE_A_LOSS)):
+        node = graph.nodes[name]
+        if node.op not in _BEFORE_A_LOSS or not node.inputs or node.inputs[0].node not in graph.nodes:
+            break
+        name = node.inputs[0].node
+    return name

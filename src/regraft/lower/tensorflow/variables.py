@@ -1,0 +1,209 @@
+"""Give each variable its value, and find the graphs whose results would depend on changing one.
+
+With a checkpoint, the graph's own restore ops say which key, or slice of one, goes into which variable; initialisers
+are never used. With none, a variable takes its initialiser, if that is constant and no saver would restore it.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.dtypes import dtype_name
+from regraft.core.errors import RegraftError, nearest
+from regraft.core.tensor import Tensor
+from regraft.core.text import shape_text
+from regraft.core.weights import Weights
+from regraft.formats.tf_graph.network import Network
+from regraft.lower.dataflow import Pruned
+from regraft.lower.dataflow.tracing import Tracer, reach
+from regraft.lower.tensorflow.inlining import ORIGINAL_OP
+
+VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
+PROBLEM = "_problem"  # on a variable that has no value: why, and what to do
+
+_ASSIGNS = ("Assign", "AssignVariableOp")
+_WRITERS = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "CountUpTo")
+_SCATTERS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Update", "NdAdd", "NdSub", "NdUpdate")
+_NOT_CONSTANT = ("Random", "Truncated", "Parameterized", "Multinomial", "Placeholder", "Restore", "PyFunc", "Iterator")
+_ATHOS_INITIALISER = "init_constvars"
+_GIVE_CHECKPOINT = "the graph is not frozen: give its checkpoint too, as in `regraft run graph.pb model.ckpt`"
+
+
+class _Stored(NamedTuple):
+    """`part` is empty, or the whole shape and then `start,length` or `-` for each axis, as in `27 4 9,9:-`."""
+
+    key: str
+    part: str = ""
+
+
+def with_values(nodes: Mapping[str, Node], network: Network) -> dict[str, Node]:
+    """A variable becomes a constant or a copy of its initialiser, or else is marked with its problem."""
+    variables = [node for node in nodes.values() if node.op in VARIABLES]
+    if not variables:
+        return dict(nodes)
+    finder = _Finder(nodes, network)
+    return {**nodes, **{node.name: finder.valued(node) for node in variables}}
+
+
+class _Finder:
+    def __init__(self, nodes: Mapping[str, Node], network: Network) -> None:
+        self._nodes, self._network, self._tracer = nodes, network, Tracer(nodes, (), {})
+        self._assigns: defaultdict[str, list[Node]] = defaultdict(list)
+        for node in nodes.values():
+            if node.op in _ASSIGNS and len(node.inputs) == 2:
+                self._assigns[self._tracer.original(node.inputs[0]).node].append(node)
+        self._of_saver = self._run_by(network.restore)
+        self._of_athos = self._run_by(_ATHOS_INITIALISER)
+        self._of_init = self._run_by("init")
+
+    def valued(self, variable: Node) -> Node:
+        checkpoint = self._network.checkpoint
+        try:
+            if checkpoint is None:
+                return self._initialised(variable)
+            return _constant(variable, _fitting(variable, _load(self._stored(variable, checkpoint), checkpoint)))
+        except RegraftError as error:
+            return Node(variable.name, variable.op, attrs={**variable.attrs, PROBLEM: error.args})
+
+    def _run_by(self, name: str | None) -> Mapping[str, None]:
+        return reach([name] if name in self._nodes and name else [], self._before)
+
+    def _before(self, name: str) -> list[str]:
+        node = self._nodes[name]
+        return [other for other in (*(ref.node for ref in node.inputs), *node.control) if other in self._nodes]
+
+    def _restores(self, variable: Node) -> Iterator[tuple[Node, _Stored]]:
+        for assign in self._assigns[variable.name]:
+            ref = self._tracer.original(assign.inputs[1])
+            restore = self._tracer.producer(ref)
+            if restore is not None and restore.op in ("Restore", "RestoreSlice", "RestoreV2"):
+                words = [self._string(x, ref.slot) for x in restore.inputs[1:3]]
+                if words and words[0]:
+                    yield assign, _Stored(*words)
+
+    def _string(self, ref: Ref, index: int) -> str:
+        node = self._tracer.producer(self._tracer.original(ref))
+        value = node.attrs.get("value") if node is not None and node.op == "Const" else None
+        if not isinstance(value, Tensor) or value.dtype.kind != "O" or not index < value.size <= len(self._nodes):
+            return ""
+        return str(value.numpy().flat[index].decode(errors="replace"))
+
+    def _stored(self, variable: Node, checkpoint: Weights) -> _Stored:
+        restores = list(self._restores(variable))
+        candidates = [stored for assign, stored in restores if assign.name in self._of_saver]
+        candidates = candidates or [stored for _, stored in restores]
+        own = [_Stored(name) for name in (variable.name, f"{variable.name}:0")]
+        found = list(dict.fromkeys(stored for stored in candidates or own if stored.key in checkpoint))
+        if not found:
+            key = (candidates or own)[0].key
+            hint = nearest(key, list(checkpoint)[:200]) or "give the checkpoint that was saved from this graph"
+            raise RegraftError(f"the checkpoint has no tensor {key}", hint)
+        if len(found) > 1 and own[0] not in found:
+            keys = " and ".join(stored.key for stored in found[:2])
+            raise RegraftError(f"the graph's savers restore it from both {keys}", "give its .meta file in its place")
+        return own[0] if own[0] in found else found[0]
+
+    def _initialised(self, variable: Node) -> Node:
+        assigns = self._assigns[variable.name]
+        chosen = [node for node in assigns if node.name in self._of_athos]
+        if not chosen and not any(self._restores(variable)):
+            chosen = [node for node in assigns if node.name == f"{variable.name}/Assign"]
+            chosen = chosen or [node for node in assigns if node.name in self._of_init]
+        if len(chosen) != 1 or not self._is_constant(value := chosen[0].inputs[1]):
+            raise RegraftError("a variable with no value", _GIVE_CHECKPOINT)
+        first = self._tracer.producer(self._tracer.original(value))
+        if first is not None and first.op == "Const":
+            return Node(variable.name, "Const", attrs={**first.attrs, ORIGINAL_OP: variable.op})
+        return Node(variable.name, "Identity", (value,), attrs={ORIGINAL_OP: variable.op})
+
+    def _is_constant(self, ref: Ref) -> bool:
+        ops = {self._nodes[name].op.removeprefix("Stateless") for name in self._run_by(ref.node)}
+        return not any(op.startswith(_NOT_CONSTANT) or op in VARIABLES for op in ops)
+
+
+def _constant(variable: Node, value: Tensor) -> Node:
+    return Node(variable.name, "Const", attrs={"value": value, "dtype": value.dtype, ORIGINAL_OP: variable.op})
+
+
+def _load(stored: _Stored, checkpoint: Weights) -> Tensor:
+    whole = checkpoint[stored.key]
+    if not stored.part:
+        return whole
+    *sizes, extents = stored.part.split()
+    try:
+        bounds = [
+            (0, None) if x == "-" else (int(x.split(",")[0]), sum(map(int, x.split(",")))) for x in extents.split(":")
+        ]
+        index = tuple(slice(*pair) for pair in bounds)
+        shape = np.broadcast_to(0, whole.shape)[index].shape
+    except (IndexError, ValueError):
+        raise RegraftError(f"the slice {stored.part} of {stored.key} cannot be read") from None
+    if sizes != [str(size) for size in whole.shape]:
+        raise RegraftError(f"the checkpoint's {stored.key} has the shape {shape_text(whole.shape)}, not {stored.part}")
+    return Tensor(shape, whole.dtype, lambda: whole.numpy()[index])
+
+
+def _fitting(variable: Node, value: Tensor) -> Tensor:
+    # In graphs as old as the op Variable, an empty shape may also mean an unknown one.
+    shape, dtype = variable.attrs.get("shape") or None, variable.attrs.get("dtype", value.dtype)
+    fits = shape is None or (
+        len(shape) == value.ndim and all(a in (None, b) for a, b in zip(shape, value.shape, strict=True))
+    )
+    if not fits or dtype != value.dtype:
+        stored = f"{dtype_name(value.dtype)} {shape_text(value.shape)}"
+        raise RegraftError(
+            f"it is {dtype} {shape_text(shape)}, but the checkpoint has {stored}",
+            "give the checkpoint that was saved from this graph",
+        )
+    return value
+
+
+@dataclass(frozen=True)
+class Change:
+    """`writer` changes some state before `reader` reads it."""
+
+    writer: Node
+    reader: str
+
+
+def changes_in_the_way(pruned: Pruned) -> Iterator[Change]:
+    """An update behind a control edge is dropped, which is right only if no result reads what it wrote."""
+    guards, tracer = pruned.guards, pruned.guards.tracer
+    writers = [
+        n for n in guards.order if _writes(n) and n.name not in pruned.nodes and guards.of(Ref(n.name)) is not None
+    ]
+    if not writers:
+        return
+    followers: defaultdict[str, list[str]] = defaultdict(list)
+    for node in guards.order:
+        for before in (*(ref.node for ref in node.inputs), *node.control):
+            followers[before].append(node.name)
+    readers: defaultdict[Ref, set[str]] = defaultdict(set)
+    for node in pruned.nodes.values():
+        for ref in node.inputs:
+            if _reads(node, tracer.producer(ref)):
+                readers[tracer.source(ref)].add(node.name)
+    for writer in writers:
+        if state := readers.get(tracer.source(writer.inputs[0])):
+            for name in reach([writer.name], followers.__getitem__):
+                if name in state:
+                    yield Change(writer, name)
+                    break
+
+
+def _writes(node: Node) -> bool:
+    scatters = node.op.startswith("Scatter") and node.op.removeprefix("Scatter") in _SCATTERS
+    arrays = node.op.startswith(("TensorArrayWrite", "TensorArrayScatter", "TensorArraySplit"))
+    return bool(node.inputs) and (node.op.startswith(_WRITERS) or node.op.endswith("SliceAssign") or scatters or arrays)
+
+
+def _reads(node: Node, producer: Node | None) -> bool:
+    """Passing a resource's handle on is not reading it."""
+    if node.op not in ("Identity", "Enter", "Exit", "Merge", "NextIteration", "Switch"):
+        return True
+    of_reference = producer is not None and producer.attrs.get(ORIGINAL_OP) in ("Variable", "VariableV2")
+    return of_reference or node.attrs.get(ORIGINAL_OP) == "ReadVariableOp"
