@@ -1,6 +1,6 @@
 """TensorFlow's numeric ops, a module for each family. Importing this package registers them all.
 
-`terms`, `operands` and `windows` hold what the families share.
+`operands` and `windows` hold what the families share.
 """
 
 from regraft.lower.tensorflow.ops import (  # noqa: F401

@@ -5,10 +5,10 @@ from typing import Any
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.indexing import hot
 from regraft.lower.tensorflow.ops.operands import ranked, register_formulas, register_renamed
-from regraft.lower.tensorflow.ops.terms import Term, where
 
 register_renamed(
     {name: name for name in ["Elu", "LogSoftmax", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Tanh"]}

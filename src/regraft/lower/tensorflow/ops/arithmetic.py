@@ -10,10 +10,10 @@ from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import ignore, ranked, register_formulas, register_renamed, unsqueeze
 from regraft.lower.tensorflow.ops.spectra import complex_of, parts_of
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, smaller, where
 
 _SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Pow Sign Sqrt Sub"
 

@@ -9,9 +9,9 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of
 from regraft.graph.layout import under
+from regraft.graph.terms import compute
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import Size, entries, fixed, integers, product, ranked, reshape, sizes
-from regraft.lower.tensorflow.ops.terms import compute
 from regraft.lower.tensorflow.ops.windows import Layout, Window, patches
 
 

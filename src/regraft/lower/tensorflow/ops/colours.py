@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from regraft.graph.terms import Term, apply, larger, smaller, where
 from regraft.lower.tensorflow.ops.operands import register_formulas
-from regraft.lower.tensorflow.ops.terms import Term, apply, larger, smaller, where
 
 
 def _channels(x: Term) -> list[Term]:

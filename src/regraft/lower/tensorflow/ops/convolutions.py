@@ -11,9 +11,9 @@ from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import compute
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import Size, entries, fixed, ignore, product, ranked, reshape, sizes
-from regraft.lower.tensorflow.ops.terms import compute
 from regraft.lower.tensorflow.ops.windows import Layout, Window
 
 

@@ -8,6 +8,7 @@ from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control import cond, loop
+from regraft.graph.terms import Term, compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     Size,
@@ -21,7 +22,6 @@ from regraft.lower.tensorflow.ops.operands import (
     reshape,
     sizes,
 )
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, smaller, term, where
 
 
 def _corners(g: Builder, boxes: Value) -> list[Term]:

@@ -1,4 +1,4 @@
-"""Transcendental functions. Those that ONNX lacks are written so as to keep their precision near zero and in the tails."""
+"""Transcendental functions. Those that ONNX lacks keep their precision near zero and in the tails."""
 
 import functools
 import math
@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from regraft.graph.terms import Term, expm1, log1p, where
 from regraft.lower.tensorflow.ops.operands import register_formulas, register_renamed
-from regraft.lower.tensorflow.ops.terms import Term, where
 
 register_renamed(
     {
@@ -31,15 +31,6 @@ register_renamed(
         ]
     }
 )
-
-
-def log1p(x: Term) -> Any:
-    rounded = 1 + x
-    return rounded.op("Log") + where(abs(x) < 0.5, (x - (rounded - 1)) / rounded, 0)
-
-
-def _expm1(x: Term) -> Term:
-    return (x * 0.5).op("Tanh") * (x.op("Exp") + 1)
 
 
 def _is_negative(x: Term) -> Term:
@@ -116,7 +107,7 @@ register_formulas(
         "Atan2": atan2,
         "Digamma": _digamma,
         "Erfc": _erfc,
-        "Expm1": _expm1,
+        "Expm1": expm1,
         "Lgamma": _lgamma,
         "Log1p": log1p,
         "Xlog1py": lambda x, y: where(x == 0, 0, x * log1p(y)),

@@ -5,9 +5,9 @@ from typing import Any
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import compute, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import register_formulas, total
-from regraft.lower.tensorflow.ops.terms import compute, where
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

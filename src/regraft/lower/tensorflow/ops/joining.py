@@ -8,10 +8,10 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, plain, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, integer, move_axis, scalar, vector
 from regraft.lower.tensorflow.ops.segments import combine
-from regraft.lower.tensorflow.ops.terms import Term, compute, plain, term, where
 
 
 @tensorflow_op("ConcatV2")

@@ -6,6 +6,7 @@ from typing import Any
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     Size,
@@ -17,7 +18,6 @@ from regraft.lower.tensorflow.ops.operands import (
     reshape,
     sizes,
 )
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, plain, smaller, term, where
 
 register_renamed({"MatrixDeterminant": "Det"})
 

@@ -7,9 +7,9 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import full_like, product, sizes, unsqueeze
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger
 from regraft.lower.tensorflow.ops.windows import Layout
 
 

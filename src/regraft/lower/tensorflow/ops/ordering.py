@@ -5,9 +5,9 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, ranked, scalar
-from regraft.lower.tensorflow.ops.terms import Term, term, where
 
 
 @tensorflow_op("TopK", "TopKV2")

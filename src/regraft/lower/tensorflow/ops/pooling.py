@@ -9,6 +9,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import compute, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.convolutions import spread
 from regraft.lower.tensorflow.ops.operands import (
@@ -23,7 +24,6 @@ from regraft.lower.tensorflow.ops.operands import (
     reshape,
     sizes,
 )
-from regraft.lower.tensorflow.ops.terms import compute, where
 from regraft.lower.tensorflow.ops.windows import Layout, Window, patches
 
 

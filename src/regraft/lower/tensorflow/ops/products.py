@@ -7,9 +7,9 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import ignore, move_axis, ranked
-from regraft.lower.tensorflow.ops.terms import Term
 
 
 @tensorflow_op("MatMul")

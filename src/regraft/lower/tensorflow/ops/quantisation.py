@@ -9,9 +9,9 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import axis_of, integer, unsqueeze
-from regraft.lower.tensorflow.ops.terms import Term, larger, smaller, where
 
 
 def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:

@@ -6,9 +6,9 @@ from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control import loop
+from regraft.graph.terms import Term, compute
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import END, number, part, ranked
-from regraft.lower.tensorflow.ops.terms import Term, compute
 
 
 def _dense(g: Builder, x: Value, h: Value, kernel: Value, bias: Value, parts: int) -> list[Term]:

@@ -9,9 +9,9 @@ from regraft.core.dtypes import is_float
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control import loop
+from regraft.graph.terms import Term, larger
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
-from regraft.lower.tensorflow.ops.terms import Term, larger
 
 
 def _reduce(g: Builder, node: Node, op: str, x: Value, axes: Value) -> Value:

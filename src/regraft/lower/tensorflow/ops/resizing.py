@@ -14,10 +14,10 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.indexing import hot
 from regraft.lower.tensorflow.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
-from regraft.lower.tensorflow.ops.terms import Term, larger, smaller, where
 from regraft.lower.tensorflow.ops.windows import Layout
 
 _CUBIC_TABLE = 1024  # steps from one cell to the next

@@ -9,9 +9,9 @@ from regraft.core.dtypes import DType
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control import loop
+from regraft.graph.terms import Term, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import full, ignore, number, ranked
-from regraft.lower.tensorflow.ops.terms import Term, smaller, where
 
 
 def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:

@@ -7,6 +7,7 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     Size,
@@ -25,7 +26,6 @@ from regraft.lower.tensorflow.ops.operands import (
     unsqueeze,
     vector,
 )
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, where
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 

@@ -8,6 +8,7 @@ from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     count_to,
@@ -20,7 +21,6 @@ from regraft.lower.tensorflow.ops.operands import (
     scalar,
     vector,
 )
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, where
 
 
 @tensorflow_op("Shape", "ShapeN")

@@ -8,6 +8,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import compute, larger, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     END,
@@ -22,7 +23,6 @@ from regraft.lower.tensorflow.ops.operands import (
     unsqueeze,
     vector,
 )
-from regraft.lower.tensorflow.ops.terms import compute, larger, where
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

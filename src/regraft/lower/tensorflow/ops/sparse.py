@@ -9,6 +9,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     END,
@@ -27,7 +28,6 @@ from regraft.lower.tensorflow.ops.operands import (
     vector,
 )
 from regraft.lower.tensorflow.ops.segments import combine
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, plain, term, where
 
 
 def _columns(g: Builder, columns: Sequence[Any]) -> Value:

@@ -15,10 +15,10 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.evaluation import REARRANGING
+from regraft.graph.terms import Term, compute, larger, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.functions import atan2
 from regraft.lower.tensorflow.ops.operands import Size, count_to, entries, fixed, full_like, part, ranked
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger, term, where
 from regraft.lower.tensorflow.ops.windows import Layout, Window, patches
 
 

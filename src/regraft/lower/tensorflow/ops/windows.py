@@ -8,8 +8,8 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, larger
 from regraft.lower.tensorflow.ops.operands import Size, count_to, ranked
-from regraft.lower.tensorflow.ops.terms import Term, compute, larger
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 

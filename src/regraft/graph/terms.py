@@ -94,3 +94,14 @@ def larger(a: Any, b: Any) -> Any:
 
 def smaller(a: Any, b: Any) -> Any:
     return apply("Min", a, b) if isinstance(a, Term) or isinstance(b, Term) else min(a, b)
+
+
+def log1p(x: Term) -> Any:
+    """log(1 + x), corrected by what the sum rounded off."""
+    rounded = 1 + x
+    return rounded.op("Log") + where(abs(x) < 0.5, (x - (rounded - 1)) / rounded, 0)
+
+
+def expm1(x: Term) -> Term:
+    """exp(x) - 1, with no subtraction to lose digits in."""
+    return (x * 0.5).op("Tanh") * (x.op("Exp") + 1)

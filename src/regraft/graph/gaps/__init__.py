@@ -1,0 +1,43 @@
+"""Ways around what ONNX Runtime lacks. This is the last pass before running a graph or writing it as ONNX.
+
+The other writers see the graph without it, so lowerings stay plain. A detour never gives up precision: where there is
+none, ONNX Runtime refuses the graph.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from regraft.graph.builder import Builder
+from regraft.graph.common import Graph, Value
+from regraft.graph.gaps import doubles, widening, windows
+from regraft.graph.replay import replay
+
+Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
+
+# For each gap: whether a node falls into it, and what to build in its place. The first that fits is taken.
+GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
+    (windows.is_awkward_same, windows.pad_first),
+    (windows.is_awkward_lrn, windows.spell_out_lrn),
+    (doubles.has_formula, doubles.by_formula),
+    (doubles.is_window, doubles.by_products),
+    (widening.lacks_kernel, widening.widened),
+    (widening.only_moves_cells, widening.by_cell_numbers),
+]
+
+
+def close_gaps(graph: Graph) -> Graph:
+    """The graph itself if ONNX Runtime can run it as it is. A detour may lead into another gap, for the next round."""
+    while not graph.unchanged and any(_detour(node) for node in graph.model.graph.all_nodes()):
+        graph = replay(graph, rewrite=_rewrite)
+    return graph
+
+
+def _detour(node: ir.Node) -> Detour | None:
+    return next((detour for found, detour in GAPS if found(node)), None)
+
+
+def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+    detour = _detour(node)
+    return None if detour is None else detour(g, node, inputs)

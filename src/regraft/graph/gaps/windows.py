@@ -1,0 +1,68 @@
+"""Sliding windows that ONNX Runtime refuses, or gets wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value, attributes_of
+from regraft.graph.terms import Term, larger
+
+
+def is_awkward_same(node: ir.Node) -> bool:
+    """It refuses SAME with dilation. If the stride is longer than the kernel, it pads by less than nothing."""
+    if node.op_type not in ("AveragePool", "Conv", "MaxPool"):
+        return False
+    attrs = attributes_of(node)
+    if attrs.get("auto_pad") != "SAME_UPPER" or "kernel_shape" not in attrs:
+        return False
+    skipping = any(step > size + 1 for step, size in zip(attrs.get("strides", ()), attrs["kernel_shape"], strict=False))
+    return skipping or max(attrs.get("dilations", [1])) > 1
+
+
+def pad_first(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    (x, *weights), attrs = inputs, attributes_of(node) | {"auto_pad": None}
+    ones = [1] * len(attrs["kernel_shape"])
+    kernel, strides, dilations = (np.array(attrs.get(name, ones)) for name in ("kernel_shape", "strides", "dilations"))
+    space = Term(g, g.op("Shape", x, start=2))
+    needed = larger((kernel - 1) * dilations - (space + (strides - 1)) % strides, 0)
+    pads = g.ints([0, 0, (needed // 2).value, 0, 0, (needed - needed // 2).value])
+
+    def pooled(x: Value, value: Any = None) -> list[Value]:
+        return g.ops(node.op_type, len(node.outputs), g.op("Pad", x, pads, value), *weights, **attrs)
+
+    if node.op_type == "MaxPool":
+        dtype = g.dtype(x)
+        y, *found = pooled(x, np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf)
+        cells = g.op("Reshape", g.op("Range", g.constant(0), g.op("Size", x), 1), g.op("Shape", x), allowzero=1)
+        return [y, *(g.op("Gather", g.op("Reshape", g.op("Pad", cells, pads), [-1]), index) for index in found)]
+    if node.op_type == "Conv" or attrs.get("count_include_pad"):
+        return pooled(x)
+    return [g.op("Div", pooled(x)[0], pooled(ones_like_plane(g, x))[0])]
+
+
+def ones_like_plane(g: Builder, x: Value) -> Value:
+    return g.op("ConstantOfShape", g.ints([1, 1, g.op("Shape", x, start=2)]), value=np.ones(1, g.dtype(x)))
+
+
+def _lrn(node: ir.Node) -> dict[str, Any]:
+    return {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | attributes_of(node)
+
+
+def is_awkward_lrn(node: ir.Node) -> bool:
+    if node.op_type != "LRN":
+        return False
+    attrs, y = _lrn(node), node.outputs[0]
+    unusual = y.dtype == ir.DataType.DOUBLE or (y.shape is not None and len(y.shape) != 4)
+    return unusual or attrs["size"] % 2 == 0 or min(attrs["alpha"], attrs["beta"]) <= 0
+
+
+def spell_out_lrn(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    x, attrs = Term(g, inputs[0]), _lrn(node)
+    size, end = attrs["size"], np.iinfo(np.int64).max
+    squares = (x * x).op("Pad", [(size - 1) // 2, size // 2], None, [1])
+    sums = g.op("Sum", *(squares.op("Slice", [i], [i + 1 - size or end], [1]).value for i in range(size)))
+    norm = Term(g, sums) * (attrs["alpha"] / size) + attrs["bias"]
+    return [(x / norm.op("Pow", np.array(attrs["beta"], g.dtype(sums)))).value]
