@@ -1,0 +1,114 @@
+"""Which input of the source goes to which of the port, and in what layout."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.comparing.arranging import Sizes, channel_moves, inverse
+from regraft.core.dtypes import Array, dtype_name, is_float
+from regraft.core.errors import RegraftError
+from regraft.core.request import Port, Shape
+from regraft.core.text import shape_text
+from regraft.runtime import feeds
+
+_MOST_BRIDGES = 6
+_MOST_REORDERED = 5  # more inputs than this go by name, or else in order
+
+
+@dataclass(frozen=True)
+class Link:
+    """The source's input `name` becomes the port's by a transposition to `axes`, or else by a reshape to `shape`."""
+
+    name: str
+    axes: Sizes | None = None
+    shape: Shape | None = None
+
+    @property
+    def moves(self) -> bool:
+        return self.axes is not None and self.axes != tuple(sorted(self.axes))
+
+    def __call__(self, array: Array) -> Array:
+        if self.shape is not None:
+            return array.reshape([-1 if size is None else size for size in self.shape])
+        return array if self.axes is None else np.asarray(array.transpose(self.axes), order="C")
+
+
+Bridge = dict[str, Link]  # by the port's names
+
+
+def bridges(ours: Mapping[str, Port], theirs: Mapping[str, Port], spare: Sequence[str] = ()) -> list[Bridge]:
+    """The likeliest first. Each of the source's inputs needs a counterpart, unless it is `spare`."""
+    orders = [tuple(theirs)] if theirs.keys() <= ours.keys() else []
+    if len(ours) <= _MOST_REORDERED:
+        orders += itertools.permutations(ours, len(theirs))
+    elif len(ours) == len(theirs):
+        orders.append(tuple(ours))
+    found: list[Bridge] = []
+    for order in dict.fromkeys(orders):
+        if all(name in order or name in spare for name in ours):
+            choices = [links(name, ours[name], port) for name, port in zip(order, theirs.values(), strict=True)]
+            combined = itertools.islice(itertools.product(*choices), _MOST_BRIDGES)
+            found += [dict(zip(theirs, each, strict=True)) for each in combined]
+    return found[:_MOST_BRIDGES]
+
+
+def mismatch(ours: Mapping[str, Port], theirs: Mapping[str, Port]) -> RegraftError:
+    def told(ports: Mapping[str, Port]) -> str:
+        types = {name: f" {dtype_name(port.dtype)}" if port.dtype else "" for name, port in ports.items()}
+        return ", ".join(f"{name} {shape_text(port.shape)}{types[name]}" for name, port in ports.items()) or "nothing"
+
+    return RegraftError(
+        "the inputs of the source and of the port cannot be reconciled",
+        f"the source takes {told(ours)}",
+        f"the port takes {told(theirs)}",
+        "give the source another size with --shape NAME=SIZES, or fix an input that the port lacks with --pin NAME=VALUE",
+    )
+
+
+def links(name: str, ours: Port, theirs: Port) -> list[Link]:
+    """The layouts under which two inputs fit, that with the most sizes in common first."""
+    if ours.shape is None or theirs.shape is None:
+        rank = len(theirs.shape or ours.shape or ())
+        return [Link(name, axes) for axes in _layouts(rank, ours.shape)] if rank else [Link(name)]
+    shape, other = ours.shape, theirs.shape
+    if len(shape) != len(other):
+        static = None not in (*shape[1:], *other[1:])
+        same = static and math.prod(size or 1 for size in shape) == math.prod(size or 1 for size in other)
+        return [Link(name, shape=other)] if same else []
+    pairs = {
+        axes: [(shape[axis], size) for axis, size in zip(axes, other, strict=True)] for axes in _layouts(len(shape))
+    }
+    fitting = [axes for axes, sizes in pairs.items() if all(a == b or None in (a, b) for a, b in sizes)]
+    return [Link(name, axes) for axes in sorted(fitting, key=lambda axes: -sum(a == b for a, b in pairs[axes] if a))]
+
+
+def shapes_across(ours: Mapping[str, Port], theirs: Mapping[str, Port], bridge: Bridge) -> dict[str, Shape | None]:
+    """The source's shapes, with the sizes that it leaves open taken from the port."""
+    shapes = {name: port.shape for name, port in ours.items()}
+    for other, link in bridge.items():
+        shape, theirs_shape = shapes[link.name], theirs[other].shape
+        if theirs_shape is not None and link.shape is None:
+            sizes = [theirs_shape[axis] for axis in inverse(link.axes or ())]
+            shapes[link.name] = tuple(a or b for a, b in zip(shape or sizes, sizes, strict=True))
+    return shapes
+
+
+def carry(bridge: Bridge, arrays: Mapping[str, Array], theirs: Mapping[str, Port]) -> dict[str, Array]:
+    return {other: feeds.cast(other, link(arrays[link.name]), theirs[other]) for other, link in bridge.items()}
+
+
+def needs_whole_numbers(name: str, bridge: Bridge, theirs: Mapping[str, Port]) -> bool:
+    dtypes = (theirs[other].dtype for other, link in bridge.items() if link.name == name)
+    return any(dtype is not None and not is_float(dtype) for dtype in dtypes)
+
+
+def _layouts(rank: int, shape: Shape | None = None) -> list[Sizes]:
+    """As it is, channels moved, and time before batch. Given the `shape` of channels-last pictures, they move first."""
+    same = tuple(range(rank))
+    layouts = [same, *channel_moves(rank), *([(1, 0, *same[2:])] if rank in (2, 3) else [])]
+    if shape is not None and rank > 3 and shape[-1] in (1, 3, 4):
+        layouts[:2] = layouts[1::-1]
+    return layouts

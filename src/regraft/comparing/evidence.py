@@ -1,0 +1,48 @@
+"""Agreement counts only where disagreement was possible."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from regraft.comparing import measures
+from regraft.comparing.traces import Trace
+from regraft.core.dtypes import Array, is_float
+
+_SQUASHING = frozenset(["Clip", "HardSigmoid", "Sigmoid", "Softmax", "Softsign", "Tanh"])
+_LEAST_LABELS = 16  # fewer class numbers could agree by chance
+_STILL = 1e-6
+
+
+def telling(trace: Trace, name: str, tolerance: float, output: bool = False) -> bool:
+    """Whether a tensor's values say anything about how it was computed. A lone number does only as an output."""
+    array = trace.values[name]
+    if array.size <= 1:
+        return output and array.size == 1 and is_float(array.dtype) and not _saturated(trace, name, tolerance)
+    if not is_float(array.dtype) and array.size < _LEAST_LABELS:
+        return False
+    return trace.sketch(name).spread > 2 * tolerance and not _saturated(trace, name, tolerance)
+
+
+def shortcoming(trace: Trace, name: str, other: Mapping[str, Array], tolerance: float) -> str | None:
+    """Why an output is no evidence. `other` has the outputs for other inputs, if there can be any."""
+    array = trace.values[name]
+    if not array.size:
+        return "is empty"
+    if _saturated(trace, name, tolerance):
+        return "is saturated: each value sits at a limit, where a fault would not show"
+    if not is_float(array.dtype):
+        return None if telling(trace, name, tolerance) else "holds too few distinct whole numbers to tell ports apart"
+    if not telling(trace, name, tolerance, output=True):
+        return f"is constant: every value is {float(array.flat[0]):.6g}"
+    if name in other and other[name].shape == array.shape and measures.error(array, other[name]) <= _STILL:
+        return "is constant: it stays the same when the input changes"
+    return None
+
+
+def _saturated(trace: Trace, name: str, tolerance: float) -> bool:
+    if trace.wiring.op(trace.wiring.root(name)) not in _SQUASHING:
+        return False
+    sketch = trace.sketch(name)
+    limits = sketch.summary[:2] if trace.wiring.op(trace.wiring.root(name)) == "Clip" else (-1, 0, 1)
+    at_limit = np.any([np.abs(sketch.clean - limit) <= min(tolerance, 1e-4) * sketch.scale for limit in limits], axis=0)
+    return bool(at_limit.all())

@@ -1,0 +1,172 @@
+"""An activation that is another, missing or one too many.
+
+Frameworks spell GELU or swish out in several steps. So an activation is any run of element-wise steps on one tensor,
+and it gets its name from what it computes.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from regraft.comparing import measures
+from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.wiring import Step
+from regraft.core.dtypes import Array, is_float
+
+Function = Callable[[Array], Array]
+
+_BENDING = frozenset(
+    "Celu Clip Elu Erf Exp Gelu HardSigmoid HardSwish LeakyRelu Max Min Mish PRelu Relu Selu Sigmoid Softplus Softsign "
+    "Tanh ThresholdedRelu Where".split()
+)
+_ELEMENTWISE = _BENDING | frozenset("Abs Add Cast Div Greater Identity Less Log Mul Neg Pow Reciprocal Sub".split())
+_LONGEST = 60  # steps in one activation
+_SLOPES = (0.01, 0.1, 0.2, 0.3)
+_NONE = "none"
+
+
+def another(lab: Lab, step: Step) -> Iterator[Trial]:
+    for start in _starts(lab, step):
+        x, y = lab.value(start), lab.value(step.output)
+        if not is_float(y.dtype) or x.shape != y.shape:
+            continue
+        results = {name: _apply(function, x) for name, function in _functions(lab, step, x).items()}
+        errors = {name: measures.error(y, result) for name, result in results.items()}
+        own = min(errors, key=lambda name: max(errors[name], 5e-7))
+        own = own if errors[own] < 1e-5 else lab.ours.label(step.output).type
+        for name, result in results.items():
+            if errors[name] > 5e-7 and name != own:
+                trial = lab.setting("activation", {step.output: result}, "the activation", own, name)
+                yield _missing(lab, trial, own) if name == _NONE else trial
+
+
+def extra(lab: Lab, name: str) -> Iterator[Trial]:
+    x = lab.value(name)
+    functions = _functions(lab, None, x) | _softmaxes(x, [1, -1] if name in lab.wiring.outputs else [])
+    after = lab.ours.label(name).layer
+    for told, function in functions.items():
+        if told != _NONE and not lab.mirrored:
+            finding = f"the port applies {told} after {after}, and the source does not"
+            yield Trial("activation", {name: _apply(function, x)}, finding, f"remove the {told} that comes before")
+
+
+def softmax(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op not in ("Softmax", "LogSoftmax"):
+        return
+    x, y = lab.value(step.inputs[0]), lab.value(step.output)
+    functions = _softmaxes(x, list(range(x.ndim))) | {"sigmoid": _sigmoid, _NONE: lambda x: x}
+    results = {name: _apply(function, x) for name, function in functions.items()}
+    own = min(results, key=lambda name: measures.error(y, results[name]))
+    for name in (name for name in results if name != own):
+        trial = lab.setting("activation", {step.output: results[name]}, "the activation", own, name)
+        yield _missing(lab, trial, own) if name == _NONE else trial
+
+
+def _missing(lab: Lab, trial: Trial, own: str) -> Trial:
+    has, lacks = lab.source_first("source", "port")
+    fix = f"remove the {own}" if lab.mirrored else f"add the {own} that is missing"
+    return Trial("activation", trial.values, f"the {has} applies {own} here, and the {lacks} does not", fix)
+
+
+def _starts(lab: Lab, step: Step) -> list[str]:
+    """The tensors of which the step's result is an activation."""
+    wiring = lab.wiring
+    parents = wiring.parents(step.output)
+    starts = parents if step.op in _BENDING and len(parents) == 1 else []
+    ends = step.output in wiring.outputs or not all(_is_elementwise(lab, user) for user in wiring.readers(step.output))
+    waiting, bends = {step.output}, False
+    for _ in range(_LONGEST):
+        latest = max(waiting, key=lambda name: wiring.place[wiring.maker[name]] if name in wiring.maker else -1)
+        if latest not in wiring.maker or not _is_elementwise(lab, wiring.maker[latest]):
+            break
+        bends |= wiring.op(latest) in _BENDING
+        waiting = waiting - {latest} | set(wiring.parents(latest))
+        if not waiting:
+            break
+        if len(waiting) == 1 and bends and (ends or len(parents) > 1):
+            starts = [*waiting, *starts]
+    return list(dict.fromkeys(starts))
+
+
+def _is_elementwise(lab: Lab, step: Step) -> bool:
+    fixed = [name for name in step.inputs if name and name not in lab.wiring.varying]
+    return step.op in _ELEMENTWISE and all(lab.scalar(name) is not None for name in fixed)
+
+
+def _functions(lab: Lab, step: Step | None, x: Array) -> dict[str, Function]:
+    """The usual activations, and those with a slope or a bound that fits the extremes of either side's results."""
+
+    def erf(x: Array) -> Array:
+        return np.asarray(lab.ours.run(Step("Erf", ("x",), ("y",)), [x.astype(np.float32)])["y"])
+
+    functions: dict[str, Function] = {
+        _NONE: lambda x: x,
+        "ReLU": lambda x: np.maximum(x, 0),
+        "ReLU6": lambda x: np.clip(x, 0, 6),
+        "GELU": lambda x: x / 2 * (1 + erf(x / math.sqrt(2))),
+        "GELU's tanh form": lambda x: x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))),
+        "GELU's sigmoid form": lambda x: x * _sigmoid(1.702 * x),
+        "SiLU (swish)": lambda x: x * _sigmoid(x),
+        "hard swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+        "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+        "ELU": _elu(1),
+        "SELU": lambda x: 1.0507009873554805 * _elu(1.6732632423543772)(x),
+        "softplus": lambda x: np.logaddexp(x, 0),
+        "softsign": lambda x: x / (1 + np.abs(x)),
+        "sigmoid": _sigmoid,
+        "hard sigmoid with slope 1/6": lambda x: np.clip(x / 6 + 0.5, 0, 1),
+        "hard sigmoid with slope 0.2": lambda x: np.clip(x / 5 + 0.5, 0, 1),
+        "tanh": np.tanh,
+        "hard tanh": lambda x: np.clip(x, -1, 1),
+    }
+    functions |= {f"leaky ReLU with slope {slope}": _leaky(slope) for slope in _SLOPES}
+    results = [lab.theirs.sketch(name) for name in lab.catalogue.of_size(x.size)[:3] if lab.fitting]
+    least, most = float(x.min()), float(x.max())
+    for sketch in [*results, *([measures.Sketch(lab.value(step.output))] if step and results else [])]:
+        low, high = sketch.summary[:2].tolist()
+        if least < low < 0 and math.isclose(high, most, rel_tol=1e-3):
+            slope, alpha = _rounded(low / least), _rounded(low / math.expm1(least))
+            functions.setdefault(f"leaky ReLU with slope {slope}", _leaky(slope))
+            functions.setdefault(f"ELU with alpha {alpha}", _elu(alpha))
+        if low == 0 and 0 < high < most:
+            functions.setdefault(f"ReLU capped at {_rounded(high)}", _capped(_rounded(high)))
+    return functions
+
+
+def _softmaxes(x: Array, axes: list[int]) -> dict[str, Function]:
+    def logarithm(axis: int) -> Function:
+        return lambda x: x - np.logaddexp.reduce(x, axis, keepdims=True)
+
+    def plain(axis: int) -> Function:
+        return lambda x: np.exp(logarithm(axis)(x.astype(np.float64)))
+
+    real = [axis for axis in dict.fromkeys(axis % x.ndim for axis in axes if x.ndim) if x.shape[axis] > 1]
+    over = {axis: f" over the axis of size {x.shape[axis]} (axis {axis})" * (len(real) > 1) for axis in real}
+    return {
+        f"{name}{over[a]}": make(a) for name, make in (("softmax", plain), ("log-softmax", logarithm)) for a in real
+    }
+
+
+def _apply(function: Function, x: Array) -> Array:
+    return np.asarray(function(measures.numeric(x)), x.dtype)
+
+
+def _rounded(number: float) -> float:
+    return float(f"{number:.4g}")
+
+
+def _sigmoid(x: Array) -> Array:
+    return np.asarray(1 / (1 + np.exp(-x)))
+
+
+def _leaky(slope: float) -> Function:
+    return lambda x: np.where(x > 0, x, slope * x)
+
+
+def _elu(alpha: float) -> Function:
+    return lambda x: np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+
+
+def _capped(cap: float) -> Function:
+    return lambda x: np.clip(x, 0, cap)

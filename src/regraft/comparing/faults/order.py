@@ -1,0 +1,96 @@
+"""The right values in the wrong order."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+
+from regraft.comparing.arranging import channel_moves, inverse
+from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.wiring import Step
+from regraft.core.text import shape_text
+
+
+def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
+    """Axes that are merged or split in another order, as when one side is channels last and the other first."""
+    if step.op not in ("Flatten", "Reshape", "Transpose"):
+        return
+    x, y = lab.value(step.inputs[0]), lab.value(step.output)
+    if step.op == "Transpose":
+        finding = "the port reshapes where the source transposes, or the other way round"
+        if not lab.mirrored and not np.array_equal(x.ravel(), y.ravel()):
+            yield Trial(
+                "flatten-order", {step.output: x.reshape(y.shape)}, finding, _in_place_of_reshape(x.shape, y.shape)
+            )
+        return
+    merging = x.ndim >= y.ndim
+    sizes = x.shape if merging else y.shape
+    if not 2 < len(sizes) < 6:
+        return
+    orders = [*channel_moves(len(sizes)), *((0, *rest) for rest in itertools.permutations(range(1, len(sizes))))]
+    seen = [y]
+    for forwards, axes in itertools.product((merging, not merging), dict.fromkeys(orders)):
+        other = tuple(sizes[axis] for axis in axes)
+        wrong = (y.reshape(sizes).transpose(axes) if forwards else y.reshape(other).transpose(inverse(axes))).reshape(
+            y.shape
+        )
+        if any(np.array_equal(wrong, earlier) for earlier in seen):
+            continue
+        seen.append(wrong)
+        source, port = map(shape_text, lab.source_first(sizes[1:], other[1:]))
+        if forwards != merging:
+            finding = f"the port reorders between {source} and {port} once too often"
+            fix = "either permute the tensor at the reshape or reorder the weights beside it, not both"
+        elif merging:
+            finding = f"the port flattens {port}, and the weights after it expect {source}"
+            fix = f"permute to {source} before the flatten, or reorder the weight's inputs from {source} to {port}"
+        else:
+            finding = f"the port reshapes to {port}, and the values are in the order of {source}"
+            fix = f"reshape to {source}, and then permute"
+        yield Trial("flatten-order", {step.output: wrong}, finding, fix)
+
+
+def _in_place_of_reshape(before: tuple[int, ...], after: tuple[int, ...]) -> str:
+    return f"get from {shape_text(before)} to {shape_text(after)} by permuting the axes, not by a reshape"
+
+
+def joining(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op != "Concat" or len(lab.wiring.parents(step.output)) < 2:
+        return
+    parts = [lab.value(name) for name in step.inputs]
+    names = [lab.ours.label(name).layer if name in lab.wiring.varying else "a constant" for name in step.inputs]
+    for order in itertools.islice(itertools.permutations(range(len(parts))), 1, 24):
+        values = lab.redo(step, {position: parts[other] for position, other in enumerate(order)})
+        told = ", ".join(names[other] for other in order)
+        yield lab.setting("channel-order", values, "the order of joining", f"[{', '.join(names)}]", f"[{told}]")
+
+
+def channels_reversed(lab: Lab, name: str) -> Iterator[Trial]:
+    x = lab.value(name)
+    if x.ndim > 1:
+        finding = f"the port takes the channels of {lab.ours.label(name).layer} in reverse"
+        yield Trial("channel-order", {name: np.flip(x, 1)}, finding, "reverse the weight's input axis")
+
+
+def operands(lab: Lab, name: str) -> Iterator[Trial]:
+    """Parallel layers with each other's weights, such as attention's keys and values, each still find a counterpart."""
+    wiring, x = lab.wiring, lab.value(name)
+    one = lab.ours.label(name).layer
+    if (
+        wiring.op(name) in ("Einsum", "MatMul")
+        and len(wiring.parents(name)) == 2
+        and x.ndim > 1
+        and x.shape[-1] == x.shape[-2]
+    ):
+        finding = f"the two operands of {one} are exchanged in the port, as queries and keys can be"
+        yield Trial("swapped-weights", {name: x.swapaxes(-1, -2)}, finding, "exchange the weights that make them")
+    for other in lab.borders:
+        if name < other and wiring.op(other) == wiring.op(name) and lab.value(other).shape == x.shape:
+            two = lab.ours.label(other).layer
+            values = {name: lab.value(other), other: x}
+            yield Trial(
+                "swapped-weights",
+                values,
+                f"the port has {one} and {two} in each other's place",
+                "exchange their weights",
+            )

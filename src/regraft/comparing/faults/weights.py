@@ -1,0 +1,199 @@
+"""Weights that were copied with the wrong axes, into the wrong place, or not at all."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from regraft.comparing.arranging import inverse
+from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.wiring import AFFINE, Step
+from regraft.core.dtypes import Array
+
+_PEERS = 64  # the nearest layers of the same shape
+_BATCH_NORM = ("", "scale", "shift", "mean", "variance")
+_GATES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}
+
+
+def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op not in ("Conv", "ConvTranspose") or step.inputs[1] in lab.wiring.varying:
+        return
+    kernel = lab.value(step.inputs[1])
+    space = tuple(range(2, kernel.ndim))
+    named = {(0, 1, *space[::-1]): "height and width", (1, 0, *space): "input and output axes"}
+
+    def trial(wrong: Array, finding: str, fix: str) -> Trial:
+        values = {} if np.array_equal(wrong, kernel) else lab.redo(step, {1: wrong})
+        return Trial("kernel-transposed", values, f"the port's kernel {finding}", fix)
+
+    orders = list(dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(kernel.ndim)), 120)]))
+    fitting = [axes for axes in orders if kernel.transpose(axes).shape == kernel.shape]
+    for axes in fitting:
+        finding = f"has its {named[axes]} exchanged" if axes in named else "has its axes in another order"
+        yield trial(kernel.transpose(axes), finding, f"permute the weight by {axes if lab.mirrored else inverse(axes)}")
+    yield trial(np.flip(kernel, space), "is mirrored in space", f"flip the weight along the axes {space}")
+    reshaped = "was reshaped where it had to be transposed", "permute the source's kernel, and do not reshape it"
+    for axes in orders:
+        if axes not in fitting:
+            yield trial(kernel.transpose(axes).reshape(kernel.shape), *reshaped)
+    yield trial(
+        kernel.reshape(*kernel.shape[2:], *kernel.shape[1::-1]).transpose(-1, -2, *range(len(space))), *reshaped
+    )
+
+
+def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
+    """The matrix as the step gets it and, if that is another, as it is stored."""
+    if step.op not in ("Einsum", "Gather", "Gemm", "Loop", "MatMul"):
+        return
+    direct = [name for name in step.inputs if name and name not in lab.wiring.varying and step.op != "Loop"]
+    for name in dict.fromkeys([*direct, *lab.wiring.weights(step)]):
+        weight = lab.value(name)
+        if weight.dtype.kind in "iub":
+            continue
+        for cut in range(1, weight.ndim):
+            matrix = weight.reshape(int(np.prod(weight.shape[:cut])), -1)
+            if min(matrix.shape) == 1:
+                continue
+            if len(matrix) == len(matrix.T):
+                values = {name: matrix.T.reshape(weight.shape)}
+                yield Trial(
+                    "kernel-transposed", values, "the port's square matrix is transposed", "transpose the weight"
+                )
+                continue
+            for wrong in (matrix.T, matrix.reshape(matrix.shape[::-1]).T):
+                finding = "the port's matrix was reshaped where it had to be transposed"
+                fix = "transpose the source's matrix, and do not reshape it"
+                yield Trial("kernel-transposed", {name: wrong.reshape(weight.shape)}, finding, fix)
+
+
+def gate_order(lab: Lab, step: Step) -> Iterator[Trial]:
+    """A recurrent layer keeps its gates side by side in each weight, and each framework has its own order."""
+    if step.op in _GATES:
+        names = [name for name in step.inputs[1:4] if name and name not in lab.wiring.varying]
+        size = lab.value(step.inputs[2]).shape[-1]
+        layouts = [(_GATES[step.op], 1, size)]
+    elif step.op in ("Gemm", "Loop", "MatMul") and (step.op == "Loop" or _is_split(lab, step)):
+        cells = [
+            step,
+            *(other for other in lab.wiring.steps if step.op != "Loop" and _feeds_same_split(lab, step, other)),
+        ]
+        names = list(
+            dict.fromkeys(
+                name for cell in cells for each in lab.wiring.chain(cell) for name in lab.wiring.weights(each)
+            )
+        )
+        width = max((lab.value(name).shape[-1] for name in names), default=1)
+        names = [name for name in names if lab.value(name).shape[-1] == width]
+        layouts = [
+            (tuple(f"{n + 1}" for n in range(count)), -1, width // count) for count in (4, 3) if not width % count
+        ]
+    else:
+        return
+    for gates, axis, size in layouts:
+        for order in list(itertools.permutations(range(len(gates))))[1:]:
+            values = {name: _blocks_in_order(lab.value(name), axis, size, order) for name in names}
+            moves = [(a, b) if lab.mirrored else (b, a) for a, b in zip(gates, (gates[i] for i in order), strict=True)]
+            told = ", ".join(f"{wrong} to {right}" for right, wrong in moves if right != wrong)
+            finding = "the port has the gates of its weights in another order"
+            yield Trial("swapped-weights", values, finding, f"move the gates' blocks in each weight and bias: {told}")
+
+
+def _blocks_in_order(weight: Array, axis: int, size: int, order: Sequence[int]) -> Array:
+    places = np.arange(weight.shape[axis]).reshape(-1, len(order), size)
+    return np.take(weight, places[:, order].ravel(), axis)
+
+
+def _split_of(lab: Lab, step: Step) -> Step | None:
+    """The Split that a product reaches through sums alone, as in an unrolled cell."""
+    while len(readers := lab.wiring.readers(step.output)) == 1 and readers[0].op in ("Add", "Identity", "Split"):
+        step = readers[0]
+        if step.op == "Split":
+            return step
+    return None
+
+
+def _is_split(lab: Lab, step: Step) -> bool:
+    return _split_of(lab, step) is not None
+
+
+def _feeds_same_split(lab: Lab, step: Step, other: Step) -> bool:
+    return other.op in ("Add", "Gemm", "MatMul") and _split_of(lab, other) is _split_of(lab, step)
+
+
+def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
+    """Two weights of one layer, such as BatchNorm's mean and variance."""
+    chain = lab.wiring.chain(step)
+    names = {name: _role(each, name) for each in chain for name in lab.wiring.weights(each)}
+    own = lab.wiring.weights(step)
+    for one, other in itertools.combinations(names, 2):
+        if one in own and _form(lab, one) == _form(lab, other):
+            yield _exchange(lab, [one], [other], names[one], names[other])
+
+
+def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
+    """All the weights of a layer, with or without its bias and its BatchNorm."""
+    wiring = lab.wiring
+    if not wiring.weights(step):
+        return
+    chain, peers = wiring.chain(step), [other for other in _nearest(lab, step) if other.op == step.op]
+    for length in range(1, len(chain) + 1):
+        own = list(dict.fromkeys(name for each in chain[:length] for name in wiring.weights(each)))
+        forms, tried = [_form(lab, name) for name in own], 0
+        for peer in peers:
+            theirs = list(dict.fromkeys(name for each in wiring.chain(peer)[:length] for name in wiring.weights(each)))
+            if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
+                tried += 1
+                yield _exchange(lab, own, theirs, "the weights of this layer", f"those of {_layer(lab, peer)}")
+
+
+def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
+    """One weight, with any other of its shape."""
+    for name in lab.wiring.weights(step):
+        others = ((peer, other) for peer in _nearest(lab, step) for other in lab.wiring.weights(peer))
+        fitting = ((peer, other) for peer, other in others if other != name and _form(lab, other) == _form(lab, name))
+        for peer, other in itertools.islice(fitting, _PEERS):
+            yield _exchange(lab, [name], [other], _role(step, name), f"{_role(peer, other)} of {_layer(lab, peer)}")
+
+
+def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
+    """Vectors that kept their initial zeros or ones."""
+    if lab.mirrored:
+        return
+    vectors = [name for name in lab.wiring.weights(step) if len(_form(lab, name)) == 1]
+    groups = [{name: fresh} for name in vectors for fresh in (0, 1)]
+    if step.op == "BatchNormalization" and set(step.inputs[1:]) <= set(vectors):
+        initial = list(zip(step.inputs[1:], (1, 0, 0, 1), strict=True))
+        groups += [dict(initial[2:]), dict(initial[:2]), dict(initial)]
+    for group in groups:
+        values = {name: np.full_like(lab.value(name), fresh) for name, fresh in group.items()}
+        told = " and ".join(_role(step, name) for name in group)
+        finding = f"the port has {' and '.join(map(str, group.values()))} for {told}"
+        yield Trial("missing-weights", values, finding, f"copy {told} from the source", omits=True)
+
+
+def _exchange(lab: Lab, ours: Sequence[str], others: Sequence[str], one: str, other: str) -> Trial:
+    moves = [*zip(ours, others, strict=True), *zip(others, ours, strict=True)]
+    values = {name: lab.value(given).reshape(lab.value(name).shape) for name, given in moves}
+    return Trial("swapped-weights", values, f"in place of {one}, the port has {other}", f"exchange {one} and {other}")
+
+
+def _form(lab: Lab, name: str) -> tuple[int, ...]:
+    return tuple(size for size in lab.wiring.stored[name].shape if size != 1)
+
+
+def _nearest(lab: Lab, step: Step) -> list[Step]:
+    wiring = lab.wiring
+    others = [other for other in wiring.steps if other is not step and other.output in wiring.varying]
+    return sorted(others, key=lambda other: abs(wiring.place[other] - wiring.place[step]))
+
+
+def _layer(lab: Lab, step: Step) -> str:
+    return lab.ours.label(step.output).layer
+
+
+def _role(step: Step, name: str) -> str:
+    if step.op == "BatchNormalization" and name in step.inputs:
+        return f"the {_BATCH_NORM[step.inputs.index(name)]}"
+    if step.op in ("Conv", "ConvTranspose", "Gemm") and name in step.inputs:
+        return "the bias" if step.inputs.index(name) == 2 else "the kernel"
+    return f"the bias {name}" if step.op in AFFINE and "bias" in name.lower() else name

@@ -1,0 +1,90 @@
+"""What a verification found, in the names of the two frameworks."""
+
+import math
+from dataclasses import dataclass, field
+
+from regraft.core.dtypes import Array
+from regraft.core.result import NOT_IN_JSON
+from regraft.core.text import counted
+
+
+@dataclass(frozen=True)
+class Pair:
+    """A tensor of the source and its counterpart. `error` is None if their sizes differ.
+
+    One that is `restarted` was computed from the port's own values of the layer before, as rounding had built up.
+    """
+
+    source: str
+    port: str
+    type: str
+    shape: tuple[int, ...]
+    port_shape: tuple[int, ...]
+    error: float | None
+    agrees: bool
+    restarted: bool = False
+
+
+@dataclass(frozen=True)
+class Heat:
+    """The error of one tensor: its worst over the channels at each position, and over the positions in each channel."""
+
+    positions: Array
+    channels: Array
+
+
+@dataclass(frozen=True)
+class First:
+    """The first difference: the tensor and its layer on each side, and `where` in the tensor the error sits."""
+
+    source: str
+    port: str
+    source_layer: str
+    port_layer: str
+    error: float | None
+    where: str
+    heat: Heat | None = field(default=None, metadata=NOT_IN_JSON, repr=False, compare=False)
+
+
+@dataclass(frozen=True)
+class Cause:
+    """`error` is what is left of the layer's once the cause is allowed for. `only` says that the outputs then agree."""
+
+    kind: str
+    finding: str
+    fix: str
+    error: float | None = None
+    only: bool = False
+
+
+@dataclass(frozen=True)
+class Findings:
+    """`layers` are in the source's order. The errors of `outputs` are those of two whole runs."""
+
+    agrees: bool
+    first: First | None
+    cause: Cause | None
+    layers: list[Pair]
+    outputs: list[Pair]
+    tolerance: float
+    notes: list[str]
+
+
+def headline(findings: Findings) -> str:
+    """The verdict in one line."""
+    if (first := findings.first) is not None:
+        error = "" if first.error is None else f", error {error_text(first.error)}"
+        return f"first difference: {layer_text(first.source, first.source_layer)} (port: {first.port_layer}){error}"
+    worst = max(pair.error or 0 for pair in findings.outputs)
+    outputs = "the output is" if len(findings.outputs) == 1 else "the outputs are"
+    return f"agrees: {counted(len(findings.layers), 'tensor')} paired, and {outputs} within {error_text(worst)}"
+
+
+def layer_text(tensor: str, layer: str) -> str:
+    return tensor if layer == tensor else f"{layer} [{tensor}]"
+
+
+def error_text(error: float | None) -> str:
+    if error is None:
+        return "shapes differ"
+    return "NaN" if math.isnan(error) else f"{error:.1e}" if error else "0"

@@ -1,0 +1,173 @@
+"""Past a fault nothing agrees. Pair those tensors by likeness and place, and say where in one the error sits."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from regraft.comparing import measures
+from regraft.comparing.arranging import Arrangement, probes
+from regraft.comparing.catalogue import Counterpart
+from regraft.comparing.findings import Heat
+from regraft.comparing.pairing import Pairing
+from regraft.comparing.traces import Trace
+from regraft.comparing.wiring import MOVING
+from regraft.core.dtypes import Array
+from regraft.core.errors import some
+from regraft.core.text import shape_text
+
+_WINDOW = 12  # how far from its own place, among tensors of its size, a counterpart is sought
+_CELLS = 64  # of the heat map, each way
+
+
+def follow(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) -> dict[str, Counterpart]:
+    """The pairs that are too much alike for chance, in the source's order."""
+    source, port = pairing.source, pairing.port
+    ours, theirs = _by_size(source, lost), _by_size(port, unexplained)
+    scored = []
+    for size, names in ours.items():
+        others = theirs.get(size, [])
+        window = _WINDOW if port.evaluate else 8 * _WINDOW
+        for place, name in enumerate(names):
+            middle = place * len(others) // len(names)
+            for other in others[max(0, middle - window) : middle + window]:
+                likeness, arrangement, error = _likeness(source, name, port, other)
+                if likeness > math.tanh(4.5 / math.sqrt(max(1e-3, min(size, 64) - 3))):
+                    kin = source.wiring.op(name) == port.wiring.op(other)
+                    scored.append((likeness - 0.1 * min(1, error) + 0.02 * kin, name, other, arrangement))
+    found: dict[str, Counterpart] = {}
+    taken = set()
+    for _, name, other, arrangement in sorted(scored, key=lambda entry: -entry[0]):
+        if name not in found and other not in taken:
+            found[name] = Counterpart(other, arrangement, _error(source, name, port, other, arrangement))
+            taken.add(other)
+    return {name: found[name] for name in lost if name in found}
+
+
+def beside(source: Trace, name: str, port: Trace, other: str) -> Counterpart | None:
+    """Two tensors in the arrangement that suits them best. None if their sizes differ."""
+    if source.values[name].size != port.values[other].size or not source.values[name].size:
+        return None
+    arrangement = _likeness(source, name, port, other)[1]
+    return Counterpart(other, arrangement, _error(source, name, port, other, arrangement))
+
+
+def first_by_place(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) -> tuple[str, str] | None:
+    """The first layer on each side after the last agreement. Of a folded layer, the part that is nearest the port's."""
+    source, port = pairing.source, pairing.port
+    ours, theirs = _layers(source, lost), _layers(port, unexplained)
+    if not ours or not theirs:
+        return None
+    for name in ours[:8]:
+        for other in (other for other in theirs[:8] if port.values[other].size == source.values[name].size):
+            parts = [step.output for step in source.wiring.chain(source.wiring.maker[name])]
+            errors = {part: pair.error for part in parts if (pair := beside(source, part, port, other))}
+            if source.wiring.op(name) != port.wiring.op(other) and source.wiring.op(ours[0]) == port.wiring.op(
+                theirs[0]
+            ):
+                return ours[0], theirs[0]
+            return min(errors, key=errors.__getitem__), other
+    return ours[0], theirs[0]
+
+
+def describe(pairing: Pairing, name: str, other: str) -> tuple[str, Heat | None]:
+    """Where the error sits, in words and as a map."""
+    source, port = pairing.source, pairing.port
+    pair = beside(source, name, port, other)
+    if pair is None:
+        shapes = shape_text(port.shape(other)), shape_text(source.shape(name))
+        return "in the shape: {} in the port, {} in the source".format(*shapes), None
+    want = _channels_first(source, name, source.sketch(name).clean)
+    got = _channels_first(source, name, pair.arrangement(port.sketch(other).clean))
+    odd = _channels_first(source, name, np.isnan(pair.arrangement(measures.numeric(port.values[other]))))
+    errors = np.where(odd, np.inf, np.abs(got - want) / source.sketch(name).scale)
+    wrong = errors > min(pairing.tolerance, errors.max() / 20)
+    told = _region(wrong) if not odd.any() else f"{_region(odd)}, where the port gives NaN"
+    return told + ("" if odd.any() else _relation(want, got)), _heat(errors)
+
+
+def _layers(trace: Trace, names: Sequence[str]) -> list[str]:
+    floats = set(trace.floats)
+    return [name for name in names if name in floats and trace.wiring.op(name) not in MOVING | {"Pad"}]
+
+
+def _by_size(trace: Trace, names: Sequence[str]) -> dict[int, list[str]]:
+    groups: dict[int, list[str]] = {}
+    for name in _layers(trace, names):
+        if not trace.wiring.next_affine(name) and not trace.label(name).inner:
+            groups.setdefault(trace.values[name].size, []).append(name)
+    return groups
+
+
+def _likeness(source: Trace, name: str, port: Trace, other: str) -> tuple[float, Arrangement, float]:
+    """On a sample: the best correlation, its arrangement and its error. If all are poor, the plainest that fits."""
+    ours, theirs = source.sketch(name), port.sketch(other)
+    arrangements, places, origins = probes(ours.shapes, theirs.shapes)
+    want, got = ours.clean.ravel()[places].astype(np.float64), theirs.clean.ravel()[origins].astype(np.float64)
+    a, b = want - want.mean(), got - got.mean(axis=1, keepdims=True)
+    correlations = b @ a / np.maximum(1e-300, np.linalg.norm(a) * np.linalg.norm(b, axis=1))
+    sizes = [size for size in ours.shapes[0] if size != 1]
+    fits = [[each.view[axis] for axis in each.axes] == sizes for each in arrangements]
+    best = int(np.argmax(correlations + 0.2 * np.array(fits) + 0.2 * (np.arange(len(fits)) == np.argmax(fits))))
+    return float(correlations[best]), arrangements[best], float(np.abs(got[best] - want).max() / ours.scale)
+
+
+def _error(source: Trace, name: str, port: Trace, other: str, arrangement: Arrangement) -> float:
+    ours, theirs = source.sketch(name), port.sketch(other)
+    return math.nan if theirs.nans > ours.nans else ours.error(arrangement(theirs.clean))
+
+
+def _channels_first(trace: Trace, name: str, array: Array) -> Array:
+    """(channels, positions...), with the batch among the positions unless it is 1."""
+    convolved = any(trace.wiring.op(each) == "Conv" for each in trace.wiring.parents(name) + [name])  # noqa: RUF005
+    first = array.ndim > 3 and trace.wiring.op(name) != "Transpose"
+    if array.ndim > 2 and (first or convolved or trace.label(name).layout):
+        array = np.moveaxis(array, 1, 0)
+    else:
+        array = np.moveaxis(np.atleast_2d(array), -1, 0)
+    return array[:, 0] if array.shape[1] == 1 else array
+
+
+def _region(wrong: Array) -> str:
+    channels = np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
+    positions = wrong.any(axis=0)
+    if positions.ndim and positions.mean() < 1:
+        inner = positions[0] if positions.ndim > 2 else positions
+        for width in range(1, (min(inner.shape) + 1) // 2):
+            if width <= 1 + min(inner.shape) // 4 and not inner[(slice(width, -width),) * inner.ndim].any():
+                return f"only at the borders, {width} deep"
+    if len(channels) <= 0.6 * len(wrong):
+        listed = ", ".join(some(map(str, channels), 6))
+        return f"only in {len(channels):,} of {len(wrong):,} channels ({listed})"
+    return "everywhere" if wrong.mean() > 0.4 else f"scattered over {max(0.001, wrong.mean()):.1%} of the values"
+
+
+def _relation(want: Array, got: Array) -> str:
+    """A plain relation between the two, if there is one."""
+    bound = 1e-3 * np.abs(got - want).max()
+    if want.size > 8 and np.abs(np.sort(want, None) - np.sort(got, None)).max() < bound:
+        return "; the values are the same, in another order"
+    for rows, each in ((1, ""), (len(want), " for each channel")):
+        x, y = want.reshape(rows, -1).astype(np.float64), got.reshape(rows, -1).astype(np.float64)
+        if x.shape[1] < 6:
+            continue
+        x, y = x - x.mean(axis=1, keepdims=True), y - y.mean(axis=1, keepdims=True)
+        slopes = (x * y).sum(axis=1, keepdims=True) / np.maximum(1e-300, (x * x).sum(axis=1, keepdims=True))
+        if np.abs(y - x).max() < bound:
+            return f"; the port is off by a constant{each}"
+        if np.abs(y - slopes * x).max() < bound:
+            return f"; the port is off by a factor{each or f' of {slopes.item():.4g}'}"
+    return ""
+
+
+def _heat(errors: Array) -> Heat:
+    positions = np.atleast_2d(errors.max(axis=0) if errors.ndim > 2 else errors.T)
+    positions = positions.max(axis=tuple(range(positions.ndim - 2)))
+    channels = errors.reshape(len(errors), -1).max(axis=1)[None]
+    return Heat(_shrunk(positions), _shrunk(channels))
+
+
+def _shrunk(errors: Array) -> Array:
+    for axis, size in enumerate(errors.shape):
+        errors = np.maximum.reduceat(errors, np.arange(0, size, -(-size // _CELLS)), axis)
+    return errors

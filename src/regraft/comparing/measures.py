@@ -1,0 +1,63 @@
+"""How far apart two tensors are, and a summary that rules most pairs out unread.
+
+An error is max|got - want| / max|want|. The least, the greatest and the mean value do not depend on the layout, and
+none can differ by more than the elements do: so tensors whose summaries are far apart cannot agree.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from regraft.core.dtypes import Array
+
+_TINY = 1e-30
+_MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
+
+
+def numeric(array: Array) -> Array:
+    if array.dtype in (np.float32, np.float64):
+        return array
+    return array.astype(np.float64 if array.dtype.kind in "iu" else np.float32)
+
+
+def error(want: Array, got: Array) -> float:
+    """Infinite unless NaNs and infinities are in the same places."""
+    want, got = numeric(want), numeric(got)
+    odd = ~np.isfinite(want)
+    if not np.array_equal(want[odd], got[odd], equal_nan=True) or not np.isfinite(got[~odd]).all():
+        return math.inf
+    want, got = want[~odd].astype(np.float64), got[~odd]
+    return float(np.abs(got - want).max(initial=0) / max(_TINY, np.abs(want).max(initial=0)))
+
+
+class Sketch:
+    """A tensor with its summary. In `clean`, NaNs, infinities and masked scores are 0: they would hide all else.
+
+    `shapes` are its own shape and others that the same elements, in the same order, had before a reshape.
+    """
+
+    def __init__(self, array: Array, shapes: Iterable[tuple[int, ...]] = ()) -> None:
+        self.shapes = tuple(dict.fromkeys([array.shape, *shapes]))
+        self.clean, self.nans = np.asarray(numeric(array), order="C"), 0
+        low, high = float(self.clean.min()), float(self.clean.max())
+        if not (math.isfinite(high) and low > _MASKED):
+            self.nans = int(np.isnan(self.clean).sum())
+            self.clean = _unmasked(np.where(np.isfinite(self.clean), self.clean, 0))
+            low, high = float(self.clean.min()), float(self.clean.max())
+        self.summary = np.array([low, high, self.clean.mean()])
+        self.scale = max(-low, high, _TINY)
+        self.spread = (high - low) / self.scale
+
+    def error(self, got: Array) -> float:
+        """Against clean values in this tensor's own arrangement."""
+        gap = np.asarray(got - self.clean)
+        return max(-float(gap.min()), float(gap.max())) / self.scale
+
+
+def _unmasked(array: Array) -> Array:
+    low = float(array.min())
+    masked = array <= low * 0.99
+    if low > _MASKED or masked.all() or np.abs(array[~masked]).max() > -low / 100:
+        return array
+    return np.where(masked, 0, array)

@@ -1,0 +1,135 @@
+"""Run a graph with every inner tensor fetched, and run any one of its steps alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
+
+from regraft.comparing.traces import Trace
+from regraft.comparing.wiring import Label, Step, Wiring
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
+from regraft.graph import layout
+from regraft.graph.common import Graph, Value, attributes_of, layer_of, onnx_type, subgraphs
+from regraft.graph.gaps import close_gaps
+from regraft.graph.initialisers import tensor_of
+from regraft.runtime.session import Session
+
+
+class Program:
+    """`graph` was built with `every` tensor, which names them. `outputs` are those that are really wanted."""
+
+    def __init__(self, graph: Graph, outputs: Sequence[str], providers: Sequence[str] = ()) -> None:
+        graph = close_gaps(graph)
+        model, main = graph.model, graph.model.graph
+        if model.functions:
+            InlinePass()(model)
+        labels = _onnx_labels(graph) if graph.unchanged else _source_labels(graph)
+        given = {value.name: value for value in main.outputs}
+        wanted = [given[graph.renamed.get(name, name)] for name in outputs]
+        main.outputs.clear()
+        main.outputs.extend(wanted)
+        if not graph.unchanged:
+            RemoveUnusedNodesPass()(model)  # the views in the source's layout
+        steps = [_step(node) for node in main if node.op_type != "Constant" or node.outputs[0] in wanted]
+        self.wiring = Wiring(graph.inputs, (value.name or "" for value in wanted), labels, steps, _stored(main))
+        inner = (value for node in main for value in node.outputs if value.name in self.wiring.varying)
+        main.outputs.extend([x for x in inner if x not in wanted and isinstance(x.type, ir.TensorType | None)])
+        self._session = Session(Graph(model, {}, unchanged=True), providers, optimise=False)
+        self._model, self._providers = model, providers
+        self._alone: dict[Any, Session] = {}
+
+    def trace(self, arrays: Mapping[str, Array]) -> Trace:
+        return Trace(self.wiring, {**arrays, **self._session.run(arrays)}, self._evaluate)
+
+    def _evaluate(self, step: Step, arrays: Sequence[Any]) -> list[Any]:
+        """One session serves all the steps of a kind, for their weights are fed like any other input."""
+        own = len(step.inputs) - step.captured
+        names = [name if at >= own else f"input {at}" for at, name in enumerate(step.inputs)]
+        feeds = {name: np.asarray(x, order="C") for name, x in zip(names, arrays, strict=True) if x is not None}
+        settings = tuple((name, _hashable(value)) for name, value in step.attrs.items())
+        types = tuple((name, array.dtype) for name, array in feeds.items())
+        key = step.domain, step.op, settings, types, tuple(map(bool, step.outputs))
+        if key not in self._alone:
+            inputs = {name: Value(name=name, type=ir.TensorType(onnx_type(dtype))) for name, dtype in types}
+            results = [Value(name=name and f"output {at}") for at, name in enumerate(step.outputs)]
+            attrs = {name: value for name, value in step.attrs.items() if not isinstance(value, tuple | list) or value}
+            node = ir.node(step.op, [inputs.get(x) for x in names[:own]], attrs, domain=step.domain, outputs=results)
+            opsets = self._model.opset_imports
+            main = ir.Graph(list(inputs.values()), [y for y in results if y.name], nodes=[node], opset_imports=opsets)
+            model = ir.Model(main, ir_version=self._model.ir_version)
+            self._alone[key] = Session(Graph(model, {}, unchanged=True), self._providers, optimise=False)
+        return list(self._alone[key].run(feeds).values())
+
+
+def _hashable(value: Any) -> Any:
+    return (
+        tuple(value)
+        if isinstance(value, list | tuple)
+        else value
+        if isinstance(value, int | float | str)
+        else id(value)
+    )
+
+
+def _step(node: ir.Node) -> Step:
+    inside = [user for graph in subgraphs(node) for user in graph.all_nodes()]
+    captured = dict.fromkeys(x for user in inside for x in user.inputs if x is not None and x.graph is node.graph)
+    inputs = tuple("" if x is None else x.name or "" for x in (*node.inputs, *captured))
+    outputs = tuple(value.name or "" for value in node.outputs)
+    return Step(node.op_type, inputs, outputs, attributes_of(node), len(captured), node.domain)
+
+
+def _stored(main: ir.Graph) -> dict[str, Tensor]:
+    stored = {name: tensor for name, value in main.initializers.items() if (tensor := tensor_of(value)) is not None}
+    for node in main:
+        if node.op_type == "Constant":
+            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is None:
+                raise RegraftError(f"{node.name}: sparse constants are not supported")
+            stored[node.outputs[0].name or ""] = Tensor.of(tensor.numpy())
+    return stored
+
+
+def _source_labels(graph: Graph) -> dict[str, Label]:
+    """A tensor that the source cannot fetch, such as a blob before an in-place layer, goes by its layer's name."""
+    main = graph.model.graph
+    known: dict[Value, tuple[str, tuple[int, ...] | None]] = {}
+    for name, value in graph.names.items():
+        known.setdefault(value, (name, None))
+        if (base := layout.under(value)) is not None and base.shape is not None:
+            known.setdefault(base, (name, layout.to_last(len(base.shape))))
+    last = {layer_of(node): node for node in main if not node.meta.get("view")}
+    labels = {value.name or "": Label(value.name or "", value.name or "", "input") for value in main.inputs}
+    for node in main:
+        layer = layer_of(node)
+        for value in node.outputs:
+            name, axes = known.get(value, (layer.name, None))
+            inner = value not in known and last.get(layer) is not node
+            labels[value.name or ""] = Label(name, layer.name, layer.type, axes, inner)
+    return labels
+
+
+def _onnx_labels(graph: Graph) -> dict[str, Label]:
+    main = graph.model.graph
+    labels = {value.name or "": Label(value.name or "", value.name or "", "input") for value in main.inputs}
+    for node in main:
+        for name in (value.name or "" for value in node.outputs):
+            labels[name] = Label(name, _module(node) or node.name or name, node.op_type)
+    return labels
+
+
+def _module(node: ir.Node) -> str:
+    """The PyTorch module that a node came from, if the exporter says."""
+    if scopes := re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", "")):
+        return str(scopes[-2]) if len(scopes) > 1 else ""
+    parts = (node.name or "").split("/")
+    if parts[0] or not parts[-1].startswith(node.op_type):
+        return ""
+    path: list[str] = []
+    for part in parts[1:-1]:  # a container's children repeat its name: /layer1/layer1.0/conv1/Conv
+        path += [part[len(path[-1]) + 1 :] if path and part.startswith(f"{path[-1]}.") else part]
+    return ".".join(path)

@@ -1,0 +1,69 @@
+"""What one side computed on one set of inputs."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from regraft.comparing.measures import Sketch
+from regraft.comparing.wiring import RESHAPING, Label, Step, Wiring
+from regraft.core.dtypes import Array, is_float
+
+Evaluate = Callable[[Step, Sequence[Any]], list[Any]]
+
+
+class Trace:
+    """`values` has each varying tensor. `evaluate` runs one step, and is None if the port gave only its tensors.
+
+    A `partial` trace may stop short of the outputs, and does not tell which of its tensors they are.
+    """
+
+    def __init__(
+        self, wiring: Wiring, values: Mapping[str, Any], evaluate: Evaluate | None = None, partial: bool = False
+    ) -> None:
+        self.wiring, self.values, self.evaluate, self.partial = wiring, values, evaluate, partial
+        self.floats = [
+            name
+            for name in wiring.varying
+            if isinstance(array := values.get(name), np.ndarray) and is_float(array.dtype) and array.size
+        ]
+        self._fixed: dict[str, Any] = {}
+        self._sketches: dict[str, Sketch] = {}
+
+    def value(self, name: str) -> Any:
+        """Any tensor. Those that do not vary are worked out when they are first asked for."""
+        if not name or name in self.values:
+            return self.values.get(name)
+        if name in self.wiring.stored:
+            if name not in self._fixed:
+                self._fixed[name] = self.wiring.stored[name].numpy()
+        elif name not in self._fixed:
+            last = self.wiring.maker[name]
+            for step in (*self.wiring.fixed_steps(last), last):
+                if step.output not in self._fixed:
+                    self._fixed.update(self.run(step, map(self.value, step.inputs)))
+        return self._fixed[name]
+
+    def run(self, step: Step, inputs: Iterable[Any]) -> dict[str, Any]:
+        """The results of a step, by name."""
+        assert self.evaluate
+        results = self.evaluate(step, list(inputs))
+        return dict(zip(filter(None, step.outputs), results, strict=True))
+
+    def sketch(self, name: str) -> Sketch:
+        if name not in self._sketches:
+            self._sketches[name] = self.sketch_as(name, self.values[name])
+        return self._sketches[name]
+
+    def sketch_as(self, name: str, array: Array) -> Sketch:
+        """Of other values for the tensor `name`."""
+        before = (self.values.get(earlier) for earlier in self.wiring.earlier(name, RESHAPING))
+        return Sketch(array, [other.shape for other in before if other is not None and other.size == array.size])
+
+    def label(self, name: str) -> Label:
+        return self.wiring.labels[name]
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """In the framework's own layout."""
+        shape = np.shape(self.values[name])
+        return tuple(shape[axis] for axis in self.label(name).layout or range(len(shape)))

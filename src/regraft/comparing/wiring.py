@@ -1,0 +1,144 @@
+"""A graph as verification reads it: steps, and the names of the tensors between them.
+
+A tensor *varies* if it depends on the values of an input, and not only on its shape. Only those are compared.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from regraft.core.tensor import Tensor
+
+RESHAPING = frozenset(["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
+MOVING = RESHAPING | {"Transpose"}
+AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
+WEIGHTY = frozenset(["Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan"])
+_BLIND = frozenset(["Shape", "Size"])
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """One ONNX node. An input that is left out is "". Tensors that its subgraphs use come last, and are `captured`."""
+
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    captured: int = 0
+    domain: str = ""
+
+    @property
+    def output(self) -> str:
+        return next(name for name in self.outputs if name)
+
+
+@dataclass(frozen=True)
+class Label:
+    """A tensor as its framework's user knows it. `layout` takes its axes there, if they are in another order here."""
+
+    name: str
+    layer: str
+    type: str
+    layout: tuple[int, ...] | None = None
+    inner: bool = False
+
+
+class Wiring:
+    """Without steps, it stands for a port that gave only its tensors."""
+
+    def __init__(
+        self,
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        labels: Mapping[str, Label],
+        steps: Sequence[Step] = (),
+        stored: Mapping[str, Tensor] | None = None,
+    ) -> None:
+        self.inputs, self.outputs, self.labels = tuple(inputs), tuple(outputs), labels
+        self.steps, self.stored = steps, stored or {}
+        self.place = {step: place for place, step in enumerate(steps)}
+        self.maker = {name: step for step in steps for name in step.outputs if name}
+        self.varying = dict.fromkeys(self.inputs if steps else labels)
+        self._users: dict[str, list[Step]] = {}
+        for step in steps:
+            for name in dict.fromkeys(filter(None, step.inputs)):
+                self._users.setdefault(name, []).append(step)
+            if step.op not in _BLIND and any(name in self.varying for name in step.inputs):
+                self.varying.update(dict.fromkeys(filter(None, step.outputs)))
+
+    def users(self, name: str) -> Sequence[Step]:
+        return self._users.get(name, ())
+
+    def readers(self, name: str) -> list[Step]:
+        """The users that read its values."""
+        return [step for step in self.users(name) if step.op not in _BLIND]
+
+    def op(self, name: str) -> str:
+        return self.maker[name].op if name in self.maker else ""
+
+    def parents(self, name: str) -> list[str]:
+        return [parent for parent in self.maker[name].inputs if parent in self.varying] if name in self.maker else []
+
+    def ancestors(self, names: Iterable[str], stop: Callable[[str], bool] = lambda name: False) -> set[str]:
+        """`names` and the varying tensors that they come from, up to but without those where `stop` holds."""
+        found = set(names)
+        waiting = list(found)
+        while waiting:
+            fresh = {parent for parent in self.parents(waiting.pop()) if parent not in found and not stop(parent)}
+            found |= fresh
+            waiting += fresh
+        return found
+
+    def in_order(self, names: Iterable[str]) -> list[Step]:
+        """The steps that make `names`."""
+        return sorted({self.maker[name] for name in names if name in self.maker}, key=self.place.__getitem__)
+
+    def earlier(self, name: str, ops: frozenset[str] = MOVING) -> Iterator[str]:
+        """A tensor, then each that it is a mere rearrangement of."""
+        yield name
+        while self.op(name) in ops and name == self.maker[name].outputs[0]:
+            name = self.maker[name].inputs[0]
+            yield name
+
+    def root(self, name: str) -> str:
+        return list(self.earlier(name))[-1]
+
+    def next_affine(self, name: str) -> Step | None:
+        """The bias, scale or BatchNorm that alone reads a tensor. A correct port may have folded the two into one."""
+        while name not in self.outputs and len(readers := self.readers(name)) == 1:
+            step = readers[0]
+            if step.op not in MOVING:
+                return step if step.op in AFFINE and len(self.parents(step.output)) == 1 else None
+            name = step.output
+        return None
+
+    def chain(self, step: Step) -> list[Step]:
+        """A step, and those that can be folded into it."""
+        steps = [step]
+        while following := self.next_affine(steps[-1].output):
+            steps.append(following)
+        return steps
+
+    def fixed_steps(self, step: Step) -> list[Step]:
+        """The steps that prepare the weights and constants of a step."""
+        found, waiting = set(), [step]
+        while waiting:
+            for name in waiting.pop().inputs:
+                if name in self.maker and name not in self.varying and name not in found:
+                    found.add(name)
+                    waiting += [] if self.op(name) in _BLIND else [self.maker[name]]
+        return [earlier for earlier in self.in_order(found) if earlier.op not in _BLIND]
+
+    def weights(self, step: Step) -> list[str]:
+        """The stored tensors that a step uses, directly or not, without scalars and integers."""
+        names = dict.fromkeys(name for each in (step, *self.fixed_steps(step)) for name in each.inputs)
+        return [name for name in names if (w := self.stored.get(name)) and w.size > 1 and w.dtype.kind not in "iubO"]
+
+    def depths(self, names: Iterable[str]) -> dict[str, int]:
+        """For each of `names`, the most convolutions and matrix products that a path within them has up to it."""
+        wanted = set(names)
+        depths: dict[str, int] = {}
+        for name in filter(wanted.__contains__, self.varying):
+            before = max((depths.get(parent, 0) for parent in self.parents(name)), default=0)
+            depths[name] = before + (self.op(name) in WEIGHTY)
+        return depths
