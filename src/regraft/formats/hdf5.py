@@ -84,8 +84,7 @@ class _Zipped(_Store):
                 file.writelines(chunk.data for chunk in member.read(0, member.size))
 
     def check(self) -> None:
-        if not self._member.trusted:
-            list(self._member.read(0, 0))
+        self._member.verify()
 
     def _source(self) -> io.RawIOBase:
         return _Window(self.path, self._start, self.size)

@@ -66,7 +66,8 @@ def _tensor(tensor: Tensor, advance: progress.Advance) -> Call:
 
 
 def _array(shape: tuple[int, ...], dtype: DType, data: Any) -> Call:
-    _, (code, *flags), state = dtype.__reduce__()
+    reduced: Any = dtype.__reduce__()
+    _, (code, *flags), state = reduced
     kind = Call(Global("numpy", "dtype"), (Global("ml_dtypes", dtype.name) if _is_foreign(dtype) else code, *flags))
     kind.state = state
     # NumPy 2 still loads this name, and NumPy 1 knows no other.

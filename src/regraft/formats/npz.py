@@ -19,13 +19,11 @@ from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire import archive, npy_header
-from regraft.wire.flattening import flatten
+from regraft.wire.flattening import MAX_NAME_LENGTH, flatten
 from regraft.wire.pickled_arrays import as_array
 from regraft.wire.stored import AGAIN, numpy_layout, read_all
 from regraft.wire.unpickling import unpickle
 from regraft.wire.writing import raw_bytes
-
-_MAX_NAME_BYTES = 65_000
 
 
 def matches(probe: Probe) -> bool:
@@ -69,11 +67,11 @@ def holds(dtype: DType) -> bool:
 def write(weights: Weights, stage: Stage, compress: bool = False) -> list[str]:
     with progress.task("writing", weights.nbytes) as advance, archive.created(stage.path(), compress) as output:
         for name, given in weights.items():
-            if "\0" in name or len(name.encode()) > _MAX_NAME_BYTES:
+            if "\0" in name or len(name) > MAX_NAME_LENGTH:
                 raise RegraftError(f"{name[:100]}: a zip member cannot have this name", "change it with --rename")
             tensor = _fixed_width(name, given) if given.dtype == STRING else given
             header = npy_header.encode_header(tensor.shape, tensor.dtype)
-            chunks = itertools.chain([header], raw_bytes(tensor, advance))
+            chunks = itertools.chain[bytes | memoryview]([header], raw_bytes(tensor, advance))
             archive.add_member(output, f"{name}.npy", len(header) + tensor.nbytes, chunks)
     return []
 

@@ -1,7 +1,8 @@
 """Zip archives, as `.npz`, `.keras` and PyTorch files use them.
 
-A member's CRC-32 covers all of it, so the first read of any part goes through the whole member. The check comes before
-the last chunk is handed over, so a caller that stops there has still had it.
+A member's CRC-32 covers all of it, so reading a part goes through the whole member: every time for a large part, and
+once for all the small ones. The check comes before the last chunk is handed over, so a caller that stops there has
+still had it.
 """
 
 import struct
@@ -26,16 +27,17 @@ _ALIGNMENT = 64
 
 
 class Member:
-    """A `Region`. Set `trusted` where the writer is known to have left the checksum out."""
+    """A `Region`. Clear `has_checksum` where the writer is known to have left the checksum out."""
 
     def __init__(self, path: Path, info: zipfile.ZipInfo) -> None:
-        self.path, self.name, self.size, self.crc = path, info.filename, info.file_size, info.CRC
+        self.path, self.name, self.size, self.crc = path, info.orig_filename, info.file_size, info.CRC
         self.deflated = info.compress_type == zipfile.ZIP_DEFLATED
-        self.trusted = False
+        self.has_checksum, self._verified = True, False
         self._info = info
 
     def read(self, offset: int, size: int) -> Iterator[Array]:
-        if self.trusted and not self.deflated:
+        checked = self.has_checksum and (2 * size >= self.size or not self._verified)
+        if not checked and not self.deflated:
             yield from read_range(self.path, self.start() + offset, size)
             return
         with self._opened() as file:
@@ -46,11 +48,15 @@ class Member:
                     yield chunk
                 chunk = self._take(file, min(CHUNK_BYTES, size - done))
                 crc = zlib.crc32(chunk.data, crc)
-            if not self.trusted and self._skip(file, self.size - offset - size, crc) != self.crc:
+            if checked and self._skip(file, self.size - offset - size, crc) != self.crc:
                 raise self._damaged("fails its checksum (CRC-32)")
-        self.trusted = True
+        self._verified = True
         if chunk is not None:
             yield chunk
+
+    def verify(self) -> None:
+        """For a caller that reads the bytes itself, from `start`."""
+        list(self.read(0, 0))
 
     def head(self, size: int) -> bytes:
         """The first bytes, unchecked."""
@@ -124,7 +130,7 @@ def member_names(probe: Probe) -> list[str]:
 def members(path: Path) -> dict[str, Member]:
     found, file_size = {}, path.stat().st_size
     for info in _directory(path):
-        name, stored = info.filename, info.compress_type == zipfile.ZIP_STORED
+        name, stored = info.orig_filename, info.compress_type == zipfile.ZIP_STORED
         if info.flag_bits & 1 or not (stored or info.compress_type == zipfile.ZIP_DEFLATED):
             raise RegraftError(f"{path}: the zip member {name} is encrypted, or neither stored nor deflated")
         most = info.compress_size * (1 if stored else _DEFLATE_RATIO)
@@ -157,7 +163,8 @@ def add_member(
     archive: zipfile.ZipFile, name: str, size: int, chunks: Iterable[bytes | memoryview], aligned: bool = False
 ) -> None:
     """Stream a member in, with no date, so that the same content gives the same bytes. `aligned` suits memory maps."""
-    info = zipfile.ZipInfo(name)
+    info = zipfile.ZipInfo()
+    info.filename = name  # The constructor would change backslashes on Windows.
     info.compress_type, info.create_system, info.external_attr = archive.compression, 3, 0o644 << 16
     large = size > zipfile.ZIP64_LIMIT // 2
     if aligned:

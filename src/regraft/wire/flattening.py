@@ -10,14 +10,14 @@ from typing import Any
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
-from regraft.core.text import counted
 from regraft.core.weights import Weights
 from regraft.wire.pickled_arrays import as_array
 from regraft.wire.stored import LONE_NAME, located
 from regraft.wire.unpickling import Call, as_dict
 
 MAX_DEPTH = 100
-MAX_REPEATS = 1_000_000  # Values that are reached again through a shared container.
+MAX_NAME_LENGTH = 10_000
+MAX_REPEATS = 100_000  # Values that are reached again through a shared container.
 
 _Keys = tuple[str | int, ...]
 
@@ -29,10 +29,11 @@ class Inline(dict[Any, Any]):
 def flatten(root: Any, path: Path, separator: str, resolve: Callable[[Any], Any]) -> tuple[Weights, tuple[str, ...]]:
     """The tensors, and a note on what else there was. `resolve` turns a stand-in into a tensor or a container."""
     walk = _Walk(path, separator, resolve)
-    if not walk.visit(root, ()) and walk.skipped:
-        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(walk.skipped, 5))}")
+    walk.visit(root, ())
     listed = ", ".join(some(walk.skipped, 5))
-    notes = (f"left out {counted(len(walk.skipped), 'value')} with no tensor: {listed}",) if walk.skipped else ()
+    if listed and not walk.tensors:
+        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {listed}")
+    notes = (f"left out what is not a tensor: {listed}",) if walk.skipped else ()
     return Weights(walk.tensors, nesting=walk.nesting), notes
 
 
@@ -59,49 +60,53 @@ class _Walk:
         self.nesting: dict[str, _Keys] = {}
         self.skipped: list[str] = []
         self.enclosing: set[int] = set()
-        self.seen: dict[int, Any] = {}  # It keeps each container alive, so that no other gets its id.
+        self.barren: set[int] = set()  # Containers with no tensor in them, which need no second visit.
+        self.seen: dict[int, tuple[Any, Any]] = {}  # It keeps each stand-in alive, so that no other gets its id.
         self.repeats = 0
 
     def visit(self, given: Any, keys: _Keys, inlined: bool = False) -> bool:
         """Whether there is a tensor in it. Of a container with none, only its own name is noted."""
+        again = id(given) in self.seen
         try:
-            value = self._resolved(given)
-            children = _children(value)
+            value = self.seen[id(given)][1] if again else self._resolved(given)
+            closed = id(given) in self.enclosing or id(given) in self.barren
+            children = None if closed or isinstance(value, Tensor) else _children(value)
         except RegraftError as error:
             raise error.within(f"{self.path}: {self._name(keys)}") from None
         if isinstance(value, Tensor):
             self._add(value, keys)
             return True
-        if children is None or id(given) in self.enclosing:
-            kind = f" ({value.name})" if isinstance(value, Call) and value.name else ""
-            self.skipped.append((self._name(keys) if keys else "one value") + kind)
+        if children is None:
+            self.skipped.append((self._name(keys) if keys else "one value") + _kind(value))
             return False
-        self._enter(given, len(children))
+        self._enter(given, len(children) if again else 0)
         noted = len(self.skipped)
         inline = inlined or isinstance(value, Inline)
         found = [self.visit(child, self._below(keys, _key(key), inlined), inline) for key, child in children]
         self.enclosing.remove(id(given))
         if keys and found and not any(found):
             self.skipped[noted:] = [self._name(keys)]
+            self.barren.add(id(given))
         return any(found)
 
-    def _resolved(self, value: Any) -> Any:
+    def _resolved(self, given: Any) -> Any:
+        value = given
         for _ in range(MAX_DEPTH):
-            value, wrapper = self.resolve(value), value
+            value, wrapper = self.resolve(value) if isinstance(value, Call) else value, value
             if value is wrapper:
+                self.seen[id(given)] = given, value
                 return value
         raise RegraftError(f"it is wrapped more than {MAX_DEPTH} times")
 
     def _below(self, keys: _Keys, key: str | int, inlined: bool) -> _Keys:
         return (*keys[:-1], f"{keys[-1]}{self.separator}{key}") if inlined else (*keys, key)
 
-    def _enter(self, container: Any, length: int) -> None:
+    def _enter(self, container: Any, repeats: int) -> None:
         if len(self.enclosing) >= MAX_DEPTH:
             raise RegraftError(f"{self.path}: containers are nested more than {MAX_DEPTH} deep")
-        self.repeats += length if id(container) in self.seen else 0
+        self.repeats += repeats
         if self.repeats > MAX_REPEATS:
             raise RegraftError(f"{self.path}: shared containers repeat more than {MAX_REPEATS:,} values")
-        self.seen[id(container)] = container
         self.enclosing.add(id(container))
 
     def _add(self, tensor: Tensor, keys: _Keys) -> None:
@@ -113,7 +118,10 @@ class _Walk:
             self.nesting[name] = keys
 
     def _name(self, keys: _Keys) -> str:
-        return self.separator.join(map(str, keys)) if keys else LONE_NAME
+        name = self.separator.join(map(str, keys)) if keys else LONE_NAME
+        if len(name) > MAX_NAME_LENGTH:
+            raise RegraftError(f"{self.path}: a name is longer than {MAX_NAME_LENGTH:,} characters: {name[:50]}...")
+        return name
 
 
 def _children(value: Any) -> list[tuple[Any, Any]] | None:
@@ -130,6 +138,12 @@ def _children(value: Any) -> list[tuple[Any, Any]] | None:
         case _:
             return None
     return list(enumerate(items))
+
+
+def _kind(value: Any) -> str:
+    if not isinstance(value, Call) or not value.name:
+        return ""
+    return " (NumPy)" if value.module.startswith("numpy") else f" ({value.name})"
 
 
 def _key(key: Any) -> str | int:

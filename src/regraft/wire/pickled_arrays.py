@@ -77,7 +77,8 @@ def _dtype(value: Any) -> DType:
             if re.fullmatch(r"O\d*", code):
                 return STRING
             if re.fullmatch(r"b1|[iu][1248]|f(2|4|8|16)|c(8|16|32)|[Mm]8|[SUV]\d{1,8}", code):
-                return np.dtype(order + code)
+                plain: DType = np.dtype(order + code)
+                return plain
             raise RegraftError(f"its type {code} is unknown")
     raise _damaged()
 

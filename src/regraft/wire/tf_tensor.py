@@ -18,6 +18,7 @@ from regraft.core.request import Shape
 from regraft.core.tensor import CHUNK_BYTES, Tensor, read_range
 from regraft.core.text import shape_text
 from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, varint
+from regraft.wire.stored import checked_shape
 
 # number: TensorFlow's name, NumPy's name, and the field of TensorProto that lists such values.
 _TYPES = {
@@ -139,7 +140,7 @@ def full_shape(buffer: Buffer, start: int = 0, end: int | None = None) -> tuple[
     shape = decode_shape(buffer, start, end)
     if shape is None or None in shape:
         raise RegraftError(f"a stored tensor has the incomplete shape {shape_text(shape)}")
-    return tuple(size or 0 for size in shape)
+    return checked_shape(shape)
 
 
 def encode_shape(shape: Sequence[int]) -> bytes:

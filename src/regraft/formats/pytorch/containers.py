@@ -31,13 +31,13 @@ def load_zip(path: Path) -> tuple[Any, tuple[str, ...]]:
     if not any(member.crc for member in members.values()):
         notes.append("it was saved without checksums, so damage to its values would not be noticed")
         for member in members.values():
-            member.trusted = True
+            member.has_checksum = False
     if f"{folder}constants.pkl" in members:
         notes.append("it is TorchScript: the tensors of its modules are read, and not its code or constants")
     order = members.get(f"{folder}byteorder")
     swapped = order is not None and read_all(order) == b"big"
 
-    def storage(key: Any) -> Storage:
+    def storage(key: Any) -> Any:
         match key:
             case ("storage", kind, str(name), _, _):
                 if f"{folder}data/{name}" not in members:
@@ -56,7 +56,7 @@ def load_legacy(file: BinaryIO, whole: InFile | InMemory) -> Any:
     """`file` is at the start of `whole`."""
     users: dict[Any, list[Storage]] = {}
 
-    def storage(key: Any) -> Storage:
+    def storage(key: Any) -> Any:
         match key:
             case ("storage", kind, str() | int() as name, _, _, *rest):
                 made = Storage(storage_dtype(kind))

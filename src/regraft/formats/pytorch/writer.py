@@ -1,4 +1,4 @@
-"""Write PyTorch's zip format: a dict of tensors, or dicts of them, that loads with `weights_only=True` and `mmap=True`."""
+"""Write PyTorch's zip format: tensors in a dict, flat or nested. It loads with `weights_only=True`."""
 
 import math
 

@@ -56,7 +56,8 @@ def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
             tensors[name] = _tensor(entry, data, name)
         except RegraftError as error:
             raise error.within(f"{path}: {name}") from None
-        ranges.append((*entry["data_offsets"], name))
+        start, end = entry["data_offsets"]
+        ranges.append((start, end, name))
     reached = 0
     for start, end, name in sorted(ranges):
         if start != reached:

@@ -17,7 +17,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.formats.tf_checkpoint.slices import Slice, assembled, decode_slice
 from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
-from regraft.wire.stored import AGAIN, checked_shape, located
+from regraft.wire.stored import AGAIN, located
 from regraft.wire.table import SNAPPY_RATIO, Table
 from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 
@@ -67,7 +67,7 @@ def _variable(table: Table, buffer: Buffer, entry: Field) -> tuple[str, _Variabl
         if part.number == 1:
             name = buffer[part.start : part.end]
         elif part.number == 2:
-            variable.shape = checked_shape(full_shape(buffer, part.start, part.end))
+            variable.shape = full_shape(buffer, part.start, part.end)
         elif part.number == 3:
             variable.type = varint(buffer, part.start)[0]
     variable.slices = [

@@ -24,7 +24,7 @@ from regraft.formats.tf_checkpoint.strings import decode_strings
 from regraft.wire.crc32c import extend, masked
 from regraft.wire.scanner import BYTES, FIXED32, VARINT, fields, varint
 from regraft.wire.shards import check_part
-from regraft.wire.stored import AGAIN, checked_shape
+from regraft.wire.stored import AGAIN
 from regraft.wire.table import Table
 from regraft.wire.tf_tensor import dtype_of, full_shape, known_dtype, type_name
 
@@ -112,8 +112,8 @@ class _Bundle:
         shard = self.shards.get(entry.get(SHARD, 0)) or self._open(entry.get(SHARD, 0), name)
         if offset + size > shard.size:
             raise RegraftError(
-                f"{shard.path}: the file is truncated: it has {shard.size:,} bytes, and {name} ends at {offset + size:,}",
-                AGAIN,
+                f"{shard.path}: the file has {shard.size:,} bytes, and {name} ends at {offset + size:,}",
+                f"it is truncated: {AGAIN}",
             )
         if dtype is STRING and count < size:
             return Tensor(shape, dtype, None, partial(shard.strings, name, offset, size, crc, count))
@@ -157,7 +157,7 @@ class _Bundle:
 
 @lru_cache(maxsize=1024)
 def _layout(encoded: bytes, number: int) -> tuple[tuple[int, ...], int, DType]:
-    shape = checked_shape(full_shape(encoded))
+    shape = full_shape(encoded)
     return shape, math.prod(shape), dtype_of(number)
 
 

@@ -1,0 +1,53 @@
+import zipfile
+
+import h5py
+import numpy as np
+import pytest
+
+import regraft
+from regraft import RegraftError
+from tests.weights.fixtures.real_listing import sample
+from tests.weights.support import EXPECTED, FIXTURES, described, listing
+
+
+@pytest.mark.parametrize(
+    ("values", "options"),
+    [
+        pytest.param(sample(">i4", 2, 3), {}, id="big-endian"),
+        pytest.param(sample("bool", 4), {}, id="bool"),
+        pytest.param(sample("complex64"), {}, id="complex-scalar"),
+        pytest.param(sample("float32", 3, 0), {}, id="empty"),
+        pytest.param(np.array([b"a", b"bc"]), {}, id="fixed-strings"),
+        pytest.param(np.array("é", object), {"dtype": h5py.string_dtype()}, id="free-string"),
+        pytest.param(sample("float32", 2, 700, 500), {}, id="rows-larger-than-a-chunk"),
+        pytest.param(sample("float32", 900, 500), {"chunks": (7, 64), "compression": "gzip"}, id="compressed"),
+    ],
+)
+def test_datasets(values, options, tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w", userblock_size=512) as file:
+        file.create_dataset("data/层/0", data=values, **options)
+    assert listing(tmp_path / "model.h5") == described({"data/层/0": values})
+
+
+def test_a_keras_archive_that_was_zipped_again(tmp_path):
+    path = tmp_path / "model.keras"
+    with zipfile.ZipFile(FIXTURES / "keras3.keras") as old, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as new:
+        for name in old.namelist():
+            new.writestr(name, old.read(name))
+    assert listing(path) == EXPECTED["keras3.keras"]
+
+
+@pytest.mark.parametrize(
+    ("add", "message"),
+    [
+        (lambda file: file.update(w=h5py.ExternalLink("../other.h5", "w")), "w is a link to another file"),
+        (lambda file: file.create_dataset("w", (4,), "u1", external="../other"), "w: .* in another file"),
+        (lambda file: file.create_dataset("w", (10**6, 10**6), "f4"), "w: it claims"),
+        (lambda file: file.create_dataset("w", (10**6, 10**6), "f4", chunks=True), "w: it claims"),
+    ],
+)
+def test_values_that_are_not_in_the_file_are_refused(add, message, tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        add(file)
+    with pytest.raises(RegraftError, match=message):
+        regraft.load(tmp_path / "model.h5")
