@@ -1,0 +1,165 @@
+"""Conditions and loops, as Python's own. ONNX's sequences are Python's lists."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from regraft.emit.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
+from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
+from regraft.graph.common import Value, static_shape
+
+
+@translates("If")
+def condition(t: Translator, predicate: Value, *, then_branch: ir.Graph, else_branch: ir.Graph) -> list[Var]:
+    test = t.number(predicate)
+    results = [Var("result", holds(y), mutable=True) for y in t.node.outputs]
+    bodies = []
+    for branch in (then_branch, else_branch):
+        with t.nested() as body:
+            t.translate(branch)
+            _assign(t, results, [t(y) for y in branch.outputs])
+        bodies.append(body)
+    t.body.append(Statement("if", (), expr(test), tuple(bodies)))
+    return results
+
+
+@translates("Loop")
+def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: ir.Graph) -> list[Any]:
+    """The graph has one form of loop: `while going`, with no trip count, and with lists in place of scan outputs."""
+    if trips is not None or body.inputs[0].uses() or body.inputs[1].uses() or len(body.outputs) != len(start) + 1:
+        raise Unsupported("it has a trip count or scan outputs")
+    counters, limits = _counting(t, body, start)
+    step = Var("step", "number")
+    carried = {k: _carrier(t, x, body.inputs[k + 2]) for k, x in enumerate(start) if k not in counters}
+    for k, x in enumerate(body.inputs[2:]):
+        t.terms[x] = _term(t, carried.get(k, step))
+    before, after = [start[k] for k in carried], [body.outputs[k + 1] for k in carried]
+    variables = list(carried.values())
+    if not counters:
+        variables, before, after = (
+            [*variables, Var("going", "number", True)],
+            [*before, first],
+            [*after, body.outputs[0]],
+        )
+
+    def values(given: Sequence[Value]) -> list[Expr]:
+        return [expr(t.number(x)) if var.holds == "number" else t(x) for var, x in zip(variables, given, strict=True)]
+
+    t.body += [Statement("assign", (var,), x) for var, x in zip(variables, values(before), strict=True)]
+    with t.nested() as statements:
+        t.translate(body)
+        _assign(t, variables, values(after))
+    if not counters:
+        t.body.append(Statement("while", (), variables[-1], (statements,)))
+        return [_term(t, var) for var in carried.values()]
+    bounds = list(dict.fromkeys(map(t.number, limits)))
+    stop = t.let_number(min(bounds) if all(isinstance(n, int) for n in bounds) else _least(bounds), "steps")
+    t.body.append(Statement("for", (step,), name("range")(stop), (statements,)))
+    done = t.array([t.let_number(name("max")(stop, 0), "steps")]).reshape(())
+    return [_term(t, carried[k]) if k in carried else done for k in range(len(start))]
+
+
+def _least(bounds: Sequence[Any]) -> Any:
+    return name("min")(*bounds) if bounds[1:] else bounds[0]
+
+
+def _carrier(t: Translator, start: Value, inside: Value) -> Var:
+    if static_shape(inside) == () and t.numbers(start) is not None:
+        return Var("count", "number", mutable=True)
+    return Var("items" if holds(inside) == "list" else "state", holds(inside), mutable=True)
+
+
+def _term(t: Translator, var: Var) -> Any:
+    return t.array([var]).reshape(()) if var.holds == "number" else var
+
+
+def _counting(t: Translator, body: ir.Graph, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
+    """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
+    after = [_copied(y) for y in body.outputs[1:]]
+    counters = set()
+    for k, (x, y) in enumerate(zip(body.inputs[2:], after, strict=True)):
+        node = y.producer()
+        if node is not None and node.op_type == "Add" and node.inputs[0] is x and static_shape(x) == ():
+            ends = [t.numbers(value) for value in (start[k], node.inputs[1]) if value is not None]
+            counters |= {k} if [n if n is None else n.tolist() for n in ends] == [0, 1] else set()
+    limits, pending = [], [body.outputs[0]]
+    while pending:
+        node = _copied(pending.pop()).producer()
+        given = [] if node is None else [x for x in node.inputs if x is not None]
+        if node is not None and node.op_type == "And":
+            pending += given
+        elif node is not None and node.op_type == "Less" and any(given[0] is after[k] for k in counters):
+            if given[1].graph is body or given[1] in after:
+                return set(), []
+            limits.append(given[1])
+        else:
+            return set(), []
+    return counters, limits
+
+
+def _copied(value: Value) -> Value:
+    node = value.producer()
+    return node.inputs[0] if node is not None and node.op_type == "Identity" and node.inputs[0] else value
+
+
+def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> None:
+    """Give all targets their values at once. Where it is safe, the statement that makes a value assigns it."""
+    waiting = {}
+    for target, value in zip(targets, values, strict=True):
+        at = next((at for at, statement in enumerate(t.body) if value in statement.targets), None)
+        once = isinstance(value, Var) and not value.mutable and values.count(value) == 1 and target not in values
+        if at is not None and once and not any(target in later.reads() for later in t.body[at + 1 :]):
+            t.body[at].targets = tuple(target if var is value else var for var in t.body[at].targets)
+            for later in t.body[at + 1 :]:
+                later.rewrite({value: target})
+        elif value is not target:
+            waiting[target] = value
+    for target, value in waiting.items():
+        if value in waiting:
+            waiting[target] = Var("previous", target.holds)
+            t.body.append(Statement("assign", (waiting[target],), value))  # type: ignore[arg-type]
+    t.body += [Statement("assign", (target,), value) for target, value in waiting.items()]
+
+
+@translates("SequenceEmpty", "SequenceConstruct")
+def new_list(t: Translator, *xs: Value, dtype: int = 0) -> Expr:
+    return expr([t(x) for x in xs])
+
+
+@translates("SequenceInsert")
+def insert(t: Translator, items: Value, x: Value, position: Value | None = None) -> Expr:
+    if position is None:
+        return expr([starred(t(items)), t(x)])
+    at = t.number(position)
+    return expr([starred(t(items)[:at]), t(x), starred(t(items)[at:])])
+
+
+@translates("SequenceErase")
+def erase(t: Translator, items: Value, position: Value | None = None) -> Expr:
+    if position is None:
+        return t(items)[:-1]
+    at = t.number(position)
+    return t(items)[:at] + t(items)[at:][1:]
+
+
+@translates("SequenceAt")
+def item(t: Translator, items: Value, position: Value) -> Expr:
+    return t(items)[t.number(position)]
+
+
+@translates("SequenceLength")
+def length(t: Translator, items: Value) -> Any:
+    return t.array([t.let_number(name("len")(t(items)), "count")]).reshape(())
+
+
+@translates("ConcatFromSequence")
+def join(t: Translator, items: Value, *, axis: int, new_axis: int = 0) -> Expr:
+    return (torch.stack if new_axis else torch.cat)(t(items), dim=axis or None)
+
+
+@translates("SplitToSequence")
+def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Expr:
+    if lengths is None:
+        return name("list")(t(x).split(1, axis) if keepdims else t(x).unbind(axis))
+    return name("list")(t(x).split(t.sizes(lengths) if t.rank(lengths) else t.number(lengths), axis))

@@ -1,0 +1,86 @@
+"""From a graph to the classes of a module, and the tensors that they load."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.core.errors import RegraftError, some
+from regraft.core.tensor import Tensor
+from regraft.core.text import counted
+from regraft.emit.torch_source import blocks, idioms, naming, ops, tidying  # noqa: F401 (ops and idioms register)
+from regraft.emit.torch_source.members import Member, ModuleClass, members_in
+from regraft.emit.torch_source.syntax import Expr, Statement, Symbol, Var, expr, name
+from regraft.emit.torch_source.translator import Translator
+from regraft.graph.common import Graph, shape_of
+
+
+@dataclass(frozen=True)
+class Program:
+    """`classes` end with the whole network's."""
+
+    classes: list[ModuleClass]
+    state: dict[str, Tensor]
+    notes: list[str]
+
+
+def translate(graph: Graph) -> tuple[ModuleClass, list[str]]:
+    """The network as one flat class, and notes for the user. Every op that has no PyTorch form is listed at once."""
+    main = graph.model.graph
+    t = Translator(main)
+    for value, var in t.inputs.items():
+        var.public = True
+        if (shape := shape_of(value)) and var.holds != "list":
+            t.body.append(Statement("do", (), name("check_shape")(var, shape)))
+    t.translate(main)
+    if t.refusals:
+        lines = [
+            f"{op} ({', '.join(some(dict.fromkeys(layers), 2))}): {why}" for (op, why), layers in t.refusals.items()
+        ]
+        raise RegraftError(
+            f"{counted(len(lines), 'kind')} of op cannot be written as PyTorch source",
+            *some(lines, 40),
+            "cut the graph before them with --fetch, or convert to .onnx",
+        )
+    results = tuple(t(value) for value in main.outputs)
+    for value, result in zip(main.outputs, results, strict=True):
+        if isinstance(result, Var) and not result.public and results[1:]:
+            result.hint, result.public = value.name or "", True
+    t.body.append(Statement("return", (), expr(results) if results[1:] else results[0]))
+    tidying.drop_unused(t.body)
+    title = Symbol("name", "")
+    title.text = "Net"
+    return ModuleClass(title, list(t.inputs.values()), t.body, t.anchor), list(t.notes)
+
+
+def arrange(net: ModuleClass, notes: list[str]) -> Program:
+    """Fold the repeats of a flat class, and name everything."""
+    ties = _ties(members_in(net.body))
+    classes = [*blocks.fold_repeats(net, {member for tie in ties for member, _ in tie}), net]
+    members = members_in(net.body)
+    naming.name_members(members)
+    net.ties = [(_attribute(*copy), _attribute(*tie[0])) for tie in ties for copy in tie[1:]]
+    for module in classes:
+        tidying.tidy(module)
+    state = {key: stored.tensor for member in members for key, stored in member.state((member.text,))}
+    return Program(classes, state, notes)
+
+
+def _ties(members: list[Member]) -> list[list[tuple[Member, str]]]:
+    """The groups of places that hold one weight of the source, and so must be trained as one."""
+    places = defaultdict(list)
+    for member in members:
+        for key, stored in member.tensors.items():
+            if stored.origin is not None:
+                places[stored.origin, stored.tensor.shape].append((member, key))
+
+    def values(member: Member, key: str) -> np.ndarray:
+        return member.tensors[key].tensor.numpy()
+
+    shared = [group for group in places.values() if group[1:]]
+    equal = ([first, *(p for p in rest if np.array_equal(values(*p), values(*first)))] for first, *rest in shared)
+    return [group for group in equal if group[1:]]
+
+
+def _attribute(member: Member, key: str) -> Expr:
+    return Expr("attribute", key, [member]) if key else member

@@ -1,0 +1,166 @@
+"""From one statement for each op to the lines that a person would write."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from regraft.emit.torch_source import naming, printing
+from regraft.emit.torch_source.members import TAILS, Member, ModuleClass, members_in
+from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Var, flattened, replaced, torch, walk
+
+_DEEPEST = 4  # calls within calls
+_WEIGHTS = dict.fromkeys([*TAILS, "pool", "lrn"], 0)
+_SLACK = 3  # names may still grow by a suffix
+
+
+def drop_unused(body: list[Statement]) -> None:
+    """An idiom leaves behind the statements of the ops that it stands for."""
+    needed: set[Var] = set()
+    live: set[Statement] = set()
+    everything = list(flattened(body))[::-1]
+    count = -1
+    while count != len(live):
+        count = len(live)
+        for statement in everything:
+            wanted = statement.form in ("do", "return") or not needed.isdisjoint(statement.targets)
+            if statement not in live and (wanted or any(s in live for inner in statement.bodies for s in inner)):
+                live.add(statement)
+                needed.update(leaf for leaf in walk(statement.value) if isinstance(leaf, Var))
+    for inner in [body, *(inner for statement in everything for inner in statement.bodies)]:
+        inner[:] = [statement for statement in inner if statement in live]
+
+
+def tidy(module: ModuleClass) -> None:
+    """Its members must have their names."""
+    reads = Counter(var for statement in module.body for var in statement.reads())
+    _find_roles(module.body, reads)
+    _Namer(module, reads)  # for the widths of lines
+    _join(module.body, reads, depth=2)
+    _Namer(module, reads)
+    for statement in module.body:
+        statement.rewrite({ANCHOR: module.anchor or ANCHOR})
+
+
+def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
+    """Tell the branches of a concatenation, and the shortcut of a residual sum."""
+    makers = {statement.targets[0]: statement for statement in body if statement.form == "assign"}
+
+    def chain(end: Expr) -> list[Var]:
+        """The variables from a fork to `end`, if a layer is on the way."""
+        links, var = [], end
+        while isinstance(var, Var) and reads[var] == 1 and var in makers and len(makers[var].reads()) == 1:
+            links.append(var)
+            (var,) = makers[var].reads()
+        return links if members_in(makers[link] for link in links) and isinstance(var, Var) and reads[var] > 1 else []
+
+    for statement in makers.values():
+        value = statement.value
+        if value.form == "call" and value.parts[0] == torch.cat and all(chains := [*map(chain, value.parts[1].parts)]):
+            for number, links in enumerate(chains, 1):
+                for var in links:
+                    var.role = f"branch{number}"
+        elif value.text == "+" and all(chains := [*map(chain, value.parts)]):
+            short, long = sorted(chains, key=len)
+            for var in short if 2 * len(short) <= len(long) else ():
+                var.role = "shortcut"
+
+
+def _join(body: list[Statement], reads: Counter[Var], depth: int) -> None:
+    """Put a value that is used once, by the next statement, in the place of its name."""
+    joined: list[Statement] = []
+    for statement in body:
+        while joined and (value := _inlined(joined[-1], statement, reads, depth)) is not None:
+            statement.value = value
+            joined.pop()
+        joined.append(statement)
+        for inner in statement.bodies:
+            _join(inner, reads, depth + 1)
+    body[:] = joined
+
+
+def _inlined(first: Statement, second: Statement, reads: Counter[Var], depth: int) -> Expr | None:
+    if first.form != "assign" or second.form == "while":
+        return None
+    (var,) = first.targets
+    if var.mutable or reads[var] != 1 or var not in walk(second.value):
+        return None
+    if second.value.form == "tuple" or (_layers(first.value) and second.value.form == "call" and _gathers(second)):
+        return None
+    value = replaced(second.value, {var: first.value})
+    width = len(printing.INDENT * depth + printing.lead(second) + printing.text(value)) + _SLACK
+    plain = _layers(value) <= 1 and _nesting(value) <= _DEEPEST
+    return value if width <= printing.WIDTH and plain else None
+
+
+def _gathers(statement: Statement) -> bool:
+    """The branches that a concatenation joins read best under a name each."""
+    return any(part.form == "list" for part in statement.value.parts)
+
+
+def _layers(tree: Expr) -> int:
+    """How many layers it calls that deserve a line of their own."""
+    callees = (part.parts[0] for part in walk(tree) if part.form == "call")
+    return sum(isinstance(callee, Member) and _WEIGHTS.get(callee.kind, 1) for callee in callees)
+
+
+def _nesting(tree: Expr) -> int:
+    return (tree.form == "call") + max(map(_nesting, tree.parts), default=0)
+
+
+class _Namer:
+    """Names the variables. A result takes over the name of a value that it uses up: `x = F.relu(x)`."""
+
+    def __init__(self, module: ModuleClass, reads: Counter[Var]) -> None:
+        self.reads = reads
+        self.scope = naming.Scope(naming.GLOBALS)
+        self.order: dict[str, int] = {}
+        self.named: set[Var] = set()
+        self.holds: dict[str, str] = {}
+        self.free: set[str] = set()
+        self.roles: set[str] = set()
+        assigned = [var for statement in flattened(module.body) for var in statement.targets]
+        for var in dict.fromkeys([*module.inputs, *(var for var in assigned if var.public)]):
+            self._give(var, self.scope.claim(_wish(var)))
+        self._body(module.body, [var for var in module.inputs if not var.public or var.text == "x"])
+
+    def _give(self, var: Var, name: str) -> None:
+        var.text = name
+        self.named.add(var)
+        self.order.setdefault(name, len(self.order))
+        self.holds[name] = var.holds
+        self.free.discard(name)
+
+    def _body(self, body: Sequence[Statement], given: Sequence[Var]) -> None:
+        own = {*given, *(var for statement in body for var in statement.targets if not (var.mutable or var.public))}
+        last = {var: statement for statement in body for var in statement.reads() if var in own}
+        for statement in body:
+            ending = {var.text for var in statement.reads() if last.get(var) is statement}
+            if not statement.bodies:
+                self.free |= ending
+            for var in statement.targets:
+                if var not in self.named:
+                    self._give(var, self._choose(var, statement, ending))
+            for inner in statement.bodies:
+                self._body(inner, ())
+            if statement.bodies:
+                self.free |= ending
+
+    def _choose(self, var: Var, statement: Statement, ending: set[str]) -> str:
+        if not self.reads[var]:
+            return "_"
+        wishes = [_wish(var)]
+        if statement.form == "assign" and not var.mutable and var.holds not in ("number", "list"):
+            heirs = sorted(ending, key=self.order.__getitem__)
+            heirs = [heir for heir in heirs if heir not in self.roles]
+            wishes = [var.role] if var.role else [*heirs, "x", "y", *wishes]
+            self.roles.add(var.role)
+        for wish in wishes:
+            if wish in self.free and self.holds[wish] == var.holds and not var.mutable:
+                return wish
+            if wish not in self.scope.taken:
+                break
+        return self.scope.claim(wish)
+
+
+def _wish(var: Var) -> str:
+    path = naming.path_of(var.hint)
+    return naming.identifier("/".join(path if var.public else path[-1:]), "value", 24 if var.public else 18)
