@@ -25,6 +25,10 @@ SHAPED_BY_VALUES = frozenset(
 _OPSETS = [onnx.helper.make_opsetid("", OPSET)]
 
 
+class Misfit(RegraftError):
+    """An op cannot take inputs of these shapes, in the source's framework either."""
+
+
 @functools.cache
 def schema(op: str) -> onnx.defs.OpSchema:
     if not onnx.defs.has(op, OPSET):
@@ -86,12 +90,13 @@ def infer(
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         given = ", ".join(f"{dtype_name(dtype_of(x))} {shape_text(shape_of(x))}" for x in inputs if x is not None)
         reason = re.sub(r"\[\w+Error\] ?|\(op_type:[^)]*\):? ?", "", str(error)).strip().partition("\n")[0]
-        raise RegraftError(f"{op} cannot take {given}", reason) from None
+        refusal = Misfit if "[ShapeInferenceError]" in str(error) else RegraftError
+        raise refusal(f"{op} cannot take {given}", reason) from None
     results = [_value(found.get(name, onnx.TypeProto())) for name in node.output]
     for result in results:
         if any(size is not None and size < 0 for size in shape_of(result) or ()):
             first = next(x for x in inputs if x is not None)
-            raise RegraftError(f"an input of {shape_text(shape_of(first))} is too small for this {op}")
+            raise Misfit(f"an input of {shape_text(shape_of(first))} is too small for this {op}")
     return results
 
 

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
 from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
+from regraft.graph.inference import Misfit
 from regraft.graph.initialisers import initialiser, tensor_of
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def refine_shape(g: "Builder", node: ir.Node) -> None:
     if op == "Reshape" and (before := static_shape(node.inputs[0] or result)) is not None:
         after = static_shape(result)
         if after is not None and math.prod(after) != math.prod(before):
-            raise RegraftError(f"{shape_text(before)} cannot be reshaped to {shape_text(after)}")
+            raise Misfit(f"{shape_text(before)} cannot be reshaped to {shape_text(after)}")
     sizes = g.knowledge.sizes(shape)
     if sizes is None or g.knowledge.is_known(shape) or sizes.ndim != 1:
         return

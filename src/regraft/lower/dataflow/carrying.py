@@ -16,6 +16,7 @@ from regraft.core.request import Shape
 from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.inference import Misfit
 from regraft.lower.dataflow.lists import Blank, Dense, Item, Ragged, TensorList, length, shared, uncast
 from regraft.lower.dataflow.schedule import Write
 
@@ -41,6 +42,52 @@ class Form:
 def cond(g: Builder, predicate: Value, then: Branch, otherwise: Branch) -> list[Item]:
     if (known := g.known(predicate)) is not None:
         return list((then if known.item() else otherwise)())
+    try:
+        return _both_branches(g, predicate, then, otherwise)
+    except RegraftError as error:
+        if not _is_misfit(error):
+            raise
+    # A branch may be there for inputs of other shapes. As in the source, it is an error only to take it.
+    yes, no = _attempt(g, then), _attempt(g, otherwise)
+    if isinstance(yes, RegraftError) and not isinstance(no, RegraftError):
+        then = partial(_failing, g, predicate, yes, no)
+    elif isinstance(no, RegraftError) and not isinstance(yes, RegraftError):
+        otherwise = partial(_failing, g, predicate, no, yes)
+    return _both_branches(g, predicate, then, otherwise)
+
+
+def _is_misfit(error: BaseException | None) -> bool:
+    return error is not None and (isinstance(error, Misfit) or _is_misfit(error.__cause__))
+
+
+def _attempt(g: Builder, branch: Branch) -> Sequence[Item] | RegraftError:
+    made: list[Item] = []
+
+    def build() -> list[Value]:
+        made.extend(branch())
+        return []
+
+    try:
+        g.subgraph([], build)
+    except RegraftError as error:
+        if not _is_misfit(error):
+            raise
+        return error
+    return made
+
+
+def _failing(g: Builder, predicate: Value, why: RegraftError, like: Sequence[Item]) -> list[Item]:
+    """Results that read past the end of a tensor. The runtime's message then shows the node's name, which is `why`."""
+    if not all(isinstance(value, Value) and value.shape is not None for value in like):
+        raise why
+    with g.layer(why.args[0], "Assert"):
+        past = g.op("Add", g.op("Reshape", g.cast(predicate, np.int64), []), 1)
+        broken = g.op("Gather", g.constant([0.0]), past)
+    shapes = [[1 if size is None else size for size in g.shape(value)] for value in _parts(like)]
+    return [g.op("Expand", g.cast(broken, g.dtype(x)), shape) for x, shape in zip(_parts(like), shapes, strict=True)]
+
+
+def _both_branches(g: Builder, predicate: Value, then: Branch, otherwise: Branch) -> list[Item]:
     built: list[Sequence[Item]] = []
 
     def plain(branch: Branch) -> list[Value]:

@@ -1,7 +1,7 @@
 """Lower TensorFlow graphs. `flat` makes one graph of a file, `lower.dataflow` walks it, and `ops` computes."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ from regraft.lower.dataflow.tracing import reach
 from regraft.lower.registry import Lowering, tensorflow_op
 from regraft.lower.tensorflow import list_ops, ops, structure  # noqa: F401 (importing them registers their ops)
 from regraft.lower.tensorflow.blockers import blockers
+from regraft.lower.tensorflow.dilation import Dilations
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.guessing import likely_outputs
 from regraft.lower.tensorflow.inlining import ADDED
@@ -34,7 +35,10 @@ def survey(source: Source, request: Request) -> Survey:
     graph, pruned = use.graph, use.pruned
     defaults = (Ref(name) for name, node in pruned.nodes.items() if node.op == "PlaceholderWithDefault")
     return Survey(
-        inputs={name: graph.port(ref) for name, ref in use.inputs.items()},
+        inputs={
+            name: graph.port(ref) if name in request.inputs else graph.likely_port(ref)
+            for name, ref in use.inputs.items()
+        },
         outputs=tuple(use.outputs),
         ops=dict(graph.ops),
         blockers=blockers(pruned, tensorflow_op.table(request.plugins)),
@@ -46,7 +50,7 @@ def lower(source: Source, request: Request) -> Graph:
     use, g = _Use.of(source, request), Builder()
     given = {ref: g.constant(value) for ref, value in use.pins.items()}
     for name, ref in use.inputs.items():
-        given[ref] = _input(g, name, use.graph.port(ref), request.inputs.get(name, Port()))
+        given[ref] = _input(g, name, use.graph.likely_port(ref), request.inputs.get(name, Port()))
     applier = _Applier(tensorflow_op.table(request.plugins), list_ops.uniform_writes(use.pruned))
     values = dataflow.walk(g, use.pruned, given, applier, applier.write)
     own = {ref: value for ref, value in values.items() if ADDED not in use.graph.nodes[ref.node].attrs}
@@ -115,6 +119,7 @@ def _input(g: Builder, name: str, declared: Port, asked: Port) -> Value:
 class _Applier:
     lowerings: Mapping[str, Lowering]
     uniform: Collection[str]
+    dilations: Dilations = field(default_factory=Dilations)
 
     def __call__(self, g: Builder, node: Node, *inputs: Item) -> Any:
         if not list_ops.takes_lists(node.op) and any(isinstance(x, TensorList) for x in inputs):
@@ -124,7 +129,7 @@ class _Applier:
         results = self.lowerings[node.op](g, node, *inputs)
         if unread := [name for name in node.attrs if name not in node.read and not _is_descriptive(name)]:
             raise RegraftError(f"the attribute {unread[0]}={node.attrs[unread[0]]} is not supported")
-        return results
+        return self.dilations.improved(g, node, inputs, results)
 
     def write(self, node: Node) -> dataflow.Write | None:
         return list_ops.as_write(node) if node.name in self.uniform else None

@@ -82,3 +82,13 @@ class FlatGraph:
         if port.shape is None and (rank := ports.rank_from_users(ref, self.users, self.nodes)) is not None:
             return Port((None,) * rank, port.dtype)
         return port
+
+    def likely_port(self, ref: Ref) -> Port:
+        """The same, but an input that looks like a scalar is one. That is a default, and binds nobody who feeds it."""
+        port = self.port(ref)
+        if port.shape is not None or ref not in self.inputs:
+            return port
+        # An old graph writes a scalar and an unknown shape alike. One that declares other inputs meant the scalar.
+        spelt_so = self.nodes[ref.node].attrs.get("shape") == () and any(other.shape for other in self.inputs.values())
+        scalar = ports.is_dropout_rate(ref, self.users) or (spelt_so and ports.is_only_broadcast(ref, self.users))
+        return Port((), port.dtype) if scalar else port

@@ -111,7 +111,7 @@ def rank_from_users(ref: Ref, users: Users, nodes: Mapping[str, Node]) -> int | 
             if step is not None and Ref(node.name) not in seen and len(queue) < _LOOKED_AT:
                 seen.add(Ref(node.name))
                 queue.append((Ref(node.name), gained + step[0], max(least + step[0] * bool(least), step[1])))
-    return 0 if _is_dropout_rate(ref, users) else None
+    return None
 
 
 def _required_rank(node: Node, position: int, nodes: Mapping[str, Node]) -> int | None:
@@ -133,7 +133,7 @@ def _rank_step(node: Node, position: int, nodes: Mapping[str, Node]) -> tuple[in
     return (1, 0) if node.op == "ExpandDims" else (0, 0) if _SAME_RANK.fullmatch(node.op) else None
 
 
-def _is_dropout_rate(ref: Ref, users: Users) -> bool:
+def is_dropout_rate(ref: Ref, users: Users) -> bool:
     """`tf.nn.dropout` takes only a scalar, but its placeholder is seldom declared so."""
 
     def in_dropout(node: Node, depth: int = 3) -> bool:
@@ -144,6 +144,20 @@ def _is_dropout_rate(ref: Ref, users: Users) -> bool:
 
     direct = [node for node, _ in users.get(ref, ())]
     return any(map(in_dropout, direct)) and not any(node.op == "Shape" and in_dropout(node) for node in direct)
+
+
+def is_only_broadcast(ref: Ref, users: Users, depth: int = 4) -> bool:
+    """Whether every op that reads it would take a scalar."""
+    return all(
+        node.op in _BROADCASTING
+        or node.op.startswith(("Greater", "Less"))
+        or (
+            depth > 0
+            and node.op in ("Cast", "Enter", "Identity")
+            and is_only_broadcast(Ref(node.name), users, depth - 1)
+        )
+        for node, _ in users.get(ref, ())
+    )
 
 
 def _constant(node: Node, position: int, nodes: Mapping[str, Node]) -> Tensor | None:

@@ -1,0 +1,73 @@
+"""TensorFlow spells a dilated convolution as SpaceToBatchND, a plain convolution, and BatchToSpaceND.
+
+All three are built as they stand, so each can be fetched. The last then finds the other two behind its input, and
+builds one dilated convolution in their place; what nobody reads is dropped.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.lower.tensorflow.ops.convolutions import convolution
+
+_SPREADS = ("SpaceToBatch", "SpaceToBatchND")
+_GATHERS = ("BatchToSpace", "BatchToSpaceND")
+_CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
+
+Call = tuple[Node, Sequence[Any]]
+
+
+class Dilations:
+    def __init__(self) -> None:
+        self._calls: dict[Value, Call] = {}
+
+    def improved(self, g: Builder, node: Node, inputs: Sequence[Any], result: Any) -> Any:
+        """Is shown every node that is built, and returns its result or a plainer form of it."""
+        if node.op in _GATHERS:
+            return self._dilated(g, (node, inputs)) or result
+        if node.op in _SPREADS or (node.op in (*_CONVOLUTIONS, "ExpandDims", "Squeeze") and inputs[0] in self._calls):
+            self._calls.setdefault(result, (node, inputs))
+        return result
+
+    def _dilated(self, g: Builder, gather: Call) -> Value | None:
+        chain = [gather]
+        while chain[0][0].op not in _SPREADS and len(chain) < 5 and chain[0][1][0] in self._calls:
+            chain.insert(0, self._calls[chain[0][1][0]])
+        ops = [node.op for node, _ in chain]
+        flat = len(ops) == 5 and ops[1] == "ExpandDims" and ops[3] == "Squeeze"  # a convolution over one axis
+        if ops[0] not in _SPREADS or not (flat or len(ops) == 3) or ops[len(ops) // 2] not in _CONVOLUTIONS:
+            return None
+        (conv, (wide, kernel)), (x, *_, paddings) = chain[len(ops) // 2], chain[0][1]
+        block = _block(g, chain[0])
+        if block is None or block != _block(g, gather) or len(block) != g.rank(x) - 2 or not _is_plain(conv):
+            return None
+        if flat and (
+            g.known(chain[1][1][1]) not in (1, -3) or chain[3][0].attrs.get("squeeze_dims") not in ([1], [-3])
+        ):
+            return None
+        net = g.op("Sub", g.cast(paddings, np.int64), g.cast(gather[1][-1], np.int64))
+        if (known := g.known(net)) is not None and known.min() < 0:
+            return None
+        with g.layer(conv.name, conv.op):
+            whole = [0] * (g.rank(wide) - len(block))
+            pads = g.ints([*whole, g.op("Gather", net, 0, axis=1), *whole, g.op("Gather", net, 1, axis=1)])
+            x = g.channels_first(g.op("Unsqueeze", x, [1]) if flat else x)
+            dilated = replace(conv, attrs={**conv.attrs, "dilations": [1, *[1] * flat, *block, 1]})
+            y = convolution(g, dilated, g.channels_last(g.op("Pad", x, pads)), kernel)
+        return g.op("Squeeze", y, [1]) if flat else y
+
+
+def _block(g: Builder, call: Call) -> list[int] | None:
+    node, inputs = call
+    sizes = g.known(inputs[1]) if node.op.endswith("ND") else np.full(2, node.attr("block_size"))
+    return None if sizes is None else [int(size) for size in sizes]
+
+
+def _is_plain(conv: Node) -> bool:
+    steps = {*conv.attr("strides"), *conv.attr("dilations", [])}
+    return steps == {1} and conv.attr("padding") == "VALID" and conv.attr("data_format", "NHWC") in ("NHWC", "NDHWC")
