@@ -41,6 +41,8 @@ def _leads_to_node(buffer: Buffer, way: list[int]) -> bool:
     if buffer[at : at + 1] != b"\x0a":
         return False
     start, end = _find(buffer, at, end, 2)
+    if way == [2, 1] and buffer[start : min(end, start + 500)].islower():
+        return False  # a V0 caffemodel is laid out like a meta graph, with types such as "conv"
     return 0 < end - start < 500 and _OP.fullmatch(buffer[start:end]) is not None
 
 
