@@ -23,7 +23,7 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
     """Each layout that something speaks for, and the first such thing. The format counts only if nothing else does."""
     found: dict[str, str] = {}
     for name, shape in kernels.items():
-        if len(shape) == 4 and (first := _is_window(*shape[:2])) != _is_window(*shape[2:]):
+        if len(shape) == 4 and (first := is_window(*shape[:2])) != is_window(*shape[2:]):
             found.setdefault(TENSORFLOW if first else PYTORCH, f"the shape {shape_text(shape)} of {name}")
         for layout, ending in _NAMES.items():
             if ending.search(name):
@@ -34,5 +34,5 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
     return found or by_format
 
 
-def _is_window(height: int, width: int) -> bool:
+def is_window(height: int, width: int) -> bool:
     return max(height, width) <= _WIDEST_WINDOW and (height == width or 1 in (height, width))

@@ -68,11 +68,16 @@ class Pattern:
         if sum(".*" in part for part in self._parts) > MAX_WILDCARDS:
             raise RegraftError(f"{text}: more than {MAX_WILDCARDS} wildcards in one pattern")
         self.exact = len(runs) == 1
+        self._lookup = len(runs) == 2 and bool(self._words)
         self.prefix, self.suffix = runs[0], "" if self.exact else runs[-1]
 
     def match(self, name: str) -> Captures | None:
         if self.exact:
             return {} if name == self.prefix else None
+        if self._lookup:  # A table may have thousands of words, which a regular expression would try one by one.
+            ((key, words),) = self._words.items()
+            word = name[len(self.prefix) : len(name) - len(self.suffix)]
+            return {key: words[word]} if word in words and name == self.prefix + word + self.suffix else None
         if (found := self._regex.fullmatch(name)) is None:
             return None
         captures: Captures = found.groupdict()

@@ -1,0 +1,51 @@
+"""The stages of `match`, in order."""
+
+from collections.abc import Iterable
+
+from regraft.core.errors import RegraftError
+from regraft.core.source import Source
+from regraft.core.text import counted
+from regraft.porting.matching import conventions, ordering
+from regraft.porting.matching.flattening import flattens
+from regraft.porting.matching.layers import Layer
+from regraft.porting.matching.pairing import Group, Pair, pair_layers
+from regraft.porting.matching.transfers import Transfer, transfers
+
+
+def draft(source: Source, target: Source) -> list[Transfer]:
+    """In the order of the target's layers, as far as that can be told."""
+    layers = Group(*conventions.reconcile(conventions.layers_of(source), conventions.layers_of(target)))
+    source_order, target_order = (ordering.comparison(ordering.keeps_order(model)) for model in (source, target))
+    paired = {pair.target: pair for pair in pair_layers(layers, source_order, target_order)}
+    pairs = [paired[layer] for layer in ordering.arranged(list(paired), target_order)]
+    _refuse_unrelated(source, target, layers, pairs)
+    found = transfers(pairs, flattens(pairs, source_order), source.weights, target.weights)
+    return found + _namesakes(source, target, found)
+
+
+def _refuse_unrelated(source: Source, target: Source, layers: Group, pairs: list[Pair]) -> None:
+    """One model may be a part of the other. If neither mostly is, the shapes that they share are chance."""
+
+    def kernels(side: Iterable[Layer]) -> int:
+        return sum(len(layer.signature[1]) > 1 for layer in side)
+
+    fewest = min(map(kernels, layers))
+    if 2 * len(pairs) < min(map(len, layers)) or 2 * kernels(pair.source for pair in pairs) < fewest or not pairs:
+        raise RegraftError(
+            f"{source.files[0]} and {target.files[0]} do not look like the same network",
+            f"the source has {counted(len(layers.sources), 'layer')} and the target {len(layers.targets):,}, "
+            f"and {len(pairs):,} can be paired by their shapes",
+            "compare them with `regraft inspect`",
+        )
+
+
+def _namesakes(source: Source, target: Source, found: list[Transfer]) -> list[Transfer]:
+    """Tensors of no layer, such as a table of indices, go to one of the same name, shape and dtype."""
+    taken = {name for transfer in found for name in transfer.sources} | source.weights.bookkeeping
+    filled = {transfer.target for transfer in found}
+    return [
+        Transfer(name, (name,), ())
+        for name, wanted in target.weights.items()
+        if name not in filled and name not in taken and (given := source.weights.get(name))
+        if (given.shape, given.dtype) == (wanted.shape, wanted.dtype)
+    ]

@@ -1,0 +1,112 @@
+"""What a layer's name says: its parts, their numbers, and the words that mean the same in every framework."""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+_DECORATION = re.compile(r"(:0|/\.ATTRIBUTES/VARIABLE_VALUE)$")
+_BOUNDARY = re.compile(r"[/.]|(?<=\d)_(?=[A-Za-z]{2})|(?<=\d[a-z])_(?=[A-Za-z]{2})")
+_TOKEN = re.compile(
+    r"\d+x\d+|(?<=[A-Za-z])[123][dD](?![a-z])|\d{1,9}|(?<=\d)[a-z](?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+"
+)
+
+
+def _spellings(**meanings: str) -> dict[str, str]:
+    return {word: meaning for meaning, words in meanings.items() for word in (meaning, *words.split())}
+
+
+_SYNONYMS = _spellings(
+    query="q wq queries",
+    key="k wk keys",
+    value="v wv values",
+    output="out o wo outputs",
+    attention="attn att mha sa selfattn",
+    cross="encdec xattn crossattention",
+    mlp="ffn ff feed feedforward intermediate",
+    embedding="embeddings embed emb embeds",
+    token="tok word words wte tokens vocab",
+    position="pos positional positions wpe",
+    segment="type seg",
+    encoder="enc",
+    decoder="dec",
+    middle="mid bottleneck bridge center centre",
+    shortcut="downsample skip identity",
+    up="upsample upconv deconv transpose transposed",
+    depthwise="dw dwconv",
+    pointwise="pw pwconv",
+    expand="expansion",
+    project="projection",
+    head="logits classifier predictions prediction cls score",
+    stem="root",
+    input="inp in",
+    final="last post postnorm",
+    first="pre preact prenorm",
+    backward="bw bwd reverse",
+    forward="fw fwd",
+    squeeze="reduce",
+    auxiliary="aux",
+)
+# These say what kind of thing a layer is, which its shapes say better, or nothing at all.
+_GENERIC = frozenset(
+    """conv convolution dense linear fc proj norm normalization batch batchnorm bn ln layernorm gn scale layer layers with
+    weights block blocks unit stage res model module net sequential functional features vars cell 1d 2d 3d""".split()
+)
+
+
+class Part(NamedTuple):
+    """One level of a name. A letter after a digit, as in `res2a`, counts as a number."""
+
+    words: tuple[str, ...]
+    numbers: tuple[int, ...]
+    text: str
+
+
+@dataclass(frozen=True)
+class Name:
+    text: str
+
+    @cached_property
+    def parts(self) -> tuple[Part, ...]:
+        """Levels end at `/` and `.`, and in flat names such as `block1_conv2` after each number."""
+        return tuple(_part(text) for text in _BOUNDARY.split(self.text) if text)
+
+    @cached_property
+    def series(self) -> tuple[tuple[str, ...], ...]:
+        """What the layers that differ in their numbers alone have in common."""
+        return tuple(part.words for part in self.parts)
+
+    @cached_property
+    def numbers(self) -> tuple[int, ...]:
+        return tuple(number for part in self.parts for number in part.numbers)
+
+    @cached_property
+    def meanings(self) -> frozenset[str]:
+        return frozenset(meaning for part in self.parts for meaning in meanings_of(part.words))
+
+    @cached_property
+    def scopes(self) -> list[tuple[Part, ...]]:
+        """The name itself, and each scope around it out to the root."""
+        return [self.parts[:depth] for depth in range(len(self.parts), -1, -1)]
+
+
+def meanings_of(words: tuple[str, ...]) -> list[str]:
+    return [_SYNONYMS.get(word, word) for word in words if word not in _GENERIC]
+
+
+def undecorated(name: str) -> str:
+    return _DECORATION.sub("", name)
+
+
+@lru_cache(maxsize=4096)
+def _part(text: str) -> Part:
+    words, numbers = [], []
+    for token in _TOKEN.finditer(text):
+        after_digit = token.start() > 0 and text[token.start() - 1].isdigit()
+        if token[0].isdecimal():
+            numbers.append(int(token[0]))
+        elif after_digit and len(token[0]) == 1 and token[0].islower():
+            numbers.append(ord(token[0]))
+        else:
+            words.append(token[0].lower())
+    return Part(tuple(words), tuple(numbers), text)

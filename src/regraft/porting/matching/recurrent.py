@@ -1,0 +1,88 @@
+"""LSTM, GRU and plain recurrent layers.
+
+             LSTM's gates  GRU's gates  stored as
+PyTorch      i f g o       r z n        (gates, in), (gates, hidden) and two biases
+Keras        i f g o       z r n        transposed; one bias, or for a GRU two rows of one
+TensorFlow 1 i g f o                    one kernel, (in + hidden, gates); the cell adds 1 to the forget gate
+Caffe        i f o g                    as PyTorch, with one bias
+"""
+
+from dataclasses import replace
+
+from regraft.porting.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, Steps, View, transposed
+from regraft.porting.matching.roles import Bundle
+
+_RESET_BEFORE = "with one bias, a GRU resets before the matrix product, and with two after it: they compute differently"
+_FORGET_BIAS = "TensorFlow 1's cell adds forget_bias, 1 unless it was changed, when it runs; the file does not hold it"
+
+
+def read(bundle: Bundle) -> Layer | None:
+    kernel, hidden = bundle.shapes.get(WEIGHT, ()), bundle.shapes.get(HIDDEN, ())
+    if len(kernel) != 2:
+        return None
+    if len(hidden) == 2:
+        views = _keras(bundle) if bundle.spelling == "kernel" else _rows_are_gates(bundle)
+    elif _is_fused_lstm(bundle):
+        views = _tensorflow(bundle)
+    else:
+        return None
+    return Layer(bundle.name, RECURRENT, views, bundle.position)
+
+
+def _reordered(view: View, blocks: list[int]) -> View:
+    """Each of the orders here is its own inverse."""
+    step: Steps = (f"reorder = {blocks}",)
+    return replace(view, forward=view.forward + step, backward=step + view.backward)
+
+
+def _rows_are_gates(bundle: Bundle) -> dict[str, View]:
+    views = {role: View((name,), bundle.shapes[role]) for role, name in bundle.tensors.items()}
+    return (
+        {role: _reordered(view, [0, 1, 3, 2]) for role, view in views.items()} if bundle.spelling == "blob" else views
+    )
+
+
+def _keras(bundle: Bundle) -> dict[str, View]:
+    views = {role: transposed(bundle.tensors[role], bundle.shapes[role], (1, 0)) for role in (WEIGHT, HIDDEN)}
+    units, rows = bundle.shapes[HIDDEN]
+    if BIAS in bundle.tensors:
+        views[BIAS] = View((bundle.tensors[BIAS],), (rows,))
+    if rows != 3 * units:
+        return views
+    views = {role: _reordered(view, [1, 0, 2]) for role, view in views.items()}
+    if len(bundle.shapes.get(BIAS, ())) != 2:
+        doubt = _RESET_BEFORE if BIAS in views else "the file does not say whether this GRU has reset_after"
+        return {role: replace(view, doubt=doubt) for role, view in views.items()}
+    both = replace(views[BIAS], backward=("reshape = [2, -1]", "reorder = { blocks = [1, 0, 2], axis = 1 }"))
+    for piece, role in enumerate((BIAS, HIDDEN_BIAS)):
+        cut = (f"slice = {{ axis = 0, start = {piece}, stop = {piece + 1} }}", "reshape = [-1]")
+        views[role] = replace(both, cut=cut, piece=piece)
+    return views
+
+
+def _is_fused_lstm(bundle: Bundle) -> bool:
+    rows, columns = bundle.shapes[WEIGHT]
+    words = set(bundle.name.series[-1]) if bundle.name.series else set()
+    return {"lstm", "cell"} <= words and columns % 4 == 0 and rows > columns // 4
+
+
+def _tensorflow(bundle: Bundle) -> dict[str, View]:
+    rows, columns = bundle.shapes[WEIGHT]
+    units = columns // 4
+    kernel = _reordered(transposed(bundle.tensors[WEIGHT], (rows, columns), (1, 0)), [0, 2, 1, 3])
+    views = {
+        WEIGHT: replace(
+            kernel, shape=(columns, rows - units), cut=(f"slice = {{ axis = 0, stop = {-units} }}",), axis=1
+        ),
+        HIDDEN: replace(
+            kernel, shape=(columns, units), cut=(f"slice = {{ axis = 0, start = {-units} }}",), piece=1, axis=1
+        ),
+    }
+    if BIAS in bundle.tensors:
+        forward, backward = (
+            (f"add = {{ value = {one}, start = {2 * units}, stop = {3 * units} }}",) for one in (1, -1)
+        )
+        views[BIAS] = _reordered(
+            View((bundle.tensors[BIAS],), (columns,), forward, backward, doubt=_FORGET_BIAS), [0, 2, 1, 3]
+        )
+    return views

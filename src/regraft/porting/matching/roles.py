@@ -1,0 +1,140 @@
+"""Gather tensors into layers, and tell each one's role from its name or, where names are numbers, from its place."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from regraft.core.dtypes import is_float
+from regraft.core.slots import is_optimiser_state
+from regraft.core.weights import Weights
+from regraft.porting.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MEAN, VARIANCE, WEIGHT, Shape, squeezed
+from regraft.porting.matching.names import Name, undecorated
+
+FACTOR, POINTWISE = "factor", "pointwise"
+BARE = ""  # the spelling of a tensor whose name tells no role
+
+_ROLES = {
+    word: role
+    for role, words in {
+        WEIGHT: "weight weights kernel w filter filters gamma scale depthwise_kernel depthwise_weights embeddings embedding",
+        BIAS: "bias biases b beta offset",
+        MEAN: "running_mean moving_mean mean mean/ema",
+        VARIANCE: "running_var moving_variance variance var variance/ema",
+        COUNTER: "num_batches_tracked",
+        HIDDEN: "recurrent_kernel",
+        POINTWISE: "pointwise_kernel pointwise_weights",
+    }.items()
+    for word in words.split()
+}
+_TORCH_RECURRENT = {"weight_ih": WEIGHT, "weight_hh": HIDDEN, "bias_ih": BIAS, "bias_hh": HIDDEN_BIAS}
+_WORDS = "|".join(sorted(_ROLES, key=len, reverse=True))
+_ROLE_LAST = re.compile(rf"(?P<path>.*?)(?:^|[/._])_?(?P<word>{_WORDS})", re.I | re.S)
+_ROLE_FIRST = re.compile(r"(?P<scope>.*[/.])?(?P<word>w|b|weights?|bias|biases)(?P<own>_\w+|[a-z]?\d+)", re.I | re.S)
+_RECURRENT = re.compile(r"(?P<path>.*?)\.?(?P<word>(?:weight|bias)_[ih]h)(?P<level>_l\d+)?(?P<back>_reverse)?", re.S)
+_NUMBERED = re.compile(r"(?P<path>.*?)(?P<keras>/vars)?/(?P<index>\d{1,2})", re.S)
+_SHADOW = re.compile(r"/ExponentialMovingAverage$|seed_generator")
+
+
+@dataclass
+class Bundle:
+    """The tensors of one layer, by role. `spelling` is how the weight's role was written, which hints at its layout."""
+
+    name: Name
+    position: int
+    tensors: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, Shape] = field(default_factory=dict)
+    spelling: str = BARE
+    doubt: str = ""
+
+
+def bundles(weights: Weights, caffe: bool) -> list[Bundle]:
+    """In the order of the file. Optimiser state and tensors that are not floats belong to no layer."""
+    found: dict[tuple[str, int], Bundle] = {}
+    numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    positions = {name: at for at, name in enumerate(weights)}
+    for name, tensor in weights.items():
+        plain = undecorated(name)
+        if is_optimiser_state(name) or _SHADOW.search(plain) or name in weights.bookkeeping or not tensor.size:
+            continue
+        if not is_float(tensor.dtype) and not plain.endswith("num_batches_tracked"):
+            continue
+        if (blob := _NUMBERED.fullmatch(plain)) and (blob["keras"] or caffe):
+            numbered[blob["path"], bool(blob["keras"])][int(blob["index"])] = name
+            continue
+        path, role, spelling = _split(plain)
+        # A kernel and a norm's tensors may share a scope, and two names may mean one role.
+        vector = role in (MEAN, VARIANCE, COUNTER) or spelling in ("gamma", "beta", "scale", "offset")
+        shelf = int(vector and (path, 0) in found and len(found[path, 0].shapes.get(WEIGHT, ())) > 1 and spelling != "")
+        if role in (bundle := found.setdefault((path, shelf), Bundle(Name(path), positions[name]))).tensors:
+            bundle = found[name, 2] = Bundle(Name(plain), positions[name])
+            role, spelling = WEIGHT, BARE
+        _put(bundle, role, name, weights)
+        bundle.spelling = spelling if role == WEIGHT else bundle.spelling
+    listed = [
+        bundle
+        for (path, keras), blobs in numbered.items()
+        for bundle in _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
+    ]
+    return sorted([*found.values(), *listed], key=lambda bundle: bundle.position)
+
+
+def _put(bundle: Bundle, role: str, name: str, weights: Weights) -> None:
+    bundle.tensors[role], bundle.shapes[role] = name, weights[name].shape
+
+
+def _split(name: str) -> tuple[str, str, str]:
+    """The layer's path, the tensor's role, and the word for that role."""
+    if found := _RECURRENT.fullmatch(name):
+        path = f"{found['path']}.{found['level'] or ''}.{'backward' if found['back'] else 'forward'}"
+        return path, _TORCH_RECURRENT[found["word"]], "weight"
+    if found := _ROLE_LAST.fullmatch(name):
+        word = found["word"].lower()
+        return name if word.startswith("embedding") else found["path"], _ROLES[word], word
+    if found := _ROLE_FIRST.fullmatch(name):
+        return f"{found['scope'] or ''}{found['own']}", _ROLES[found["word"].lower()], found["word"].lower()
+    return name, WEIGHT, BARE
+
+
+def _by_place(
+    path: str, names: list[str], keras: bool, weights: Weights, positions: dict[str, int]
+) -> Iterator[Bundle]:
+    name, shapes = Name(path), [weights[tensor].shape for tensor in names]
+    roles, doubt = (_keras_roles if keras else _caffe_roles)(name, shapes)
+    if len(roles) < len(names):
+        yield from (
+            Bundle(Name(tensor), positions[tensor], {WEIGHT: tensor}, {WEIGHT: shape})
+            for tensor, shape in zip(names, shapes, strict=True)
+        )
+        return
+    bundle = Bundle(name, positions[names[0]], spelling="kernel" if keras else "blob", doubt=doubt)
+    if keras and len(names) == 1 and len(shapes[0]) == 2 and not {"dense", "cell"} & set(name.series[-1]):
+        bundle.spelling = "embeddings" if "embedding" in name.meanings else "variable"
+    for role, tensor in zip(roles, names, strict=False):
+        _put(bundle, role, tensor, weights)
+    yield bundle
+
+
+def _keras_roles(name: Name, shapes: list[Shape]) -> tuple[tuple[str, ...], str]:
+    """Keras 3 numbers a layer's variables, the trainable ones first."""
+    ranks = [len(shape) for shape in shapes]
+    if set(ranks) == {1}:
+        if len(ranks) == 3:
+            return (BIAS, MEAN, VARIANCE), "the first of three variables may be gamma or beta"
+        if len(ranks) == 2 and "batch" in name.series[-1]:
+            return (MEAN, VARIANCE), ""
+        return (WEIGHT, BIAS, MEAN, VARIANCE), ""
+    if ranks[:2] == [2, 2] and shapes[0][1] == shapes[1][1] and "cell" in name.series[-1]:
+        return (WEIGHT, HIDDEN, BIAS), ""
+    if len(ranks) > 1 and ranks[0] == ranks[1] > 2:
+        return (WEIGHT, POINTWISE, BIAS), ""
+    return (WEIGHT, BIAS) if len(ranks) == 1 or ranks[1] < ranks[0] else (), ""
+
+
+def _caffe_roles(name: Name, shapes: list[Shape]) -> tuple[tuple[str, ...], str]:
+    ranks = [len(squeezed(shape)) for shape in shapes]
+    if len(ranks) == 3 and ranks[2] == 0 and shapes[0] == shapes[1]:
+        return (MEAN, VARIANCE, FACTOR), ""
+    if len(ranks) == 3 and len(shapes[2]) == 2 and shapes[2][0] == 4 * shapes[2][1]:
+        return (WEIGHT, BIAS, HIDDEN), ""
+    return (WEIGHT, BIAS), ""
