@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.core.errors import RegraftError
+from regraft.core.request import Shape
 from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
@@ -41,17 +42,23 @@ class _Window:
         y = x if axis == 1 else reshape(g, x, [count(g, batch), *sample])
         if self.kernel:
             attrs = {"kernel_shape": self.kernel, "strides": self.strides, "dilations": self.dilations}
-            y = g.op(op, y, weight, bias, pads=self.pads * 2, group=group, **attrs)
-            self._check_fit(g, op, x, y)
+            ends = self._ends(g.shape(y)) if op == "Conv" else self.pads
+            y = g.op(op, y, weight, bias, pads=self.pads + ends, group=group, **attrs)
         else:
             y = g.op(op, g.op("Unsqueeze", y, [2]), g.op("Unsqueeze", weight, [2]), bias, group=group)
             y = g.op("Squeeze", y, [2])
         return y if axis == 1 else reshape(g, y, [*batch, *sizes(g, y)[1:]])
 
-    def _check_fit(self, g: Builder, op: str, x: Value, y: Value) -> None:
-        spatial = zip(g.shape(x)[-len(self.kernel) :], self.kernel, self.pads, self.dilations, strict=True)
-        fits = op != "Conv" or all(n is None or n + 2 * p > d * (k - 1) for n, k, p, d in spatial)
-        require(fits and 0 not in g.shape(y)[2:], f"a bottom of shape {shape_text(g.shape(x))} is too small for it")
+    def _ends(self, shape: Shape) -> list[int]:
+        """The pads after the input. Caffe divides towards zero, so a window that overshoots a little is still taken."""
+        ends = []
+        for n, size, stride, pad, dilation in zip(
+            shape[2:], self.kernel, self.strides, self.pads, self.dilations, strict=True
+        ):
+            overshoot = 0 if n is None else max(0, dilation * (size - 1) + 1 - n - 2 * pad)
+            require(overshoot < stride, f"a bottom of shape {shape_text(shape)} is too small for it")
+            ends.append(pad + overshoot)
+        return ends
 
 
 def _per_axis(p: Settings, name: str, stem: str, default: int, axes: int) -> list[int]:

@@ -50,7 +50,8 @@ def pooling(g: Builder, layer: Node, x: Value) -> list[Value]:
     window = _window(g, x, p)
     if window.leaves_input and (p.pool != "MAX" or len(layer.tops) > 1):
         raise RegraftError(
-            "its stride is longer than its kernel, so the last window can be empty and its result undefined"
+            "its stride is longer than its kernel, so the last window can be empty and its result undefined",
+            "fix the input with --shape, to a size at which that does not happen",
         )
     if p.pool == "MAX":
         return _maximum(g, x, window, len(layer.tops) > 1)

@@ -23,7 +23,7 @@ def split(g: Builder, layer: Node, x: Value) -> list[Value]:
 def flatten_axes(g: Builder, layer: Node, x: Value) -> Value:
     p, shape = layer.flatten_param, sizes(g, x)
     start, end = canonical(g, x, p.axis), canonical(g, x, p.end_axis) + 1
-    require(start < end, "end_axis comes before axis")
+    require(start <= end, "end_axis comes before axis")
     if start == 1 and end == len(shape):
         return flatten(g, x)
     return reshape(g, x, [*shape[:start], count(g, shape[start:end]), *shape[end:]])

@@ -1,0 +1,71 @@
+"""Caffe 1.0's layers, against real Caffe."""
+
+import numpy as np
+import onnx
+import pytest
+
+import regraft
+from tests.caffe.fixtures.nets import NETS
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_every_blob_is_caffes(answer, name):
+    case = answer(name)
+    case.check(regraft.load(*case.files).run(case.inputs, list(case.blobs)))
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_a_caffemodel_alone_has_the_same_graph(answer, name):
+    case = answer(name)
+    case.check(regraft.load(case.files[1]).run(case.inputs, list(case.blobs)))
+
+
+@pytest.mark.parametrize(
+    ("name", "shapes"),
+    [
+        ("activations", {"x": (None, 4, None, None)}),
+        ("convolution", {"x": (None, 4, None, None)}),
+        ("convolution-axes", {"line": (2, 3, None), "volume": (None, 2, 4, None, None)}),
+        ("pooling", {"x": (None, None, None, None)}),
+        ("pooling-other-size", {"x": (None, None, None, None)}),
+        ("spp", {"x": (None, 2, None, None)}),
+        ("normalisation", {"x": (None, None, None, None)}),
+        ("dense", {"x": (None, 3, None, None), "words": (None, None)}),
+        ("arithmetic", {"x": (None, 3, None, None), "y": (None, 3, None, None)}),
+        ("argmax", {"x": (None, 3, None, None), "ties": (None, None, None)}),
+        ("shaping", {"x": (None, None, None, None), "small": (None, None, None, None)}),
+        ("selection", {"x": (None, 2, 2), "order": (None,), "pass": (None, 1)}),
+        ("shared-memory", {"x": (None, 4, None, None)}),
+        ("recurrent", {"x": (None, None, 2, 2), "cont": (None, None), "fixed": (None, 5), "h": (1, None, 3)}),
+        ("classification-losses", {"x": (None, 4, None, None), "label": (None, None, None)}),
+        ("other-losses", {"x": (None, 4), "y": (None, 4), "label": (None,), "bits": (None, 4)}),
+    ],
+)
+def test_open_sizes(answer, tmp_path, name, shapes):
+    case, path = answer(name), tmp_path / "net.onnx"
+    regraft.load(*case.files).save(path, inputs=shapes, outputs=list(case.blobs))
+    onnx.checker.check_model(path, full_check=True)
+    exported = regraft.load(path)
+    assert {blob: exported.inputs[blob].shape for blob in shapes} == shapes
+    case.check(exported.run(case.inputs, list(case.blobs)))
+
+
+def test_the_declared_size_is_only_a_default(answer):
+    other = answer("pooling-other-size")
+    other.check(regraft.load(*answer("pooling").files).run(other.inputs, list(other.blobs)))
+
+
+def test_a_blob_is_fed_as_its_final_value(answer):
+    case = answer("tensorpack")
+    case.check(regraft.load(*case.files).run({"conv": case.blobs["conv"]}, "scale3"), ["scale3"])
+
+
+def test_an_input_is_fed_before_the_layers_that_rewrite_it(files):
+    paths = files({"x": (2,)}, 'layer { name: "a" type: "Power" bottom: "x" top: "x" power_param { shift: 1 } }')
+    assert regraft.load(*paths).run({"x": np.array([1, 2])})["x"].tolist() == [2, 3]
+
+
+def test_batch_norm_and_dropout_stay_in_the_graph(answer, tmp_path):
+    for name, op in (("normalisation", "BatchNormalization"), ("activations", "Dropout")):
+        regraft.convert(*answer(name).files, output=tmp_path / "net.onnx")
+        assert op in {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}

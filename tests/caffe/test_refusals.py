@@ -1,0 +1,87 @@
+"""What Caffe would run on random numbers, or a fork might mean differently, is refused with its cause."""
+
+import numpy as np
+import pytest
+
+from tests.caffe.fixtures.nets import conv, dense, layer
+
+PICTURE = {"x": (1, 2, 4, 4)}
+MATRIX, BIAS = np.ones((3, 32)), np.ones(3)
+
+
+@pytest.mark.parametrize(
+    ("layers", "blobs", "words"),
+    [
+        (dense("x", "y"), [], "no weights are stored"),
+        (dense("x", "y", 'weight_filler { type: "xavier" }'), [], "no weights are stored"),
+        (layer("BatchNorm", "x", "y"), [], "no weights are stored"),
+        (dense("x", "y"), [MATRIX], "fewer blobs"),
+        (dense("x", "y", "bias_term: false"), [MATRIX, BIAS], "no use for blob 1"),
+        (dense("x", "y", outputs=7), [MATRIX, BIAS], "want  (7, 32)"),
+        (dense("x", "y"), [MATRIX.T, BIAS], "got   (32, 3)"),
+        (layer("Pooling", "x", "y", "pooling_param { kernel_size: 2 torch_pooling: true }"), [], "torch_pooling"),
+        (layer("Pooling", "x", "y", "pooling_param { kernel_size: 2 pool: MIN }"), [], "pool cannot be MIN"),
+        (layer("Pooling", "x", "y", "pooling_param { kernel_size: [2, 3] }"), [], "given 2 times"),
+        (layer("Pooling", "x", "y", "pooling_param { kernel_size: 9 }"), [], "too small"),
+        (layer("Pooling", "x", "y", "pooling_param { pool: AVE kernel_size: 1 stride: 2 }"), [], "can be empty"),
+        (layer("ReLU", "x", "y", "quantization_param { bits: 8 }"), [], "quantization_param"),
+        (layer("Dropout", "x", "y", "phase: TRAIN"), [], "random"),
+        (layer("Upsample", "x", "y"), [], "several meanings"),
+        (layer("BN", "x", "y"), np.ones((4, 1, 2, 1, 1)), "two meanings"),
+        (layer("BN", "x", "y", "bn_param { bn_mode: INFERENCE }"), np.ones((4, 1, 2, 1, 1)), "another meaning"),
+        (layer("Normalize", "x", "y"), [], "across_spatial"),
+        (layer("Eltwise", "x x", "x", name="y"), [], "in place"),
+        (layer("Flatten", "x", "z") + layer("Eltwise", "x z", "y"), [], "must be equal"),
+        (layer("Softmax", "x", "y", "softmax_param { axis: 4 }"), [], "no axis 4"),
+        (layer("ReLU", "x x", "y"), [], "2 bottoms"),
+        (layer("ReLU", "x", "y z"), [], "2 tops"),
+        (layer("ReLU", "xx", "y"), [], "did you mean x"),
+        (layer("ReLU", "x", "y") + layer("TanH", "x", "y"), [], "made twice"),
+        (conv("x", "y", "kernel_size: 1 group: 3"), [MATRIX, BIAS], "group: 3"),
+    ],
+)
+def test_a_layer_is_named_with_its_fault(cli, files, layers, blobs, words):
+    said = cli("run", *files(PICTURE, layers, y=blobs), "--fill", "ones", status=2).stderr
+    assert words in said and ("(y)" in said or "y (" in said)
+
+
+def test_all_unknown_layers_are_listed_with_the_ways_around(cli, files):
+    python = layer("Python", "a", "b", 'python_param { module: "rpn" layer: "Proposal" }')
+    said = cli("run", *files(PICTURE, layer("Warp", "x", "a") + python), "--fill", "ones", status=2).stderr
+    for words in ("Warp (a)", "Python (b)", '@caffe_layer("rpn.Proposal")', "--plugin", "--fetch a", "--input b="):
+        assert words in said
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        (b'layer {\n name: "a"\n', "line 3: the file ends"),
+        (b'name: "a"\nlayer { name: "a }', "line 2"),
+        (b"layer {" * 100, "nested"),
+        (b'name: "a"', "no layers"),
+        (b'name: "a" layr { type: "ReLU" }', "did you mean layer"),
+        (b'layer { type: "ReLU" } layers { type: RELU }', "both"),
+        (b'input: "x" input_dim: 1 layer {}', "four `input_dim`"),
+        (b'net: "train.prototxt" base_lr: 0.1', "solver"),
+        ('name: "a"'.encode("utf-16"), "UTF-16"),
+    ],
+)
+def test_a_bad_prototxt(cli, tmp_path, content, words):
+    (tmp_path / "bad.prototxt").write_bytes(content)
+    said = cli("inspect", tmp_path / "bad.prototxt", status=2).stderr
+    assert "bad.prototxt" in said and words in said
+
+
+def test_a_cut_caffemodel(cli, answer):
+    paths = answer("dense").files
+    paths[1].write_bytes(paths[1].read_bytes()[:-9])
+    assert "net.caffemodel: the file is truncated" in cli("inspect", *paths, status=2).stderr
+
+
+def test_the_weights_of_another_net(cli, files):
+    assert "none of its weights" in cli("inspect", *files(PICTURE, dense("x", "y"), z=[MATRIX]), status=2).stderr
+
+
+def test_a_layers_name_in_place_of_a_blobs(cli, files):
+    paths = files(PICTURE, layer("ReLU", "x", "y", name="relu"))
+    assert "its top is y" in cli("run", *paths, "--fill", "ones", "--fetch", "relu", status=2).stderr
