@@ -20,6 +20,7 @@ Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
 GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (windows.is_awkward_same, windows.pad_first),
     (windows.is_awkward_lrn, windows.spell_out_lrn),
+    (windows.pads_some_axes, windows.pad_every_axis),
     (doubles.has_formula, doubles.by_formula),
     (doubles.is_window, doubles.by_products),
     (widening.lacks_kernel, widening.widened),

@@ -30,7 +30,7 @@ def _asinh(x: Term) -> Any:
 
 
 def _erf(x: Term) -> Any:
-    """The trapezoid rule is exact to rounding on erfc(x) = 2x/π exp(-x²) ∫ exp(-t²) / (t² + x²) dt, but for its pole."""
+    """But for a term from its pole, the trapezoid rule is exact on erfc(x) = 2x/π exp(-x²) ∫ exp(-t²)/(t² + x²) dt."""
     size, step = smaller(abs(x), 6), 0.5
     nodes = np.arange(1, 14) * step
     body = (np.exp(-nodes * nodes) / ((size * size).op("Unsqueeze", [-1]) + nodes * nodes)).op(
@@ -39,7 +39,7 @@ def _erf(x: Term) -> Any:
     erfc = (-size * size).op("Exp") * (2 * size * body + 1 / size) * (step / math.pi)
     erfc = erfc - 2 / expm1(size * (2 * math.pi / step))
     series = sum(x.op("Pow", 2 * n + 1) * ((-1) ** n / math.factorial(n) / (2 * n + 1)) for n in range(5))
-    return where(size < 0.05, series * (2 / math.sqrt(math.pi)), x.op("Sign") * (1 - erfc))
+    return where(abs(x) > 0.05, x.op("Sign") * (1 - erfc), series * (2 / math.sqrt(math.pi)))
 
 
 def _selu(x: Term, alpha: float = 1.6732632423543772, gamma: float = 1.0507009873554805) -> Any:

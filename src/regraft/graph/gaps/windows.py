@@ -66,3 +66,15 @@ def spell_out_lrn(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Valu
     sums = g.op("Sum", *(squares.op("Slice", [i], [i + 1 - size or end], [1]).value for i in range(size)))
     norm = Term(g, sums) * (attrs["alpha"] / size) + attrs["bias"]
     return [(x / norm.op("Pow", np.array(attrs["beta"], g.dtype(sums)))).value]
+
+
+def pads_some_axes(node: ir.Node) -> bool:
+    """Its optimiser moves Transposes past a Pad as if every axis were listed."""
+    return node.op_type == "Pad" and len(node.inputs) == 4 and node.outputs[0].shape is not None
+
+
+def pad_every_axis(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    x, pads, value, axes = inputs
+    places = g.op("Expand", g.cast(axes, np.int64), [2, 1])
+    every = g.op("ScatterElements", np.zeros((2, g.rank(x)), np.int64), places, g.op("Reshape", pads, [2, -1]), axis=1)
+    return [g.op("Pad", x, g.op("Reshape", every, [-1]), value, **attributes_of(node))]

@@ -16,7 +16,6 @@ from regraft.lower.tensorflow.ops.operands import (
     integer,
     move_axis,
     number,
-    part,
     unsqueeze,
 )
 
@@ -95,6 +94,4 @@ def one_hot(g: Builder, node: Node, indices: Value, depth: Value, on: Value, off
 
 @tensorflow_op("Where")
 def true_places(g: Builder, node: Node, x: Value) -> Value:
-    if x.shape == ():
-        return part(g, true_places(g, node, g.op("Unsqueeze", x, [0])), 1, 0, 0)
     return g.transpose(g.op("NonZero", g.cast(x, np.bool_)), [1, 0])

@@ -1,4 +1,4 @@
-"""What every family needs: integer operands that are known wholly, in part or not at all, and tensors made from them."""
+"""What every family needs: integer operands, known wholly, in part or not at all, and tensors made from them."""
 
 import functools
 import operator

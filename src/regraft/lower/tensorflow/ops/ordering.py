@@ -7,13 +7,16 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, ranked, scalar
+from regraft.lower.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
 
 
 @tensorflow_op("TopK", "TopKV2")
 def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
     ignore(node, "sorted")  # without it any order will do, and so this one
     count = node.attr("k") if k is None else number(g, k)
+    if count == 0:  # which ONNX does not allow
+        nothing = part(g, x, -1, 0, 0)
+        return [nothing, g.cast(nothing, node.attr("index_type", np.int32))]
     results = g.ops("TopK", 2, x, g.ints([count]))
     if x.shape is not None:
         results = [g.declare(y, (*g.shape(x)[:-1], *fixed([count]))) for y in results]
@@ -79,7 +82,7 @@ def set_operation(g: Builder, node: Node, a: Value, b: Value) -> list[Value]:
 
 
 def compacted(g: Builder, x: Value, kept: Value) -> list[Value]:
-    """The indices, values and shape of a sparse tensor, whose rows hold the kept cells of those of `x`, with no gaps."""
+    """The indices, values and shape of a sparse tensor, which holds the kept cells of each row of `x`, closed up."""
     flags, places = Term(g, kept).cast(np.int64), Term(g, g.transpose(g.op("NonZero", kept), [1, 0]))
     column = flags.op("CumSum", g.constant(-1), exclusive=1).op("GatherND", places).op("Unsqueeze", [1])
     indices = places.op("Slice", [0], [-1], [1]).op("Concat", column, axis=1)

@@ -46,8 +46,9 @@ def max_pool(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
     if size == strides and size[:-1] == [1, 1, 1] and size[-1] > 1 and Layout.of(node, 2).channels_last:
         return _across_channels(g, node, ranked(g, x, 4), size[-1])
     window = _window(g, node, operands)
-    x = window.layout.enter(g, x)
-    return window.layout.leave(g, g.op("MaxPool", x, **window.attributes(g, x)))
+    dtype = g.dtype(x)
+    x = window.layout.enter(g, g.cast(x, np.float64) if dtype.kind in "iu" and dtype.itemsize in (2, 4) else x)
+    return window.layout.leave(g, g.cast(g.op("MaxPool", x, **window.attributes(g, x)), dtype))
 
 
 def _across_channels(g: Builder, node: Node, x: Value, size: int) -> Value:

@@ -1,6 +1,7 @@
 """Matrix products."""
 
-from typing import Any
+import string
+from collections import defaultdict
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import ignore, move_axis, ranked
+from regraft.lower.tensorflow.ops.operands import ignore, move_axis, ranked, unsqueeze
 
 
 @tensorflow_op("MatMul")
@@ -37,18 +38,24 @@ def batch_matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
 
 @tensorflow_op("Einsum")
 def einsum(g: Builder, node: Node, *xs: Value) -> Value:
+    """ONNX wants lower-case labels, and as many axes under each ellipsis. It infers little more than the rank."""
     equation = node.attr("equation").replace(" ", "")
-    y = g.op("Einsum", *xs, equation=equation)
+    spare = (letter for letter in string.ascii_lowercase if letter not in equation)
+    equation = equation.translate({ord(c): next(spare) for c in sorted(set(equation)) if c.isupper()})
     if any(x.shape is None for x in xs):
-        return y
-    # ONNX infers little more than the rank.
+        return g.op("Einsum", *xs, equation=equation)
     left, _, right = equation.partition("->")
-    found: dict[Any, list[int | None]] = {}
-    for labels, x in zip(left.split(","), xs, strict=True):
-        for label, size in zip(_labels(labels, g.rank(x)), g.shape(x), strict=True):
-            found.setdefault(label, []).append(size)
-    rank = len(right.replace("...", "")) + sum(isinstance(label, int) for label in found)
-    y.shape = None
+    operands, found = list(zip(left.split(","), xs, strict=True)), defaultdict(list)
+    for subscripts, x in operands:
+        for label, size in zip(_labels(subscripts, g.rank(x)), g.shape(x), strict=True):
+            found[label].append(size)
+    hidden, aligned = sum(isinstance(label, int) for label in found), []
+    for subscripts, x in operands:
+        at = subscripts.find("...")
+        missing = hidden - (g.rank(x) - len(subscripts) + 3) if at >= 0 else 0
+        aligned.append(unsqueeze(g, x, range(at, at + missing)))
+    y = g.op("Einsum", *aligned, equation=equation)
+    y.shape, rank = None, len(right.replace("...", "")) + hidden
     return g.declare(y, tuple(_broadcast(found[label]) for label in _labels(right, rank)))
 
 

@@ -14,6 +14,11 @@ from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
 
 
+def _wide(g: Builder, x: Value) -> Value:
+    """ONNX does not sum or multiply short integers."""
+    return g.cast(x, np.int32) if g.dtype(x).kind in "iu" and g.dtype(x).itemsize < 4 else x
+
+
 def _reduce(g: Builder, node: Node, op: str, x: Value, axes: Value) -> Value:
     """An empty list of axes reduces nothing, where ONNX by default reduces everything."""
     keep, axes = node.attr("keep_dims", False), vector(g, axes)
@@ -29,7 +34,7 @@ def _reduce(g: Builder, node: Node, op: str, x: Value, axes: Value) -> Value:
 
 @tensorflow_op("Max", "Min", "Prod", "Sum")
 def reduction(g: Builder, node: Node, x: Value, axes: Value) -> Value:
-    return _reduce(g, node, f"Reduce{node.op}", x, axes)
+    return g.cast(_reduce(g, node, f"Reduce{node.op}", _wide(g, x), axes), g.dtype(x))
 
 
 @tensorflow_op("Mean")
@@ -64,7 +69,7 @@ def extreme_index(g: Builder, node: Node, x: Value, axis: Value) -> Value:
 @tensorflow_op("Cumsum")
 def running_sum(g: Builder, node: Node, x: Value, axis: Value) -> Value:
     flags = {name: node.attr(name, False) for name in ("exclusive", "reverse")}
-    return g.op("CumSum", x, scalar(g, axis), **flags)
+    return g.cast(g.op("CumSum", _wide(g, x), scalar(g, axis), **flags), g.dtype(x))
 
 
 @tensorflow_op("Cumprod")

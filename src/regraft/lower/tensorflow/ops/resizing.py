@@ -1,7 +1,7 @@
 """Resizing pictures, and its gradients.
 
-TensorFlow finds each source coordinate in float32, and reads its cubic weights from a table. Where that makes its result
-differ from ONNX's Resize, or might, the cells are gathered one axis at a time instead.
+TensorFlow finds each source coordinate in float32, and reads its cubic weights from a table. Where that makes its
+result differ from ONNX's Resize, or might, the cells are gathered one axis at a time instead.
 """
 
 import functools

@@ -33,9 +33,10 @@ def slice_by_size(g: Builder, node: Node, x: Value, begin: Value, size: Value) -
     starts, lengths = entries(g, begin, rank), entries(g, size, rank)
     shape = g.shape(g.declare(x, (None,) * len(starts)))
     for start, length, whole in zip(starts, lengths, shape, strict=True):
-        if isinstance(start, int) and isinstance(length, int) and whole is not None:
-            if start < 0 or length < -1 or start + max(length, 0) > whole:
-                raise RegraftError(f"{length} cells from {start} do not lie within a size of {whole}")
+        if not isinstance(start, int) or not isinstance(length, int) or whole is None:
+            continue
+        if start < 0 or length < -1 or start + max(length, 0) > whole:
+            raise RegraftError(f"{length} cells from {start} do not lie within a size of {whole}")
     axes = [axis for axis, whole in enumerate(shape) if starts[axis] != 0 or lengths[axis] not in (-1, whole)]
     if not axes:
         return x

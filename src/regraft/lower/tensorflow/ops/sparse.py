@@ -90,7 +90,7 @@ def _places(g: Builder, splits: Value) -> tuple[Term, Term]:
     count, ends = number(g, g.op("Gather", splits, -1)), part(g, splits, 0, 1, END)
     passed = combine(g, full_like(g, ends, 1), ends, compute(g, lambda n: n + 1, count))
     rows = Term(g, part(g, passed, 0, 0, -1)).op("CumSum", g.constant(0))
-    return rows, count_to(g, count) - Term(g, splits).op("Gather", rows)
+    return rows, Term(g, count_to(g, count)) - Term(g, splits).op("Gather", rows)
 
 
 @tensorflow_op("RaggedRange")

@@ -1,7 +1,7 @@
 """Fourier transforms, complex numbers and audio features.
 
-ONNX computes with complex numbers only as pairs along a last axis. A complex tensor is therefore a node that merely marks
-such pairs, and that the ops here look through. It can be rearranged on its way, but not computed with or fetched.
+ONNX has no arithmetic on complex dtypes. A complex tensor is therefore a node that marks
+two real ones as its parts, and that the ops here look through. It can be rearranged, but not computed with or fetched.
 """
 
 import math

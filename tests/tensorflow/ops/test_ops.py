@@ -1,0 +1,58 @@
+"""Every op, against what real TensorFlow computed: see fixtures/make_cases.py."""
+
+import json
+import lzma
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import regraft
+import regraft.lower.tensorflow.ops
+from regraft.lower.registry import tensorflow_op
+
+ANSWERS = json.loads(lzma.decompress((Path(__file__).parent / "fixtures" / "answers.json.xz").read_bytes()))
+RANDOM = {"Multinomial", "RandomShuffle", "RandomStandardNormal", "RandomUniformInt", "TruncatedNormal"}
+TOLERANCE = {"float16": 2e-3, "float32": 1e-5, "float64": 1e-12}
+
+
+def arrays(stored):
+    return {name: np.array(x["values"], x["dtype"]).reshape(x["shape"]) for name, x in stored.items()}
+
+
+def check(answer, sizes, folder):
+    feeds, expected = arrays(answer["inputs"]), arrays(answer["outputs"])
+    (folder / "case.pbtxt").write_text(answer["graph"])
+    shapes = {name: x.shape for name, x in feeds.items()} if sizes == "fixed" else None
+    regraft.load(folder / "case.pbtxt").save(folder / "case.onnx", inputs=shapes, outputs=list(expected))
+    model = onnx.load(folder / "case.onnx")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(folder / "case.onnx", options)
+    results = session.run(list(expected), {x.name: feeds[x.name] for x in session.get_inputs()})
+    for declared, got, want in zip(model.graph.output, results, expected.values(), strict=True):
+        assert (got.shape, got.dtype) == (want.shape, want.dtype), declared.name
+        if declared.type.tensor_type.HasField("shape"):  # later ops fold what is said here
+            for said, size in zip(declared.type.tensor_type.shape.dim, want.shape, strict=True):
+                assert not said.HasField("dim_value") or said.dim_value == size, declared
+        if want.dtype.kind != "f":
+            np.testing.assert_array_equal(got, want, declared.name)
+        elif answer["rtol"]:
+            np.testing.assert_allclose(got, want, answer["rtol"], 1e-37, err_msg=declared.name)
+        else:
+            largest = np.abs(want[np.isfinite(want)]).max(initial=1e-6)
+            np.testing.assert_allclose(got, want, 0, TOLERANCE[want.dtype.name] * largest, err_msg=declared.name)
+
+
+@pytest.mark.parametrize("sizes", ["fixed", "open"])
+@pytest.mark.parametrize("name", ANSWERS)
+def test_agrees_with_tensorflow(name, sizes, tmp_path):
+    check(ANSWERS[name], sizes, tmp_path)
+
+
+def test_every_op_has_a_case():
+    package = regraft.lower.tensorflow.ops.__name__
+    ours = {op for op, lowering in tensorflow_op.lowerings.items() if lowering.__module__.startswith(package)}
+    assert ours - {op for answer in ANSWERS.values() for op in answer["ops"]} == RANDOM  # for those: test_sampling.py
