@@ -10,11 +10,14 @@ makes the checkpoints, of random float32 values:
 The peer lists with `tf.train.list_variables`, and converts with `load_checkpoint` and safetensors' `save_file`. regraft
 checks every CRC-32C as it converts, as TensorFlow does; `cp` checks nothing. regraft's figures are the median of three
 runs, and TensorFlow's conversions are run once. `regraft diff` then holds regraft's output against the peer's.
+regraft's bytecode is compiled first, as installing it does.
 """
 
+import compileall
 import subprocess
 from pathlib import Path
 
+import regraft
 from benchmarks import measure
 from tools import oracles
 
@@ -68,6 +71,7 @@ def faster(cost, peer):
 
 
 def main():
+    compileall.compile_dir(Path(regraft.__file__).parent, quiet=1)
     large = checkpoint("large")
     listed = measure.process([*measure.REGRAFT, "inspect", large])
     listed_peer = measure.process([oracles.python("tf1"), PEER, "list", large])

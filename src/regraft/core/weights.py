@@ -1,6 +1,6 @@
 """Named lazy tensors: what every format is read into, and every weight file is written from."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 
 from regraft.core.tensor import Tensor
 
@@ -32,6 +32,12 @@ class Weights(Mapping[str, Tensor]):
 
     def __len__(self) -> int:
         return len(self._tensors)
+
+    def items(self) -> ItemsView[str, Tensor]:
+        return self._tensors.items()
+
+    def values(self) -> ValuesView[Tensor]:
+        return self._tensors.values()
 
     def __repr__(self) -> str:
         return f"<Weights: {len(self)} tensors>"

@@ -21,7 +21,7 @@ from regraft.wire.pickled_arrays import as_array
 from regraft.wire.pickling import Streamed, pickled
 from regraft.wire.stored import AGAIN, LONE_NAME, InFile, located, numpy_layout
 from regraft.wire.unpickling import Call, Global, unpickle
-from regraft.wire.writing import nested, raw_bytes
+from regraft.wire.writing import nested, raw_bytes, write_all
 
 
 def matches(probe: Probe) -> bool:
@@ -50,7 +50,7 @@ def write(weights: Weights, stage: Stage) -> list[str]:
     with progress.task("writing", weights.nbytes) as advance, stage.path().open("wb") as file:
         tree = nested(weights, "/", lambda name: _tensor(weights[name], advance))
         file.write(encode_header((), STRING))
-        file.writelines(pickled(_array((), STRING, [tree]), protocol=4))
+        write_all(file.write, pickled(_array((), STRING, [tree]), protocol=4))
     foreign = sorted({dtype.name for dtype in {tensor.dtype for tensor in weights.values()} if _is_foreign(dtype)})
     return [f"loading it needs the ml_dtypes package, for {', '.join(foreign)}"] if foreign else []
 

@@ -20,6 +20,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.source import Probe
 from regraft.core.tensor import CHUNK_BYTES, read_range
 from regraft.wire.stored import AGAIN
+from regraft.wire.writing import write_all
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DEFLATE_RATIO = 1032  # The most that one deflated byte can stand for.
@@ -172,5 +173,4 @@ def add_member(
         padding = -(archive.start_dir + header) % _ALIGNMENT
         info.extra = struct.pack("<2sH", b"FB", padding) + bytes(padding)
     with archive.open(info, "w", force_zip64=large) as member:
-        for chunk in chunks:
-            member.write(chunk)
+        write_all(member.write, chunks)

@@ -1,12 +1,12 @@
 """What the writers of weight files have in common."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from regraft.core.progress import Advance
-from regraft.core.tensor import Tensor
+from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
 
 
@@ -19,6 +19,24 @@ def raw_bytes(tensor: Tensor, advance: Advance) -> Iterator[memoryview]:
         advance(chunk.nbytes)
         left -= chunk.nbytes
     assert left == 0, (left, tensor)
+
+
+def write_all(write: Callable[[bytes | memoryview], object], chunks: Iterable[bytes | memoryview]) -> None:
+    """A large chunk is written by another thread, while this one reads and checks the next."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    pending = None
+    with ThreadPoolExecutor(1) as writer:
+        for chunk in chunks:
+            if pending is not None:
+                pending.result()
+                pending = None
+            if len(chunk) < CHUNK_BYTES // 4:
+                write(chunk)
+            else:
+                pending = writer.submit(write, chunk)
+        if pending is not None:
+            pending.result()
 
 
 def nested(weights: Weights, separator: str, leaf: Callable[[str], Any]) -> dict[Any, Any]:

@@ -6,6 +6,7 @@ The header keeps the tensors' order. Their values go widest type first, so that 
 import json
 from collections.abc import Mapping
 from functools import cache
+from itertools import chain
 from pathlib import Path
 
 from regraft.core import progress
@@ -16,7 +17,7 @@ from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
 from regraft.formats.safetensors.types import CODES, MAX_HEADER_BYTES, METADATA
 from regraft.wire.shards import INDEX_SUFFIX
-from regraft.wire.writing import raw_bytes
+from regraft.wire.writing import raw_bytes, write_all
 
 
 def holds(dtype: DType) -> bool:
@@ -72,8 +73,7 @@ def _write_file(tensors: Mapping[str, Tensor], path: Path, advance: progress.Adv
     header = _header(tensors, order)
     with path.open("wb", buffering=CHUNK_BYTES // 4) as file:
         file.write(len(header).to_bytes(8, "little") + header)
-        for name in order:
-            file.writelines(raw_bytes(tensors[name], advance))
+        write_all(file.write, chain.from_iterable(raw_bytes(tensors[name], advance) for name in order))
 
 
 def _header(tensors: Mapping[str, Tensor], order: list[str]) -> bytes:
