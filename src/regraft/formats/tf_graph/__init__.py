@@ -19,7 +19,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
 from regraft.core.weights import Weights
 from regraft.formats.tf_graph.decoding import Decoder, Message
-from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED, Network, Signature
+from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED, VARIABLES, Network, Signature
 from regraft.formats.tf_graph.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
 from regraft.wire.scanner import mapped
 
@@ -122,5 +122,9 @@ def _checkpoint_beside(path: Path, kind: str) -> Path | None:
 def _joined(source: Source, network: Network, stored: Source) -> Source:
     if stored.network is not None:
         raise RegraftError(f"{source.files[0]} and {stored.files[0]} are two models", "give one at a time")
+    if source.format == _FORMATS[GRAPH] and not any(node.op in VARIABLES for node in network.nodes.values()):
+        raise RegraftError(
+            f"{source.files[0]}: the graph is frozen, so {stored.files[0]} would not be used", "give the graph alone"
+        )
     joined = replace(network, checkpoint=stored.weights)
     return replace(source, weights=stored.weights, network=joined, notes=source.notes + stored.notes)

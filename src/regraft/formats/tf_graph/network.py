@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from regraft.core.dataflow import Node, Ref
 from regraft.core.weights import Weights
 
+VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
+
 # A constant may list one value and declare any shape. The decoder notes in this attribute how many bytes that adds.
 FILLED = "_filled_bytes"
 FILL_LIMIT = 512 << 20

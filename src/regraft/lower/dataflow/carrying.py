@@ -49,9 +49,11 @@ def cond(g: Builder, predicate: Value, then: Branch, otherwise: Branch) -> list[
             raise
     # A branch may be there for inputs of other shapes. As in the source, it is an error only to take it.
     yes, no = _attempt(g, then), _attempt(g, otherwise)
-    if isinstance(yes, RegraftError) and not isinstance(no, RegraftError):
+    if isinstance(yes, RegraftError):
+        if isinstance(no, RegraftError):
+            raise RegraftError(*yes.args) from None
         then = partial(_failing, g, predicate, yes, no)
-    elif isinstance(no, RegraftError) and not isinstance(yes, RegraftError):
+    elif isinstance(no, RegraftError):
         otherwise = partial(_failing, g, predicate, no, yes)
     return _both_branches(g, predicate, then, otherwise)
 

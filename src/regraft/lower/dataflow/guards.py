@@ -53,7 +53,7 @@ class Guards:
             return guard
         if isinstance(choice, int):
             return guard if choice == ref.slot else None
-        return _both(guard, frozenset([Side(choice, ref.slot)]))
+        return both(guard, frozenset([Side(choice, ref.slot)]))
 
     def predicate(self, switch: Node | None) -> Ref | None:
         if switch is None or switch.op not in SWITCHES or len(switch.inputs) != 2:
@@ -100,9 +100,9 @@ class Guards:
             return self._merged(node)
         guard: Guard | None = self._inherited.get(node.name, ALWAYS)
         for ref in node.inputs if node.op != "Merge" else list(self.edges(node))[:1]:
-            guard = _both(guard, self.of(ref))
+            guard = both(guard, self.of(ref))
         for name in node.control if node.op != "Merge" else ():
-            guard = _both(guard, self.of_node.get(name, ALWAYS))
+            guard = both(guard, self.of_node.get(name, ALWAYS))
         if guard is None:
             return None
         if node.op == "Enter":
@@ -157,7 +157,8 @@ class Guards:
         return self.frame_entered_by(self.variable_left_by(exit)[0]) or ""
 
 
-def _both(a: Guard | None, b: Guard | None) -> Guard | None:
+def both(a: Guard | None, b: Guard | None) -> Guard | None:
+    """None if the two never hold together."""
     if a is None or b is None:
         return None
     if b <= a:

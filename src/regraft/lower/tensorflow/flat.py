@@ -26,6 +26,9 @@ class FlatGraph:
         self.inputs: dict[Ref, Port] = {}
         for node in self.nodes.values():
             self.inputs.update(ports.own_inputs(node, network.producer))
+        for ref in map(self.own, self.signature.inputs.values()):  # a signature may begin at any tensor
+            if ref.node in self.nodes and self.nodes[ref.node].op != "PlaceholderWithDefault":
+                self.inputs.setdefault(ref, ports.cut_port(self.nodes[ref.node], ref.slot))
 
     @staticmethod
     def of(network: Network) -> "FlatGraph":
@@ -88,7 +91,15 @@ class FlatGraph:
         port = self.port(ref)
         if port.shape is not None or ref not in self.inputs:
             return port
-        # An old graph writes a scalar and an unknown shape alike. One that declares other inputs meant the scalar.
-        spelt_so = self.nodes[ref.node].attrs.get("shape") == () and any(other.shape for other in self.inputs.values())
-        scalar = ports.is_dropout_rate(ref, self.users) or (spelt_so and ports.is_only_broadcast(ref, self.users))
-        return Port((), port.dtype) if scalar else port
+        return Port((), port.dtype) if self._means_scalar(ref) or ports.is_dropout_rate(ref, self.users) else port
+
+    def _means_scalar(self, ref: Ref) -> bool:
+        """Freezing drops a graph's version, and early versions wrote any shape with an unknown size as an empty one."""
+        if self.nodes[ref.node].attrs.get("shape") != ():
+            return False
+        declared = [self.nodes[other.node].attrs.get("shape", ()) for other in self.inputs]
+        if any(shape is None or None in shape for shape in declared):
+            return True
+        return any(declared) and (
+            self.inputs[ref].dtype in ("int32", "bool") or ports.is_only_broadcast(ref, self.users)
+        )

@@ -6,13 +6,14 @@ made for training, whatever needs the labels is set aside too, and what the loss
 
 import re
 from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.lower.dataflow.guards import Guards
 from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
-from regraft.lower.tensorflow.inlining import ADDED
+from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
 
@@ -47,7 +48,7 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
         last = [name for name in kept if name in computed and aside.issuperset(readers[name])]
         scored = [_scored(graph, name) for name in last if not _updates_only(graph, name)]
         ends = _outside_branches(graph, scored or last) or ends
-    for wanted in (computed if layers else flow.after(flow.sources), flow.after(ref.node for ref in fed)):
+    for wanted in (computed if layers else flow.decided_by(flow.sources), flow.decided_by(ref.node for ref in fed)):
         ends = [name for name in ends if name in wanted] or ends
     ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
     if not ends:
@@ -66,6 +67,21 @@ class _Flow:
         return reach(
             names, lambda x: (n for n in readers.get(x, ()) if n not in self.sources and nodes[n].op not in stop)
         )
+
+    def decided_by(self, names: Iterable[str]) -> Collection[str]:
+        """Also the constants in a branch, which depend on its predicate though they do not read it."""
+        nodes, found = self.graph.nodes, self.after(names)
+        pivots = {n for n in found if any(x in nodes and nodes[x].op in SWITCHES for x in _before(nodes.get(n)))}
+        chosen = reach(pivots, lambda name: self._followers.get(name, ()))
+        return self.after([*found, *chosen])
+
+    @cached_property
+    def _followers(self) -> dict[str, list[str]]:
+        followers: dict[str, list[str]] = {}
+        for node in self.graph.nodes.values():
+            for name in node.control:
+                followers.setdefault(name, []).append(node.name)
+        return followers
 
     def readers_of_labels(self, layers: Iterable[str]) -> Iterator[str]:
         """A label is an input, other than a scalar, that reaches no layer with weights."""
@@ -89,7 +105,9 @@ def _outside_branches(graph: FlatGraph, names: list[str]) -> list[str]:
 
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     """Such as a loop's counter, a branch's second result or a shape, which TensorFlow makes unasked."""
-    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize"):
+    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize") or _GRADIENT.search(node.name):
+        return True
+    if node.attrs.get(ORIGINAL_OP) in ("While", "StatelessWhile"):
         return True
     base = node.name.rpartition("/")[2]
     if node.op == "Identity" and node.inputs and re.fullmatch(r"pred_id|(Identity(_\d+)?)", base) and "/" in node.name:

@@ -13,8 +13,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
 from regraft.formats.tf_graph.network import Function, Network
 
 MAX_CALL_DEPTH = 64
@@ -82,6 +85,9 @@ class _Inliner:
         if node.op in _RENAMED:
             inputs = node.inputs[:1] if _RENAMED[node.op] == "Identity" else node.inputs
             node = replace(node, op=_RENAMED[node.op], inputs=inputs, attrs={**node.attrs, ORIGINAL_OP: node.op})
+        elif node.op == "DeviceIndex":  # Keras chooses between its plain and cuDNN layers with it
+            devices = [*node.attr("device_names", []), "CPU"]
+            node = replace(node, op="Const", attrs={"value": Tensor.of(np.int32(devices.index("CPU")))})
         names = self._callees(node, place)
         if node.op == "IdentityN":
             self._results(node, node.inputs, node.control)
@@ -97,7 +103,7 @@ class _Inliner:
             self._results(node, *self._call(names[0], node.inputs, inner))
 
     def _callees(self, node: Node, place: _Place) -> list[str]:
-        """None for a function that is missing or calls itself. The node then stays, and stops whoever needs it."""
+        """Empty if a function is missing or calls itself. The node then stays, and stops whoever needs it."""
         given = [node.attrs.get(attr) for attr in FUNCTIONAL[node.op]] if node.op in FUNCTIONAL else [node.op]
         names = [name for value in given for name in (value if isinstance(value, list) else [value])]
         known = all(isinstance(name, str) and name in self._functions and name not in place.calls for name in names)

@@ -4,6 +4,7 @@ With a checkpoint, the graph's own restore ops say which key, or slice of one, g
 are never used. With none, a variable takes its initialiser, if that is constant and no saver would restore it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -17,18 +18,19 @@ from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.core.weights import Weights
-from regraft.formats.tf_graph.network import Network
+from regraft.formats.tf_graph.network import VARIABLES, Network
 from regraft.lower.dataflow import Pruned
+from regraft.lower.dataflow.guards import both
 from regraft.lower.dataflow.tracing import Tracer, reach
 from regraft.lower.tensorflow.inlining import ORIGINAL_OP
 
-VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
 PROBLEM = "_problem"  # on a variable that has no value: why, and what to do
 
 _ASSIGNS = ("Assign", "AssignVariableOp")
 _WRITERS = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "CountUpTo")
 _SCATTERS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Update", "NdAdd", "NdSub", "NdUpdate")
 _NOT_CONSTANT = ("Random", "Truncated", "Parameterized", "Multinomial", "Placeholder", "Restore", "PyFunc", "Iterator")
+_UNNAMED = re.compile(r"Variable(_\d+)?")
 _ATHOS_INITIALISER = "init_constvars"
 _GIVE_CHECKPOINT = "the graph is not frozen: give its checkpoint too, as in `regraft run graph.pb model.ckpt`"
 
@@ -56,6 +58,11 @@ class _Finder:
         for node in nodes.values():
             if node.op in _ASSIGNS and len(node.inputs) == 2:
                 self._assigns[self._tracer.original(node.inputs[0]).node].append(node)
+        # `tf.saved_model.save` on a Keras 3 model restores a copy of each variable, and leaves out the variable itself.
+        self._twins: defaultdict[str, list[Node]] = defaultdict(list)
+        for name, (first, *_) in self._assigns.items():
+            if network.signature and first.op == "AssignVariableOp" and _UNNAMED.fullmatch(name) and name in nodes:
+                self._twins[self._tracer.original(first.inputs[1]).node].append(nodes[name])
         self._of_saver = self._run_by(network.restore)
         self._of_athos = self._run_by(_ATHOS_INITIALISER)
         self._of_init = self._run_by("init")
@@ -96,6 +103,7 @@ class _Finder:
         restores = list(self._restores(variable))
         candidates = [stored for assign, stored in restores if assign.name in self._of_saver]
         candidates = candidates or [stored for _, stored in restores]
+        candidates = candidates or [stored for twin in self._twins[variable.name] for _, stored in self._restores(twin)]
         own = [_Stored(name) for name in (variable.name, f"{variable.name}:0")]
         found = list(dict.fromkeys(stored for stored in candidates or own if stored.key in checkpoint))
         if not found:
@@ -190,7 +198,7 @@ def changes_in_the_way(pruned: Pruned) -> Iterator[Change]:
     for writer in writers:
         if state := readers.get(tracer.source(writer.inputs[0])):
             for name in reach([writer.name], followers.__getitem__):
-                if name in state:
+                if name in state and both(guards.of_node[name], guards.of_node[writer.name]) is not None:
                     yield Change(writer, name)
                     break
 

@@ -1,0 +1,53 @@
+"""One engine's forward pass at batch 1: `peer_tensorflow.py ENGINE MODEL`. Prints the median time and the result."""
+
+import json
+import statistics
+import sys
+import time
+
+import numpy as np
+
+
+def tensorflow(path):
+    import tensorflow as tf
+
+    with open(path, "rb") as file, tf.Graph().as_default():  # noqa: PTH123
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read()), name="")
+        return tf.compat.v1.Session().make_callable("output:0", ["input:0"])
+
+
+def openvino(path):
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(path)
+    model.reshape([1, 224, 224, 3])
+    # Its default on some processors is bfloat16, which is another computation.
+    compiled = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
+    return lambda x: compiled(x)[0]
+
+
+def onnxruntime(path):
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda x: session.run(None, {session.get_inputs()[0].name: x})[0]
+
+
+def regraft(path):
+    import regraft
+
+    model = regraft.load(path)
+    return lambda x: model.run({"input": x})["output"]
+
+
+if __name__ == "__main__":
+    engines = {engine.__name__: engine for engine in (tensorflow, openvino, onnxruntime, regraft)}
+    forward = engines[sys.argv[1]](sys.argv[2])
+    picture = np.random.RandomState(0).randn(1, 224, 224, 3).astype("f4")
+    times = []
+    for _ in range(45):
+        start = time.perf_counter()
+        result = forward(picture)
+        times.append(time.perf_counter() - start)
+    print(json.dumps({"seconds": statistics.median(times[5:]), "result": result.ravel().tolist()}))
