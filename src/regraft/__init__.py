@@ -5,7 +5,22 @@ weights never waits for ONNX.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from regraft.api.batches import Batch, batch
+    from regraft.api.converting import Conversion, convert
+    from regraft.api.diffing import Difference, diff
+    from regraft.api.inflating import inflate
+    from regraft.api.inspecting import Inspection, inspect
+    from regraft.api.listing_recipes import RecipeList, recipes
+    from regraft.api.matching import Match, match
+    from regraft.api.model import Model, load
+    from regraft.api.running import Run, run
+    from regraft.api.showcase import Demo, demo
+    from regraft.api.verifying import Verdict, verify
+    from regraft.core.errors import RegraftError
+    from regraft.lower.registry import caffe_layer, tensorflow_op
 
 __version__ = "0.1.0"
 
@@ -25,7 +40,36 @@ _HOMES = {
     "lower.registry": ("caffe_layer", "tensorflow_op"),
 }
 
-__all__ = [name for names in _HOMES.values() for name in names]
+__all__ = [
+    "Batch",
+    "Conversion",
+    "Demo",
+    "Difference",
+    "Inspection",
+    "Match",
+    "Model",
+    "RecipeList",
+    "RegraftError",
+    "Run",
+    "Verdict",
+    "batch",
+    "caffe_layer",
+    "convert",
+    "demo",
+    "diff",
+    "inflate",
+    "inspect",
+    "load",
+    "match",
+    "recipes",
+    "run",
+    "tensorflow_op",
+    "verify",
+]
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
 
 
 def __getattr__(name: str) -> Any:

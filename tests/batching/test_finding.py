@@ -23,7 +23,8 @@ def found(zoo, graphs=True):
         pytest.param("deploy.prototxt a.caffemodel b.CAFFEMODEL", {"a": "deploy", "b": "deploy"}, id="one-network"),
         pytest.param("train_val.prototxt deploy.prototxt a.caffemodel", {"a": "deploy"}, id="deploy-first"),
         pytest.param(
-            "ResNet-50-deploy.prototxt ResNet-101-deploy.prototxt ResNet-50-model.caffemodel ResNet-101_iter_50.caffemodel",
+            "ResNet-50-deploy.prototxt ResNet-101-deploy.prototxt "
+            "ResNet-50-model.caffemodel ResNet-101_iter_50.caffemodel",
             {"ResNet-50-model": "ResNet-50-deploy", "ResNet-101_iter_50": "ResNet-101-deploy"},
             id="by-name",
         ),

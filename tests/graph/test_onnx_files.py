@@ -84,7 +84,8 @@ def test_naming_an_inner_tensor_cuts_the_graph_there(tmp_path):
 
 
 LOOP = """n = Constant<value = int64 {3}>()
-    last, y = Loop(n, , x) <body = step (int64 i, bool go, float[1,1,2,3] a) => (bool on, float[1,1,2,3] b, float[1,1,2,3] c) {
+    last, y = Loop(n, , x) <
+      body = step (int64 i, bool go, float[1,1,2,3] a) => (bool on, float[1,1,2,3] b, float[1,1,2,3] c) {
         on = Identity(go)  f = Cast<to = 1>(i)  b = Add(a, f)  c = Neg(b) }>"""
 
 

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from regraft.core.request import Shape
 
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
-Several = T | Iterable[T] | None
+Several: TypeAlias = T | Iterable[T] | None
 Pairs = Mapping[str, Any] | Several[str]
 
 

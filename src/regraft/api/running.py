@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -99,7 +100,7 @@ def run(
     count = top or (5 if names else 0)
     rankings = [
         ranking
-        for results, sample in zip(each, feed.samples or [None], strict=True)
+        for results, sample in zip_longest(each, feed.samples)
         for name in (evaluate.survey.outputs if count else ())
         for ranking in _rank(name, results[name], sample, count, names)
     ]
@@ -144,7 +145,7 @@ def _joined(each: list[dict[str, Array]], samples: Sequence[Path]) -> dict[str, 
     """One row a picture. Results that differ in shape from picture to picture are named OUTPUT/FILE."""
     if len(each) == 1:
         return each[0]
-    joined = {}
+    joined: dict[str, Array] = {}
     for name, first in each[0].items():
         parts = [results[name] for results in each]
         if len({part.shape for part in parts}) > 1:

@@ -22,7 +22,7 @@ from regraft.batching.jobs import Job, Outcome
 
 @dataclass(frozen=True)
 class Terms:
-    """`module` is run as the child, and calls `serve`. `timeout` is in seconds and `memory` in bytes, for each model."""
+    """`module` is run as the child, and calls `serve`. `timeout` is in seconds and `memory` in bytes, a model."""
 
     module: str
     timeout: float

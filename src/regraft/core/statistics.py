@@ -11,7 +11,7 @@ from regraft.core.tensor import Tensor
 
 @dataclass(frozen=True)
 class Statistics:
-    """The four figures are over the finite values (of a complex tensor, their magnitudes), and None if there are none."""
+    """The four figures are over the finite values (if complex, their magnitudes), and None if there are none."""
 
     min: float | None
     max: float | None

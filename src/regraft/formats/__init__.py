@@ -8,7 +8,6 @@ A writer of weights is a module with `write(weights, stage, **options) -> notes`
 """
 
 import importlib
-import importlib.util
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -52,12 +51,7 @@ def identify(path: Path) -> str | None:
     probe = Probe(path)
     _refuse_stand_in(probe)
     for name in READERS:
-        try:  # TEMPORARY
-            module = importlib.import_module(f"{__name__}.{name}")
-            module.matches
-        except Exception:
-            continue
-        if module.matches(probe):
+        if importlib.import_module(f"{__name__}.{name}").matches(probe):
             return name
     return None
 

@@ -1,4 +1,4 @@
-"""Read ONNX files without importing ONNX: the initialisers are lazy weights, and the graph stays bytes until it is used.
+"""Read ONNX files without importing ONNX: initialisers are lazy weights, and the graph stays bytes until used.
 
 External data must lie in the model's folder or below it. That is judged by the path as it is written, so a folder of
 symbolic links opens.

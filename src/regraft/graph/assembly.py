@@ -48,7 +48,7 @@ def graph(
         outputs.append(value)
 
     # Views are looked through before the dead ones let go of their inputs.
-    viewed = {base: name for name, value in reversed(names.items()) if (base := under(value)) is not None}
+    viewed = {base: name for name, value in reversed([*names.items()]) if (base := under(value)) is not None}
     main = ir.Graph(list(inputs.values()), outputs, nodes=_needed(nodes, outputs), opset_imports={"": OPSET})
     every_node = list(main.all_nodes())
     _forget_other_uses(every_node, [*inputs.values()])
@@ -81,9 +81,9 @@ def _name_the_rest(nodes: list[ir.Node], chosen: dict[Value, str], viewed: Mappi
         for value in node.outputs:
             if value not in chosen:
                 chosen[value] = fresh(f"{viewed[value]}/channels_first" if value in viewed else f"{node.name}/out")
-        for value in node.inputs:
-            if value is not None and value.const_value is not None and value not in chosen:
-                chosen[value] = fresh(f"{layer.name}/constant")
+        for x in node.inputs:
+            if x is not None and x.const_value is not None and x not in chosen:
+                chosen[x] = fresh(f"{layer.name}/constant")
         for attribute, inner in ((a.name, a.value) for a in node.attributes.values() if a.value in subgraphs(node)):
             inner.name = f"{node.name}/{attribute}"
             chosen.update((value, fresh(f"{inner.name}/in")) for value in inner.inputs)

@@ -22,7 +22,7 @@ Role = Literal["parameter", "statistic", "constant"]
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """A layer or op of the source. `hints` hold what a writer may want and ONNX cannot say; it is right without them."""
+    """A layer or op of the source. `hints` hold what ONNX cannot say and a writer may want, but never needs."""
 
     name: str
     type: str

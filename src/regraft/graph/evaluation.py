@@ -1,6 +1,6 @@
 """NumPy forms of the ONNX ops that shape arithmetic and constant expressions use.
 
-An op is here only if its result is exactly, or to rounding, what ONNX defines. One that is missing is simply not folded.
+An op is here only if its result is exactly, or to rounding, what ONNX defines. Others are not folded.
 """
 
 import functools

@@ -56,7 +56,7 @@ def _upgraded(graph: Graph, version: int) -> Graph:
     for value in (*model.graph.inputs, *model.graph.initializers.values()):
         if value.name in tensors:
             value.const_value = initialiser(tensors[value.name]).const_value
-        if value.name in old.initializers:
+        if value.name and value.name in old.initializers:
             value.meta["origin"] = old.initializers[value.name].meta.get("origin")
     for node in model.graph.all_nodes():
         if node.op_type == "Resize" and version < 11:  # the defaults changed with opset 11

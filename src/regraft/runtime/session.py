@@ -88,7 +88,7 @@ class Session:
             chosen = [(name, {"use_tf32": "0"} if name.startswith("CUDA") else {}) for name in self._providers]
             with _refusing("ONNX Runtime cannot run this graph"):
                 session = onnxruntime.InferenceSession(
-                    model.SerializeToString(), options, chosen or ["CPUExecutionProvider"], enable_fallback=False
+                    model.SerializeToString(), options, chosen or [("CPUExecutionProvider", {})], enable_fallback=False
                 )
         if failed := [name for name in self._providers if name not in session.get_providers()]:
             raise RegraftError(f"{failed[0]} is installed but did not start", "check its driver and its libraries")

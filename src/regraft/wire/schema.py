@@ -45,7 +45,7 @@ def _describe(package: str, table: str) -> descriptor_pb2.FileDescriptorProto:
     for first, name, *rest in rows:
         if first in ("message", "enum"):
             outer, _, inner = name.rpartition(".")
-            parent = blocks[outer] if outer else file
+            parent: Any = blocks[outer] if outer else file
             messages = parent.nested_type if outer else parent.message_type
             block = blocks[name] = (parent.enum_type if first == "enum" else messages).add(name=inner)
         elif isinstance(block, descriptor_pb2.EnumDescriptorProto):
