@@ -45,12 +45,10 @@ def _fold(body: list[Statement], runs: Sequence[Run], anchor: Var | None, titles
 
 def _class_from(body: Sequence[Statement], run: Run, places: Sequence[Member], title: Symbol) -> ModuleClass:
     statements = body[run.start : run.stop]
-    hints = "xyzw" if len(run.inputs) < 3 else ["x", *(var.hint for var in run.inputs[1:])]
+    hints = ["x", "y", "z", "w"]
     own = {var: Var(hint, var.holds) for var, hint in zip(run.inputs, hints, strict=False)}
+    own |= {var: Var(var.hint, var.holds) for statement in statements for var in statement.targets}
     table: dict[Expr, Expr] = dict(zip(run.members, places, strict=True))
-    for statement in statements:
-        used = next((table[leaf] for leaf in walk(statement.value) if isinstance(leaf, Member)), None)
-        own |= {var: Var(var.hint if used is None else used.text, var.holds) for var in statement.targets}
     table.update(own.items())
     copies = [Statement(s.form, tuple(own[var] for var in s.targets), replaced(s.value, table)) for s in statements]
     results = tuple(own[var] for var in run.results)

@@ -29,7 +29,6 @@ def source(
     classes: Sequence[ModuleClass],
     inputs: Mapping[str, Port],
     outputs: Mapping[str, Port],
-    weights: str,
     origin: Mapping[str, str],
 ) -> str:
     used = {leaf.text for module in classes for tree in _trees(module) for leaf in walk(tree) if leaf.form == "name"}
@@ -42,7 +41,7 @@ def source(
         *(f"# {quoted(key)[1:-1]}: {quoted(value)[1:-1].rstrip()}".rstrip() for key, value in origin.items()),
         *_ports("INPUTS", inputs),
         *_ports("OUTPUTS", outputs),
-        *lines("WEIGHTS = ", name("Path")(Expr("name", "__file__")).with_name(weights), 0),
+        'WEIGHTS = Path(__file__).with_suffix(".safetensors")',
     ]
     parts = ["\n".join(header), *needed, *("\n".join(_class(module)) for module in classes), _LOAD]
     return "\n\n\n".join(parts) + "\n"

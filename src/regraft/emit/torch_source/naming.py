@@ -2,10 +2,10 @@
 
 import builtins
 import keyword
-import os
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from regraft.emit.torch_source import helpers
 from regraft.emit.torch_source.members import Member
@@ -24,11 +24,14 @@ ATTRIBUTES = _KEYWORDS | frozenset(
     "state_dict to to_empty train training type xpu zero_grad".split()
 )
 
-# Parts of a name that say which op does a layer's work, or how the graph was saved.
-_NOISE = re.compile(
+# The last part of a name may only say which op does a layer's work, and any part may tell how the graph was saved.
+_OP = re.compile(
     r"(Conv[23]D|Conv2DBackpropInput|Conv|ConvTranspose|convolution|conv2d_transpose|depthwise|MatMul|Gemm|BiasAdd"
-    r"|Tensordot|FusedBatchNorm(V\d)?|batchnorm|BatchNormalization|LayerNormalization|MaxPool(2d|3D)?|AvgPool(3D)?"
-    r"|AveragePool|read|ReadVariableOp|resource|(Stateful)?PartitionedCall|\.ATTRIBUTES|VARIABLE_VALUE)(_\d+)?"
+    r"|Einsum|FusedBatchNorm(V\d)?|BatchNormalization|LayerNormalization|MaxPool(2d|3D)?|AvgPool(3D)?|AveragePool)(_\d+)?"
+)
+_NOISE = re.compile(
+    r"(read|ReadVariableOp|resource|(Stateful)?PartitionedCall|\.ATTRIBUTES|VARIABLE_VALUE|Tensordot|einsum|batchnorm"
+    r"|model|sequential|functional|while|body)(_\d+)*"
 )
 
 
@@ -59,23 +62,40 @@ def identifier(hint: str, fallback: str, longest: int = LONGEST) -> str:
 
 
 def words(hint: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", hint.removesuffix(":0"))
+    short = re.sub(r"(?i)batch_?norm(alization)?", "_bn", hint.removesuffix(":0"))
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", "_", short)
     return re.findall(r"[a-z0-9]+", spaced.encode("ascii", "replace").decode().lower())
 
 
 def path_of(hint: str) -> list[str]:
     """The scopes of a name, without those that tell a reader nothing."""
     parts = [part for part in hint.split("/") if part]
-    return [part for part in parts if not _NOISE.fullmatch(part)] or parts[-1:]
+    kept = parts[:-1] if parts and _OP.fullmatch(parts[-1]) else parts
+    return [part for part in kept if not _NOISE.fullmatch(part)] or parts[-1:]
 
 
 def name_members(members: Sequence[Member]) -> None:
-    """After the source's layers, without the scope that all of them are in."""
-    paths = [path_of(member.hint) for member in members]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths])) if len(paths) > 1 else 0  # noqa: RUF071
-    scope = Scope(ATTRIBUTES)
-    for member, path in zip(members, paths, strict=True):
-        member.text = scope.claim(identifier("/".join(path[shared:]), member.kind))
+    """After the source's layers."""
+    paths = _shortened([path_of(member.hint) for member in members])
+    _claim(members, ["/".join(path) for path in paths])
+
+
+def _shortened(paths: Sequence[list[str]]) -> list[list[str]]:
+    """Without the scopes that are alone in the one above them, since those tell no two names apart."""
+    children = defaultdict(set)
+    for path in paths:
+        for depth in range(len(path) + 1):
+            children[tuple(path[:depth])].add("/".join(path[depth : depth + 1]))
+    return [[part for n, part in enumerate(path) if len(children[tuple(path[:n])]) > 1] or path[-1:] for path in paths]
+
+
+def _claim(members: Sequence[Member], hints: Sequence[str]) -> None:
+    """Members that want one name are told apart by their kinds, and then by numbers."""
+    scope, first_kind = Scope(ATTRIBUTES), {}
+    for member, hint in zip(members, hints, strict=True):
+        wish = identifier(hint, member.kind)
+        same = first_kind.setdefault(wish, member.kind) == member.kind
+        member.text = scope.claim(wish if same else f"{wish}_{member.kind}")
 
 
 def name_places(places: Sequence[Member], instances: Sequence[Sequence[Member]]) -> list[str]:
@@ -83,27 +103,35 @@ def name_places(places: Sequence[Member], instances: Sequence[Sequence[Member]])
     split = [_split([member.hint for member in instance]) for instance in instances]
     wishes = [_agreed([rests[index] for _, rests in split]) for index in range(len(places))]
     kinds = [place.kind for place in places]
-    if len(set(kinds)) == len(kinds) and not {"parameter", "buffer", "block"} & set(kinds):
-        wishes = kinds
-    wishes = [identifier(wish, kind, 24) for wish, kind in zip(wishes, kinds, strict=True)]
-    scope, seen = Scope(ATTRIBUTES), Counter[str]()
-    for place, wish in zip(places, wishes, strict=True):
-        seen[wish] += 1
-        place.text = scope.claim(wish if wishes.count(wish) == 1 else f"{wish}_{seen[wish]}")
+    layers = not {"parameter", "buffer", "block"} & set(kinds)
+    if layers and (
+        len(set(kinds)) == len(kinds) or len({*zip(wishes, kinds, strict=True)}) < len(kinds) or not all(wishes)
+    ):
+        wishes = [kind + str(kinds[: n + 1].count(kind)) * (kinds.count(kind) > 1) for n, kind in enumerate(kinds)]
+    _claim(places, wishes)
     hints = [shared for shared, _ in split]
     if len(set(hints)) == len(hints) and all(hints):
         return hints
     firsts = ["/".join(path_of(instance[0].hint)) for instance in instances]
-    ending = os.path.commonprefix([re.split(r"(?=[/_.])", first)[:0:-1] for first in firsts])  # noqa: RUF071
+    ending = shared_start([_pieces(first)[:0:-1] for first in firsts])
     return [first.removesuffix("".join(reversed(ending))) for first in firsts]
+
+
+def shared_start(names: Sequence[list[str]]) -> list[str]:
+    return [parts[0] for parts in takewhile(lambda parts: len(set(parts)) == 1, zip(*names, strict=False))]
+
+
+def _pieces(name: str) -> list[str]:
+    return re.split(r"(?=[/_.])", name)
 
 
 def _split(hints: Sequence[str]) -> tuple[str, list[list[str]]]:
     """What the names of one instance's members start with, and the words of each that follow."""
-    pieces = [re.split(r"(?=[/_.])", "/".join(path_of(hint))) for hint in hints]
-    if all("/" in hint for hint in hints) and len({path_of(hint)[0] for hint in hints}) == 1:
-        pieces = [re.split(r"(?=/)", "".join(piece)) for piece in pieces]
-    shared = os.path.commonprefix(pieces)  # noqa: RUF071
+    paths = [path_of(hint) for hint in hints]
+    if scopes := shared_start(paths):
+        return "/".join(scopes), [words("/".join(p)) for p in _shortened([path[len(scopes) :] for path in paths])]
+    pieces = [_pieces("/".join(path)) for path in paths]
+    shared = shared_start(pieces)
     return "".join(shared), [words("".join(piece[len(shared) :])) for piece in pieces]
 
 

@@ -84,6 +84,10 @@ def lines(prefix: str, tree: Expr, depth: int, suffix: str = "") -> list[str]:
     return _broken(margin, prefix, tree, suffix) or [f"{margin}{prefix}{text(tree)}{suffix}  # fmt: skip"]
 
 
+def fits(prefix: str, tree: Expr, depth: int) -> bool:
+    return _broken(INDENT * depth, prefix, tree, "") is not None
+
+
 def _broken(margin: str, prefix: str, tree: Expr, suffix: str) -> list[str] | None:
     line = f"{margin}{prefix}{text(tree)}{suffix}"
     if len(line) <= WIDTH or (suffix == "," and not tree.parts):
@@ -109,13 +113,13 @@ def lead(statement: Statement) -> str:
     """What stands before the statement's value."""
     targets = ", ".join(target.text for target in statement.targets)
     match statement.form:
-        case "assign":
+        case "assign" | "start":
             return f"{targets} = "
         case "unpack":
             return f"({targets},) = " if len(statement.targets) == 1 else f"{targets} = "
         case "for":
             return f"for {targets} in "
-        case "do":
+        case "do" | "append":
             return ""
     return f"{statement.form} "
 

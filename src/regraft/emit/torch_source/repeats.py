@@ -1,13 +1,12 @@
 """Find the run of statements whose repeats would save the most lines as a class.
 
-Names only break ties, since Caffe's have no scopes. Two runs are alike if they do the same to their inputs with the same
-classes of layer. Their layers may differ in sizes, which become the class's arguments.
+Two runs are alike if they do the same to their inputs with the same classes of layer. Their layers may differ in sizes,
+which become the class's arguments. Names only break ties, since Caffe's have no scopes.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
 
 from regraft.emit.torch_source import naming
 from regraft.emit.torch_source.members import NORMS, TAILS, Member, members_in
@@ -52,11 +51,17 @@ def best_repeat(body: Sequence[Statement], anchor: Var | None, tied: set[Member]
     return max(map(finder.judge, finder.groups()), key=lambda judged: judged[0], default=(0, []))[1]
 
 
+def _pointwise(run: Run) -> tuple[bool, ...]:
+    """Which of several convolutions are 1 x 1. That is part of a block's build, as their sizes are not."""
+    sizes = [a.value for member in run.members for a in member.constructor.arguments if a.name == "kernel_size"]
+    return tuple(size.text == "1" for size in sizes) if sizes[1:] else ()
+
+
 def _is_one_scope(run: Run, runs: Sequence[Run]) -> bool:
     """Whether the names of its layers start alike, and unlike those of a neighbour."""
     other = runs[-1] if run is runs[-2] else runs[-2]
     first, last, beside = (naming.words(member.hint) for member in (run.members[0], run.members[-1], other.members[0]))
-    return len(commonprefix([first, last])) > len(commonprefix([first, beside]))
+    return len(naming.shared_start([first, last])) > len(naming.shared_start([first, beside]))
 
 
 class _Finder:
@@ -100,7 +105,8 @@ class _Finder:
 
     def groups(self) -> Iterator[list[Run]]:
         """Grow all runs a statement at a time, and keep growing those that still have a twin."""
-        groups = [[Run(at, at) for at in range(len(self.body)) if not self.is_tail[at]]]
+        starts = (at for at, statement in enumerate(self.body) if statement.value.text != "+")
+        groups = [[Run(at, at) for at in starts if not self.is_tail[at]]]
         for length in range(1, _LONGEST):
             longer: dict[Hashable, list[Run]] = defaultdict(list)
             for index, group in enumerate(groups):
@@ -133,13 +139,14 @@ class _Finder:
         by_results: dict[Hashable, list[Run]] = defaultdict(list)
         for run in group:
             if not self.is_tail[run.stop] and (results := self._results(run)):
-                alike = by_results[tuple((self.made[var][0] - run.start, self.made[var][1]) for var in results)]
+                places = tuple((self.made[var][0] - run.start, self.made[var][1]) for var in results)
+                alike = by_results[places, _pointwise(run)]
                 if not alike or alike[-1].stop <= run.start:
                     alike.append(Run(run.start, run.stop, list(run.inputs), list(run.members), results))
         runs = self._owning(max(by_results.values(), key=len, default=[]))
         lines = len(first.members) + (first.stop - first.start) / 2
         saved = (len(runs) - 1) * lines - 2 * len(runs) - _CLASS_LINES
-        if saved <= 0:
+        if saved <= 0 or self._is_several_units(first):
             return 0, []
         whole = sum(self._uses_up(run) + _is_one_scope(run, runs) / 2 for run in runs) / len(runs)
         return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results) ** 0.5, runs
@@ -155,6 +162,18 @@ class _Finder:
             return True
         periods = (n for n in range(1, len(outlines) // 2 + 1) if len(outlines) % n == 0)
         return any(outlines[n:] == outlines[:-n] for n in periods)
+
+    def _is_several_units(self, run: Run) -> bool:
+        """A residual or branched unit is a block by itself, and takes in no convolution from before or after it."""
+        last = {var: at for at in range(run.start, run.stop) for var in self.body[at].reads()}
+        reach, units, unit = max(last[var] for var in run.inputs), [], []
+        for at in range(run.start, run.stop):
+            unit.append(self.body[at])
+            if reach <= at:
+                units, unit = [*units, unit], []
+            reach = max(reach, *(last.get(var, 0) for var in self.body[at].targets))
+        heavy = [unit for unit in units if any(member.kind in ("conv", "block") for member in members_in(unit))]
+        return len(heavy) > 1 and any(len(unit) > 1 and unit[-1].value.text != "*" for unit in heavy)
 
     def _has_anchor(self, run: Run) -> bool:
         if self.anchor is None or not any(self.anchored[run.start : run.stop]):

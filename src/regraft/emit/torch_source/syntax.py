@@ -121,7 +121,7 @@ def expr(value: Any) -> Expr:
 torch, nn, F = name("torch"), name("nn"), name("F")
 NONE = name("None")
 # Stands for one of the function's arguments. New tensors take its device, so that `.to()` reaches them.
-ANCHOR = Expr("anchor", "x")
+ANCHOR = Expr("anchor", "x" * 8)
 
 
 def plain(number: Any) -> Any:
@@ -156,9 +156,12 @@ def replaced(tree: Expr, table: Mapping[Expr, Expr]) -> Expr:
 
 @dataclass(eq=False)
 class Statement:
-    """`value` is what is assigned, tested, counted over or returned. An `if` has two bodies, and a loop one."""
+    """`value` is what is assigned, tested, counted over or returned. An `if` has two bodies, and a loop one.
 
-    form: Literal["assign", "unpack", "do", "return", "if", "while", "for"]
+    "start" assigns a loop's variable its first value.
+    """
+
+    form: Literal["assign", "start", "unpack", "append", "do", "return", "if", "while", "for"]
     targets: tuple[Var, ...]
     value: Expr
     bodies: tuple[list["Statement"], ...] = field(default=())

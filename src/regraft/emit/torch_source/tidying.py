@@ -1,7 +1,8 @@
 """From one statement for each op to the lines that a person would write."""
 
+import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from regraft.emit.torch_source import naming, printing
 from regraft.emit.torch_source.members import TAILS, Member, ModuleClass, members_in
@@ -32,12 +33,27 @@ def drop_unused(body: list[Statement]) -> None:
 def tidy(module: ModuleClass) -> None:
     """Its members must have their names."""
     reads = Counter(var for statement in module.body for var in statement.reads())
+    _drop_copies(module.body, reads)
     _find_roles(module.body, reads)
     _Namer(module, reads)  # for the widths of lines
+    _part(module.body, reads, depth=2)
     _join(module.body, reads, depth=2)
     _Namer(module, reads)
     for statement in module.body:
         statement.rewrite({ANCHOR: module.anchor or ANCHOR})
+
+
+def _drop_copies(body: list[Statement], reads: Counter[Var]) -> None:
+    """A loop's variable can be given its first value where that is made."""
+    makers = {var: statement for statement in body for var in statement.targets if statement.form == "assign"}
+    for statement in list(body):
+        value = statement.value
+        is_start = statement.form == "start"
+        if is_start and isinstance(value, Var) and value in makers and reads[value] == 1 and not value.mutable:
+            makers[value].targets = statement.targets
+            body.remove(statement)
+        for inner in statement.bodies:
+            _drop_copies(inner, reads)
 
 
 def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
@@ -62,6 +78,31 @@ def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
             short, long = sorted(chains, key=len)
             for var in short if 2 * len(short) <= len(long) else ():
                 var.role = "shortcut"
+
+
+def _part(body: list[Statement], reads: Counter[Var], depth: int) -> None:
+    """Give a name to the longest piece of a statement that can be neither kept on a line nor broken."""
+    at = 0
+    while at < len(body):
+        statement, value = body[at], body[at].value
+        always = value.parts[2] if value.form == "choice" else value
+        inner = [piece for piece in walk(always) if piece.form in ("call", "binary", "index")]
+        pieces = [piece for piece in inner if piece is not value and statement.form != "while"]
+        if pieces and not printing.fits(printing.lead(statement) + " " * _SLACK, value, depth):
+            piece, var = max(pieces, key=lambda piece: len(printing.text(piece))), Var("value", "piece")
+            var.text, reads[var] = var.hint, 2  # so that it is not joined again
+            statement.value = _without(value, piece, var)
+            body.insert(at, Statement("assign", (var,), piece))
+            continue
+        for nested in statement.bodies:
+            _part(nested, reads, depth + 1)
+        at += 1
+
+
+def _without(tree: Expr, piece: Expr, var: Var) -> Expr:
+    if tree is piece or not tree.parts:
+        return var if tree is piece else tree
+    return Expr(tree.form, tree.text, [_without(part, piece, var) for part in tree.parts])
 
 
 def _join(body: list[Statement], reads: Counter[Var], depth: int) -> None:
@@ -116,7 +157,7 @@ class _Namer:
         self.named: set[Var] = set()
         self.holds: dict[str, str] = {}
         self.free: set[str] = set()
-        self.roles: set[str] = set()
+        self.plain = {"x", "y"}  # names that say nothing, and so may be handed on
         assigned = [var for statement in flattened(module.body) for var in statement.targets]
         for var in dict.fromkeys([*module.inputs, *(var for var in assigned if var.public)]):
             self._give(var, self.scope.claim(_wish(var)))
@@ -138,29 +179,35 @@ class _Namer:
                 self.free |= ending
             for var in statement.targets:
                 if var not in self.named:
-                    self._give(var, self._choose(var, statement, ending))
+                    self._give(var, self._choose(var, ending))
             for inner in statement.bodies:
                 self._body(inner, ())
             if statement.bodies:
                 self.free |= ending
 
-    def _choose(self, var: Var, statement: Statement, ending: set[str]) -> str:
+    def _choose(self, var: Var, ending: set[str]) -> str:
         if not self.reads[var]:
             return "_"
-        wishes = [_wish(var)]
-        if statement.form == "assign" and not var.mutable and var.holds not in ("number", "list"):
-            heirs = sorted(ending, key=self.order.__getitem__)
-            heirs = [heir for heir in heirs if heir not in self.roles]
-            wishes = [var.role] if var.role else [*heirs, "x", "y", *wishes]
-            self.roles.add(var.role)
+        if var.mutable:
+            return self.scope.claim(_wish(var))
+        if var.role or var.hint:
+            wishes: Iterable[str] = _numbered(var.role or _wish(var))
+        else:
+            heirs = sorted((name for name in ending if name in self.plain), key=self.order.__getitem__)
+            fresh = _numbered("mask" if var.holds == "bool" else "index" if "int" in var.holds else "y")
+            wishes = itertools.chain(heirs, "xyz" if "float" in var.holds else "", fresh)
         for wish in wishes:
-            if wish in self.free and self.holds[wish] == var.holds and not var.mutable:
-                return wish
-            if wish not in self.scope.taken:
+            if wish not in self.scope.taken or (wish in self.free and self.holds[wish] == var.holds):
                 break
-        return self.scope.claim(wish)
+        self.scope.taken.add(wish)
+        self.plain |= set() if var.role or var.hint else {wish}
+        return wish
+
+
+def _numbered(wish: str) -> Iterator[str]:
+    yield from () if wish in naming.GLOBALS else (wish,)
+    yield from (f"{wish}{'_' * wish[-1].isdigit()}{number}" for number in itertools.count(2))
 
 
 def _wish(var: Var) -> str:
-    path = naming.path_of(var.hint)
-    return naming.identifier("/".join(path if var.public else path[-1:]), "value", 24 if var.public else 18)
+    return naming.identifier("/".join(naming.path_of(var.hint)), "value", 24)

@@ -16,7 +16,7 @@ import onnx_ir as ir
 
 from regraft.core.dtypes import Array, dtype_name, is_float
 from regraft.core.tensor import Tensor
-from regraft.emit.torch_source.members import Constructor, Member, Stored
+from regraft.emit.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
 from regraft.graph.common import (
     Value,
@@ -39,6 +39,12 @@ OPS: dict[str, Handler] = {}
 IDIOMS: dict[str, list[Handler]] = defaultdict(list)
 
 _DTYPES = frozenset("bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split())
+_UNPACKED = 6  # more results than this stay in their tuple
+_RESULTS = {
+    "MaxPool": ["pooled", "indices"],
+    "TopK": ["values", "indices"],
+    "Unique": ["values", "firsts", "inverse", "counts"],
+}
 _CAST_ONLY = frozenset(["uint16", "uint32", "uint64"])
 
 
@@ -102,9 +108,10 @@ class Translator:
 
     # The walk
 
-    def translate(self, graph: ir.Graph) -> None:
+    def translate(self, graph: ir.Graph, results: Sequence[Value] = ()) -> None:
+        """`results` are the graph's outputs, if they are to be worked out in another order."""
         outer = getattr(self, "node", None)
-        for self.node in _depth_first(graph):
+        for self.node in _depth_first(graph, results or list(graph.outputs)):
             node = self.node
             try:
                 self._bind(node, self._results(node))
@@ -135,11 +142,18 @@ class Translator:
         return function(self, *node.inputs, **attributes)
 
     def _bind(self, node: ir.Node, results: Any) -> None:
-        hint = layer_of(node).name
         if isinstance(results, Expr) and len(node.outputs) > 1:
-            results = self.unpack(results, [Var(f"{hint}_{i}", holds(y)) for i, y in enumerate(node.outputs)])
+            results = self._parts(results, node.outputs)
         for y, result in zip(node.outputs, results if isinstance(results, list) else [results], strict=False):
-            self.terms[y] = result if isinstance(result, np.ndarray) else self.let(result, hint, y)
+            waits = isinstance(result, np.ndarray) or (len(node.outputs) > _UNPACKED and result.form == "index")
+            self.terms[y] = result if waits else self.let(result, "", y)
+
+    def _parts(self, whole: Expr, results: Sequence[Value]) -> Sequence[Expr]:
+        if len(results) > _UNPACKED:
+            parts = self.let(whole, "parts", "list")
+            return [parts[index] for index in range(len(results))]
+        hints = _RESULTS.get(self.node.op_type) or [f"part{n + 1}" for n in range(len(results))]
+        return self.unpack(whole, [Var(hint, holds(y)) for hint, y in zip(hints, results, strict=False)])
 
     # Statements
 
@@ -212,7 +226,7 @@ class Translator:
             return plain(array.flat[0])
         if (numbers := self.numbers(value)) is not None:
             return numbers.item()
-        return self.let(self(value).item(), value.name or "", "number")
+        return self.let(self(value).item(), "flag" if holds(value) == "bool" else "n", "number")
 
     def ints(self, value: Value) -> list[Number]:
         """An integer vector of known length, as Python's numbers."""
@@ -256,7 +270,8 @@ class Translator:
         return self(value).shape[axis] if known is None else known
 
     def named_size(self, value: Value, axis: int) -> Number:
-        size = self.let_number(self.size(value, axis), "size" if axis else "batch")
+        is_batch = value.shape is not None and str(value.shape[axis]).endswith("_0")  # as the builder names it
+        size = self.let_number(self.size(value, axis), "batch" if is_batch else "size")
         if isinstance(size, Expr):
             self._sizes[size] = value, axis
             self.natural.add(size)
@@ -327,6 +342,10 @@ class Translator:
         self, kind: str, constructor: Constructor, tensors: dict[str, Stored], *key: Any, hint: str = ""
     ) -> Member:
         """Layers that are built alike from the same values, given as `key`, are one member."""
+        dtypes = {dtype_name(stored.tensor.dtype) for stored in tensors.values()} - {"float32", "int64"}
+        if dtypes and all(argument.name != "dtype" for argument in constructor.arguments):
+            dtype = Argument("dtype", torch.attribute(min(dtypes)), torch.float32)
+            constructor = Constructor(constructor.callee, (*constructor.arguments, dtype))
         member = Member(hint or layer_of(self.node).name, kind, constructor, tensors)
         return self._members.setdefault((constructor, *key), member) if key else member
 
@@ -354,7 +373,7 @@ def holds(value: Value) -> str:
     return dtype_name(dtype_of(value))
 
 
-def _depth_first(graph: ir.Graph) -> list[ir.Node]:
+def _depth_first(graph: ir.Graph, results: Sequence[Value]) -> list[ir.Node]:
     """Each branch whole and in the order of its use, so that equal blocks give equal runs of statements."""
 
     def sources(node: ir.Node) -> Iterator[ir.Node]:
@@ -366,7 +385,7 @@ def _depth_first(graph: ir.Graph) -> list[ir.Node]:
 
     ordered: list[ir.Node] = []
     seen: set[ir.Node] = set()
-    stack: list[tuple[ir.Node | None, Iterator[ir.Node]]] = [(None, makers(list(graph.outputs)))]
+    stack: list[tuple[ir.Node | None, Iterator[ir.Node]]] = [(None, makers(results))]
     while stack:
         node, waiting = stack[-1]
         if (source := next((other for other in waiting if other not in seen), None)) is not None:

@@ -1,14 +1,17 @@
 """Fold a stored scale or shift into the layer before it, and a dense layer's reshaping into the layer itself."""
 
+import math
+import re
+
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.tensor import Tensor
 from regraft.emit.torch_source.idioms.patterns import match, only_use
-from regraft.emit.torch_source.members import Member, Stored
-from regraft.emit.torch_source.syntax import Expr
-from regraft.emit.torch_source.translator import Translator, idiom
-from regraft.graph.common import Value, shape_of, static_shape
+from regraft.emit.torch_source.members import Constructor, Member, Stored
+from regraft.emit.torch_source.syntax import Expr, nn
+from regraft.emit.torch_source.translator import Translator, holds, idiom
+from regraft.graph.common import Value, layer_of, shape_of, static_shape
 
 
 @idiom("Add", "Mul")
@@ -80,6 +83,39 @@ def dense_over_last_axis(t: Translator, node: ir.Node) -> Expr | None:
     if not same_rows or t.shape(call.source)[-1] is None or not restores(t, node, found["x"], skip_last=True):
         return None
     return t.call(call.member, found["x"])
+
+
+@idiom("Einsum", "Add")
+def dense_by_einsum(t: Translator, node: ir.Node) -> Expr | None:
+    """Keras' attention projects with "abc,cde->abde": a dense layer whose inputs or outputs have several axes."""
+    product = ("=", "product", ("Einsum", "x", "kernel"))
+    found = match(t, [product, ("Add", product, "bias")], node.outputs[0])
+    einsum = found["product"].producer() if found else None
+    if (
+        found is None
+        or einsum is None
+        or len(einsum.inputs) != 2
+        or (einsum is not node and not only_use(found["product"]))
+    ):
+        return None
+    letters = re.fullmatch(r"(\w+)(\w+),\2(\w+)->\1\3", einsum.attributes["equation"].as_string())
+    tensors = t.owned(weight=found["kernel"], bias=found.get("bias"))
+    if letters is None or tensors is None or len(set(every := "".join(letters.groups()))) != len(every):
+        return None
+    summed, shape = len(letters[2]), tensors["weight"].tensor.shape
+    features, units, x = math.prod(shape[:summed]), math.prod(shape[summed:]), found["x"]
+    if (shape_of(x) or ())[-summed:] != shape[:summed] or "float" not in holds(x):
+        return None
+    if bias := tensors.get("bias"):
+        if bias.tensor.shape != shape[summed:]:
+            return None
+        tensors["bias"] = Stored(bias.tensor.reshape([units]), bias.origin)
+    weight = tensors["weight"]
+    tensors["weight"] = Stored(weight.tensor.reshape([features, units]).transpose((1, 0)), weight.origin)
+    made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias=bool(bias))
+    layer = t.layer("fc", made, tensors, found["kernel"], found.get("bias"), hint=layer_of(einsum).name)
+    y = layer(t(x).flatten(-summed) if summed > 1 else t(x))
+    return y.unflatten(-1, shape[summed:]) if len(shape) - summed > 1 else y
 
 
 def restores(t: Translator, reshape: ir.Node, x: Value, skip_last: bool = False) -> bool:

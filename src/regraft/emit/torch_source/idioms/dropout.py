@@ -17,7 +17,8 @@ def _moved(pattern: Any) -> list[Any]:
 
 
 _RANDOM = ("=", "noise", [("RandomUniformLike",), ("RandomUniform",)])
-_NOISE = [("Add", ("Mul", _RANDOM, 1), 0), _RANDOM]
+_BELOW_ONE = [("Min", _RANDOM, 1), _RANDOM]
+_NOISE = [("Add", ("Mul", _BELOW_ONE, 1), 0), _BELOW_ONE]
 _KEPT = ("GreaterOrEqual", _NOISE, "rate")
 _SCALED = [("Mul", "x", "scale"), ("Div", "x", "keep")]
 _FORMS = [

@@ -32,6 +32,12 @@ _FOLDED = ("Add", ("Mul", "x", _aligned("scale", _FACTOR)), _aligned("shift", _S
 _PLAIN = [("Div", _CENTRED, _aligned("scale", _SPREAD)), ("Mul", _CENTRED, _aligned("scale", _INVERSE))]
 _DEVIATION = ("Sub", "x", ["mean", ("Unsqueeze", "mean")])
 _SQUARED = [("Mul", ("=", "deviation", _DEVIATION), "deviation"), ("Pow", ("=", "deviation", _DEVIATION), 2)]
+_MEAN_SQUARE = ("=", "moment", ("ReduceMean", _SQUARED))
+# Newer TensorFlow takes off the square of the deviations' mean, which is zero but for rounding.
+_VARIANCE = [
+    _MEAN_SQUARE,
+    ("Max", ("Sub", _MEAN_SQUARE, ("Mul", ("=", "bias", ("ReduceMean", _DEVIATION)), "bias")), 0),
+]
 
 
 @idiom("Add", "Mul", "Div")
@@ -61,15 +67,16 @@ def _with_stored_statistics(t: Translator, found: Found, eps: float) -> Expr | N
 
 def _with_own_statistics(t: Translator, found: Found, eps: float) -> Expr | None:
     x, rank = found["x"], t.rank(found["x"])
-    spread = next(matches(t, ("ReduceMean", _SQUARED), found["variance"], found), None)
-    axes = _axes(t, found["mean"], rank)
-    if spread is None or axes != _axes(t, found["variance"], rank) or not match(t, ("ReduceMean", "y"), found["mean"]):
+    spread = next(matches(t, _VARIANCE, found["variance"], found), None)
+    if spread is None or not any(matches(t, ("ReduceMean", "x"), found["mean"], found)):
         return None
-    if found["mean"].producer().inputs[0] is not x or shape_of(spread["deviation"]) != t.shape(x):  # type: ignore[union-attr]
+    axes = _axes(t, found["mean"], rank)
+    means = [spread[key] for key in ("mean", "moment", "bias") if key in spread]
+    if any(_axes(t, mean, rank) != axes for mean in means) or shape_of(spread["deviation"]) != t.shape(x):
         return None
     slots, keys = {"weight": "gamma", "bias": "beta"}, (x, found.get("gamma"), found.get("beta"))
     sizes = [t.shape(x)[axis] or 0 for axis in axes]
-    kept = all(t.rank(found[key]) == rank for key in ("mean", "variance"))
+    kept = all(t.rank(mean) == rank for mean in means)
     if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept:
         if (tensors := _tensors(t, found, slots, sizes)) is None or any(
             t.rank(found[k]) != rank for k in ("scale", "shift")

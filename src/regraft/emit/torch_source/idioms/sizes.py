@@ -16,7 +16,7 @@ from regraft.core.dtypes import Array
 from regraft.emit.torch_source.ops.arithmetic import OPERATORS
 from regraft.emit.torch_source.syntax import Expr, binary, name
 from regraft.emit.torch_source.translator import Number, Translator, holds, idiom
-from regraft.graph.common import attributes_of, layer_of
+from regraft.graph.common import attributes_of
 from regraft.graph.evaluation import FUNCTIONS, REARRANGING, evaluate
 
 _WHOLE = ("int32", "int64", "bool")
@@ -84,7 +84,7 @@ def _each(t: Translator, function: Callable[..., Number], arrays: list[Any]) -> 
 
 def _named(t: Translator, number: Number) -> Number:
     natural = isinstance(number, Expr) and _is_natural(t, number)
-    var = t.let_number(number, layer_of(t.node).name)
+    var = t.let_number(number, "flag" if holds(t.node.outputs[0]) == "bool" else "n")
     t.natural |= {var} if natural else set()
     return var
 

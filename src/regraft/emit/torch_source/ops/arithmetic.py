@@ -49,7 +49,10 @@ def operator(t: Translator, a: Value, b: Value) -> Expr:
     if a is b and holds(t.node.outputs[0]) == "bool" and OPERATORS[t.node.op_type] not in "&|^":
         short = {"==": "eq", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}[OPERATORS[t.node.op_type]]
         return t(a).attribute(short)(t(a))  # linters take `x == x` for a slip
-    return binary(OPERATORS[t.node.op_type], *operands(t, a, b))
+    left, right = operands(t, a, b)
+    if right == {"Add": 0, "Sub": 0, "Mul": 1}.get(t.node.op_type):
+        return t(a)
+    return binary(OPERATORS[t.node.op_type], left, right)
 
 
 @translates("Div")
@@ -129,7 +132,10 @@ def where(t: Translator, condition: Value, a: Value, b: Value) -> Expr:
 
 @translates("Cast", "CastLike")
 def cast(t: Translator, x: Value, like: Value | None = None, *, to: int = 0, saturate: int = 1) -> Expr:
-    return converted(t, t(x), t.node.outputs[0])
+    result = t.node.outputs[0]
+    if "float" in holds(result) and (numbers := t.numbers(x)) is not None:
+        return t.new("tensor", result, numbers.tolist())
+    return converted(t, t(x), result)
 
 
 def converted(t: Translator, x: Expr, like: Value) -> Expr:

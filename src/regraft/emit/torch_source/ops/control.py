@@ -26,9 +26,9 @@ def condition(t: Translator, predicate: Value, *, then_branch: ir.Graph, else_br
 
 @translates("Loop")
 def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: ir.Graph) -> list[Any]:
-    """The graph has one form of loop: `while going`, with no trip count, and with lists in place of scan outputs."""
-    if trips is not None or body.inputs[0].uses() or body.inputs[1].uses() or len(body.outputs) != len(start) + 1:
-        raise Unsupported("it has a trip count or scan outputs")
+    """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
+    if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
+        raise Unsupported("it has a trip count")
     counters, limits = _counting(t, body, start)
     step = Var("step", "number")
     carried = {k: _carrier(t, x, body.inputs[k + 2]) for k, x in enumerate(start) if k not in counters}
@@ -46,18 +46,29 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
     def values(given: Sequence[Value]) -> list[Expr]:
         return [expr(t.number(x)) if var.holds == "number" else t(x) for var, x in zip(variables, given, strict=True)]
 
-    t.body += [Statement("assign", (var,), x) for var, x in zip(variables, values(before), strict=True)]
+    t.body += [Statement("start", (var,), x) for var, x in zip(variables, values(before), strict=True)]
+    scans = {Var("outputs", "list", mutable=True): y for y in body.outputs[len(start) + 1 :]}
+    t.body += [Statement("assign", (var,), expr([])) for var in scans]
     with t.nested() as statements:
-        t.translate(body)
+        t.translate(body, [*body.outputs[1:], body.outputs[0]])
+        t.body += [Statement("append", (var,), var.append(t(y))) for var, y in scans.items()]
         _assign(t, variables, values(after))
+    stacks = [_stacked(t, var, y) for var, y in scans.items()]
     if not counters:
         t.body.append(Statement("while", (), variables[-1], (statements,)))
-        return [_term(t, var) for var in carried.values()]
+        return [*(_term(t, var) for var in carried.values()), *stacks]
     bounds = list(dict.fromkeys(map(t.number, limits)))
     stop = t.let_number(min(bounds) if all(isinstance(n, int) for n in bounds) else _least(bounds), "steps")
     t.body.append(Statement("for", (step,), name("range")(stop), (statements,)))
     done = t.array([t.let_number(name("max")(stop, 0), "steps")]).reshape(())
-    return [_term(t, carried[k]) if k in carried else done for k in range(len(start))]
+    return [*(_term(t, carried[k]) if k in carried else done for k in range(len(start))), *stacks]
+
+
+def _stacked(t: Translator, items: Var, item: Value) -> Expr:
+    """`torch.stack` refuses a loop that took no turn. Where an item's shape is known, the result is then empty."""
+    if (shape := static_shape(item)) is None or t.known(t.node.inputs[1]) is not None:
+        return torch.stack(items)
+    return Expr("choice", "", [torch.stack(items), items, t.new("zeros", item, (0, *shape))])
 
 
 def _least(bounds: Sequence[Any]) -> Any:
@@ -76,7 +87,7 @@ def _term(t: Translator, var: Var) -> Any:
 
 def _counting(t: Translator, body: ir.Graph, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
     """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
-    after = [_copied(y) for y in body.outputs[1:]]
+    after = [_copied(y) for y in body.outputs[1 : len(start) + 1]]
     counters = set()
     for k, (x, y) in enumerate(zip(body.inputs[2:], after, strict=True)):
         node = y.producer()

@@ -15,28 +15,38 @@ _DEFAULTS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "gro
 @translates("Conv")
 def convolution(t: Translator, x: Value, w: Value, b: Value | None = None, *, group: int = 1, **geometry: Any) -> Expr:
     window = Window.of(x, _kernel(t, w, geometry), geometry)
+    given = t(x)
     if window.is_even and (padded := zero_padding(t, x)) is not None:
-        x, extra = padded
+        given, space, extra = padded
         pads = tuple(map(sum, zip(window.begin, extra, strict=True)))
-        window = replace(window, sizes=t.shape(x)[2:], begin=pads, end=pads)
-    options = {
-        "stride": short(window.stride),
-        "padding": short(window.begin) if window.is_even else 0,
-        "dilation": short(window.dilation),
-        "groups": group,
-    }
-    if (tensors := _owned(t, w, b)) is None:
-        return _function(t, f"conv{window.rank}d", t(x) if window.is_even else window.pad(t(x)), w, b, options)
+        window = replace(window, sizes=space, begin=pads, end=pads)
+    if (tensors := _owned(t, w, b)) is not None:
+        return convolution_layer(t, given, window, tensors, group, w, b)
+    padded_x = given if window.is_even else window.pad(given)
+    return _function(t, f"conv{window.rank}d", padded_x, w, b, _options(window, group))
 
-    filters, channels = tensors["weight"].tensor.shape[:2]
-    sizes = {"in_channels": channels * group, "out_channels": filters, "kernel_size": short(window.kernel)}
-    arguments = sizes | options | {"bias": b is not None}
+
+def convolution_layer(
+    t: Translator, x: Expr, window: Window, tensors: dict[str, Stored], groups: int, *key: object, hint: str = ""
+) -> Expr:
+    weight = tensors["weight"].tensor
+    sizes = {
+        "in_channels": weight.shape[1] * groups,
+        "out_channels": weight.shape[0],
+        "kernel_size": short(window.kernel),
+    }
+    arguments = sizes | _options(window, groups) | {"bias": "bias" in tensors}
     usual = Constructor.of(nn.attribute(f"Conv{window.rank}d"), _DEFAULTS, **arguments)
     same = Constructor.of(name("Conv2dSame"), _DEFAULTS, **{k: v for k, v in arguments.items() if k != "padding"})
     can_be_same = window.rank == 2 and window.is_same
-    layer = t.layer("conv", same if can_be_same and not window.is_even else usual, tensors, w, b)
-    layer.general = same if can_be_same else None
-    return t.call(layer, x) if window.is_even or can_be_same else t.call(layer, x, window.pad(t(x)))
+    layer = t.layer("conv", same if can_be_same and not window.is_even else usual, tensors, *key, hint=hint)
+    layer.general = same if can_be_same and weight.dtype == "float32" else None
+    return t.call(layer, None, x if window.is_even or can_be_same else window.pad(x))
+
+
+def _options(window: Window, groups: int) -> dict[str, Any]:
+    padding = short(window.begin) if window.is_even else 0
+    return {"stride": short(window.stride), "padding": padding, "dilation": short(window.dilation), "groups": groups}
 
 
 @translates("ConvTranspose")

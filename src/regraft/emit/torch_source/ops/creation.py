@@ -42,7 +42,8 @@ def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Expr:
         count = torch.ceil((t(limit) - t(start)) / t(delta)).clamp(min=0).item()
     else:
         count = name("len")(name("range")(first, last, step))
-    return t.new("arange", start, count) * step + first
+    steps = t.new("arange", start, count)
+    return first - steps if step == -1 else (steps if step == 1 else steps * step) + first
 
 
 @translates("EyeLike")

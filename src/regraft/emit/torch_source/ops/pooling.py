@@ -104,12 +104,12 @@ def _with_overhang(t: Translator, x: Value, window: Window, ceil: bool) -> Expr 
     """Padding that counts and then an overhang that does not, as in Caffe, are what PyTorch has when it rounds up."""
     if (padded := zero_padding(t, x)) is None or ceil or window.same or any(window.begin):
         return None
-    x, pads = padded
+    given, space, pads = padded
     ends = tuple(map(sum, zip(pads, window.end, strict=True)))
-    whole = replace(window, sizes=t.shape(x)[2:], begin=tuple(pads), end=ends)
+    whole = replace(window, sizes=space, begin=pads, end=ends)
     if (mode := _native(whole, ceil=False)) is None or window.rank > 2:
         return None
-    return pool_layer(t, "Avg", whole, t(x), ceil_mode=mode, count_include_pad=True)
+    return pool_layer(t, "Avg", whole, given, ceil_mode=mode, count_include_pad=True)
 
 
 @translates("LpPool")

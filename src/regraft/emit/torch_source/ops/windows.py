@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regraft.core.request import Shape
 from regraft.emit.torch_source.syntax import Expr, F, name
 from regraft.emit.torch_source.translator import Translator, Unsupported
 from regraft.graph.common import Value, shape_of
@@ -98,14 +99,20 @@ def short(sizes: Sequence[int]) -> int | tuple[int, ...]:
     return sizes[0] if len(set(sizes)) == 1 else tuple(sizes)
 
 
-def zero_padding(t: Translator, x: Value) -> tuple[Value, list[int]] | None:
-    """If `x` is a tensor padded evenly with zeros around its picture: that tensor, and the padding of each axis."""
-    node = x.producer()
+def zero_padding(t: Translator, x: Value) -> tuple[Expr, Shape, tuple[int, ...]] | None:
+    """If `x` is a tensor padded evenly with zeros around its picture: that tensor, its sizes and the padding."""
+    node, order = x.producer(), None
+    if node is not None and node.op_type == "Transpose" and node.inputs[0] is not None:
+        node, order = node.inputs[0].producer(), node.attributes.get_ints("perm")
+        node = node if order else None
     if node is None or node.op_type != "Pad" or node.attributes.get_string("mode", "constant") != "constant":
         return None
     source, pads, fill, axes = (*node.inputs, None, None)[:4]
     amounts, filled = t.known(pads), t.known(fill)
-    if source is None or amounts is None or axes is not None or (fill is not None and (filled is None or filled.any())):
+    if source is None or amounts is None or axes is not None or (fill and (filled is None or filled.any())):
         return None
-    begin, end = amounts.reshape(2, -1).tolist()
-    return (source, begin[2:]) if begin == end and min(begin) >= 0 and not any(begin[:2]) else None
+    begin, end = amounts.reshape(2, -1)[:, list(order or range(amounts.size // 2))].tolist()
+    if begin != end or min(begin) < 0 or any(begin[:2]) or source.shape is None:
+        return None
+    sizes = tuple(t.shape(source)[axis] for axis in order or range(len(begin)))
+    return t.let(t(source).permute(*order), "", x) if order else t(source), sizes[2:], tuple(begin[2:])
