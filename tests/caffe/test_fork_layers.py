@@ -78,7 +78,7 @@ def test_depthwise(run, kind, group):
     close(run(conv("x", "y", f"kernel_size: 2 {group}", 6, kind), [kernel, bias], x=X), want)
 
 
-@pytest.mark.parametrize(("across", "shared"), itertools.product([True, False], repeat=2))
+@pytest.mark.parametrize(("across", "shared"), [(True, True), (True, False), (False, True), (False, False)])
 def test_normalize(run, across, shared):
     scale = np.float32(20) if shared else BY_CHANNEL[0]
     want = scale * X / np.sqrt((X**2).sum((1, 2, 3) if across else 1, keepdims=True) + 0.5)
@@ -183,7 +183,8 @@ def test_position_sensitive_pooling(run):
             [0.1] * 4,
         ),
         (
-            "min_size: [2, 6] aspect_ratio: 4 flip: false step_w: 2 step_h: 5 img_size: 16 offset: 0 variance: [1, 2, 3, 4]",
+            "min_size: [2, 6] aspect_ratio: 4 flip: false step_w: 2 step_h: 5 "
+            "img_size: 16 offset: 0 variance: [1, 2, 3, 4]",
             [(2, 2), (4, 1), (6, 6), (12, 3)],
             (2, 5),
             (16, 16),

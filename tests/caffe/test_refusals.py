@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from regraft.compat.tensorpack import get_caffe_pb
 from tests.caffe.fixtures.nets import conv, dense, layer
 
 PICTURE = {"x": (1, 2, 4, 4)}
@@ -85,3 +86,19 @@ def test_the_weights_of_another_net(cli, files):
 def test_a_layers_name_in_place_of_a_blobs(cli, files):
     paths = files(PICTURE, layer("ReLU", "x", "y", name="relu"))
     assert "its top is y" in cli("run", *paths, "--fill", "ones", "--fetch", "relu", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "extra"),
+    [
+        pytest.param("Normalize", b"", id="a-forks-type"),
+        pytest.param("Pooling", b"\xca\x07\x04\x10\x02\x68\x00", id="field-13-is-ceil-mode-or-its-opposite"),
+    ],
+)
+def test_a_forks_caffemodel_gives_weights_but_needs_its_prototxt_to_run(cli, tmp_path, kind, extra):
+    net = get_caffe_pb().NetParameter()
+    net.layer.add(name="y", type=kind, bottom=["x"], top=["y"], blobs=[{"data": [1]}]).MergeFromString(extra)
+    (tmp_path / "net.caffemodel").write_bytes(net.SerializeToString())
+    assert "y/0" in cli("inspect", tmp_path / "net.caffemodel").stdout
+    said = cli("run", tmp_path / "net.caffemodel", "--shape", "x=1,1,2,2", "--fill", "ones", status=2).stderr
+    assert "give the .prototxt" in said

@@ -126,7 +126,7 @@ class _Porter:
         maker = self.feeder[dense]
         while maker and maker.type in _KEEP_SHAPE:
             maker = self.feeder[maker]
-        shape: Shape
+        shape: Shape | None
         if maker and maker.type == "InnerProduct" and maker.settings.inner_product_param.axis == 1:
             return None
         if maker and maker.type == "Pooling" and maker.settings.pooling_param.global_pooling:
@@ -134,7 +134,9 @@ class _Porter:
         elif maker and maker.type == "ROIPooling":
             shape = (None, None, maker.settings.roi_pooling_param.pooled_h, maker.settings.roi_pooling_param.pooled_w)
         else:
-            shape = lower.build(self.source, Request(outputs=dense.bottoms[:1])).outputs.popitem()[1].shape or ()
+            shape = lower.build(self.source, Request(outputs=dense.bottoms[:1])).outputs.popitem()[1].shape
+        if shape is None:
+            raise RegraftError("the shape of its bottom is unknown", "declare the input's shape in the prototxt")
         return _fitted_sample(shape, size) if len(shape) == 4 else None
 
     def _vector(self, layer: Layer, index: int) -> Tensor:

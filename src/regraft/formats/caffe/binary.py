@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
+from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
@@ -22,7 +23,7 @@ from regraft.wire.scanner import BYTES, Buffer, Field
 
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter", "V0LayerParameter")
 _LEGACY_SIZES = ("num", "channels", "height", "width")
-_VALUE_TYPES = {5: np.dtype("<f4"), 8: np.dtype("<f8")}  # data and double_data
+_VALUE_TYPES: dict[int, DType] = {5: np.dtype("<f4"), 8: np.dtype("<f8")}  # data and double_data
 _GRADIENTS = (6, 9)
 _MAX_AXES = 32
 
@@ -49,6 +50,7 @@ def _message(path: Path, buffer: Buffer, start: int, end: int, descriptor: Any) 
     for found in scanner.fields(buffer, start, end):
         declared = descriptor.fields_by_number.get(found.number)
         inner = declared.message_type if declared and found.kind == BYTES else None
+        part: Fields
         if inner and inner.name in _LAYER_MESSAGES:
             part = {declared.name: [_message(path, buffer, found.start, found.end, inner)]}
         elif inner and inner.name == "BlobProto":
@@ -68,7 +70,8 @@ def _small_field(buffer: Buffer, found: Field, descriptor: Any) -> Fields:
 
 
 def _plain(message: Any) -> Fields:
-    fields: Fields = {f"number {unknown.field_number}": [Word("?")] for unknown in UnknownFieldSet(message)}
+    unknown: Any = UnknownFieldSet(message)
+    fields: Fields = {f"number {field.field_number}": [Word("?")] for field in unknown}
     for field, value in message.ListFields():
         values = list(value) if field.default_value == [] else [value]
         if field.message_type:

@@ -30,7 +30,7 @@ def caffemodel(path: Path, selection: Selection) -> Source:
     source = Source("Caffe", (path,), _weights(layers), facts=_facts(fields))
     if not any(layer.tops for layer in layers):
         return replace(source, no_network=("it holds weights, but no graph", "give its .prototxt as well"))
-    return replace(source, network=Net(tuple(layers), binary=True, has_weights=True))
+    return replace(source, network=Net(tuple(layers), binary=True, has_weights=True), notes=_training_notes(layers))
 
 
 def prototxt(path: Path, selection: Selection) -> Source:
@@ -83,7 +83,7 @@ def _weights(layers: Sequence[Layer]) -> Weights:
     """Of layers with one name, Caffe loads the last. The earlier ones are kept as `NAME#1`, and so on."""
     holders = [layer for layer in layers if any(blob.tensor for blob in layer.blobs)]
     total, seen = Counter(layer.name for layer in holders), Counter[str]()
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for layer in holders:
         seen[layer.name] += 1
         name = layer.name if seen[layer.name] == total[layer.name] else f"{layer.name}#{seen[layer.name]}"
@@ -94,6 +94,13 @@ def _weights(layers: Sequence[Layer]) -> Weights:
 def _facts(fields: Fields) -> dict[str, str]:
     name = Settings.of("NetParameter", fields).name
     return {"name": name} if name else {}
+
+
+def _training_notes(layers: Sequence[Layer]) -> tuple[str, ...]:
+    norms = (layer.settings.batch_norm_param for layer in layers if layer.type == "BatchNorm")
+    if all(p.get("use_global_stats", True) for p in norms):
+        return ()
+    return ("its own graph normalises by each batch, as in training: to run it, give the deploy prototxt as well",)
 
 
 def _notes(layers: Sequence[Layer], stored: learned.Stored) -> tuple[str, ...]:

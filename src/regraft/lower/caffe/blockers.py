@@ -29,14 +29,14 @@ def is_built_in(lowering: Lowering) -> bool:
 def _obstacle(net: Net, layer: Layer, table: Mapping[str, Lowering]) -> tuple[str, str] | None:
     """A reason and a remedy."""
     name = lookup_name(layer, table)
-    if name not in table:
-        python = f"it runs the class {name}, which the files do not hold"
-        return python if layer.type == "Python" else "this type of layer is unknown", _way_around(layer, name)
-    if not is_built_in(table[name]):
+    if name in table and not is_built_in(table[name]):
         return None
     oddities = layer.settings.oddities()
     if net.binary and (oddities or layer.type not in STOCK_TYPES):
         return "it comes from a fork, whose settings a caffemodel does not name", "give the .prototxt as well"
+    if name not in table:
+        python = f"it runs the class {name}, which the files do not hold"
+        return python if layer.type == "Python" else "this type of layer is unknown", _way_around(layer, name)
     if oddities:
         return "; ".join(some(oddities, 3)), f"if that changes nothing, delete it; or {_way_around(layer, name)}"
     if any(blob.is_missing for blob in layer.blobs):

@@ -30,7 +30,7 @@ def build(plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
     varying = set(values)
     values |= {version: g.constant(np.asarray(request.pins[name], FLOAT)) for name, version in plan.pins.items()}
     made: dict[Blob, Value] = {}
-    every = {}
+    every: dict[str, Value] = {}
     for step in plan.steps:
         layer, bottoms = step.layer, [values[version] for version in step.bottoms]
         with g.layer(layer.name, layer.type):

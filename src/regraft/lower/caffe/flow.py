@@ -63,7 +63,8 @@ def plan(net: Net, request: Request, table: Mapping[str, Lowering]) -> Plan:
         if version in wanted and version not in cuts and not net.binary:
             raise RegraftError(
                 f"{reader.name} ({reader.type}): no layer before it makes the blob {version.blob}",
-                nearest(version.blob, flow.final.keys() - {version.blob}) or "is it in another --phase or --stage?",
+                nearest(version.blob, flow.final.keys() - {version.blob}),
+                "a layer that makes it may be in another --phase or --stage",
             )
     fed = [
         version for version in flow.entry.values() if version in given or (version in wanted and version in flow.shapes)
@@ -142,9 +143,10 @@ class _Flow:
         for step in self.steps:
             layer = step.layer
             if not step.echo:
-                for blob in layer.bottoms[1:] if _judges(layer) else layer.bottoms:
+                predictions = (2 if layer.type == "ContrastiveLoss" else 1) if _judges(layer) else 0
+                for blob in layer.bottoms[predictions:]:
                     unread.pop(blob, None)
-                unread |= {} if _judges(layer) else dict.fromkeys(layer.tops)
+                unread |= {} if predictions else dict.fromkeys(layer.tops)
         found = list(unread) or [top for layer in self.layers[-1:] for top in layer.tops]
         if not found:
             raise RegraftError("the network has no outputs", "name blobs with --fetch, or try another --phase")

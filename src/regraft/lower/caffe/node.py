@@ -59,7 +59,7 @@ class Node:
         blob = self._blobs[index]
         if blob.tensor is None:
             assert blob.filler is not None
-            return filled(blob.filler, shape)
+            return _filled(blob.filler, shape)
         return (blob.tensor if shape is None else _fitted(blob.tensor, shape, index)).astype(FLOAT)
 
     def is_stored(self, index: int) -> bool:
@@ -73,7 +73,7 @@ class Node:
             )
 
 
-def filled(filler: Settings, shape: Sizes | None) -> Tensor:
+def _filled(filler: Settings, shape: Sizes | None) -> Tensor:
     if shape is None or None in shape:
         raise RegraftError("it has no stored weights, and their shape depends on a size that is open")
     if oddities := filler.oddities():
@@ -98,7 +98,7 @@ def _bilinear(shape: tuple[int, ...]) -> Array:
 def _fitted(tensor: Tensor, wanted: Sizes, index: int) -> Tensor:
     """Leading ones do not count, since old files pad every shape with them."""
     rank = max(tensor.ndim, len(wanted))
-    got, want = ((1,) * (rank - len(shape)) + tuple(shape) for shape in (tensor.shape, wanted))
+    got, want = (1,) * (rank - tensor.ndim) + tensor.shape, (1,) * (rank - len(wanted)) + tuple(wanted)
     if any(b is not None and a != b for a, b in zip(got, want, strict=True)):
         raise RegraftError(
             f"its stored blob {index} does not fit",

@@ -109,5 +109,6 @@ def im2col(g: Builder, layer: Node, x: Value) -> Value:
     if channels is None:
         raise RegraftError("the number of channels must be known")
     cells = math.prod(window.kernel)
+    require(channels * cells * cells <= 1 << 26, "its window is too large")
     picks = np.tile(np.eye(cells, dtype=FLOAT), (channels, 1)).reshape(channels * cells, 1, *window.kernel)
     return window.apply(g, "Conv", x, axis, g.constant(picks), None, channels)

@@ -74,7 +74,8 @@ def _box_sizes(p: Settings) -> list[tuple[float, float]]:
 def detection_output(g: Builder, layer: Node, offsets: Value, confidences: Value, priors: Value) -> Value:
     """(1, 1, found, 7): image, label, score and corners, ordered by image, then label, then falling score."""
     p = layer.detection_output_param
-    labels = [label for label in range(min(p.num_classes, 1 << 20)) if label != p.background_label_id]
+    require(p.num_classes <= 1 << 20, "num_classes is too large")
+    labels = [label for label in range(p.num_classes) if label != p.background_label_id]
     require(labels, "num_classes leaves no class but the background")
     require(g.rank(priors) >= 3, f"the priors cannot have the shape {shape_text(g.shape(priors))}")
     batch, anchors = g.size(offsets, 0), g.op("Div", g.size(priors, 2), 4)

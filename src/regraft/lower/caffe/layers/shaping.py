@@ -10,7 +10,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.caffe.axes import canonical, count, flatten, require, require_equal, require_pictures, reshape, sizes
 from regraft.lower.caffe.feeds import dummy_shapes, one_each
-from regraft.lower.caffe.node import Node, filled
+from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
 
 
@@ -115,9 +115,10 @@ def batch_reindex(g: Builder, layer: Node, x: Value, indices: Value) -> Value:
 
 
 @caffe_layer("Filter")
-def filter_batch(g: Builder, layer: Node, first: Value, second: Value, *others: Value) -> list[Value]:
+def filter_batch(g: Builder, layer: Node, *bottoms: Value) -> list[Value]:
     """The last bottom says which samples of the others pass."""
-    *blobs, selector = first, second, *others
+    require(len(bottoms) > 1, "it needs a blob and a selector")
+    *blobs, selector = bottoms
     for x in blobs:
         require_equal(g.shape(selector), (g.shape(x)[0], *[1] * (g.rank(selector) - 1)))
     chosen = reshape(g, g.op("NonZero", reshape(g, selector, [-1])), [-1])
@@ -133,5 +134,6 @@ def parameter(g: Builder, layer: Node) -> Value:
 def dummy_data(g: Builder, layer: Node) -> list[Value]:
     """Only constants come here. With a random filler, the tops are inputs."""
     p, tops = layer.dummy_data_param, len(layer.tops)
-    fillers = one_each(p, "data_filler", tops) if p.data_filler else [Settings.of("FillerParameter", {})] * tops
-    return [g.constant(filled(*pair).numpy()) for pair in zip(fillers, dummy_shapes(p, tops), strict=True)]
+    values = [float(filler.value) for filler in one_each(p, "data_filler", tops)] if p.data_filler else [0.0] * tops
+    shapes = dummy_shapes(p, tops)
+    return [g.op("Expand", g.constant(value), list(shape)) for value, shape in zip(values, shapes, strict=True)]
