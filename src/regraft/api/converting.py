@@ -65,9 +65,12 @@ def convert(
     bgr: bool = False,
     shard_size: int | str | None = None,
     dry_run: bool = False,
+    verify: bool = False,
     **loading: Unpack[Loading],
 ) -> Conversion:
     """Write a model's graph or its weights in another format."""
+    if verify and dry_run:
+        raise RegraftError("--verify reads back what was written, and --dry-run writes nothing")
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
     check_output(target, opened.files)
@@ -77,14 +80,14 @@ def convert(
     if to in emit.WRITERS:
         _refuse_unused(to, "weights", shard_size=shard_size, **vars(porting))
         steps = preprocessing_of(mean, scale, bgr, inputs)
-        written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run)
+        written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run, verify)
         return Conversion(to, written.files, written.tensors, written.inputs, written.outputs, notes + written.notes)
     _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
     options = {} if shard_size is None else {"shard_size": byte_count(shard_size, "shard-size")}
     weights, account = opened.source.weights, None
     if porting != Porting() or dry_run:
         weights, account = port_weights(opened.source, porting, seed, inputs, notes)
-    saved = write_weights(weights, target, to, inputs, dry_run, **options)
+    saved = write_weights(weights, target, to, inputs, dry_run, verify, **options)
     return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes, account)
 
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import regraft
 from regraft import emit
+from regraft.api.checking_output import check_graph, require_reader
 from regraft.api.opening import Opened
 from regraft.core import progress
 from regraft.core.request import Port, Shape
@@ -37,8 +38,11 @@ def write_graph(
     fetches: Sequence[str],
     steps: "Preprocessing | None",
     dry_run: bool = False,
+    verify: bool = False,
 ) -> WrittenGraph:
     """`inputs` are the files that must not be replaced."""
+    if verify:
+        require_reader(to)
     with ThreadPoolExecutor(1) as pool:  # the files are hashed while ONNX is imported
         digests = pool.submit(_digests, opened.source.files if opened.framework else ())
         ports = opened.ports(shapes, fetches)
@@ -62,6 +66,8 @@ def write_graph(
     unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
     with staged(target, inputs) as stage:
         notes = writer.write(emit.Export(build, unshaped, _origin(opened, digests.result(), steps)), stage)
+        if verify:
+            notes = [*notes, check_graph(opened, stage, to, written.inputs, fetches, steps)]
     written.files, written.notes = stage.files, [*written.notes, *notes]
     return written
 

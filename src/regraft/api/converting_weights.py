@@ -9,6 +9,7 @@ import numpy as np
 
 from regraft import formats
 from regraft.api.arguments import Pairs, PathLike, Several, pairs, paths_of, several
+from regraft.api.checking_output import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
 from regraft.core.source import Selection, Source
@@ -103,7 +104,13 @@ def _bookkeeping_notes(weights: Weights) -> list[str]:
 
 
 def write_weights(
-    weights: Weights, target: Path, to: str, inputs: Sequence[Path], dry_run: bool = False, **options: Any
+    weights: Weights,
+    target: Path,
+    to: str,
+    inputs: Sequence[Path],
+    dry_run: bool = False,
+    verify: bool = False,
+    **options: Any,
 ) -> WrittenWeights:
     notes = _bookkeeping_notes(weights)
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
@@ -123,4 +130,6 @@ def write_weights(
         return WrittenWeights([], len(weights), notes)
     with staged(target, inputs) as stage:
         notes += writer.write(weights, stage, **options) or []
+        if verify:
+            notes.append(check_weights(weights, stage))
     return WrittenWeights(stage.files, len(weights), notes)

@@ -98,7 +98,7 @@ def _port(
     if "torch" in sys.modules and isinstance(against, sys.modules["torch"].nn.Module):
         from regraft.comparing.hooks import ModuleSide
 
-        return ModuleSide(against, inputs), type(against).__name__, ()
+        return ModuleSide(against, dict.fromkeys(inputs, Port())), type(against).__name__, ()
     if isinstance(against, Mapping):
         return Dump("against", {name: feeds.cast(name, x, Port()) for name, x in against.items()}), "activations", ()
     given = several(against)

@@ -5,7 +5,7 @@ The module runs in eval mode, and is left as it was found.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from typing import Any
 
@@ -19,15 +19,15 @@ from regraft.core.request import Port
 
 
 class ModuleSide:
-    """`forward` gets the source's `inputs` as positional arguments."""
+    """`forward` gets `inputs` as positional arguments. Those of no stated dtype get the one that suits the module."""
 
-    def __init__(self, module: Any, inputs: Sequence[str]) -> None:
-        self.inputs = dict.fromkeys(inputs, Port())
+    def __init__(self, module: Any, inputs: Mapping[str, Port]) -> None:
+        self.inputs = inputs
         self._module = module
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         record, module = _Record(), self._module
-        arguments = [self._argument(arrays[name]) for name in self.inputs]
+        arguments = [self._argument(arrays[name], port) for name, port in self.inputs.items()]
         inputs = record.add("input", "input", "input", arguments)
         with ExitStack() as undo, torch.no_grad():
             for name, part in module.named_modules():
@@ -45,8 +45,10 @@ class ModuleSide:
             raise RegraftError(f"its forward returned {type(results).__name__}, and no tensor")
         return Trace(Wiring(inputs, outputs, record.labels), record.values)
 
-    def _argument(self, array: Array) -> Any:
+    def _argument(self, array: Array, port: Port) -> Any:
         tensor = torch.tensor(array)
+        if port.dtype is not None:
+            return tensor
         weight = next(
             (w for w in (*self._module.parameters(), *self._module.buffers()) if w.is_floating_point()), tensor
         )

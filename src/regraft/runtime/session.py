@@ -35,12 +35,14 @@ class LayerTime:
 
 
 class Session:
-    """`optimise=False` runs each node as it stands, which opens faster and fuses nothing."""
+    """`optimise=False` runs each node as it stands, which opens faster and fuses nothing. 0 `threads` is all."""
 
-    def __init__(self, graph: Graph, providers: Sequence[str] = (), *, optimise: bool = True) -> None:
+    def __init__(self, graph: Graph, providers: Sequence[str] = (), *, optimise: bool = True, threads: int = 0) -> None:
         self.graph = close_gaps(graph)
         self._providers = [_provider(name) for name in providers]
-        self._session, self._weights = self._open(onnxruntime.SessionOptions(), optimise)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        self._session, self._weights = self._open(options, optimise)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every output of the graph. Feeds must have their inputs' dtypes; those that it does not take are ignored."""

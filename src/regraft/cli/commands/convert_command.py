@@ -27,6 +27,7 @@ from regraft.cli.terminal import show
 @options.shape
 @options.preprocessing
 @click.option("--shard-size", metavar="SIZE", help="Split safetensors into files of at most this size, such as 2GB.")
+@click.option("--verify", is_flag=True, help="Read the output back, and keep it only if it agrees with the source.")
 @click.option("--dry-run", is_flag=True, help="Check and show what would be done, and write nothing.")
 @options.loading
 @options.as_json
