@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.graph import control
 from regraft.graph.builder import Builder
@@ -97,14 +98,12 @@ class _Player:
             for stack, value in zip(stacks, after[carried:], strict=True):
                 stack.append(g.op("Unsqueeze", value, [0]))
 
-        def gathering(values: list[Value]) -> list[Value]:
-            after = step(values[:carried])
-            pairs = zip(values[carried:], after[carried:], strict=True)
-            return [*after[:carried], *(g.op("SequenceInsert", s, g.op("Unsqueeze", y, [0])) for s, y in pairs)]
+        final = control.loop(g, state, going, step)
+        rests = final[carried:] or [g.constant(_no_rows(value)) for value in body.outputs[carried - 1 :]]
+        joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
+        return [*final[2:carried], *joined]
 
-        lists = [
-            g.op("SequenceConstruct", *stack) if stack else g.op("SequenceEmpty", dtype=value.dtype or np.float32)
-            for stack, value in zip(stacks, body.outputs[carried - 1 :], strict=True)
-        ]
-        final = control.loop(g, [*state, *lists], going, gathering)
-        return [*final[2:carried], *(g.op("ConcatFromSequence", stack, axis=0) for stack in final[carried:])]
+
+def _no_rows(item: Value) -> Array:
+    """What a loop stacks when it never runs."""
+    return np.zeros([0, *(size or 0 for size in shape_of(item) or ())], dtype_of(item))
