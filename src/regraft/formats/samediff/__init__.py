@@ -13,7 +13,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.wire.flatbuffer import Buffer, Malformed, Table
-from regraft.wire.samediff import GraphSlot, Kind, VariableSlot
+from regraft.wire.samediff import GraphSlot, VariableSlot
 
 _ROOT_WITHIN = 256  # every writer puts the root table at the front, behind no more than its vtable
 
@@ -48,7 +48,7 @@ def read(path: Path, selection: Selection) -> Source:
             raise RegraftError(
                 f"{path}: this SameDiff file is truncated or damaged", *error.args, "copy or download it again"
             ) from None
-    stored = (variable for variable in network.variables.values() if variable.kind != Kind.PLACEHOLDER)
+    stored = network.variables.values()
     weights = Weights({variable.name: variable.tensor for variable in stored if variable.tensor is not None})
     return Source("samediff", (path,), weights, network)
 

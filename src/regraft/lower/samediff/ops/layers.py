@@ -1,0 +1,112 @@
+"""Dense layers, normalisation, and activations that work along an axis."""
+
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.terms import compute, where
+from regraft.lower.registry import samediff_op
+from regraft.lower.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, tensorflow
+from regraft.lower.samediff.ops.reductions import moments
+from regraft.lower.tensorflow.ops.operands import move_axis, reshape, sizes
+
+register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})
+register_as_tensorflow(
+    {"lrn": "LRN"},
+    lambda node: {
+        "depth_radius": argument(node, "ints", 0),
+        **{name: argument(node, "floats", i) for i, name in enumerate(("bias", "alpha", "beta"))},
+    },
+)
+
+
+def _flipped(g: Builder, x: Value, flip: int) -> Value:
+    return move_axis(g, x, -1, -2) if flip and g.rank(x) > 1 else x
+
+
+@samediff_op("matmul")
+def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
+    if argument(node, "floats", 1, 0):
+        raise RegraftError("its beta is not 0, so it adds whatever its result's memory held")
+    a, b = (_flipped(g, g.cast(x, result_dtype(node)), argument(node, "ints", i, 0)) for i, x in enumerate((a, b)))
+    y, alpha = _flipped(g, g.op("MatMul", a, b), argument(node, "ints", 2, 0)), argument(node, "floats", 0, 1)
+    return y if alpha == 1 else g.op("Mul", y, alpha)
+
+
+@samediff_op("xw_plus_b", "relu_layer")
+def dense(g: Builder, node: Node, x: Value, w: Value, bias: Value) -> Value:
+    if any(node.attr("ints")):
+        raise RegraftError("transposed operands are not supported")
+    y = g.op("Add", g.op("MatMul", x, w), bias)
+    return g.op("Max", y, argument(node, "floats", 0, 0)) if node.op == "relu_layer" else y
+
+
+@samediff_op("biasadd")
+def add_bias(g: Builder, node: Node, x: Value, bias: Value) -> Any:
+    layout = "NCHW" if argument(node, "bools", 0, False) else "NHWC"
+    return tensorflow(g, "BiasAdd", x, g.op("Reshape", bias, [-1]), data_format=layout)
+
+
+@samediff_op("trace")
+def trace(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("ReduceSum", tensorflow(g, "MatrixDiagPart", x), [-1], keepdims=0)
+
+
+@samediff_op("softmax", "log_softmax")
+def softmax(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Softmax" if node.op == "softmax" else "LogSoftmax", x, axis=argument(node, "ints", 0, -1))
+
+
+@samediff_op("crelu")
+def concatenated_relu(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Relu", g.op("Concat", x, g.op("Neg", x), axis=-1))
+
+
+@samediff_op("prelu")
+def parametric_relu(g: Builder, node: Node, x: Value, slopes: Value) -> Value:
+    shared = {0, *(axis % g.rank(x) for axis in node.attr("ints"))}
+    return g.op("PRelu", x, reshape(g, slopes, [1 if axis in shared else n for axis, n in enumerate(sizes(g, x))]))
+
+
+@samediff_op("batchnorm")
+def batch_norm(g: Builder, node: Node, x: Value, mean: Value, variance: Value, *learnt: Value) -> Any:
+    has_scale, has_offset, *axes = node.attr("ints")
+    ones = g.op("ConstantOfShape", g.op("Shape", mean), value=np.ones(1, g.dtype(x)))
+    scale, offset = learnt[0] if has_scale else ones, learnt[has_scale] if has_offset else g.op("Sub", ones, ones)
+    parameters, epsilon = (scale, offset, mean, variance), argument(node, "floats", 0)
+    if len(axes) > 1:
+        return compute(g, lambda x, s, o, m, v: (x - m) / (v + epsilon).op("Sqrt") * s + o, x, *parameters)
+    axis, rank = (axes[0] if axes else -1) % g.rank(x), g.rank(x)
+    if axis == 0:
+        raise RegraftError("normalising along the first axis is not supported")
+    y = g.op("BatchNormalization", move_axis(g, x, axis, 1), *parameters, epsilon=epsilon)
+    return g.channels_last(y) if axis == rank - 1 else move_axis(g, y, 1, axis)
+
+
+@samediff_op("fused_batch_norm")
+def fused_batch_norm(g: Builder, node: Node, *inputs: Value) -> Any:
+    """Only the first result is given: the others are not TensorFlow's."""
+    settings = {
+        "data_format": "NCHW" if argument(node, "ints", 0) else "NHWC",
+        "is_training": bool(argument(node, "ints", 1)),
+        "epsilon": max(argument(node, "floats", 0, 1e-3), 1.001e-5),
+    }
+    return tensorflow(g, "FusedBatchNorm", *inputs, **settings)[0]
+
+
+@samediff_op("standardize")
+def standardise(g: Builder, node: Node, x: Value) -> Any:
+    """ND4J adds no epsilon, and gives 0 where all values are equal."""
+    mean, variance = moments(g, x, g.constant(node.attr("ints"), np.int64), keep=True)
+    return compute(g, lambda x, m, v: where(v > 0, (x - m) / v.op("Sqrt"), 0), x, mean, variance)
+
+
+@samediff_op("layer_norm")
+def layer_norm(g: Builder, node: Node, x: Value, gain: Value, bias: Value | None = None) -> Value:
+    shape = [-1] + [1] * (g.rank(x) - 2 if argument(node, "bools", 0, True) else 0)
+    y = g.op("Mul", standardise(g, node, x), g.op("Reshape", gain, shape))
+    return y if bias is None else g.op("Add", y, g.op("Reshape", bias, shape))
