@@ -13,7 +13,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.emit import Export
 from regraft.graph import layout
-from regraft.graph.common import Graph, Value, shape_of
+from regraft.graph.common import Graph, Value, layer_of, shape_of
 from regraft.graph.initialisers import tensor_of
 
 _WINDOWED = frozenset(["AveragePool", "Conv", "ConvTranspose", "MaxPool"])
@@ -61,9 +61,11 @@ def _without_picture(x: Value, shape: Shape) -> Shape:
 def _closings(graph: Graph, least: int) -> int:
     """How many ops get data with at least `least` open sizes, and give one with fewer."""
     count, data = 0, set(graph.model.graph.inputs)
+    # A detector's last layer lists boxes, in rows that have nothing to do with the input's sizes.
+    listing = {layer_of(node).name for node in graph.model.graph if node.op_type == "NonMaxSuppression"}
     for node in graph.model.graph:
         given = [x for x in node.inputs if x in data]
-        if given and node.op_type not in ("Shape", "Size"):
+        if given and node.op_type not in ("Shape", "Size") and layer_of(node).name not in listing:
             data.update(node.outputs)
             closes = max(map(_open, given)) >= least > _open(node.outputs[0])
             count += _fixes_batch(node) or (closes and not node.op_type.startswith(_SUMMARIES))
