@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.graph.gaps import doubles, widening, windows
+from regraft.graph.gaps import doubles, exactness, widening, windows
 from regraft.graph.replay import replay
 
 Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
@@ -25,6 +25,9 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (doubles.is_window, doubles.by_products),
     (widening.lacks_kernel, widening.widened),
     (widening.only_moves_cells, widening.by_cell_numbers),
+    (exactness.is_integer_total, exactness.exact_total),
+    (exactness.is_integer_power, exactness.exact_power),
+    (exactness.may_be_empty_mean, exactness.sum_over_count),
 ]
 
 

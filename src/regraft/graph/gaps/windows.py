@@ -18,7 +18,7 @@ def is_awkward_same(node: ir.Node) -> bool:
     attrs = attributes_of(node)
     if attrs.get("auto_pad") != "SAME_UPPER" or "kernel_shape" not in attrs:
         return False
-    skipping = any(step > size + 1 for step, size in zip(attrs.get("strides", ()), attrs["kernel_shape"], strict=False))
+    skipping = any(step > size for step, size in zip(attrs.get("strides", ()), attrs["kernel_shape"], strict=False))
     return skipping or max(attrs.get("dilations", [1])) > 1
 
 

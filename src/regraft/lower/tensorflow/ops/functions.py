@@ -98,7 +98,9 @@ def _digamma(x: Term) -> Any:
     series = _polynomial(1 / (far * far), [1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
     right = far.op("Log") - 0.5 / far - series - sum(1 / (z + k) for k in range(_SHIFT))
     angle = math.pi * (wide - wide.op("Round"))
-    reflected = where(angle == 0, np.nan, right - math.pi * angle.op("Cos") / angle.op("Sin"))
+    reflected = where(
+        angle == 0, where(wide == 0, -1 / wide, np.nan), right - math.pi * angle.op("Cos") / angle.op("Sin")
+    )
     return where(wide <= 0, reflected, right).like(x)
 
 

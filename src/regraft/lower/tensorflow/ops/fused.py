@@ -28,7 +28,7 @@ def resize_pad_and_convolve(g: Builder, node: Node, x: Value, size: Value, paddi
     return pad_and_convolve(g, node, g.cast(resize(g, node, x, size), g.dtype(x)), paddings, kernel)
 
 
-@tensorflow_op("_FusedConv2D", "_FusedDepthwiseConv2dNative")
+@tensorflow_op("_FusedConv2D")
 def fused_convolution(g: Builder, node: Node, x: Value, kernel: Value, *arguments: Value) -> Value:
     node.choice("filter_format", "HWIO")
     node.choice("num_host_args", 0)

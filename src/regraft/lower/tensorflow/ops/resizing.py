@@ -77,7 +77,7 @@ def _onnx_agrees(g: Builder, node: Node, old: Size, new: Size) -> bool:
     mode = _coordinates(node)
     if "Bicubic" in node.op:
         shift = mode == "align_corners"
-        return (old - shift) * (_CUBIC_TABLE // 2) % max(new - shift, 1) == 0
+        return new >= old and (old - shift) * (_CUBIC_TABLE // 2) % max(new - shift, 1) == 0
     cells = g.known(_taps(g, node, old, new)[0][0].value)
     index, ratio = np.arange(new, dtype=np.float32), np.float32(new) / np.float32(old)
     place = {
@@ -135,7 +135,7 @@ def resize_by_area(g: Builder, node: Node, x: Value, size: Value) -> Value:
     x = g.cast(ranked(g, x, 4), np.float32)
     for axis, new in enumerate(_wanted(g, size), 1):
         old = g.size(x, axis)
-        scale = _scale(g, _coordinates(node), old, new)
+        scale = where(_real(g, old) > 1, _scale(g, _coordinates(node), old, new), 1)
         index = Term(g, count_to(g, new)).cast(np.float32)
         cell = Term(g, count_to(g, old)).cast(np.float32).op("Unsqueeze", [1])
         cell_end = where(cell + 1 < _real(g, old), cell + 1, np.inf)
