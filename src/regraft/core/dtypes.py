@@ -1,5 +1,6 @@
 """Element types, under NumPy's and ml_dtypes' names. A tensor of strings is an object array of `bytes`."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ def dtype_named(name: str) -> DType:
     return np.dtype(name)
 
 
+@cache
 def dtype_name(dtype: DType) -> str:
     return "string" if dtype == STRING else dtype.name
 

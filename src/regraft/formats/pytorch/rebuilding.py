@@ -21,6 +21,12 @@ def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
     match value:
         case Call(name="_reconstruct_persistent_obj", args=(meta,)):  # NVIDIA's modules, which carry their source.
             return _module((mapping_of(meta) or {}).get("state")) or value
+        case Call(name="OptimizedModule", args=(compiled, *_)):  # torch.compile
+            return Inline(_orig_mod=compiled)
+        case Call(name="reduce_graph_module", args=(body, *_)):  # torch.fx
+            return _module(body)
+        case Call(module="torch.return_types", args=(tuple(parts), *_)):
+            return parts
         case Call(state=dict(state)) if "_parameters" in state:
             return _module(state)
         case Call(state=dict(state)) if value.module.startswith("__torch__"):  # TorchScript.

@@ -5,7 +5,6 @@ The header keeps the tensors' order. Their values go widest type first, so that 
 
 import json
 from collections.abc import Mapping
-from functools import cache
 from itertools import chain
 from pathlib import Path
 
@@ -37,7 +36,6 @@ def write(weights: Weights, stage: Stage, shard_size: int | None = None) -> list
     return []
 
 
-@cache
 def _code(dtype: DType) -> str | None:
     return CODES.get(dtype_name(dtype))
 
