@@ -16,16 +16,17 @@ _CONVOLUTIONS = ("Conv", "ConvTranspose")
 def fuse(graph: Graph) -> None:
     main = graph.model.graph
     replaced: dict[Value, Value] = {}
+    unpadded: set[Value] = set()
     for node in list(main.all_nodes()):
         if node.op_type == "Add" and (result := _join_bias(main, node)) is not None:
             replaced[node.outputs[0]] = result
         elif node.op_type == "Conv":
-            _join_padding(node)
+            _join_padding(node, unpadded)
     for name, value in list(main.initializers.items()):
         if not value.uses():
             del main.initializers[name]
     names = {name: replaced.get(value, value) for name, value in graph.names.items()}
-    graph.names = {name: value for name, value in names.items() if _is_live(value)}
+    graph.names = {name: value for name, value in names.items() if _is_live(value) and value not in unpadded}
 
 
 def _is_live(value: Value) -> bool:
@@ -71,20 +72,30 @@ def _join_bias(main: ir.Graph, add: ir.Node) -> Value | None:
     return None
 
 
-def _join_padding(conv: ir.Node) -> None:
-    pad = _only_for(conv.inputs[0], conv)
+def _join_padding(conv: ir.Node, changed: set[Value]) -> None:
+    reader, pad = conv, _only_for(conv.inputs[0], conv)
+    if pad is not None and pad.op_type == "Transpose" and "perm" in pad.attributes:  # at the edge of a network
+        reader, pad = pad, _only_for(pad.inputs[0], pad)
     if pad is None or pad.op_type != "Pad" or pad.attributes.get_string("mode", "constant") != "constant":
         return
     amounts, *rest = map(_values, pad.inputs[1:])
-    if amounts is None or len(rest) > 1 or any(value is None or value.any() for value in rest):
+    if (
+        pad.outputs[0].shape is None
+        or amounts is None
+        or len(rest) > 1
+        or any(value is None or value.any() for value in rest)
+    ):
         return
-    amounts = amounts.reshape(2, -1)
+    amounts = amounts.reshape(2, -1)[:, slice(None) if reader is conv else list(reader.attributes["perm"].as_ints())]
     if amounts[:, :2].any() or amounts.min() < 0 or "SAME" in conv.attributes.get_string("auto_pad", ""):
         return
     own = conv.attributes.get_ints("pads", [0] * amounts[:, 2:].size)
     conv.attributes.pop("auto_pad", None)
     conv.attributes["pads"] = ir.AttrInt64s("pads", (amounts[:, 2:].ravel() + np.array(own)).tolist())
-    conv.replace_input_with(0, pad.inputs[0])
+    reader.replace_input_with(0, x := pad.inputs[0])
+    if reader is not conv and x is not None and x.shape is not None:
+        reader.outputs[0].shape = ir.Shape([x.shape[axis] for axis in reader.attributes["perm"].as_ints()])
+        changed.add(reader.outputs[0])
     assert pad.graph is not None
     pad.graph.remove(pad, safe=True)
 

@@ -25,6 +25,7 @@ from regraft.lower.tensorflow.dilation import Dilations
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.guessing import likely_outputs
 from regraft.lower.tensorflow.inlining import ADDED
+from regraft.lower.tensorflow.ports import PLACEHOLDERS
 
 # Attributes that only repeat what the inputs show.
 _DESCRIPTIVE = frozenset(["Index", "N", "SrcT", "U", "dtype", "element_dtype", "index_type", "shape_type"])
@@ -81,6 +82,9 @@ class _Use:
         outputs = {name: graph.tensor(name, fed=False) for name in request.outputs or graph.signature.outputs}
         outputs = outputs or {str(ref): ref for ref in likely_outputs(graph, inputs.values())}
         pruned = dataflow.prune(graph.nodes, list(outputs.values()), {*graph.inputs, *named.values()}, pins)
+        for ref in pruned.read:
+            if ref.node in pruned.nodes and pruned.nodes[ref.node].op in PLACEHOLDERS:
+                raise RegraftError(f"{ref.node} is a placeholder, and has no output {ref.slot}")
         others = [ref for ref in graph.inputs if ref in pruned.read and ref not in named.values()]
         return cls(graph, inputs | {graph.name_of_input(ref): ref for ref in others}, outputs, pins, pruned)
 

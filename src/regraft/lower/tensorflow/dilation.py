@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.core.dtypes import Array
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value
+from regraft.graph.common import Value, attributes_of, static_shape
+from regraft.graph.evaluation import REARRANGING, evaluate
 from regraft.lower.tensorflow.ops.convolutions import convolution
 
 _SPREADS = ("SpaceToBatch", "SpaceToBatchND")
@@ -51,8 +53,10 @@ class Dilations:
         ):
             return None
         net = g.op("Sub", g.cast(paddings, np.int64), g.cast(gather[1][-1], np.int64))
-        if (known := g.known(net)) is not None and known.min() < 0:
-            return None
+        if (known := _Sums(g).constant(net)) is not None:
+            if known.min() < 0:
+                return None
+            net = g.constant(known)
         with g.layer(conv.name, conv.op):
             whole = [0] * (g.rank(wide) - len(block))
             pads = g.ints([*whole, g.op("Gather", net, 0, axis=1), *whole, g.op("Gather", net, 1, axis=1)])
@@ -60,6 +64,47 @@ class Dilations:
             dilated = replace(conv, attrs={**conv.attrs, "dilations": [1, *[1] * flat, *block, 1]})
             y = convolution(g, dilated, g.channels_last(g.op("Pad", x, pads)), kernel)
         return g.op("Squeeze", y, [1]) if flat else y
+
+
+class _Sums:
+    """Integers as sums of unknowns. At an open size the paddings and the crops share a term, which cancels.
+
+    Each unknown stands as a huge power of two, so that plain integer arithmetic keeps the terms apart.
+    """
+
+    _UNIT = 1 << 80
+
+    def __init__(self, g: Builder) -> None:
+        self._g, self._next = g, self._UNIT
+        self._sums: dict[Value, Array] = {}
+
+    def constant(self, x: Value) -> Array | None:
+        sums = self._of(x, depth=24)
+        return sums.astype(np.int64) if sums.size and np.abs(sums).max() < self._UNIT >> 20 else None
+
+    def _of(self, x: Value, depth: int) -> Array:
+        if x not in self._sums:
+            found = self._g.known(x)
+            found = self._computed(x, depth) if found is None and depth else found
+            if found is None:
+                found = np.empty(static_shape(x) or () if self._g.knowledge.sizes(x) is not None else 0, object)
+                for index in range(found.size):
+                    found.flat[index], self._next = self._next, self._next * self._UNIT
+            self._sums[x] = found.astype(object)
+        return self._sums[x]
+
+    def _computed(self, x: Value, depth: int) -> Array | None:
+        node = x.producer()
+        if node is None or node.op_type not in ("Add", "Sub", "Cast", *REARRANGING) or len(node.outputs) != 1:
+            return None
+        moved = len(node.inputs) if node.op_type in ("Add", "Concat", "Sub") else 1
+        inputs = [y for y in node.inputs if y is not None and self._g.knowledge.sizes(y) is not None]
+        fixed = [self._g.known(y) for y in inputs[moved:]]
+        if len(inputs) != len(node.inputs) or any(y is None for y in fixed):
+            return None
+        sums = [self._of(y, depth - 1) for y in inputs[:moved]]
+        results = sums if node.op_type == "Cast" else evaluate(node.op_type, [*sums, *fixed], attributes_of(node))
+        return results[0] if results else None
 
 
 def _block(g: Builder, call: Call) -> list[int] | None:

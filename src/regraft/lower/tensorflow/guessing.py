@@ -52,6 +52,7 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
         ends = [name for name in ends if name in wanted] or ends
     ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
     if not ends:
+        Guards(Tracer(nodes, graph.inputs, {}), map(Ref, nodes))  # names a cycle, if that is why
         raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
     return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
 
