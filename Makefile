@@ -32,6 +32,7 @@ $(INSTALLED): pyproject.toml
 	@echo "Setting up $(VENV)" >&2
 	@$(PYTHON) -m venv $(VENV)
 	@$(BIN)/pip install --quiet --editable .
+	@$(BIN)/python -m compileall -q src
 	@touch $@
 
 $(TOOLS): $(INSTALLED)

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, overload
 
 import numpy as np
 
@@ -19,11 +19,15 @@ Several: TypeAlias = T | Iterable[T] | None
 Pairs = Mapping[str, Any] | Several[str]
 
 
-def several(given: Several[T]) -> tuple[T, ...]:
+@overload
+def several(given: Several[str]) -> tuple[str, ...]: ...
+@overload
+def several(given: Several[PathLike]) -> tuple[PathLike, ...]: ...
+def several(given: Any) -> tuple[Any, ...]:
     """A repeatable option: nothing, one value, or many."""
     if given is None:
         return ()
-    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)  # type: ignore[return-value]
+    return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
 def paths_of(given: Several[PathLike]) -> tuple[Path, ...]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from regraft.batching.jobs import Found
 from regraft.core.errors import RegraftError, nearest
+from regraft.wire.shards import stays_inside
 
 VERSION = 1
 
@@ -64,7 +65,7 @@ def _model(options: dict[str, Any], folder: Path) -> Found:
     paths = tuple(folder / text for text in given)
     if "output" in options:
         name = PureWindowsPath(options["output"])
-        if name.anchor or ".." in name.parts or not name.name:
+        if not stays_inside(options["output"]):
             raise RegraftError(f"output {options['output']} must be a path inside the output folder")
         options["output"] = str(PurePath(*name.parts))
     last = PurePath(given[-1])

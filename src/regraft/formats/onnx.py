@@ -6,7 +6,7 @@ symbolic links opens.
 
 import math
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path, PureWindowsPath
 from typing import ClassVar
 
 import numpy as np
@@ -17,6 +17,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, mapped, varint
+from regraft.wire.shards import check_part, stays_inside
 
 _IR_VERSION, _PRODUCER, _GRAPH, _METADATA = 1, 2, 7, 14  # ModelProto
 _INITIALIZER = 5  # GraphProto
@@ -120,12 +121,10 @@ def _unpack(pairs: Array) -> Array:
 
 def _external(model: Path, entries: dict[str, str], size: int) -> tuple[Path, int, int]:
     location = entries.get("location", "")
-    parts = PurePosixPath(location.replace("\\", "/")).parts
-    if not parts or ".." in parts or PureWindowsPath(location).anchor or "\0" in location:
+    if not stays_inside(location):
         raise RegraftError(f"its data is said to be in {location!r}, which is outside the model's folder")
-    path = model.parent.joinpath(*parts)
-    if not path.is_file():
-        raise RegraftError(f"its data is in {location}, which is missing", "keep that file beside the model")
+    path = model.parent.joinpath(*PureWindowsPath(location).parts)
+    check_part(path, f"it holds weights of {model.name}")
     offset, length = entries.get("offset") or "0", entries.get("length") or str(size)
     if not all(text.isdecimal() and len(text) < 20 for text in (offset, length)):
         raise RegraftError(f"its place in {location} is damaged")

@@ -43,7 +43,7 @@ def _input_types(op: str) -> list[str]:
 
 @functools.cache
 def _attribute_types(op: str) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType(formal.type.value) for name, formal in schema(op).attributes.items()}
+    return {name: ir.AttributeType[formal.type.name] for name, formal in schema(op).attributes.items()}
 
 
 def literal_dtype(op: str, position: int, inputs: Sequence[Any]) -> DType | None:
