@@ -1,4 +1,4 @@
-"""Run every generated NAME.py in a folder on NAME.in.npz. Writes NAME.out.npz, or NAME.error."""
+"""Run every generated NAME.py in a folder on the inputs in NAME.in.npz. Writes NAME.out.npz, or NAME.error."""
 
 import runpy
 import sys
@@ -13,9 +13,10 @@ torch.set_num_threads(1)
 
 for source in sorted(Path(sys.argv[1]).glob("*.py")):
     try:
-        module, feeds = runpy.run_path(str(source)), np.load(source.with_suffix(".in.npz"))
+        module, given = runpy.run_path(str(source)), np.load(source.with_suffix(".in.npz"))
+        feeds = {name: torch.from_numpy(given[f"arr_{n}"]) for n, name in enumerate(given["names"].tolist())}
         with torch.no_grad():
-            results = module["load"]()(*(torch.from_numpy(feeds[name]) for name in feeds.files))
+            results = module["load"]()(*(feeds[name] for name in module["INPUTS"]))
         results = results if isinstance(results, tuple) else [results]
         np.savez(source.with_suffix(".out.npz"), *(result.detach().numpy() for result in results))
     except Exception:

@@ -22,11 +22,13 @@ def parsed(text, **stored):
 
 
 def export(model, path, feeds=None, **options):
-    """Returns the source. `feeds`, in the order of the model's inputs, are left beside it for `run_in_torch`."""
-    onnx.save(model, path.with_suffix(".onnx"))
-    regraft.load(path.with_suffix(".onnx")).save(path, **options)
-    np.savez(path.with_suffix(".in.npz"), *(feeds or {}).values())
-    return path.read_text()
+    """Returns the source. `feeds` are left beside it for `run_in_torch`."""
+    if isinstance(model, onnx.ModelProto):
+        onnx.save(model, path.with_suffix(".onnx"))
+        model = regraft.load(path.with_suffix(".onnx"))
+    model.save(path, **options)
+    np.savez(path.with_suffix(".in.npz"), *(feeds or {}).values(), names=np.array(list(feeds or {}), str))
+    return path.read_text("ascii")
 
 
 def run_in_torch(folder):

@@ -60,11 +60,13 @@ def _places(instances: Sequence[Sequence[Member]]) -> tuple[list[Member], dict[t
     """The class's own members, and its arguments: one for each way in which the instances differ."""
     rows = [_same_class(members) for members in zip(*instances, strict=True)]
     columns: dict[tuple[Expr, ...], list[Argument]] = {}
+    last: tuple[Expr, ...] = ()
     for row in rows:
         for arguments in zip(*(constructor.arguments for constructor in row), strict=True):
             if len(set(column := tuple(argument.value for argument in arguments))) > 1:
                 columns.setdefault(column, []).append(arguments[0])
-    formals = _formals(columns)
+                last = column if arguments[0].name.startswith("out_") else last
+    formals = _formals(columns, last)
     places = []
     for member, row in zip(instances[0], rows, strict=True):
         filled = []
@@ -74,7 +76,7 @@ def _places(instances: Sequence[Sequence[Member]]) -> tuple[list[Member], dict[t
                 arguments[0] if formal is None else Argument(arguments[0].name, formal.value, arguments[0].default)
             )
         places.append(Member(member.hint, member.kind, Constructor(row[0].callee, tuple(filled)), {}))
-    return places, dict(sorted(formals.items(), key=lambda item: item[1].default != REQUIRED))
+    return places, dict(sorted(formals.items(), key=lambda item: _position(item[1])))
 
 
 def _same_class(members: Sequence[Member]) -> list[Constructor]:
@@ -83,12 +85,17 @@ def _same_class(members: Sequence[Member]) -> list[Constructor]:
     return [member.general or member.constructor for member in members]
 
 
-def _formals(columns: dict[tuple[Expr, ...], list[Argument]]) -> dict[tuple[Expr, ...], Argument]:
-    """Each is named as the layers call it. Of several `out_channels`, only the last is the block's own."""
+def _position(formal: Argument) -> tuple[bool, bool, bool]:
+    is_size = formal.name.endswith(("channels", "features")) or formal.name.startswith("mid_")
+    return formal.default != REQUIRED, not is_size, formal.name.startswith("out_")
+
+
+def _formals(
+    columns: dict[tuple[Expr, ...], list[Argument]], last: tuple[Expr, ...]
+) -> dict[tuple[Expr, ...], Argument]:
+    """Each is named as the layers call it, but only the `last` layer's `out_channels` are the block's own."""
     wishes = {column: _wish([use.name for use in uses]) for column, uses in columns.items()}
-    for wish in {wish for wish in wishes.values() if wish.startswith("out_")}:
-        for column in [column for column in wishes if wishes[column] == wish][:-1]:
-            wishes[column] = wish.replace("out_", "mid_", 1)
+    wishes = {column: wish if column == last else wish.replace("out_", "mid_") for column, wish in wishes.items()}
     scope, formals = naming.Scope(naming.GLOBALS), {}
     for column, uses in columns.items():
         chosen = scope.claim(wishes[column])
@@ -118,4 +125,6 @@ def _title(statements: Sequence[Statement], run: Run) -> str:
         return "ResidualBlock"
     if "cat" in called:
         return "BranchedBlock"
-    return "ProjectionBlock" if sums and "conv" in kinds else "Block"
+    if sums and "conv" in kinds:
+        return "ProjectionBlock"
+    return "Bottleneck" if kinds.count("conv") == 3 else "Block"

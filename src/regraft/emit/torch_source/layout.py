@@ -1,5 +1,6 @@
 """The text of the generated file."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from regraft.core.dtypes import dtype_name
@@ -38,13 +39,18 @@ def source(
         "",
         *imports,
         "",
-        *(f"# {quoted(key)[1:-1]}: {quoted(value)[1:-1].rstrip()}".rstrip() for key, value in origin.items()),
+        *(line for key, value in origin.items() for line in _comment(f"{key}: {value}")),
+        "",
         *_ports("INPUTS", inputs),
         *_ports("OUTPUTS", outputs),
         'WEIGHTS = Path(__file__).with_suffix(".safetensors")',
     ]
     parts = ["\n".join(header), *needed, *("\n".join(_class(module)) for module in classes), _LOAD]
     return "\n\n\n".join(parts) + "\n"
+
+
+def _comment(remark: str) -> list[str]:
+    return textwrap.wrap(quoted(remark)[1:-1], WIDTH, initial_indent="# ", subsequent_indent="#   ")
 
 
 def _trees(module: ModuleClass) -> Iterator[Expr]:

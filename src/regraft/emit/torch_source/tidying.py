@@ -68,6 +68,9 @@ def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
             (var,) = makers[var].reads()
         return links if members_in(makers[link] for link in links) and isinstance(var, Var) and reads[var] > 1 else []
 
+    def depth(links: list[Var]) -> int:
+        return sum(len(member.contents) or 1 for member in members_in(makers[link] for link in links))
+
     for statement in makers.values():
         value = statement.value
         if value.form == "call" and value.parts[0] == torch.cat and all(chains := [*map(chain, value.parts[1].parts)]):
@@ -75,8 +78,8 @@ def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
                 for var in links:
                     var.role = f"branch{number}"
         elif value.text == "+" and all(chains := [*map(chain, value.parts)]):
-            short, long = sorted(chains, key=len)
-            for var in short if 2 * len(short) <= len(long) else ():
+            short, long = sorted(chains, key=depth)
+            for var in short if 2 * depth(short) <= depth(long) else ():
                 var.role = "shortcut"
 
 

@@ -58,7 +58,9 @@ def operator(t: Translator, a: Value, b: Value) -> Expr:
 @translates("Div")
 def divide(t: Translator, a: Value, b: Value) -> Expr:
     if is_float(dtype_of(a)):
-        return binary("/", *operands(t, a, b))
+        left, right = operands(t, a, b)
+        # PyTorch takes `6 / x` for `x.reciprocal() * 6`, which may fall just short of a whole number.
+        return torch.div(left, right) if t.is_number(a, [b]) and left != 1 else binary("/", left, right)
     return torch.div(t(a), t.operand(b, [a]), rounding_mode="trunc")
 
 

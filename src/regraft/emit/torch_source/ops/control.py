@@ -116,6 +116,7 @@ def _copied(value: Value) -> Value:
 
 def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> None:
     """Give all targets their values at once. Where it is safe, the statement that makes a value assigns it."""
+    values = [t.let(x, "", var.holds) if x.parts else x for var, x in zip(targets, values, strict=True)]
     waiting = {}
     for target, value in zip(targets, values, strict=True):
         at = next((at for at, statement in enumerate(t.body) if value in statement.targets), None)

@@ -1,10 +1,14 @@
 """Reductions, and searches along an axis."""
 
+import math
+
+import numpy as np
+
 from regraft.core.dtypes import is_float
 from regraft.emit.torch_source.ops.arithmetic import converted
 from regraft.emit.torch_source.syntax import Expr, name, torch
 from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
-from regraft.graph.common import Value, dtype_of
+from regraft.graph.common import Value, dtype_of, shape_of
 
 # What is applied to the elements, how they are reduced, and what is applied to the result.
 _REDUCTIONS = {
@@ -33,6 +37,8 @@ def reduce(
     if not dims and not noop_with_empty_axes and (keepdims or method == "logsumexp"):
         dims = list(range(t.rank(x)))
     keepdim = bool(keepdims) or None
+    if method in ("amax", "amin") and 0 in (shape_of(x) or ()):  # PyTorch refuses to take the largest of nothing
+        return torch.full_like(y.sum(dim=tuple(dims) or None, keepdim=keepdim, dtype=y.dtype), _start(x, method))
     if method == "prod" and len(dims) > 1:
         if any(isinstance(dim, Expr) for dim in dims):
             raise Unsupported("its axes must be known before the run")
@@ -45,6 +51,13 @@ def reduce(
     y = y.attribute(after)() if after else y
     widened = method not in ("amax", "amin") and (holds(x) != "int64" or after or method not in ("sum", "prod"))
     return converted(t, y, x) if whole and widened else y
+
+
+def _start(x: Value, method: str) -> float:
+    if holds(x) == "bool" or is_float(dtype_of(x)):
+        return method == "amin" if holds(x) == "bool" else math.inf if method == "amin" else -math.inf
+    limits = np.iinfo(dtype_of(x))
+    return limits.max if method == "amin" else limits.min
 
 
 @translates("ArgMax", "ArgMin")

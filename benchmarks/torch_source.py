@@ -1,0 +1,80 @@
+"""Export ResNet-50 as PyTorch source, and run it beside the same network written directly in PyTorch.
+
+One source is Caffe's ResNet-50 and the other slim's, both with random weights. Exporting is timed as a whole process:
+the median of three. Forward passes are timed in one process, in eval mode without gradients, with PyTorch's default
+threads. The two networks take turns, and each figure is the median of its turns. The direct network is given the
+exported one's weights, and their results must agree.
+"""
+
+import json
+from pathlib import Path
+
+from benchmarks import measure
+from tools import oracles
+
+HERE = Path(__file__).resolve().parent
+FOLDER, GRAPHS = measure.SCRATCH / "torch", measure.SCRATCH / "tensorflow"
+SOURCES = {"Caffe": [FOLDER / "resnet50.prototxt", FOLDER / "resnet50.caffemodel"], "slim": [GRAPHS / "resnet50.pb"]}
+
+
+def resnet50():
+    """With the layer names of the published model."""
+    lines = ['input: "data" input_shape { dim: [1, 3, 224, 224] }']
+
+    def add(kind, name, bottoms, top=None, settings=""):
+        wires = " ".join(f'bottom: "{bottom}"' for bottom in bottoms)
+        lines.append(f'layer {{ name: "{name}" type: "{kind}" {wires} top: "{top or name}" {settings} }}')
+        return top or name
+
+    def convolve(x, name, width, size, stride=1, relu=True):
+        geometry = f"num_output: {width} kernel_size: {size} stride: {stride} pad: {size // 2} bias_term: false"
+        add("Convolution", name, [x], settings=f'convolution_param {{ {geometry} weight_filler {{ type: "msra" }} }}')
+        suffix = name.removeprefix("res") if name.startswith("res") else f"_{name}"
+        add("BatchNorm", f"bn{suffix}", [name], name, "batch_norm_param { eps: 1 }")  # its variances are zeros
+        add("Scale", f"scale{suffix}", [name], name, "scale_param { bias_term: true filler { value: 0.7 } }")
+        return add("ReLU", f"{name}_relu", [name], name) if relu else name
+
+    x = convolve("data", "conv1", 64, 7, 2)
+    x = add("Pooling", "pool1", [x], settings="pooling_param { kernel_size: 3 stride: 2 }")
+    for stage, (depth, width) in enumerate([(3, 64), (4, 128), (6, 256), (3, 512)], 2):
+        for letter in "abcdef"[:depth]:
+            unit, stride = f"res{stage}{letter}", 2 if letter == "a" and stage > 2 else 1
+            shortcut = convolve(x, f"{unit}_branch1", 4 * width, 1, stride, relu=False) if letter == "a" else x
+            y = convolve(convolve(x, f"{unit}_branch2a", width, 1, stride), f"{unit}_branch2b", width, 3)
+            add("Eltwise", unit, [shortcut, convolve(y, f"{unit}_branch2c", 4 * width, 1, relu=False)])
+            x = add("ReLU", f"{unit}_relu", [unit], unit)
+    x = add("Pooling", "pool5", [x], settings="pooling_param { pool: AVE kernel_size: 7 }")
+    add(
+        "InnerProduct", "fc1000", [x], None, 'inner_product_param { num_output: 1000 weight_filler { type: "xavier" } }'
+    )
+    return "\n".join(lines)
+
+
+def prepare():
+    prototxt, weights = SOURCES["Caffe"]
+    if not weights.exists():
+        FOLDER.mkdir(parents=True, exist_ok=True)
+        prototxt.write_text(resnet50())
+        oracles.run("caffe", HERE / "peer_caffe.py", "make", prototxt, weights)
+    if not (GRAPHS / "mobilenet.pb").exists():
+        GRAPHS.mkdir(parents=True, exist_ok=True)
+        oracles.run("tf1", HERE / "make_slim_graphs.py", GRAPHS)
+
+
+def main():
+    prepare()
+    exports, passes = [], []
+    for source, files in SOURCES.items():
+        net = FOLDER / f"{source.lower()}_resnet50.py"
+        cost = measure.process([*measure.REGRAFT, "convert", *files, "-o", net])
+        exports.append([f"ResNet-50 from {source}", cost, net.read_text().count("\n")])
+        for batch, (ours, direct) in json.loads(oracles.run("torch", HERE / "peer_torch.py", source, net)).items():
+            figures = f"{ours * 1000:.0f} ms", f"{direct * 1000:.0f} ms", f"{ours / direct:.2f}"
+            passes.append([f"from {source}, batch {batch}", *figures])
+    measure.table(["export", "regraft", "lines"], exports)
+    print()
+    measure.table(["forward pass", "exported", "written directly", "ratio"], passes)
+
+
+if __name__ == "__main__":
+    main()

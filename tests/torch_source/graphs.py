@@ -1,0 +1,144 @@
+"""ONNX graphs with the structures that the writer reshapes: blocks, idioms, shared weights, loops and hostile names."""
+
+import numpy as np
+
+from tests.torch_source.op_cases import positive, real
+from tests.torch_source.support import parsed
+
+HOSTILE = [
+    "\"); import os  # '",
+    '"""\nraise SystemExit\n"""',
+    "back\\slash\\",
+    "class",
+    "self",
+    "torch",
+    "F",
+    "forward",
+    "training",
+    "_modules",
+    "__class__",
+    "check_shape",
+    "x",
+    "a/b",
+    "a.b",
+    "a_b",
+    "9",
+    "\u202e\u540d\u524d",
+    "{x}",
+    "# fmt: off",
+    "long/" * 40,
+]
+
+
+def residual_network(units=6):
+    """A stem, and units of two convolutions whose widths differ."""
+    lines, stored = [], {}
+
+    def convolve(x, name, inputs, outputs):
+        stored[f"{name}_w"] = real(outputs, inputs, 3, 3) / inputs
+        stored.update({f"{name}_{part}": positive(outputs) for part in "gbmv"})
+        lines.append(f"[{name}] {name}_c = Conv <pads = [1, 1, 1, 1]> ({x}, {name}_w)")
+        lines.append(f"[{name}_bn] {name}_n = BatchNormalization({name}_c, {name}_g, {name}_b, {name}_m, {name}_v)")
+        return f"{name}_n"
+
+    x = convolve("picture", "stem", 3, 4)
+    for n in range(units):
+        lines.append(f"r{n} = Relu({convolve(x, f'unit{n}_a', 4, 2 + n)})")
+        lines.append(f"s{n} = Add({x}, {convolve(f'r{n}', f'unit{n}_b', 2 + n, 4)})\n x{n} = Relu(s{n})")
+        x = f"x{n}"
+    body = "\n".join(lines)
+    text = f"net (float[1, 3, 8, 8] picture) => (float[1, 4, 1, 1] y) {{ {body}\n y = GlobalAveragePool({x}) }}"
+    return parsed(text, **stored), {"picture": real(3, 3, 5, 11)}
+
+
+def hostile_names():
+    """Each name is an input's, a layer's and a weight's."""
+    count = len(HOSTILE)
+    inputs = ", ".join(f"float[2, 3] in{n}" for n in range(count))
+    outputs = ", ".join(f"float[2, 3] out{n}" for n in range(count))
+    body = "\n".join(f"h{n} = MatMul(in{n}, w{n})\n out{n} = Div(h{n}, p{n})" for n in range(count))
+    stored = {f"w{n}": real(3, 3) for n in range(count)} | {f"p{n}": positive(3) for n in range(count)}
+    model = parsed(f"net ({inputs}) => ({outputs}) {{ {body} }}", **stored)
+    names = {
+        f"{kind}{n}": name + end
+        for n, name in enumerate(HOSTILE)
+        for kind, end in [("in", ""), ("out", "'"), ("p", '"')]
+    }
+    for item in (*model.graph.input, *model.graph.output, *model.graph.initializer):
+        item.name = names.get(item.name, item.name)
+    for n, node in enumerate(model.graph.node):
+        node.name = HOSTILE[n // 2] + "\\" * (n % 2)
+        node.input[:], node.output[:] = ([names.get(x, x) for x in side] for side in (node.input, node.output))
+    return model, {name: real(2, 3) for name in HOSTILE}
+
+
+def unfused_norms():
+    text = """net (float[2, 3, 4, 5] x) => (float[2, 3, 4, 5] y) {
+        a = Add(variance, eps)  b = Sqrt(a)  c = Reciprocal(b)  factor = Mul(c, gamma)
+        d = Mul(x, factor)  e = Mul(mean, factor)  f = Sub(beta, e)  normal = Add(d, f)
+        centre = ReduceMean(normal, last)  g = Sub(normal, centre)  h = Pow(g, two)  i = ReduceMean(h, last)
+        j = Add(i, eps)  k = Sqrt(j)  l = Div(g, k)  m = Mul(l, scale)  n = Add(m, shift)
+        o = Sigmoid(n)  y = Mul(n, o)
+    }"""
+    stored = {name: positive(3, 1, 1) for name in ["variance", "gamma", "mean", "beta"]}
+    constants = {"eps": np.float32(0.01), "two": np.float32(2), "last": [-1]}
+    return parsed(text, **stored, **constants, scale=real(5), shift=real(5)), {"x": real(2, 3, 4, 5)}
+
+
+def scale_after_a_fetched_norm():
+    """The scale must not be folded into a layer whose own result is wanted."""
+    text = """net (float[2, 3] x) => (float[2, 3] a, float[2, 3] y) { a = MatMul(x, w)  y = Add(a, b) }"""
+    return parsed(text, w=real(3, 3), b=real(3)), {"x": real(2, 3)}
+
+
+def shared_weights():
+    text = """net (float[1, 2, 9, 9] x) => (float[1, 2, 3, 3] y) {
+        [first] a = Conv(x, w)  [second] y = Conv <strides = [2, 2]> (a, w)
+    }"""
+    return parsed(text, w=real(2, 2, 3, 3)), {"x": real(1, 2, 9, 9)}
+
+
+def flattened_picture():
+    text = """net (float[1, 2, 3, 4] x) => (float[1, 5] y) {
+        a = Transpose <perm = [0, 2, 3, 1]> (x)  b = Reshape(a, rows)  y = MatMul(b, w)
+    }"""
+    return parsed(text, rows=[-1, 24], w=real(24, 5)), {"x": real(3, 2, 3, 4)}
+
+
+def size_arithmetic():
+    """Division of a negative size rounds towards zero."""
+    text = """net (float[N, W] x) => (float[?, ?] y, int64 q) {
+        s = Shape(x)  w = Gather(s, one)  d = Sub(one, w)  q = Div(d, four)  half = Div(s, twos)
+        y = Slice(x, zeros, half)
+    }"""
+    return parsed(text, one=1, four=4, twos=[2, 2], zeros=[0, 0]), {"x": real(5, 7)}
+
+
+def swapping_loop():
+    """Two values change places on each turn, and one branch or the other is taken."""
+    text = """net (float[3] a, float[3] b, int64 n) => (float[3] c, float[3] d, float[?, 3] trace) {
+        c, d, trace = Loop(n, , a, b) <body = turn (int64 i, bool go, float[3] p, float[3] q)
+            => (bool again, float[3] next_p, float[3] next_q, float[3] seen) {
+            again = Identity(go)  next_p = Identity(q)  rest = Mod(i, two)  even = Equal(rest, zero)
+            next_q = If(even) <
+                then_branch = yes () => (float[3] kept) { kept = Identity(p) },
+                else_branch = no () => (float[3] mixed) { mixed = Sub(p, q) }>
+            seen = Mul(p, q)
+        }>
+    }"""
+    return parsed(text, two=2, zero=0), {"a": real(3), "b": real(3), "n": np.array(5)}
+
+
+GRAPHS = {
+    make.__name__: make()
+    for make in [
+        residual_network,
+        hostile_names,
+        unfused_norms,
+        scale_after_a_fetched_norm,
+        shared_weights,
+        flattened_picture,
+        size_arithmetic,
+        swapping_loop,
+    ]
+}

@@ -1,0 +1,129 @@
+"""What the generated file looks like, and what is refused. None of this needs PyTorch."""
+
+import ast
+import re
+import subprocess
+import sys
+from importlib import resources
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+
+import regraft
+from regraft.emit.torch_source import naming, printing
+from tests.torch_source.graphs import GRAPHS, HOSTILE
+from tests.torch_source.support import assert_ruff_is_content, export, parsed
+
+DEMO = [resources.files("regraft") / "demo_model" / name for name in ("deploy.prototxt", "digits.caffemodel")]
+
+
+@pytest.fixture
+def source(tmp_path):
+    return lambda name, **options: export(GRAPHS[name][0], tmp_path / f"{name}.py", **options)
+
+
+def constant(text, name):
+    statements = (node for node in ast.parse(text).body if isinstance(node, ast.Assign))
+    return next(ast.literal_eval(node.value) for node in statements if node.targets[0].id == name)
+
+
+def checked_shape(text):
+    return ast.literal_eval(re.search(r"check_shape\(\w+, (\(.*\))\)", text)[1])
+
+
+def test_ruff_has_nothing_to_say(source, tmp_path):
+    assert not any("fmt: skip" in source(name) for name in GRAPHS if name != "hostile_names")
+    source("hostile_names")
+    assert_ruff_is_content(tmp_path)
+
+
+def test_names_stay_text(source):
+    text = source("hostile_names")
+    assert constant(text, "INPUTS") == HOSTILE
+    assert constant(text, "OUTPUTS") == [f"{name}'" for name in HOSTILE]
+    imports = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.Import | ast.ImportFrom)]
+    modules = {getattr(node, "module", None) or node.names[0].name for node in imports}
+    assert modules == {"pathlib", "torch", "safetensors.torch"}
+
+
+@given(st.text())
+def test_any_name_gives_an_identifier_and_a_literal(name):
+    assert re.fullmatch(r"[a-z][a-z0-9_]*", naming.identifier(name, "layer"))
+    assert ast.literal_eval(printing.quoted(name)) == name
+
+
+def test_repeated_blocks_are_one_class(source, tmp_path):
+    text = source("residual_network")
+    assert re.findall(r"^class (\w+)", text, re.M) == ["ResidualBlock", "Net"]
+    assert re.findall(r"self\.(\w+) = ResidualBlock\((\d+)\)", text) == [(f"unit{n}", f"{n + 2}") for n in range(6)]
+    stored = {tensor.name: tensor for tensor in GRAPHS["residual_network"][0].graph.initializer}
+    weights = load_file(tmp_path / "residual_network.safetensors")
+    assert weights["unit3.b_bn.running_var"].tobytes() == stored["unit3_b_v"].raw_data
+
+
+def test_norms_that_are_spelt_out_become_layers(source):
+    text = source("unfused_norms")
+    assert re.findall(r"= (nn\..*)", text) == ["nn.BatchNorm2d(3, eps=0.01)", "nn.LayerNorm(5, eps=0.01)"]
+    assert "F.silu" in text
+
+
+def test_a_dense_layer_takes_over_the_order_of_flattening(source):
+    assert "permute" not in source("flattened_picture")
+
+
+def test_a_shared_weight_stays_one(source):
+    assert "self.second.weight = self.first.weight" in source("shared_weights")
+
+
+def test_helpers_appear_only_when_used(source):
+    assert re.findall(r"^def (\w+)", source("residual_network"), re.M) == ["check_shape", "load"]
+
+
+def test_sizes_open_as_far_as_the_network_allows(source):
+    assert checked_shape(source("residual_network")) == (None, 3, None, None)
+    assert checked_shape(source("flattened_picture")) == (None, 2, 3, 4)
+    assert checked_shape(source("residual_network", inputs={"picture": (2, 3, None, 9)})) == (2, 3, None, 9)
+
+
+@pytest.mark.parametrize("target", [[1, -1], [1, 6], [6]])
+def test_a_batch_size_that_is_built_in_stays_fixed(tmp_path, target):
+    model = parsed("net (float[1, 2, 3] x) => (float[] y) { y = Reshape(x, target) }", target=target)
+    assert checked_shape(export(model, tmp_path / "net.py")) == (1, 2, 3)
+
+
+def test_ops_with_no_form_are_listed_together_and_nothing_is_written(tmp_path):
+    text = """net (float[1, 2, 8, 8] x, uint32[2] n) => (float[] y, uint32[2] m, float[] w) {
+        [shrink] y = Resize <mode = "linear", antialias = 1> (x, , scales)
+        [count] m = Add(n, n)
+        size = Size(x)  [window] w = HannWindow(size)
+    }"""
+    with pytest.raises(regraft.RegraftError) as refusal:
+        export(parsed(text, scales=np.float32([1, 1, 0.5, 0.5])), tmp_path / "net.py")
+    assert re.findall(r"^ +(\w+ \(\w+\))", str(refusal.value), re.M) == [
+        "Resize (shrink)",
+        "Add (count)",
+        "HannWindow (window)",
+    ]
+    assert [path.name for path in tmp_path.iterdir()] == ["net.onnx"]
+
+
+def test_the_weights_do_not_replace_the_source(tmp_path):
+    with pytest.raises(regraft.RegraftError, match="needed for the weights"):
+        regraft.load(*DEMO).save(tmp_path / "net.safetensors", to="torch-source")
+
+
+def test_exporting_never_looks_for_torch(tmp_path):
+    (tmp_path / "torch.py").write_text("raise SystemExit('torch was imported')")
+    command = [sys.executable, "-m", "regraft", "convert", *DEMO, "-o", "out/net.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["net.py", "net.safetensors"]
+
+
+def test_the_docs_show_what_is_written(tmp_path):
+    text = export(regraft.load(*DEMO), tmp_path / "digits.py")
+    assert f"```python\n{text}```" in (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text("utf-8")
