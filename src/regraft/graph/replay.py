@@ -13,6 +13,7 @@ from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, origin_of, shape_of, subgraphs
 from regraft.graph.initialisers import tensor_of
+from regraft.graph.speculation import speculate
 
 UNROLLED_STEPS = 10_000
 
@@ -21,10 +22,13 @@ Rewrite = Callable[[Builder, ir.Node, Sequence[Value | None]], Sequence[Value] |
 Scope = ChainMap[Value, Value]
 
 
-def replay(graph: Graph, *, unroll: bool = False, rewrite: Rewrite | None = None) -> Graph:
-    """Stamps and names carry over. With `unroll`, a loop goes for as many steps as its condition stays known."""
+def replay(graph: Graph, *, unroll: bool = False, bounded: bool = False, rewrite: Rewrite | None = None) -> Graph:
+    """Stamps and names carry over. With `unroll`, a loop goes for as many steps as its condition stays known.
+
+    With `bounded`, a loop that may stop before a known number of steps is unrolled to that number.
+    """
     g, old = Builder(), graph.model.graph
-    player = _Player(g, unroll, rewrite, trusted=not graph.unchanged)
+    player = _Player(g, unroll, bounded, rewrite, trusted=not graph.unchanged)
     scope: Scope = ChainMap()
     for value in old.inputs:
         if value.const_value is None:
@@ -37,8 +41,8 @@ def replay(graph: Graph, *, unroll: bool = False, rewrite: Rewrite | None = None
 
 
 class _Player:
-    def __init__(self, g: Builder, unroll: bool, rewrite: Rewrite | None, trusted: bool) -> None:
-        self.g, self.unroll, self.rewrite = g, unroll, rewrite
+    def __init__(self, g: Builder, unroll: bool, bounded: bool, rewrite: Rewrite | None, trusted: bool) -> None:
+        self.g, self.unroll, self.bounded, self.rewrite = g, unroll, bounded, rewrite
         self.trusted = trusted  # the shapes that an ONNX file notes for inner values may be stale
         self.stored: dict[Value, Value] = {}
 
@@ -98,7 +102,7 @@ class _Player:
             for stack, value in zip(stacks, after[carried:], strict=True):
                 stack.append(g.op("Unsqueeze", value, [0]))
 
-        final = control.loop(g, state, going, step)
+        final = (self.bounded and speculate(g, state, going, step)) or control.loop(g, state, going, step)
         rests = final[carried:] or [g.constant(_no_rows(value)) for value in body.outputs[carried - 1 :]]
         joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
         return [*final[2:carried], *joined]

@@ -13,6 +13,7 @@ from regraft.emit.samediff.serialising import lay_out
 from regraft.emit.samediff.translating import translate
 from regraft.graph.common import subgraphs
 from regraft.graph.replay import replay
+from regraft.graph.speculation import refilled
 from regraft.wire.flatbuffer import LARGEST
 
 
@@ -24,7 +25,7 @@ def write(export: Export, stage: Stage) -> list[str]:
             f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
         )
     if any(map(subgraphs, graph.model.graph)):
-        graph = replay(graph, unroll=True)
+        graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
     layout = lay_out(*translate(graph))
     if layout.size > LARGEST:
         raise RegraftError(

@@ -17,7 +17,7 @@ from regraft.core.tensor import Tensor
 from regraft.wire.samediff import ALL_AXES, C_ORDER, CUSTOM, DTYPES, LOGIC, LOGIC_OPS, NUMBERED, Kind, op_hash
 
 BOOL, INT64, FLOAT64 = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float64)
-OPEN_SIZES = "give the inputs' sizes with --shape NAME=1,224,224,3"
+OPEN_SIZES = "if that depends on the inputs, fix them with --shape NAME=1,224,224,3 or --pin NAME=VALUE"
 
 _COMPARISONS = frozenset(["equals", "not_equals", "greater", "greater_equal", "less", "less_equal"])
 _WITH_SCALAR = {"add": "add_scalar", "subtract": "sub_scalar", "multiply": "mul_scalar", "divide": "div_scalar"}

@@ -28,7 +28,7 @@ def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[s
     return Layout(
         {
             GraphSlot.VARIABLES: [_variable(x, names[x], ids[x]) for x in ids],
-            GraphSlot.NODES: [_node(step, names, ids, positions) for step in steps],
+            GraphSlot.NODES: [_node(step, _node_name(step, names, fresh), names, ids, positions) for step in steps],
             GraphSlot.PLACEHOLDERS: list(inputs),
             GraphSlot.LOSSES: [],
         }
@@ -61,12 +61,18 @@ def _variable(x: Var, name: str, numbers: tuple[int, int]) -> Fields:
     }
 
 
+def _node_name(step: Step, names: Mapping[Var, str], fresh: Namer) -> str:
+    """ND4J takes a variable of the node's own name for its result, and loses a node whose name ends in `:1`."""
+    name = names[step.outputs[0]]
+    return fresh(name.replace(":", "_")) if ":" in name else name
+
+
 def _node(
-    step: Step, names: Mapping[Var, str], ids: Mapping[Var, tuple[int, int]], positions: Mapping[Var, int]
+    step: Step, name: str, names: Mapping[Var, str], ids: Mapping[Var, tuple[int, int]], positions: Mapping[Var, int]
 ) -> Fields:
     return {
         NodeSlot.ID: Number("i", ids[step.outputs[0]][0]),
-        NodeSlot.NAME: names[step.outputs[0]],  # ND4J would take any other variable of the node's name for its result
+        NodeSlot.NAME: name,
         NodeSlot.FAMILY: Number("b", step.family),
         NodeSlot.NUMBER: Number("q", step.number),
         NodeSlot.INPUTS: [_pair(ids[x]) for x in step.inputs],

@@ -59,7 +59,8 @@ class _Translator:
             raise RegraftError(
                 f"{counted(len({fault[0] for fault in self._faults}), 'kind')} of op cannot be written as SameDiff",
                 *some(lines, 30),
-                *(remedies or ["write the part before them with --fetch, or write ONNX"]),
+                *remedies,
+                "--fetch writes the part before them, and ONNX can hold them all",
             )
 
     def block(self, graph: ir.Graph, scope: Scope) -> list[Var]:
@@ -92,7 +93,7 @@ class _Translator:
         if (known := self._known_integers(node)) is not None:
             return known
         if node.op_type == "Loop":
-            raise RegraftError("the number of its steps is not known before the run", f"{OPEN_SIZES}, or use --pin")
+            raise RegraftError("no limit to its steps is known before the run", OPEN_SIZES)
         if node.op_type != "If" and node.op_type not in WRITERS:
             raise RegraftError("ND4J has no op that is known to do the same")
         _check_tensors(node)

@@ -66,7 +66,9 @@ def gather(sd: Program, node: Node, x: Var, indices: Var) -> Var:
     axis = node.attr("axis", 0) % x.rank
     flat = _from_front(sd, sd.reshape(indices, [None]), sd.vector([sd.size(x, axis)]))
     if flat.tensor is not None and x.sizes[axis] is not None:
-        y = sd.take(x, flat.known("the indices").tolist(), axis)
+        if not 0 <= (known := flat.known("the indices")).min() <= known.max() < x.size(axis):
+            raise RegraftError(f"an index lies outside an axis of {x.size(axis)}")
+        y = sd.take(x, known.tolist(), axis)
     else:
         y = sd.gather(x, flat, axis)
     if indices.rank == 1:

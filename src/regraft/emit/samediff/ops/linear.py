@@ -51,9 +51,9 @@ def _repeated(sd: Program, x: Var, other: Var, batch: Sequence[int | None]) -> V
 @writes("Einsum")
 def einsum(sd: Program, node: Node, *xs: Var) -> Var:
     terms, result = _labels(node.attr("equation"), xs)
-    y, labels = xs[0], terms[0]
-    for i in range(1, len(xs)):
-        y, labels = _contract(sd, y, labels, xs[i], terms[i], kept=result + "".join(terms[i + 1 :]))
+    (y, labels), *others = (_diagonals(sd, x, term) for x, term in zip(xs, terms, strict=True))
+    for i, other in enumerate(others, 1):
+        y, labels = _contract(sd, y, labels, *other, kept=result + "".join(terms[i + 1 :]))
     y, labels = _summed(sd, y, labels, result)
     return sd.permute(y, [labels.index(label) for label in result])
 
@@ -65,11 +65,20 @@ def _labels(equation: str, xs: Sequence[Var]) -> tuple[list[str], str]:
     hidden = [x.rank - len(term.replace("...", "")) for term, x in zip(written, xs, strict=True)]
     digits = "0123456789"[: max(hidden)]
     terms = [term.replace("...", digits[len(digits) - n :]) for term, n in zip(written, hidden, strict=True)]
-    if any(len(set(term)) != len(term) for term in terms):
-        raise RegraftError(f"{equation} takes a diagonal")
     if not arrow:
         result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
     return terms, result.replace("...", digits)
+
+
+def _diagonals(sd: Program, x: Var, labels: str) -> tuple[Var, str]:
+    """With one axis for each label."""
+    label = next((label for label in labels if labels.count(label) > 1), None)
+    if label is None:
+        return x, labels
+    pair = [labels.index(label), labels.rindex(label)]
+    rest, size = [axis for axis in range(x.rank) if axis not in pair], x.size(pair[0])
+    flat = sd.regroup(sd.permute(x, pair + rest), [[0, 1], *([axis] for axis in range(2, x.rank))])
+    return _diagonals(sd, sd.take(flat, range(0, size * size, size + 1), 0), label + "".join(labels[i] for i in rest))
 
 
 def _summed(sd: Program, x: Var, labels: str, kept: str) -> tuple[Var, str]:

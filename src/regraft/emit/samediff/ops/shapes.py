@@ -5,6 +5,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.emit.samediff.program import Program, Var
 from regraft.emit.samediff.registry import Node, writes
+from regraft.wire.samediff import DTYPES
 
 
 @writes("Shape")
@@ -90,6 +91,13 @@ def expand(sd: Program, node: Node, x: Var, sizes: Var) -> Var:
 def fill(sd: Program, node: Node, sizes: Var) -> Var:
     value = sd.constant(node.attr("value").numpy().flat[0] if node.attr("value") else 0, node.dtype)
     return sd.expand(value, sizes, node.shape) if node.shape else value
+
+
+@writes("RandomUniformLike")
+def uniform(sd: Program, node: Node, x: Var) -> Var:
+    """Dropout has it on its path, even when it keeps everything."""
+    bounds = [node.attr("low", 0.0), node.attr("high", 1.0)]
+    return sd.op("randomuniform", sd.shape_of(x), dtype=node.dtype, ints=[DTYPES[node.dtype.name][0]], floats=bounds)
 
 
 @writes("Range")
