@@ -64,7 +64,7 @@ def mismatch(ours: Mapping[str, Port], theirs: Mapping[str, Port]) -> RegraftErr
         "the inputs of the source and of the port cannot be reconciled",
         f"the source takes {told(ours)}",
         f"the port takes {told(theirs)}",
-        "give the source another size with --shape NAME=SIZES, or fix an input that the port lacks with --pin NAME=VALUE",
+        "resize the source's with --shape NAME=SIZES, or fix one that the port lacks with --pin NAME=VALUE",
     )
 
 

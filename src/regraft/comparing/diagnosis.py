@@ -1,5 +1,6 @@
 """Choose where to experiment, and with which mistakes."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -35,31 +36,36 @@ class Diagnosis:
 
 def subtle(pairing: Pairing) -> Diagnosis | None:
     """Look into each pair that agrees, yet by less than rounding would allow. Only a proven cause counts."""
-    wiring, pairs = pairing.source.wiring, pairing.pairs
-    for name in (name for name in wiring.varying if name in pairs and _stands_out(pairing, name)):
-        scope, pair = pairing.stretch([name]), pairs[name]
-        lab = Lab(pairing, scope, [pair.name], fitting=False)
+    wiring, port = pairing.source.wiring, pairing.port
+    for name in (name for name in wiring.varying if name in pairing.pairs and _stands_out(pairing, name)):
+        scope, pair = pairing.stretch([name]), pairing.pairs[name]
+        depth, lab = wiring.depths(scope)[name], Lab(pairing, scope, [pair.name], fitting=False)
         try:
-            if lab.error_before(name, pair) <= _ROUNDING:
-                continue
+            excess = lab.error_before(name, pair) / (_ROUNDING * math.sqrt(max(1, depth)))
         except RegraftError:
             continue
-        winner = lab.best((_trials(lab, step, faults.SUBTLE) for step in wiring.in_order(scope)), len(scope))
-        if winner and name in winner.explained:
-            return _diagnosis(lab, winner, winner.changed)
+        if excess <= 1:
+            continue
+        mistakes = faults.IN_STEP if depth > 1 and excess > 5 else faults.SUBTLE  # a large error may have faded
+        if winner := lab.best((_trials(lab, step, mistakes) for step in wiring.in_order(scope)), depth):
+            taken = {each.name for each in pairing.pairs.values()} - {pair.name}
+            between = (
+                port.wiring.ancestors([pair.name], taken.__contains__) if port.evaluate else port.values.keys() - taken
+            )
+            wider = Lab(pairing, scope, [each for each in port.floats if each in between], fitting=False)
+            earliest = wider.outcome(winner.trial, depth)
+            return _diagnosis(lab, earliest if earliest.explained else winner, winner.changed)
     return None
 
 
 def diagnose(pairing: Pairing, reach: int) -> Diagnosis | None:
     """`reach` is how many weighty steps may lie between a mistake and the first port tensor that can show it."""
-    for depth in (_NEAR, max(_FAR, reach)):
-        if found := _search(pairing, depth, mirrored=False):
-            return found
-    if pairing.port.evaluate is None:
-        return None
-    mirror = Pairing(pairing.port, pairing.source, pairing.tolerance, pairing.moved)
-    mirror.restart()
-    return _search(mirror, _NEAR, mirrored=True)
+    found = _search(pairing, _NEAR)
+    if found is None and pairing.port.evaluate:
+        mirror = Pairing(pairing.port, pairing.source, pairing.tolerance, pairing.moved)
+        mirror.restart()
+        found = _search(mirror, _NEAR, mirrored=True)
+    return found or _search(pairing, max(_FAR, reach))
 
 
 def _stands_out(pairing: Pairing, name: str) -> bool:
@@ -75,7 +81,7 @@ def _stands_out(pairing: Pairing, name: str) -> bool:
     return error > 2 * inherited or error > 10 * _ROUNDING or name in pairing.restarted
 
 
-def _search(pairing: Pairing, depth: int, mirrored: bool) -> Diagnosis | None:
+def _search(pairing: Pairing, depth: int, mirrored: bool = False) -> Diagnosis | None:
     wiring, lost = pairing.source.wiring, pairing.lost()
     lab = Lab(pairing, pairing.stretch(lost), pairing.unexplained(), mirrored)
     near = [name for name, deep in wiring.depths(lost).items() if deep <= depth]
@@ -90,13 +96,27 @@ def _search(pairing: Pairing, depth: int, mirrored: bool) -> Diagnosis | None:
         yield from (fault(lab, name) for name in raw for fault in faults.TO_INPUT)
         yield from (_trials(lab, step, faults.IN_STEP) for step in steps)
         yield from (fault(lab, name) for name in lab.borders for fault in faults.TO_TENSOR)
-        yield from (fault(lab, step) for fault in faults.COSTLY for step in steps)
+        if depth == _NEAR or not pairing.port.evaluate:
+            yield from (fault(lab, step) for fault in faults.COSTLY for step in steps)
 
-    winner = lab.best(groups(), patience=depth + 1)
+    winner = lab.best(groups(), patience=depth)
+    if winner is None and (first := lab.nearest):
+        lab.assume(first)
+        later = [step for step in steps if step.output in first.values]
+        winner = lab.best((_after(first.trial, _trials(lab, step, faults.IN_STEP)) for step in later), depth)
+        if winner:
+            winner.changed[:0] = first.changed
     if winner is None:
         return None
-    wrong = [name for name in winner.changed if name in set(lost)]
+    wrong = list(filter(set(lost).__contains__, winner.changed))
     return _diagnosis(lab, winner, wrong or winner.changed)
+
+
+def _after(first: Trial, trials: Iterable[Trial]) -> Iterator[Trial]:
+    """Two mistakes that a folded layer shows only together."""
+    for second in (trial for trial in trials if trial.values):
+        finding, fix = f"{first.finding}; besides, {second.finding}", f"{first.fix}; then {second.fix}"
+        yield Trial(first.kind, {**first.values, **second.values}, finding, fix, second.omits)
 
 
 def _is_raw(pairing: Pairing, name: str) -> bool:
@@ -112,7 +132,8 @@ def _trials(lab: Lab, step: Step, mistakes: Sequence[faults.InStep]) -> Iterator
 
 def _diagnosis(lab: Lab, winner: Outcome, wrong: Sequence[str]) -> Diagnosis:
     compared, found = winner.first
-    first = next((name for name in wrong if lab.wiring.op(name) not in MOVING), wrong[0])
+    passive = MOVING if winner.trial.kind == "padding" else MOVING | {"Pad"}
+    first = next((name for name in wrong if lab.wiring.op(name) not in passive), wrong[0])
     complete = lab.fitting and lab.reproduces(winner.trial)
     if lab.mirrored:
         return Diagnosis(winner.trial, found.name, compared, found.name, winner.before, found.error, complete)

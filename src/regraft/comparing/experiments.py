@@ -20,14 +20,17 @@ from regraft.comparing import measures
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import telling
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step
+from regraft.comparing.wiring import MOVING, Step
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
-_GAIN = 4  # a trial must cut the error by this much
+_GAIN = 5  # a trial must cut the error by this much
+_EXACT = 0.05  # of the tolerance: a trial that comes this close cannot be bettered
+_NEAR = 0.1  # a trial that comes this close may be one of two mistakes in a layer
+_UNMISTAKABLE = ("kernel-transposed", "swapped-weights")  # one tensor is proof enough
 _ENOUGH = 5  # tensors explained
 _BUDGET = 2e9  # elements computed, counting each step as no fewer than `_LEAST_COST`
-_LEAST_COST = 2e4
+_LEAST_COST = 1e5
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class Outcome:
     """`explained` maps our tensors to those of the other side that the trial reproduces."""
 
     trial: Trial
+    values: dict[str, Any]
     changed: list[str] = field(default_factory=list)
     explained: dict[str, Counterpart] = field(default_factory=dict)
     settled: int = 0
@@ -71,6 +75,7 @@ class Lab:
     """Trials may change the tensors in `scope`, and aim at the other side's `targets`.
 
     `fitting` lets them fit numbers to the targets. `borders` are the last tensors that agree, where that matters.
+    `nearest` is the trial that came closest to a target without reaching it.
     """
 
     def __init__(
@@ -78,6 +83,9 @@ class Lab:
     ) -> None:
         self.pairing, self.scope, self.mirrored, self.fitting = pairing, scope, mirrored, fitting
         self.borders: list[str] = []
+        self.nearest: Outcome | None = None
+        self._gap = _NEAR
+        self._assumed: Mapping[str, Any] = {}
         self.ours, self.theirs, self.wiring = pairing.source, pairing.port, pairing.source.wiring
         self.targets = [
             name
@@ -85,10 +93,15 @@ class Lab:
             if self.theirs.values[name].size == 1 or telling(self.theirs, name, pairing.tolerance)
         ]
         self.catalogue = Catalogue(self.theirs, self.targets)
+        self._depths = self.wiring.depths(scope)
         self._spent = 0.0
 
     def value(self, name: str) -> Any:
-        return self.pairing.given(name)
+        return self._assumed[name] if name in self._assumed else self.pairing.given(name)
+
+    def assume(self, outcome: Outcome) -> None:
+        """From now on, trials start from what this one computed."""
+        self._assumed, self._spent = outcome.values, 0
 
     def redo(self, step: Step, inputs: Mapping[int, Any] | None = None, op: str = "", **attrs: Any) -> dict[str, Any]:
         """A step's results with other inputs, by position, or attributes; None removes one. Empty if it cannot run."""
@@ -138,9 +151,13 @@ class Lab:
                     return winner
                 if trial.values and (outcome := self.outcome(trial, patience)).beats(winner):
                     winner = outcome
-            if winner and winner.settled and (len(winner.explained) > 2 or self._completes(winner)):
+            if winner and self._is_final(winner):
                 break
         return winner
+
+    def _is_final(self, outcome: Outcome) -> bool:
+        proven = outcome.trial.kind in _UNMISTAKABLE or len(outcome.explained) > 2 or self._completes(outcome)
+        return proven and outcome.first[1].error <= _EXACT * self.pairing.tolerance
 
     def reproduces(self, trial: Trial) -> bool:
         """Whether a trial, followed to the end, gives the other side's outputs."""
@@ -151,35 +168,37 @@ class Lab:
 
     def outcome(self, trial: Trial, patience: int, enough: float = _ENOUGH) -> Outcome:
         """Follow a trial until `patience` weighty steps have explained nothing."""
-        outcome, values, waited = Outcome(trial), dict(trial.values), dict.fromkeys(trial.values, 0)
+        wiring, outcome = self.wiring, Outcome(trial, dict(trial.values))
+        values, fresh, limit = outcome.values, trial.values, None
+        seen = {wiring.maker[name] for name in values if name in wiring.maker}
         waiting: list[int] = []
-        seen = {self.wiring.maker[name] for name in values if name in self.wiring.maker}
-        fresh = dict(values)
         while len(outcome.explained) < enough:
             for name, array in fresh.items():
-                if name in self.scope and self._explains(outcome, name, array):
-                    waited[name] = 0
-                for user in self.wiring.users(name):
-                    if user not in seen and any(
-                        x in self.scope or x not in self.wiring.varying for x in user.outputs if x
+                if name in self.scope and (self._explains(outcome, name, array) or limit is None):
+                    limit = self._depths[name] + patience
+                for user in wiring.users(name):
+                    if user not in seen and (
+                        user.output not in wiring.varying or self.scope.intersection(user.outputs)
                     ):
                         seen.add(user)
-                        heapq.heappush(waiting, self.wiring.place[user])
+                        heapq.heappush(waiting, wiring.place[user])
             if not waiting:
                 break
-            step = self.wiring.steps[heapq.heappop(waiting)]
-            wait = max(waited.get(name, 0) for name in step.inputs) + (step.op in WEIGHTY)
-            fresh = {}
-            if wait <= patience:
+            step, fresh = wiring.steps[heapq.heappop(waiting)], {}
+            if limit is None or self._depths.get(step.output, 0) <= limit:
                 fresh = self._run(step, (values[x] if x in values else self.value(x) for x in step.inputs))
-            values |= fresh
-            waited |= dict.fromkeys(filter(None, step.outputs), wait if fresh else patience + 1)
+                values |= fresh
         return outcome
 
     def _explains(self, outcome: Outcome, name: str, array: Any) -> bool:
         outcome.changed.append(name)
-        found = self._find(name, array)
+        seeking = self.fitting and not outcome.explained and not self._assumed
+        found = self._find(name, array, max(self.pairing.tolerance, self._gap * seeking))
         if found is None:
+            return False
+        if found.error > self.pairing.tolerance:
+            if not outcome.trial.omits and self.error_before(name, found) > _GAIN * found.error:
+                self.nearest, self._gap = outcome, found.error / 2
             return False
         root = self.theirs.wiring.root
         if name not in self.wiring.outputs and any(
@@ -194,20 +213,18 @@ class Lab:
         outcome.settled += self.theirs.wiring.next_affine(found.name) is None
         return True
 
-    def _find(self, name: str, array: Any) -> Counterpart | None:
+    def _find(self, name: str, array: Any, within: float) -> Counterpart | None:
         if not isinstance(array, np.ndarray) or not array.size:
             return None
         if name in self.wiring.outputs:
-            found = self.pairing.find_output(name, array, self.pairing.tolerance)
+            found = self.pairing.find_output(name, array, within)
             if found and (found.name in self.targets or not self.theirs.partial) and np.isfinite(array).any():
                 return found
             return None
         if not is_float(array.dtype) or not self.catalogue.of_size(array.size):
             return None
         moving = self.theirs.wiring.op
-        return self.catalogue.find(
-            self.ours.sketch_as(name, array), self.pairing.tolerance, lambda x: moving(x) in MOVING
-        )
+        return self.catalogue.find(self.ours.sketch_as(name, array), within, lambda x: moving(x) in MOVING)
 
     def error_before(self, name: str, found: Counterpart) -> float:
         ours: Array = self.pairing.replayed(name)

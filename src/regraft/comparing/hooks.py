@@ -16,6 +16,7 @@ from regraft.comparing.wiring import Label, Wiring
 from regraft.core.dtypes import Array, dtype_named
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port
+from regraft.core.tensor import Tensor
 
 
 class ModuleSide:
@@ -43,7 +44,8 @@ class ModuleSide:
         outputs = record.add("output", "output", type(module).__name__, results, again=True)
         if not outputs:
             raise RegraftError(f"its forward returned {type(results).__name__}, and no tensor")
-        return Trace(Wiring(inputs, outputs, record.labels), record.values)
+        stored = {name: _lazy(weight) for name, weight in module.named_parameters()}
+        return Trace(Wiring(inputs, outputs, record.labels, stored=stored), record.values)
 
     def _argument(self, array: Array, port: Port) -> Any:
         tensor = torch.tensor(array)
@@ -90,6 +92,10 @@ def _tensors(found: Any) -> Iterator[Any]:
     elif isinstance(found, Mapping | list | tuple):
         for item in found.values() if isinstance(found, Mapping) else found:
             yield from _tensors(item)
+
+
+def _lazy(weight: Any) -> Tensor:
+    return Tensor(tuple(weight.shape), dtype_named("float32"), lambda: _array(weight.float()))
 
 
 def _array(tensor: Any) -> Array:

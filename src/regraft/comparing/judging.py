@@ -38,9 +38,9 @@ def judge(
     if tolerance is None and (found := diagnosis.subtle(pairing)):
         return report.of_diagnosis(found)
     unpaired = [name for name in outputs if name not in pairing.pairs]
-    if report.lost and (report.unexplained or (unpaired and not port.partial)):
-        if found := diagnosis.diagnose(pairing, report.reach()):
-            return report.of_diagnosis(found)
+    suspicious = report.lost and (report.unexplained or (unpaired and not port.partial))
+    if suspicious and (found := diagnosis.diagnose(pairing, report.reach())):
+        return report.of_diagnosis(found)
     if unpaired:
         return report.of_unknown(*report.locate(unpaired))
     if drifted := _drifted(pairing):
@@ -178,6 +178,12 @@ class _Report:
         return self._differing(found.source, found.compared, found.port, cause, found.before)
 
     def of_unknown(self, name: str, other: str) -> Findings:
+        pair = locating.beside(self.source, name, self.port, other)
+        if pair and pair.error <= self.pairing.tolerance and name in self.source.wiring.outputs:
+            view, axes = pair.arrangement.view, pair.arrangement.axes
+            fix = f"view the port's output as {shape_text(view)}, and permute it by {axes}"
+            cause = Cause("flatten-order", "the port's output has the right values in another order", fix, pair.error)
+            return self._differing(name, name, other, cause)
         layers = self.port.label(other).layer, self.source.label(name).layer
         fix = "compare the weights and the settings of {} with those of {}".format(*layers)
         return self._differing(name, name, other, Cause("unknown", "no known mistake reproduces the port", fix))
@@ -185,8 +191,10 @@ class _Report:
     def _differing(self, name: str, compared: str, other: str, cause: Cause, error: float = math.inf) -> Findings:
         ours, theirs = self.source.label(name), self.port.label(other)
         pair = locating.beside(self.source, compared, self.port, other)
+        if pair and pair.error < min(self.pairing.tolerance, error / 2):  # only the order is wrong
+            pair = locating.beside(self.source, compared, self.port, other, plain=True)
         error = pair.error if pair and math.isinf(error) else error
-        where, heat = locating.describe(self.pairing, compared, other)
+        where, heat = locating.describe(self.pairing, compared, other, pair)
         first = First(ours.name, theirs.name, ours.layer, theirs.layer, error if pair else None, where, heat)
         row = self._pair(compared, other, first.error, agrees=False)
         layers = self._layers({compared: row}, other)

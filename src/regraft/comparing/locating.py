@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.comparing import measures
-from regraft.comparing.arranging import Arrangement, probes
+from regraft.comparing.arranging import Arrangement, output_arrangements, probes
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.findings import Heat
 from regraft.comparing.pairing import Pairing
@@ -44,11 +44,12 @@ def follow(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) ->
     return {name: found[name] for name in lost if name in found}
 
 
-def beside(source: Trace, name: str, port: Trace, other: str) -> Counterpart | None:
-    """Two tensors in the arrangement that suits them best. None if their sizes differ."""
+def beside(source: Trace, name: str, port: Trace, other: str, plain: bool = False) -> Counterpart | None:
+    """Two tensors in the arrangement that suits them best, or the `plain` one. None if their sizes differ."""
     if source.values[name].size != port.values[other].size or not source.values[name].size:
         return None
-    arrangement = _likeness(source, name, port, other)[1]
+    plainest = output_arrangements(source.values[name].shape, port.values[other].shape, moved=False) if plain else []
+    arrangement = plainest[0] if plainest else _likeness(source, name, port, other)[1]
     return Counterpart(other, arrangement, _error(source, name, port, other, arrangement))
 
 
@@ -70,10 +71,9 @@ def first_by_place(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[
     return ours[0], theirs[0]
 
 
-def describe(pairing: Pairing, name: str, other: str) -> tuple[str, Heat | None]:
+def describe(pairing: Pairing, name: str, other: str, pair: Counterpart | None) -> tuple[str, Heat | None]:
     """Where the error sits, in words and as a map."""
     source, port = pairing.source, pairing.port
-    pair = beside(source, name, port, other)
     if pair is None:
         shapes = shape_text(port.shape(other)), shape_text(source.shape(name))
         return "in the shape: {} in the port, {} in the source".format(*shapes), None
@@ -119,7 +119,7 @@ def _error(source: Trace, name: str, port: Trace, other: str, arrangement: Arran
 
 def _channels_first(trace: Trace, name: str, array: Array) -> Array:
     """(channels, positions...), with the batch among the positions unless it is 1."""
-    convolved = any(trace.wiring.op(each) == "Conv" for each in trace.wiring.parents(name) + [name])  # noqa: RUF005
+    convolved = any(trace.wiring.op(each) == "Conv" for each in (name, *trace.wiring.parents(name)))
     first = array.ndim > 3 and trace.wiring.op(name) != "Transpose"
     if array.ndim > 2 and (first or convolved or trace.label(name).layout):
         array = np.moveaxis(array, 1, 0)

@@ -52,7 +52,7 @@ class Sketch:
     def error(self, got: Array) -> float:
         """Against clean values in this tensor's own arrangement."""
         gap = np.asarray(got - self.clean)
-        return max(-float(gap.min()), float(gap.max())) / self.scale
+        return max(abs(float(gap.min())), abs(float(gap.max()))) / self.scale
 
 
 def _unmasked(array: Array) -> Array:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from regraft.comparing.wiring import MOVING, Wiring
-from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
 from regraft.runtime import feeds
@@ -25,20 +25,23 @@ def draw(name: str, port: Port, kind: str, wiring: Wiring, whole: bool, random: 
     array = feeds.fill(name, port, "random", random)
     if rows := _table_rows(wiring, name):
         return np.asarray(random.integers(0, rows, array.shape), array.dtype)
-    if not is_float(array.dtype):
-        return array if array.size > 1 else np.full_like(array, array.dtype != bool)
-    if whole:
-        return np.asarray(random.integers(0, 2 if array.ndim < 3 else 128, array.shape), array.dtype)
+    if whole or not is_float(array.dtype) or ("mask" in name.lower() and array.ndim == 2):
+        pixels = array.ndim > 3 and array.dtype != bool
+        array = np.asarray(random.integers(0, 128 if pixels else 2, array.shape), array.dtype)
+        array.flat[:1] = array.size > 1 or array.dtype != bool  # attention must have something to attend to
+        return array
     if kind == UNIT:
         return np.asarray(random.random(array.shape), array.dtype)
     return np.asarray(array * _LOUDNESS if kind == LOUD else array, array.dtype)
 
 
 def varied(array: Array) -> Array:
-    """Other values that are as valid: in reverse order and, if they are real numbers, smaller."""
-    other = np.asarray(np.flip(array), order="C")
-    real = array.dtype != STRING and is_float(array.dtype) and bool(np.any(array % 1))
-    return np.asarray(other / 2, array.dtype) if real else other
+    """Other values that are as valid: in reverse order, and real numbers smaller or whole ones partly repeated."""
+    other = np.array(np.flip(array), order="C")
+    if is_float(array.dtype) and np.any(array % 1):
+        return np.asarray(other / 2, array.dtype)
+    other.flat[::2] = array.flat[:1]
+    return other
 
 
 def _table_rows(wiring: Wiring, name: str) -> int | None:

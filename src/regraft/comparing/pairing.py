@@ -40,8 +40,11 @@ class Pairing:
         self._taken: set[str] = set()
         self._replayed: dict[str, Any] = {}
         self._catalogue = Catalogue(port, [name for name in port.floats if telling(port, name, tolerance)])
-        self._comparable = {name for name in source.floats if telling(source, name, tolerance)}
-        self._comparable.update(source.wiring.outputs)
+        outputs = source.wiring.outputs
+        self._telling = {
+            name for name in (*source.floats, *outputs) if telling(source, name, tolerance, name in outputs)
+        }
+        self._comparable = self._telling | set(outputs)
         for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
             if name in self._comparable:
                 self._note(name, self._find(name, source.values[name], tolerance))
@@ -76,7 +79,7 @@ class Pairing:
 
     def vouches(self, name: str) -> bool:
         """Whether agreement here speaks for all that came before. That of a saturated output does not."""
-        return telling(self.source, name, self.tolerance, output=name in self.source.wiring.outputs)
+        return name in self._telling
 
     def anchored(self, name: str) -> bool:
         """A tensor that may be folded into the next is no anchor: its counterpart may be the next one's."""

@@ -62,7 +62,7 @@ class Program:
             opsets = self._model.opset_imports
             main = ir.Graph(list(inputs.values()), [y for y in results if y.name], nodes=[node], opset_imports=opsets)
             model = ir.Model(main, ir_version=self._model.ir_version)
-            self._alone[key] = Session(Graph(model, {}, unchanged=True), self._providers, optimise=False)
+            self._alone[key] = Session(Graph(model, {}, unchanged=True), self._providers, optimise=False, threads=1)
         return list(self._alone[key].run(feeds).values())
 
 

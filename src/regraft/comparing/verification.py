@@ -143,7 +143,7 @@ class Verification:
 
 
 def _best(attempts: Iterable[Callable[[], tuple[Findings, str]]]) -> tuple[Findings, str]:
-    """The first that agrees, or else the one that pairs the most. A wrong layout must not outvote one that is undecided."""
+    """The first that agrees, or else the one that pairs the most. A wrong layout must not outvote a doubt."""
     results, errors = [], []
     for attempt in attempts:
         try:

@@ -59,6 +59,7 @@ class Wiring:
         self.place = {step: place for place, step in enumerate(steps)}
         self.maker = {name: step for step in steps for name in step.outputs if name}
         self.varying = dict.fromkeys(self.inputs if steps else labels)
+        self._weights: dict[Step, list[str]] = {}
         self._users: dict[str, list[Step]] = {}
         for step in steps:
             for name in dict.fromkeys(filter(None, step.inputs)):
@@ -131,8 +132,11 @@ class Wiring:
 
     def weights(self, step: Step) -> list[str]:
         """The stored tensors that a step uses, directly or not, without scalars and integers."""
-        names = dict.fromkeys(name for each in (step, *self.fixed_steps(step)) for name in each.inputs)
-        return [name for name in names if (w := self.stored.get(name)) and w.size > 1 and w.dtype.kind not in "iubO"]
+        if step not in self._weights:
+            names = dict.fromkeys(name for each in (step, *self.fixed_steps(step)) for name in each.inputs)
+            stored = {name: self.stored[name] for name in names if name in self.stored}
+            self._weights[step] = [name for name, w in stored.items() if w.size > 1 and w.dtype.kind not in "iubO"]
+        return self._weights[step]
 
     def depths(self, names: Iterable[str]) -> dict[str, int]:
         """For each of `names`, the most convolutions and matrix products that a path within them has up to it."""

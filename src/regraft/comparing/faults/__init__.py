@@ -30,6 +30,7 @@ IN_STEP: tuple[InStep, ...] = (
     weights.not_loaded,
     order.flattening,
     order.joining,
+    order.pixel_shuffle,
     activations.softmax,
     numbers.batch_statistics,
     numbers.factor,

@@ -10,6 +10,8 @@ from regraft.comparing.experiments import Lab, Trial
 from regraft.comparing.wiring import Step
 from regraft.core.text import shape_text
 
+_SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
+
 
 def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     """Axes that are merged or split in another order, as when one side is channels last and the other first."""
@@ -67,9 +69,19 @@ def joining(lab: Lab, step: Step) -> Iterator[Trial]:
 
 def channels_reversed(lab: Lab, name: str) -> Iterator[Trial]:
     x = lab.value(name)
-    if x.ndim > 1:
+    for axis in {1, x.ndim - 1} if x.ndim > 1 else ():
         finding = f"the port takes the channels of {lab.ours.label(name).layer} in reverse"
-        yield Trial("channel-order", {name: np.flip(x, 1)}, finding, "reverse the weight's input axis")
+        yield Trial("channel-order", {name: np.flip(x, axis)}, finding, "reverse the weight's input axis")
+
+
+def pixel_shuffle(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op == "DepthToSpace":
+        own = step.attrs.get("mode", "DCR")
+        (other,) = _SHUFFLES.keys() - {own}
+        how = "or reorder the output channels of the layer before"
+        yield lab.setting(
+            "channel-order", lab.redo(step, mode=other), "the shuffle", _SHUFFLES[own], _SHUFFLES[other], how
+        )
 
 
 def operands(lab: Lab, name: str) -> Iterator[Trial]:

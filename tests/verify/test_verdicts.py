@@ -1,0 +1,183 @@
+"""No false alarm, no agreement without evidence, and no made-up cause."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import regraft
+from tests.models import save_onnx
+from tests.verify.networks import chaotic, convolution, normal, two_layers
+
+
+@pytest.fixture
+def a(tmp_path):
+    return tmp_path / "source.onnx"
+
+
+@pytest.fixture
+def b(tmp_path):
+    return tmp_path / "port.onnx"
+
+
+def test_rounding_that_grows_without_bound_is_no_fault(a, b):
+    verdict = regraft.verify(chaotic(a, 60), against=chaotic(b, 60, shuffled=True))
+    assert verdict.outputs[0].error > 1e-2
+    assert verdict.agrees
+    assert "amplifies rounding" in verdict.notes[0]
+
+
+def test_a_fault_is_found_where_rounding_has_taken_over(a, b):
+    verdict = regraft.verify(chaotic(a, 60), against=chaotic(b, 60, shuffled=True, transposed=55))
+    assert (verdict.first.source, verdict.cause.kind) == ("h55", "kernel-transposed")
+
+
+def test_a_batch_norm_that_does_almost_nothing_may_be_folded(a, b):
+    ones, zeros = np.ones(32, np.float32), np.zeros(32, np.float32)
+    two_layers(a, "n = BatchNormalization(h, one, zero, zero, one) a = Relu(n)", one=ones, zero=zeros)
+    factor = np.float32((1 + 1e-5) ** -0.5)
+    two_layers(b, w=normal(12, 32, scale=0.3) * factor, b=normal(32, seed=1) * factor)
+    assert regraft.verify(a, against=b).agrees
+
+
+def test_half_precision_gets_its_own_tolerance(a, b):
+    verdict = regraft.verify(
+        two_layers(a), against=two_layers(b, "s = Cast<to = 10>(h) t = Cast<to = 1>(s) a = Relu(t)")
+    )
+    assert (verdict.agrees, verdict.tolerance) == (True, 1e-2)
+
+
+def test_a_bound_that_plain_noise_never_reaches_is_checked(a, b):
+    two_layers(a, "a = Clip(h, low, high)", low=np.float32(0), high=np.float32(6))
+    verdict = regraft.verify(a, against=two_layers(b))
+    assert "ReLU in the port and ReLU6 in the source" in verdict.cause.finding
+    assert "loud" in verdict.input
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        pytest.param({"end": "y = Softmax(z)", "c": np.arange(8, dtype=np.float32) * 100}, "saturated", id="softmax"),
+        pytest.param({"b": np.full(32, -1e3, np.float32)}, "stays the same", id="dead-layer"),
+        pytest.param({"end": "y = Sub(z, z)"}, "every value is 0", id="zeros"),
+        pytest.param({"b": np.full(32, np.nan, np.float32), "middle": "a = Tanh(h)"}, "NaN, first at h", id="nan"),
+    ],
+)
+def test_outputs_that_prove_nothing_are_refused(cli, a, options, words):
+    assert words in cli("verify", two_layers(a, **options), "--against", a, status=2).stderr
+
+
+@pytest.mark.parametrize(("value", "words"), [(0, "input is constant"), (np.nan, "holds NaN")])
+def test_inputs_that_prove_nothing_are_refused(a, value, words):
+    with pytest.raises(regraft.RegraftError, match=words):
+        regraft.verify(two_layers(a), against=a, input=np.full((1, 12), value, np.float32))
+
+
+def test_a_fault_behind_a_saturated_output_is_still_found(a, b):
+    options = {"end": "y = Softmax(z)", "c": np.arange(8, dtype=np.float32) * 100}
+    verdict = regraft.verify(two_layers(a, **options), against=two_layers(b, "a = Tanh(h)", **options))
+    assert (verdict.first.source, verdict.cause.kind) == ("a", "activation")
+
+
+def test_a_class_number_counts_only_with_its_scores(a, b):
+    options = {"end": "y = ArgMax<axis = 1>(z)", "outputs": "int64[1, 1] y"}
+    assert regraft.verify(two_layers(a, **options), against=a).agrees
+    with pytest.raises(regraft.RegraftError, match="too few"):
+        x = normal(1, 12)
+        regraft.verify(a, against={"input": x, "y": regraft.load(a).run({"x": x})["y"]})
+
+
+def test_unrelated_models_get_no_cause(cli, a, b):
+    two_layers(b, w=normal(12, 32, seed=7), b=normal(32, seed=8), v=normal(32, 8, seed=9), c=normal(8, seed=10))
+    assert "nothing in common" in cli("verify", two_layers(a), "--against", b, status=2).stderr
+
+
+def test_inputs_that_do_not_fit(cli, a, b):
+    said = cli("verify", two_layers(a), "--against", convolution(b), status=2).stderr
+    assert "cannot be reconciled" in said and "(1, 12)" in said and "(1, 3, 12, 12)" in said
+
+
+def test_a_port_that_stops_early_needs_fetch(cli, a, b):
+    two_layers(b, outputs="float[1, 32] a")
+    assert "--fetch a" in cli("verify", two_layers(a), "--against", b, status=2).stderr
+    cli("verify", a, "--against", b, "--fetch", "a")
+
+
+def test_one_output_of_two_is_not_enough(cli, a, b):
+    two_layers(a, end="y = Identity(z) more = Tanh(a)", outputs="float[1, 8] y, float[1, 32] more")
+    assert "could not be paired" in cli("verify", a, "--against", two_layers(b), status=2).stderr
+    assert "not checked: more" in cli("verify", b, "--against", a).stderr
+
+
+def test_weights_are_no_port(cli, a, tmp_path):
+    np.savez(tmp_path / "weights.npz", w=normal(3, 5))
+    assert (
+        "must hold activations" in cli("verify", two_layers(a), "--against", tmp_path / "weights.npz", status=2).stderr
+    )
+
+
+def test_an_output_in_another_order_differs(a, b):
+    verdict = regraft.verify(convolution(a), against=convolution(b, "y = Transpose<perm = [0, 1, 3, 2]>(h)"))
+    assert verdict.cause.kind == "flatten-order"
+    assert "the values are the same, in another order" in verdict.first.where
+
+
+def test_an_extra_softmax(a, b):
+    verdict = regraft.verify(two_layers(a), against=two_layers(b, end="y = Softmax(z)"))
+    assert (verdict.cause.kind, verdict.cause.only) == ("activation", True)
+    assert "applies softmax" in verdict.cause.finding
+
+
+def test_a_mask_hides_no_fault(a, b):
+    mask = np.where(np.arange(32) % 2, -1e9, 0).astype(np.float32)
+    for path, factor in ((a, 0.25), (b, 1)):
+        two_layers(path, "s = Mul(h, factor) m = Add(s, mask) a = Softmax(m)", mask=mask, factor=np.float32(factor))
+    verdict = regraft.verify(a, against=b)
+    assert (verdict.first.source, verdict.cause.kind) == ("s", "scale")
+
+
+BORDER = np.pad(np.zeros((10, 10), np.float32), 1, constant_values=1) * normal(6, 12, 12)
+CHANNEL = (np.arange(6) == 4).reshape(6, 1, 1) * normal(6, 12, 12)
+
+
+@pytest.mark.parametrize(
+    ("error", "where"),
+    [
+        (BORDER, "only at the borders, 1 deep"),
+        (CHANNEL, "only in 1 of 6 channels (4)"),
+        (normal(6, 12, 12), "everywhere"),
+        (normal(6, 1, 1), "everywhere; the port is off by a constant for each channel"),
+    ],
+    ids=["borders", "channel", "everywhere", "offset"],
+)
+def test_without_a_cause_it_says_where(a, b, error, where):
+    convolution(a, "s = Add(h, extra) y = Abs(s)", extra=normal(6, 12, 12, seed=5))
+    convolution(b, "s = Add(h, extra) y = Abs(s)", extra=normal(6, 12, 12, seed=5) + error)
+    verdict = regraft.verify(a, against=b)
+    assert (verdict.first.source, verdict.cause.kind, verdict.first.where) == ("s", "unknown", where)
+
+
+def test_inputs_of_one_shape_find_their_places(a, b):
+    save_onnx(a, "net (float[2, 9] p, float[2, 9] q) => (float[2, 9] y) { t = Tanh(p) y = Sub(t, q) }")
+    save_onnx(b, "net (float[2, 9] u, float[2, 9] v) => (float[2, 9] y) { t = Tanh(v) y = Sub(t, u) }")
+    verdict = regraft.verify(a, against=b)
+    assert verdict.agrees and "p is the port's v" in verdict.input
+
+
+def test_open_sizes(a, b):
+    convolution(a, shape="N, 3, H, W")
+    assert regraft.verify(a, against=convolution(b)).layers[0].shape == (1, 3, 12, 12)
+    assert "(1, 3, 64, 64)" in regraft.verify(a, against=a).notes[0]
+
+
+def test_a_folder_of_pictures(cli, a, b, tmp_path):
+    (tmp_path / "my pictures").mkdir()
+    for seed in range(2):
+        pixels = np.random.default_rng(seed).integers(0, 256, (20, 20, 3), np.uint8)
+        Image.fromarray(pixels).save(tmp_path / "my pictures" / f"{seed}.png")
+    given = "--input", tmp_path / "my pictures", "--scale", "1/255", "--bgr", "--json"
+    assert "2 pictures" in json.loads(cli("verify", convolution(a), "--against", a, *given).stdout)["input"]
+    convolution(b, first=normal(6, 3, 3, 3)[:, ::-1])
+    report = json.loads(cli("verify", a, "--against", b, *given, status=1).stdout)
+    assert (report["agrees"], report["first"]["source"], report["cause"]["kind"]) == (False, "a", "channel-order")
