@@ -49,7 +49,9 @@ def inflate(
 
 def _depths(given: Mapping[str, int] | Several[int | str]) -> dict[str, int]:
     """A depth for all kernels comes first, so that the others are exceptions to it."""
-    texts = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else several(given)
+    if isinstance(given, Mapping):
+        given = [f"{key}={value}" for key, value in given.items()]
+    texts: tuple[object, ...] = several(given)
     depths = {}
     for text in sorted(map(str, texts), key=lambda text: "=" in text):
         if not (found := re.fullmatch(r"(?:(.+)=)?([0-9]{1,9})", text)):

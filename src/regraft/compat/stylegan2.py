@@ -37,6 +37,7 @@ def _convert(folder: Path, parts: str) -> None:
     model = regraft.load(_official())
     _check_shapes({name: tensor.shape for name, tensor in model.weights.items()})
     done = model.save(folder / "ckpt-0", to="tf-checkpoint", recipe="stylegan2-tf2", set={"parts": parts})
+    assert done.account
     pairs = [(*move.sources, "->", move.target, shape_text(move.shape)) for move in done.account.moves if move.sources]
     click.echo("\n".join(table(None, pairs)))
 

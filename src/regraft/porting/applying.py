@@ -69,7 +69,7 @@ class _Application:
             self._make_fresh()
         self._override()
         self._nest()
-        plan.unfilled.update(matching(recipe.unfilled, plan.like or ()))
+        plan.unfilled.update(matching(recipe.unfilled, plan.like))
 
     def _is_on(self, rule: Rule) -> bool:
         """A condition on the settings alone turns the whole rule off."""
@@ -96,7 +96,7 @@ class _Application:
     def _otherwise(self, name: str) -> Any:
         if name != "target":
             return self.scope[name]
-        if self.plan.like is None:
+        if not self.plan.like:
             raise RegraftError("the target's shape is needed", "name the target with --like")
         raise RegraftError("the target has no tensor of the name that this rule gives")
 
@@ -137,7 +137,7 @@ class _Application:
         self._make(rule, captures, sources)
 
     def _make(self, rule: Rule, captures: Captures, sources: list[str], target: str = "") -> None:
-        scope, like = self._scope(captures, sources), self.plan.like or {}
+        scope, like = self._scope(captures, sources), self.plan.like
         names = [target]
         try:
             names = [template(scope) for template in rule.targets] or names
@@ -145,9 +145,8 @@ class _Application:
                 raise RegraftError("the new name is empty")
             if names[0] in like:
                 scope["target"] = like[names[0]].shape
-            tensors, words = [self.plan.source[name] for name in sources], []
-            if rule.fresh:
-                tensors, words = self._fresh(rule.fresh, names[0], scope)
+            given = [self.plan.source[name] for name in sources]
+            tensors, words = self._fresh(rule.fresh, names[0], scope) if rule.fresh else (given, [])
             for step in rule.steps:
                 tensors, text = step(tensors, scope)
                 words.append(text)
@@ -173,7 +172,7 @@ class _Application:
                 self.plan.put(name, entry)
 
     def _fresh(self, how: Fresh, name: str, scope: Scope) -> tuple[list[Tensor], list[str]]:
-        wanted = (self.plan.like or {}).get(name)
+        wanted = self.plan.like.get(name)
         dtype = wanted.dtype if wanted and not how.dtype else dtype_named(how.dtype(scope) if how.dtype else "float32")
         if how.fill is None:
             return [fresh.constant(how.values(scope), dtype)], ["constant"]
@@ -189,7 +188,7 @@ class _Application:
                     if self._holds(rule, captures, ""):
                         self._make(rule, captures, [])
                 continue
-            names = matching([rule.fresh.wanted], self.plan.like or ())
+            names = matching([rule.fresh.wanted], self.plan.like)
             if not names and not rule.optional:
                 advice = "a wildcard in `to` takes its names from --like"
                 self.plan.fail(f"{rule.label}: {rule.fresh.wanted.text} matches nothing in the target", advice=advice)

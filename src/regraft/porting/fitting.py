@@ -15,7 +15,7 @@ _USUAL_ORDERS = [(3, 2, 0, 1), (2, 3, 1, 0), (4, 3, 0, 1, 2), (2, 3, 4, 1, 0), (
 
 def fit(plan: Plan) -> None:
     """Afterwards the entries have the target's order and nesting."""
-    if plan.like is None:
+    if not plan.like:
         return
     wanted = {name: tensor for name, tensor in plan.like.items() if name not in plan.like.bookkeeping}
     for name in plan.unfilled.intersection(wanted).difference(plan.entries):

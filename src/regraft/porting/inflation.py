@@ -38,7 +38,7 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
     axis = TIME_AXIS[layout or _layout(source, kernels, plan)]
     chosen = _depths(kernels, axis, depths, plan)
     for name in plan.left_over():
-        tensor, wanted = plan.source[name], (plan.like or {}).get(name)
+        tensor, wanted = plan.source[name], plan.like.get(name)
         if name in kernels:
             with place(name):
                 inflated = steps.inflate(tensor, chosen[name], axis, mode)
@@ -47,7 +47,7 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
             plan.add(name, tensor.reshape(wanted.shape), [name], f"reshape {list(wanted.shape)}")
         else:
             plan.copy(name)
-    plan.unfilled |= plan.dropped | {name for name in plan.like or () if name.endswith(".num_batches_tracked")}
+    plan.unfilled |= plan.dropped | {name for name in plan.like if name.endswith(".num_batches_tracked")}
 
 
 def _squeezed(shape: Shape) -> list[int]:
@@ -63,7 +63,9 @@ def _drop_slots(plan: Plan) -> None:
 def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
     tensors = {name: plan.source[name] for name in plan.left_over()}
     four = {name: tensor.shape for name, tensor in tensors.items() if tensor.ndim == 4 and is_float(tensor.dtype)}
-    kernels = {name: shape for name, shape in four.items() if _is_kernel(name, source, plan)}
+    kernels = {name: shape for name, shape in four.items() if _is_kernel(name, plan)}
+    if source.network and source.network.framework == "caffe":
+        kernels = {name: kernels[name] for name in _caffe_kernels(source) if name in kernels}
     if others := [name for name in four if name not in kernels]:
         plan.warn(f"these have four axes but are not kernels, and are not inflated: {', '.join(some(others, 3))}")
     if not kernels:
@@ -73,14 +75,23 @@ def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
     return kernels
 
 
-def _is_kernel(name: str, source: Source, plan: Plan) -> bool:
-    if plan.like and name in plan.like and plan.like[name].ndim != 5:
+def _caffe_kernels(source: Source) -> list[str]:
+    """In old files every blob has four axes."""
+    from regraft.formats.caffe.learned import CONVOLUTIONS
+    from regraft.formats.caffe.network import Net
+
+    assert isinstance(source.network, Net)
+    return [layer.blobs[0].name for layer in source.network.layers if layer.type in CONVOLUTIONS and layer.blobs]
+
+
+def _is_kernel(name: str, plan: Plan) -> bool:
+    if name in plan.like and plan.like[name].ndim != 5:
         return False
     return not _NOT_A_KERNEL.search(name)
 
 
 def _layout(source: Source, kernels: Mapping[str, Shape], plan: Plan) -> str:
-    wanted = {name: plan.like[name].shape for name in kernels if plan.like and name in plan.like}
+    wanted = {name: plan.like[name].shape for name in kernels if name in plan.like}
     fitting = [
         layout
         for layout, axis in ((layouts.TENSORFLOW, 0), (layouts.PYTORCH, 2))
@@ -103,7 +114,7 @@ def _layout(source: Source, kernels: Mapping[str, Shape], plan: Plan) -> str:
 def _depths(kernels: Mapping[str, Shape], axis: int, given: Mapping[str, int], plan: Plan) -> dict[str, int]:
     windows = {name: shape[axis : axis + 2] for name, shape in kernels.items()}
     depths = {name: min(window) for name, window in windows.items()}
-    depths |= {name: plan.like[name].shape[axis] for name in kernels if plan.like and name in plan.like}
+    depths |= {name: plan.like[name].shape[axis] for name in kernels if name in plan.like}
     sizes = {name: f"{height}x{width}" for name, (height, width) in windows.items()}
     for which, depth in given.items():
         names = [name for name in kernels if sizes[name] == which] or matching([Pattern(which)], kernels)

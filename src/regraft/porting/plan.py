@@ -32,11 +32,11 @@ class Entry:
 
 
 class Plan:
-    """`like` is the model that the result must fit. `unfilled` are those of its tensors that keep their own values."""
+    """`like` is the model to fit, or empty. `unfilled` are those of its tensors that may keep their own values."""
 
     def __init__(self, source: Weights, like: Weights | None = None) -> None:
         self.source = source
-        self.like = like
+        self.like = like or Weights()
         self.entries: dict[str, Entry] = {}
         self.dropped: set[str] = set()
         self.unfilled: set[str] = set()

@@ -23,10 +23,7 @@ def parse(pattern: str) -> tuple[Side, Side]:
     sides = pattern.split("->")
     if len(sides) != 2 or any(re.sub(_GROUP, "", side).strip() for side in sides):
         raise RegraftError(f'"{pattern}" is not a rearrangement', 'write it like "h w i o -> o i h w"')
-    left, right = (
-        [[axis for axis in re.findall(_AXIS, group) if axis != "1"] for group in re.findall(_GROUP, side)]
-        for side in sides
-    )
+    left, right = ([_axes(group) for group in re.findall(_GROUP, side)] for side in sides)
     before, after = _flat(left), _flat(right)
     if sorted(before) != sorted(after) or len(set(before)) != len(before):
         raise RegraftError(f'"{pattern}" must name the same axes on both sides, each once')
@@ -49,8 +46,13 @@ def rearrange(tensor: Tensor, /, pattern: str, **given: int) -> Tensor:
     return moved.reshape([math.prod(sizes[axis] for axis in group) for group in right])
 
 
+def _axes(group: str) -> list[str]:
+    """Parentheses count as an axis of size one, which tells `(...)` from `...`."""
+    return re.findall(_AXIS, group.replace("(", "1 "))
+
+
 def _flat(side: Side) -> list[str]:
-    return [axis for group in side for axis in group]
+    return [axis for group in side for axis in group if axis != "1"]
 
 
 def _spell_out(left: Side, right: Side, ndim: int) -> tuple[Side, Side]:
@@ -59,7 +61,7 @@ def _spell_out(left: Side, right: Side, ndim: int) -> tuple[Side, Side]:
     def expand(group: list[str]) -> Side:
         if group == [REST]:
             return [[axis] for axis in rest]
-        return [[name for axis in group for name in (rest if axis == REST else [axis])]]
+        return [[name for axis in _flat([group]) for name in (rest if axis == REST else [axis])]]
 
     return [new for group in left for new in expand(group)], [new for group in right for new in expand(group)]
 

@@ -157,7 +157,7 @@ def _steps(table: Table, known: tuple[str, ...], targets: int) -> Iterator[Step]
         raise RegraftError("a rule with `steps` has all its steps in that list")
     for item in listed:
         check_keys(item, KINDS)
-    for name, value in (pair for item in listed or [table] for pair in item.items() if pair[0] in KINDS):
+    for name, value in (pair for item in listed or [dict(table)] for pair in item.items() if pair[0] in KINDS):
         if name == "split":
             value = value if isinstance(value, dict) else {"axis": value}
             value = value if "sizes" in value else {**value, "parts": value.get("parts", targets)}

@@ -27,11 +27,11 @@ class Anchors:
                 self._addresses[layer.name.numbers, layer.name.meanings, layer.shape[0]].append(layer)
 
     def marks(self, layer: Layer) -> list[int]:
-        """A number for each scope around the layer, from the inside out. Scopes that hold the same pairs get the same."""
+        """A number for each scope around the layer, innermost first. Scopes with the same pairs get the same."""
         return [self._marks[scope] for scope in layer.name.scopes if scope in self._marks]
 
     def mate(self, layer: Layer) -> Layer | None:
-        """The layer that a norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `features.3` for `features.4`.
+        """The layer that a norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `body.3` for `body.4`.
 
         Keras's automatic numbers count each kind of layer apart, so they name no mate.
         """

@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from regraft.core.source import Source
+from regraft.core.weights import Weights
 from regraft.porting.layouts import is_window
 from regraft.porting.matching import recurrent
 from regraft.porting.matching.layers import (
@@ -34,12 +34,12 @@ from regraft.porting.matching.roles import BARE, FACTOR, POINTWISE, Bundle, bund
 _OUTPUTS_FIRST = ("weight", "blob")
 _CERTAIN = (*_OUTPUTS_FIRST, "kernel", "weights")
 _FUSED = ("qkv", "in_proj", "c_attn", "query_key_value")
-_SQUARE = "it is square, and neither its name nor the other layers show whether it must be transposed"
+_EITHER_WAY = "it fits whether or not it is transposed, and neither its name nor the other layers show which is right"
 _INTERLEAVED = "query, key and value may be stored one after the other, as assumed here, or head by head"
 
 
-def layers_of(model: Source) -> list[Layer]:
-    found = [part for bundle in bundles(model.weights, "caffe" in model.format.lower()) for part in _separated(bundle)]
+def layers_of(weights: Weights) -> list[Layer]:
+    found = [part for bundle in bundles(weights) for part in _separated(bundle)]
     habits: dict[str, set[bool]] = defaultdict(set)
     for bundle in found:
         if (last := _shown_last(bundle)) is not None:
@@ -58,7 +58,13 @@ def reconcile(sources: list[Layer], targets: list[Layer]) -> tuple[list[Layer], 
 
 def _chosen(layers: list[Layer], others: list[Layer]) -> list[Layer]:
     wanted = {other.signature for other in others}
-    return [next((way for way in (layer, *layer.readings) if way.signature in wanted), layer) for layer in layers]
+    chosen = []
+    for layer in layers:
+        first, *more = [way for way in (layer, *layer.readings) if way.signature in wanted] or [layer]
+        if any(way.channels_last != first.channels_last for way in more):
+            first.views[WEIGHT] = replace(first.weight, doubt=_EITHER_WAY)
+        chosen.append(first)
+    return chosen
 
 
 def _separated(bundle: Bundle) -> Iterator[Bundle]:
@@ -98,8 +104,6 @@ def _layer(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer:
         return Layer(bundle.name, WEIGHTED, views, bundle.position, table=True)
     last, certain = _orientation(bundle, habits)
     ways = [*_kernel_views(bundle, last), *([] if certain else _kernel_views(bundle, not last))]
-    if not certain and len({way.shape for way in ways}) < len(ways):
-        ways = [replace(way, doubt=_SQUARE) for way in ways]
     if BIAS in views and len(views[BIAS].shape) == 2 and len(stored) == 3:
         views[BIAS] = rearranged(bundle.tensors[BIAS], (math.prod(views[BIAS].shape),), "h d", "(h d)", h=stored[1])
     layer, *readings = (
@@ -121,7 +125,7 @@ def _is_table(bundle: Bundle) -> bool:
 
 def _orientation(bundle: Bundle, habits: Mapping[str, set[bool]]) -> tuple[bool, bool]:
     """Whether the outputs come last, and whether that is certain."""
-    usual = bundle.spelling not in (*_OUTPUTS_FIRST, BARE)
+    usual = True in habits.get("kernel", ()) if bundle.spelling == BARE else bundle.spelling not in _OUTPUTS_FIRST
     if bundle.spelling in ("kernel", "blob") or bundle.spelling.startswith("depthwise"):
         return usual, True
     habit = habits.get(bundle.spelling, set())
@@ -143,14 +147,14 @@ def _kernel_views(bundle: Bundle, last: bool) -> list[View]:
     views = [transposed(name, stored, (len(window) + 1, len(window), *range(len(window))))]
     if not 0 < len(window) <= 3:
         return views
+    if len(window) == 1 and (heads := _heads(name, stored, meanings)):
+        return [heads, *views]
     axes = " ".join("dhw"[-len(window) :])
     depthwise = rearranged(name, (inputs * outputs, 1, *window), f"{axes} c m", f"(c m) 1 {axes}", m=outputs)
     biases = math.prod(bundle.shapes.get(BIAS, (0,)))
     if "depthwise" in meanings or bundle.spelling.startswith("depthwise") or biases == inputs * outputs > outputs:
         grouped = inputs == 1 and outputs > 1  # an ordinary convolution with groups, which is the same either way
         return views if grouped else [depthwise, *views]
-    if len(window) == 1 and (heads := _heads(name, stored, meanings)):
-        return [heads, *views]
     doubt = "a convolution stands for a dense layer here, whose inputs may be flattened in another order"
     flat = rearranged(
         name,

@@ -14,8 +14,11 @@ from regraft.porting.matching.transfers import Transfer, transfers
 
 def draft(source: Source, target: Source) -> list[Transfer]:
     """In the order of the target's layers, as far as that can be told."""
-    layers = Group(*conventions.reconcile(conventions.layers_of(source), conventions.layers_of(target)))
-    source_order, target_order = (ordering.comparison(ordering.keeps_order(model)) for model in (source, target))
+    layers = Group(*conventions.reconcile(conventions.layers_of(source.weights), conventions.layers_of(target.weights)))
+    source_order, target_order = (
+        ordering.comparison(source, layers.sources),
+        ordering.comparison(target, layers.targets),
+    )
     paired = {pair.target: pair for pair in pair_layers(layers, source_order, target_order)}
     pairs = [paired[layer] for layer in ordering.arranged(list(paired), target_order)]
     _refuse_unrelated(source, target, layers, pairs)

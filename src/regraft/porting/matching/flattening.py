@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from regraft.porting.matching.layers import HIDDEN, NORM, RECURRENT, WEIGHTED, Layer
+from regraft.porting.matching.layers import BIAS, HIDDEN, NORM, RECURRENT, WEIGHTED, Layer
 from regraft.porting.matching.ordering import Comparison, arranged, tangled
 from regraft.porting.matching.pairing import Pair
 
@@ -33,7 +33,7 @@ class Flatten:
     def doubt(self) -> str:
         features = f"its {self.size} {'inputs' if self.axis else 'outputs'}"
         if not self.channels:
-            return f"{features} may be a flattened map, which the two models would order differently; they are left as they are"
+            return f"{features} may be a flattened map, which each model orders its own way; they are not reordered"
         return (
             f"{features} seem to be a flattened map of {self.channels} channels, and are reordered; "
             "remove that `rearrange` if both models flatten in the same order"
@@ -42,32 +42,34 @@ class Flatten:
 
 def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
     """By the source's layer."""
-    maps = [
-        pair
-        for pair in pairs
-        if pair.source.kind == WEIGHTED and min(len(pair.source.shape), len(pair.target.shape)) > 2
-    ]
-    maps = [pair for pair in maps if not pair.source.table and not pair.target.table]
+    maps = [pair for pair in pairs if all(_is_convolution(layer) for layer in (pair.source, pair.target))]
     if not any(pair.source.channels_last != pair.target.channels_last for pair in maps):
         return {}
     convolutions = arranged([pair.source for pair in maps], order)
     layers = [pair.source for pair in pairs]
     dense = [layer for layer in layers if layer.kind == WEIGHTED and len(layer.shape) == 2 and not layer.table]
+    recurrent = [layer for layer in layers if layer.kind == RECURRENT]
     given = Counter(layer.shape[0] for layer in dense) + Counter(layer.shape[-1] for layer in layers if layer.table)
-    given.update(layer.views[HIDDEN].shape[1] * ways for layer in layers if layer.kind == RECURRENT for ways in (1, 2))
-    taken = Counter(layer.shape[1] for layer in dense)
-    readers = dense + [layer for layer in layers if layer.kind == RECURRENT]
+    given.update(layer.views[HIDDEN].shape[1] * ways for layer in recurrent for ways in (1, 2))
+    taken = {layer.shape[1] for layer in dense + recurrent}
+    unfed = _unfed_widths(maps)
+    doubted = {pair.source for pair in pairs for side in (pair.source, pair.target) if side.weight.doubt}
     found = {}
-    for layer in readers:
+    for layer in dense + recurrent:
         outputs, inputs = layer.shape
+        if layer in doubted:
+            continue
         if given[inputs] <= (outputs == inputs) and (flatten := _before(layer, convolutions, order)):
             found[layer] = flatten
-        elif layer.kind == WEIGHTED and not taken[outputs] and (flatten := _after(outputs, convolutions)):
+        elif layer.kind == WEIGHTED and outputs not in taken and (flatten := _after(outputs, unfed)):
             found[layer] = flatten
             found |= {norm: flatten for norm in layers if norm.signature == (NORM, (outputs,))}
-    return {
-        layer: replace(flatten, to_channels_first=convolutions[0].channels_last) for layer, flatten in found.items()
-    }
+    forward = convolutions[0].channels_last
+    return {layer: replace(flatten, to_channels_first=forward) for layer, flatten in found.items()}
+
+
+def _is_convolution(layer: Layer) -> bool:
+    return layer.kind == WEIGHTED and len(layer.shape) > 2 and not layer.table
 
 
 def _before(layer: Layer, convolutions: list[Layer], order: Comparison) -> Flatten | None:
@@ -92,15 +94,23 @@ def _last_widths(convolutions: list[Layer], order: Comparison) -> list[int]:
     return sorted(spare, reverse=True) or [convolutions[-1].shape[0]]
 
 
-def _after(outputs: int, convolutions: list[Layer]) -> Flatten | None:
-    """A decoder's first convolution takes more channels than a picture has, and from no other convolution."""
-    made = Counter(layer.shape["up" in layer.name.meanings] for layer in convolutions)
-    read = Counter(layer.shape["up" not in layer.name.meanings] for layer in convolutions)
-    upward = {layer.shape[0] for layer in convolutions if "up" in layer.name.meanings}
-    for channels in sorted({*(read - made), *upward}, reverse=True):
-        if channels > 3 and outputs % channels == 0 and outputs > channels and _is_square(outputs // channels):
-            return Flatten(0, channels, outputs)
-    return None
+def _unfed_widths(maps: Sequence[Pair]) -> list[int]:
+    """The widths that a decoder may start from: more than a picture's, and given by no convolution."""
+    made, read = Counter[int](), Counter[int]()
+    for pair in maps:
+        outputs, inputs = pair.source.shape[:2]
+        biases = pair.source.views[BIAS].shape if BIAS in pair.source.views else None
+        if "up" in pair.source.name.meanings | pair.target.name.meanings or biases == (inputs,) != (outputs,):
+            outputs, inputs = inputs, outputs
+        made[outputs] += 1
+        read[inputs] += 1
+    upward = {pair.source.shape[0] for pair in maps if "up" in pair.source.name.meanings | pair.target.name.meanings}
+    return sorted((width for width in {*(read - made), *upward} if width > 3), reverse=True)
+
+
+def _after(outputs: int, widths: list[int]) -> Flatten | None:
+    fitting = (width for width in widths if outputs > width and outputs % width == 0 and _is_square(outputs // width))
+    return next((Flatten(0, width, outputs) for width in fitting), None)
 
 
 def _is_square(count: int) -> bool:

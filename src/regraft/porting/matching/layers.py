@@ -49,8 +49,13 @@ class Layer:
     readings: list["Layer"] = field(default_factory=list)
 
     @property
+    def weight(self) -> View:
+        """Or, for a norm that has none, another of its vectors."""
+        return self.views.get(WEIGHT) or max(self.views.values(), key=lambda view: len(view.shape))
+
+    @property
     def shape(self) -> Shape:
-        return self.views.get(WEIGHT, next(iter(self.views.values()))).shape
+        return self.weight.shape
 
     @property
     def signature(self) -> tuple[str, Shape]:

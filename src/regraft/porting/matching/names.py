@@ -23,7 +23,7 @@ _SYNONYMS = _spellings(
     output="out o wo outputs",
     attention="attn att mha sa selfattn",
     cross="encdec xattn crossattention",
-    mlp="ffn ff feed feedforward intermediate",
+    mlp="ffn ff feedforward intermediate",
     embedding="embeddings embed emb embeds",
     token="tok word words wte tokens vocab",
     position="pos positional positions wpe",
@@ -46,12 +46,15 @@ _SYNONYMS = _spellings(
     forward="fw fwd",
     squeeze="reduce",
     auxiliary="aux",
+    mean="mu",
 )
 # These say what kind of thing a layer is, which its shapes say better, or nothing at all.
-_GENERIC = frozenset(
-    """conv convolution dense linear fc proj norm normalization batch batchnorm bn ln layernorm gn scale layer layers with
-    weights block blocks unit stage res model module net sequential functional features vars cell 1d 2d 3d""".split()
-)
+_KINDS = """
+    conv convolution dense linear fc proj norm normalization batch batchnorm bn ln layernorm gn scale layer layers with
+    weights block blocks unit stage res model module net sequential functional features vars cell 1d 2d 3d multihead
+"""
+_GENERIC = frozenset(_KINDS.split())
+_PHRASES = re.compile(r"(multi)_?(head)|(feed)_?(forward)|(down|up)_?(sample)|(enc)_(dec)|(log)_?(var)", re.I)
 
 
 class Part(NamedTuple):
@@ -101,8 +104,9 @@ def undecorated(name: str) -> str:
 @lru_cache(maxsize=4096)
 def _part(text: str) -> Part:
     words, numbers = [], []
-    for token in _TOKEN.finditer(text):
-        after_digit = token.start() > 0 and text[token.start() - 1].isdigit()
+    joined = _PHRASES.sub(lambda phrase: phrase[0].replace("_", "").capitalize(), text)
+    for token in _TOKEN.finditer(joined):
+        after_digit = token.start() > 0 and joined[token.start() - 1].isdigit()
         if token[0].isdecimal():
             numbers.append(int(token[0]))
         elif after_digit and len(token[0]) == 1 and token[0].islower():

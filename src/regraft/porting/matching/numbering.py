@@ -84,4 +84,5 @@ def _woven(texts: Sequence[str], fields: Sequence[str]) -> tuple[str, str]:
     """The part up to the last field in braces, escaped, and the plain text after it."""
     end = max((at + 1 for at, field in enumerate(fields) if field.startswith("{")), default=0)
     pieces = list(zip(texts, [*fields, ""], strict=True))
-    return "".join(literal(text) + field for text, field in pieces[:end]), "".join(map("".join, pieces[end:]))
+    head, tail = "".join(literal(text) + field for text, field in pieces[:end]), "".join(map("".join, pieces[end:]))
+    return (head + tail[0], tail[1:]) if head and tail.startswith(("/", ".")) else (head, tail)

@@ -15,11 +15,11 @@ from regraft.porting.matching.layers import Layer
 from regraft.porting.matching.names import Part, meanings_of
 
 _KEEP_ORDER = ("torch", "caffe", "npz", "safetensors")
-_HABIT = (
-    "stem input token position segment embedding first encoder down forward backward self attention cross query key "
-    "value expand depthwise squeeze - excite pointwise project middle mlp up decoder shortcut output final pooler head"
-).split()
-_RANK = {word: rank for rank, word in enumerate(_HABIT)}
+_HABIT = """
+    stem input token position segment embedding first encoder down forward backward self attention cross query key value
+    expand depthwise squeeze - excite pointwise project middle mlp up decoder shortcut output final pooler head
+"""  # `-` is the place of every other word
+_RANK = {word: rank for rank, word in enumerate(_HABIT.split())}
 _SIDE_BY_SIDE = {"shortcut", "branch", "auxiliary", "head", "query", "key", "value"}
 
 
@@ -31,13 +31,17 @@ class Verdict(NamedTuple):
 Comparison = Callable[[Layer, Layer], Verdict]
 
 
-def keeps_order(model: Source) -> bool:
-    """safetensors sorts by dtype first."""
-    if model.format.lower() not in _KEEP_ORDER:
+def _keeps_order(model: Source, layers: Sequence[Layer]) -> bool:
+    """Not if the file is sorted, which safetensors is within each dtype, nor if it often runs against the numbers."""
+    weights = model.weights
+    runs = [list(names) for _, names in itertools.groupby(weights, lambda name: weights[name].dtype)]
+    by_dtype = len(runs) == len({tensor.dtype for tensor in weights.values()}) and all(
+        run == sorted(run) for run in runs
+    )
+    if model.format.lower() not in _KEEP_ORDER or by_dtype or list(weights) == sorted(weights):
         return False
-    runs = [list(names) for _, names in itertools.groupby(model.weights, lambda name: model.weights[name].dtype)]
-    by_dtype = len(runs) == len({tensor.dtype for tensor in model.weights.values()})
-    return not (by_dtype and all(run == sorted(run) for run in runs)) and list(model.weights) != sorted(model.weights)
+    signs = [told.sign for a, b in itertools.pairwise(layers) if (told := _by_names(a, b)).sure]
+    return 4 * signs.count(1) <= len(signs)
 
 
 def fork(a: Layer, b: Layer) -> int:
@@ -46,33 +50,36 @@ def fork(a: Layer, b: Layer) -> int:
     return next((at for at, (x, y) in enumerate(pairs) if x != y), min(len(a.name.parts), len(b.name.parts)))
 
 
-def comparison(file_order: bool) -> Comparison:
-    def compare(a: Layer, b: Layer) -> Verdict:
-        at = fork(a, b)
-        named = _by_name(a.name.parts[at:], b.name.parts[at:])
-        if not file_order or a.position == b.position:
-            return named
-        sign = _sign(a.position, b.position)
-        if named.sure:
-            return Verdict(sign, sign == named.sign)
-        return Verdict(sign, not _may_be_side_by_side(a, b, at))
-
-    return compare
+def comparison(model: Source, layers: Sequence[Layer]) -> Comparison:
+    return _by_file if _keeps_order(model, layers) else _by_names
 
 
 def arranged(layers: Sequence[Layer], compare: Comparison) -> list[Layer]:
-    return sorted(layers, key=cmp_to_key(lambda a, b: compare(a, b).sign))
+    def sign(a: Layer, b: Layer) -> int:
+        return compare(a, b).sign
+
+    return sorted(layers, key=cmp_to_key(sign))
 
 
 def tangled(layers: Sequence[Layer], compare: Comparison) -> set[int]:
-    """The places, in arranged layers, of those that might belong elsewhere."""
+    """The places, in arranged layers, of those that might belong elsewhere.
+
+    Verdicts from different evidence can run in a circle, so a sure one may contradict the arrangement.
+    """
+
+    def in_order(one: int, other: int) -> bool:
+        verdict = compare(layers[min(one, other)], layers[max(one, other)])
+        return verdict.sure and verdict.sign < 0
+
     places: set[int] = set()
     for at in range(1, len(layers)):
-        if compare(layers[at - 1], layers[at]).sure:
+        if in_order(at - 1, at):
+            if at > 1 and compare(layers[at - 2], layers[at]) == Verdict(1, True):
+                places |= {at - 2, at - 1, at}
             continue
         for moving, others in ((at, range(at - 2, -1, -1)), (at - 1, range(at + 1, len(layers)))):
             for other in others:
-                if other in places or compare(layers[moving], layers[other]).sure:
+                if other in places or in_order(moving, other):
                     break
                 places.add(other)
         places |= {at - 1, at}
@@ -83,8 +90,16 @@ def _sign(a: Any, b: Any) -> int:
     return int(a > b) - int(a < b)
 
 
-def _by_name(a: tuple[Part, ...], b: tuple[Part, ...]) -> Verdict:
-    """`a` and `b` begin where the names differ."""
+def _by_file(a: Layer, b: Layer) -> Verdict:
+    named, sign = _by_names(a, b), _sign(a.position, b.position)
+    if not sign:
+        return named
+    return Verdict(sign, sign == named.sign if named.sure else not _may_be_side_by_side(a, b, fork(a, b)))
+
+
+def _by_names(one: Layer, other: Layer) -> Verdict:
+    at = fork(one, other)
+    a, b = one.name.parts[at:], other.name.parts[at:]
     if not a or not b:
         return Verdict(_sign(len(a), len(b)), False)
     x, y = a[0], b[0]

@@ -5,7 +5,6 @@ until one faces one. Each settled pair is evidence for its neighbours, so this g
 is paired by the likeliest order, with a doubt. No step compares every layer with every other.
 """
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from typing import NamedTuple
 
 from regraft.core.errors import some
 from regraft.porting.matching.anchors import Anchors
-from regraft.porting.matching.layers import NORM, Layer
+from regraft.porting.matching.layers import BIAS, MEAN, NORM, Layer
 from regraft.porting.matching.names import Part
 from regraft.porting.matching.ordering import Comparison, Verdict, arranged, fork, tangled
 
@@ -86,12 +85,18 @@ def _by_words(group: Group) -> list[Group]:
 
 
 def _by_form(group: Group) -> list[Group]:
-    """Which tensors a layer has, and how many axes."""
+    """How many axes a layer has, and which tensors."""
     keys: list[Key] = [
         lambda layer: len(layer.shape),
-        lambda layer: frozenset(layer.views) - {"counter", "hidden bias"},
+        lambda layer: MEAN in layer.views,
+        lambda layer: BIAS in layer.views,
     ]
     return next((parts for key in keys if (parts := _if_all_even(_partition(group, key)))), [])
+
+
+def _wrapper(layers: Sequence[Layer]) -> int:
+    """How many parts, such as `module.`, all names begin with."""
+    return min((fork(layers[0], layer) for layer in layers), default=0)
 
 
 def _contradiction(source: Layer, target: Layer) -> str:
@@ -120,7 +125,7 @@ class _Pairing:
         self.pairs: list[Pair] = []
         self.partners: dict[Layer, Layer] = {}
         self.anchors = Anchors({}), Anchors({})
-        self.wrappers = [len(os.path.commonprefix([layer.name.parts for layer in side])) for side in everything]  # type: ignore[type-var]
+        self.wrappers = _wrapper(everything.sources), _wrapper(everything.targets)
         self._norms_agree: dict[int, bool] = {}
 
     def run(self) -> list[Pair]:

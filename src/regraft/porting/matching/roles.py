@@ -14,19 +14,16 @@ from regraft.porting.matching.names import Name, undecorated
 FACTOR, POINTWISE = "factor", "pointwise"
 BARE = ""  # the spelling of a tensor whose name tells no role
 
-_ROLES = {
-    word: role
-    for role, words in {
-        WEIGHT: "weight weights kernel w filter filters gamma scale depthwise_kernel depthwise_weights embeddings embedding",
-        BIAS: "bias biases b beta offset",
-        MEAN: "running_mean moving_mean mean mean/ema",
-        VARIANCE: "running_var moving_variance variance var variance/ema",
-        COUNTER: "num_batches_tracked",
-        HIDDEN: "recurrent_kernel",
-        POINTWISE: "pointwise_kernel pointwise_weights",
-    }.items()
-    for word in words.split()
+_SPELLINGS = {
+    WEIGHT: "weight weights kernel w filter gamma scale depthwise_kernel depthwise_weights embeddings embedding",
+    BIAS: "bias biases b beta offset",
+    MEAN: "running_mean moving_mean mean mean/ema",
+    VARIANCE: "running_var moving_variance variance var variance/ema",
+    COUNTER: "num_batches_tracked",
+    HIDDEN: "recurrent_kernel",
+    POINTWISE: "pointwise_kernel pointwise_weights",
 }
+_ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split()}
 _TORCH_RECURRENT = {"weight_ih": WEIGHT, "weight_hh": HIDDEN, "bias_ih": BIAS, "bias_hh": HIDDEN_BIAS}
 _WORDS = "|".join(sorted(_ROLES, key=len, reverse=True))
 _ROLE_LAST = re.compile(rf"(?P<path>.*?)(?:^|[/._])_?(?P<word>{_WORDS})", re.I | re.S)
@@ -48,10 +45,11 @@ class Bundle:
     doubt: str = ""
 
 
-def bundles(weights: Weights, caffe: bool) -> list[Bundle]:
+def bundles(weights: Weights) -> list[Bundle]:
     """In the order of the file. Optimiser state and tensors that are not floats belong to no layer."""
     found: dict[tuple[str, int], Bundle] = {}
     numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    caffe = all(_NUMBERED.fullmatch(name) for name in weights)
     positions = {name: at for at, name in enumerate(weights)}
     for name, tensor in weights.items():
         plain = undecorated(name)

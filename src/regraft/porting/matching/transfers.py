@@ -87,10 +87,9 @@ def _piece(pair: Pair, role: str, given: View, flatten: Flatten | None, doubt: s
         steps = (flatten.step(len(given.shape)),) if flatten.channels else ()
     if given.shape != wanted.shape:
         steps += (_reshape(wanted.shape),)
-    same_way = (given.forward, given.cut) == (wanted.forward, wanted.cut)
-    return _Piece(
-        wanted, given, steps, doubt or ("" if same_way and not given.forward else given.doubt or wanted.doubt)
-    )
+    # Between two models that store a layer alike, it does not matter how that is.
+    alike = (given.forward, given.cut, given.doubt) == (wanted.forward, wanted.cut, wanted.doubt)
+    return _Piece(wanted, given, steps, doubt or ("" if alike else given.doubt or wanted.doubt))
 
 
 def _reshape(shape: Shape) -> str:

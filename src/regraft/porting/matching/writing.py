@@ -1,13 +1,12 @@
 """Write transfers as a short recipe.
 
-Layers whose tensors are treated alike share one group of rules. Its `from` is a pattern where the layers' numbers follow
-a formula, and otherwise a table with a line for each layer. Layers in doubt never share a pattern with settled ones, so
-that they can be corrected alone.
+Layers whose tensors are treated alike share one group of rules. Its `from` is a pattern where the layers' numbers
+follow a formula, and otherwise a table with a line for each layer. Layers in doubt never share a pattern with settled
+ones, so that they can be corrected alone.
 """
 
 import itertools
 import json
-import os
 import re
 import textwrap
 from collections import Counter, defaultdict
@@ -109,8 +108,10 @@ def _listed(why: str, names: Sequence[str], among: Collection[str]) -> list[str]
 
 
 def _scope(names: Sequence[str]) -> str:
-    scopes = [_ENDING.sub("", undecorated(name), 1) for name in names]
-    return scopes[0] if len(set(scopes)) == 1 else re.sub(r"[^/.]*$", "", os.path.commonprefix(scopes), count=1)
+    """The innermost scope that holds them all, with its separator."""
+    scopes = [re.findall(r"[^/.]*[/.]", _ENDING.sub("", undecorated(name), 1)) for name in names]
+    shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*scopes, strict=False))
+    return "".join(parts[0] for parts in shared)
 
 
 def _units(transfers: Sequence[Transfer]) -> list[_Unit]:

@@ -1,0 +1,207 @@
+"""match is right or says that it is unsure. fixtures/make_pairs.py says where the real pairs come from."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import regraft
+from tests.porting.sources import filled
+
+PAIRS = Path(__file__).parent / "fixtures" / "pairs.zip"
+# The layers of each port that names and shapes cannot settle. Model-labelled.
+UNSETTLED = {
+    "caffe-resnet": set(),
+    "keras2-autoencoder": {"mu", "logvar", "expand"},
+    "keras2-recurrent": set(),
+    "keras2-resnet": set(),
+    "keras2-unet": set(),
+    "keras3-recurrent": set(),
+    "keras3-transformer": set(),
+    "keras3-unet": set(),
+    "objects-resnet": set(),
+    "objects-vgg": {"classifier.0"},
+    "slim-mobilenet": set(),
+    "tf1-lstm": {"rnn"},
+}
+
+
+@pytest.fixture(scope="module")
+def pairs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pairs")
+    with zipfile.ZipFile(PAIRS) as archive:
+        archive.extractall(folder)
+    return folder
+
+
+@pytest.fixture
+def matched(saved, tmp_path):
+    """Match, and then convert with the recipe. The target gets other values, and its names are sorted unless told."""
+
+    def run(source, target, ordered=False):
+        source = source if isinstance(source, Path) else saved("in.npz", dict(sorted(source.items())))
+        like = saved(
+            "like.npz", {name: np.full_like(target[name], 7) for name in (target if ordered else sorted(target))}
+        )
+        run.result = regraft.match(source, like=like, output=tmp_path / "port.toml")
+        regraft.convert(source, recipe=tmp_path / "port.toml", like=like, output=tmp_path / "out.npz")
+        run.text = (tmp_path / "port.toml").read_text(encoding="utf-8")
+        got = np.load(tmp_path / "out.npz")
+        return {
+            name
+            for name in target
+            if name not in run.result.unmatched and not np.allclose(got[name], target[name], atol=1e-6)
+        }
+
+    return run
+
+
+def arrays(path):
+    return {name: np.asarray(tensor) for name, tensor in regraft.load(path).weights.items()}
+
+
+def layers(names):
+    return {name.rsplit(".", 1)[0] for name in names}
+
+
+@pytest.mark.parametrize("ordered", [False, True], ids=["sorted", "ordered"])
+@pytest.mark.parametrize("name", UNSETTLED)
+def test_a_real_pair(pairs, matched, name, ordered):
+    source = pairs / f"{name}.{'caffemodel' if name.startswith('caffe') else 'npz'}"
+    assert matched(source, arrays(pairs / f"{name}.ported.pt"), ordered) == set()
+    assert layers(matched.result.ambiguous) == UNSETTLED[name]
+    assert all(name.endswith("num_batches_tracked") for name in matched.result.unmatched)
+    assert all(f"AMBIGUOUS {layer}:" in matched.text for layer in UNSETTLED[name])
+
+
+@pytest.mark.parametrize("name", [name for name in UNSETTLED if not name.startswith("caffe")])
+def test_the_way_back_gives_the_source(pairs, matched, name):
+    assert matched(pairs / f"{name}.ported.pt", arrays(pairs / f"{name}.npz")) == set()
+    assert not [name for name in matched.result.unmatched if name.endswith(("kernel:0", "/0", "weights", "kernel"))]
+
+
+def dense(names, shape=(4, 4)):
+    """A source of TensorFlow's dense layers, and its true port. `names` maps the one's to the other's."""
+    source = filled({f"{name}/kernel": shape for name in names})
+    return source, {f"{new}.weight": source[f"{old}/kernel"].T for old, new in names.items()}
+
+
+BLOCKS = range(12)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param({f"unit_{n + 1}/fc": f"blocks.{n}.fc" for n in BLOCKS}, id="ten-sorts-before-two"),
+        pytest.param({"conv1": "conv0", "conv2": "conv1", "conv3": "conv2"}, id="the-same-names-shifted"),
+        pytest.param({"dense": "fc1", "dense_1": "fc2", "dense_2": "fc3"}, id="keras-starts-with-no-number"),
+        pytest.param(
+            {
+                f"{a}/layer_{n}/{b}/{c}": f"{x}.{n}.{y}.{z}"
+                for n in range(3)
+                for a, x, b, y in [
+                    ("encoder", "enc", "self_attention", "self_attn"),
+                    ("decoder", "dec", "self_attention", "self_attn"),
+                    ("decoder", "dec", "encdec_attention", "cross_attn"),
+                ]
+                for c, z in [("query", "wq"), ("key", "wk"), ("value", "wv"), ("output", "wo")]
+            },
+            id="synonyms",
+        ),
+    ],
+)
+def test_what_names_settle(matched, names):
+    assert matched(*dense(names)) == set() and not matched.result.ambiguous
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        pytest.param({"mood": "head_b", "topic": "head_a"}, id="two-heads"),
+        pytest.param({"dense": "attn.k", "dense_1": "attn.v", "dense_2": "attn.q"}, id="made-in-another-order"),
+        pytest.param({"dense": "fc1", "dense_1": "fc2", "dense_2": "fc"}, id="no-number-need-not-be-first"),
+        pytest.param({f"layer_{n}/fc_{m}": f"fc{m}.{n}" for n in range(3) for m in (1, 2)}, id="nested-otherwise"),
+    ],
+)
+@pytest.mark.parametrize("ordered", [False, True], ids=["sorted", "ordered"])
+def test_what_names_cannot_settle_is_owned_up_to(matched, names, ordered):
+    source, target = dense(names)
+    assert matched(source, dict(reversed(target.items())), ordered) <= set(matched.result.ambiguous)
+
+
+def test_more_layers_in_the_target(matched):
+    source, target = dense({f"unit_{n + 1}": f"blocks.{n}" for n in range(3)})
+    matched(source, target | filled({"blocks.3.weight": (4, 4)}))
+    assert matched.result.unmatched == ["blocks.3.weight"] and len(matched.result.ambiguous) == 3
+
+
+def test_a_square_tensor_of_no_convention_is_doubted(matched):
+    source = filled({"mixer": (4, 4), "position_embeddings": (6, 6)})
+    assert matched(source, {"mix.weight": source["mixer"].T, "pos.weight": source["position_embeddings"]}) <= {
+        "mix.weight"
+    }
+    assert matched.result.ambiguous == ["mix.weight"]
+
+
+def test_gpt2_stores_its_dense_layers_transposed_and_fused(matched):
+    shapes = {"attn.c_attn": (4, 12), "attn.c_proj": (4, 4), "mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
+    source = filled({f"h.0.{name}.weight": shape for name, shape in shapes.items()} | {"wte.weight": (9, 4)})
+    source |= filled({f"h.0.{name}.bias": shape[1:] for name, shape in shapes.items()})
+    target = {"embed.weight": source["wte.weight"]}
+    for role in ("weight", "bias"):
+        parts = np.split(source[f"h.0.attn.c_attn.{role}"].T, 3)
+        target |= {f"att.{letter}.{role}": part for letter, part in zip("qkv", parts, strict=True)}
+        others = {"att.out": "attn.c_proj", "ffn.up": "mlp.c_fc", "ffn.down": "mlp.c_proj"}
+        target |= {f"{new}.{role}": source[f"h.0.{old}.{role}"].T for new, old in others.items()}
+    assert matched(source, target) == set() and not matched.result.ambiguous and not matched.result.unmatched
+
+
+def test_a_bias_with_no_place_is_a_doubt(matched):
+    source, target = dense({"fc": "fc"})
+    matched(source | filled({"fc/bias": (4,)}), target)
+    assert (matched.result.ambiguous, matched.result.unused) == (["fc.weight"], ["fc/bias"])
+
+
+def test_repeated_layers_are_one_rule(matched):
+    matched(*dense({f"block{b}/unit_{u}/fc": f"layer{b}.{u - 1}.fc" for b in range(1, 9) for u in range(1, 30)}))
+    assert matched.text.count("[[rule]]") == 1 and 'to = "layer{a}.{b - 1}.fc.weight"' in matched.text
+
+
+def test_names_stay_text_in_the_recipe(matched):
+    assert matched(*dense({'a"{b}*\n[[rule]]\\': "x\x7f{é}*", "c#'": "y\nversion = 2"})) <= set(
+        matched.result.ambiguous
+    )
+
+
+def test_the_command(cli, pairs, tmp_path):
+    command = [
+        "match",
+        pairs / "objects-vgg.npz",
+        "--like",
+        pairs / "objects-vgg.ported.pt",
+        "-o",
+        tmp_path / "port.toml",
+    ]
+    assert "classifier.0.weight <- " in cli(*command).stdout
+    assert json.loads(cli(*command, "--json").stdout)["ambiguous"] == ["classifier.0.weight"]
+
+
+def test_unrelated_models_get_no_recipe(cli, pairs, tmp_path):
+    command = [
+        "match",
+        pairs / "keras2-recurrent.npz",
+        "--like",
+        pairs / "objects-vgg.ported.pt",
+        "-o",
+        tmp_path / "port.toml",
+    ]
+    assert "do not look like the same network" in cli(*command, status=2).stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_kernels_of_no_convention_that_fit_both_ways_are_doubted(matched):
+    source = filled({"mlp/first": (4, 6), "mlp/second": (6, 4)})
+    matched(source, {"fc1.weight": source["mlp/first"].T, "fc2.weight": source["mlp/second"].T})
+    assert sorted(matched.result.ambiguous) == ["fc1.weight", "fc2.weight"]
