@@ -1,5 +1,7 @@
 """The `regraft` command: finds the subcommand, and turns what goes wrong into a message and an exit status."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -50,6 +52,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
     """Run any click command with regraft's manners. It may return its exit status."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are taken back
+    atexit.register(gc.freeze)  # collecting the imported modules at exit would take a fifth of a small conversion
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
