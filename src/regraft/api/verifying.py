@@ -120,7 +120,7 @@ def _on_each(
     tolerance: float | None,
 ) -> tuple[Findings, str]:
     """With a folder of pictures: the first that differs or, if none does, the last that is evidence."""
-    from regraft.comparing.judging import Undecided
+    from regraft.comparing.evidence import Undecided
     from regraft.comparing.verification import Verification
 
     agreed, doubts = [], []

@@ -14,6 +14,7 @@ from regraft.core.errors import RegraftError
 _ROUNDING = 1.5e-6  # what one layer's own rounding commonly stays below
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
+_LEAST_VALUES = 16  # the rounding of fewer could be reproduced by chance
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def subtle(pairing: Pairing) -> Diagnosis | None:
             )
             wider = Lab(pairing, scope, [each for each in port.floats if each in between], fitting=False)
             earliest = wider.outcome(winner.trial, depth)
-            return _diagnosis(lab, earliest if earliest.explained else winner, winner.changed)
+            if sum(pairing.source.values[each].size for each in {name, *earliest.explained}) >= _LEAST_VALUES:
+                return _diagnosis(lab, earliest if earliest.explained else winner, winner.changed)
     return None
 
 
@@ -72,7 +74,7 @@ def _stands_out(pairing: Pairing, name: str) -> bool:
     error, wiring = pairing.pairs[name].error, pairing.source.wiring
     if error <= _ROUNDING or name not in wiring.maker or not pairing.anchored(name):
         return False
-    if pairing.source.values[name].size < 16 or pairing.port.wiring.next_affine(pairing.pairs[name].name):
+    if pairing.port.wiring.next_affine(pairing.pairs[name].name):
         return False
     anchors = {
         parent for each in pairing.stretch([name]) for parent in wiring.parents(each) if pairing.anchored(parent)
@@ -131,10 +133,14 @@ def _trials(lab: Lab, step: Step, mistakes: Sequence[faults.InStep]) -> Iterator
 
 
 def _diagnosis(lab: Lab, winner: Outcome, wrong: Sequence[str]) -> Diagnosis:
-    compared, found = winner.first
+    """Steps that only move values are not layers, unless padding is the fault."""
     passive = MOVING if winner.trial.kind == "padding" else MOVING | {"Pad"}
-    first = next((name for name in wrong if lab.wiring.op(name) not in passive), wrong[0])
-    complete = lab.fitting and lab.reproduces(winner.trial)
+    first, compared = (
+        next((name for name in names if lab.wiring.op(name) not in passive), names[0])
+        for names in (wrong, list(winner.explained))
+    )
+    found = winner.explained[compared]
+    figures = lab.error_before(compared, found), found.error, lab.fitting and lab.reproduces(winner.trial)
     if lab.mirrored:
-        return Diagnosis(winner.trial, found.name, compared, found.name, winner.before, found.error, complete)
-    return Diagnosis(winner.trial, first, found.name, compared, winner.before, found.error, complete)
+        return Diagnosis(winner.trial, found.name, compared, found.name, *figures)
+    return Diagnosis(winner.trial, first, found.name, compared, *figures)

@@ -7,10 +7,15 @@ import numpy as np
 from regraft.comparing import measures
 from regraft.comparing.traces import Trace
 from regraft.core.dtypes import Array, is_float
+from regraft.core.errors import RegraftError
 
 _SQUASHING = frozenset(["Clip", "HardSigmoid", "Sigmoid", "Softmax", "Softsign", "Tanh"])
 _LEAST_LABELS = 16  # fewer class numbers could agree by chance
 _STILL = 1e-6
+
+
+class Undecided(RegraftError):
+    """No difference was found, and yet there is no evidence that the two sides agree."""
 
 
 def telling(trace: Trace, name: str, tolerance: float, output: bool = False) -> bool:

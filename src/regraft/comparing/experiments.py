@@ -56,7 +56,6 @@ class Outcome:
     changed: list[str] = field(default_factory=list)
     explained: dict[str, Counterpart] = field(default_factory=dict)
     settled: int = 0
-    before: float = math.inf
 
     @property
     def first(self) -> tuple[str, Counterpart]:
@@ -205,10 +204,8 @@ class Lab:
             root(x.name) == root(found.name) for x in outcome.explained.values()
         ):
             return True
-        if not outcome.explained:
-            outcome.before = self.error_before(name, found)
-            if outcome.before <= _GAIN * found.error:
-                return False
+        if not outcome.explained and self.error_before(name, found) <= _GAIN * found.error:
+            return False
         outcome.explained[name] = found
         outcome.settled += self.theirs.wiring.next_affine(found.name) is None
         return True
@@ -227,6 +224,7 @@ class Lab:
         return self.catalogue.find(self.ours.sketch_as(name, array), within, lambda x: moving(x) in MOVING)
 
     def error_before(self, name: str, found: Counterpart) -> float:
+        """With no mistake made. Infinite if the shapes or the NaNs differ."""
         ours: Array = self.pairing.replayed(name)
         theirs = self.theirs.sketch(found.name)
         if ours.shape != found.arrangement.shape or theirs.nans != np.isnan(ours).sum():

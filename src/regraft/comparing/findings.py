@@ -80,6 +80,10 @@ def headline(findings: Findings) -> str:
     return f"agrees: {counted(len(findings.layers), 'tensor')} paired, and {outputs} within {error_text(worst)}"
 
 
+def is_first(findings: Findings, pair: Pair) -> bool:
+    return findings.first is not None and not pair.agrees and pair.port == findings.first.port
+
+
 def layer_text(tensor: str, layer: str) -> str:
     return tensor if layer == tensor else f"{layer} [{tensor}]"
 

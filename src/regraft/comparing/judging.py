@@ -1,27 +1,21 @@
 """From two traces to a verdict, or to the reason why there is none."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from regraft.comparing import diagnosis, evidence, locating, measures
-from regraft.comparing.catalogue import Catalogue, Counterpart
-from regraft.comparing.findings import Cause, Findings, First, Pair
+from regraft.comparing import diagnosis, evidence
+from regraft.comparing.evidence import Undecided
+from regraft.comparing.findings import Findings
 from regraft.comparing.pairing import Pairing
+from regraft.comparing.reporting import Report
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING, Label, Wiring
 from regraft.core.dtypes import Array, dtype_name, is_float
-from regraft.core.errors import RegraftError, some
-from regraft.core.text import shape_text
+from regraft.core.errors import some
 
 TOLERANCE = 1e-4
 _COARSE = {"bfloat16": 5e-2, "float16": 1e-2}
 _DRIFT = 1000  # how far the outputs may be beyond one estimate of the whole network's rounding noise
-
-
-class Undecided(RegraftError):
-    """No difference was found, and yet there is no evidence that the two sides agree."""
 
 
 @np.errstate(all="ignore")
@@ -34,7 +28,7 @@ def judge(
     outputs = source.wiring.outputs
     if not all(name in pairing.pairs and pairing.vouches(name) for name in outputs):
         pairing.restart()
-    report = _Report(pairing)
+    report = Report(pairing)
     if tolerance is None and (found := diagnosis.subtle(pairing)):
         return report.of_diagnosis(found)
     unpaired = [name for name in outputs if name not in pairing.pairs]
@@ -69,14 +63,9 @@ def _tolerance(*traces: Trace) -> float:
 def _drifted(pairing: Pairing) -> str | None:
     """The first restarted tensor, if the outputs are further apart than rounding can have taken them."""
     for name in pairing.source.wiring.outputs:
-        if name in pairing.restarted and _whole_error(pairing, name) > _DRIFT * pairing.noise(name, whole=True):
+        if name in pairing.restarted and pairing.whole_error(name) > _DRIFT * pairing.noise(name, whole=True):
             return pairing.restarted[0]
     return None
-
-
-def _whole_error(pairing: Pairing, name: str) -> float:
-    pair = pairing.pairs[name]
-    return measures.error(pairing.source.values[name], pair.arrangement(pairing.port.values[pair.name]))
 
 
 def _shortcomings(pairing: Pairing, vary: Callable[[], Mapping[str, Array]]) -> list[str]:
@@ -99,143 +88,3 @@ def _shortcomings(pairing: Pairing, vary: Callable[[], Mapping[str, Array]]) -> 
             "give a real input with --input, or compare an earlier tensor with --fetch NAME",
         )
     return [f"{reason}, so it is no evidence" for reason in reasons]
-
-
-class _Report:
-    def __init__(self, pairing: Pairing) -> None:
-        self.pairing, self.source, self.port = pairing, pairing.source, pairing.port
-        self.lost = pairing.lost()
-        self.unexplained = pairing.unexplained() if self.lost else []
-        self.followed = locating.follow(pairing, self.lost, self.unexplained)
-
-    def reach(self) -> int:
-        """A port without a graph may have given only a few tensors, far apart."""
-        if self.port.evaluate:
-            return 0
-        depths = self.source.wiring.depths(self.lost)
-        return depths[next(iter(self.followed))] if self.followed else max(depths.values())
-
-    def locate(self, unpaired: Sequence[str]) -> tuple[str, str]:
-        """The first difference, when no experiment explains it. Refuses if there is no ground for calling it one."""
-        pairing, source, port = self.pairing, self.source, self.port
-        taken = {pairing.pairs[name].name for name in source.wiring.outputs if name in pairing.pairs}
-        free = [name for name in port.wiring.outputs if name not in taken]
-        alike = [(a, b) for a in unpaired for b in free if source.values[a].size == port.values[b].size]
-        computed = [name for name in pairing.pairs if source.wiring.root(name) not in source.wiring.inputs]
-        if not computed and not self.followed and not self._shares_weights():
-            raise RegraftError(
-                "the source and the port have nothing in common: no tensor and no weight is alike",
-                "they are different networks, or the port's weights were never loaded",
-                "if the port is an .npz of activations, it must come from the same input: give that with --input",
-            )
-        if port.partial:
-            if self.followed:
-                return next((name, pair.name) for name, pair in self.followed.items())
-            alike = [(a, b) for a, b in alike if b in self.unexplained and source.shape(a)[1:] == port.shape(b)[1:]]
-        elif self.unexplained and (alike or self.followed or len(free) == len(unpaired)):
-            if self.followed and not port.evaluate:
-                ours = source.wiring.ancestors([next(iter(self.followed))])
-                return (
-                    locating.first_by_place(pairing, [x for x in self.lost if x in ours], self.unexplained) or alike[0]
-                )
-            if found := locating.first_by_place(pairing, self.lost, self.unexplained):
-                return found
-        if alike:
-            return alike[0]
-        last = computed[-1] if computed else None
-        raise Undecided(
-            "no difference was found, but these outputs of the source could not be paired",
-            *some(f"{source.label(name).name} {shape_text(source.shape(name))}" for name in unpaired),
-            "the port gives " + ", ".join(some((f"{port.label(x).name} {shape_text(port.shape(x))}" for x in free), 4)),
-            f"to compare only as far as the port goes, add --fetch {source.label(last).name}" if last else "",
-        )
-
-    def of_agreement(self, notes: list[str]) -> Findings:
-        pairing = self.pairing
-        taken = {pairing.pairs[name].name for name in self.source.wiring.outputs}
-        extra = [self.port.label(name).name for name in self.port.wiring.outputs if name not in taken]
-        if extra and not self.port.partial:
-            notes.append(
-                f"the port has outputs that the source lacks, which were not checked: {', '.join(some(extra))}"
-            )
-        if any(name in pairing.restarted for name in self.source.wiring.outputs):
-            worst = max(_whole_error(pairing, name) for name in self.source.wiring.outputs)
-            notes.append(
-                f"this network amplifies rounding: the outputs are {worst:.1e} apart, "
-                "though each layer agrees when both sides give it the same values"
-            )
-        return Findings(True, None, None, self._layers(), self._outputs(), pairing.tolerance, notes)
-
-    def of_diagnosis(self, found: diagnosis.Diagnosis) -> Findings:
-        trial = found.trial
-        cause = Cause(
-            trial.kind,
-            trial.finding,
-            f"at {self.port.label(found.port).layer}: {trial.fix}",
-            found.after,
-            found.complete,
-        )
-        return self._differing(found.source, found.compared, found.port, cause, found.before)
-
-    def of_unknown(self, name: str, other: str) -> Findings:
-        pair = locating.beside(self.source, name, self.port, other)
-        if pair and pair.error <= self.pairing.tolerance and name in self.source.wiring.outputs:
-            view, axes = pair.arrangement.view, pair.arrangement.axes
-            fix = f"view the port's output as {shape_text(view)}, and permute it by {axes}"
-            cause = Cause("flatten-order", "the port's output has the right values in another order", fix, pair.error)
-            return self._differing(name, name, other, cause)
-        layers = self.port.label(other).layer, self.source.label(name).layer
-        fix = "compare the weights and the settings of {} with those of {}".format(*layers)
-        return self._differing(name, name, other, Cause("unknown", "no known mistake reproduces the port", fix))
-
-    def _differing(self, name: str, compared: str, other: str, cause: Cause, error: float = math.inf) -> Findings:
-        ours, theirs = self.source.label(name), self.port.label(other)
-        pair = locating.beside(self.source, compared, self.port, other)
-        if pair and pair.error < min(self.pairing.tolerance, error / 2):  # only the order is wrong
-            pair = locating.beside(self.source, compared, self.port, other, plain=True)
-        error = pair.error if pair and math.isinf(error) else error
-        where, heat = locating.describe(self.pairing, compared, other, pair)
-        first = First(ours.name, theirs.name, ours.layer, theirs.layer, error if pair else None, where, heat)
-        row = self._pair(compared, other, first.error, agrees=False)
-        layers = self._layers({compared: row}, other)
-        return Findings(False, first, cause, layers, self._outputs(), self.pairing.tolerance, [])
-
-    def _layers(self, known: Mapping[str, Pair] | None = None, taken: str = "") -> list[Pair]:
-        """One row for each layer of the source that has a counterpart of its own."""
-        wiring, rows, shown = self.source.wiring, {}, set()
-        for name in dict.fromkeys([*wiring.varying, *wiring.outputs]):
-            pair = self.pairing.pairs.get(name) or self.followed.get(name)
-            label = self.source.label(name)
-            if known and name in known:
-                rows[label.name, label.layer] = known[name]
-            elif pair and not label.inner and (name in self.pairing.pairs or pair.name != taken):
-                if wiring.op(name) in MOVING and pair.name in shown and name not in wiring.outputs:
-                    continue
-                shown.add(pair.name)
-                row = self._pair(name, pair.name, pair.error, name in self.pairing.pairs)
-                rows.setdefault((label.name, label.layer), row)
-        return list(rows.values())
-
-    def _outputs(self) -> list[Pair]:
-        rows = []
-        for name in self.source.wiring.outputs:
-            pair: Counterpart | None = self.pairing.pairs.get(name)
-            if pair or (pair := self.pairing.find_output(name, self.source.values[name], math.inf)):
-                error = measures.error(self.source.values[name], pair.arrangement(self.port.values[pair.name]))
-                rows.append(self._pair(name, pair.name, error, name in self.pairing.pairs))
-        return rows
-
-    def _pair(self, name: str, other: str, error: float | None, agrees: bool) -> Pair:
-        label, shapes = self.source.label(name), (self.source.shape(name), self.port.shape(other))
-        restarted = agrees and name in self.pairing.restarted
-        return Pair(label.name, self.port.label(other).name, label.type, *shapes, error, agrees, restarted)
-
-    def _shares_weights(self) -> bool:
-        ours, theirs = (_weights(trace) for trace in (self.source, self.port))
-        catalogue = Catalogue(theirs, theirs.floats)
-        return any(ours.sketch(x).spread > 0.1 and catalogue.find(ours.sketch(x), 1e-3) for x in ours.floats)
-
-
-def _weights(trace: Trace) -> Trace:
-    arrays = {name: trace.value(name) for name, tensor in trace.wiring.stored.items() if tensor.size > 4}
-    return Trace(Wiring((), (), {name: Label(name, name, "") for name in arrays}), arrays)

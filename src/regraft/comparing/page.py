@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
-from regraft.comparing.findings import Findings, Pair, error_text, headline, layer_text
+from regraft.comparing.findings import Findings, Pair, error_text, headline, is_first, layer_text
 from regraft.core.dtypes import Array
 from regraft.core.text import printable, shape_text
 
@@ -130,4 +130,4 @@ def _table(findings: Findings) -> str:
 def _kind(findings: Findings, pair: Pair) -> str:
     if pair.agrees:
         return "same"
-    return "first" if findings.first and pair.port == findings.first.port else "after"
+    return "first" if is_first(findings, pair) else "after"

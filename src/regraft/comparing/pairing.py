@@ -45,6 +45,8 @@ class Pairing:
             name for name in (*source.floats, *outputs) if telling(source, name, tolerance, name in outputs)
         }
         self._comparable = self._telling | set(outputs)
+        ends = (source.wiring.maker.get(source.wiring.root(name)) for name in outputs if port.evaluate)
+        self._logits = {step.output: step.inputs[0] for step in ends if step and step.op in ("Sigmoid", "Softmax")}
         for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
             if name in self._comparable:
                 self._note(name, self._find(name, source.values[name], tolerance))
@@ -78,8 +80,13 @@ class Pairing:
         return names if wiring.steps else self._without_copies(names, covered)
 
     def vouches(self, name: str) -> bool:
-        """Whether agreement here speaks for all that came before. That of a saturated output does not."""
-        return name in self._telling
+        """Whether agreement here speaks for all that came before. That of a saturated output does not.
+
+        Nor do probabilities speak for their logits, for they hide much of an error even short of saturation.
+        """
+        wiring = self.source.wiring
+        logits = self._logits.get(wiring.root(name))
+        return name in self._telling and (logits is None or any(each in self.pairs for each in wiring.earlier(logits)))
 
     def anchored(self, name: str) -> bool:
         """A tensor that may be folded into the next is no anchor: its counterpart may be the next one's."""
@@ -135,6 +142,11 @@ class Pairing:
             same_shape = values[name].shape == calm.clean.shape
             errors.append(calm.error(measures.Sketch(values[name]).clean) if same_shape else 1.0)
         return max(errors)
+
+    def whole_error(self, name: str) -> float:
+        """Of a paired tensor, between the two runs as they were."""
+        pair = self.pairs[name]
+        return measures.error(self.source.values[name], pair.arrangement(self.port.values[pair.name]))
 
     def find_output(self, name: str, array: Array, within: float) -> Counterpart | None:
         """The port's output that agrees with these values of the source's output `name`."""

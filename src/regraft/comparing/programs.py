@@ -118,8 +118,14 @@ def _onnx_labels(graph: Graph) -> dict[str, Label]:
     labels = {value.name or "": Label(value.name or "", value.name or "", "input") for value in main.inputs}
     for node in main:
         for name in (value.name or "" for value in node.outputs):
-            labels[name] = Label(name, _module(node) or node.name or name, node.op_type)
+            labels[name] = Label(name, _module(node) or _owner(node) or node.name or name, node.op_type)
     return labels
+
+
+def _owner(node: ir.Node) -> str:
+    """The module that its weight is named after."""
+    names = (value.name or "" for value in node.inputs if value is not None and value.is_initializer())
+    return next((name.removesuffix(".weight") for name in names if name.endswith(".weight")), "")
 
 
 def _module(node: ir.Node) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 
 from regraft.comparing import bridging, noise
 from regraft.comparing.bridging import Bridge
+from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
-from regraft.comparing.judging import Undecided, judge
+from regraft.comparing.judging import judge
 from regraft.comparing.sides import Dump, GraphSide, Side
 from regraft.comparing.traces import Trace
 from regraft.core import progress

@@ -7,7 +7,7 @@ import click
 from regraft.api.verifying import Verdict, verify
 from regraft.cli import options
 from regraft.cli.terminal import show, table
-from regraft.comparing.findings import Pair, error_text, headline
+from regraft.comparing.findings import error_text, headline, is_first
 from regraft.core.text import counted, shape_text
 
 BEFORE, AFTER = 3, 2  # layers shown around the first difference
@@ -51,32 +51,30 @@ def command(paths: tuple[str, ...], as_json: bool, everything: bool, **given: An
 
 
 def report(verdict: Verdict, everything: bool = False) -> Iterator[str]:
-    layers = verdict.layers
-    if everything:
-        yield from (*_table(layers), "")
-    elif verdict.first:
-        at = next(place for place, pair in enumerate(layers) if not pair.agrees and pair.port == verdict.first.port)
-        start = max(0, at - BEFORE)
-        yield from _table(layers[start : at + AFTER + 1])
-        hidden = len(layers) - len(layers[start : at + AFTER + 1])
-        yield from [f"(--all lists {counted(hidden, 'more pair')})"] * bool(hidden)
-        yield ""
+    first, cause = verdict.first, verdict.cause
+    if first or everything:
+        yield from (*_table(verdict, everything), "")
     yield headline(verdict)
-    if verdict.first and (cause := verdict.cause):
+    if first and cause:
         yield f"  cause  {cause.kind}: {cause.finding}"
-        yield f"  where  {verdict.first.where}"
+        yield f"  where  {first.where}"
         yield f"  fix    {cause.fix}"
         if cause.error is not None:
-            rest = ", and so do the outputs" if cause.only else "; run verify again for the rest"
+            rest = ", and so do the outputs" if cause.only else "; verify again after the fix"
             yield f"  proof  with that allowed for, the layer agrees to {error_text(cause.error)}{rest}"
     yield f"  input  {verdict.input}"
     if verdict.html:
         yield f"  page   {verdict.html}"
 
 
-def _table(layers: list[Pair]) -> list[str]:
+def _table(verdict: Verdict, everything: bool) -> Iterator[str]:
+    marks = ["<- first" if is_first(verdict, pair) else "" for pair in verdict.layers]
     rows = [
-        [pair.source, shape_text(pair.shape), pair.port, error_text(pair.error), "" if pair.agrees else "differs"]
-        for pair in layers
+        [pair.source, pair.type, shape_text(pair.shape), pair.port, error_text(pair.error), mark]
+        for pair, mark in zip(verdict.layers, marks, strict=True)
     ]
-    return table(["source", "shape", "port", "error", ""], rows, right=(3,))
+    at = next((place for place, mark in enumerate(marks) if mark), 0)
+    shown = rows if everything else rows[max(0, at - BEFORE) : at + AFTER + 1]
+    yield from table(["source", "type", "shape", "port", "error", ""], shown, right=(4,))
+    if len(shown) < len(rows):
+        yield f"(--all lists {counted(len(rows) - len(shown), 'more pair')})"

@@ -6,7 +6,7 @@ A mistake is made in a step, or to a tensor on its way between two layers. Likel
 from collections.abc import Callable, Iterator
 
 from regraft.comparing.experiments import Lab, Trial
-from regraft.comparing.faults import activations, inputs, numbers, order, weights, windows
+from regraft.comparing.faults import activations, gates, inputs, numbers, order, weights, windows
 from regraft.comparing.wiring import Step
 
 InStep = Callable[[Lab, Step], Iterator[Trial]]
@@ -25,10 +25,11 @@ IN_STEP: tuple[InStep, ...] = (
     windows.resizing,
     weights.kernel_axes,
     weights.matrix_axes,
-    weights.gate_order,
+    gates.order,
     weights.swapped_within,
     weights.not_loaded,
     order.flattening,
+    order.reshaping,
     order.joining,
     order.pixel_shuffle,
     activations.softmax,

@@ -30,9 +30,9 @@ def channel_order(lab: Lab, name: str) -> Iterator[Trial]:
         count = x.shape[axis]
         for order in list(itertools.permutations(range(count)))[:0:-1]:
             wrong = np.take(x, order, axis)
-            told = "reversed (RGB and BGR)" if order == (2, 1, 0) else f"in the order {order}"
+            told = "in reverse (BGR for RGB)" if order == (2, 1, 0) else f"in the order {order}"
             if lab.catalogue.find(lab.ours.sketch_as(name, wrong), lab.pairing.tolerance):
-                finding, fix = f"the port puts the input's channels {told}", "remove that reordering of the input"
+                finding, fix = f"the port puts the input's channels {told}", "remove the reordering before it"
             else:
                 finding = f"the port expects the input's channels {told}"
                 fix = "reorder the first weight's input axis (axis 1) in the same way, or the input"
@@ -50,7 +50,7 @@ def scaling(lab: Lab, name: str) -> Iterator[Trial]:
     for factor, offset in itertools.chain(usual, ((1 / a, -b / a) for a, b in usual), _fitted(lab, name, masks)):
         a, b = (np.broadcast_to(each, count).reshape(sizes) for each in (factor, offset))
         finding = f"the port acts as the source would on {_told(factor, offset)}"
-        fix = f"feed the port {_told(1 / factor, -offset / factor)}, or bring its own scaling into line"
+        fix = f"scale the input as the source does, or feed the port {_told(1 / factor, -offset / factor)}"
         yield Trial("input-scaling", {name: (x * a + b).astype(x.dtype)}, finding, fix, omits=True)
 
 

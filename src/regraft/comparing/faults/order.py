@@ -7,24 +7,34 @@ import numpy as np
 
 from regraft.comparing.arranging import channel_moves, inverse
 from regraft.comparing.experiments import Lab, Trial
-from regraft.comparing.wiring import Step
+from regraft.comparing.wiring import RESHAPING, Step
 from regraft.core.text import shape_text
 
 _SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
+_TWICE = (
+    "the port reorders between {source} and {port} once too often",
+    "either permute the tensor at the reshape or reorder the weights beside it, not both",
+)
+# By whether the axes are merged, and whether the mistake permutes from the source's order.
+_FLATTENING = {
+    (True, True): (
+        "the port flattens {port}, and the weights after it expect {source}",
+        "permute to {source} before the flatten, or reorder the weight's inputs from {source} to {port}",
+    ),
+    (False, False): (
+        "the port reshapes to {port}, and the values are in the order of {source}",
+        "reshape to {source}, and then permute",
+    ),
+    (True, False): _TWICE,
+    (False, True): _TWICE,
+}
 
 
 def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     """Axes that are merged or split in another order, as when one side is channels last and the other first."""
-    if step.op not in ("Flatten", "Reshape", "Transpose"):
+    if step.op not in ("Flatten", "Reshape"):
         return
     x, y = lab.value(step.inputs[0]), lab.value(step.output)
-    if step.op == "Transpose":
-        finding = "the port reshapes where the source transposes, or the other way round"
-        if not lab.mirrored and not np.array_equal(x.ravel(), y.ravel()):
-            yield Trial(
-                "flatten-order", {step.output: x.reshape(y.shape)}, finding, _in_place_of_reshape(x.shape, y.shape)
-            )
-        return
     merging = x.ndim >= y.ndim
     sizes = x.shape if merging else y.shape
     if not 2 < len(sizes) < 6:
@@ -33,27 +43,24 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     seen = [y]
     for forwards, axes in itertools.product((merging, not merging), dict.fromkeys(orders)):
         other = tuple(sizes[axis] for axis in axes)
-        wrong = (y.reshape(sizes).transpose(axes) if forwards else y.reshape(other).transpose(inverse(axes))).reshape(
-            y.shape
-        )
-        if any(np.array_equal(wrong, earlier) for earlier in seen):
-            continue
-        seen.append(wrong)
-        source, port = map(shape_text, lab.source_first(sizes[1:], other[1:]))
-        if forwards != merging:
-            finding = f"the port reorders between {source} and {port} once too often"
-            fix = "either permute the tensor at the reshape or reorder the weights beside it, not both"
-        elif merging:
-            finding = f"the port flattens {port}, and the weights after it expect {source}"
-            fix = f"permute to {source} before the flatten, or reorder the weight's inputs from {source} to {port}"
-        else:
-            finding = f"the port reshapes to {port}, and the values are in the order of {source}"
-            fix = f"reshape to {source}, and then permute"
-        yield Trial("flatten-order", {step.output: wrong}, finding, fix)
+        wrong = y.reshape(sizes).transpose(axes) if forwards else y.reshape(other).transpose(inverse(axes))
+        wrong = wrong.reshape(y.shape)
+        if not any(np.array_equal(wrong, earlier) for earlier in seen):
+            seen.append(wrong)
+            source, port = map(shape_text, lab.source_first(sizes[1:], other[1:]))
+            words = (text.format(source=source, port=port) for text in _FLATTENING[merging, forwards])
+            yield Trial("flatten-order", {step.output: wrong}, next(words), next(words))
 
 
-def _in_place_of_reshape(before: tuple[int, ...], after: tuple[int, ...]) -> str:
-    return f"get from {shape_text(before)} to {shape_text(after)} by permuting the axes, not by a reshape"
+def reshaping(lab: Lab, step: Step) -> Iterator[Trial]:
+    """A reshape in place of a transposition. Just before a reshape, that is a matter for `flattening`."""
+    if step.op != "Transpose" or lab.mirrored or any(x.op in RESHAPING for x in lab.wiring.readers(step.output)):
+        return
+    x, y = lab.value(step.inputs[0]), lab.value(step.output)
+    if not np.array_equal(x.ravel(), y.ravel()):
+        finding = "the port reshapes where the source transposes, or the other way round"
+        fix = f"get from {shape_text(x.shape)} to {shape_text(y.shape)} by permuting the axes, not by a reshape"
+        yield Trial("flatten-order", {step.output: x.reshape(y.shape)}, finding, fix)
 
 
 def joining(lab: Lab, step: Step) -> Iterator[Trial]:

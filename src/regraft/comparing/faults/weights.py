@@ -12,7 +12,6 @@ from regraft.core.dtypes import Array
 
 _PEERS = 64  # the nearest layers of the same shape
 _BATCH_NORM = ("", "scale", "shift", "mean", "variance")
-_GATES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}
 
 
 def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -66,60 +65,6 @@ def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
                 yield Trial("kernel-transposed", {name: wrong.reshape(weight.shape)}, finding, fix)
 
 
-def gate_order(lab: Lab, step: Step) -> Iterator[Trial]:
-    """A recurrent layer keeps its gates side by side in each weight, and each framework has its own order."""
-    if step.op in _GATES:
-        names = [name for name in step.inputs[1:4] if name and name not in lab.wiring.varying]
-        size = lab.value(step.inputs[2]).shape[-1]
-        layouts = [(_GATES[step.op], 1, size)]
-    elif step.op in ("Gemm", "Loop", "MatMul") and (step.op == "Loop" or _is_split(lab, step)):
-        cells = [
-            step,
-            *(other for other in lab.wiring.steps if step.op != "Loop" and _feeds_same_split(lab, step, other)),
-        ]
-        names = list(
-            dict.fromkeys(
-                name for cell in cells for each in lab.wiring.chain(cell) for name in lab.wiring.weights(each)
-            )
-        )
-        width = max((lab.value(name).shape[-1] for name in names), default=1)
-        names = [name for name in names if lab.value(name).shape[-1] == width]
-        layouts = [
-            (tuple(f"{n + 1}" for n in range(count)), -1, width // count) for count in (4, 3) if not width % count
-        ]
-    else:
-        return
-    for gates, axis, size in layouts:
-        for order in list(itertools.permutations(range(len(gates))))[1:]:
-            values = {name: _blocks_in_order(lab.value(name), axis, size, order) for name in names}
-            moves = [(a, b) if lab.mirrored else (b, a) for a, b in zip(gates, (gates[i] for i in order), strict=True)]
-            told = ", ".join(f"{wrong} to {right}" for right, wrong in moves if right != wrong)
-            finding = "the port has the gates of its weights in another order"
-            yield Trial("swapped-weights", values, finding, f"move the gates' blocks in each weight and bias: {told}")
-
-
-def _blocks_in_order(weight: Array, axis: int, size: int, order: Sequence[int]) -> Array:
-    places = np.arange(weight.shape[axis]).reshape(-1, len(order), size)
-    return np.take(weight, places[:, order].ravel(), axis)
-
-
-def _split_of(lab: Lab, step: Step) -> Step | None:
-    """The Split that a product reaches through sums alone, as in an unrolled cell."""
-    while len(readers := lab.wiring.readers(step.output)) == 1 and readers[0].op in ("Add", "Identity", "Split"):
-        step = readers[0]
-        if step.op == "Split":
-            return step
-    return None
-
-
-def _is_split(lab: Lab, step: Step) -> bool:
-    return _split_of(lab, step) is not None
-
-
-def _feeds_same_split(lab: Lab, step: Step, other: Step) -> bool:
-    return other.op in ("Add", "Gemm", "MatMul") and _split_of(lab, other) is _split_of(lab, step)
-
-
 def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
     """Two weights of one layer, such as BatchNorm's mean and variance."""
     chain = lab.wiring.chain(step)
@@ -143,7 +88,7 @@ def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
             theirs = list(dict.fromkeys(name for each in wiring.chain(peer)[:length] for name in wiring.weights(each)))
             if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
                 tried += 1
-                yield _exchange(lab, own, theirs, "the weights of this layer", f"those of {_layer(lab, peer)}")
+                yield _exchange(lab, own, theirs, "this layer's weights", f"those of {_layer(lab, peer)}")
 
 
 def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
