@@ -57,7 +57,7 @@ def write_graph(
         written.tensors = len(graph.model.graph.initializers)
         written.notes = [
             f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()
-        ]
+        ] + graph.notes
         return graph
 
     if dry_run:

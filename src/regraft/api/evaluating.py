@@ -40,6 +40,7 @@ class Evaluator:
         self.reshaped, self.preprocessing, self.providers = reshaped or {}, preprocessing, providers
         self.survey = opened.survey(dict.fromkeys(fed, Port()), outputs)
         self._shapes: dict[str, Port] | None = None
+        self.notes: list[str] = []
         if not self.survey.blockers and (missing := [name for name in self.survey.inputs if name not in fed]):
             raise RegraftError(
                 f"no value is given for {', '.join(missing)}",
@@ -80,6 +81,7 @@ class Evaluator:
             graph = self.opened.build(shapes, self.outputs, every=self.every)
             if self.preprocessing is not None:
                 bake(graph, self.preprocessing, self.opened.framework)
+            self.notes = graph.notes
             self._session, self._shapes = Session(graph, self.providers), shapes
         return self._session
 

@@ -109,7 +109,7 @@ def run(
     if target is not None:
         with staged(target, inputs) as stage:
             _save(outputs, stage)
-    return Run(outputs, rankings, times, target, list(opened.source.notes))
+    return Run(outputs, rankings, times, target, [*opened.source.notes, *evaluate.notes])
 
 
 def _target(path: Path, inputs: Sequence[Path]) -> Path:

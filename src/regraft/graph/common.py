@@ -60,6 +60,13 @@ class Graph:
     def outputs(self) -> dict[str, Port]:
         return {value.name or "": port_of(value) for value in self.model.graph.outputs}
 
+    @property
+    def notes(self) -> list[str]:
+        """What the user must know about its results."""
+        drawing = (layer_of(node).name for node in self.model.graph.all_nodes() if node.op_type.startswith("Random"))
+        first = None if self.unchanged else next(drawing, None)
+        return [f"{first} draws random numbers, which are not the source's, whatever its seeds"] if first else []
+
 
 def layer_of(node: ir.Node) -> Layer:
     return node.meta.get("layer") or Layer(node.name or "", node.op_type)

@@ -40,7 +40,7 @@ class Term:
         return apply("Equal", self, other)
 
     def __ne__(self, other: Any) -> "Term":  # type: ignore[override]
-        return ~(self == other)
+        return ~apply("Equal", self, other)
 
     def __neg__(self) -> "Term":
         return self.op("Neg")

@@ -9,6 +9,7 @@ from typing import Any
 
 import onnx_ir as ir
 
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.gaps import doubles, exactness, widening, windows
@@ -16,8 +17,14 @@ from regraft.graph.replay import replay
 
 Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
 
+
+def _refuse_complex(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> Sequence[Value]:
+    raise RegraftError("a complex tensor cannot be fetched or carried", "fetch its Real, Imag or ComplexAbs")
+
+
 # For each gap: whether a node falls into it, and what to build in its place. The first that fits is taken.
 GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
+    (lambda node: node.op_type == "Complex", _refuse_complex),
     (windows.is_awkward_same, windows.pad_first),
     (windows.is_awkward_lrn, windows.spell_out_lrn),
     (windows.pads_some_axes, windows.pad_every_axis),

@@ -79,7 +79,9 @@ def is_window(node: ir.Node) -> bool:
         return False
     attrs = attributes_of(node)
     shaped = "kernel_shape" in attrs or None not in (shape_of(node.inputs[1] or node.outputs[0]) or [None])[2:]
-    return shaped and not attrs.get("ceil_mode") and "output_shape" not in attrs
+    paddings = ("NOTSET", "VALID") if node.op_type == "ConvTranspose" else ("NOTSET", "VALID", "SAME_UPPER")
+    plain = attrs.get("auto_pad", "NOTSET") in paddings and not attrs.get("ceil_mode") and "output_shape" not in attrs
+    return shaped and plain
 
 
 def by_products(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
@@ -87,7 +89,7 @@ def by_products(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]
     (x, *weights), attrs = inputs, attributes_of(node)
     if attrs.get("auto_pad") == "SAME_UPPER":
         return pad_first(g, node, inputs)
-    kernel = attrs.get("kernel_shape") or g.shape(weights[0])[2:]
+    kernel: Any = attrs.get("kernel_shape") or g.shape(weights[0])[2:]
     count, groups = len(kernel), attrs.get("group", 1)
     strides, dilations = (np.array(attrs.get(name, [1] * count)) for name in ("strides", "dilations"))
     pads, reach = np.reshape(attrs.get("pads", [0] * 2 * count), (2, count)), (np.array(kernel) - 1) * dilations

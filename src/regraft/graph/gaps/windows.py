@@ -23,9 +23,10 @@ def is_awkward_same(node: ir.Node) -> bool:
 
 
 def pad_first(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    (x, *weights), attrs = inputs, attributes_of(node) | {"auto_pad": None}
-    ones = [1] * len(attrs["kernel_shape"])
-    kernel, strides, dilations = (np.array(attrs.get(name, ones)) for name in ("kernel_shape", "strides", "dilations"))
+    x, *weights = inputs
+    attrs: dict[str, Any] = attributes_of(node) | {"auto_pad": None}
+    kernel = np.array(attrs.get("kernel_shape") or g.shape(weights[0])[2:])
+    strides, dilations = (np.array(attrs.get(name, [1] * len(kernel))) for name in ("strides", "dilations"))
     space = Term(g, g.op("Shape", x, start=2))
     needed = larger((kernel - 1) * dilations - (space + (strides - 1)) % strides, 0)
     pads = g.ints([0, 0, (needed // 2).value, 0, 0, (needed - needed // 2).value])

@@ -37,7 +37,7 @@ _IDENTITIES = (
     "CheckNumerics CheckNumericsV2 Copy CopyHost DebugGradientIdentity DebugIdentity DebugIdentityV2 DebugIdentityV3 "
     "DeepCopy GuaranteeConst PreventGradient Print ReadVariableOp RefIdentity Snapshot StopGradient"
 )
-_RENAMED = dict.fromkeys(_IDENTITIES.split(), "Identity") | {
+RENAMED = dict.fromkeys(_IDENTITIES.split(), "Identity") | {
     f"Ref{op}": op for op in ("Enter", "Exit", "Merge", "NextIteration", "Switch")
 }
 _WRAPPER = re.compile(r"(Stateful)?PartitionedCall(_\d+)?")
@@ -82,9 +82,9 @@ class _Inliner:
         return self._nodes
 
     def add(self, node: Node, own_name: str, place: _Place) -> None:
-        if node.op in _RENAMED:
-            inputs = node.inputs[:1] if _RENAMED[node.op] == "Identity" else node.inputs
-            node = replace(node, op=_RENAMED[node.op], inputs=inputs, attrs={**node.attrs, ORIGINAL_OP: node.op})
+        if node.op in RENAMED:
+            inputs = node.inputs[:1] if RENAMED[node.op] == "Identity" else node.inputs
+            node = replace(node, op=RENAMED[node.op], inputs=inputs, attrs={**node.attrs, ORIGINAL_OP: node.op})
         elif node.op == "DeviceIndex":  # Keras chooses between its plain and cuDNN layers with it
             devices = [*node.attr("device_names", []), "CPU"]
             node = replace(node, op="Const", attrs={"value": Tensor.of(np.int32(devices.index("CPU")))})
@@ -105,8 +105,8 @@ class _Inliner:
     def _callees(self, node: Node, place: _Place) -> list[str]:
         """Empty if a function is missing or calls itself. The node then stays, and stops whoever needs it."""
         given = [node.attrs.get(attr) for attr in FUNCTIONAL[node.op]] if node.op in FUNCTIONAL else [node.op]
-        names = [name for value in given for name in (value if isinstance(value, list) else [value])]
-        known = all(isinstance(name, str) and name in self._functions and name not in place.calls for name in names)
+        names = [str(name) for value in given for name in (value if isinstance(value, list) else [value])]
+        known = all(name in self._functions and name not in place.calls for name in names)
         return names if known and len(place.calls) < MAX_CALL_DEPTH else []
 
     def _call(self, name: str, arguments: Sequence[Ref], place: _Place) -> tuple[list[Ref], tuple[str, ...]]:

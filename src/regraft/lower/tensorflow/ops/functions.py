@@ -43,7 +43,7 @@ def atan2(y: Term, x: Term) -> Any:
     return angle * (1 - 2 * _is_negative(y).like(y))
 
 
-def _polynomial(x: Term, coefficients: Sequence[float]) -> Any:
+def _polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
     """The highest power comes first."""
     return functools.reduce(lambda result, coefficient: x * result + coefficient, coefficients)
 

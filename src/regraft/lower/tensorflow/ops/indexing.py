@@ -21,6 +21,8 @@ from regraft.lower.tensorflow.ops.operands import (
 
 
 def _as_indices(g: Builder, indices: Value) -> Value:
+    if (known := g.known(indices)) is not None and known.min(initial=0) < 0:  # ONNX would count it from the end
+        raise RegraftError(f"the index {known.min()} is out of range")
     return indices if g.dtype(indices) == np.int32 else g.cast(indices, np.int64)
 
 

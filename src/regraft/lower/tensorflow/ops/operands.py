@@ -5,6 +5,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from regraft.core.dataflow import Node
@@ -132,9 +133,6 @@ def total(g: Builder, x: Value, axes: Sequence[int], keep: bool = False) -> Valu
     return g.op("ReduceSum", x, list(axes), keepdims=keep) if axes else x
 
 
-def limits(dtype: DType) -> tuple[Any, Any]:
-    """The lowest and the highest finite number."""
-    import ml_dtypes
-
-    info = ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)
-    return info.min, info.max
+def limits(dtype: DType) -> Any:
+    """Has `.min` and `.max`, and `.eps` for a float. NumPy's own do not know bfloat16."""
+    return ml_dtypes.finfo(dtype) if is_float(dtype) else np.iinfo(dtype)  # type: ignore[no-untyped-call]

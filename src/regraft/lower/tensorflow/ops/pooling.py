@@ -93,7 +93,7 @@ def grey_dilation(g: Builder, node: Node, x: Value, heights: Value) -> Value:
     window, x = Window.of(node, layout, [rows, columns]), layout.enter(g, x)
     inside = patches(g, window, g.cast(full(g, [1, 1, *window.space(g, x)], 1, g.dtype(x)), np.bool_))
     raised = g.op("Add", patches(g, window, x), g.op("Unsqueeze", g.transpose(heights, [2, 0, 1]), [1, 2]))
-    raised = g.op("Where", inside, raised, np.array(limits(g.dtype(x))[0], g.dtype(x)))
+    raised = g.op("Where", inside, raised, np.array(limits(g.dtype(x)).min, g.dtype(x)))
     return layout.leave(g, g.op("ReduceMax", raised, [4, 5], keepdims=0))
 
 

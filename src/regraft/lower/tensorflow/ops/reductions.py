@@ -38,7 +38,7 @@ def reduction(g: Builder, node: Node, x: Value, axes: Value) -> Value:
 
 
 @tensorflow_op("Mean")
-def mean(g: Builder, node: Node, x: Value, axes: Value) -> Value:
+def mean(g: Builder, node: Node, x: Value, axes: Value) -> Any:
     if is_float(g.dtype(x)):
         return _reduce(g, node, "ReduceMean", x, axes)
     sums = _reduce(g, node, "ReduceSum", g.cast(x, np.int64), axes)

@@ -11,7 +11,7 @@ from regraft.graph.common import Value
 from regraft.graph.control import loop
 from regraft.graph.terms import Term, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import full, ignore, number, ranked
+from regraft.lower.tensorflow.ops.operands import full, ignore, limits, number, ranked
 
 
 def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:
@@ -22,10 +22,8 @@ def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:
 @tensorflow_op("RandomUniform")
 def uniform(g: Builder, node: Node, shape: Value) -> Any:
     """Dropout is floor(keep_prob + u). To keep everything at 1, u must stay so far below 1 that 1 + u is below 2."""
-    import ml_dtypes
-
     dtype = node.attr("dtype")
-    highest = 1 - float(ml_dtypes.finfo(dtype).eps)
+    highest = 1 - float(limits(dtype).eps)
     return smaller(_draw(g, node, "RandomUniformLike", shape, dtype), highest).cast(dtype).value
 
 

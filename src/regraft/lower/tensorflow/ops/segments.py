@@ -39,7 +39,7 @@ def _rows(g: Builder, x: Value, ids: Value) -> Value:
 def combine(g: Builder, x: Value, ids: Value, count: Size, kind: str = "Sum") -> Value:
     """Reduce the rows of `x` that have the same id. Those with a negative one go to a last row, which is dropped."""
     rows, dtype = _rows(g, x, ids), g.dtype(x)
-    start = {"Sum": 0, "Prod": 1, "Max": limits(dtype)[0], "Min": limits(dtype)[1]}[kind]
+    start = {"Sum": 0, "Prod": 1, "Max": limits(dtype).min, "Min": limits(dtype).max}[kind]
     blank = full(g, [compute(g, lambda n: n + 1, count), *sizes(g, rows)[1:]], start, dtype)
     places = unsqueeze(g, g.op("Max", vector(g, ids), -1), range(1, g.rank(rows)))
     y = g.op("ScatterElements", blank, g.op("Expand", places, g.op("Shape", rows)), rows, reduction=_REDUCTIONS[kind])

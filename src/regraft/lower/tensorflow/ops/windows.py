@@ -80,7 +80,8 @@ class Window:
 
     def padding(self, g: Builder, space: Sequence[Size]) -> list[Size]:
         """What is added before each axis of an input of these sizes, and then what is added after each."""
-        pairs = self.pads or [_same(g, *axis) for axis in zip(space, self.spans, self.strides, strict=True)]
+        pairs: Sequence[Sequence[Size]] = self.pads or ()
+        pairs = pairs or [_same(g, *axis) for axis in zip(space, self.spans, self.strides, strict=True)]
         return [pair[side] for side in (0, 1) for pair in pairs]
 
     def space(self, g: Builder, x: Value) -> list[Size]:

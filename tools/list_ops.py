@@ -1,0 +1,44 @@
+"""Write docs/ops.md from the registries: `python -m tools.list_ops`."""
+
+import textwrap
+from pathlib import Path
+
+import regraft.lower.caffe
+import regraft.lower.samediff
+import regraft.lower.tensorflow  # noqa: F401 (importing the three fills their registries)
+from regraft.lower.dataflow import STRUCTURAL
+from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op
+from regraft.lower.tensorflow.inlining import FUNCTIONAL, RENAMED
+from regraft.lower.tensorflow.ports import PLACEHOLDERS
+from regraft.lower.tensorflow.variables import VARIABLES
+
+PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
+
+INTRODUCTION = """\
+# Supported ops
+
+<!-- Written by `python -m tools.list_ops`. -->
+
+Only the ops that the wanted outputs need must be here: `regraft inspect` names any that stop a model, with a cut that
+avoids them. An attribute value that regraft does not handle is refused. [Numerics](numerics.md) lists where results can
+differ from the framework's.
+"""
+
+
+def section(title, names):
+    listed = ", ".join(f"`{name}`" for name in sorted(names, key=lambda name: (name.lower(), name)))
+    return f"\n## {title} ({len(names)})\n\n{textwrap.fill(listed, 120, break_on_hyphens=False)}\n"
+
+
+def page():
+    walked = {*STRUCTURAL, *FUNCTIONAL, *RENAMED, *PLACEHOLDERS, *VARIABLES}
+    return (
+        INTRODUCTION
+        + section("Caffe layers", caffe_layer.lowerings)
+        + section("TensorFlow ops", walked | tensorflow_op.lowerings.keys())
+        + section("SameDiff ops", samediff_op.lowerings)
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), "utf-8", newline="\n")
