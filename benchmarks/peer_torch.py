@@ -1,4 +1,4 @@
-"""PyTorch's side of benchmarks/torch_source.py: Caffe|slim NET.py. Prints the seconds of each network, by batch size."""
+"""PyTorch's side of benchmarks/torch_source.py: Caffe|slim NET.py. Prints each network's seconds, by batch size."""
 
 import json
 import runpy

@@ -85,6 +85,27 @@ def unfused_norms():
     return parsed(text, **stored, **constants, scale=real(5), shift=real(5)), {"x": real(2, 3, 4, 5)}
 
 
+def keras_channels_last():
+    """Keras 3 works out a batch norm's factors channels-last, and its Swish multiplies by one."""
+    text = """net (float[2, 3, 3, 3] x) => (float[2, 3, 3, 3] y) {
+        a = Add(variance, eps)  b = Sqrt(a)  factor = Reciprocal(b)  e = Mul(mean, factor)  f = Sub(beta, e)
+        scale = Transpose <perm = [0, 3, 1, 2]> (factor)  shift = Transpose <perm = [0, 3, 1, 2]> (f)
+        d = Mul(x, scale)  n = Add(d, shift)  same = Mul(one, n)  o = Sigmoid(same)  y = Mul(n, o)
+    }"""
+    stored = {name: positive(1, 1, 1, 3) for name in ["variance", "mean", "beta"]}
+    return parsed(text, **stored, eps=np.float32(0.01), one=np.float32(1)), {"x": real(2, 3, 3, 3)}
+
+
+def norm_with_a_scale_for_each_row():
+    """It looks like layer normalisation, but `nn.LayerNorm` would scale the columns."""
+    text = """net (float[2, 4, 4] x) => (float[2, 4, 4] y) {
+        mean = ReduceMean(x, last)  g = Sub(x, mean)  h = Mul(g, g)  variance = ReduceMean(h, last)
+        a = Add(variance, eps)  b = Sqrt(a)  c = Reciprocal(b)  factor = Mul(c, gamma)
+        d = Mul(x, factor)  e = Mul(mean, factor)  f = Sub(beta, e)  y = Add(d, f)
+    }"""
+    return parsed(text, gamma=real(4, 1), beta=real(4, 1), eps=np.float32(0.01), last=[-1]), {"x": real(2, 4, 4)}
+
+
 def scale_after_a_fetched_norm():
     """The scale must not be folded into a layer whose own result is wanted."""
     text = """net (float[2, 3] x) => (float[2, 3] a, float[2, 3] y) { a = MatMul(x, w)  y = Add(a, b) }"""
@@ -135,6 +156,8 @@ GRAPHS = {
         residual_network,
         hostile_names,
         unfused_norms,
+        keras_channels_last,
+        norm_with_a_scale_for_each_row,
         scale_after_a_fetched_norm,
         shared_weights,
         flattened_picture,

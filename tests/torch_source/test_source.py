@@ -69,6 +69,7 @@ def test_norms_that_are_spelt_out_become_layers(source):
     text = source("unfused_norms")
     assert re.findall(r"= (nn\..*)", text) == ["nn.BatchNorm2d(3, eps=0.01)", "nn.LayerNorm(5, eps=0.01)"]
     assert "F.silu" in text
+    assert re.search(r"return F\.silu\(self\.\w+\(x\)\)", source("keras_channels_last"))
 
 
 def test_a_dense_layer_takes_over_the_order_of_flattening(source):

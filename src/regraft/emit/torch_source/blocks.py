@@ -63,9 +63,10 @@ def _places(instances: Sequence[Sequence[Member]]) -> tuple[list[Member], dict[t
     last: tuple[Expr, ...] = ()
     for row in rows:
         for arguments in zip(*(constructor.arguments for constructor in row), strict=True):
-            if len(set(column := tuple(argument.value for argument in arguments))) > 1:
+            column = tuple(argument.value for argument in arguments)
+            last = column if arguments[0].name.startswith("out_") else last
+            if len(set(column)) > 1:
                 columns.setdefault(column, []).append(arguments[0])
-                last = column if arguments[0].name.startswith("out_") else last
     formals = _formals(columns, last)
     places = []
     for member, row in zip(instances[0], rows, strict=True):
@@ -127,4 +128,6 @@ def _title(statements: Sequence[Statement], run: Run) -> str:
         return "BranchedBlock"
     if sums and "conv" in kinds:
         return "ProjectionBlock"
+    if {"sigmoid", "mean"} <= called:
+        return "SEBlock"
     return "Bottleneck" if kinds.count("conv") == 3 else "Block"

@@ -1,6 +1,5 @@
 """The text of the generated file."""
 
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 
 from regraft.core.dtypes import dtype_name
@@ -39,7 +38,7 @@ def source(
         "",
         *imports,
         "",
-        *(line for key, value in origin.items() for line in _comment(f"{key}: {value}")),
+        *(line for key, value in origin.items() for line in _comment(key, value)),
         "",
         *_ports("INPUTS", inputs),
         *_ports("OUTPUTS", outputs),
@@ -49,8 +48,9 @@ def source(
     return "\n\n\n".join(parts) + "\n"
 
 
-def _comment(remark: str) -> list[str]:
-    return textwrap.wrap(quoted(remark)[1:-1], WIDTH, initial_indent="# ", subsequent_indent="#   ")
+def _comment(key: str, value: str) -> list[str]:
+    line = f"# {quoted(f'{key}: {value}')[1:-1]}".rstrip()
+    return [line] if len(line) <= WIDTH else line.replace(": ", ":\n#   ", 1).replace("), ", ")\n#   ").splitlines()
 
 
 def _trees(module: ModuleClass) -> Iterator[Expr]:

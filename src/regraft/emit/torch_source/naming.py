@@ -71,6 +71,8 @@ def path_of(hint: str) -> list[str]:
     """The scopes of a name, without those that tell a reader nothing."""
     parts = [part for part in hint.split("/") if part]
     kept = parts[:-1] if parts and _OP.fullmatch(parts[-1]) else parts
+    # PyTorch's exporter repeats a container's name in those of its items: `layer1/layer1.0`.
+    kept = [part for part, after in zip(kept, [*kept[1:], ""], strict=False) if not after.startswith(f"{part}.")]
     return [part for part in kept if not _NOISE.fullmatch(part)] or parts[-1:]
 
 
@@ -91,7 +93,8 @@ def _shortened(paths: Sequence[list[str]]) -> list[list[str]]:
 
 def _claim(members: Sequence[Member], hints: Sequence[str]) -> None:
     """Members that want one name are told apart by their kinds, and then by numbers."""
-    scope, first_kind = Scope(ATTRIBUTES), {}
+    scope = Scope(ATTRIBUTES)
+    first_kind: dict[str, str] = {}
     for member, hint in zip(members, hints, strict=True):
         wish = identifier(hint, member.kind)
         same = first_kind.setdefault(wish, member.kind) == member.kind

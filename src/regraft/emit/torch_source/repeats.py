@@ -85,7 +85,9 @@ class _Finder:
 
     def _outline(self, at: int) -> Expr:
         """The statement without what may differ between repeats."""
-        blanks = {s: self._class_of(s) if isinstance(s, Member) else Expr("blank") for s in self.symbols[at]}
+        blanks: dict[Expr, Expr] = {
+            s: self._class_of(s) if isinstance(s, Member) else Expr("blank") for s in self.symbols[at]
+        }
         statement = self.body[at]
         return Expr(statement.form, str(len(statement.targets)), [replaced(statement.value, blanks)])
 
@@ -149,7 +151,7 @@ class _Finder:
         if saved <= 0 or self._is_several_units(first):
             return 0, []
         whole = sum(self._uses_up(run) + _is_one_scope(run, runs) / 2 for run in runs) / len(runs)
-        return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results) ** 0.5, runs
+        return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results), runs
 
     def _uses_up(self, run: Run) -> bool:
         uses = self.uses[run.inputs[0]]
@@ -166,11 +168,11 @@ class _Finder:
     def _is_several_units(self, run: Run) -> bool:
         """A residual or branched unit is a block by itself, and takes in no convolution from before or after it."""
         last = {var: at for at in range(run.start, run.stop) for var in self.body[at].reads()}
-        reach, units, unit = max(last[var] for var in run.inputs), [], []
+        reach, start, units = max(last[var] for var in run.inputs), run.start, []
         for at in range(run.start, run.stop):
-            unit.append(self.body[at])
             if reach <= at:
-                units, unit = [*units, unit], []
+                units.append(self.body[start : at + 1])
+                start = at + 1
             reach = max(reach, *(last.get(var, 0) for var in self.body[at].targets))
         heavy = [unit for unit in units if any(member.kind in ("conv", "block") for member in members_in(unit))]
         return len(heavy) > 1 and any(len(unit) > 1 and unit[-1].value.text != "*" for unit in heavy)

@@ -129,10 +129,23 @@ def _inlined(first: Statement, second: Statement, reads: Counter[Var], depth: in
         return None
     if second.value.form == "tuple" or (_layers(first.value) and second.value.form == "call" and _gathers(second)):
         return None
-    value = replaced(second.value, {var: first.value})
+    if second.value.form == "choice" or second.value.text == "not":  # linters have rules for what may stand in these
+        return None
+    value = _cancelled(replaced(second.value, {var: first.value}))
     width = len(printing.INDENT * depth + printing.lead(second) + printing.text(value)) + _SLACK
     plain = _layers(value) <= 1 and _nesting(value) <= _DEEPEST
     return value if width <= printing.WIDTH and plain else None
+
+
+def _cancelled(tree: Expr) -> Expr:
+    """Without any method call that the next one undoes, as in `.unsqueeze(1).squeeze(1)`."""
+    if not tree.parts:
+        return tree
+    tree = Expr(tree.form, tree.text, map(_cancelled, tree.parts))
+    if tree.form != "call" or tree.parts[0].form != "attribute" or (inner := tree.parts[0].parts[0]).form != "call":
+        return tree
+    undone = (inner.parts[0].text, tree.parts[0].text) in [("transpose", "transpose"), ("unsqueeze", "squeeze")]
+    return inner.parts[0].parts[0] if undone and inner.parts[1:] == tree.parts[1:] else tree
 
 
 def _gathers(statement: Statement) -> bool:

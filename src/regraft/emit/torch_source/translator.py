@@ -251,7 +251,7 @@ class Translator:
     def known(self, value: Value | None) -> Array | None:
         return None if value is None else self._knowledge.known(value)
 
-    def require(self, value: Value, what: str) -> list[Any]:
+    def require(self, value: Value | None, what: str) -> list[Any]:
         if (array := self.known(value)) is None:
             raise Unsupported(f"its {what} must be known before the run")
         return [plain(number) for number in array.flat]

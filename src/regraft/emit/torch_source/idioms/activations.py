@@ -24,7 +24,7 @@ def _product(a: Any, b: Any, c: Any) -> list[Any]:
 _FORMS: list[tuple[Any, Expr, dict[str, str]]] = [
     (_product("x", _ERF, 0.5), F.gelu, {}),
     (_product("x", _TANH, 0.5), F.gelu, {"approximate": "tanh"}),
-    (("Mul", "x", ("Sigmoid", "x")), F.silu, {}),
+    (("Mul", "x", ("Sigmoid", ["x", ("Mul", "x", 1)])), F.silu, {}),
     (("Mul", "x", ("Tanh", ("Softplus", "x"))), F.mish, {}),
     ([*_product("x", _RELU6, 1 / 6), ("Div", ("Mul", "x", _RELU6), 6)], F.hardswish, {}),
     ([("Mul", _RELU6, 1 / 6), ("Div", _RELU6, 6)], F.hardsigmoid, {}),

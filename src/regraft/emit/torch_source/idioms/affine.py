@@ -85,6 +85,17 @@ def dense_over_last_axis(t: Translator, node: ir.Node) -> Expr | None:
     return t.call(call.member, found["x"])
 
 
+@idiom("Transpose")
+def features_as_picture(t: Translator, node: ir.Node) -> Expr | None:
+    """(N, C) is reshaped to a channels-last picture of one pixel, as squeeze-and-excitation does."""
+    found = match(t, ("Transpose", ("Reshape", "x")), node.outputs[0])
+    after = shape_of(node.outputs[0]) or ()
+    if found is None or tuple(node.attributes.get_ints("perm", ())) != (0, 3, 1, 2) or None in after[1:]:
+        return None
+    fits = after[2:] == (1, 1) and (shape_of(found["x"]) or ())[1:] == after[1:2]
+    return t(found["x"])[:, :, None, None] if fits else None
+
+
 @idiom("Einsum", "Add")
 def dense_by_einsum(t: Translator, node: ir.Node) -> Expr | None:
     """Keras' attention projects with "abc,cde->abde": a dense layer whose inputs or outputs have several axes."""

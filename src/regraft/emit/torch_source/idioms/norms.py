@@ -18,8 +18,8 @@ from regraft.graph.common import Value, layer_of, shape_of
 
 
 def _aligned(title: str, pattern: Any) -> Any:
-    """`pattern`, perhaps given axes so that it broadcasts. `title` names it as it is then."""
-    return ("=", title, [("Unsqueeze", pattern), pattern])
+    """`pattern`, perhaps with axes added or moved so that it broadcasts. `title` names it as it is then."""
+    return ("=", title, [("Unsqueeze", pattern), ("Transpose", pattern), pattern])
 
 
 _SPREAD = ("Sqrt", ("Add", "variance", "eps"))
@@ -77,17 +77,22 @@ def _with_own_statistics(t: Translator, found: Found, eps: float) -> Expr | None
     slots, keys = {"weight": "gamma", "bias": "beta"}, (x, found.get("gamma"), found.get("beta"))
     sizes = [t.shape(x)[axis] or 0 for axis in axes]
     kept = all(t.rank(mean) == rank for mean in means)
-    if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept:
-        if (tensors := _tensors(t, found, slots, sizes)) is None or any(
-            t.rank(found[k]) != rank for k in ("scale", "shift")
-        ):
+    moved = any(match(t, [("Transpose",), ("Unsqueeze",)], found[key]) is not None for key in ("scale", "shift"))
+    if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept and not moved:
+        tensors = _tensors(t, found, slots, sizes)
+        if tensors is None or not all(_is_trailing(t, found[key], sizes) for key in found.keys() & slots.values()):
             return None
         return t.call(layer_norm_layer(t, sizes, tensors, eps, *keys, hint=_hint(t)), x)
-    along = [found["scale"], found["shift"], *spread["deviation"].producer().inputs[1:]]  # type: ignore[union-attr]
-    if axes == [0, *range(2, rank)] and rank <= 5 and all(value and t.is_per_channel(value, x, 1) for value in along):
+    taken_off = next(matches(t, ("Sub", "x", "centre"), spread["deviation"], found))["centre"]
+    along = [found["scale"], found["shift"], taken_off]
+    if axes == [0, *range(2, rank)] and rank <= 5 and all(t.is_per_channel(value, x, 1) for value in along):
         tensors = _tensors(t, found, slots, [t.shape(x)[1] or 0])
         return None if tensors is None else t.call(batch_norm_layer(t, x, tensors, eps, 0.1, *keys, hint=_hint(t)), x)
     return None
+
+
+def _is_trailing(t: Translator, value: Value, sizes: Sequence[int]) -> bool:
+    return t.shape(value)[-len(sizes) :] == tuple(sizes)
 
 
 def _axes(t: Translator, mean: Value, rank: int) -> list[int]:
@@ -100,8 +105,6 @@ def _tensors(t: Translator, found: Found, slots: dict[str, str], shape: Sequence
     """The layer has both a weight and a bias, or neither."""
     tensors = t.owned(**{slot: found.get(key) for slot, key in slots.items()})
     if tensors is None or any(stored.tensor.size != math.prod(shape) for stored in tensors.values()):
-        return None
-    if len(shape) > 1 and any(stored.tensor.shape[-len(shape) :] != tuple(shape) for stored in tensors.values()):
         return None
     tensors = {slot: Stored(stored.tensor.reshape(shape), stored.origin) for slot, stored in tensors.items()}
     if given := tensors.get("weight") or tensors.get("bias"):

@@ -13,6 +13,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
+from regraft.emit.torch_source.idioms.patterns import match
 from regraft.emit.torch_source.ops.arithmetic import OPERATORS
 from regraft.emit.torch_source.syntax import Expr, binary, name
 from regraft.emit.torch_source.translator import Number, Translator, holds, idiom
@@ -30,6 +31,30 @@ def _operands(t: Translator, node: ir.Node, moved: int) -> list[Array | None] | 
     arrays = [x and (t.numbers(x) if index < moved else t.known(x)) for index, x in enumerate(node.inputs)]
     missing = any(x is not None and array is None for x, array in zip(node.inputs, arrays, strict=True))
     return None if missing else arrays  # type: ignore[return-value]
+
+
+_QUOTIENT = ("=", "quotient", ("Div", "a", "b"))
+_INEXACT = ("Not", ("Equal", ("=", "rest", ("Mod", "a", "b")), ("Sub", "a", ("Mul", "quotient", "b"))))
+_LACKING = {"Not": ("!=", ("Not", ("Equal", "a", "b"))), "Sub": ("//", ("Sub", _QUOTIENT, ("Cast", _INEXACT)))}
+
+
+@idiom(*_LACKING)
+def lacking_operator(t: Translator, node: ir.Node) -> Array | Expr | None:
+    """ONNX has no `!=` and no `//`, for numbers or for tensors."""
+    symbol, pattern = _LACKING[node.op_type]
+    found = match(t, pattern, node.outputs[0])
+    if found is None or found["a"] is found["b"]:
+        return None
+    if "rest" in found and (maker := found["rest"].producer()) is not None and maker.attributes.get_int("fmod"):
+        return None
+    a, b = (t.numbers(found[key]) for key in "ab")
+    if a is None or b is None:
+        return binary(symbol, t(found["a"]), t.operand(found["b"], [found["a"]]))
+
+    def combine(m: Number, n: Number) -> Number:
+        return binary("!=", m, n) if isinstance(m, Expr) or isinstance(n, Expr) else m != n
+
+    return _each(t, combine if symbol == "!=" else operator.floordiv, [a, b])
 
 
 @idiom(*REARRANGING)
@@ -53,7 +78,7 @@ def cast(t: Translator, node: ir.Node) -> Array | None:
 @idiom("ReduceProd", "ReduceSum")
 def total(t: Translator, node: ir.Node) -> Array | None:
     arrays = _operands(t, node, 1)
-    if arrays is None or arrays[0] is None or arrays[0].ndim != 1 or node.attributes.get_int("noop_with_empty_axes", 0):
+    if arrays is None or arrays[0] is None or arrays[0].ndim != 1 or node.attributes.get_int("noop_with_empty_axes"):
         return None
     op = "Mul" if node.op_type == "ReduceProd" else "Add"
     result = functools.reduce(lambda a, b: _named(t, _combine(t, op, a, b)), arrays[0], _NEUTRAL[op])
@@ -63,7 +88,7 @@ def total(t: Translator, node: ir.Node) -> Array | None:
 @idiom(*(op for op in OPERATORS if not op.startswith("Bitwise")), "Div", "Mod", "Max", "Min", "Neg", "Abs", "Not")
 def arithmetic(t: Translator, node: ir.Node) -> Array | None:
     arrays = _operands(t, node, len(node.inputs))
-    if arrays is None or node.attributes.get_int("fmod", 0):
+    if arrays is None or node.attributes.get_int("fmod"):
         return None
     return _each(t, functools.partial(_combine, t, node.op_type), arrays)
 
@@ -71,7 +96,11 @@ def arithmetic(t: Translator, node: ir.Node) -> Array | None:
 @idiom("Where")
 def choose(t: Translator, node: ir.Node) -> Array | None:
     def pick(condition: Number, yes: Number, no: Number) -> Number:
-        return Expr("choice", "", [yes, condition, no]) if isinstance(condition, Expr) else yes if condition else no
+        if not isinstance(condition, Expr) or yes == no:
+            return yes if condition else no
+        if isinstance(yes, bool) and isinstance(no, bool):
+            return condition if yes else _combine(t, "Not", condition)
+        return Expr("choice", "", [yes, condition, no])
 
     arrays = _operands(t, node, 3)
     return None if arrays is None else _each(t, pick, arrays)

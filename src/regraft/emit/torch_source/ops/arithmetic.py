@@ -52,6 +52,8 @@ def operator(t: Translator, a: Value, b: Value) -> Expr:
     left, right = operands(t, a, b)
     if right == {"Add": 0, "Sub": 0, "Mul": 1}.get(t.node.op_type):
         return t(a)
+    if left == {"Add": 0, "Mul": 1}.get(t.node.op_type):
+        return t(b)
     return binary(OPERATORS[t.node.op_type], left, right)
 
 
@@ -157,7 +159,7 @@ def quantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *
 @translates("DequantizeLinear")
 def dequantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Expr:
     steps = converted(t, t(x), scale)
-    return (steps if zero is None else steps - _along(t, zero, x, axis)) * _along(t, scale, x, axis)
+    return binary("*", steps if zero is None else steps - _along(t, zero, x, axis), _along(t, scale, x, axis))
 
 
 def _along(t: Translator, vector: Value, x: Value, axis: int) -> Any:

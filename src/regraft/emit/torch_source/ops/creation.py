@@ -43,7 +43,7 @@ def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Expr:
     else:
         count = name("len")(name("range")(first, last, step))
     steps = t.new("arange", start, count)
-    return first - steps if step == -1 else (steps if step == 1 else steps * step) + first
+    return expr(first - steps if step == -1 else (steps if step == 1 else steps * step) + first)
 
 
 @translates("EyeLike")

@@ -36,7 +36,8 @@ def slice_(
     first, last = t.ints(starts), t.ints(ends)
     dims = list(range(len(first))) if axes is None else t.require(axes, "axes")
     strides = [1] * len(first) if steps is None else t.ints(steps)
-    forward, backward = {}, []
+    forward: dict[int, slice] = {}
+    backward = []
     for dim, start, stop, step in zip(dims, first, last, strides, strict=True):
         size = (shape_of(x) or {dim: None})[dim]
         if not isinstance(step, int) or step < 0:
@@ -63,7 +64,9 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
         return along(t, x, {axis: _long(t, indices) if shape == () else t(indices)})
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
-    return t.layer("embedding", made, {"weight": table}, x, hint=table.origin or "")(t(indices))
+    return t.layer("embedding", made, {"weight": table}, x, hint=(table.origin or "").removesuffix(".weight"))(
+        t(indices)
+    )
 
 
 @translates("GatherElements")

@@ -61,6 +61,7 @@ def recurrent(
             t.unpack(state, final)
         every = y.unsqueeze(1) if count == 1 else y.unflatten(2, (2, -1)).transpose(1, 2)
     else:
+        extra: dict[str, dict[str, Any]]
         extra = {"LSTM": {"peepholes": peepholes and t(peepholes)}, "GRU": {"reset_after": bool(linear_before_reset)}}
         options = {"lengths": lengths and t(lengths), "reverse": direction == "reverse" or None, "clip": clip}
         options |= extra.get(op, {"activation": torch.relu if relu else torch.tanh})

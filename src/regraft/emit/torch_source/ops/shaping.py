@@ -1,5 +1,6 @@
 """Ops that only move elements about."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,18 +21,20 @@ def reshape(t: Translator, x: Value, shape: Value, *, allowzero: int = 0) -> Exp
         return t(x).reshape(t.sizes(shape)) if allowzero else name("reshape")(t(x), t.sizes(shape))
     sizes = t.ints(shape)
     before, after = shape_of(x), shape_of(t.node.outputs[0])
-    if before and len(before) > 2 and len(sizes) == 2 and _keeps_batch(sizes, before, after, allowzero):
+    kept = 0 if allowzero else next((axis for axis, size in enumerate(sizes) if size != 0), len(sizes))
+    if before and len(sizes) == kept + 1 < len(before):
+        return t(x).flatten(kept) if kept else t(x).flatten()
+    if before and 0 < kept == len(before) - 1 < len(sizes) - 1 and 0 not in sizes[kept:]:
+        return t(x).unflatten(-1, tuple(sizes[kept:]))
+    if before and after and len(before) > len(after) == 2 and after[1] == _product(before[1:]) is not None:
         return t(x).flatten(1)
     if not allowzero:
         sizes = [t.size(x, axis) if size == 0 else size for axis, size in enumerate(sizes)]
     return t(x).reshape(*sizes) if sizes else t(x).reshape(())
 
 
-def _keeps_batch(sizes: Sequence[Any], before: Sequence[int | None], after: Any, allowzero: int) -> bool:
-    rest: int | None = 1
-    for size in before[1:]:
-        rest = None if rest is None or size is None else rest * size
-    return (sizes == [0, -1] and not allowzero) or (rest is not None and after is not None and after[1] == rest)
+def _product(sizes: Sequence[int | None]) -> int | None:
+    return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
 @translates("Flatten")

@@ -103,8 +103,8 @@ def zero_padding(t: Translator, x: Value) -> tuple[Expr, Shape, tuple[int, ...]]
     """If `x` is a tensor padded evenly with zeros around its picture: that tensor, its sizes and the padding."""
     node, order = x.producer(), None
     if node is not None and node.op_type == "Transpose" and node.inputs[0] is not None:
-        node, order = node.inputs[0].producer(), node.attributes.get_ints("perm")
-        node = node if order else None
+        order = node.attributes.get_ints("perm")
+        node = node.inputs[0].producer() if order else None
     if node is None or node.op_type != "Pad" or node.attributes.get_string("mode", "constant") != "constant":
         return None
     source, pads, fill, axes = (*node.inputs, None, None)[:4]
