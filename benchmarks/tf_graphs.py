@@ -6,12 +6,14 @@ forward pass is the median of 40 at batch 1 in float32, after 5 to warm up, each
 default threads. Every engine's result is held against TensorFlow's.
 """
 
+import compileall
 import json
 import sys
 from pathlib import Path
 
 import numpy as np
 
+import regraft
 from benchmarks import measure
 from tools import oracles
 
@@ -38,6 +40,7 @@ def main():
     if not (FOLDER / "mobilenet.pb").exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         oracles.run("tf1", HERE / "make_slim_graphs.py", FOLDER)
+    compileall.compile_dir(Path(regraft.__file__).parent, quiet=1)  # as installing does, and as the peers are
     measure.table(["job", "regraft", "tf2onnx", "regraft is"], [convert("resnet50"), convert("mobilenet")])
     print()
     modern = oracles.python("modern")

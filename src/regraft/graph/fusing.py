@@ -22,6 +22,8 @@ def fuse(graph: Graph) -> None:
             replaced[node.outputs[0]] = result
         elif node.op_type == "Conv":
             _join_padding(node, unpadded)
+        elif node.op_type == "ReduceMean":
+            _pool_globally(node)
     for name, value in list(main.initializers.items()):
         if not value.uses():
             del main.initializers[name]
@@ -98,6 +100,18 @@ def _join_padding(conv: ir.Node, changed: set[Value]) -> None:
         changed.add(reader.outputs[0])
     assert pad.graph is not None
     pad.graph.remove(pad, safe=True)
+
+
+def _pool_globally(mean: ir.Node) -> None:
+    """Runtimes keep their own layout through a pool, and must leave it for a reduction."""
+    x, axes = mean.inputs[0], _values(mean.inputs[-1])
+    shape = (x and shape_of(x)) or ()
+    if x is None or axes is None or len(shape) < 4 or x.dtype != ir.DataType.FLOAT or not all(shape[1:]):
+        return
+    if mean.attributes.get_int("keepdims", 1) and sorted(axes.ravel() % len(shape)) == list(range(2, len(shape))):
+        mean.op_type = "GlobalAveragePool"
+        mean.attributes.clear()
+        mean.resize_inputs(1)
 
 
 def _values(value: Value | None) -> Array | None:

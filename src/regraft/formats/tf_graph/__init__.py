@@ -40,7 +40,8 @@ def read(path: Path, selection: Selection) -> Source:
     if text_kind(probe.head):
         from regraft.formats.tf_graph.text import as_binary
 
-        decoder = Decoder(partial(nullcontext, as_binary(path, kind)), None)
+        encoded = as_binary(path, kind)
+        decoder = Decoder(lambda: nullcontext(encoded), None)
     else:
         decoder = Decoder(partial(mapped, path), path)
     with decoder.reopen() as buffer:

@@ -14,7 +14,7 @@ _FIRST_WORDS = {
     **dict.fromkeys([b"saved_model_schema_version", b"meta_graphs"], SAVED_MODEL),
 }
 _FIRST_WORD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+(\w+)\s*[:{<]")
-_OP = re.compile(rb"[A-Za-z_][\w>.-]*")
+_OP = re.compile(rb"[A-Z_][\w>.-]*")  # the first Caffe files nest alike, but spell their types in lower case
 
 
 def text_kind(head: bytes) -> str | None:

@@ -96,12 +96,12 @@ _STRICT = frozenset(["Attribute", "AttrValue", "ListValue", "NodeDef", "TensorPr
 _HARMLESS = frozenset(["experimental_debug_info", "experimental_type", "resource_handle_val", "variant_val"])
 
 
-class _Parser(text_format._Parser):  # type: ignore[name-defined,misc]
+class _Parser(text_format._Parser):
     def _MergeField(self, tokenizer, message):  # type: ignore[no-untyped-def]
         descriptor, name = message.DESCRIPTOR, tokenizer.token
         if descriptor.name in _STRICT and name not in descriptor.fields_by_name and name not in _HARMLESS:
             raise tokenizer.ParseError(f"{descriptor.name} has no field {name}")
-        return super()._MergeField(tokenizer, message)
+        return super()._MergeField(tokenizer, message)  # type: ignore[misc]
 
 
 def as_binary(path: Path, kind: str) -> bytes:

@@ -1,8 +1,12 @@
 """Recover blocks from guards: a list of steps, where a step is a node, a choice of blocks or a loop over one."""
 
+import itertools
+import operator
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 from regraft.core.dataflow import Node, Ref
@@ -10,6 +14,8 @@ from regraft.core.errors import RegraftError
 from regraft.lower.dataflow.guards import Side
 from regraft.lower.dataflow.pruning import Pruned
 from regraft.lower.dataflow.tracing import COPIES, IDENTITY, post_order, reach
+
+_RANDOM = re.compile("random|multinomial|truncated_?normal|dropout", re.IGNORECASE)
 
 
 class Write(NamedTuple):
@@ -137,10 +143,33 @@ class Scheduler:
                     if (side, inner) not in owners:
                         owners[side, inner] = name
                         pending += (ref.node for ref in self._pruned.inputs[inner])
-                    elif (theirs := groups[owners[side, inner]]) is not groups[name]:
+                    elif (theirs := groups[owners[side, inner]]) is groups[name]:
+                        continue
+                    elif any(self._follows(a, b) or self._follows(b, a) for a in theirs for b in groups[name]):
+                        self._check_repeatable(inner, inside)  # as a gradient's branch reads the forward one
+                    else:
                         theirs += groups[name]
                         groups.update(dict.fromkeys((merge.name for merge in groups[name]), theirs))
         return groups
+
+    def _follows(self, merge: Node, other: Node) -> bool:
+        own, before = self._merges_before[other.name][0], self._merges_before[merge.name][1]
+        return bool(own & before)
+
+    @cached_property
+    def _merges_before(self) -> dict[str, tuple[int, int]]:
+        """For each node, as sets of bits: itself if it joins branches, and the nodes before it that do."""
+        bits: dict[str, tuple[int, int]] = {}
+        joins = itertools.count()
+        for name in self._pruned.nodes:
+            earlier = (part for ref in self._pruned.inputs[name] for part in bits.get(ref.node, ()))
+            bits[name] = 1 << next(joins) if name in self._guards.forks else 0, reduce(operator.or_, earlier, 0)
+        return bits
+
+    def _check_repeatable(self, name: str, inside: Callable[[str], bool]) -> None:
+        for shared in filter(inside, reach([name], self._inputs_while(inside))):
+            if _RANDOM.search(self._pruned.nodes[shared].op):
+                raise RegraftError(f"{shared} is random, and is read again after its branch has ended")
 
     def _choice(self, merges: list[Node]) -> Choice:
         forks = [self._guards.forks[merge.name] for merge in merges]

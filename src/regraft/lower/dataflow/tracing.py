@@ -43,7 +43,9 @@ def post_order(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]
         while stack:
             for item in path[stack[-1]]:
                 if item in path:
-                    circle = " <- ".join(some(map(str, [*stack[stack.index(item) :], item]), 6))
+                    circle = " <- ".join(
+                        some((getattr(x, "name", str(x)) for x in [*stack[stack.index(item) :], item]), 6)
+                    )
                     raise RegraftError(f"the graph has a cycle that is not a loop: {circle}")
                 if item not in done:
                     path[item] = iter(needs(item))

@@ -10,6 +10,7 @@ from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.formats.tf_graph.network import VARIABLES
 from regraft.lower.dataflow.guards import Guards
 from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
@@ -58,16 +59,18 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
 
 
 class _Flow:
-    """The graph's edges, cut at its inputs."""
+    """The graph's edges, cut at its inputs and its variables."""
 
     def __init__(self, graph: FlatGraph, sources: Iterable[str]) -> None:
         self.graph, self.sources = graph, dict.fromkeys(name for name in sources if name in graph.nodes)
 
     def after(self, names: Iterable[str], stop: Collection[str] = ()) -> Collection[str]:
-        nodes, readers = self.graph.nodes, self.graph.readers
-        return reach(
-            names, lambda x: (n for n in readers.get(x, ()) if n not in self.sources and nodes[n].op not in stop)
-        )
+        def passes(node: Node) -> bool:
+            return (
+                node.name not in self.sources and node.op not in stop and node.attrs.get(ORIGINAL_OP) not in VARIABLES
+            )
+
+        return reach(names, lambda name: (n for n in self.graph.readers.get(name, ()) if passes(self.graph.nodes[n])))
 
     def decided_by(self, names: Iterable[str]) -> Collection[str]:
         """Also the constants in a branch, which depend on its predicate though they do not read it."""

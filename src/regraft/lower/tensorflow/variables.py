@@ -130,7 +130,7 @@ class _Finder:
 
     def _is_constant(self, ref: Ref) -> bool:
         ops = {self._nodes[name].op.removeprefix("Stateless") for name in self._run_by(ref.node)}
-        return not any(op.startswith(_NOT_CONSTANT) or op in VARIABLES for op in ops)
+        return not any(op.startswith(_NOT_CONSTANT) for op in ops)
 
 
 def _constant(variable: Node, value: Tensor) -> Node:
