@@ -172,13 +172,20 @@ def along_an_axis(d, op):
     shape = d.shape(1)
     axis = d.randrange(-len(shape), len(shape))
     x = d.choice([d.ints(shape, -2, 2, np.float32), d.floats(*shape, scale=100), d.floats(*shape) - 200])
+    others = tuple({0} - {axis % len(shape)})
     if op == "CumSum":
         x = x.astype(d.choice(["float32", "int32"]))
         return Case(op, [x, longs(axis)], {"exclusive": d.randint(0, 1), "reverse": d.randint(0, 1)})
     if op == "TopK":
-        return Case(op, [x, longs([d.randint(1, shape[axis])])], {"axis": axis, "largest": d.randint(0, 1)}, results=2)
+        return Case(
+            op,
+            [x, longs([d.randint(1, shape[axis])])],
+            {"axis": axis, "largest": d.randint(0, 1)},
+            results=2,
+            open_axes=others,
+        )
     more = {"keepdims": d.randint(0, 1), "select_last_index": d.randint(0, 1)} if op.startswith("Arg") else {}
-    return Case(op, [x], {"axis": axis, **more})
+    return Case(op, [x], {"axis": axis, **more}, open_axes=others if more else (0,))
 
 
 @family("Conv", "ConvTranspose", "MaxPool", "AveragePool")
@@ -238,7 +245,9 @@ def gemm(d, op):
 
 @family("Einsum")
 def einsum(d, op):
-    equation = d.choice(["ab,bc", "abc,cde->abde", "aecd,abcd->acbe", "abc->ca", "a,b->ba", "ab,ab->", "ab,bc,cd->da"])
+    equation = d.choice(
+        ["ab,bc", "abc,cde->abde", "aecd,abcd->acbe", "abc->ca", "abb->a", "a,b->ba", "ab,ab->", "ab,bc,cd->da"]
+    )
     sizes = dict(zip("abcde", d.shape(5, 5), strict=True))
     operands = [d.floats(*map(sizes.get, term)) for term in equation.partition("-")[0].split(",")]
     return Case(op, operands, {"equation": equation})

@@ -2,6 +2,7 @@ import java.io.BufferedReader;
 import java.io.File;
 import java.io.InputStreamReader;
 import java.io.PrintStream;
+import java.io.StringReader;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -21,7 +22,8 @@ import org.nd4j.shade.jackson.databind.JsonNode;
 import org.nd4j.shade.jackson.databind.ObjectMapper;
 
 /**
- * Does one job in real ND4J for each line of JSON on standard input, and answers with a line that starts with ANSWER.
+ * Does one job in real ND4J for each line of JSON, in its argument or else on standard input, and answers each with a
+ * line that starts with ANSWER.
  *
  * <p>An array is a flat .npy file of float64 or int64, with its shape and type beside it in the JSON, because ND4J's
  * own .npy code does not keep scalars, empty arrays and the smaller types.
@@ -31,7 +33,8 @@ public class Driver {
 
     public static void main(String[] args) throws Exception {
         PrintStream answers = new PrintStream(System.out, true, StandardCharsets.UTF_8);
-        BufferedReader jobs = new BufferedReader(new InputStreamReader(System.in, StandardCharsets.UTF_8));
+        BufferedReader jobs = new BufferedReader(
+                args.length > 0 ? new StringReader(args[0]) : new InputStreamReader(System.in, StandardCharsets.UTF_8));
         for (String line; (line = jobs.readLine()) != null; ) {
             Object answer;
             try {

@@ -5,6 +5,7 @@ with Nd4j() as nd4j:
 """
 
 import json
+import os
 import shutil
 import subprocess
 import tempfile
@@ -53,11 +54,12 @@ def java(source, *args):
         resolve = ["mvn", "-B", "-q", "-f", HERE / "pom.xml", "dependency:copy-dependencies"]
         subprocess.run([*resolve, f"-DoutputDirectory={partial}"], check=True)
         partial.rename(jars)
-    built = classes / f"{source.stem}.class"
+    path, built = f"{classes}{os.pathsep}{jars / '*'}", classes / f"{source.stem}.class"
     if not built.exists() or built.stat().st_mtime < source.stat().st_mtime:
-        subprocess.run(["javac", "-nowarn", "-proc:none", "-cp", jars / "*", "-d", classes, source], check=True)
+        options = ["-nowarn", "-proc:none", "-cp", path, "-sourcepath", HERE, "-d", classes]
+        subprocess.run(["javac", *options, source], check=True)
     crash_log = f"-XX:ErrorFile={HOME / 'crash.log'}"
-    return ["java", crash_log, "-cp", f"{classes}:{jars / '*'}", source.stem, *args]
+    return ["java", crash_log, "-cp", path, source.stem, *args]
 
 
 class Nd4j:
@@ -85,7 +87,7 @@ class Nd4j:
             fed = [_save(name, x, Path(folder, f"in{i}.npy")) for i, (name, x) in enumerate(inputs.items())]
             job = {"model": str(model), "inputs": fed, "outputs": list(outputs), "folder": folder, "repeats": repeats}
             answer = self._ask(job)
-            arrays = dict(zip(outputs, map(_load, answer["outputs"]), strict=True))
+            arrays = dict(zip(outputs, map(load, answer["outputs"]), strict=True))
         return Run(arrays, answer["seconds"], answer["trainable"])
 
     def _ask(self, job):
@@ -111,7 +113,8 @@ def _save(name, values, path):
     return {"name": name, "shape": array.shape, "type": TYPES[array.dtype.name], "file": str(path)}
 
 
-def _load(output):
+def load(output):
+    """An array that Driver.write has saved."""
     dtype = next(name for name, theirs in TYPES.items() if theirs == output["type"])
     if not output["file"]:
         return np.zeros(output["shape"] or 0, dtype)

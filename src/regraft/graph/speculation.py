@@ -39,7 +39,7 @@ def speculate(
 
 
 def refilled(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> list[Value] | None:
-    """A rewrite for `replay`: a stack that is padded with zeros to all its steps needs no cutting in the first place."""
+    """A rewrite for `replay`: a stack that is padded with zeros to all its steps need not be cut at all."""
     whole = inputs[0].meta.get(_ALL_ROWS) if node.op_type == "Pad" and len(inputs) == 2 and inputs[0] else None
     pads = None if whole is None or inputs[1] is None else g.knowledge.sizes(inputs[1])
     if whole is None or pads is None or node.attributes.get_string("mode", "constant") != "constant":

@@ -221,7 +221,7 @@ class Program:
         shape = resized(x, {axis: length for axis, (_, length) in ranges.items()})
         if shape == x.shape:
             return x
-        starts, lengths = zip(*(ranges.get(axis, (0, -1)) for axis in range(x.rank)), strict=True)
+        starts, lengths = zip(*(ranges.get(axis, (0, size or -1)) for axis, size in enumerate(x.sizes)), strict=True)
         return self.op("slice", x, self.constant(starts), self.constant(lengths), shape=shape)
 
     def split(self, x: Var, axis: int, lengths: Sequence[int]) -> list[Var]:

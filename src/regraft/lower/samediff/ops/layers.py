@@ -30,8 +30,7 @@ def _flipped(g: Builder, x: Value, flip: int) -> Value:
 
 @samediff_op("matmul")
 def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    if argument(node, "floats", 1, 0):
-        raise RegraftError("its beta is not 0, so it adds whatever its result's memory held")
+    """Its beta scales what the result's memory held. The importer sets it, and counts on that memory being zeros."""
     a, b = (_flipped(g, g.cast(x, result_dtype(node)), argument(node, "ints", i, 0)) for i, x in enumerate((a, b)))
     y, alpha = _flipped(g, g.op("MatMul", a, b), argument(node, "ints", 2, 0)), argument(node, "floats", 0, 1)
     return y if alpha == 1 else g.op("Mul", y, alpha)
@@ -89,13 +88,13 @@ def batch_norm(g: Builder, node: Node, x: Value, mean: Value, variance: Value, *
 
 @samediff_op("fused_batch_norm")
 def fused_batch_norm(g: Builder, node: Node, *inputs: Value) -> Any:
-    """Only the first result is given: the others are not TensorFlow's."""
+    """The mean and the variance are results in training mode only."""
     settings = {
         "data_format": "NCHW" if argument(node, "ints", 0) else "NHWC",
         "is_training": bool(argument(node, "ints", 1)),
         "epsilon": max(argument(node, "floats", 0, 1e-3), 1.001e-5),
     }
-    return tensorflow(g, "FusedBatchNorm", *inputs, **settings)[0]
+    return tensorflow(g, "FusedBatchNorm", *inputs, **settings)[: 3 if settings["is_training"] else 1]
 
 
 @samediff_op("standardize")

@@ -16,7 +16,7 @@ from regraft.lower.samediff.ops.arguments import (
     result_dtype,
     tensorflow,
 )
-from regraft.lower.tensorflow.ops.operands import full, integer, integers, product, reshape, scalar, sizes
+from regraft.lower.tensorflow.ops.operands import full, integer, integers, scalar
 
 _C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
 
@@ -177,17 +177,3 @@ def uniform(g: Builder, node: Node, shape: Value, *bounds: Value) -> Value:
     dtype = result_dtype(node)
     low, high = [g.cast(bound, dtype) for bound in bounds] or (g.constant(n, dtype) for n in node.attr("floats"))
     return g.op("Add", g.op("Mul", tensorflow(g, "RandomUniform", shape, dtype=dtype), g.op("Sub", high, low)), low)
-
-
-@samediff_op("tensordot", "tensormmul")
-def tensor_product(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    """The integers are the number of summed axes of `a`, those axes, and the same for `b`."""
-    count, *rest = node.attr("ints")
-    matrices, shape = [], []
-    for x, axes in ((a, rest[:count]), (b, rest[count + 1 : 2 * count + 1])):
-        own, summed = sizes(g, x), [axis % g.rank(x) for axis in axes]
-        free = [axis for axis in range(len(own)) if axis not in summed]
-        flat = [product(g, [own[axis] for axis in group]) for group in (free, summed)]
-        matrices.append(reshape(g, g.transpose(x, free + summed), flat))
-        shape += [own[axis] for axis in free]
-    return reshape(g, g.op("MatMul", matrices[0], g.transpose(matrices[1], [1, 0])), shape)

@@ -1,0 +1,96 @@
+"""The tables themselves: older layouts, odd arrays, and files that are damaged or of another kind."""
+
+import struct
+from contextlib import suppress
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import regraft
+from regraft.wire.flatbuffer import Layout, Number, Numbers, Payload
+from regraft.wire.samediff import op_hash
+from tests.samediff.helpers import onnx_file, unpack
+
+
+def stored(path, info, data, dtype=5, big_endian=1, changes=None, nodes=()):
+    """A file of one constant, `w`. Slots are spelt as numbers here, from ND4J's schema."""
+    array = {
+        0: Numbers("q", info),
+        1: Payload(len(data), lambda: [data]),
+        2: Number("b", dtype),
+        3: Number("b", big_endian),
+    }
+    variable = {0: {0: Number("i", 1)}, 1: "w", 2: Number("b", dtype), 4: array, 5: Number("i", -1), 6: Number("b", 1)}
+    path.write_bytes(b"".join(Layout({1: [variable | (changes or {})], 2: list(nodes), 5: []}).chunks()))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "number"),
+    [("add", -5176033361941572836), ("conv2d", 7325441780195652299), ("matmul", -273014250715117663)],
+)
+def test_op_hashes_are_those_in_real_files(name, number):
+    assert op_hash(name) == number
+
+
+@pytest.mark.parametrize(
+    ("info", "data", "dtype", "want"),
+    [
+        pytest.param(
+            [2, 2, 3, 1, 2, 1 << 17, 1, 102], struct.pack(">6i", *range(6)), 9, [[0, 2, 4], [1, 3, 5]], id="fortran"
+        ),
+        pytest.param([0, 8192, 1, 99], struct.pack(">f", 1.5), 5, 1.5, id="scalar"),
+        pytest.param([0, 131080, 1, 99], b"", 9, [], id="empty"),
+        pytest.param([1, 3, 1, 1 << 19, 1, 99], bytes([0, 1, 2]), 1, [False, True, False], id="only-1-is-true"),
+        pytest.param([1, 2, 1, 1 << 20, 1, 99], struct.pack("<3q", 0, 1, 3) + b"abc", 50, [b"a", b"bc"], id="strings"),
+        pytest.param(
+            [1, 2, 1, 1 << 20, 1, 99], struct.pack(">4q", 2, 0, 1, 3) + b"abc", 50, [b"a", b"bc"], id="early-strings"
+        ),
+    ],
+)
+def test_arrays(info, data, dtype, want, tmp_path):
+    assert np.asarray(regraft.load(stored(tmp_path / "w.fb", info, data, dtype)).weights["w"]).tolist() == want
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        pytest.param({"info": [1, 1 << 35, 1, 8192, 1, 99]}, "has only 8 bytes", id="larger-than-its-bytes"),
+        pytest.param({"info": [3, 2]}, "no valid shape", id="short-shape"),
+        pytest.param({"info": [1, 2, 9, 8192, 1, 99]}, "strides", id="strides-outside"),
+        pytest.param({"dtype": 77}, "not one of ND4J's types", id="unknown-type"),
+        pytest.param({"changes": {5: None, 6: None}}, "before ND4J 1.0.0-beta4", id="early-layout"),
+        pytest.param({"nodes": [{1: "op", 6: [{0: Number("i", 9)}]}]}, "not in the file", id="missing-input"),
+    ],
+)
+def test_refuses(arguments, words, tmp_path):
+    path = stored(tmp_path / "w.fb", **{"info": [1, 2, 1, 8192, 1, 99], "data": bytes(8)} | arguments)
+    with pytest.raises(regraft.RegraftError, match=f"(?s)w.fb.*{words}"):
+        regraft.load(path)
+
+
+@pytest.mark.parametrize("share", [0.01, 0.5, 0.99])
+@pytest.mark.parametrize("name", ["cut.fb", "cut.bin"])
+def test_a_cut_file_is_called_truncated(cli, share, name, tmp_path):
+    whole = unpack("importer-cnn", tmp_path)[0].read_bytes()
+    (tmp_path / name).write_bytes(whole[: int(len(whole) * share)])
+    assert "truncated" in cli("inspect", tmp_path / name, status=2).stderr
+
+
+def test_content_tells_the_format_and_not_the_name(tmp_path):
+    assert regraft.load(unpack("api-conv2d", tmp_path)[0].rename(tmp_path / "a model.onnx")).format == "samediff"
+    other = onnx_file(tmp_path, "g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    assert regraft.load(other.rename(tmp_path / "onnx.fb")).format == "onnx"
+    assert regraft.load(unpack("frozen-cnn", tmp_path)[0].rename(tmp_path / "frozen.fb")).format != "samediff"
+
+
+@given(st.data())
+def test_a_changed_byte_gives_a_result_or_a_refusal(tmp_path, data):
+    path, _, _ = unpack("api-while", tmp_path)
+    changed = bytearray(path.read_bytes())
+    changed[data.draw(st.integers(0, len(changed) - 1))] = data.draw(st.integers(0, 255))
+    path.write_bytes(changed)
+    with suppress(regraft.RegraftError):
+        assert regraft.inspect(path).to_dict()["format"] == "samediff"

@@ -1,0 +1,117 @@
+"""Written files, run by real ND4J (as conformance tests) and by regraft's own reader."""
+
+import numpy as np
+import onnx
+import pytest
+
+import regraft
+from tests.samediff import graphs
+from tests.samediff.helpers import assert_agree, cases, onnx_file, unpack
+
+BRANCHES = """g (float[2] x, bool flag) => (float[2] y, float[2] z) {
+    y, z = If(flag) <
+        then_branch = a () => (float[2] p, float[2] q) { p = Neg(x) q = Constant<value_floats = [7.0, 8.0]>() },
+        else_branch = b () => (float[2] r, float[2] s) { r = Relu(x) s = Mul(r, x) }>
+}"""
+BOUNDED = """g (float[1] x, int64 limit) => (float[1] y, float[N, 1] steps) {
+    zero = Constant<value_int = 0>() one = Constant<value_int = 1>() five = Constant<value_int = 5>()
+    first = Less(zero, limit)
+    y, steps = Loop(five, first, x) <body = b (int64 i, bool go, float[1] v) => (bool more, float[1] w, float[1] row) {
+        next = Add(i, one) more = Less(next, limit) w = Add(v, v) row = Neg(w) }>
+}"""
+
+
+@pytest.fixture(params=["reader", pytest.param("nd4j", marks=pytest.mark.conformance)])
+def run(request):
+    if request.param == "reader":
+        return lambda path, inputs, outputs: regraft.load(path).run(inputs, outputs)
+    nd4j = request.getfixturevalue("nd4j")
+    # From the second run on, ND4J puts results into memory that holds old ones.
+    return lambda path, inputs, outputs: nd4j.run(path, inputs, outputs, repeats=1).outputs
+
+
+def written(path, **options):
+    regraft.load(path).save(path.with_name("written.fb"), **options)
+    return path.with_name("written.fb")
+
+
+@pytest.mark.parametrize("op", graphs.FAMILIES)
+def test_op(op, run, request, tmp_path):
+    is_real = request.node.get_closest_marker("conformance")
+    for seed in range(2 if not is_real else 30 if graphs.FAMILIES[op] is graphs.window else 6):
+        case = graphs.case(op, seed)
+        onnx.save(case.model(leave_open=seed % 2), tmp_path / "case.onnx")
+        got = run(written(tmp_path / "case.onnx"), case.inputs, case.outputs)
+        assert_agree(got, case.expected(), f"of {case}, seed {seed}")
+
+
+@pytest.mark.parametrize("case", cases("frozen"))
+def test_frozen_graph(case, run, tmp_path):
+    path, inputs, want = unpack(case, tmp_path)
+    assert_agree(run(written(path, outputs=list(want)), inputs, list(want)), want)
+
+
+def test_an_open_batch_stays_open(run, tmp_path):
+    path, inputs, want = unpack("frozen-cnn", tmp_path)
+    model = written(path, inputs={"input_0": (None, 8, 9, 3)}, outputs=list(want))
+    for rows in ([1], [0, 1, 1]):
+        got = run(model, {"input_0": inputs["input_0"][rows]}, list(want))
+        assert_agree(got, {name: array[rows] for name, array in want.items()})
+
+
+@pytest.mark.parametrize(("flag", "y", "z"), [(True, [1, -2], [7, 8]), (False, [0, 2], [0, 4])])
+def test_branches(flag, y, z, run, tmp_path):
+    got = run(written(onnx_file(tmp_path, BRANCHES)), {"x": np.float32([-1, 2]), "flag": np.array(flag)}, ["y", "z"])
+    assert_agree(got, {"y": np.float32(y), "z": np.float32(z)})
+
+
+@pytest.mark.parametrize(("limit", "steps"), [(1, 1), (3, 3), (9, 5)])
+def test_a_loop_that_may_stop_early(limit, steps, run, tmp_path):
+    got = run(written(onnx_file(tmp_path, BOUNDED)), {"x": np.float32([1]), "limit": np.array(limit)}, ["y", "steps"])
+    assert_agree(got, {"y": np.float32([2**steps]), "steps": -np.float32([[2**i] for i in range(1, steps + 1)])})
+
+
+def test_outputs_that_are_inputs_constants_or_each_other(run, tmp_path):
+    graph = """g (float[2] x) => (float[2] a, float[2] b, float[2] c, float[2] d) <float[2] w = {3, 4}> {
+        a = Identity(x) b = Neg(x) c = Identity(b) d = Identity(w) }"""
+    want = dict(zip("abcd", np.float32([[1, 2], [-1, -2], [-1, -2], [3, 4]]), strict=True))
+    assert_agree(run(written(onnx_file(tmp_path, graph)), {"x": want["a"]}, list(want)), want)
+
+
+@pytest.mark.conformance
+def test_weights_are_trainable_and_statistics_are_not(nd4j, tmp_path):
+    path, inputs, want = unpack("frozen-cnn", tmp_path)
+    trainable = nd4j.run(written(path, outputs=list(want)), inputs, list(want)).trainable
+    assert {"Conv2D/filter", "BiasAdd/bias", "MatMul/b"} < set(trainable)
+    assert len(trainable) == 6  # those, the depthwise kernel, and the scale and offset of the normalisation
+
+
+def test_every_op_that_cannot_be_written_is_named_at_once(cli, tmp_path):
+    graph = "g (float[2, 2] x) => (float y, int64[2, N] z) { y = Det(x) z = NonZero(x) }"
+    message = cli("convert", onnx_file(tmp_path, graph), "-o", tmp_path / "out.fb", status=2).stderr
+    assert "Det" in message
+    assert "NonZero" in message
+    assert not (tmp_path / "out.fb").exists()
+
+
+def test_a_loop_with_no_bound_is_refused(tmp_path):
+    with pytest.raises(regraft.RegraftError, match="no limit to its steps"):
+        written(onnx_file(tmp_path, BOUNDED.replace("Loop(five,", 'Loop("",')))
+
+
+def test_more_than_2_gb_is_refused_before_it_is_read(tmp_path):
+    model = onnx.load(onnx_file(tmp_path, "g (float[1] x) => (float[N] y) <float[1] w = {0}> { y = Add(x, w) }"))
+    weight = model.graph.initializer[0]
+    weight.CopyFrom(onnx.TensorProto(name="w", dims=[2**29], data_type=weight.data_type, data_location=1))
+    weight.external_data.add(key="location", value="w.data")
+    del model.graph.value_info[:]
+    onnx.save(model, tmp_path / "model.onnx")
+    with (tmp_path / "w.data").open("wb") as file:
+        file.truncate(2**31)
+    with pytest.raises(regraft.RegraftError, match="at most 2 GB"):
+        written(tmp_path / "model.onnx")
+
+
+def test_the_same_model_gives_the_same_bytes(tmp_path):
+    path = unpack("frozen-dynamic-rnn", tmp_path)[0]
+    assert written(path).read_bytes() == written(path).read_bytes()
