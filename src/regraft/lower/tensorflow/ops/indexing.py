@@ -6,17 +6,21 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.terms import Term
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     Size,
     axis_of,
     count_to,
+    entries,
     full,
     ignore,
     integer,
     move_axis,
     number,
+    product,
     unsqueeze,
+    vector,
 )
 
 
@@ -97,3 +101,19 @@ def one_hot(g: Builder, node: Node, indices: Value, depth: Value, on: Value, off
 @tensorflow_op("Where")
 def true_places(g: Builder, node: Node, x: Value) -> Value:
     return g.transpose(g.op("NonZero", g.cast(x, np.bool_)), [1, 0])
+
+
+@tensorflow_op("InplaceAdd", "InplaceSub", "InplaceUpdate")
+def scatter_rows(g: Builder, node: Node, x: Value, rows: Value, updates: Value) -> Value:
+    """Row numbers wrap around."""
+    places = g.op("Unsqueeze", g.op("Mod", vector(g, rows), g.size(x, 0)), [1])
+    updates = g.op("Neg", updates) if node.op == "InplaceSub" else updates
+    return g.op("ScatterND", x, places, updates, reduction=_COMBINING[node.op.removeprefix("Inplace")])
+
+
+@tensorflow_op("UnravelIndex")
+def unravel(g: Builder, node: Node, indices: Value, shape: Value) -> Value:
+    extents, behind = entries(g, shape), range(1, g.rank(indices) + 1)
+    strides = g.ints([product(g, extents[axis + 1 :]) for axis in range(len(extents))])
+    places = Term(g, g.cast(indices, np.int64)) // unsqueeze(g, strides, behind) % unsqueeze(g, g.ints(extents), behind)
+    return g.cast(places.value, g.dtype(indices))

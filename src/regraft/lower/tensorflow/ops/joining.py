@@ -10,7 +10,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, plain, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, integer, move_axis, scalar, vector
+from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, ignore, integer, move_axis, scalar, vector
 from regraft.lower.tensorflow.ops.segments import combine
 
 
@@ -116,3 +116,9 @@ def mirror_pad_gradient(g: Builder, node: Node, dy: Value, paddings: Value) -> V
             sums = combine(g, move_axis(g, dy, axis, 0), mirrored(g, size, *pair, symmetric), size)
             dy = move_axis(g, sums, 0, axis)
     return dy
+
+
+@tensorflow_op("ParallelConcat")
+def concat_rows(g: Builder, node: Node, *xs: Value) -> Value:
+    ignore(node, "shape")
+    return g.op("Concat", *xs, axis=0)

@@ -1,18 +1,24 @@
-"""Diagonals and bands. Diagonal k lies k cells to the right of the main one."""
+"""Diagonals, bands and linear systems. Diagonal k lies k cells to the right of the main one."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.control import loop
 from regraft.graph.terms import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
+    END,
     Size,
     count_to,
     integers,
+    move_axis,
     number,
+    part,
     product,
     register_renamed,
     reshape,
@@ -116,3 +122,32 @@ def tensor_from_diagonal(g: Builder, node: Node, x: Value) -> Value:
 def tensor_diagonal(g: Builder, node: Node, x: Value) -> Value:
     shape = sizes(g, x)[: g.rank(x) // 2]
     return reshape(g, diagonals(g, node, reshape(g, x, [product(g, shape)] * 2)), shape)
+
+
+@tensorflow_op("MatrixSolve")
+def solve(g: Builder, node: Node, matrix: Value, right: Value) -> Value:
+    """Gauss-Jordan elimination in float64, with the largest pivot of each column."""
+    matrix = move_axis(g, matrix, -1, -2) if node.attr("adjoint", False) else matrix
+    size = g.size(matrix, -1)
+    row = _grid(g, size, size)[0]
+    both = g.cast(g.op("Concat", matrix, right, axis=-1), np.float64)
+
+    def eliminate(state: list[Value]) -> list[Value]:
+        k, rows = (Term(g, x) for x in state)
+        column = k.op("Unsqueeze", [0])
+        best = row == where(row >= k, abs(rows.op("Gather", column, axis=-1)), -1).op("ArgMax", axis=-2)
+        pivot = where(best, rows, 0).op("ReduceSum", [-2])
+        pivot = pivot / pivot.op("Gather", column, axis=-1)
+        rows = where(best, rows.op("Gather", column, axis=-2), rows)
+        rows = where(row == k, pivot, rows - rows.op("Gather", column, axis=-1) * pivot)
+        return [(k + 1).value, g.declare(rows.value, g.shape(both))]
+
+    solved = loop(g, [g.constant(0), both], lambda state: g.op("Less", state[0], size), eliminate)[1]
+    return g.declare(g.cast(part(g, solved, -1, size, END), g.dtype(right)), g.shape(right))
+
+
+@tensorflow_op("MatrixInverse")
+def inverse(g: Builder, node: Node, matrix: Value) -> Value:
+    row, column = _grid(g, g.size(matrix, -2), g.size(matrix, -1))
+    identity = (row == column).cast(g.dtype(matrix)).op("Expand", g.op("Shape", matrix))
+    return solve(g, node, matrix, identity.value)

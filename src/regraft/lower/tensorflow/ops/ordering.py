@@ -10,10 +10,10 @@ from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
 
 
-@tensorflow_op("TopKV2")
-def top_k(g: Builder, node: Node, x: Value, k: Value) -> list[Value]:
+@tensorflow_op("TopK", "TopKV2")
+def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
     ignore(node, "sorted")  # without it any order will do, and so this one
-    count = number(g, k)
+    count = node.attr("k") if k is None else number(g, k)
     if count == 0:  # which ONNX does not allow
         nothing = part(g, x, -1, 0, 0)
         return [nothing, g.cast(nothing, node.attr("index_type", np.int32))]

@@ -9,7 +9,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute, where
+from regraft.graph.terms import Term, compute, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.convolutions import spread
 from regraft.lower.tensorflow.ops.operands import (
@@ -17,6 +17,7 @@ from regraft.lower.tensorflow.ops.operands import (
     entries,
     full,
     full_like,
+    ignore,
     integers,
     limits,
     product,
@@ -132,3 +133,12 @@ def average_pool_gradient(g: Builder, node: Node, shape: Value, dy: Value) -> Va
     shares = g.op("Div", dy, g.op("Conv", ones, kernel, **window.attributes(g, ones)))
     shares = reshape(g, shares, [product(g, [batch, channels]), 1, *window.space(g, dy)])
     return window.layout.leave(g, reshape(g, spread(g, window, shares, kernel, space), [batch, channels, *space]))
+
+
+@tensorflow_op("MaxPoolGradWithArgmax")
+def unpool(g: Builder, node: Node, x: Value, dy: Value, places: Value) -> Value:
+    ignore(node, "ksize", "strides", "padding")  # the places say it all
+    cells, (batch, *picture) = Term(g, places).cast(np.int64), sizes(g, ranked(g, x, 4))
+    if not node.attr("include_batch_in_index", False):
+        cells = cells + Term(g, count_to(g, batch)).op("Unsqueeze", [1, 2, 3]) * product(g, picture)
+    return _sum_into(g, x, cells.value, dy)

@@ -1,14 +1,17 @@
-"""The fused LSTM and GRU cells. They give every gate at every step, so ONNX's LSTM and GRU cannot stand for them."""
+"""Fused recurrent layers. The Block ops give every gate at every step, so ONNX's LSTM and GRU cannot stand for them."""
 
 from typing import Any
 
+import numpy as np
+
 from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control import loop
 from regraft.graph.terms import Term, compute
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import END, number, part, ranked
+from regraft.lower.tensorflow.ops.operands import END, ignore, number, part, ranked, reshape
 
 
 def _dense(g: Builder, x: Value, h: Value, kernel: Value, bias: Value, parts: int) -> list[Term]:
@@ -64,3 +67,43 @@ def lstm(g: Builder, node: Node, length: Value, xs: Value, cell: Value, h: Value
     idle = compute(g, lambda whole, steps: whole - steps, g.size(xs, 0), steps)
     padded = results if idle == 0 else [g.op("Pad", y, g.ints([0, 0, 0, idle, 0, 0])) for y in results]
     return [g.declare(y, (g.shape(xs)[0], *g.shape(cell))) for y in padded]
+
+
+# For each of ONNX's gates, its place among cuDNN's.
+_CUDNN_GATES = {"lstm": [0, 3, 1, 2], "gru": [1, 0, 2]}
+
+
+def _cudnn_mode(node: Node) -> str:
+    ignore(node, "dropout", "seed", "seed2", "is_training")  # dropout acts only between layers
+    node.choice("input_mode", "linear_input")
+    node.choice("direction", "unidirectional")
+    node.choice("num_proj", 0)
+    return str(node.choice("rnn_mode", *_CUDNN_GATES))
+
+
+@tensorflow_op("CudnnRNNCanonicalToParams")
+def cudnn_parameters(g: Builder, node: Node, layers: Value, units: Value, width: Value, *parts: Value) -> Value:
+    if node.attr("num_params") != 2 * len(_CUDNN_GATES[_cudnn_mode(node)]):
+        raise RegraftError("only one layer is supported in one op")
+    return g.op("Concat", *(g.op("Reshape", x, [-1]) for x in parts), axis=0)
+
+
+@tensorflow_op("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
+def cudnn(g: Builder, node: Node, xs: Value, h: Value, cell: Value, packed: Value, *lengths: Value) -> list[Value]:
+    """One layer in one direction, as Keras uses it. `packed` holds the input's kernels, the state's, and their biases."""
+    mode, order = _cudnn_mode(node), [0, 1, 2] if node.attr("time_major", True) else [1, 0, 2]
+    xs, *states = (g.transpose(ranked(g, x, 3), order) for x in ((xs, h, cell) if mode == "lstm" else (xs, h)))
+    gates, width, (layers, _, units) = _CUDNN_GATES[mode], g.shape(xs)[2], g.shape(states[0])
+    if layers != 1 or width is None or units is None:
+        raise RegraftError("only one layer, of known sizes, is supported in one op")
+    columns = [width, units, 1, 1]
+    pieces = g.ops("Split", 4, packed, [len(gates) * units * n for n in columns])
+    kernel, recurrent, *biases = (
+        reshape(g, g.op("Gather", reshape(g, piece, [len(gates), -1]), gates), [1, len(gates) * units, n])
+        for piece, n in zip(pieces, columns, strict=True)
+    )
+    bias = reshape(g, g.op("Concat", *biases, axis=1), [1, -1])
+    steps = g.cast(lengths[0], np.int32) if lengths else None
+    attrs = {"hidden_size": units} | ({"linear_before_reset": 1} if mode == "gru" else {})
+    ys, *last = g.ops(mode.upper(), 1 + len(states), xs, kernel, recurrent, bias, steps, *states, **attrs)
+    return [g.transpose(y, order) for y in (g.op("Squeeze", ys, [1]), *last)]

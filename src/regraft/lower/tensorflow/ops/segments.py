@@ -7,7 +7,7 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger, where
+from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
     Size,
@@ -110,3 +110,13 @@ def stitch(g: Builder, node: Node, *operands: Value) -> Value:
     flat = g.op("Concat", *(vector(g, ids) for ids in places), axis=0)
     blank = full(g, [id_count(g, flat)], 0, np.dtype(np.int64))
     return g.op("Gather", rows, g.op("ScatterElements", blank, flat, count_to(g, g.size(flat, 0)), reduction="max"))
+
+
+@tensorflow_op("HistogramFixedWidth")
+def histogram(g: Builder, node: Node, x: Value, ends: Value, count: Value) -> Value:
+    """What lies outside the range goes to the first bin or the last."""
+    low, high = (Term(g, g.op("Gather", ends, index)) for index in (0, 1))
+    bins = Term(g, count).cast(np.float64)
+    place = (larger(Term(g, x), low) - low).like(bins) / ((high - low).like(bins) / bins)
+    ids = vector(g, smaller(place, bins - 1).value)
+    return g.cast(combine(g, full_like(g, ids, 1), ids, number(g, count)), node.attr("dtype", np.int32))

@@ -6,6 +6,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, where
@@ -59,8 +60,10 @@ def squeeze(g: Builder, node: Node, x: Value) -> Value:
     return g.op("Squeeze", x, axes) if axes else x
 
 
-@tensorflow_op("Transpose")
+@tensorflow_op("ConjugateTranspose", "Transpose")
 def transpose(g: Builder, node: Node, x: Value, perm: Value) -> Value:
+    if node.op == "ConjugateTranspose" and g.dtype(x).kind == "c":
+        raise RegraftError("it is not supported on complex numbers")
     order = integers(g, perm, "the order of the axes")
     order = [axis + len(order) if axis < 0 else axis for axis in order]
     if len(order) > 3 and order == [0, *range(2, len(order)), 1] and x.shape is not None:
