@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from regraft.api.showcase import Demo, demo
     from regraft.api.verifying import Verdict, verify
     from regraft.core.errors import RegraftError
-    from regraft.lower.registry import caffe_layer, tensorflow_op
+    from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op
 
 __version__ = "0.1.0"
 
@@ -37,7 +37,7 @@ _HOMES = {
     "api.batches": ("Batch", "batch"),
     "api.showcase": ("Demo", "demo"),
     "core.errors": ("RegraftError",),
-    "lower.registry": ("caffe_layer", "tensorflow_op"),
+    "lower.registry": ("caffe_layer", "samediff_op", "tensorflow_op"),
 }
 
 __all__ = [
@@ -63,6 +63,7 @@ __all__ = [
     "match",
     "recipes",
     "run",
+    "samediff_op",
     "tensorflow_op",
     "verify",
 ]
