@@ -9,6 +9,7 @@ import pytest
 import regraft
 from regraft.formats.tf_graph.outputs import OUTPUTS
 from regraft.lower.registry import tensorflow_op
+from regraft.wire.scanner import fields
 from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, write
 from tools import oracles
 
@@ -35,6 +36,18 @@ def test_text_as_people_save_it(name, content, tmp_path):
 def test_a_binary_graph_is_told_by_content(cases, tmp_path):
     _, inputs, expected = open_case(cases / "library_function")
     assert_same(regraft.load(shutil.copy(cases / "library_function/model.pb", tmp_path / "net")).run(inputs), expected)
+
+
+def test_fields_in_any_order(cases, tmp_path):
+    def backwards(message, depth):
+        parts = sorted(fields(message), key=lambda part: -part.number)
+        inner = {part: backwards(message[part.start : part.end], 0) for part in parts if depth and part.number == 2}
+        return b"".join(message[p.head : p.start] + inner.get(p, message[p.start : p.end]) for p in parts)
+
+    _, inputs, expected = open_case(cases / "served_from_an_inner_tensor")
+    saved = (cases / "served_from_an_inner_tensor/model/saved_model.pb").read_bytes()
+    (tmp_path / "renamed.pb").write_bytes(backwards(saved, 1))
+    assert_same(regraft.load(tmp_path / "renamed.pb").run(inputs), expected)
 
 
 @pytest.mark.parametrize(

@@ -60,7 +60,8 @@ def _main_file(path: Path) -> Path:
 def _kind(probe: Probe) -> str | None:
     if not probe.head:
         return None
-    return text_kind(probe.head) or binary_kind(probe.path) or (META_GRAPH if probe.suffix == ".meta" else None)
+    named = SAVED_MODEL if probe.path.name == "saved_model.pb" else META_GRAPH if probe.suffix == ".meta" else None
+    return text_kind(probe.head) or binary_kind(probe.path) or named
 
 
 def _decode(decoder: Decoder, top: Message, kind: str, wanted: str | None) -> tuple[Network, dict[str, str]]:

@@ -14,6 +14,7 @@ from typing import Any
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.request import Port
 from regraft.formats.tf_graph.network import FILLED, Function, Network, Signature, parse_ref
 from regraft.formats.tf_graph.outputs import OUTPUTS, first_slot
 from regraft.wire import tf_tensor
@@ -174,7 +175,13 @@ def _signature(message: Message) -> Signature:
         named = {entry.text(1): entry.message(2).text(1) for entry in message.messages(number)}
         return {key: parse_ref(name or f"{key} (a sparse or ragged tensor)") for key, name in sorted(named.items())}
 
-    return Signature(tensors(1), tensors(2))
+    inputs = [entry.message(2) for entry in message.messages(1)]
+    return Signature(tensors(1), tensors(2), {parse_ref(tensor.text(1)): _port(tensor) for tensor in inputs})
+
+
+def _port(tensor: Message) -> Port:
+    shapes = (tf_tensor.decode_shape(tensor.buffer, part.start, part.end) for part in tensor.parts[3])
+    return Port(next(shapes, None), tf_tensor.known_dtype(tensor.integer(2)))
 
 
 def _text(buffer: Buffer, part: Field) -> str:

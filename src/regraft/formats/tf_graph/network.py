@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.request import Port
 from regraft.core.weights import Weights
 
 VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
@@ -27,6 +28,7 @@ class Function:
 class Signature:
     inputs: Mapping[str, Ref]
     outputs: Mapping[str, Ref]
+    declared: Mapping[Ref, Port] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)

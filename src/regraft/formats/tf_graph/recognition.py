@@ -14,7 +14,7 @@ _FIRST_WORDS = {
     **dict.fromkeys([b"saved_model_schema_version", b"meta_graphs"], SAVED_MODEL),
 }
 _FIRST_WORD = re.compile(rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+(\w+)\s*[:{<]")
-_OP = re.compile(rb"[A-Z_][\w>.-]*")  # the first Caffe files nest alike, but spell their types in lower case
+_OP = re.compile(rb"[A-Z_][\w>.-]*")  # a V0 caffemodel nests like a meta graph, but has types such as "conv"
 
 
 def text_kind(head: bytes) -> str | None:
@@ -38,24 +38,20 @@ def _leads_to_node(buffer: Buffer, way: list[int]) -> bool:
     at, end = 0, len(buffer)
     for number in way:
         at, end = _find(buffer, at, end, number)
-    if buffer[at : at + 1] != b"\x0a":
-        return False
-    start, end = _find(buffer, at, end, 2)
-    if way == [2, 1] and buffer[start : min(end, start + 500)].islower():
-        return False  # a V0 caffemodel is laid out like a meta graph, with types such as "conv"
-    return 0 < end - start < 500 and _OP.fullmatch(buffer[start:end]) is not None
+    name, op = (slice(*_find(buffer, at, end, number)) for number in (1, 2))
+    return name.start < name.stop and op.stop - op.start < 500 and _OP.fullmatch(buffer[op]) is not None
 
 
 def _find(buffer: Buffer, at: int, end: int, number: int) -> tuple[int, int]:
-    """The payload of a field among the first few of a message. An empty range if it is not there."""
-    for _ in range(4):
+    """The payload of a field early in a message, in any order. An empty range if it is not there."""
+    for _ in range(64):
         if at >= end:
             break
         key, at = varint(buffer, at)
         size, at = varint(buffer, at)
         if key == number << 3 | BYTES:
             return at, min(at + size, end)
-        if key >> 3 > 5 or key & 7 not in (0, BYTES):
+        if key >> 3 > 7 or key & 7 not in (0, BYTES):
             break
         at += size if key & 7 == BYTES else 0
     return len(buffer), len(buffer)

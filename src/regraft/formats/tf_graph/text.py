@@ -88,7 +88,11 @@ message SignatureDef
   2 outputs NamedTensor[]
 message NamedTensor
   1 key string
-  2 value Named
+  2 value TensorInfo
+message TensorInfo
+  1 name string
+  2 dtype DataType
+  3 tensor_shape TensorShapeProto
 """
 
 # Fields that the table leaves out are skipped, but not in these messages: there a typing slip would change a number.

@@ -26,9 +26,9 @@ class FlatGraph:
         self.inputs: dict[Ref, Port] = {}
         for node in self.nodes.values():
             self.inputs.update(ports.own_inputs(node, network.producer))
-        for ref in map(self.own, self.signature.inputs.values()):  # a signature may begin at any tensor
+        for ref, port in self.signature.declared.items():  # a signature may begin at any tensor
             if ref.node in self.nodes and self.nodes[ref.node].op != "PlaceholderWithDefault":
-                self.inputs.setdefault(ref, ports.cut_port(self.nodes[ref.node], ref.slot))
+                self.inputs.setdefault(self.own(ref), port)
 
     @staticmethod
     def of(network: Network) -> "FlatGraph":

@@ -38,7 +38,7 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
     training = any(_TRAINING.fullmatch(node.op) for node in nodes.values())
     chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and _GRADIENT.search(n)))
     aside = set(flow.after(chores))
-    layers = [name for name, node in nodes.items() if training and name not in aside and WEIGHTED.fullmatch(node.op)]
+    layers = _layers(graph, aside) if training else []
     aside.update(flow.after(flow.readers_of_labels(layers)) if layers else ())
 
     kept = [n for n, node in nodes.items() if n not in aside and n not in flow.sources and ADDED not in node.attrs]
@@ -56,6 +56,18 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
         Guards(Tracer(nodes, graph.inputs, {}), map(Ref, nodes))  # names a cycle, if that is why
         raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
     return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
+
+
+def _layers(graph: FlatGraph, aside: Collection[str]) -> list[str]:
+    """Convolutions and products of matrices, or in a model that has none, products with a variable."""
+    tracer, nodes = Tracer(graph.nodes, (), {}), [node for node in graph.nodes.values() if node.name not in aside]
+
+    def is_variable(ref: Ref) -> bool:
+        node = tracer.producer(tracer.original(ref))
+        return node is not None and node.attrs.get(ORIGINAL_OP, node.op) in VARIABLES
+
+    heavy = [node.name for node in nodes if WEIGHTED.fullmatch(node.op)]
+    return heavy or [node.name for node in nodes if node.op == "Mul" and any(map(is_variable, node.inputs))]
 
 
 class _Flow:
