@@ -21,8 +21,11 @@ from = "block{b}/unit_{u}/conv{n}/"
 to = "layer{b}.{u - 1}."
 rules = [
   { from = "weights", to = "conv{n}.weight", transpose = [3, 2, 0, 1] },
-  { from = "BatchNorm/{p:gamma=weight|beta=bias|moving_mean=running_mean|moving_variance=running_var}", to = "bn{n}.{p}" },
+  { from = "BatchNorm/{p:norm}", to = "bn{n}.{p}" },
 ]
+
+[tables]
+norm = { gamma = "weight", beta = "bias", moving_mean = "running_mean", moving_variance = "running_var" }
 """
 
 

@@ -205,3 +205,30 @@ def test_kernels_of_no_convention_that_fit_both_ways_are_doubted(matched):
     source = filled({"mlp/first": (4, 6), "mlp/second": (6, 4)})
     matched(source, {"fc1.weight": source["mlp/first"].T, "fc2.weight": source["mlp/second"].T})
     assert sorted(matched.result.ambiguous) == ["fc1.weight", "fc2.weight"]
+
+
+def test_other_blocks_show_which_layer_is_the_shortcut(matched):
+    """As in Keras's ResNet-50, whose first shortcut has the shape of the block's last convolution."""
+    source, target = {}, {}
+    for stage, (before, width) in enumerate([(2, 2), (8, 3), (12, 4)]):
+        for own, new, inputs in [(0, "side", before), (3, "conv3", width)]:
+            source |= filled({f"conv{stage + 2}_block1_{own}_conv/kernel": (1, 1, inputs, 4 * width)})
+            source[name := list(source)[-1]] += own
+            target[f"layer{stage + 1}.0.{new}.weight"] = source[name].transpose(3, 2, 0, 1)
+    assert matched(source, target) == set() and not matched.result.ambiguous
+
+
+def test_a_flatten_as_wide_as_a_later_layer_is_still_found(matched):
+    source = filled({"conv2d/kernel": (3, 3, 1, 4), "dense/kernel": (16, 5), "dense_1/kernel": (5, 16)})
+    target = {
+        "conv.weight": source["conv2d/kernel"].transpose(3, 2, 0, 1),
+        "fc1.weight": source["dense/kernel"].reshape(2, 2, 4, 5).transpose(3, 2, 0, 1).reshape(5, 16),
+        "fc2.weight": source["dense_1/kernel"].T,
+    }
+    assert matched(source, target) == set() and "fc1.weight" in matched.result.ambiguous
+
+
+def test_shapes_settle_nothing_between_models_that_differ_much(matched):
+    source = filled({f"a{n}/kernel": (n + 2, 20) for n in range(8)})
+    matched(source, filled({f"b{n}.weight": (20, n + 5) for n in range(8)}))
+    assert (len(matched.result.ambiguous), len(matched.result.unmatched)) == (5, 3)

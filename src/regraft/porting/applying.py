@@ -65,8 +65,8 @@ class _Application:
             elif recipe.unused == "drop":
                 plan.drop(name)
         self._check_complete()
-        if self._check_busy():
-            self._make_fresh()
+        self._check_busy()
+        self._make_fresh()
         self._override()
         self._nest()
         plan.unfilled.update(matching(recipe.unfilled, plan.like))
@@ -218,23 +218,23 @@ class _Application:
         own = {"source", *rule.sources[0].names} - captures.keys()
         return not any(condition.names & own for condition in rule.conditions) and self._holds(rule, captures, "")
 
-    def _check_busy(self) -> bool:
-        """False if the recipe is plainly for another model."""
+    def _check_busy(self) -> None:
         porting = [rule for rule in self.rules if rule.sources and not rule.drops]
         idle = [rule for rule in porting if not rule.optional and rule not in self.busy]
-        if len(idle) > _MOST_IDLE:
-            advice = "is the recipe meant for this model? `regraft inspect` lists its tensors"
-            lines = some((f"{rule.label}: {rule.sources[0].text}" for rule in idle), _MOST_IDLE)
-            self.plan.fail(f"{len(idle)} of {len(porting)} rules match no tensor", *lines, advice=advice)
-            return False
+        if len(idle) > _MOST_IDLE and not self.busy:
+            raise RegraftError(
+                f"none of its {len(porting)} rules matches a tensor",
+                *some((f"{rule.label}: {rule.sources[0].text}" for rule in idle), _MOST_IDLE),
+                "is the recipe meant for this model? `regraft inspect` lists its tensors",
+            )
+        left = self.plan.left_over()[:2000] if 0 < len(idle) <= _MOST_IDLE else []
         for rule in idle:
             pattern = rule.sources[0]
-            if dropped := matching([pattern], self.plan.dropped):
+            if len(idle) <= _MOST_IDLE and (dropped := matching([pattern], self.plan.dropped)):
                 advice = f"`drop` has taken {min(dropped)}"
             else:
-                advice = nearest(pattern.text, self.plan.left_over()[:2000]) or "if that is fine, add optional = true"
+                advice = nearest(pattern.text, left) or "if that is fine, add optional = true"
             self.plan.fail(f"{rule.label}: {pattern.text} matches no tensor", advice=advice)
-        return not idle or bool(self.busy)
 
     def _override(self) -> None:
         entries = self.plan.entries

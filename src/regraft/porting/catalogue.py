@@ -4,7 +4,6 @@ import importlib
 import inspect
 import os
 from collections.abc import Mapping
-from importlib import resources
 from pathlib import Path
 
 from regraft.core.errors import RegraftError, nearest
@@ -16,11 +15,11 @@ from regraft.porting.recipe import Value, parse
 
 CODE = {"tensorpack": "regraft.porting.tensorpack"}
 MAX_BYTES = 32 << 20
-_FOLDER = resources.files(__package__) / "builtin"
+_FOLDER = Path(__file__).with_name("builtin")
 
 
 def names() -> list[str]:
-    return sorted([*CODE, *(file.name[:-5] for file in _FOLDER.iterdir() if file.name.endswith(".toml"))])
+    return sorted([*CODE, *(file.stem for file in _FOLDER.glob("*.toml"))])
 
 
 def text_of(name: str) -> str:

@@ -3,8 +3,8 @@
 import itertools
 from dataclasses import replace
 
-from regraft.core.dtypes import dtype_name
-from regraft.core.errors import nearest
+from regraft.core.dtypes import dtype_name, is_float
+from regraft.core.errors import nearest, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.porting.plan import Entry, Plan
@@ -18,8 +18,11 @@ def fit(plan: Plan) -> None:
     if not plan.like:
         return
     wanted = {name: tensor for name, tensor in plan.like.items() if name not in plan.like.bookkeeping}
-    for name in plan.unfilled.intersection(wanted).difference(plan.entries):
+    own = [name for name in wanted if name in plan.unfilled and name not in plan.entries]
+    for name in own:
         plan.put(name, Entry(wanted[name], (), UNFILLED))
+    if weights := [name for name in own if is_float(wanted[name].dtype)]:
+        plan.warn(f"these are not ported, and keep the target's values: {', '.join(some(weights, 5))}")
     missing = [name for name in wanted if name not in plan.entries and name not in plan.excused]
     _check_names(plan, [name for name in plan.entries if name not in wanted], missing)
     shared = {name: plan.entries[name] for name in wanted if name in plan.entries}

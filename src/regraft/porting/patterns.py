@@ -8,10 +8,12 @@
     {x:TABLE}      a key of that table. The capture holds its value.
     {{  }}  {*}    the characters themselves
 
-A capture that is written twice must match the same text twice. In a template, braces hold an expression, and each `*`
-stands for what the `*` at the same position in the pattern matched.
+Where there is a choice, digits take as much as they can and the others as little, so `{x}{n:int}` reads `conv12` as
+`conv` and 12. A capture that is written twice must match the same text twice. In a template, braces hold an expression,
+and each `*` stands for what the `*` at the same position in the pattern matched.
 """
 
+import itertools
 import keyword
 import re
 from collections import defaultdict
@@ -31,7 +33,8 @@ T = TypeVar("T")
 
 _TOKEN = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|(?:^|(?<=/))\*\*/|\*+|[{}])")
 _ESCAPES = {"{{": "{", "}}": "}", "{*}": "*"}
-_KINDS = {"": r"[^/.]+", "int": r"[0-9]+", "*": r".*"}
+_KINDS = {"": r"[^/.]+?", "int": r"[0-9]+", "*": r".*?"}
+_OPEN = ("+?)", "*?)")
 
 
 def literal(name: str) -> str:
@@ -67,6 +70,9 @@ class Pattern:
                 self._parts.append(self._star(content) if kind == "star" else self._field(content, tables or {}))
         if sum(".*" in part for part in self._parts) > MAX_WILDCARDS:
             raise RegraftError(f"{text}: more than {MAX_WILDCARDS} wildcards in one pattern")
+        pieces = [part for part in self._parts if part]
+        if any(a.endswith(_OPEN) and b.endswith(_OPEN) for a, b in itertools.pairwise(pieces)):
+            raise RegraftError(f"{text}: nothing tells where one capture ends and the next begins", "try {n:int}")
         self.exact = len(runs) == 1
         self._lookup = len(runs) == 2 and bool(self._words)
         self.prefix, self.suffix = runs[0], "" if self.exact else runs[-1]
@@ -92,7 +98,7 @@ class Pattern:
     def _star(self, token: str) -> str:
         self.names.append(f"_{self.stars}")
         self.stars += 1
-        return f"(?P<{self.names[-1]}>{'(?:.*/)?' if token.endswith('/') else '.*'})"
+        return f"(?P<{self.names[-1]}>{'(?:.*/)?' if token.endswith('/') else '.*?'})"
 
     def _field(self, field: str, tables: Tables) -> str:
         name, _, kind = (part.strip() for part in field.partition(":"))

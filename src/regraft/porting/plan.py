@@ -89,7 +89,7 @@ class Plan:
         """The lazy result, or a refusal that lists every problem. `place` is the recipe's name."""
         if left := self.left_over():
             heading = f"no rule takes {counted(len(left), 'tensor')} of the source"
-            self.fail(heading, *some(left), advice="add a rule, or name them in `drop` or `keep`")
+            self.fail(heading, *left, advice="add a rule, or name them in `drop` or `keep`")
         if self.sound and not self.entries:
             self.fail("no tensor is left to write")
         if not self.sound:

@@ -10,12 +10,18 @@ from regraft.porting.matching.names import Part
 Scope = tuple[Part, ...]
 
 
+def _office(layer: Layer) -> Hashable:
+    """A layer's name, less the numbers of the block that it is in."""
+    return layer.name.series, layer.name.numbers[-1:]
+
+
 class Anchors:
     """One side's settled layers. `pairs` numbers them, and a layer's partner has the same number."""
 
     def __init__(self, pairs: Mapping[Layer, int]) -> None:
         self._pairs = pairs
         self._marks: dict[Scope, int] = defaultdict(int)
+        self._offices: dict[Hashable, int] = defaultdict(int)
         self._first: dict[Scope, Layer] = {}
         self._addresses: dict[Hashable, list[Layer]] = defaultdict(list)
         for layer, number in pairs.items():
@@ -23,12 +29,17 @@ class Anchors:
             for scope in layer.name.scopes:
                 self._marks[scope] += mark
                 self._first.setdefault(scope, layer)
+            self._offices[_office(layer)] += mark
             if layer.kind == WEIGHTED:
                 self._addresses[layer.name.numbers, layer.name.meanings, layer.shape[0]].append(layer)
 
     def marks(self, layer: Layer) -> list[int]:
         """A number for each scope around the layer, innermost first. Scopes with the same pairs get the same."""
         return [self._marks[scope] for scope in layer.name.scopes if scope in self._marks]
+
+    def office_mark(self, layer: Layer) -> int | None:
+        """The same number on both sides for layers whose likes in other blocks were paired with each other."""
+        return self._offices.get(_office(layer)) if len(layer.name.numbers) > 1 else None
 
     def mate(self, layer: Layer) -> Layer | None:
         """The layer that a norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `body.3` for `body.4`.

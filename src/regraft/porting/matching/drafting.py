@@ -1,13 +1,12 @@
 """The stages of `match`, in order."""
 
-from collections.abc import Iterable
+from dataclasses import replace
 
 from regraft.core.errors import RegraftError
 from regraft.core.source import Source
 from regraft.core.text import counted
 from regraft.porting.matching import conventions, ordering
 from regraft.porting.matching.flattening import flattens
-from regraft.porting.matching.layers import Layer
 from regraft.porting.matching.pairing import Group, Pair, pair_layers
 from regraft.porting.matching.transfers import Transfer, transfers
 
@@ -21,25 +20,28 @@ def draft(source: Source, target: Source) -> list[Transfer]:
     )
     paired = {pair.target: pair for pair in pair_layers(layers, source_order, target_order)}
     pairs = [paired[layer] for layer in ordering.arranged(list(paired), target_order)]
-    _refuse_unrelated(source, target, layers, pairs)
+    pairs = _judged(source, target, layers, pairs)
     found = transfers(pairs, flattens(pairs, source_order), source.weights, target.weights)
     return found + _namesakes(source, target, found)
 
 
-def _refuse_unrelated(source: Source, target: Source, layers: Group, pairs: list[Pair]) -> None:
-    """One model may be a part of the other. If neither mostly is, the shapes that they share are chance."""
-
-    def kernels(side: Iterable[Layer]) -> int:
-        return sum(len(layer.signature[1]) > 1 for layer in side)
-
-    fewest = min(map(kernels, layers))
-    if 2 * len(pairs) < min(map(len, layers)) or 2 * kernels(pair.source for pair in pairs) < fewest or not pairs:
+def _judged(source: Source, target: Source, layers: Group, pairs: list[Pair]) -> list[Pair]:
+    """One model may be a part of the other. The more that both have left over, the more their shapes agree by chance."""
+    paired = Group([pair.source for pair in pairs], [pair.target for pair in pairs])
+    kernels = [min(sum(len(layer.signature[1]) > 1 for layer in side) for side in group) for group in (paired, layers)]
+    if not pairs or 2 * len(pairs) < min(map(len, layers)) or 2 * kernels[0] < kernels[1]:
         raise RegraftError(
             f"{source.files[0]} and {target.files[0]} do not look like the same network",
             f"the source has {counted(len(layers.sources), 'layer')} and the target {len(layers.targets):,}, "
             f"and {len(pairs):,} can be paired by their shapes",
             "compare them with `regraft inspect`",
         )
+    if kernels[1] - kernels[0] <= max(2, kernels[1] // 4):
+        return pairs
+    doubt = "the two models differ in many layers, so these shapes may agree by chance"
+    return [
+        pair if pair.doubt or pair.source.name == pair.target.name else replace(pair, doubt=doubt) for pair in pairs
+    ]
 
 
 def _namesakes(source: Source, target: Source, found: list[Transfer]) -> list[Transfer]:

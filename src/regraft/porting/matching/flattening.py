@@ -5,13 +5,14 @@ layer after a flatten, or before an unflatten, needs its features reordered: unl
 which no file of weights shows. Such layers are found by a width that no other layer accounts for, and always doubted.
 """
 
+import itertools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regraft.porting.matching.layers import BIAS, HIDDEN, NORM, RECURRENT, WEIGHTED, Layer
-from regraft.porting.matching.ordering import Comparison, arranged, tangled
+from regraft.porting.matching.ordering import Comparison, Verdict, arranged, tangled
 from regraft.porting.matching.pairing import Pair
 
 
@@ -49,8 +50,7 @@ def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
     layers = [pair.source for pair in pairs]
     dense = [layer for layer in layers if layer.kind == WEIGHTED and len(layer.shape) == 2 and not layer.table]
     recurrent = [layer for layer in layers if layer.kind == RECURRENT]
-    given = Counter(layer.shape[0] for layer in dense) + Counter(layer.shape[-1] for layer in layers if layer.table)
-    given.update(layer.views[HIDDEN].shape[1] * ways for layer in recurrent for ways in (1, 2))
+    feeders = _feeders(arranged(layers, order))
     taken = {layer.shape[1] for layer in dense + recurrent}
     unfed = _unfed_widths(maps)
     doubted = {pair.source for pair in pairs for side in (pair.source, pair.target) if side.weight.doubt}
@@ -59,13 +59,28 @@ def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
         outputs, inputs = layer.shape
         if layer in doubted:
             continue
-        if given[inputs] <= (outputs == inputs) and (flatten := _before(layer, convolutions, order)):
+        fed = any(other is not layer and order(other, layer) != Verdict(1, True) for other in feeders[inputs][:2])
+        if not fed and (flatten := _before(layer, convolutions, order)):
             found[layer] = flatten
-        elif layer.kind == WEIGHTED and outputs not in taken and (flatten := _after(outputs, unfed)):
+        elif (
+            layer.kind == WEIGHTED and outputs > inputs and outputs not in taken and (flatten := _after(outputs, unfed))
+        ):
             found[layer] = flatten
             found |= {norm: flatten for norm in layers if norm.signature == (NORM, (outputs,))}
     forward = convolutions[0].channels_last
     return {layer: replace(flatten, to_channels_first=forward) for layer, flatten in found.items()}
+
+
+def _feeders(layers: Sequence[Layer]) -> dict[int, list[Layer]]:
+    """The layers that give a flat vector, by its width."""
+    feeders: dict[int, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        if layer.kind == RECURRENT:
+            for directions in (1, 2):
+                feeders[layer.views[HIDDEN].shape[1] * directions].append(layer)
+        elif layer.kind == WEIGHTED and not _is_convolution(layer):
+            feeders[layer.shape[-1 if layer.table else 0]].append(layer)
+    return feeders
 
 
 def _is_convolution(layer: Layer) -> bool:
@@ -79,11 +94,13 @@ def _before(layer: Layer, convolutions: list[Layer], order: Comparison) -> Flatt
     if not last or inputs in last or not (fitting := [width for width in last if inputs % width == 0]):
         return None
     channels = next((width for width in fitting if _is_square(inputs // width)), fitting[0])
-    pooled = any(other.shape[0] == inputs for other in earlier) and not _is_square(inputs // channels)
-    joined = len(earlier[0].shape) > 3 and inputs // channels < 4
     if channels == 1:
         return None
-    return Flatten(1, 0 if pooled or joined or layer.kind == RECURRENT else channels, inputs)
+    # A map that was pooled to one cell may also be as wide as an earlier convolution, or as several branches together.
+    widths = [other.shape[0] for other in earlier]
+    branches = {sum(chosen) for count in range(2, 6) for chosen in itertools.combinations(widths[-8:], count)}
+    pooled = inputs in {*widths, *branches} and not _is_square(inputs // channels)
+    return Flatten(1, 0 if pooled or layer.kind == RECURRENT else channels, inputs)
 
 
 def _last_widths(convolutions: list[Layer], order: Comparison) -> list[int]:

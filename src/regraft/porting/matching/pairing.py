@@ -183,8 +183,9 @@ class _Pairing:
 
     def _by_neighbours(self, group: Group) -> list[Group]:
         ours, theirs = self.anchors
-        if parts := _if_all_even(_partition(group, ours.mate_number, theirs.mate_number)):
-            return parts
+        for keys in ((ours.mate_number, theirs.mate_number), (ours.office_mark, theirs.office_mark)):
+            if parts := _if_all_even(_partition(group, *keys)):
+                return parts
         marks = {
             layer: anchors.marks(layer) for anchors, side in zip(self.anchors, group, strict=True) for layer in side
         }
