@@ -4,7 +4,6 @@ import json
 import re
 import shlex
 import shutil
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -55,7 +54,7 @@ def test_the_porting_guide(cli, tmp_path, monkeypatch):
     net = Path("net.py")
     for kind, text in blocks:
         if kind == "python":
-            subprocess.run([oracles.python("torch"), "-c", text], check=True)
+            oracles.run("torch", "-c", text)
         for old, new in re.findall(r"^-(.*)\n\+(.*)", text, re.M) if kind == "diff" else ():
             assert old in net.read_text()
             net.write_text(net.read_text().replace(old, new))

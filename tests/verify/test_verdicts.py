@@ -181,3 +181,8 @@ def test_a_folder_of_pictures(cli, a, b, tmp_path):
     convolution(b, first=normal(6, 3, 3, 3)[:, ::-1])
     report = json.loads(cli("verify", a, "--against", b, *given, status=1).stdout)
     assert (report["agrees"], report["first"]["source"], report["cause"]["kind"]) == (False, "a", "channel-order")
+
+
+def test_a_random_source_cannot_be_judged(cli, a):
+    two_layers(a, "r = RandomNormalLike(h) a = Add(h, r)")
+    assert "the source is random" in cli("verify", a, "--against", a, status=2).stderr

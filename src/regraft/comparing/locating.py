@@ -130,7 +130,7 @@ def _channels_first(trace: Trace, name: str, array: Array) -> Array:
 
 def _region(wrong: Array) -> str:
     channels = np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
-    positions = wrong.any(axis=0)
+    positions = np.asarray(wrong.any(axis=0))
     if positions.ndim and positions.mean() < 1:
         inner = positions[0] if positions.ndim > 2 else positions
         for width in range(1, (min(inner.shape) + 1) // 2):

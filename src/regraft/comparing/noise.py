@@ -1,5 +1,7 @@
 """Inputs for when the user gives none."""
 
+import re
+
 import numpy as np
 
 from regraft.comparing.wiring import MOVING, Wiring
@@ -30,6 +32,8 @@ def draw(name: str, port: Port, kind: str, wiring: Wiring, whole: bool, random: 
         array = np.asarray(random.integers(0, 128 if pixels else 2, array.shape), array.dtype)
         array.flat[:1] = array.size > 1 or array.dtype != bool  # attention must have something to attend to
         return array
+    if not array.ndim and re.search("keep|drop|prob", name, re.I):  # dropout is off
+        return np.full_like(array, "keep" in name.lower() or "drop" not in name.lower())
     if kind == UNIT:
         return np.asarray(random.random(array.shape), array.dtype)
     return np.asarray(array * _LOUDNESS if kind == LOUD else array, array.dtype)

@@ -26,6 +26,9 @@ Arrays = Mapping[str, Array]
 T = TypeVar("T")
 
 _BOUNDING = frozenset(["Clip", "HardSigmoid", "HardSwish", "Min"])
+_RANDOM = frozenset(
+    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
+)
 _MOST_READINGS = 4
 
 
@@ -139,6 +142,13 @@ class Verification:
                 return {}
             return {name: trace.values[name] for name in trace.wiring.outputs}
 
+        if any(step.op in _RANDOM for step in ours.wiring.steps):
+            again = self.source.trace(arrays).values
+            if not all(np.array_equal(again[name], ours.values[name], equal_nan=True) for name in ours.wiring.outputs):
+                raise RegraftError(
+                    "the source is random: two runs on the same input give different outputs",
+                    "turn its dropout off with --pin or --input, or compare an earlier tensor with --fetch NAME",
+                )
         with progress.task("comparing"):
             return judge(ours, theirs, moved, self.tolerance, vary)
 
