@@ -69,6 +69,8 @@ def test_many_updates_to_one_place_all_count(lowered):
             "exclude each other",
         ),
         ("Split", [0, (7,)], {"num_split": 2}, "7 cannot be split into 2"),
+        ("Unpack", [(None,)], {"num": 10**9}, "from 0 to 65,536"),
+        ("FakeQuantWithMinMaxArgs", [(3,)], {"num_bits": 10**9}, "from 2 to 16"),
         ("Slice", [(4,), [3], [2]], {}, "do not lie within"),
         ("Sum", [(4,), 1], {}, "no axis 1"),
         ("Pad", [(4,), [[-1, 0]]], {}, "must not be negative"),

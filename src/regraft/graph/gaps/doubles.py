@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, shape_of
-from regraft.graph.gaps.windows import ones_like_plane, pad_first
+from regraft.graph.gaps.windows import MOST_CELLS, ones_like_plane, pad_first
 from regraft.graph.terms import Term, expm1, larger, log1p, smaller, where
 
 
@@ -90,6 +91,8 @@ def by_products(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]
     if attrs.get("auto_pad") == "SAME_UPPER":
         return pad_first(g, node, inputs)
     kernel: Any = attrs.get("kernel_shape") or g.shape(weights[0])[2:]
+    if math.prod(kernel) > MOST_CELLS:
+        raise RegraftError(f"a window of {math.prod(kernel):,} cells is not supported in float64")
     count, groups = len(kernel), attrs.get("group", 1)
     strides, dilations = (np.array(attrs.get(name, [1] * count)) for name in ("strides", "dilations"))
     pads, reach = np.reshape(attrs.get("pads", [0] * 2 * count), (2, count)), (np.array(kernel) - 1) * dilations

@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of
 from regraft.graph.terms import Term, larger
+
+MOST_CELLS = 4096  # of a window that is written out cell by cell
 
 
 def is_awkward_same(node: ir.Node) -> bool:
@@ -63,6 +66,8 @@ def is_awkward_lrn(node: ir.Node) -> bool:
 def spell_out_lrn(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
     x, attrs = Term(g, inputs[0]), _lrn(node)
     size, end = attrs["size"], np.iinfo(np.int64).max
+    if size > MOST_CELLS:
+        raise RegraftError(f"a window of {size:,} channels is not supported with these settings")
     squares = (x * x).op("Pad", [(size - 1) // 2, size // 2], None, [1])
     sums = g.op("Sum", *(squares.op("Slice", [i], [i + 1 - size or end], [1]).value for i in range(size)))
     norm = Term(g, sums) * (attrs["alpha"] / size) + attrs["bias"]

@@ -10,7 +10,18 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, plain, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import axis_of, count_to, entries, ignore, integer, move_axis, scalar, vector
+from regraft.lower.tensorflow.ops.operands import (
+    MOST_RESULTS,
+    axis_of,
+    count_to,
+    entries,
+    ignore,
+    integer,
+    move_axis,
+    scalar,
+    vector,
+    within,
+)
 from regraft.lower.tensorflow.ops.segments import combine
 
 
@@ -44,7 +55,7 @@ def stack(g: Builder, node: Node, *xs: Value) -> Value:
 
 @tensorflow_op("Unpack")
 def unstack(g: Builder, node: Node, x: Value) -> list[Value]:
-    axis, count = node.attr("axis", 0), node.attr("num")
+    axis, count = node.attr("axis", 0), within("num", node.attr("num"), 0, MOST_RESULTS)
     if x.shape is not None and g.shape(x)[axis_of(g, x, axis)] not in (None, count):
         raise RegraftError(f"axis {axis} has size {g.shape(x)[axis]}, and is unstacked into {count}")
     pieces = g.ops("Split", count, x, [1] * count, axis=axis) if count > 1 else [x][:count]
@@ -53,9 +64,9 @@ def unstack(g: Builder, node: Node, x: Value) -> list[Value]:
 
 @tensorflow_op("Split")
 def split(g: Builder, node: Node, axis: Value, x: Value) -> list[Value]:
-    along, count = integer(g, axis, "the axis"), node.attr("num_split")
+    along, count = integer(g, axis, "the axis"), within("num_split", node.attr("num_split"), 1, MOST_RESULTS)
     length = None if x.shape is None else g.shape(x)[axis_of(g, x, along)]
-    if count < 1 or (length or 0) % count:
+    if (length or 0) % count:
         raise RegraftError(f"a size of {length} cannot be split into {count} equal parts")
     if count == 1:
         return [x]
@@ -66,7 +77,7 @@ def split(g: Builder, node: Node, axis: Value, x: Value) -> list[Value]:
 
 @tensorflow_op("SplitV")
 def split_unevenly(g: Builder, node: Node, x: Value, lengths: Value, axis: Value) -> list[Value]:
-    along, count = integer(g, axis, "the axis"), node.attr("num_split")
+    along, count = integer(g, axis, "the axis"), within("num_split", node.attr("num_split"), 1, MOST_RESULTS)
     given = [term(g, length) for length in entries(g, lengths, count)]
     rest = term(g, g.op("Gather", g.op("Shape", x), along)) - 1 - sum(given)  # one length may be -1
     return g.ops("Split", count, x, g.ints([plain(where(n == -1, rest, n)) for n in given]), axis=along)

@@ -19,6 +19,7 @@ from regraft.lower.registry import tensorflow_op
 Size = int | Value  # a number if it is known, or else an int64 scalar
 
 END = np.iinfo(np.int64).max  # as the end of a slice: all that is left
+MOST_RESULTS = 1 << 16  # of one op
 
 
 def register_renamed(names: Mapping[str, str]) -> None:
@@ -37,6 +38,12 @@ def ignore(node: Node, *names: str) -> None:
     """These attributes cannot change a result: they tune a kernel, or switch a check on."""
     for name in names:
         node.attr(name, None)
+
+
+def within(name: str, value: int, lowest: int, highest: int) -> int:
+    if not lowest <= value <= highest:
+        raise RegraftError(f"{name}={value} is not supported", f"it must be from {lowest} to {highest:,}")
+    return value
 
 
 def integer(g: Builder, x: Value, what: str) -> int:

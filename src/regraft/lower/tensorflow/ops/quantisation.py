@@ -11,7 +11,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import axis_of, integer, unsqueeze
+from regraft.lower.tensorflow.ops.operands import axis_of, integer, unsqueeze, within
 
 
 def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:
@@ -35,7 +35,7 @@ def fake_quantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
     """The range is first nudged, so that zero is one of the levels."""
     given = ends or (g.constant(node.attr("min", -6.0), np.float32), g.constant(node.attr("max", 6.0), np.float32))
     low, high = (_bound(g, node, x, end) for end in given)
-    first, last = int(node.attr("narrow_range", False)), 2 ** node.attr("num_bits", 8) - 1
+    first, last = int(node.attr("narrow_range", False)), 2 ** within("num_bits", node.attr("num_bits", 8), 2, 16) - 1
     unset = (low == 0) & (high == 0)
     step = where(unset, 1, (high - low) / (last - first))
     zero = _round_away(_clamp(first - low / step, first, last))
@@ -90,7 +90,7 @@ def quantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
 
 @tensorflow_op("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
 def quantise_and_back(g: Builder, node: Node, x: Value, least: Value, most: Value, width: Value | None = None) -> Any:
-    bits = node.attr("num_bits", 8) if width is None else integer(g, width, "num_bits")
+    bits = within("num_bits", node.attr("num_bits", 8) if width is None else integer(g, width, "num_bits"), 1, 62)
     narrow, signed, real = node.attr("narrow_range", False), node.attr("signed_input", True), Term(g, x)
     first, last = (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)
     given, axis = node.attr("range_given", width is not None), node.attr("axis", -1)

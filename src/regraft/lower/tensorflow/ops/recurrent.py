@@ -90,7 +90,7 @@ def cudnn_parameters(g: Builder, node: Node, layers: Value, units: Value, width:
 
 @tensorflow_op("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 def cudnn(g: Builder, node: Node, xs: Value, h: Value, cell: Value, packed: Value, *lengths: Value) -> list[Value]:
-    """One layer in one direction, as Keras uses it. `packed` holds the input's kernels, the state's, and their biases."""
+    """One layer in one direction, as Keras uses it. `packed` is the input's kernels, the state's, then biases."""
     mode, order = _cudnn_mode(node), [0, 1, 2] if node.attr("time_major", True) else [1, 0, 2]
     xs, *states = (g.transpose(ranked(g, x, 3), order) for x in ((xs, h, cell) if mode == "lstm" else (xs, h)))
     gates, width, (layers, _, units) = _CUDNN_GATES[mode], g.shape(xs)[2], g.shape(states[0])

@@ -10,6 +10,7 @@ from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
+    MOST_RESULTS,
     Size,
     count_to,
     fixed,
@@ -25,6 +26,7 @@ from regraft.lower.tensorflow.ops.operands import (
     sizes,
     unsqueeze,
     vector,
+    within,
 )
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
@@ -98,7 +100,8 @@ def bin_counts(g: Builder, node: Node, values: Value, size: Value, weights: Valu
 @tensorflow_op("DynamicPartition")
 def partition(g: Builder, node: Node, x: Value, ids: Value) -> list[Value]:
     rows, flat = _rows(g, x, ids), vector(g, ids)
-    places = (g.op("NonZero", g.op("Equal", flat, index)) for index in range(node.attr("num_partitions")))
+    count = within("num_partitions", node.attr("num_partitions"), 1, MOST_RESULTS)
+    places = (g.op("NonZero", g.op("Equal", flat, index)) for index in range(count))
     return [g.op("Gather", rows, g.op("Squeeze", chosen, [0])) for chosen in places]
 
 

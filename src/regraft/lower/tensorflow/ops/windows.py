@@ -121,5 +121,6 @@ def patches(g: Builder, window: Window, x: Value, padding: Any = None) -> Value:
         span, stride = window.spans[axis], window.strides[axis]
         places = compute(g, lambda size, span, stride: (size - span + stride) // stride, size, span, stride)
         starts = Term(g, count_to(g, places)).op("Unsqueeze", [1]) * stride
-        x = g.op("Gather", x, (starts + list(range(0, span, window.dilations[axis]))).value, axis=axis + 2)
+        offsets = Term(g, count_to(g, window.kernel[axis])) * window.dilations[axis]
+        x = g.op("Gather", x, (starts + offsets).value, axis=axis + 2)
     return g.transpose(x, [0, 1, *range(2, 2 * count + 2, 2), *range(3, 2 * count + 2, 2)])
