@@ -20,7 +20,8 @@ def constant(g: Builder, node: Node) -> Value:
     if not isinstance(value, Tensor):
         raise RegraftError(f"a constant of type {value} is not supported")
     if is_float(value.dtype) and value.size and (value.ndim or ORIGINAL_OP in node.attrs):
-        return g.weight(value, node.name)
+        is_statistic = node.name.endswith(("moving_mean", "moving_variance", "mean/EMA", "variance/EMA"))
+        return g.weight(value, node.name, "statistic" if is_statistic else "parameter")
     return g.constant(value.numpy()) if value.size <= SIZES else g.weight(value, node.name, "constant")
 
 
