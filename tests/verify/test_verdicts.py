@@ -186,3 +186,9 @@ def test_a_folder_of_pictures(cli, a, b, tmp_path):
 def test_a_random_source_cannot_be_judged(cli, a):
     two_layers(a, "r = RandomNormalLike(h) a = Add(h, r)")
     assert "the source is random" in cli("verify", a, "--against", a, status=2).stderr
+
+
+def test_one_probability_is_enough(a, b):
+    options = {"outputs": "float[1, 1] y", "v": normal(32, 1, scale=0.2), "c": normal(1)}
+    assert regraft.verify(two_layers(a, end="p = Sigmoid(z) y = Identity(p)", **options), against=a).agrees
+    assert regraft.verify(a, against=two_layers(b, **options)).cause.kind == "activation"

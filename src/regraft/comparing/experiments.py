@@ -86,12 +86,8 @@ class Lab:
         self._gap = _NEAR
         self._assumed: Mapping[str, Any] = {}
         self.ours, self.theirs, self.wiring = pairing.source, pairing.port, pairing.source.wiring
-        self.targets = [
-            name
-            for name in targets
-            if self.theirs.values[name].size == 1 or telling(self.theirs, name, pairing.tolerance)
-        ]
-        self.catalogue = Catalogue(self.theirs, self.targets)
+        self.targets = targets
+        self.catalogue = Catalogue(self.theirs, [x for x in targets if telling(self.theirs, x, pairing.tolerance)])
         self._depths = self.wiring.depths(scope)
         self._spent = 0.0
 
@@ -155,15 +151,15 @@ class Lab:
         return winner
 
     def _is_final(self, outcome: Outcome) -> bool:
-        proven = outcome.trial.kind in _UNMISTAKABLE or len(outcome.explained) > 2 or self._completes(outcome)
+        ends = not outcome.explained.keys().isdisjoint(self.wiring.outputs)
+        proven = ends or outcome.trial.kind in _UNMISTAKABLE or len(outcome.explained) > 2
         return proven and outcome.first[1].error <= _EXACT * self.pairing.tolerance
 
     def reproduces(self, trial: Trial) -> bool:
         """Whether a trial, followed to the end, gives the other side's outputs."""
-        return self._completes(self.outcome(trial, len(self.wiring.steps), enough=math.inf))
-
-    def _completes(self, outcome: Outcome) -> bool:
-        return all(name in outcome.explained or name in self.pairing.pairs for name in self.wiring.outputs)
+        outcome = self.outcome(trial, len(self.wiring.steps), enough=math.inf)
+        untouched = self.pairing.pairs.keys() - outcome.values.keys()
+        return all(name in outcome.explained or name in untouched for name in self.wiring.outputs)
 
     def outcome(self, trial: Trial, patience: int, enough: float = _ENOUGH) -> Outcome:
         """Follow a trial until `patience` weighty steps have explained nothing."""

@@ -33,7 +33,8 @@ def judge(
         return report.of_diagnosis(found)
     unpaired = [name for name in outputs if name not in pairing.pairs]
     suspicious = report.lost and (report.unexplained or (unpaired and not port.partial))
-    if suspicious and (found := diagnosis.diagnose(pairing, report.reach())):
+    found = diagnosis.diagnose(pairing, report.reach()) if suspicious else None
+    if found and (unpaired or found.complete):  # against outputs that agree, only a whole explanation counts
         return report.of_diagnosis(found)
     if unpaired:
         return report.of_unknown(*report.locate(unpaired))

@@ -17,7 +17,7 @@ from regraft.comparing.arranging import output_arrangements
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import telling
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
+from regraft.comparing.wiring import MOVING, WEIGHTY
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
@@ -46,7 +46,8 @@ class Pairing:
         }
         self._comparable = self._telling | set(outputs)
         ends = (source.wiring.maker.get(source.wiring.root(name)) for name in outputs if port.evaluate)
-        self._logits = {step.output: step.inputs[0] for step in ends if step and step.op in ("Sigmoid", "Softmax")}
+        squashing = (step for step in ends if step and step.op in ("Sigmoid", "Softmax"))
+        self._logits = {step.output: step.inputs[0] for step in squashing if step.inputs[0] in self._telling}
         for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
             if name in self._comparable:
                 self._note(name, self._find(name, source.values[name], tolerance))
@@ -54,16 +55,17 @@ class Pairing:
     def restart(self) -> None:
         """Give each tensor that is unaccounted for a second chance, from the anchors."""
         wiring, lost = self.source.wiring, self.lost()
-        unpaired: list[str] = []
+        depths: dict[str, int] = {}
         for name in lost:
-            stretch = self.stretch([name])
-            if self.port.evaluate and max(wiring.depths(stretch).values()) > _REACH:
-                if len(unpaired) > 200:
-                    break
-            elif name in self._comparable and name in wiring.maker and name not in self.pairs:
+            before = (depths.get(parent, 0) for parent in wiring.parents(name) if not self.anchored(parent))
+            depths[name] = max(before, default=0) + (wiring.op(name) in WEIGHTY)
+            if (
+                name in self._comparable
+                and name not in self.pairs
+                and (depths[name] <= _REACH or not self.port.evaluate)
+            ):
                 self._note(name, self._find_again(name))
                 self.restarted += [name] * (name in self.pairs)
-            unpaired = [] if name in self.pairs else [*unpaired, name]
 
     def lost(self) -> list[str]:
         """The source's tensors that have no counterpart, and lead to none that is evidence."""

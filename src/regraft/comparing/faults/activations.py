@@ -34,7 +34,7 @@ def another(lab: Lab, step: Step) -> Iterator[Trial]:
         results = {name: _apply(function, x) for name, function in _functions(lab, step, x).items()}
         errors = {name: measures.error(y, result) for name, result in results.items()}
         own = min(errors, key=lambda name: max(errors[name], 5e-7))
-        own = own if errors[own] < 1e-5 else lab.ours.label(step.output).type
+        own = own if errors[own] < 1e-5 else _unlisted(lab, step)
         for name, result in results.items():
             if errors[name] > 5e-7 and name != own:
                 trial = lab.setting("activation", {step.output: result}, "the activation", own, name)
@@ -61,6 +61,11 @@ def softmax(lab: Lab, step: Step) -> Iterator[Trial]:
     for name in (name for name in results if name != own):
         trial = lab.setting("activation", {step.output: results[name]}, "the activation", own, name)
         yield _missing(lab, trial, own) if name == _NONE else trial
+
+
+def _unlisted(lab: Lab, step: Step) -> str:
+    sloped = any(is_slope(lab, maker) for maker in lab.wiring.in_order(lab.wiring.parents(step.output)))
+    return "PReLU" if sloped or step.op == "PRelu" else f"that of {lab.ours.label(step.output).layer}"
 
 
 def _missing(lab: Lab, trial: Trial, own: str) -> Trial:
@@ -91,7 +96,14 @@ def _starts(lab: Lab, step: Step) -> list[str]:
 
 def _is_elementwise(lab: Lab, step: Step) -> bool:
     fixed = [name for name in step.inputs if name and name not in lab.wiring.varying]
-    return step.op in _ELEMENTWISE and all(lab.scalar(name) is not None for name in fixed)
+    return step.op in _ELEMENTWISE and (is_slope(lab, step) or all(lab.scalar(name) is not None for name in fixed))
+
+
+def is_slope(lab: Lab, step: Step) -> bool:
+    """The product in a PReLU that is spelt out, as Keras does."""
+    wiring = lab.wiring
+    rectified = [name for name in wiring.parents(step.output) if wiring.op(name) == "Relu"]
+    return step.op == "Mul" and any(wiring.op(each) == "Neg" for name in rectified for each in wiring.parents(name))
 
 
 def _functions(lab: Lab, step: Step | None, x: Array) -> dict[str, Function]:

@@ -68,17 +68,18 @@ def joining(lab: Lab, step: Step) -> Iterator[Trial]:
         return
     parts = [lab.value(name) for name in step.inputs]
     names = [lab.ours.label(name).layer if name in lab.wiring.varying else "a constant" for name in step.inputs]
+    how = "or the branches have each other's weights" * (len({part.shape for part in parts}) == 1)
     for order in itertools.islice(itertools.permutations(range(len(parts))), 1, 24):
         values = lab.redo(step, {position: parts[other] for position, other in enumerate(order)})
         told = ", ".join(names[other] for other in order)
-        yield lab.setting("channel-order", values, "the order of joining", f"[{', '.join(names)}]", f"[{told}]")
+        yield lab.setting("channel-order", values, "the order of joining", f"[{', '.join(names)}]", f"[{told}]", how)
 
 
 def channels_reversed(lab: Lab, name: str) -> Iterator[Trial]:
     x = lab.value(name)
     for axis in {1, x.ndim - 1} if x.ndim > 1 else ():
         finding = f"the port takes the channels of {lab.ours.label(name).layer} in reverse"
-        yield Trial("channel-order", {name: np.flip(x, axis)}, finding, "reverse the weight's input axis")
+        yield Trial("channel-order", {name: np.flip(x, axis)}, finding, "reverse them back, in the weights")
 
 
 def pixel_shuffle(lab: Lab, step: Step) -> Iterator[Trial]:

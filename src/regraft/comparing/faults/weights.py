@@ -7,6 +7,7 @@ import numpy as np
 
 from regraft.comparing.arranging import inverse
 from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.faults.activations import is_slope
 from regraft.comparing.wiring import AFFINE, Step
 from regraft.core.dtypes import Array
 
@@ -102,7 +103,7 @@ def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
 
 def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
     """Vectors that kept their initial zeros or ones."""
-    if lab.mirrored:
+    if lab.mirrored or step.op == "PRelu" or is_slope(lab, step):
         return
     vectors = [name for name in lab.wiring.weights(step) if len(_form(lab, name)) == 1]
     groups = [{name: fresh} for name in vectors for fresh in (0, 1)]
