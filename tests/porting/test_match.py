@@ -232,3 +232,16 @@ def test_shapes_settle_nothing_between_models_that_differ_much(matched):
     source = filled({f"a{n}/kernel": (n + 2, 20) for n in range(8)})
     matched(source, filled({f"b{n}.weight": (20, n + 5) for n in range(8)}))
     assert (len(matched.result.ambiguous), len(matched.result.unmatched)) == (5, 3)
+
+
+def test_a_kernel_and_a_norm_may_share_a_scope(matched):
+    roles = {
+        "beta": "bn.bias",
+        "gamma": "bn.weight",
+        "moving_mean": "bn.running_mean",
+        "moving_variance": "bn.running_var",
+    }
+    source = filled({f"conv1/{role}": (4,) for role in roles} | {"conv1/weights": (3, 3, 2, 4)})
+    target = {name: source[f"conv1/{role}"] for role, name in roles.items()}
+    assert matched(source, target | {"conv.weight": source["conv1/weights"].transpose(3, 2, 0, 1)}) == set()
+    assert not matched.result.unmatched

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Unpack
+from typing import Any, Unpack
 
 from regraft import formats
 from regraft.api.arguments import PathLike, Several, paths_of, several
@@ -47,11 +47,9 @@ def inflate(
     return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes, account)
 
 
-def _depths(given: Mapping[str, int] | Several[int | str]) -> dict[str, int]:
+def _depths(given: Any) -> dict[str, int]:
     """A depth for all kernels comes first, so that the others are exceptions to it."""
-    if isinstance(given, Mapping):
-        given = [f"{key}={value}" for key, value in given.items()]
-    texts: tuple[object, ...] = several(given)
+    texts = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else several(given)
     depths = {}
     for text in sorted(map(str, texts), key=lambda text: "=" in text):
         if not (found := re.fullmatch(r"(?:(.+)=)?([0-9]{1,9})", text)):

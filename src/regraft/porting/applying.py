@@ -4,6 +4,7 @@ Each tensor of the source goes to the first of these that takes it: the `drop` l
 the `keep` list, and `unused`. Rules see the source alone, never each other's results, so their order does not matter.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
@@ -137,39 +138,44 @@ class _Application:
         self._make(rule, captures, sources)
 
     def _make(self, rule: Rule, captures: Captures, sources: list[str], target: str = "") -> None:
-        scope, like = self._scope(captures, sources), self.plan.like
-        names = [target]
+        """`target` is the name, for a rule that has no template."""
+        scope, names = self._scope(captures, sources), [target]
         try:
             names = [template(scope) for template in rule.targets] or names
-            if not all(names):
-                raise RegraftError("the new name is empty")
-            if names[0] in like:
-                scope["target"] = like[names[0]].shape
-            given = [self.plan.source[name] for name in sources]
-            tensors, words = self._fresh(rule.fresh, names[0], scope) if rule.fresh else (given, [])
-            for step in rule.steps:
-                tensors, text = step(tensors, scope)
-                words.append(text)
-            if len(tensors) not in (1, len(names)):
-                raise RegraftError(
-                    f"{len(tensors)} tensors for {counted(len(names), 'name')}", "add `concat` or `split`"
-                )
+            entries = self._entries(rule, scope, sources, names)
         except RegraftError as error:
             self._fail(rule, sources or names, error)
             self.plan.excused.update(names)
             return
-        computed = any(step.name in _COMPUTING for step in rule.steps)
-        joined = any(KINDS[step.name].joins for step in rule.steps)
-        for at, name in enumerate(names):
-            tensor = tensors[at % len(tensors)]
-            own = [sources[at % len(sources)]] if len(sources) == len(tensors) and not joined else sources
-            entry = Entry(
-                arithmetic.named(tensor, name) if computed else tensor, tuple(own), ", ".join(words), rule.label
-            )
+        for name, entry in zip(names, entries, strict=True):
             if rule.override:
                 self.overrides.append((name, entry))
             else:
                 self.plan.put(name, entry)
+
+    def _entries(self, rule: Rule, scope: Lazy, sources: list[str], names: list[str]) -> list[Entry]:
+        if not all(names):
+            raise RegraftError("the new name is empty")
+        if names[0] in self.plan.like:
+            scope["target"] = self.plan.like[names[0]].shape
+        given = [self.plan.source[name] for name in sources]
+        tensors, words = self._fresh(rule.fresh, names[0], scope) if rule.fresh else (given, [])
+        for step in rule.steps:
+            tensors, text = step(tensors, scope)
+            words.append(text)
+        if len(tensors) not in (1, len(names)):
+            raise RegraftError(f"{len(tensors)} tensors for {counted(len(names), 'name')}", "add `concat` or `split`")
+        apart = len(sources) == len(names) and not any(KINDS[step.name].joins for step in rule.steps)
+        computed = any(step.name in _COMPUTING for step in rule.steps)
+        return [
+            Entry(
+                arithmetic.named(tensor, name) if computed else tensor,
+                (sources[at],) if apart else tuple(sources),
+                ", ".join(words),
+                rule.label,
+            )
+            for at, (name, tensor) in enumerate(zip(names, itertools.cycle(tensors)))
+        ]
 
     def _fresh(self, how: Fresh, name: str, scope: Scope) -> tuple[list[Tensor], list[str]]:
         wanted = self.plan.like.get(name)

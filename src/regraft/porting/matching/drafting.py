@@ -26,7 +26,7 @@ def draft(source: Source, target: Source) -> list[Transfer]:
 
 
 def _judged(source: Source, target: Source, layers: Group, pairs: list[Pair]) -> list[Pair]:
-    """One model may be a part of the other. The more that both have left over, the more their shapes agree by chance."""
+    """One model may be a part of the other. The more that both have left over, the likelier a pair is chance."""
     paired = Group([pair.source for pair in pairs], [pair.target for pair in pairs])
     kernels = [min(sum(len(layer.signature[1]) > 1 for layer in side) for side in group) for group in (paired, layers)]
     if not pairs or 2 * len(pairs) < min(map(len, layers)) or 2 * kernels[0] < kernels[1]:

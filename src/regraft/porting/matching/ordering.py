@@ -104,10 +104,8 @@ def _by_names(one: Layer, other: Layer) -> Verdict:
         return Verdict(_sign(len(a), len(b)), False)
     x, y = a[0], b[0]
     if x.words == y.words and x.numbers != y.numbers:
-        unnumbered, other = sorted((x, y), key=lambda part: part.numbers)
-        return Verdict(
-            _sign(x.numbers, y.numbers), bool(unnumbered.numbers) or other.text.startswith(f"{unnumbered.text}_")
-        )
+        lower, higher = sorted((x, y), key=lambda part: part.numbers)
+        return Verdict(_sign(x.numbers, y.numbers), bool(lower.numbers) or higher.text.startswith(f"{lower.text}_"))
     return Verdict(_sign(_habit(a), _habit(b)), False)
 
 

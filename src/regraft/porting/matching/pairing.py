@@ -8,12 +8,12 @@ is paired by the likeliest order, with a doubt. No step compares every layer wit
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from regraft.core.errors import some
 from regraft.porting.matching.anchors import Anchors
 from regraft.porting.matching.layers import BIAS, MEAN, NORM, Layer
-from regraft.porting.matching.names import Part
 from regraft.porting.matching.ordering import Comparison, Verdict, arranged, fork, tangled
 
 MAX_ROUNDS = 12
@@ -78,10 +78,11 @@ def _by_words(group: Group) -> list[Group]:
     }
     balanced = {word for word in shared if ours[word] == theirs[word]}
     telling = {word for word in shared if ours[word] < len(group.sources) and theirs[word] < len(group.targets)}
-    for words in (balanced, telling):
-        if parts := _even_parts(_partition(group, lambda layer: layer.name.meanings & words)):  # noqa: B023
-            return parts
-    return []
+
+    def split(words: set[str]) -> list[Group]:
+        return _even_parts(_partition(group, lambda layer: layer.name.meanings & words))
+
+    return split(balanced) or split(telling)
 
 
 def _by_form(group: Group) -> list[Group]:
@@ -92,6 +93,11 @@ def _by_form(group: Group) -> list[Group]:
         lambda layer: BIAS in layer.views,
     ]
     return next((parts for key in keys if (parts := _if_all_even(_partition(group, key)))), [])
+
+
+def _spelt(skipped: int, layer: Layer) -> Hashable:
+    """A name without its separators, its case, and its first parts."""
+    return tuple(token for part in layer.name.parts[skipped:] for token in (*part.words, *part.numbers))
 
 
 def _wrapper(layers: Sequence[Layer]) -> int:
@@ -172,11 +178,8 @@ class _Pairing:
     def _by_same_name(self, group: Group) -> list[Group]:
         """It must hold for every layer of one side: `conv1` is not `conv1` where the other side starts at `conv0`."""
 
-        def spelt(parts: tuple[Part, ...]) -> Hashable:
-            return tuple(token for part in parts for token in (*part.words, *part.numbers))
-
         for ours, theirs in ((0, 0), self.wrappers):
-            parts = _partition(group, lambda a: spelt(a.name.parts[ours:]), lambda b: spelt(b.name.parts[theirs:]))  # noqa: B023
+            parts = _partition(group, partial(_spelt, ours), partial(_spelt, theirs))
             if sum(len(part.sources) for part in parts.values() if part.even) == min(map(len, group)):
                 return _even_parts(parts)
         return []

@@ -24,6 +24,7 @@ _SPELLINGS = {
     POINTWISE: "pointwise_kernel pointwise_weights",
 }
 _ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split()}
+_OF_A_NORM = {"gamma", "beta", "scale", "offset", *_SPELLINGS[MEAN].split(), *_SPELLINGS[VARIANCE].split()}
 _TORCH_RECURRENT = {"weight_ih": WEIGHT, "weight_hh": HIDDEN, "bias_ih": BIAS, "bias_hh": HIDDEN_BIAS}
 _WORDS = "|".join(sorted(_ROLES, key=len, reverse=True))
 _ROLE_LAST = re.compile(rf"(?P<path>.*?)(?:^|[/._])_?(?P<word>{_WORDS})", re.I | re.S)
@@ -47,34 +48,42 @@ class Bundle:
 
 def bundles(weights: Weights) -> list[Bundle]:
     """In the order of the file. Optimiser state and tensors that are not floats belong to no layer."""
-    found: dict[tuple[str, int], Bundle] = {}
-    numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    names = [name for name in weights if _is_learned(name, weights)]
+    positions = {name: at for at, name in enumerate(names)}
     caffe = all(_NUMBERED.fullmatch(name) for name in weights)
-    positions = {name: at for at, name in enumerate(weights)}
-    for name, tensor in weights.items():
-        plain = undecorated(name)
-        if is_optimiser_state(name) or _SHADOW.search(plain) or name in weights.bookkeeping or not tensor.size:
-            continue
-        if not is_float(tensor.dtype) and not plain.endswith("num_batches_tracked"):
-            continue
-        if (blob := _NUMBERED.fullmatch(plain)) and (blob["keras"] or caffe):
+    numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    scopes: dict[str, list[Bundle]] = defaultdict(list)
+    for name in names:
+        if (blob := _NUMBERED.fullmatch(undecorated(name))) and (blob["keras"] or caffe):
             numbered[blob["path"], bool(blob["keras"])][int(blob["index"])] = name
             continue
-        path, role, spelling = _split(plain)
-        # A kernel and a norm's tensors may share a scope, and two names may mean one role.
-        vector = role in (MEAN, VARIANCE, COUNTER) or spelling in ("gamma", "beta", "scale", "offset")
-        shelf = int(vector and (path, 0) in found and len(found[path, 0].shapes.get(WEIGHT, ())) > 1 and spelling != "")
-        if role in (bundle := found.setdefault((path, shelf), Bundle(Name(path), positions[name]))).tensors:
-            bundle = found[name, 2] = Bundle(Name(plain), positions[name])
-            role, spelling = WEIGHT, BARE
+        path, role, spelling = _split(undecorated(name))
+        # A kernel and a norm may share a scope, and so may two kernels.
+        homes = (
+            one for one in scopes[path] if role not in one.tensors and not _clash(one, spelling, weights[name].ndim)
+        )
+        if (bundle := next(homes, None)) is None:
+            scopes[path].append(bundle := Bundle(Name(path), positions[name]))
         _put(bundle, role, name, weights)
         bundle.spelling = spelling if role == WEIGHT else bundle.spelling
-    listed = [
-        bundle
-        for (path, keras), blobs in numbered.items()
-        for bundle in _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
-    ]
-    return sorted([*found.values(), *listed], key=lambda bundle: bundle.position)
+    found = [bundle for scope in scopes.values() for bundle in scope]
+    for (path, keras), blobs in numbered.items():
+        found += _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
+    return sorted(found, key=lambda bundle: bundle.position)
+
+
+def _is_learned(name: str, weights: Weights) -> bool:
+    if is_optimiser_state(name) or _SHADOW.search(undecorated(name)) or not weights[name].size:
+        return False
+    return is_float(weights[name].dtype) or name.endswith("num_batches_tracked")
+
+
+def _clash(bundle: Bundle, spelling: str, ndim: int) -> bool:
+    """Whether one of the two is a kernel, and the other belongs to a norm."""
+    kernel = len(squeezed(bundle.shapes.get(WEIGHT, ()))) > 1 and bundle.spelling not in _OF_A_NORM
+    if spelling in _OF_A_NORM:
+        return kernel
+    return ndim > 1 and any(_split(undecorated(name))[2] in _OF_A_NORM for name in bundle.tensors.values())
 
 
 def _put(bundle: Bundle, role: str, name: str, weights: Weights) -> None:

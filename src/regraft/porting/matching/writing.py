@@ -33,9 +33,13 @@ class _Rule(NamedTuple):
     others: tuple[str, ...]
 
     def keys(self, pattern: str = "", template: str = "") -> list[str]:
-        patterns = ", ".join(_quoted(pattern + literal(source)) for source in self.sources)
-        origin = f"from = [{patterns}]" if len(self.sources) > 1 else f"from = {patterns}"
-        return [*[origin][: len(self.sources)], f"to = {_quoted(template + literal(self.target))}", *self.others]
+        patterns = [_quoted(pattern + literal(source)) for source in self.sources]
+        origin = [f"[{', '.join(patterns)}]"] if len(patterns) > 1 else patterns
+        return [
+            *(f"from = {text}" for text in origin),
+            f"to = {_quoted(template + literal(self.target))}",
+            *self.others,
+        ]
 
 
 @dataclass
