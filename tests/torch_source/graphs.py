@@ -126,6 +126,15 @@ def flattened_picture():
     return parsed(text, rows=[-1, 24], w=real(24, 5)), {"x": real(3, 2, 3, 4)}
 
 
+def tokens():
+    """No input is a float, so new floats have only the weights to follow."""
+    text = """net (int64[N, T] ids) => (float[] y) {
+        e = Gather(table, ids)  f = Cast <to = 1> (ids)  g = Unsqueeze(f, last)  h = Concat <axis = 2> (g, g, g)
+        a = MatMul(h, w)  y = Add(e, a)
+    }"""
+    return parsed(text, table=real(9, 4), w=real(3, 4), last=[-1]), {"ids": np.arange(6).reshape(2, 3)}
+
+
 def size_arithmetic():
     """Division of a negative size rounds towards zero."""
     text = """net (float[N, W] x) => (float[?, ?] y, int64 q) {
@@ -161,6 +170,7 @@ GRAPHS = {
         scale_after_a_fetched_norm,
         shared_weights,
         flattened_picture,
+        tokens,
         size_arithmetic,
         swapping_loop,
     ]

@@ -1,5 +1,6 @@
 """From a graph to the classes of a module, and the tensors that they load."""
 
+import functools
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.emit.torch_source import blocks, idioms, naming, ops, tidying  # noqa: F401 (ops and idioms register)
 from regraft.emit.torch_source.members import Member, ModuleClass, members_in
-from regraft.emit.torch_source.syntax import Expr, Statement, Symbol, Var, expr, name
+from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, expr, flattened, name, torch, walk
 from regraft.emit.torch_source.translator import Translator
 from regraft.graph.common import Graph, shape_of
 
@@ -60,10 +61,24 @@ def arrange(net: ModuleClass, notes: list[str]) -> Program:
     members = members_in(net.body)
     naming.name_members(members)
     net.ties = [(_attribute(*copy), _attribute(*tie[0])) for tie in ties for copy in tie[1:]]
+    state = {key: stored.tensor for member in members for key, stored in member.state((member.text,))}
+    if net.anchor is not None and net.anchor not in net.inputs:
+        _anchor_to_weight(net, state)
     for module in classes:
         tidying.tidy(module)
-    state = {key: stored.tensor for member in members for key, stored in member.state((member.text,))}
     return Program(classes, state, notes)
+
+
+def _anchor_to_weight(net: ModuleClass, state: dict[str, Tensor]) -> None:
+    """With no float input to follow, new tensors take the dtype and the device of a weight."""
+    if isinstance(net.anchor, Var) and any(ANCHOR in walk(statement.value) for statement in flattened(net.body)):
+        path = next((key.split(".") for key, tensor in state.items() if tensor.dtype == np.float32), None)
+        weight = torch.empty(0) if path is None else functools.reduce(Expr.attribute, path, name("self"))
+        for statement in net.body:
+            statement.rewrite({ANCHOR: net.anchor})
+        net.body.insert(
+            sum(statement.form == "do" for statement in net.body), Statement("assign", (net.anchor,), weight)
+        )
 
 
 def _ties(members: list[Member]) -> list[list[tuple[Member, str]]]:

@@ -4,7 +4,7 @@ Two runs are alike if they do the same to their inputs with the same classes of 
 which become the class's arguments. Names only break ties, since Caffe's have no scopes.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -138,14 +138,7 @@ class _Finder:
         first = group[0]
         if not first.members or not first.inputs or self._is_chain(first) or not self._has_anchor(first):
             return 0, []
-        by_results: dict[Hashable, list[Run]] = defaultdict(list)
-        for run in group:
-            if not self.is_tail[run.stop] and (results := self._results(run)):
-                places = tuple((self.made[var][0] - run.start, self.made[var][1]) for var in results)
-                alike = by_results[places, _pointwise(run)]
-                if not alike or alike[-1].stop <= run.start:
-                    alike.append(Run(run.start, run.stop, list(run.inputs), list(run.members), results))
-        runs = self._owning(max(by_results.values(), key=len, default=[]))
+        runs = self._owning(self._alike([run for run in group if not self.is_tail[run.stop]]))
         lines = len(first.members) + (first.stop - first.start) / 2
         saved = (len(runs) - 1) * lines - 2 * len(runs) - _CLASS_LINES
         if saved <= 0 or self._is_several_units(first):
@@ -182,13 +175,27 @@ class _Finder:
             return True
         return any(var.holds == self.anchor.holds for var in run.inputs)
 
-    def _results(self, run: Run) -> list[Var]:
-        results = []
-        for statement in self.body[run.start : run.stop]:
-            results += [var for var in statement.targets if self.uses[var] and self.uses[var][-1] >= run.stop]
-            if len(results) > _MOST_RESULTS:
-                return []
-        return results
+    def _alike(self, runs: list[Run]) -> list[Run]:
+        """The most that do not overlap and have the same results. One whose last results go unused is as good."""
+        builds = [(run, self._results(run), _pointwise(run)) for run in runs]
+        counts = Counter((places, build) for _, places, build in builds if places)
+        if not counts:
+            return []
+        (wanted, usual), alike = counts.most_common(1)[0][0], list[Run]()
+        for run, places, build in builds:
+            if places and set(places) <= set(wanted) and build == usual and (not alike or alike[-1].stop <= run.start):
+                results = [self.body[run.start + at].targets[index] for at, index in wanted]
+                alike.append(Run(run.start, run.stop, list(run.inputs), list(run.members), results))
+        return alike
+
+    def _results(self, run: Run) -> tuple[tuple[int, int], ...]:
+        """Which targets of which of its statements are used after it. Empty if there are too many."""
+        places: list[tuple[int, int]] = []
+        for at, statement in enumerate(self.body[run.start : run.stop]):
+            places += [(at, n) for n, var in enumerate(statement.targets) if max(self.uses[var], default=0) >= run.stop]
+            if len(places) > _MOST_RESULTS:
+                return ()
+        return tuple(places)
 
     def _owning(self, runs: list[Run]) -> list[Run]:
         """Those whose members nothing else uses. Runs with the very same members are one instance, called again."""

@@ -120,7 +120,7 @@ def expr(value: Any) -> Expr:
 
 torch, nn, F = name("torch"), name("nn"), name("F")
 NONE = name("None")
-# Stands for one of the function's arguments. New tensors take its device, so that `.to()` reaches them.
+# Stands for a tensor at hand, usually the function's argument. New tensors follow it, so `.to()` reaches them.
 ANCHOR = Expr("anchor", "x" * 8)
 
 

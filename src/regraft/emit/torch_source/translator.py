@@ -14,9 +14,10 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.dtypes import Array, dtype_name, is_float
-from regraft.core.tensor import Tensor
+from regraft.core.dtypes import Array, dtype_name
+from regraft.emit.torch_source.facts import Facts, Unsupported, holds
 from regraft.emit.torch_source.members import Argument, Constructor, Member, Stored
+from regraft.emit.torch_source.ordering import depth_first
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
 from regraft.graph.common import (
     Value,
@@ -24,12 +25,9 @@ from regraft.graph.common import (
     dtype_of,
     layer_of,
     origin_of,
-    shape_of,
     static_shape,
-    subgraphs,
 )
-from regraft.graph.initialisers import tensor_of
-from regraft.graph.knowledge import SIZES, Knowledge
+from regraft.graph.knowledge import SIZES
 
 Handler = Callable[..., Any]
 H = TypeVar("H", bound=Handler)
@@ -46,10 +44,6 @@ _RESULTS = {
     "Unique": ["values", "firsts", "inverse", "counts"],
 }
 _CAST_ONLY = frozenset(["uint16", "uint32", "uint64"])
-
-
-class Unsupported(Exception):
-    """The op has no exact form in PyTorch. The argument says why."""
 
 
 def translates(*ops: str) -> Callable[[H], H]:
@@ -87,8 +81,9 @@ class Call:
     argument: Expr
 
 
-class Translator:
+class Translator(Facts):
     def __init__(self, graph: ir.Graph) -> None:
+        super().__init__(graph)
         self.body: list[Statement] = []
         self.terms: dict[Value, Expr | Array] = {}
         self.calls: dict[Value, Call] = {}
@@ -98,12 +93,11 @@ class Translator:
         self.node: ir.Node
         self._members: dict[Any, Member] = {}
         self._sizes: dict[Number, tuple[Value, int]] = {}
-        self._knowledge = Knowledge()
-        for node in graph.all_nodes():
-            self._knowledge.learn(node)
         self.inputs = {x: Var(x.name or "", holds(x)) for x in graph.inputs if x.const_value is None}
         self.terms.update(self.inputs)
         tensors = [var for var in self.inputs.values() if var.holds in _DTYPES]
+        if any(self.trains(x) and holds(x) == "float32" for x in graph.initializers.values()):
+            tensors.append(Var("like", "float32"))  # `program` gives it a weight
         self.anchor = next((var for var in tensors if "float" in var.holds), next(iter(tensors), None))
 
     # The walk
@@ -111,7 +105,7 @@ class Translator:
     def translate(self, graph: ir.Graph, results: Sequence[Value] = ()) -> None:
         """`results` are the graph's outputs, if they are to be worked out in another order."""
         outer = getattr(self, "node", None)
-        for self.node in _depth_first(graph, results or list(graph.outputs)):
+        for self.node in depth_first(graph, results or list(graph.outputs)):
             node = self.node
             try:
                 self._bind(node, self._results(node))
@@ -204,13 +198,6 @@ class Translator:
         single = term.size == 1 if isinstance(term, np.ndarray) else self.literal(value) is not None
         return single and (not shape or any(len(x.shape or ()) >= len(shape) for x in beside))
 
-    def literal(self, value: Value) -> Any:
-        """The one number in a constant. None for anything else, and for what may be trained."""
-        tensor = tensor_of(value)
-        if tensor is None or tensor.size != 1 or self.trains(value):
-            return None
-        return plain(tensor.numpy().flat[0])
-
     def numbers(self, value: Value) -> Array | None:
         """As an array of Python's integers, booleans and expressions for them, if that needs no tensor."""
         if isinstance(term := self.terms.get(value), np.ndarray):
@@ -246,24 +233,7 @@ class Translator:
             return self(value).tolist()
         return expr(tuple(self.ints(value)))
 
-    # What is known
-
-    def known(self, value: Value | None) -> Array | None:
-        return None if value is None else self._knowledge.known(value)
-
-    def require(self, value: Value | None, what: str) -> list[Any]:
-        if (array := self.known(value)) is None:
-            raise Unsupported(f"its {what} must be known before the run")
-        return [plain(number) for number in array.flat]
-
-    @staticmethod
-    def shape(value: Value) -> tuple[int | None, ...]:
-        if (shape := shape_of(value)) is None:
-            raise Unsupported("the rank of its input is unknown")
-        return shape
-
-    def rank(self, value: Value) -> int:
-        return len(self.shape(value))
+    # Sizes
 
     def size(self, value: Value, axis: int) -> Number:
         known = self.shape(value)[axis]
@@ -289,18 +259,6 @@ class Translator:
     def array(numbers: Sequence[Number]) -> Array:
         return np.fromiter(numbers, object, len(numbers))
 
-    def is_per_channel(self, value: Value, x: Value, axis: int) -> bool:
-        """Whether it broadcasts one number to each index of that axis of `x`."""
-        own, shape = static_shape(value), shape_of(x)
-        if own is None or shape is None or not -len(shape) <= axis < len(shape):
-            return False
-        wanted = tuple(size if index == axis % len(shape) else 1 for index, size in enumerate(shape))
-        return (1,) * (len(shape) - len(own)) + own == wanted
-
-    @staticmethod
-    def trains(value: Value) -> bool:
-        return origin_of(value).role == "parameter" and is_float(dtype_of(value))
-
     # New tensors and members
 
     def dtype(self, like: Value) -> Expr:
@@ -318,25 +276,6 @@ class Translator:
         dtype_is_implied = maker == "arange" and holds(like) == "int64"
         device = None if self.anchor is None else ANCHOR.device
         return torch.attribute(maker)(*args, dtype=None if dtype_is_implied else dtype, device=device)
-
-    def stored(self, value: Value | None) -> Stored | None:
-        """For a layer to own: an initialiser, or what is computed from initialisers alone."""
-        if value is None:
-            return None
-        if (tensor := tensor_of(value)) is not None:
-            return Stored(tensor, origin_of(value).name if self.trains(value) else None)
-        array = self.known(value)
-        return None if array is None else Stored(Tensor.of(array))
-
-    def owned(self, **slots: Value | None) -> dict[str, Stored] | None:
-        """The tensors for a layer's slots. None if any of them is computed in the run."""
-        found = {slot: self.stored(value) for slot, value in slots.items() if value is not None}
-        return None if None in found.values() else {slot: stored for slot, stored in found.items() if stored}
-
-    def per_channel(self, value: Value, x: Value, axis: int = 1) -> Stored | None:
-        """As a stored vector, if it has one number for each index of that axis of `x`."""
-        stored = self.stored(value) if self.is_per_channel(value, x, axis) else None
-        return stored and Stored(stored.tensor.reshape([stored.tensor.size]), stored.origin)
 
     def layer(
         self, kind: str, constructor: Constructor, tensors: dict[str, Stored], *key: Any, hint: str = ""
@@ -364,34 +303,3 @@ class Translator:
             kind = "parameter" if self.trains(value) else "buffer"
             self._members[value] = Member(origin_of(value).name, kind, shaped, {"": stored})
         return self._members[value]
-
-
-def holds(value: Value) -> str:
-    """See `Var`."""
-    if not isinstance(value.type, ir.TensorType):
-        return "list"
-    return dtype_name(dtype_of(value))
-
-
-def _depth_first(graph: ir.Graph, results: Sequence[Value]) -> list[ir.Node]:
-    """Each branch whole and in the order of its use, so that equal blocks give equal runs of statements."""
-
-    def sources(node: ir.Node) -> Iterator[ir.Node]:
-        inner = (x for body in subgraphs(node) for user in body.all_nodes() for x in user.inputs)
-        return makers([*node.inputs, *inner])
-
-    def makers(values: Sequence[Value | None]) -> Iterator[ir.Node]:
-        return (node for x in values if x is not None and (node := x.producer()) is not None and node.graph is graph)
-
-    ordered: list[ir.Node] = []
-    seen: set[ir.Node] = set()
-    stack: list[tuple[ir.Node | None, Iterator[ir.Node]]] = [(None, makers(results))]
-    while stack:
-        node, waiting = stack[-1]
-        if (source := next((other for other in waiting if other not in seen), None)) is not None:
-            seen.add(source)
-            stack.append((source, sources(source)))
-        else:
-            stack.pop()
-            ordered += [] if node is None else [node]
-    return ordered

@@ -5,9 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.idioms.patterns import match
 from regraft.emit.torch_source.syntax import Expr, F, torch
-from regraft.emit.torch_source.translator import Translator, holds, idiom
+from regraft.emit.torch_source.translator import Translator, idiom
 
 _ROOT = math.sqrt(2)
 _SCALED = [("Div", "x", _ROOT), ("Mul", "x", 1 / _ROOT)]

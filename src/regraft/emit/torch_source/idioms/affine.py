@@ -7,10 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.tensor import Tensor
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.idioms.patterns import match, only_use
 from regraft.emit.torch_source.members import Constructor, Member, Stored
 from regraft.emit.torch_source.syntax import Expr, nn
-from regraft.emit.torch_source.translator import Translator, holds, idiom
+from regraft.emit.torch_source.translator import Translator, idiom
 from regraft.graph.common import Value, layer_of, shape_of, static_shape
 
 

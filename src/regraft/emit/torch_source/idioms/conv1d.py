@@ -2,12 +2,13 @@
 
 import onnx_ir as ir
 
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.idioms.patterns import match, only_use
 from regraft.emit.torch_source.members import Stored
 from regraft.emit.torch_source.ops.convolution import convolution_layer
 from regraft.emit.torch_source.ops.windows import Window
 from regraft.emit.torch_source.syntax import Expr
-from regraft.emit.torch_source.translator import Translator, holds, idiom
+from regraft.emit.torch_source.translator import Translator, idiom
 from regraft.graph.common import Value, attributes_of, layer_of
 
 _ROW = ("=", "row", ("Unsqueeze", "x", "added"))

@@ -13,10 +13,11 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.idioms.patterns import match
 from regraft.emit.torch_source.ops.arithmetic import OPERATORS
 from regraft.emit.torch_source.syntax import Expr, binary, name
-from regraft.emit.torch_source.translator import Number, Translator, holds, idiom
+from regraft.emit.torch_source.translator import Number, Translator, idiom
 from regraft.graph.common import attributes_of
 from regraft.graph.evaluation import FUNCTIONS, REARRANGING, evaluate
 

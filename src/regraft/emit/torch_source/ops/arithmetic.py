@@ -4,8 +4,9 @@ import functools
 from typing import Any
 
 from regraft.core.dtypes import is_float
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, binary, torch
-from regraft.emit.torch_source.translator import Translator, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, dtype_of
 
 OPERATORS = {

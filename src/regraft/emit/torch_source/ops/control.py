@@ -5,8 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
+from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, static_shape
 
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.syntax import Expr, expr, name, plain, torch
-from regraft.emit.torch_source.translator import Translator, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value
 
 

@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.members import Constructor
 from regraft.emit.torch_source.syntax import Expr, binary, name, nn, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, shape_of, static_shape
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"

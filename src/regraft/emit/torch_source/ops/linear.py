@@ -2,9 +2,10 @@
 
 import math
 
+from regraft.emit.torch_source.facts import holds
 from regraft.emit.torch_source.members import Constructor, Stored
 from regraft.emit.torch_source.syntax import Expr, F, nn, torch
-from regraft.emit.torch_source.translator import Translator, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, shape_of, static_shape
 from regraft.graph.layout import to_first, to_last
 

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.tensor import Tensor
+from regraft.emit.torch_source.facts import Unsupported
 from regraft.emit.torch_source.members import Constructor, Member, Stored
 from regraft.emit.torch_source.syntax import NONE, Expr, F, name, nn, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, layer_of, origin_of
 
 _DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "elementwise_affine": True, "bias": True}

@@ -7,9 +7,10 @@ import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.tensor import Tensor
+from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.members import Constructor, Stored
 from regraft.emit.torch_source.syntax import NONE, Expr, Var, name, nn, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value
 
 # Where each of PyTorch's gates is among ONNX's, and the activations that PyTorch's layer has.

@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from regraft.core.dtypes import is_float
+from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.ops.arithmetic import converted
 from regraft.emit.torch_source.syntax import Expr, name, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
-from regraft.graph.common import Value, dtype_of, shape_of
+from regraft.emit.torch_source.translator import Translator, translates
+from regraft.graph.common import Value, dtype_of, shape_of, static_shape
 
 # What is applied to the elements, how they are reduced, and what is applied to the result.
 _REDUCTIONS = {
@@ -33,6 +34,9 @@ def reduce(
     whole = not is_float(dtype_of(x))
     y = t(x).double() if whole and method in ("mean", "logsumexp") else t(x)
     y = y.attribute(before)() if before else y
+    if axes is not None and static_shape(axes) is None and noop_with_empty_axes and t.node.op_type == "ReduceSum":
+        listed = t.let(t.sizes(axes), "dims", "list")  # as gradients undo a broadcast
+        return Expr("choice", "", [y.sum(listed, bool(keepdims), dtype=y.dtype), listed, y])
     dims = [] if axes is None else t.ints(axes)
     if not dims and not noop_with_empty_axes and (keepdims or method == "logsumexp"):
         dims = list(range(t.rank(x)))

@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from regraft.emit.torch_source.facts import Unsupported
 from regraft.emit.torch_source.ops.windows import torch_pads
 from regraft.emit.torch_source.syntax import Expr, F, expr, name, torch
-from regraft.emit.torch_source.translator import Translator, Unsupported, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, shape_of, static_shape
 
 

@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.ops.arithmetic import converted
 from regraft.emit.torch_source.ops.windows import short
 from regraft.emit.torch_source.syntax import Expr, F, name
-from regraft.emit.torch_source.translator import Translator, Unsupported, holds, translates
+from regraft.emit.torch_source.translator import Translator, translates
 from regraft.graph.common import Value, static_shape
 
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}

@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from regraft.core.request import Shape
+from regraft.emit.torch_source.facts import Unsupported
 from regraft.emit.torch_source.syntax import Expr, F, name
-from regraft.emit.torch_source.translator import Translator, Unsupported
+from regraft.emit.torch_source.translator import Translator
 from regraft.graph.common import Value, shape_of
 
 
