@@ -65,10 +65,10 @@ def test_branches(flag, y, z, run, tmp_path):
     assert_agree(got, {"y": np.float32(y), "z": np.float32(z)})
 
 
-@pytest.mark.parametrize(("limit", "steps"), [(1, 1), (3, 3), (9, 5)])
+@pytest.mark.parametrize(("limit", "steps"), [(0, 0), (1, 1), (3, 3), (9, 5)])
 def test_a_loop_that_may_stop_early(limit, steps, run, tmp_path):
     got = run(written(onnx_file(tmp_path, BOUNDED)), {"x": np.float32([1]), "limit": np.array(limit)}, ["y", "steps"])
-    assert_agree(got, {"y": np.float32([2**steps]), "steps": -np.float32([[2**i] for i in range(1, steps + 1)])})
+    assert_agree(got, {"y": np.float32([2**steps]), "steps": -np.float32([2**i for i in range(1, steps + 1)])[:, None]})
 
 
 def test_outputs_that_are_inputs_constants_or_each_other(run, tmp_path):
@@ -84,6 +84,11 @@ def test_weights_are_trainable_and_statistics_are_not(nd4j, tmp_path):
     trainable = nd4j.run(written(path, outputs=list(want)), inputs, list(want)).trainable
     assert {"Conv2D/filter", "BiasAdd/bias", "MatMul/b"} < set(trainable)
     assert len(trainable) == 6  # those, the depthwise kernel, and the scale and offset of the normalisation
+
+
+def test_the_file_tells_its_outputs_even_where_one_feeds_another(tmp_path):
+    path, _, want = unpack("frozen-cnn", tmp_path)
+    assert regraft.load(written(path, outputs=list(want))).outputs == tuple(want)
 
 
 def test_every_op_that_cannot_be_written_is_named_at_once(cli, tmp_path):

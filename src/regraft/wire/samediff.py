@@ -16,7 +16,7 @@ from regraft.core.tensor import Tensor
 
 
 class GraphSlot:
-    VARIABLES, NODES, PLACEHOLDERS, LOSSES = 1, 2, 5, 6
+    VARIABLES, NODES, OUTPUTS, PLACEHOLDERS, LOSSES = 1, 2, 3, 5, 6
 
 
 class VariableSlot:
@@ -77,8 +77,11 @@ class Op:
 
 @dataclass(frozen=True)
 class Network:
+    """Java leaves `outputs` empty, and ignores them."""
+
     variables: Mapping[str, Variable]
     ops: tuple[Op, ...]
+    outputs: tuple[str, ...] = ()
     framework = "samediff"
 
 

@@ -29,6 +29,7 @@ def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[s
         {
             GraphSlot.VARIABLES: [_variable(x, names[x], ids[x]) for x in ids],
             GraphSlot.NODES: [_node(step, _node_name(step, names, fresh), names, ids, positions) for step in steps],
+            GraphSlot.OUTPUTS: [_pair(ids[y]) for y in outputs.values()],
             GraphSlot.PLACEHOLDERS: list(inputs),
             GraphSlot.LOSSES: [],
         }

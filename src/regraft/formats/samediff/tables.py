@@ -33,7 +33,8 @@ def read_network(root: Table, path: Path) -> Network:
             if name not in variables or name in made:
                 raise Malformed(f"{op.name} writes {name}, which is not a variable of its own")
             made.add(name)
-    return Network(variables, ops)
+    outputs = (names.get(_pair(pair)) for pair in root.tables(GraphSlot.OUTPUTS))
+    return Network(variables, ops, tuple(filter(None, outputs)))
 
 
 def _refuse_early_layout(root: Table) -> None:

@@ -32,7 +32,8 @@ class _Job:
         self.nodes = Nodes(source.network, self.lowerings)
         self.fed = {self._variable(name): name for name in request.inputs}
         self.pins = {self._variable(name): pin for name, pin in request.pins.items()}
-        self.outputs = {name: self._variable(name) for name in request.outputs or self.nodes.likely_outputs()}
+        wanted = request.outputs or source.network.outputs or self.nodes.likely_outputs()
+        self.outputs = {name: self._variable(name) for name in wanted}
         if not self.outputs:
             raise RegraftError("the graph has no results", "name a variable with --fetch")
         placeholders = (name for name, variable in self.variables.items() if variable.kind == Kind.PLACEHOLDER)

@@ -53,7 +53,7 @@ class Nodes:
         self._link_tensor_arrays()
 
     def likely_outputs(self) -> list[str]:
-        """A file does not say, so they are the results of the ops that nothing reads, outside branches and loops."""
+        """ND4J does not say, so they are the results of the ops that nothing reads, outside branches and loops."""
         read = {ref.node for node in self.nodes.values() for ref in node.inputs}
         read |= {name for node in self.nodes.values() for name in node.control}
         ends = {name for name, node in self.nodes.items() if name not in read and node.op != "Const"}
@@ -80,7 +80,7 @@ class Nodes:
 
     def _node(self, op: Op, kind: str) -> Node:
         results = [self._variables[name] for name in op.outputs]
-        attrs = {
+        attrs: dict[str, Any] = {
             "ints": op.ints,
             "floats": op.floats,
             "bools": op.bools,

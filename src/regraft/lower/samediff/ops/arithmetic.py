@@ -20,7 +20,7 @@ _UNARY = {
     for name in (
         *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Digamma", "Erf", "Erfc"),
         *("Exp", "Expm1", "Floor", "Lgamma", "Log", "Log1p", "Neg", "Reciprocal", "Rint", "Rsqrt", "Selu", "Sigmoid"),
-        *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh", "Round"),
+        *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh"),
     )
 } | {"toggle_bits": "Invert", "boolean_not": "LogicalNot", "bool_not": "LogicalNot"}
 _TESTS = {"isnan": "IsNan", "isinf": "IsInf", "isfinite": "IsFinite"}
@@ -61,6 +61,7 @@ _COMPARISONS = {
     "less_equal": "LessEqual",
 }
 _FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "round": lambda x: where(abs(x) - abs(x).op("Floor") == 0.5, x + x.op("Sign") / 2, x.op("Round")),  # away from 0
     "cube": lambda x: x * x * x,
     "oneminus": lambda x: 1 - x,
     "timesoneminus": lambda x: x * (1 - x),
@@ -110,7 +111,7 @@ def test(g: Builder, node: Node, x: Value) -> Any:
 
 @samediff_op(*_FORMULAS)
 def formula(g: Builder, node: Node, x: Value) -> Any:
-    return compute(g, _FORMULAS[node.op], x)
+    return x if node.op == "round" and g.dtype(x).kind in "iu" else compute(g, _FORMULAS[node.op], x)
 
 
 @samediff_op(*_BINARY, *_REVERSED)

@@ -80,7 +80,6 @@ def one_hot(g: Builder, node: Node, indices: Value, depth: Value | None = None, 
 def sequence_mask(g: Builder, node: Node, lengths: Value, width: Value | None = None) -> Value:
     """ND4J widens the mask to the longest of the lengths."""
     lengths = g.cast(lengths, np.int64)
-    stored = argument(node, "ints", 0, 0) if len(node.attr("ints")) > 1 else 0
-    least = g.constant(stored) if width is None else scalar(g, g.cast(width, np.int64))
+    least = g.constant(argument(node, "ints", 0, 0)) if width is None else scalar(g, g.cast(width, np.int64))
     count = number(g, g.op("Max", g.op("ReduceMax", lengths, keepdims=0), least))
     return g.op("Less", count_to(g, count), g.op("Unsqueeze", lengths, [-1]))
