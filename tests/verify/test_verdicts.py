@@ -192,3 +192,11 @@ def test_one_probability_is_enough(a, b):
     options = {"outputs": "float[1, 1] y", "v": normal(32, 1, scale=0.2), "c": normal(1)}
     assert regraft.verify(two_layers(a, end="p = Sigmoid(z) y = Identity(p)", **options), against=a).agrees
     assert regraft.verify(a, against=two_layers(b, **options)).cause.kind == "activation"
+
+
+def test_a_sparse_dump_owns_up_to_what_it_hides(a, b):
+    x = normal(1, 12)
+    port = regraft.load(two_layers(b, w=normal(12, 32, scale=0.3) + normal(12, 32, seed=4, scale=0.05)))
+    verdict = regraft.verify(two_layers(a), against={"input": x[0], "out": port.run({"x": x})["y"][0]})
+    assert verdict.cause.kind == "unknown"
+    assert verdict.notes == ["the fault may be earlier: the port hides 1 layer before this one"]

@@ -11,7 +11,7 @@ from regraft.comparing.pairing import Pairing
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, Label, Wiring
 from regraft.core.errors import RegraftError, some
-from regraft.core.text import shape_text
+from regraft.core.text import counted, shape_text
 
 
 class Report:
@@ -99,7 +99,12 @@ class Report:
             return self._differing(name, name, other, cause)
         layers = self.port.label(other).layer, self.source.label(name).layer
         fix = "compare the weights and the settings of {} with those of {}".format(*layers)
-        return self._differing(name, name, other, Cause("unknown", "no known mistake reproduces the port", fix))
+        findings = self._differing(name, name, other, Cause("unknown", "no known mistake reproduces the port", fix))
+        if self.port.evaluate is None and (unseen := self.source.wiring.depths(self.lost).get(name, 0) - 1) > 0:
+            findings.notes.append(
+                f"the fault may be earlier: the port hides {counted(unseen, 'layer')} before this one"
+            )
+        return findings
 
     def _differing(self, name: str, compared: str, other: str, cause: Cause, error: float = math.inf) -> Findings:
         ours, theirs = self.source.label(name), self.port.label(other)

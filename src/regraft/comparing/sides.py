@@ -67,6 +67,8 @@ class Dump:
         found = []
         for key in sorted(self._arrays, key=likelihood):
             array = self._arrays[key]
+            if port.shape and array.ndim == len(port.shape) - 1:
+                array = array[None]
             if port.dtype is None or is_float(port.dtype) or not is_float(array.dtype):
                 shape = port.shape and (None, *port.shape[1:])
                 links = bridging.links(name, Port(shape), Port(array.shape))

@@ -91,7 +91,7 @@ class Verification:
             theirs = _within("the port", lambda: port.trace(bridging.carry(bridge, arrays, port.inputs)))
             bounded |= not theirs.evaluate or any(step.op in _BOUNDING for step in theirs.wiring.steps)
             drawn = [f"{kind}, seed {self.seed}"] * (len(arrays) > len(self.given))
-            told = " and ".join(["the given input"] * bool(self.given) + drawn)
+            told = " and ".join(["the given input"] * bool(self.given) + drawn) or "none"
             return self._judge(arrays, ours, theirs, any(link.moves for link in bridge.values())), told
 
         if ports.keys() <= self.given.keys():
