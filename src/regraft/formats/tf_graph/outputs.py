@@ -16,6 +16,7 @@ _NAMES = {
     "CudnnRNN": "output output_h output_c reserve_space",
     "CudnnRNNV2 CudnnRNNV3": "output output_h output_c reserve_space host_reserved",
     "DecodeWav": "audio sample_rate",
+    "DenseToDenseSetOperation": "result_indices result_values result_shape",
     "FusedBatchNorm FusedBatchNormV2": "y batch_mean batch_variance reserve_space_1 reserve_space_2",
     "FusedBatchNormV3": "y batch_mean batch_variance reserve_space_1 reserve_space_2 reserve_space_3",
     "FusedBatchNormGrad FusedBatchNormGradV2": "x_backprop scale_backprop offset_backprop reserve_space_3 "
@@ -28,6 +29,8 @@ _NAMES = {
     "NonMaxSuppressionV4": "selected_indices valid_outputs",
     "NonMaxSuppressionV5": "selected_indices selected_scores valid_outputs",
     "QuantizeV2": "output output_min output_max",
+    "RaggedGather": "output_nested_splits*OUTPUT_RAGGED_RANK output_dense_values",
+    "RaggedTensorToSparse": "sparse_indices sparse_values sparse_dense_shape",
     "RaggedRange": "rt_nested_splits rt_dense_values",
     "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits": "loss backprop",
     "SparseFillEmptyRows": "output_indices output_values empty_row_indicator reverse_index_map",

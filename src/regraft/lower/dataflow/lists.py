@@ -155,11 +155,11 @@ class Dense(TensorList):
         return Dense(size, self.grows, g.op("ScatterND", data, g.op("Unsqueeze", indices, [1]), rows))
 
     def fitted(self, g: Builder, rows: Value) -> Value:
-        """The data, with room for items of the shape of `rows`."""
+        """The data, with any size that is still 0 widened to that of the items in `rows`."""
         shape = g.shape(rows)[1:]
         if None not in shape and shape == g.shape(self.data)[1:]:
             return self.data
-        more = g.op("Max", g.op("Sub", g.op("Shape", rows, start=1), g.op("Shape", self.data, start=1)), 0)
+        more = g.op("Where", g.op("Equal", g.op("Shape", self.data, start=1), 0), g.op("Shape", rows, start=1), 0)
         wider = g.op("Pad", self.data, g.ints([*[0] * (g.rank(rows) + 1), more]))
         return g.declare(wider, (g.shape(self.data)[0], *shape))
 

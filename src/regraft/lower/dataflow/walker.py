@@ -1,9 +1,9 @@
 """Build the blocks of a schedule."""
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from regraft.core.dataflow import Node, Ref
@@ -36,7 +36,6 @@ def walk(
     for ref, result in zip(pruned.outputs, results, strict=True):
         if isinstance(result, TensorList):
             raise RegraftError(f"{ref} is a list of tensors", "fetch the op that stacks it")
-        scope[ref] = result
     return {ref: x for ref, x in scope.items() if isinstance(x, Value) and pruned.guards.of(ref) == frozenset()}
 
 
@@ -45,6 +44,13 @@ class _Walker:
     g: Builder
     pruned: Pruned
     apply: Callable[..., Any]
+
+    @cached_property
+    def _read_of(self) -> Mapping[str, list[Ref]]:
+        refs = defaultdict(list)
+        for ref in self.pruned.read:
+            refs[ref.node].append(ref)
+        return refs
 
     def run(self, block: Block, scope: Scope) -> list[Item]:
         for step in block.steps:
@@ -58,10 +64,8 @@ class _Walker:
         return [self._value(ref, scope) for ref in block.results]
 
     def _value(self, ref: Ref, scope: Scope) -> Item:
-        node = self.pruned.nodes.get(ref.node)
-        if ref not in scope and node is not None and node.op in SWITCHES:
-            ref = Ref(ref.node)
         if ref not in scope:
+            node = self.pruned.nodes.get(ref.node)
             made_by = f" ({node.op})" if node else ""
             raise RegraftError(f"{ref.node}{made_by} has no output {ref.slot}, or none that regraft can give")
         return scope[ref]
@@ -71,6 +75,8 @@ class _Walker:
         inputs = [self._value(ref, scope) for ref in refs]
         if node.op == "Merge":
             return {Ref(node.name): inputs[0], Ref(node.name, 1): self._position(node, refs[0])}
+        if node.op in SWITCHES:
+            return dict.fromkeys(self._read_of[node.name], inputs[0])
         if node.op in STRUCTURAL:
             return {Ref(node.name): inputs[0]}
         with self.g.layer(node.name, node.op):
