@@ -53,7 +53,7 @@ def lacking_operator(t: Translator, node: ir.Node) -> Array | Expr | None:
         return binary(symbol, t(found["a"]), t.operand(found["b"], [found["a"]]))
 
     def combine(m: Number, n: Number) -> Number:
-        return binary("!=", m, n) if isinstance(m, Expr) or isinstance(n, Expr) else m != n
+        return binary("!=", m, n) if m is not n and (isinstance(m, Expr) or isinstance(n, Expr)) else m != n
 
     return _each(t, combine if symbol == "!=" else operator.floordiv, [a, b])
 
