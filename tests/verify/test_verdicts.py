@@ -200,3 +200,17 @@ def test_a_sparse_dump_owns_up_to_what_it_hides(a, b):
     verdict = regraft.verify(two_layers(a), against={"input": x[0], "out": port.run({"x": x})["y"][0]})
     assert verdict.cause.kind == "unknown"
     assert verdict.notes == ["the fault may be earlier: the port hides 1 layer before this one"]
+
+
+def test_an_activation_that_changes_almost_nothing_is_not_missing(a):
+    shift = np.full(4000, 20, np.float32)
+    shift[1] = -1e-3
+    text = "net (float[1, 4000] x) => (float[1, 4000] y) { m = Mul(x, keep) s = Add(m, shift) r = Relu(s) y = Sqrt(r) }"
+    assert regraft.verify(save_onnx(a, text, {"shift": shift, "keep": np.float32(shift > 0)}), against=a).agrees
+
+
+def test_what_is_picked_from_a_wrong_tensor_does_not_cover_it(a, b):
+    end = "s = Greater(z, high) kept = Where(s, z, c) y = Add(kept, z)"
+    two_layers(b, "a = Tanh(h)", end, high=np.float32(99))
+    verdict = regraft.verify(two_layers(a, end=end, high=np.float32(99)), against=b)
+    assert (verdict.first.source, verdict.cause.kind) == ("a", "activation")

@@ -14,6 +14,7 @@ from regraft.comparing.measures import Sketch
 from regraft.comparing.traces import Trace
 
 _FULL_READS = 8  # sparse tensors look alike in a sample
+_UNDERSTATED = 4  # by how much a sample commonly understates an error
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,11 @@ class Catalogue:
                 arrangements, places, origins = probes(ours.shapes, theirs.shapes)
                 misses = np.abs(theirs.clean.ravel()[origins] - ours.clean.ravel()[places]).max(axis=1)
                 hopes += [(misses[i], rank(name), name, arrangements[i]) for i in np.flatnonzero(misses <= bound)]
-        for *_, name, arrangement in sorted(hopes, key=lambda hope: hope[:2])[:_FULL_READS]:
-            if (error := ours.error(arrangement(self._trace.sketch(name).clean))) <= within:
-                return Counterpart(name, arrangement, error)
-        return None
+        best = None
+        for miss, _, name, arrangement in sorted(hopes, key=lambda hope: hope[:2])[:_FULL_READS]:
+            if best and best.error <= _UNDERSTATED * miss / ours.scale:
+                break
+            error = ours.error(arrangement(self._trace.sketch(name).clean))
+            if error <= within and (best is None or error < best.error):
+                best = Counterpart(name, arrangement, error)
+        return best

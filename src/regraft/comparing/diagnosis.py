@@ -42,11 +42,12 @@ def subtle(pairing: Pairing) -> Diagnosis | None:
         scope, pair = pairing.stretch([name]), pairing.pairs[name]
         depth, lab = wiring.depths(scope)[name], Lab(pairing, scope, [pair.name], fitting=False)
         try:
-            excess = lab.error_before(name, pair) / (_ROUNDING * math.sqrt(max(1, depth)))
+            error = lab.error_before(name, pair)
         except RegraftError:
             continue
-        if excess <= 1:
-            continue
+        excess = error / (_ROUNDING * math.sqrt(max(1, depth)))
+        if excess <= 1 or pairing.find(name, pairing.replayed(name), min(error / 3, pairing.tolerance)):
+            continue  # it is rounding, or the true counterpart is a neighbour with almost the same values
         mistakes = faults.IN_STEP if depth > 1 and excess > 5 else faults.SUBTLE  # a large error may have faded
         if winner := lab.best((_trials(lab, step, mistakes) for step in wiring.in_order(scope)), depth):
             taken = {each.name for each in pairing.pairs.values()} - {pair.name}

@@ -28,10 +28,12 @@ def judge(
     outputs = source.wiring.outputs
     if not all(name in pairing.pairs and pairing.vouches(name) for name in outputs):
         pairing.restart()
+    unpaired = [name for name in outputs if name not in pairing.pairs]
+    if unpaired and port.evaluate:
+        pairing.distrust_selections()
     report = Report(pairing)
     if tolerance is None and (found := diagnosis.subtle(pairing)):
         return report.of_diagnosis(found)
-    unpaired = [name for name in outputs if name not in pairing.pairs]
     suspicious = report.lost and (report.unexplained or (unpaired and not port.partial))
     found = diagnosis.diagnose(pairing, report.reach()) if suspicious else None
     if found and (unpaired or found.complete):  # against outputs that agree, only a whole explanation counts

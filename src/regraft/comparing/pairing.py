@@ -21,6 +21,7 @@ from regraft.comparing.wiring import MOVING, WEIGHTY
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
+_SELECTING = frozenset(["ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "NonMaxSuppression", "TopK"])
 _LOOSE = 0.05  # no error above this is put down to rounding
 _MARGIN = 16  # how far an error may exceed one estimate of the rounding noise
 _JITTER = 4e-7  # a few units in float32's last place
@@ -50,7 +51,7 @@ class Pairing:
         self._logits = {step.output: step.inputs[0] for step in squashing if step.inputs[0] in self._telling}
         for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
             if name in self._comparable:
-                self._note(name, self._find(name, source.values[name], tolerance))
+                self._note(name, self.find(name, source.values[name], tolerance))
 
     def restart(self) -> None:
         """Give each tensor that is unaccounted for a second chance, from the anchors."""
@@ -66,6 +67,17 @@ class Pairing:
             ):
                 self._note(name, self._find_again(name))
                 self.restarted += [name] * (name in self.pairs)
+
+    def distrust_selections(self) -> None:
+        """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing."""
+        wiring, floats = self.source.wiring, set(self.source.floats)
+        picked: set[str] = set()
+        for name in wiring.varying:
+            parents = wiring.parents(name)
+            unpaired = (x for x in parents if x in floats and self.pairs.keys().isdisjoint(wiring.earlier(x)))
+            if not picked.isdisjoint(parents) or (wiring.op(name) in _SELECTING and any(unpaired)):
+                picked.add(name)
+        self._telling -= picked
 
     def lost(self) -> list[str]:
         """The source's tensors that have no counterpart, and lead to none that is evidence."""
@@ -161,7 +173,8 @@ class Pairing:
                     found.append(Counterpart(other, arrangement, error))
         return min(found, key=lambda pair: (pair.error, pair.name in self._taken), default=None)
 
-    def _find(self, name: str, array: Array, within: float) -> Counterpart | None:
+    def find(self, name: str, array: Array, within: float) -> Counterpart | None:
+        """The port's tensor that agrees with these values of the source's tensor `name`."""
         source, port = self.source, self.port
         if name in source.wiring.outputs:
             return self.find_output(name, array, within)
@@ -174,7 +187,7 @@ class Pairing:
     def _find_again(self, name: str) -> Counterpart | None:
         try:
             array = self.replayed(name)
-            found = self._find(name, array, max(_LOOSE, self.tolerance)) if array.size else None
+            found = self.find(name, array, max(_LOOSE, self.tolerance)) if array.size else None
             if found and found.error > self.tolerance:
                 folded = self.source.wiring.next_affine(name) is not None
                 return None if folded or found.error > _MARGIN * self.noise(name) else found
