@@ -90,7 +90,12 @@ class Decoder:
             effects = tuple(entry.text(2) for entry in function.messages(6))
         numbered = partial(self._numbered, nodes, {})
         body = {name: replace(node, inputs=tuple(map(numbered, node.inputs))) for name, node in nodes.items()}
-        return Function(arguments, body, tuple(map(numbered, results)), effects)
+        returns = tuple(map(numbered, results))
+        for ref in [*returns, *(x for node in body.values() for x in node.inputs)]:
+            name, _, output = ref.node.partition(":")
+            if output and name in nodes:
+                body[ref.node] = Node(ref.node, f"{nodes[name].op}:{output}", (Ref(name),))
+        return Function(arguments, body, returns, effects)
 
     def _numbered(self, nodes: Mapping[str, Node], sole: dict[str, str], ref: Ref) -> Ref:
         name, _, output = ref.node.partition(":")
@@ -101,7 +106,7 @@ class Decoder:
             first = first_slot(self.outputs[node.op], node.attrs, output)
         else:
             first = 0 if sole.setdefault(name, output) == output else None
-        # A result that cannot be placed keeps its spelling, and is a missing node for whoever needs it.
+        # A result that cannot be placed keeps its spelling, and becomes an unknown op that stops whoever needs it.
         return ref if first is None else Ref(name, first + ref.slot)
 
     def _node(self, message: Message) -> Node:

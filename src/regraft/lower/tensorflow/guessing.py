@@ -15,6 +15,7 @@ from regraft.lower.dataflow.guards import Guards
 from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
+from regraft.lower.tensorflow.ports import GRADIENT
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
 
@@ -24,19 +25,21 @@ _HOUSEKEEPING = re.compile(
     r"Iterator(?!GetNext).*|IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport.*|"
     r"Stack(Push|Close).*|TensorArray(Close|Grad).*|DisableCopyOnRead"
 )
-_GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 _TRAINING = re.compile(r".*Apply[A-Z].*|.*CrossEntropyWithLogits|.*Loss")
 _OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
 _BEFORE_A_LOSS = frozenset(["Cast", "ClipByValue", "Log", "Maximum", "Minimum", "Reshape", "Transpose"])
 _LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
+_SAVERS_INPUT = "saver_filename"  # `tf.saved_model.save` adds it to every graph
+_FILE_NAMES = (_SAVERS_INPUT, "asset_path_initializer")
 _SLOTS = {"TopK": 2, "TopKV2": 2, "CombinedNonMaxSuppression": 4}
 
 
 def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
     nodes, readers = graph.nodes, graph.readers
+    _refuse_bare_saver(graph)
     flow = _Flow(graph, [ref.node for ref in (*graph.inputs, *fed)])
     training = any(_TRAINING.fullmatch(node.op) for node in nodes.values())
-    chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and _GRADIENT.search(n)))
+    chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and GRADIENT.search(n)))
     aside = set(flow.after(chores))
     layers = _layers(graph, aside) if training else []
     aside.update(flow.after(flow.readers_of_labels(layers)) if layers else ())
@@ -45,10 +48,15 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
     waited_for = {name for other in kept for name in nodes[other].control}
     computed = flow.after(layers or flow.sources, stop=_OF_SHAPE)
     ends = _outside_branches(graph, [name for name in kept if not readers[name] and name not in waited_for])
+    last = [name for name in kept if name in computed and readers[name] and aside.issuperset(readers[name])]
+    scored = [_scored(graph, name) for name in last if not _updates_only(graph, name)]
     if not any(name in computed for name in ends):
-        last = [name for name in kept if name in computed and aside.issuperset(readers[name])]
-        scored = [_scored(graph, name) for name in last if not _updates_only(graph, name)]
         ends = _outside_branches(graph, scored or last) or ends
+    elif layers:  # an end may be a mere by-product, such as a recurrent layer's last state
+        covered = reach(ends, lambda name: _before(nodes.get(name)))
+        ends = _outside_branches(graph, [name for name in scored if name not in covered]) + ends
+    if layers and all(nodes[name].op == "ArgMax" for name in ends):  # made for the accuracy: users want the scores too
+        ends = [name for end in ends for name in (*_before(nodes[end])[:1], end) if name in nodes]
     for wanted in (computed if layers else flow.decided_by(flow.sources), flow.decided_by(ref.node for ref in fed)):
         ends = [name for name in ends if name in wanted] or ends
     ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
@@ -56,6 +64,14 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
         Guards(Tracer(nodes, graph.inputs, {}), map(Ref, nodes))  # names a cycle, if that is why
         raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
     return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
+
+
+def _refuse_bare_saver(graph: FlatGraph) -> None:
+    if _SAVERS_INPUT in graph.nodes and all(ref.node.startswith(_FILE_NAMES) for ref in graph.inputs):
+        raise RegraftError(
+            "the SavedModel has no signature, so its graph only saves and restores the weights",
+            "save it again with one: tf.saved_model.save(model, folder, signatures=...)",
+        )
 
 
 def _layers(graph: FlatGraph, aside: Collection[str]) -> list[str]:
@@ -121,7 +137,7 @@ def _outside_branches(graph: FlatGraph, names: list[str]) -> list[str]:
 
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     """Such as a loop's counter, a branch's second result or a shape, which TensorFlow makes unasked."""
-    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize") or _GRADIENT.search(node.name):
+    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize") or GRADIENT.search(node.name):
         return True
     if node.attrs.get(ORIGINAL_OP) in ("While", "StatelessWhile"):
         return True
@@ -133,7 +149,7 @@ def _is_left_over(graph: FlatGraph, node: Node) -> bool:
 
 
 def _updates_only(graph: FlatGraph, name: str) -> bool:
-    return all(_HOUSEKEEPING.fullmatch(graph.nodes[n].op) or _GRADIENT.search(n) for n in graph.readers[name])
+    return all(_HOUSEKEEPING.fullmatch(graph.nodes[n].op) or GRADIENT.search(n) for n in graph.readers[name])
 
 
 def _scored(graph: FlatGraph, name: str) -> str:

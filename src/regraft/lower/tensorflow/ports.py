@@ -14,6 +14,7 @@ from regraft.core.request import Port, Shape
 from regraft.core.tensor import Tensor
 
 PLACEHOLDERS = frozenset(["Placeholder", "PlaceholderV2"])
+GRADIENT = re.compile(r"(^|/)(gradients(_\d+)?|gradient_tape)/")
 
 _SCALAR_SHAPES_SINCE = 22  # before this GraphDef version, a placeholder's empty shape meant an unknown one
 _PICTURES = {"DecodeAndCropJpeg": 0, "DecodeBmp": 0, "DecodeJpeg": 0, "DecodePng": 0, "DecodeGif": 1}
@@ -59,7 +60,8 @@ def own_inputs(node: Node, producer: int) -> dict[Ref, Port]:
     ports: list[Port] = []
     if node.op in PLACEHOLDERS:
         ambiguous = node.op == "Placeholder" and producer < _SCALAR_SHAPES_SINCE and attrs.get("shape") == ()
-        ports = [_port(None if ambiguous else attrs.get("shape"), attrs.get("dtype"))]
+        noted = next(iter(_listed(attrs.get("_output_shapes"))), None)  # then a meta graph has the true one here
+        ports = [_port(noted if ambiguous else attrs.get("shape"), attrs.get("dtype"))]
     elif node.op in _PICTURES:
         channels = 3 if _PICTURES[node.op] else attrs.get("channels") or None
         ports = [_port((*[None] * (2 + _PICTURES[node.op]), channels), attrs.get("dtype", np.dtype(np.uint8)))]
@@ -136,13 +138,16 @@ def _rank_step(node: Node, position: int, nodes: Mapping[str, Node]) -> tuple[in
 def is_dropout_rate(ref: Ref, users: Users) -> bool:
     """`tf.nn.dropout` takes only a scalar, but its placeholder is seldom declared so."""
 
+    def readers(tensor: Ref) -> list[Node]:
+        return [node for node, _ in users.get(tensor, ()) if not GRADIENT.search(node.name)]
+
     def in_dropout(node: Node, depth: int = 3) -> bool:
         if any(part.lower().startswith("dropout") for part in node.name.split("/")[:-1]):
             return True
-        later = users.get(Ref(node.name), ()) if depth and node.op in ("Enter", "Identity", "Sub") else ()
-        return bool(later) and all(in_dropout(user, depth - 1) for user, _ in later)
+        later = readers(Ref(node.name)) if depth and node.op in ("Enter", "Identity", "Sub") else ()
+        return bool(later) and all(in_dropout(user, depth - 1) for user in later)
 
-    direct = [node for node, _ in users.get(ref, ())]
+    direct = readers(ref)
     return any(map(in_dropout, direct)) and not any(node.op == "Shape" and in_dropout(node) for node in direct)
 
 

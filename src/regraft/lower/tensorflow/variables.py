@@ -8,6 +8,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -102,7 +103,7 @@ class _Finder:
     def _stored(self, variable: Node, checkpoint: Weights) -> _Stored:
         restores = list(self._restores(variable))
         candidates = [stored for assign, stored in restores if assign.name in self._of_saver]
-        candidates = candidates or [stored for _, stored in restores]
+        candidates = candidates or self._unclaimed([stored for _, stored in restores])
         candidates = candidates or [stored for twin in self._twins[variable.name] for _, stored in self._restores(twin)]
         own = [_Stored(name) for name in (variable.name, f"{variable.name}:0")]
         found = list(dict.fromkeys(stored for stored in candidates or own if stored.key in checkpoint))
@@ -114,6 +115,20 @@ class _Finder:
             keys = " and ".join(stored.key for stored in found[:2])
             raise RegraftError(f"the graph's savers restore it from both {keys}", "give its .meta file in its place")
         return own[0] if own[0] in found else found[0]
+
+    def _unclaimed(self, candidates: list[_Stored]) -> list[_Stored]:
+        """What other savers would restore. A key that the meta graph's own saver wrote is another variable's."""
+        if candidates and all(stored in self._saved for stored in candidates):
+            raise RegraftError(
+                f"it was not saved: the checkpoint's {candidates[0].key} belongs to another variable",
+                "the graph may hold several copies of the network: choose one with --fetch",
+            )
+        return [stored for stored in candidates if stored not in self._saved]
+
+    @cached_property
+    def _saved(self) -> set[_Stored]:
+        variables = (node for node in self._nodes.values() if node.op in VARIABLES)
+        return {stored for x in variables for assign, stored in self._restores(x) if assign.name in self._of_saver}
 
     def _initialised(self, variable: Node) -> Node:
         assigns = self._assigns[variable.name]
