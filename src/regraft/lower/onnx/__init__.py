@@ -15,6 +15,7 @@ from regraft.core.tensor import Tensor
 from regraft.formats.onnx import OnnxNetwork
 from regraft.graph.common import Graph, Origin, Value, dtype_of, onnx_type, port_of, subgraphs
 from regraft.graph.initialisers import initialiser
+from regraft.lower.onnx.checking import check
 
 _STANDARD = ("", "ai.onnx")
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "com.microsoft")
@@ -71,9 +72,10 @@ def _model(source: Source) -> ir.Model:
     assert isinstance(source.network, OnnxNetwork)
     try:
         proto = onnx.ModelProto.FromString(source.network.skeleton)
-        _refuse_what_is_not_read(proto)
+        check(proto)
         _fill_small_initialisers(proto, source)
         model = ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+        model.graph.sort()  # ONNX Runtime takes nodes in any order
     except (DecodeError, ValueError, ir.serde.SerdeError, onnx.shape_inference.InferenceError) as error:
         raise RegraftError(f"{source.files[0]}: the graph is damaged", str(error).partition("\n")[0]) from None
     for name, value in model.graph.initializers.items():
@@ -81,13 +83,6 @@ def _model(source: Source) -> ir.Model:
         value.const_value = initialiser(tensor).const_value
         value.meta["origin"] = Origin(name, "parameter" if is_float(tensor.dtype) and tensor.ndim else "constant")
     return model
-
-
-def _refuse_what_is_not_read(proto: onnx.ModelProto) -> None:
-    if proto.graph.sparse_initializer:
-        raise RegraftError("sparse initialisers are not supported")
-    if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(proto))):
-        raise RegraftError("external data is supported only for the main graph's initialisers")
 
 
 def _fill_small_initialisers(proto: onnx.ModelProto, source: Source) -> None:

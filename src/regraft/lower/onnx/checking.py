@@ -1,0 +1,83 @@
+"""What must hold of an ONNX file before ONNX's own libraries are given it.
+
+Their checker is no use here: it refuses files that run, such as one with no shape for an output.
+"""
+
+from collections.abc import Iterable, Iterator, Set
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import onnx
+
+from regraft.core.errors import RegraftError
+
+MAX_INLINED_NODES = 500_000
+
+
+def check(model: onnx.ModelProto) -> None:
+    _check_text(model)
+    if model.graph.sparse_initializer:
+        raise RegraftError("sparse initialisers are not supported")
+    if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))):
+        raise RegraftError("external data is supported only for the main graph's initialisers")
+    _check_graph(model.graph, frozenset())
+    for function in model.functions:
+        _check_names(function.node, set(function.input), function.output)
+    if model.functions:
+        _check_calls(model)
+
+
+def _check_text(message: Any) -> None:
+    """protobuf hands over text that is not UTF-8 as bytes."""
+    for field, value in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for part in [value] if hasattr(value, "ListFields") else value:
+                _check_text(part)
+        elif field.type == field.TYPE_STRING and not isinstance(value, str):
+            for text in [value] if isinstance(value, bytes) else value:
+                if isinstance(text, bytes):
+                    raise RegraftError(f"the {field.name} {text[:100]!r} is not UTF-8")
+
+
+def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> None:
+    given = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    if "" in given:
+        raise RegraftError("an input or an initialiser has no name")
+    _check_names(graph.node, outer | given, [value.name for value in graph.output])
+
+
+def _check_names(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iterable[str]) -> None:
+    known = given | {name for node in nodes for name in node.output if name}
+    for node in nodes:
+        for name in node.input:
+            if name and name not in known:
+                raise RegraftError(f"{node.name or node.op_type} reads {name}, which nothing gives")
+        for graph in _subgraphs(node):
+            _check_graph(graph, known)
+    for name in results:
+        if name not in known:
+            raise RegraftError(f"nothing gives the output {name}")
+
+
+def _check_calls(model: onnx.ModelProto) -> None:
+    """Shape inference expands every call, so a few functions that each call the next twice would never end."""
+    calls = {(f.domain, f.name, f.overload): list(_ops(f.node)) for f in model.functions}
+    sizes: dict[tuple[str, str, str], int] = {}
+    try:
+        for op in TopologicalSorter(calls).static_order():
+            sizes[op] = min(1 + sum(sizes[inner] for inner in calls.get(op, ())), MAX_INLINED_NODES + 1)
+    except CycleError as error:
+        raise RegraftError(f"the function {error.args[1][0][1]} calls itself") from None
+    if sum(sizes[op] for op in _ops(model.graph.node) if op in calls) > MAX_INLINED_NODES:
+        raise RegraftError(f"its function calls come to more than {MAX_INLINED_NODES:,} nodes")
+
+
+def _ops(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, str, str]]:
+    for node in nodes:
+        yield node.domain, node.op_type, node.overload
+        for graph in _subgraphs(node):
+            yield from _ops(graph.node)
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [graph for attr in node.attribute for graph in ([attr.g] if attr.HasField("g") else attr.graphs)]
