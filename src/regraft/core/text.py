@@ -10,6 +10,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def escaped(text: str) -> str:
+    """JSON and pickles can spell half of a surrogate pair, which no file or terminal can take."""
+    return text.encode(errors="backslashreplace").decode()
+
+
 def shape_text(shape: Sequence[int | None] | None) -> str:
     """`(?, 3, 224, 224)`, where `?` is an open size."""
     if shape is None:

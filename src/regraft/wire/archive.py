@@ -151,7 +151,7 @@ def _directory(path: Path) -> list[zipfile.ZipInfo]:
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
         raise RegraftError(f"{path}: the zip archive is truncated, or its directory is damaged", AGAIN) from None
     # A damaged length makes zipfile take the entries that follow for a comment, and drop them without a word.
-    if any(b"PK\x01\x02" in info.comment + info.orig_filename.encode() for info in listed):
+    if any(not info.filename or b"PK\x01\x02" in info.comment + info.orig_filename.encode() for info in listed):
         raise RegraftError(f"{path}: the zip archive's directory is damaged", AGAIN)
     return listed
 

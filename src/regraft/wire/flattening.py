@@ -149,7 +149,7 @@ def _kind(value: Any) -> str:
 def _key(key: Any) -> str | int:
     match key:
         case str():
-            return key.encode(errors="backslashreplace").decode()
+            return key
         case bytes():
             return key.decode(errors="backslashreplace")
         case int() if key.bit_length() <= 64:

@@ -11,11 +11,13 @@ import numpy as np
 from regraft.core.dtypes import STRING, Array, DType
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import CHUNK_BYTES, Tensor, read_range
+from regraft.core.text import bytes_text, shape_text
 
 AGAIN = "copy or download it again"
 LONE_NAME = "tensor"  # For a file that is one array, with no name of its own.
 MAX_AXES = 64
 MAX_ELEMENTS = 1 << 56
+MAX_REPEATED_BYTES = 512 << 20  # In one view, such as `expand` makes, which gives stored values many times.
 
 
 class Region(Protocol):
@@ -87,6 +89,9 @@ def strided(
         return packed(region, offset, shape, dtype, swapped)
     length = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
     span = packed(region, offset, (length,), dtype, swapped)
+    if math.prod(shape) * dtype.itemsize > span.nbytes + MAX_REPEATED_BYTES:
+        reason = f"it repeats {bytes_text(span.nbytes)} to fill the huge shape {shape_text(shape)}"
+        return unreadable(shape, dtype, reason)
     steps = [stride * dtype.itemsize for stride in strides]
     return Tensor(shape, dtype, lambda: np.ndarray(shape, dtype, span.numpy().view(np.uint8), strides=steps))
 

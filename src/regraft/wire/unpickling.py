@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from regraft.core.errors import RegraftError
+from regraft.core.text import escaped
 from regraft.wire.stored import AGAIN, InFile
 
 LEFT_IN_FILE_FROM = 4096
@@ -240,7 +241,7 @@ _VALUES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.STRING: lambda m: _old_string(codecs.escape_decode(m.line()[1:-1])[0]),
     pickle.SHORT_BINSTRING: lambda m: _old_string(m.blob(1)),
     pickle.BINSTRING: lambda m: _old_string(m.blob(4)),
-    pickle.UNICODE: lambda m: m.line().decode("raw-unicode-escape"),
+    pickle.UNICODE: lambda m: escaped(m.line().decode("raw-unicode-escape")),
     pickle.SHORT_BINUNICODE: lambda m: m.text(1),
     pickle.BINUNICODE: lambda m: m.text(4),
     pickle.BINUNICODE8: lambda m: m.text(8),

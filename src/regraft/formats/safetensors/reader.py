@@ -14,7 +14,7 @@ from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
-from regraft.core.text import shape_text
+from regraft.core.text import escaped, shape_text
 from regraft.core.weights import Weights
 from regraft.formats.safetensors.types import MAX_HEADER_BYTES, METADATA, NAMES, PACKED
 from regraft.wire import shards
@@ -66,7 +66,8 @@ def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
     if reached != data.size:
         raise RegraftError(f"{path}: {data.size - reached:,} bytes follow the header's last tensor", AGAIN)
     facts = metadata if isinstance(metadata, dict) else {}
-    return Weights(tensors), {f"metadata {key}": value[:200] for key, value in facts.items() if isinstance(value, str)}
+    texts = {escaped(f"metadata {key}"): escaped(text[:200]) for key, text in facts.items() if isinstance(text, str)}
+    return Weights(tensors), texts
 
 
 def _header(path: Path) -> tuple[dict[str, Any], InFile]:
