@@ -1,0 +1,270 @@
+"""For each format: good files, taken from the other tests' fixtures, how to damage them, and how to use them."""
+
+import io
+import json
+import lzma
+import pickle
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import regraft
+from regraft import RegraftError, emit, formats
+from regraft.batching.manifest import read_manifest
+from regraft.wire.pickling import pickled
+from regraft.wire.unpickling import Call, Global
+from tests.caffe.fixtures.nets import NETS, prototxt
+from tests.fuzzing import mutating
+from tests.models import dense
+from tests.weights.support import write
+
+TESTS = Path(__file__).parents[1]
+SMALL = 1 << 20  # bytes of tensors that are read whole, and written again
+ARRAYS = {"a/w": np.ones((3, 3, 2, 4), np.float32), "a/b": np.arange(4, dtype=np.int8)}
+ARRAYS |= {"n1/w": np.ones((4, 6)), "n1/v": np.ones((4, 6))}
+
+RECIPE = """version = 1
+drop = ["global_step", "**/Momentum"]
+unused = "error"
+seed = 1
+[settings]
+mode = { default = "a", choices = ["a", "b"], about = "which" }
+[let]
+half = "shape('n1/w')[1] // 2 ** 1"
+[tables.kinds]
+w = "weight"
+[[require]]
+that = "count('a/*') == 2 and largest('n{i:int}/*') in (1, 2)"
+otherwise = "not this model"
+[[rule]]
+from = "{layer}/b"
+to = '{replace(layer, "a", "b")}.bias'
+when = "mode == 'a'"
+steps = [{ cast = "float32" }, { scale = 2 }, { add = { value = 1, start = 1, stop = 3 } }, { flip = [0] }]
+[[rule]]
+from = "a/{p:kinds}"
+to = "conv.{p}"
+transpose = [3, 2, 0, 1]
+rearrange = { pattern = "(s c) i h w -> (c s) i h w", c = 2 }
+inflate = { depth = 3, axis = 2, mode = "average" }
+slice = { axis = 0, start = 1, stop = 3 }
+[[rule]]
+from = "n{i:int}/"
+to = "fc.{i - 1:02}."
+[[rule.rules]]
+from = ["w", "v"]
+to = ["p", "q"]
+concat = 0
+reorder = { blocks = [1, 0], axis = 0 }
+reshape = [2, "half", -1]
+split = { axis = 1, sizes = [1, 2] }
+[[rule.rules]]
+to = "noise"
+fill = "normal"
+shape = ["max(1, log2(4))", 3]
+dtype = "float16"
+[[rule]]
+to = "filter"
+values = [[1, 2], [3, 4]]
+divide = "sqrt(4)"
+"""
+MANIFEST = """version = 1
+[[model]]
+paths = ["zoo/deploy.prototxt", "zoo/net.caffemodel"]
+output = "digits/features.onnx"
+shape = { data = "?,1,28,28" }
+fetch = ["conv1"]
+mean = [104, 117, 123]
+[[model]]
+paths = "zoo/a.npz"
+like = ["b.pt"]
+recipe = "tensorpack"
+shard-size = 1000
+"""
+
+
+def use_model(paths, folder):
+    """Load, read, inspect and convert. The file's checksum picks the format, so a failure can be repeated."""
+    model, choice = regraft.load(*paths), zlib.crc32(b"".join(path.read_bytes() for path in paths if path.is_file()))
+    small = sum(tensor.nbytes for tensor in model.weights.values()) <= SMALL
+    found = regraft.inspect(*paths, stats=small)
+    json.dumps(found.to_dict(), allow_nan=False, ensure_ascii=False).encode()
+    for tensor in model.weights.values():
+        tensor.numpy() if tensor.nbytes <= SMALL else next(tensor.chunks())
+    dtypes = {tensor.dtype for tensor in model.weights.values()}
+    fitting = [to for to in formats.WRITERS if all(map(formats.writer(to).holds, dtypes))]
+    if small and (options := list(emit.WRITERS) if found.graph else fitting):
+        to = options[choice % len(options)]
+        model.save(folder / ("converted.py" if to == "torch-source" else "converted"), to=to)
+
+
+def use_recipe(paths, folder):
+    options = {"output": folder / "converted.npz", "recipe": folder / "recipe.toml"}
+    regraft.convert(*paths, **options, dry_run=True)
+    regraft.convert(*paths, **options)
+
+
+def use_manifest(paths, folder):
+    read_manifest(paths[0])
+
+
+@dataclass(frozen=True)
+class Seed:
+    """`data` is the file that gets damaged. regraft is given `opened`, or else that file."""
+
+    name: str
+    data: bytes
+    mutate: Callable
+    beside: dict = field(default_factory=dict)
+    opened: tuple = ()
+    use: Callable = use_model
+
+    def write(self, data, folder):
+        for name, content in (self.beside | {self.name: data}).items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(content)
+
+    def refusal(self, data):
+        """Use the files with `data` in place of the good one. None if that worked. Other errors are faults."""
+        with tempfile.TemporaryDirectory() as folder:
+            self.write(data, folder)
+            try:
+                self.use([Path(folder, name) for name in self.opened or [self.name]], Path(folder))
+            except RegraftError as error:
+                if isinstance(error.__cause__, MemoryError):
+                    raise error.__cause__ from None
+                return str(error)
+        return None
+
+
+def _weights(mutate, *names):
+    files = {path.name: path.read_bytes() for path in (TESTS / "weights" / "fixtures").glob("*.*")}
+    kin = lambda name: {other: data for other, data in files.items() if other.startswith(name[:3])}  # noqa: E731
+    return [Seed(name, files[name], mutate, kin(name) if ".ckpt" in name else {}) for name in names]
+
+
+def _written(make):
+    with tempfile.TemporaryDirectory() as folder:
+        make(Path(folder))
+        return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+
+
+def _saved(save, *args, **options):
+    save(file := io.BytesIO(), *args, **options)
+    return file.getvalue()
+
+
+def _caffe(name, mutate):
+    with np.load(TESTS / "caffe" / "fixtures" / "answers.npz") as answers:
+        for net, parts in NETS.items():
+            files = {"net.prototxt": prototxt(*parts).encode(), "net.caffemodel": answers[f"{net}/weights"].tobytes()}
+            yield Seed(name, files[name], mutate, files, tuple(files) if name == "net.prototxt" else ())
+
+
+def _tensorflow(ending, mutate, largest=20_000):
+    for archive in ("tf1.zip", "tf2.zip"):
+        with zipfile.ZipFile(TESTS / "tensorflow" / "fixtures" / archive) as cases:
+            files = {info.filename: cases.read(info) for info in cases.infolist() if not info.is_dir()}
+        for name, data in files.items():
+            if name.endswith(ending) and len(data) <= largest:
+                stem = name.partition("/")[0] + "/model"
+                yield Seed(name, data, mutate, {other: files[other] for other in files if other.startswith(stem)})
+
+
+def _tensorflow_ops():
+    answers = json.loads(lzma.decompress((TESTS / "tensorflow" / "ops" / "fixtures" / "answers.json.xz").read_bytes()))
+    graphs = sorted((answer["graph"].encode() for answer in answers.values()), key=len)
+    return [Seed("model.pbtxt", graph, mutating.text) for graph in graphs if len(graph) < 8000]
+
+
+def _samediff():
+    with np.load(TESTS / "samediff" / "fixtures" / "models.npz") as cases:
+        files = [cases[name].tobytes() for name in cases if name.endswith("/model") and not name.startswith("frozen")]
+    return [Seed("model.fb", data, mutating.words) for data in sorted(files, key=len) if len(data) < 20_000]
+
+
+def _onnx():
+    def make(folder):
+        dense(folder / "dense.onnx", save_as_external_data=True, location="dense.data")
+        for seed in _tensorflow("/model.pb", None, 6000):
+            (folder / "model.pb").write_bytes(seed.data)
+            if regraft.inspect(folder / "model.pb").graph.runnable:
+                regraft.convert(folder / "model.pb", output=folder / f"{Path(seed.name).parent}.onnx")
+
+    files = _written(make)
+    beside = {"dense.data": files["dense.data"]}
+    return [Seed(name, data, mutating.message, beside) for name, data in files.items() if name.endswith(".onnx")]
+
+
+def _shards():
+    files = _written(lambda folder: write(folder / "model.safetensors", "safetensors", ARRAYS, shard_size=200))
+    return [Seed(name, data, mutating.text, files) for name, data in files.items() if name.endswith(".json")]
+
+
+def _checkpoint_state():
+    beside = _weights(None, "v2.ckpt.index")[0].beside
+    state = b'model_checkpoint_path: "v2.ckpt"\nall_model_checkpoint_paths: "/old/v2.ckpt"\n'
+    return [Seed("checkpoint", state, mutating.text, beside, (".",))]
+
+
+def _numpy():
+    arrays = [np.asfortranarray(np.ones((2, 3), ">f4")), np.array(["a", "bc"]), np.array({"a": ARRAYS})]
+    archives = [_saved(save, *arrays, **ARRAYS) for save in (np.savez, np.savez_compressed)]
+    return [Seed("a.npy", _saved(np.save, array), mutating.npy) for array in arrays] + [
+        Seed("a.npz", data, mutating.zipped) for data in archives
+    ]
+
+
+def _pickles():
+    value = {"a": ARRAYS, np.int64(1): [np.float32(1), np.array([b"x", "y"], object)], (1, 2): np.ones((2, 2)).T}
+    return [Seed("a.pkl", pickle.dumps(value, protocol), mutating.opcodes) for protocol in (2, 0, 4, 5)]
+
+
+def _stylegan():
+    def network(name, **components):
+        kind = Call(Global("numpy", "dtype"), ("f4", False, True), state=(3, "<", None, None, None, -1, -1, 0))
+        array = Call(Global("numpy.core.multiarray", "_reconstruct"), (), state=(1, (2,), kind, False, bytes(8)))
+        state = {"name": name, "components": components, "variables": [("a/w", array)]}
+        return Call(Global("dnnlib.tflib.network", "Network"), (), state=state)
+
+    networks = network("G", mapping=network("G_mapping")), network("D")
+    return [Seed("a.pkl", b"".join(pickled(networks, protocol=3)), mutating.opcodes)]
+
+
+def _recipes():
+    built_in = sorted((Path(regraft.__file__).parent / "porting" / "builtin").glob("*.toml"))
+    texts = [RECIPE.encode()] * 3 * len(built_in) + [path.read_bytes() for path in built_in]
+    beside = {"a.npz": _saved(np.savez, **ARRAYS)}
+    return [Seed("recipe.toml", text, mutating.text, beside, ("a.npz",), use_recipe) for text in texts]
+
+
+TARGETS = {
+    "caffe-text": lambda: _caffe("net.prototxt", mutating.text),
+    "caffe-binary": lambda: _caffe("net.caffemodel", mutating.message),
+    "checkpoint-v1": lambda: _weights(mutating.table, "v1-shards.ckpt-00000-of-00002"),
+    "checkpoint-v2": lambda: _weights(mutating.table, "v2.ckpt.index", "objects.ckpt.index"),
+    "checkpoint-state": _checkpoint_state,
+    "safetensors": lambda: _weights(mutating.safetensors, "model.safetensors"),
+    "shard-index": _shards,
+    "numpy": _numpy,
+    "pickle": _pickles,
+    "pytorch-zip": lambda: _weights(mutating.zipped, "zip.pt", "module.pt", "wrapped.pt", "no-checksums.pt"),
+    "pytorch-legacy": lambda: _weights(mutating.opcodes, "legacy.pt", "pickled.pt") + _weights(mutating.raw, "tar.pt"),
+    "stylegan": _stylegan,
+    "hdf5": lambda: (
+        _weights(mutating.raw, "keras2.h5", "keras3.weights.h5") + _weights(mutating.zipped, "keras3.keras")
+    ),
+    "onnx": _onnx,
+    "tf-graph": lambda: _tensorflow("/model.pb", mutating.message, 10_000),
+    "tf-text": _tensorflow_ops,
+    "tf-meta-graph": lambda: _tensorflow(".meta", mutating.message),
+    "tf-saved-model": lambda: _tensorflow("saved_model.pb", mutating.message),
+    "samediff": _samediff,
+    "recipe": _recipes,
+    "manifest": lambda: [Seed("models.toml", MANIFEST.encode(), mutating.text, use=use_manifest)],
+}
