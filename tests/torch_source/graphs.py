@@ -159,6 +159,25 @@ def swapping_loop():
     return parsed(text, two=2, zero=0), {"a": real(3), "b": real(3), "n": np.array(5)}
 
 
+def loop_that_tests_last():
+    """It takes one turn though the limit is 0."""
+    text = """net (float[3] x, int64 n) => (float[3] y) {
+        count, y = Loop(, yes, zero, x) <body = turn (int64 turn, bool go, int64 i, float[3] p)
+            => (bool again, int64 j, float[3] q) { j = Add(i, one)  again = Less(j, n)  q = Add(p, p) }>
+    }"""
+    return parsed(text, yes=True, zero=0, one=1), {"x": real(3), "n": np.array(0)}
+
+
+def loop_that_overflows():
+    text = """net (int64 n) => (int32 y) {
+        seed = Loop(n, , one) <body = turn (int64 turn, bool go, int32 p) => (bool again, int32 q) {
+            again = Identity(go)  q = Mul(p, big)
+        }>
+        y = Mod(seed, prime)
+    }"""
+    return parsed(text, one=np.int32(1), big=np.int32(48271), prime=np.int32(97)), {"n": np.array(4)}
+
+
 GRAPHS = {
     make.__name__: make()
     for make in [
@@ -173,5 +192,7 @@ GRAPHS = {
         tokens,
         size_arithmetic,
         swapping_loop,
+        loop_that_tests_last,
+        loop_that_overflows,
     ]
 }

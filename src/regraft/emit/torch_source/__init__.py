@@ -1,7 +1,7 @@
 """Write the common graph as PyTorch source that can be read, changed and trained, with its weights beside it.
 
     opening      builds the graph with as many open sizes as it allows
-    translator   makes one statement of each op, with `ops`, or of several, with `idioms`
+    translator   makes one statement of each op, with `ops`, or of several, with `idioms`, in the terms of `syntax`
     blocks       makes a class of each run of statements that `repeats`
     tidying      joins statements into lines and names the variables
     layout       prints the file, with the `helpers` that it uses

@@ -1,5 +1,7 @@
 """TensorFlow's one-dimensional convolution, which is a two-dimensional one over a picture of one row."""
 
+import re
+
 import onnx_ir as ir
 
 from regraft.emit.torch_source.facts import holds
@@ -34,7 +36,7 @@ def convolution_of_one_row(t: Translator, node: ir.Node) -> Expr | None:
     geometry = (whole.sizes, whole.kernel, whole.stride, whole.dilation, whole.begin, whole.end)
     window = Window(*(axes[1:] for axes in geometry), whole.same)  # type: ignore[arg-type, call-arg]
     weight = Stored(kernel.tensor.reshape([*kernel.tensor.shape[:2], *window.kernel]), kernel.origin)
-    hint = layer_of(conv).name.removesuffix("/Conv1D").removesuffix("/conv1d")
+    hint = re.sub(r"/conv1d$", "", layer_of(conv).name, flags=re.IGNORECASE)
     return convolution_layer(t, x, window, {"weight": weight}, attributes.get("group", 1), found["kernel"], hint=hint)
 
 

@@ -1,6 +1,6 @@
 """Conditions and loops, as Python's own. ONNX's sequences are Python's lists."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -30,9 +30,11 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
     """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
     if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
         raise Unsupported("it has a trip count")
-    counters, limits = _counting(t, body, start)
+    counters, limits = _counting(t, body, first, start)
     step = Var("step", "number")
-    carried = {k: _carrier(t, x, body.inputs[k + 2]) for k, x in enumerate(start) if k not in counters}
+    carried = {
+        k: _carrier(t, x, body.inputs[k + 2], body.outputs[k + 1]) for k, x in enumerate(start) if k not in counters
+    }
     for k, x in enumerate(body.inputs[2:]):
         t.terms[x] = _term(t, carried.get(k, step))
     before, after = [start[k] for k in carried], [body.outputs[k + 1] for k in carried]
@@ -76,38 +78,53 @@ def _least(bounds: Sequence[Any]) -> Any:
     return name("min")(*bounds) if bounds[1:] else bounds[0]
 
 
-def _carrier(t: Translator, start: Value, inside: Value) -> Var:
-    if static_shape(inside) == () and t.numbers(start) is not None:
+def _carrier(t: Translator, start: Value, inside: Value, after: Value) -> Var:
+    """Only a count is one of Python's numbers. Anything else might overflow, which those would not."""
+    if t.numbers(start) is not None and _increment(t, inside, after) is not None:
         return Var("count", "number", mutable=True)
     return Var("items" if holds(inside) == "list" else "state", holds(inside), mutable=True)
+
+
+def _increment(t: Translator, inside: Value, after: Value) -> int | None:
+    node = _copied(after).producer()
+    if node is None or node.op_type != "Add" or node.inputs[0] is not inside or static_shape(inside) != ():
+        return None
+    step = t.known(node.inputs[1])
+    return None if step is None or step.ndim or step.dtype.kind != "i" else int(step)
 
 
 def _term(t: Translator, var: Var) -> Any:
     return t.array([var]).reshape(()) if var.holds == "number" else var
 
 
-def _counting(t: Translator, body: ir.Graph, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
+def _counting(t: Translator, body: ir.Graph, first: Value, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
     """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
-    after = [_copied(y) for y in body.outputs[1 : len(start) + 1]]
-    counters = set()
-    for k, (x, y) in enumerate(zip(body.inputs[2:], after, strict=True)):
-        node = y.producer()
-        if node is not None and node.op_type == "Add" and node.inputs[0] is x and static_shape(x) == ():
-            ends = [t.numbers(value) for value in (start[k], node.inputs[1]) if value is not None]
-            counters |= {k} if [n if n is None else n.tolist() for n in ends] == [0, 1] else set()
-    limits, pending = [], [body.outputs[0]]
-    while pending:
-        node = _copied(pending.pop()).producer()
-        given = [] if node is None else [x for x in node.inputs if x is not None]
-        if node is not None and node.op_type == "And":
-            pending += given
-        elif node is not None and node.op_type == "Less" and any(given[0] is after[k] for k in counters):
-            if given[1].graph is body or given[1] in after:
-                return set(), []
-            limits.append(given[1])
-        else:
-            return set(), []
-    return counters, limits
+    pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+    counters = {k for k, (x, y) in pairs if _increment(t, x, y) == 1 and _is_zero(t, start[k])}
+    counts = {_copied(body.outputs[k + 1]) for k in counters}
+    limits = _limits(t, body.outputs[0], counts.__contains__)
+    # The first test must be the same one: a loop may also take its first turn unasked.
+    before = _limits(t, first, lambda x: _is_zero(t, x))
+    if not limits or before is None or any(limit.graph is body for limit in limits):
+        return set(), []
+    unsure = {limit for limit in limits if (known := t.known(limit)) is None or not known.item() > 0}
+    return (counters, limits) if unsure == set(before) else (set(), [])
+
+
+def _limits(t: Translator, test: Value, is_count: Callable[[Value], bool]) -> list[Value] | None:
+    """Of a test such as `count < a and count < b`. Parts that are known to hold are left out."""
+    if (known := t.known(test)) is not None:
+        return [] if known.all() else None
+    node = _copied(test).producer()
+    given = [] if node is None else [x for x in node.inputs if x is not None]
+    if node is not None and node.op_type == "And":
+        left, right = (_limits(t, x, is_count) for x in given)
+        return None if left is None or right is None else left + right
+    return given[1:] if node is not None and node.op_type == "Less" and is_count(given[0]) else None
+
+
+def _is_zero(t: Translator, value: Value) -> bool:
+    return (known := t.known(value)) is not None and not known.any()
 
 
 def _copied(value: Value) -> Value:
