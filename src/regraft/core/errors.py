@@ -41,7 +41,7 @@ def nearest(name: str, known: Iterable[str]) -> str:
 
 @contextmanager
 def refusing_os_errors() -> Iterator[None]:
-    """Turn what the system denies (a missing file, a full disk, memory) into a refusal. Also a decorator."""
+    """Turn what the system denies (a missing file, a full disk, memory, stack) into a refusal. Also a decorator."""
     try:
         yield
     except OSError as error:
@@ -49,3 +49,5 @@ def refusing_os_errors() -> Iterator[None]:
         raise RegraftError(f"{place}{error.strerror or error}") from error
     except MemoryError as error:
         raise RegraftError("there is not enough memory", str(error)) from error
+    except RecursionError as error:
+        raise RegraftError("the model or the recipe is nested too deeply") from error

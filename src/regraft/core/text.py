@@ -11,7 +11,7 @@ def printable(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """JSON and pickles can spell half of a surrogate pair, which no file or terminal can take."""
+    """JSON, pickles and Python literals can spell half of a surrogate pair, which no file or terminal can take."""
     return text.encode(errors="backslashreplace").decode()
 
 

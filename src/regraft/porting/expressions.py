@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.core.errors import RegraftError, nearest
+from regraft.core.text import escaped
 
 MAX_LENGTH = 400
 Scope = Mapping[str, Any]
@@ -139,7 +140,8 @@ def _compile(node: ast.expr, names: set[str]) -> Compute:
         return [_compile(child, names) for child in nodes]
 
     match node:
-        case ast.Constant(value=int() | float() | str() as value):
+        case ast.Constant(value=int() | float() | str() as given):
+            value = escaped(given) if isinstance(given, str) else given
             return lambda scope: value
         case ast.Name(id=name):
             names.add(name)

@@ -130,7 +130,8 @@ def _from_state(state: Path) -> Path:
 
 
 def _v1_shards(prefix: Path, count: int) -> Checkpoint:
-    files = tuple(Path(f"{prefix}-{number:05}-of-{count:05}") for number in range(max(1, count)))
-    for file in files:
-        check_part(file, f"it is one of the checkpoint's {count} shards")
-    return Checkpoint(prefix, files)
+    files = []
+    for number in range(max(1, count)):
+        files.append(Path(f"{prefix}-{number:05}-of-{count:05}"))
+        check_part(files[-1], f"it is one of the checkpoint's {count} shards")
+    return Checkpoint(prefix, tuple(files))
