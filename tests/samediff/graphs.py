@@ -307,6 +307,28 @@ def by_tuples(d, op):
     return Case(op, [x, indices, updates], {"reduction": reduction}, fed=(0, 1, 2), open_axes=())
 
 
+@family(*"DepthToSpace SpaceToDepth GlobalMaxPool LpNormalization MeanVarianceNormalization Trilu".split())
+def of_pictures(d, op):
+    attrs = {
+        "DepthToSpace": {"blocksize": 2, "mode": d.choice(["DCR", "CRD"])},
+        "SpaceToDepth": {"blocksize": 2},
+        "LpNormalization": {"p": d.randint(1, 2), "axis": d.randint(-1, 2)},
+        "Trilu": {"upper": d.randint(0, 1)},
+    }
+    return Case(op, [d.floats(2, 8, 4, 6), *[longs(d.randint(-1, 1))] * (op == "Trilu")], attrs.get(op, {}))
+
+
+@family(*"CastLike ConstantOfShape Dropout Identity Mean RandomUniformLike Range ReduceLogSum Size Squeeze Sum".split())
+def other(d, op):
+    x = abs(d.floats(*d.shape(1), 1))
+    if op == "Range":
+        return Case(op, [longs(d.randint(-3, 0)), longs(d.randint(1, 7)), longs(d.randint(1, 3))], {}, fed=(0, 1))
+    operands = {"CastLike": [x * 9, longs(0)], "ConstantOfShape": [longs(x.shape)], "Squeeze": [x, longs([-1])]}
+    attrs = {"low": 2.0, "high": 2.00001} if op == "RandomUniformLike" else {}
+    given = operands.get(op, [x] * (3 if op in ("Mean", "Sum") else 1))
+    return Case(op, given, attrs, open_axes=(0,) * (op != "ConstantOfShape"))
+
+
 @family("OneHot")
 def one_hot(d, op):
     shape = d.shape(1, 2)

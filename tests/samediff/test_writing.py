@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import regraft
+from regraft.emit.samediff.registry import WRITERS
 from tests.samediff import graphs
 from tests.samediff.helpers import assert_agree, cases, onnx_file, unpack
 
@@ -43,6 +44,10 @@ def test_op(op, run, request, tmp_path):
         onnx.save(case.model(leave_open=seed % 2), tmp_path / "case.onnx")
         got = run(written(tmp_path / "case.onnx"), case.inputs, case.outputs)
         assert_agree(got, case.expected(), f"of {case}, seed {seed}")
+
+
+def test_every_written_op_has_cases():
+    assert WRITERS.keys() == graphs.FAMILIES.keys()
 
 
 @pytest.mark.parametrize("case", cases("frozen"))
@@ -104,17 +109,11 @@ def test_a_loop_with_no_bound_is_refused(tmp_path):
         written(onnx_file(tmp_path, BOUNDED.replace("Loop(five,", 'Loop("",')))
 
 
-def test_more_than_2_gb_is_refused_before_it_is_read(tmp_path):
-    model = onnx.load(onnx_file(tmp_path, "g (float[1] x) => (float[N] y) <float[1] w = {0}> { y = Add(x, w) }"))
-    weight = model.graph.initializer[0]
-    weight.CopyFrom(onnx.TensorProto(name="w", dims=[2**29], data_type=weight.data_type, data_location=1))
-    weight.external_data.add(key="location", value="w.data")
-    del model.graph.value_info[:]
-    onnx.save(model, tmp_path / "model.onnx")
-    with (tmp_path / "w.data").open("wb") as file:
-        file.truncate(2**31)
+def test_a_model_past_the_limit_is_refused_before_writing(monkeypatch, tmp_path):
+    monkeypatch.setattr("regraft.emit.samediff.LARGEST", 1000)
     with pytest.raises(regraft.RegraftError, match="at most 2 GB"):
-        written(tmp_path / "model.onnx")
+        written(unpack("frozen-cnn", tmp_path)[0])
+    assert [path.name for path in tmp_path.iterdir()] == ["model.pb"]
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):
