@@ -27,7 +27,7 @@ def write(export: Export, stage: Stage) -> list[str]:
     if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
         raise RegraftError(
             f"ONNX needs the rank of each input, and that of {', '.join(unknown)} is unknown",
-            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
+            f"give it, with ? for open sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
         )
     notes = [
         f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"

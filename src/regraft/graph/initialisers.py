@@ -23,7 +23,8 @@ def onnx_tensor(array: Array) -> ir.TensorProtocol:
 def initialiser(tensor: Tensor, origin: Origin | None = None, name: str | None = None) -> Value:
     """A value that belongs to no graph yet."""
     kind = ir.TensorType(onnx_type(tensor.dtype))
-    value = Value(name=name, type=kind, shape=ir.Shape(tensor.shape), const_value=_Lazy(tensor))
+    stored = onnx_tensor(tensor.numpy()) if tensor.dtype == STRING else _Lazy(tensor)  # lazy strings cannot be saved
+    value = Value(name=name, type=kind, shape=ir.Shape(tensor.shape), const_value=stored)
     value.meta["origin"] = origin
     return value
 

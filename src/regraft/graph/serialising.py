@@ -11,6 +11,7 @@ from regraft.graph.common import Graph
 from regraft.graph.initialisers import tensor_of
 
 INLINE_BYTES = 1024  # shape inference reads small tensors, so they must be in the message itself
+INLINE_SIZES = 1 << 16  # it also reads lists of sizes, which in an unrolled network have an entry for each step
 
 
 def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Tensor]]]:
@@ -19,7 +20,7 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
     apart = {
         value: tensor
         for value in main.initializers.values()
-        if (tensor := tensor_of(value)) is not None and tensor.nbytes > INLINE_BYTES and _is_plain(value)
+        if (tensor := tensor_of(value)) is not None and _is_big(tensor) and _is_plain(value)
     }
     kept = {value: value.const_value for value in apart}
     try:
@@ -46,6 +47,11 @@ def refer(header: onnx.TensorProto, location: str, offset: int, length: int) -> 
     for key, value in (("location", location), ("offset", offset), ("length", length)):
         header.external_data.add(key=key, value=str(value))
     return header
+
+
+def _is_big(tensor: Tensor) -> bool:
+    may_be_sizes = tensor.ndim == 1 and tensor.dtype == np.int64 and tensor.size <= INLINE_SIZES
+    return tensor.nbytes > INLINE_BYTES and not may_be_sizes
 
 
 def _is_plain(value: ir.Value) -> bool:

@@ -32,6 +32,8 @@ def blockers(pruned: Pruned, supported: Collection[str]) -> tuple[Blocker, ...]:
     cuts = _Cuts(pruned, [node.name for nodes in stopped.values() for node in nodes if PROBLEM not in node.attrs])
     found = []
     for op, nodes in stopped.items():
+        if ":" in op and op.partition(":")[0] in stopped:  # a later result of an op that is listed itself
+            continue
         reason, *remedy = nodes[0].attrs.get(PROBLEM) or (_REASONS.get(op, "not supported"), cuts.avoiding(nodes))
         found.append(Blocker(op, tuple(node.name for node in nodes), reason, " ".join(remedy)))
     return (*found, *_hollow_constants(pruned), *_changes(pruned))

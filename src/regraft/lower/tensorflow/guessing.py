@@ -16,6 +16,7 @@ from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
 from regraft.lower.tensorflow.ports import GRADIENT
+from regraft.lower.tensorflow.variables import PROBLEM, UNSAVED
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
 
@@ -54,9 +55,11 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
         ends = _outside_branches(graph, scored or last) or ends
     elif layers:  # an end may be a mere by-product, such as a recurrent layer's last state
         covered = reach(ends, lambda name: _before(nodes.get(name)))
-        ends = _outside_branches(graph, [name for name in scored if name not in covered]) + ends
-    if layers and all(nodes[name].op == "ArgMax" for name in ends):  # made for the accuracy: users want the scores too
-        ends = [name for end in ends for name in (*_before(nodes[end])[:1], end) if name in nodes]
+        missed = flow.after(name for name in layers if name not in covered)
+        ends = _outside_branches(graph, [name for name in scored if name in missed]) + ends
+    stale = flow.after(name for name, node in nodes.items() if node.attrs.get(PROBLEM) == UNSAVED)
+    ends = [name for name in ends if name not in stale] or ends
+    ends = _with_scores(graph, ends) if layers else _exported(graph, ends)
     for wanted in (computed if layers else flow.decided_by(flow.sources), flow.decided_by(ref.node for ref in fed)):
         ends = [name for name in ends if name in wanted] or ends
     ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
@@ -72,6 +75,21 @@ def _refuse_bare_saver(graph: FlatGraph) -> None:
             "the SavedModel has no signature, so its graph only saves and restores the weights",
             "save it again with one: tf.saved_model.save(model, folder, signatures=...)",
         )
+
+
+def _with_scores(graph: FlatGraph, ends: list[str]) -> list[str]:
+    """A training graph takes the best class to measure its accuracy, but users want the scores too."""
+    if any(graph.nodes[name].op != "ArgMax" for name in ends):
+        return ends
+    return [name for end in ends for name in (*_before(graph.nodes[end])[:1], end) if name in graph.nodes]
+
+
+def _exported(graph: FlatGraph, ends: list[str]) -> list[str]:
+    """A graph that still has its saver was never pruned. If an exporter named its results, other ends are litter."""
+    nodes = graph.nodes
+    named = [x for x in ends if "/" not in x and re.sub(r"_\d*", "", x).lower() not in nodes[x].op.lower()]
+    unpruned = any(node.op.startswith("Save") for node in nodes.values())
+    return named if unpruned and any(nodes[name].op == "Identity" for name in named) else ends
 
 
 def _layers(graph: FlatGraph, aside: Collection[str]) -> list[str]:
@@ -118,9 +136,9 @@ class _Flow:
     def readers_of_labels(self, layers: Iterable[str]) -> Iterator[str]:
         """A label is an input, other than a scalar, that reaches no layer with weights."""
         feeding = reach(layers, lambda name: () if name in self.sources else _before(self.graph.nodes.get(name)))
-        for ref, port in self.graph.inputs.items():
+        for ref in self.graph.inputs:
             names = [node.name for node, _ in self.graph.users.get(ref, ())]
-            if port.shape != () and not any(name in feeding for name in names):
+            if not any(name in feeding for name in names) and self.graph.likely_port(ref).shape != ():
                 yield from names
 
 

@@ -26,6 +26,10 @@ from regraft.lower.dataflow.tracing import Tracer, reach
 from regraft.lower.tensorflow.inlining import ORIGINAL_OP
 
 PROBLEM = "_problem"  # on a variable that has no value: why, and what to do
+UNSAVED = (
+    "it was not saved, and its key in the checkpoint is another variable's",
+    "the graph may hold several copies of the network: fetch from the one that was saved",
+)
 
 _ASSIGNS = ("Assign", "AssignVariableOp")
 _WRITERS = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "CountUpTo")
@@ -119,10 +123,7 @@ class _Finder:
     def _unclaimed(self, candidates: list[_Stored]) -> list[_Stored]:
         """What other savers would restore. A key that the meta graph's own saver wrote is another variable's."""
         if candidates and all(stored in self._saved for stored in candidates):
-            raise RegraftError(
-                f"it was not saved: the checkpoint's {candidates[0].key} belongs to another variable",
-                "the graph may hold several copies of the network: choose one with --fetch",
-            )
+            raise RegraftError(*UNSAVED)
         return [stored for stored in candidates if stored not in self._saved]
 
     @cached_property
