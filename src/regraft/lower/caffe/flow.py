@@ -125,7 +125,7 @@ class _Flow:
             if top.blob not in layer.bottoms:
                 self._memory[top.blob] = self._memory[layer.bottoms[0]] if _shares_memory(layer) else []
                 self._memory[top.blob].append(top.blob)
-            elif layer.type != "Dropout" and not _shares_memory(layer):
+            elif not _is_idle_dropout(layer) and not _shares_memory(layer):
                 for other in self._memory[top.blob]:
                     if other != top.blob:
                         self.steps.append(Step(layer, (top, self.final[other]), (self._write(other),), echo=True))
@@ -147,7 +147,7 @@ class _Flow:
                 for blob in layer.bottoms[predictions:]:
                     unread.pop(blob, None)
                 unread |= {} if predictions else dict.fromkeys(layer.tops)
-        found = list(unread) or [top for layer in self.layers[-1:] for top in layer.tops]
+        found = list(unread) or [top for layer in self.layers[-1:] for top in layer.tops or layer.bottoms]
         if not found:
             raise RegraftError("the network has no outputs", "name blobs with --fetch, or try another --phase")
         return found
@@ -156,6 +156,10 @@ class _Flow:
 def _shares_memory(layer: Layer) -> bool:
     whole = layer.type in ("Concat", "Slice") and len(layer.tops) == 1
     return len(layer.bottoms) == 1 and (whole or layer.type in ("Split", "Reshape", "Flatten"))
+
+
+def _is_idle_dropout(layer: Layer) -> bool:
+    return layer.type == "Dropout" and layer.settings.dropout_param.scale_train
 
 
 def _judges(layer: Layer) -> bool:

@@ -67,7 +67,8 @@ def dropout(g: Builder, layer: Node, x: Value) -> Value:
     ratio = layer.dropout_param.dropout_ratio
     require(0 <= ratio < 1, "dropout_ratio must be at least 0 and less than 1")
     require(layer.phase == "TEST" or not ratio, "it is random in the train phase: fetch a blob before it, or use test")
-    return g.op("Dropout", x, ratio)
+    y = g.op("Dropout", x, ratio)
+    return y if layer.dropout_param.scale_train else _affine(g, y, 1 - ratio, 0)  # as in Fast R-CNN
 
 
 @caffe_layer("Power")
