@@ -91,6 +91,22 @@ def test_a_shared_blob_need_be_stored_only_once(files):
     assert regraft.load(*files({"x": (1, 1)}, net, b=[[[3]]])).run({"x": [[2]]})["b"].tolist() == [[18]]
 
 
+def test_a_permissive_blob_takes_each_layers_shape(files):
+    net = dense("x", "a", "bias_term: false", 1, 'param { name: "w" }')
+    net += dense("a", "b", "bias_term: false", 2, 'param { name: "w" share_mode: PERMISSIVE }')
+    model = regraft.load(*files({"x": (1, 2)}, net, a=[[[3, 4]]], b=[[[3], [4]]]))
+    assert model.run({"x": [[1, 10]]})["b"].tolist() == [[129, 172]]
+
+
+@pytest.mark.parametrize(("code", "dtype"), [(0, "float64"), (1, "float32"), (2, "float16")])
+def test_nvcaffes_raw_blobs(tmp_path, code, dtype):
+    values = np.array([[1.5, -2, 3]], dtype)
+    net = pb.NetParameter(layer=[{"name": "a", "blobs": [{"shape": {"dim": values.shape}}]}])
+    net.layer[0].blobs[0].MergeFromString(bytes([10 << 3, code, 12 << 3 | 2, values.nbytes]) + values.tobytes())
+    (tmp_path / "net.caffemodel").write_bytes(net.SerializeToString())
+    np.testing.assert_array_equal(regraft.load(tmp_path / "net.caffemodel").weights["a/0"], values, strict=True)
+
+
 RULES = {
     "train": "include { phase: TRAIN }",
     "not_train": "exclude { phase: TRAIN }",
@@ -109,7 +125,9 @@ RULES = {
     ],
 )
 def test_phase_stage_and_level(files, options, outputs):
-    net = 'state { stage: "own" }' + "".join(layer("ReLU", "x", top, rule) for top, rule in RULES.items())
+    net = 'state { stage: "own" level: 2 phase: TRAIN }' + "".join(
+        layer("ReLU", "x", top, rule) for top, rule in RULES.items()
+    )
     assert regraft.load(*files({"x": (1,)}, net), **options).outputs == outputs
 
 

@@ -259,3 +259,12 @@ def test_detection_output(run, code, shared, encoded, background, top_k, keep, t
     }
     got = run(layer("DetectionOutput", "loc conf priors", "y", f"detection_output_param {{ {settings} }}"), **inputs)
     close(got, [[want or [[image] + [-1] * 6 for image in range(2)]]])
+
+
+def test_detections_are_clipped_before_they_are_compared(run):
+    """The first two overlap enough only once they are clipped. OpenCV gives the same rows."""
+    boxes = [[-2, 0, 0.5, 0.5], [0, 0, 0.5, 0.6], [0.7, 0.7, 1.5, 0.9]]
+    priors = np.reshape([boxes, np.ones((3, 4))], (1, 2, -1))
+    net = layer("DetectionOutput", "loc conf priors", "y", "detection_output_param { num_classes: 2 clip: 1 }")
+    got = run(net, loc=np.zeros((1, 12)), conf=np.array([[0, 0.9, 0, 0.8, 0, 0.7]]), priors=priors)
+    close(got, [[[[0, 1, 0.9, 0, 0, 0.5, 0.5], [0, 1, 0.7, 0.7, 0.7, 1, 0.9]]]])

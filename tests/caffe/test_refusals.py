@@ -32,6 +32,7 @@ MATRIX, BIAS = np.ones((3, 32)), np.ones(3)
         (layer("BN", "x", "y", "bn_param { bn_mode: INFERENCE }"), np.ones((4, 1, 2, 1, 1)), "another meaning"),
         (layer("Normalize", "x", "y"), [], "across_spatial"),
         (layer("Eltwise", "x x", "x", name="y"), [], "in place"),
+        (layer("LRN", "x", "x", name="y"), [], "in place"),
         (layer("Flatten", "x", "z") + layer("Eltwise", "x z", "y"), [], "must be equal"),
         (layer("Softmax", "x", "y", "softmax_param { axis: 4 }"), [], "no axis 4"),
         (layer("ReLU", "x x", "y"), [], "2 bottoms"),
@@ -71,6 +72,11 @@ def test_a_bad_prototxt(cli, tmp_path, content, words):
     (tmp_path / "bad.prototxt").write_bytes(content)
     said = cli("inspect", tmp_path / "bad.prototxt", status=2).stderr
     assert "bad.prototxt" in said and words in said
+
+
+def test_the_old_crop_of_fcn_is_not_taken_for_caffes(cli, tmp_path):
+    (tmp_path / "net.prototxt").write_text('input: "x" layers { name: "c" type: CROP bottom: ["x", "x"] top: "y" }')
+    assert "CROP (c)" in cli("run", tmp_path / "net.prototxt", "--fill", "ones", status=2).stderr
 
 
 def test_a_cut_caffemodel(cli, answer):

@@ -24,7 +24,9 @@ from regraft.wire.scanner import BYTES, Buffer, Field
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter", "V0LayerParameter")
 _LEGACY_SIZES = ("num", "channels", "height", "width")
 _VALUE_TYPES: dict[int, DType] = {5: np.dtype("<f4"), 8: np.dtype("<f8")}  # data and double_data
-_GRADIENTS = (6, 9)
+_GRADIENTS = (6, 9, 13)
+_RAW_TYPE, _RAW = 10, 12  # NVCaffe's, which OpenCV's half-precision models use too
+_RAW_TYPES: dict[int, DType] = {0: np.dtype("<f8"), 1: np.dtype("<f4"), 2: np.dtype("<f2")}
 _MAX_AXES = 32
 
 
@@ -85,16 +87,19 @@ def _plain(message: Any) -> Fields:
 def _blob(path: Path, buffer: Buffer, start: int, end: int) -> Tensor:
     header: list[bytes] = []
     payload: Field | None = None
+    types = dict(_VALUE_TYPES)
     for found in scanner.fields(buffer, start, end):
-        if found.number not in (*_VALUE_TYPES, *_GRADIENTS):
+        if found.number == _RAW_TYPE and (code := scanner.varint(buffer, found.start)[0]) in _RAW_TYPES:
+            types[_RAW] = _RAW_TYPES[code]
+        elif found.number not in (*types, *_GRADIENTS):
             header.append(buffer[found.head : found.end])
-        elif found.kind != BYTES or (payload and found.number in _VALUE_TYPES):
+        elif found.kind != BYTES or (payload and found.number in types):
             return _scattered_blob(buffer[start:end])
-        elif found.number in _VALUE_TYPES:
+        elif found.number in types:
             payload = found
     if payload is None:
         return _scattered_blob(b"".join(header))
-    dtype = _VALUE_TYPES[payload.number]
+    dtype = types[payload.number]
     sizes = Settings.of("BlobProto", _plain(_parse_blob(b"".join(header))))
     return Tensor.in_file(path, payload.start, _shape(sizes, (payload.end - payload.start) // dtype.itemsize), dtype)
 

@@ -34,6 +34,7 @@ def attach(layers: Sequence[Layer], stored: Stored) -> list[Layer]:
         for index, spec in enumerate(_specs(takers[name]))
         if spec.name and index in stored[name]
     }
+    loose = {spec.name for layer in layers for spec in _specs(layer) if spec.name and spec.share_mode == "PERMISSIVE"}
     owners: dict[str, Blob] = {}
     attached = []
     for layer, needs in zip(layers, slots, strict=True):
@@ -45,9 +46,8 @@ def attach(layers: Sequence[Layer], stored: Stored) -> list[Layer]:
             key, slot = keys.get(index, ""), needs[index] if index < len(needs) else _Slot()
             tensor = shared.get(key, tensors.get(index))
             # Caffe fails on a layer that is stored with too few blobs, and so no filler stands in for the rest.
-            blob = Blob(
-                f"{layer.name}/{index}", tensor and _unpadded(tensor, slot.rank), None if tensors else slot.filler
-            )
+            filler = None if tensors else slot.filler
+            blob = Blob(f"{layer.name}/{index}", tensor and _unpadded(tensor, slot.rank), filler, key in loose)
             blobs.append(owners.setdefault(key, blob) if key else blob)
         attached.append(replace(layer, blobs=tuple(blobs)))
     return attached

@@ -56,12 +56,18 @@ def _input_layers(net: Settings) -> list[Fields]:
 
 def _from_v1(old: Fields) -> Fields:
     layer = {name: values for name, values in old.items() if name not in (*_TRAINING_ONLY, "layer")}
-    layer["param"] = [spec if isinstance(spec, dict) else {"name": [spec]} for spec in old.get("param", [])]
+    modes = old.get("blob_share_mode", [])
+    layer["param"] = [
+        spec if isinstance(spec, dict) else {"name": [spec], "share_mode": modes[index : index + 1]}
+        for index, spec in enumerate(old.get("param", []))
+    ]
     for inner in _blocks(old, "layer"):
         layer |= _from_v0(inner)
     if any(isinstance(kind, Word) and kind.isdigit() for kind in layer.get("type", [])):
         layer["type"] = [Settings.of("V1LayerParameter", layer).type]
     layer["type"] = [_TYPES.get(str(kind).replace("_", "").upper(), kind) for kind in layer.get("type", [])]
+    if layer["type"] == ["Crop"] and "crop_param" not in layer:
+        layer["type"] = ["CROP"]  # FCN's own fork, which works its offsets out from the layers before it
     return layer
 
 

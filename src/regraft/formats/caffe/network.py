@@ -21,11 +21,13 @@ class Blob:
     name    `LAYER/INDEX`, after the first layer that has it.
     tensor  None if no file holds it.
     filler  what Caffe would fill it with in that case. None if that could only be a mistake, such as a kernel of zeros.
+    loose   whether it is shared as PERMISSIVE, so that each layer may see it in a shape of its own.
     """
 
     name: str
     tensor: Tensor | None
     filler: Settings | None = None
+    loose: bool = False
 
     @property
     def is_missing(self) -> bool:
@@ -55,10 +57,10 @@ class Net:
 
 
 def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selection) -> list[Layer]:
-    """The layers of a prototxt whose rules fit. As in Caffe, the user's stages add to those in the file's `state`."""
+    """The layers of a prototxt whose rules fit. As in Caffe, only the stages of the file's own `state` count."""
     phase = _phase(selection)
     stages = {*state.stage, *selection.stages}
-    level = state.level if selection.level is None else selection.level
+    level = selection.level or 0
     chosen, mentioned = [], set(state.stage)
     for number, fields in enumerate(layers, 1):
         settings = Settings.of("LayerParameter", fields)

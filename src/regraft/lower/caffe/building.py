@@ -80,7 +80,8 @@ def _call_plugin(g: Builder, node: Node, lowering: Lowering, bottoms: list[Value
 
 def _check_in_place(layer: Layer) -> None:
     adds = layer.type == "Eltwise" and layer.settings.eltwise_param.operation != "PROD"
-    overwrites = adds or layer.type in (*CONVOLUTIONS, "InnerProduct", "Pooling")
+    spreads = layer.type == "LRN" and layer.settings.lrn_param.norm_region == "ACROSS_CHANNELS"
+    overwrites = adds or spreads or layer.type in (*CONVOLUTIONS, "InnerProduct", "Pooling")
     if overwrites and not set(layer.tops).isdisjoint(layer.bottoms):
         raise RegraftError(
             "it cannot work in place: Caffe would overwrite the bottom before reading it",

@@ -14,6 +14,7 @@ from regraft.formats.caffe.network import Blob, Layer
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.lower.caffe.axes import known_count
 from regraft.lower.caffe.flow import FLOAT
 
 Sizes = Sequence[int | None]
@@ -60,6 +61,8 @@ class Node:
         if blob.tensor is None:
             assert blob.filler is not None
             return _filled(blob.filler, shape)
+        if blob.loose and shape is not None and known_count(tuple(shape)) == blob.tensor.size:
+            return blob.tensor.reshape([size or 0 for size in shape]).astype(FLOAT)
         return (blob.tensor if shape is None else _fitted(blob.tensor, shape, index)).astype(FLOAT)
 
     def is_stored(self, index: int) -> bool:

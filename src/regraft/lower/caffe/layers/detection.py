@@ -81,6 +81,8 @@ def detection_output(g: Builder, layer: Node, offsets: Value, confidences: Value
     batch, anchors = g.size(offsets, 0), g.op("Div", g.size(priors, 2), 4)
     scores = g.transpose(reshape(g, confidences, [batch, anchors, p.num_classes]), [0, 2, 1])
     scores, boxes = g.op("Gather", scores, labels, axis=1), _decode(g, p, offsets, priors, anchors)
+    if p.clip:
+        boxes = g.op("Clip", boxes, 0.0, 1.0)
     if not p.share_location:
         boxes = g.op("Gather", boxes, labels, axis=1)
 

@@ -62,7 +62,7 @@ def pooling(g: Builder, layer: Node, x: Value) -> list[Value]:
 
 
 def _window(g: Builder, x: Value, p: Settings) -> _Window:
-    kernel, strides, pads = _pair(p, "kernel_size", "kernel"), _pair(p, "stride", "stride"), _pair(p, "pad", "pad")
+    kernel, strides, pads = _geometry(p)
     require(all(kernel + strides), "kernel and stride must be positive")
     require(all(pad < size for pad, size in zip(pads, kernel, strict=True)), "pad must be less than the kernel")
     rounds_up = p.ceil_mode and p.round_mode == "CEIL"
@@ -77,6 +77,10 @@ def _window(g: Builder, x: Value, p: Settings) -> _Window:
             end = max(pad, end - (n + pad + end - size) % stride)
         ends.append(end)
     return _Window(kernel, strides, pads, ends)
+
+
+def _geometry(p: Settings) -> tuple[list[int], list[int], list[int]]:
+    return _pair(p, "kernel_size", "kernel"), _pair(p, "stride", "stride"), _pair(p, "pad", "pad")
 
 
 def _pair(p: Settings, name: str, stem: str) -> list[int]:
@@ -112,11 +116,7 @@ def _stochastic(g: Builder, layer: Node, x: Value, average: Callable[[Value], Va
 
 def _global(g: Builder, layer: Node, x: Value) -> list[Value]:
     p = layer.pooling_param
-    plain = not any(_pair(p, "kernel_size", "kernel") + _pair(p, "pad", "pad")) and _pair(p, "stride", "stride") == [
-        1,
-        1,
-    ]
-    require(plain, "global pooling takes no kernel, pad or stride")
+    require(_geometry(p) == ([0, 0], [1, 1], [0, 0]), "global pooling takes no kernel, pad or stride")
     if p.pool == "AVE":
         return [g.op("GlobalAveragePool", x)]
     if p.pool == "STOCHASTIC":
