@@ -26,6 +26,29 @@ def test_ways_to_give_an_input(cli, given):
     np.testing.assert_allclose(np.load("y.NPY"), np.maximum(X @ W, 0), atol=1e-5)
 
 
+def test_a_typed_list_is_one_row_however_long(tmp_path):
+    result = regraft.run(echo(tmp_path / "e.onnx", "N,200"), input="x=" + ",".join(map(str, range(200))))
+    assert result.outputs["y"].tolist() == [list(range(200))]
+
+
+def test_a_model_takes_an_array_for_its_only_input():
+    np.testing.assert_allclose(regraft.load("my model.ONNX").run(X)["y"], np.maximum(X @ W, 0), atol=1e-5)
+
+
+def test_saving_does_not_ignore_an_option_of_loading():
+    with pytest.raises(regraft.RegraftError, match="regraft.load"):
+        regraft.load("my model.ONNX").save("pinned.onnx", pin={"x": X})
+
+
+def test_pixels_of_more_than_eight_bits_are_never_clipped(tmp_path):
+    model = echo(tmp_path / "e.onnx", "1,1,2,2")
+    (tmp_path / "deep.pgm").write_bytes(b"P5 1 1 65535 \xc8\x00")
+    assert (regraft.run(model, input="deep.pgm").outputs["y"] == 200).all()
+    Image.new("F", (2, 2), 0.5).save("floats.tif")
+    with pytest.raises(regraft.RegraftError, match="no known range"):
+        regraft.run(model, input="floats.tif")
+
+
 def test_all_gives_inner_tensors_and_an_open_batch_is_filled_with_one_row(cli):
     cli("run", "my model.ONNX", "--fill", "ones", "--all", "-o", "all.npz")
     assert list(np.load("all.npz")) == ["h", "y"]
@@ -86,7 +109,7 @@ def test_a_folder_gives_one_row_a_picture_resized_and_in_order(tmp_path, batch):
     [
         ([], "no value is given for x"),
         (["--input", "xx=x.npy"], "did you mean x?"),
-        (["--input", "x=1,2,3"], "x takes (?, 3), and was given (3)"),
+        (["--input", "x=[[[1,2,3]]]"], "x takes (?, 3), and was given (1, 1, 3)"),
         (["--input", "x=[[1,2]]"], "x takes (?, 3), and was given (1, 2)"),
         (["--input", "x.npy", "--input", "x=x.npy"], "must say which input"),
         (["--input", "y.npy"], "y.npy: no such file"),
@@ -111,3 +134,7 @@ def test_bad_input_is_refused_and_nothing_is_written(cli, tmp_path, arguments, s
 def test_a_value_that_the_input_cannot_hold_is_refused(tmp_path, dtype, value):
     with pytest.raises(regraft.RegraftError, match="cannot hold"):
         regraft.load(echo(tmp_path / "e.onnx", "1", dtype)).run({"x": [value]})
+
+
+def test_a_pin_that_the_input_cannot_hold_is_refused(cli, tmp_path):
+    assert "cannot hold" in cli("run", echo(tmp_path / "e.onnx", "1", "int32"), "--pin", "x=[0.5]", status=2).stderr

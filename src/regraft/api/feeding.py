@@ -96,8 +96,7 @@ def gather(
         if isinstance(value := values.get(name), _Pictures):
             feed.pictures[name] = value.files
         elif isinstance(value, _Typed):
-            spread = port.shape and not value.array.ndim  # one number stands for all of an input
-            feed.arrays[name] = feeds.fill(name, port, "ones", generator) * value.array if spread else value.array
+            feed.arrays[name] = _laid_out(name, value.array, port, generator)
         elif name in values:
             feed.arrays[name] = value
         elif fill is not None and not survey.blockers:
@@ -117,6 +116,14 @@ class _Typed:
     array: Array
 
 
+def _laid_out(name: str, typed: Array, port: Port, generator: np.random.Generator) -> Array:
+    """One number stands for all of an input, and a plain list for one sample."""
+    if port.shape and not typed.ndim:
+        return feeds.fill(name, port, "ones", generator) * typed
+    one_row = typed.ndim == 1 and port.shape is not None and len(port.shape) == 2
+    return typed[None] if one_row else typed
+
+
 def _items(given: Any, files: list[Path]) -> Iterator[tuple[str, Any]]:
     """Pairs of a name, which may be empty, and a value."""
     if isinstance(given, Mapping):
@@ -128,14 +135,14 @@ def _items(given: Any, files: list[Path]) -> Iterator[tuple[str, Any]]:
     for name, value in entries:
         if not isinstance(value, str | os.PathLike):
             yield name, value
-        elif not Path(value).exists() and (typed := literal(str(value))) is not None:
+        elif not os.path.exists(value) and (typed := literal(str(value))) is not None:
             yield name, _Typed(typed)
         else:
             yield from _from_file(name, Path(value).expanduser(), files)
 
 
 def _split(item: Any) -> tuple[str, Any]:
-    if not isinstance(item, str) or "=" not in item or Path(item).exists():
+    if not isinstance(item, str) or "=" not in item or os.path.exists(item):
         return "", item
     name, _, value = item.partition("=")
     return name, value

@@ -7,7 +7,7 @@ from regraft.api.arguments import PathLike, Several, several
 from regraft.api.evaluating import Evaluator
 from regraft.api.opening import Loading, Opened, open_model
 from regraft.core.dtypes import Array
-from regraft.core.errors import refusing_os_errors
+from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.request import Port
 from regraft.core.tensor import Tensor
 
@@ -46,10 +46,15 @@ class Model:
 
     @refusing_os_errors()
     def run(
-        self, inputs: Mapping[str, Any] | None = None, outputs: Several[str] = None, *, provider: Several[str] = None
+        self,
+        inputs: Mapping[str, Any] | Array | None = None,
+        outputs: Several[str] = None,
+        *,
+        provider: Several[str] = None,
     ) -> dict[str, Array]:
         """Feed and fetch any tensors. A second call with the same names and shapes reuses the first one's session."""
-        inputs = inputs or {}
+        if not isinstance(inputs, Mapping):
+            inputs = {} if inputs is None else {self._opened.only_input("an array", several(outputs)): inputs}
         key = fed, fetches, providers = tuple(inputs), several(outputs), several(provider)
         if self._last is None or self._last[0] != key:
             self._last = key, Evaluator(self._opened, fed, fetches, providers=providers)
@@ -65,6 +70,8 @@ class Model:
         """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a size left open."""
         from regraft.api.converting import convert
 
+        if late := sorted(options.keys() & Loading.__annotations__):
+            raise RegraftError(f"the model is already open: give {late[0]} to regraft.load")
         return convert(self._opened, output=path, shape=inputs, fetch=outputs, **options)  # type: ignore[arg-type]
 
 

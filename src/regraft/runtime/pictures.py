@@ -29,8 +29,11 @@ def read_picture(path: Path, shape: Shape, channel_axis: int) -> Array:
     try:
         with Image.open(path) as stored:
             picture = ImageOps.exif_transpose(stored)
-            if picture.mode.startswith("I;16"):  # Pillow would clip it to 255
+            if picture.mode.startswith("I;16") or (picture.mode == "I" and stored.format in ("PNG", "PPM")):
+                # 16 bits, which Pillow would clip to 255
                 picture = Image.fromarray((np.asarray(picture) >> 8).astype(np.uint8))
+            if picture.mode in ("I", "F"):
+                raise RegraftError(f"{path}: its pixels have no known range, to make 0 to 255 of", "give a .npy file")
             picture = picture.convert(MODES[shape[channel_axis]])
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise RegraftError(f"{path}: not a .npy file, a .npz file or a readable picture", str(error)) from None

@@ -128,7 +128,10 @@ def _feed(old: Value, request: Request) -> Value:
     name = old.name or ""
     if name in request.pins:
         pin = request.pins[name]
-        return initialiser(Tensor.of(pin if old.dtype is None else pin.astype(dtype_of(old))), name=name)
+        cast = pin if old.dtype is None else pin.astype(dtype_of(old))
+        if not is_float(cast.dtype) and (cast != pin).any():
+            raise RegraftError(f"--pin {name}: it takes {cast.dtype}, which cannot hold {pin.tolist()}")
+        return initialiser(Tensor.of(cast), name=name)
     port = request.inputs.get(name, Port())
     kind = old.type or (None if port.dtype is None else ir.TensorType(onnx_type(port.dtype)))
     if kind is None:
