@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -124,7 +125,7 @@ def _on_each(
     from regraft.comparing.verification import Verification
 
     agreed, doubts = [], []
-    for arrays, sample in zip(_arrays(feed, steps), feed.samples or [None], strict=True):
+    for arrays, sample in zip_longest(_arrays(feed, steps), feed.samples):
         try:
             findings, told = Verification(source, arrays, seed, tolerance).against(port)
         except Undecided as doubt:

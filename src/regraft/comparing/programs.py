@@ -88,9 +88,9 @@ def _stored(main: ir.Graph) -> dict[str, Tensor]:
     stored = {name: tensor for name, value in main.initializers.items() if (tensor := tensor_of(value)) is not None}
     for node in main:
         if node.op_type == "Constant":
-            if (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is None:
+            if (constant := ir.convenience.get_const_tensor(node.outputs[0])) is None:
                 raise RegraftError(f"{node.name}: sparse constants are not supported")
-            stored[node.outputs[0].name or ""] = Tensor.of(tensor.numpy())
+            stored[node.outputs[0].name or ""] = Tensor.of(constant.numpy())
     return stored
 
 
