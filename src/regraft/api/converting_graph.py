@@ -1,16 +1,14 @@
 """Write a graph in any format that holds one."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import regraft
 from regraft import emit
 from regraft.api.checking_output import check_graph, require_reader
 from regraft.api.opening import Opened
+from regraft.api.provenance import provenance
 from regraft.core import progress
 from regraft.core.request import Port, Shape
 from regraft.core.staging import staged
@@ -43,11 +41,8 @@ def write_graph(
     """`inputs` are the files that must not be replaced."""
     if verify:
         require_reader(to)
-    with ThreadPoolExecutor(1) as pool:  # the files are hashed while ONNX is imported
-        digests = pool.submit(_digests, opened.source.files if opened.framework else ())
-        ports = opened.ports(shapes, fetches)
-        survey = opened.survey(ports, fetches)
-        writer = emit.writer(to)
+    ports = opened.ports(shapes, fetches)
+    survey = opened.survey(ports, fetches)
     written = WrittenGraph()
 
     def build(other: Mapping[str, Shape]) -> "Graph":
@@ -64,8 +59,8 @@ def write_graph(
         build({})
         return written
     unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
-    with staged(target, inputs) as stage:
-        notes = writer.write(emit.Export(build, unshaped, _origin(opened, digests.result(), steps)), stage)
+    with staged(target, inputs) as stage, provenance(opened, steps) as origin:
+        notes = emit.writer(to).write(emit.Export(build, unshaped, origin), stage)
         if verify:
             notes = [*notes, check_graph(opened, stage, to, written.inputs, fetches, steps)]
     written.files, written.notes = stage.files, [*written.notes, *notes]
@@ -84,23 +79,3 @@ def _graph(
     if steps is not None:
         bake(graph, steps, opened.framework)
     return graph
-
-
-def _digests(files: Sequence[Path]) -> str:
-    lines = []
-    for path in files:
-        if path.is_file():
-            with path.open("rb") as file:
-                lines.append(f"{path.name} (sha256 {hashlib.file_digest(file, 'sha256').hexdigest()})")
-    return ", ".join(lines)
-
-
-def _origin(opened: Opened, digests: str, steps: "Preprocessing | None") -> dict[str, str]:
-    origin = {"regraft": regraft.__version__, "source_format": opened.source.format, "source_files": digests}
-    if opened.pins:
-        origin["pinned"] = ", ".join(f"{name}={value.tolist()}" for name, value in opened.pins.items())
-    if steps is not None:
-        values = {"mean": steps.mean, "scale": steps.scale}
-        told = [f"{flag} {v.tolist() if v.ndim < 2 else 'picture'}" for flag, v in values.items() if v is not None]
-        origin["preprocessing"] = ", ".join(["RGB to BGR"] * steps.bgr + told)
-    return origin

@@ -21,12 +21,12 @@ class Export:
     graph    builds it afresh, at the builder's opset, and the writer may change what it gets. The argument gives
              other shapes to inputs in `unshaped`; `{}` keeps what the source declares.
     unshaped the inputs whose shape the user did not give, as the source declares them.
-    origin   what it is made from, for the file's metadata. It holds no time and no folder, so bytes repeat.
+    origin   what it is made from, for the file's metadata. It may wait for a hash, so ask late.
     """
 
     graph: Callable[[Mapping[str, Shape]], "Graph"]
     unshaped: Mapping[str, Port]
-    origin: Mapping[str, str]
+    origin: Callable[[], Mapping[str, str]]
 
 
 def writer(name: str) -> ModuleType:

@@ -34,8 +34,9 @@ def write(export: Export, stage: Stage) -> list[str]:
         for name, port in graph.outputs.items()
         if port.shape is None
     ]
-    graph.model.producer_name, graph.model.producer_version = "regraft", export.origin["regraft"]
-    graph.model.metadata_props.update(export.origin)
+    origin = export.origin()
+    graph.model.producer_name, graph.model.producer_version = "regraft", origin["regraft"]
+    graph.model.metadata_props.update(origin)
     model, stored = skeleton(graph)
     total = sum(tensor.nbytes for _, tensor in stored)
     with progress.task("writing", total) as advance:

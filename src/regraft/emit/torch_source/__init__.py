@@ -28,7 +28,7 @@ def write(export: Export, stage: Stage) -> list[str]:
         raise RegraftError(f"{stage.target}: that name is needed for the weights", "name the source NAME.py")
     graph, net, notes = _most_open(export)
     made = program.arrange(net, notes)
-    text = layout.source(made.classes, graph.inputs, graph.outputs, export.origin)
+    text = layout.source(made.classes, graph.inputs, graph.outputs, export.origin())
     stage.path().write_bytes(text.encode())
     # The same folder and list of files, so that both appear together or not at all.
     return [*made.notes, *formats.writer("safetensors").write(Weights(made.state), replace(stage, target=weights))]

@@ -1,0 +1,84 @@
+"""Every command in the manual works as it is typed."""
+
+import re
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import regraft
+from regraft.cli.main import COMMANDS
+from tests.manual import stand_ins
+from tests.manual.stand_ins import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FILES = {"match": stand_ins.recipes, "weights": stand_ins.recipes}
+
+
+def text_of(page):
+    """Without the parts that conformance tests run, because they need PyTorch or a download."""
+    text = "" if page.name == "porting-guide.md" else page.read_text("utf-8")
+    return re.sub(r"## A worked port\n.*?\n## ", "", text, flags=re.DOTALL)
+
+
+def commands_of(page):
+    return re.findall(r"^\$ ((?:regraft|python -m regraft)\b.*)", text_of(page), re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", [*filter(commands_of, PAGES)], ids=lambda page: page.name)
+def test_the_commands_of_a_page(cli, page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    furnish = FILES.get(page.stem) or getattr(stand_ins, page.stem, stand_ins.demo)
+    furnish(text_of(ROOT / "docs/recipes.md" if page.stem in FILES else page))
+    for line in commands_of(page):
+        program, *words = shlex.split(line)
+        if program == "python":
+            assert subprocess.run([sys.executable, *words]).returncode == 0
+        else:
+            assert cli(*words).stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([\w./-]*)(?:#([\w-]+))?\)", page.read_text("utf-8")):
+        target = page.parent / (path or page.name)
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_readme_shows_what_the_demo_prints(cli):
+    def without_rounding(text):
+        return [re.sub(r"\de-0[6-9]", "tiny", line).split() for line in text.strip().splitlines()]
+
+    shown = re.search(r"\$ make demo\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert without_rounding(cli("demo").stdout) == without_rounding(shown)
+
+
+def test_the_manual_lists_every_public_name():
+    manual = (ROOT / "docs/api.md").read_text("utf-8")
+    assert [name for name in regraft.__all__ if not re.search(rf"`@?{name}\b", manual)] == []
+    assert all(callable(getattr(regraft, name)) for name in regraft.__all__)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_each_command_has_an_example_and_json(cli, name):
+    text = cli(name, "--help").stdout
+    assert "--json" in text and re.search(rf"Examples?:\s+regraft {name}", text)
+
+
+def test_version_and_completion(cli, monkeypatch):
+    assert cli("--version").stdout == f"regraft {regraft.__version__}\n"
+    for name, value in {"_REGRAFT_COMPLETE": "bash_complete", "COMP_WORDS": "regraft ve", "COMP_CWORD": "1"}.items():
+        monkeypatch.setenv(name, value)
+    assert cli().stdout.split() == ["plain,verify"]
+
+
+def test_the_api_s_example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stand_ins.demo("")
+    names = {}
+    exec(stand_ins.first_block(text_of(ROOT / "docs/api.md"), "python"), names)
+    assert (names["kernel"].shape, names["blobs"]["prob"].shape) == ((8, 1, 5, 5), (4, 10))
