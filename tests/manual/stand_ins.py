@@ -1,4 +1,4 @@
-"""Small files with the names that the manual's commands use. Each function furnishes the current folder for one page."""
+"""Small files with the names that the manual's commands use. Each function fills the current folder for a page."""
 
 import re
 import shutil

@@ -14,7 +14,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     """pip builds the wheel, and fetches the build's own tools for that."""
     install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", tmp_path / "site", ROOT]
     subprocess.run(install, check=True)
-    code = "import json, regraft; print(json.dumps([regraft.__file__, regraft.demo().top[0].label, len(regraft.recipes().recipes)]))"
+    code = "import json, regraft as r; print(json.dumps([r.__file__, r.demo().top[0].label, len(r.recipes().recipes)]))"
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     where, *rest = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env, cwd=tmp_path))
     assert where.startswith(str(tmp_path)) and rest == ["seven", 5]
