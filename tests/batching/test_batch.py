@@ -141,3 +141,12 @@ def test_a_cluster_finishes_when_one_of_its_two_workers_is_killed(zoo):
     assert (batch.returncode, report["converted"]) == (0, 12)
     for index in range(12):
         np.testing.assert_array_equal(np.load(f"out/m{index}.npz")["w"], W)
+
+
+def test_a_folder_that_has_a_newer_checkpoint_is_redone(zoo):
+    (zoo / "models.toml").write_text('[[model]]\npaths = "train"\noutput = "last.npz"')
+    for step in (1, 2):
+        np.savez("w.npz", step=step)
+        regraft.convert("w.npz", output=zoo / f"train/model-{step}.ckpt")
+        regraft.batch(zoo / "models.toml", output="out")
+        assert np.load("out/last.npz")["step"] == step

@@ -62,3 +62,12 @@ def test_names_never_collide_and_links_do_not_loop(zoo, caffe):
         dense(zoo / name)
     (zoo / "again").symlink_to(zoo.resolve())
     assert sorted(found(zoo)[0]) == ["net.caffemodel", "net.onnx", "net.onnx-2"]
+
+
+def test_no_model_is_passed_over_for_its_name_or_its_neighbours(zoo):
+    dense(zoo / "served/model.onnx")
+    for name in ("saved_model.pb", "fingerprint.pb"):
+        (zoo / "served" / name).write_bytes(b"\x08\x01")
+    regraft.convert(zoo / "served/model.onnx", output=zoo / "run/checkpoint", to="torch")
+    models, skipped = found(zoo, graphs=False)
+    assert (sorted(models), skipped) == (["run/checkpoint", "served", "served/model"], {})

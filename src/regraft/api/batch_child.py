@@ -19,7 +19,8 @@ def convert_one(job: Job) -> Outcome:
         model = load(*job.paths, **loading)
         files = [*model._opened.files, *(load(*like)._opened.files if (like := several(options.get("like"))) else ())]
         files += [Path(text) for key in ("recipe", "mean") if isinstance(text := options.get(key), str)]
-        read = {str(path): stamp(str(path)) for path in files if path.is_file()}
+        # A folder or a state file that was named can come to mean a newer checkpoint.
+        read = {path: stamp(path) for path in (*job.paths, *map(str, files))}
         result = convert(model._opened, output=job.output, **options)  # type: ignore[arg-type]
     except RegraftError as error:
         return Outcome("failed", [line for line in error.args if line])

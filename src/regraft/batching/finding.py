@@ -18,6 +18,8 @@ _WITH_GRAPH = ("caffe", "onnx", "samediff", "tf_graph")
 # A file with such a name is tried even if it is not recognised, so that its failure is reported.
 _GRAPH_SUFFIXES = (".caffemodel", ".fb", ".onnx", ".pb")
 _WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npz", ".pt", ".pth", ".safetensors")
+_SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
+_SAVED_MODEL_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
 _CHECKPOINT_PART = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})", re.IGNORECASE)
 _SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(\.\w+)")
 
@@ -36,10 +38,10 @@ class Finder:
         self._networks: list[Path] = []
         self._caffe_weights: list[Path] = []
         for folder, files in self._folders():
-            if any(path.name.lower() in ("saved_model.pb", "saved_model.pbtxt") for path in files):
+            if _has_saved_model(files):
                 self._add(folder, (folder,), stem=folder.resolve().name)
-            else:
-                self._sort(files)
+                files = [path for path in files if path.name.lower() not in _SAVED_MODEL + _SAVED_MODEL_PARTS]
+            self._sort(files)
         self._pair()
 
     def take(self, files: list[Path]) -> None:
@@ -63,7 +65,7 @@ class Finder:
                 continue
             seen.add(folder.resolve())
             files = [folder / name for name in sorted(names) if not name.startswith(".")]
-            own = ("variables", "assets") if any(path.stem.lower() == "saved_model" for path in files) else ()
+            own = _SAVED_MODEL_PARTS if _has_saved_model(files) else ()
             folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in own)
             yield folder, files
 
@@ -73,9 +75,10 @@ class Finder:
         texts = []
         for path in files:
             part, shard = _CHECKPOINT_PART.fullmatch(path.name), _SHARD.fullmatch(path.name)
-            if path.name == "checkpoint" or (shard and f"{shard[1]}{shard[2]}.index.json" in names):
-                continue
             kind = _kind(path)
+            is_state_file = path.name == "checkpoint" and kind == "tf_checkpoint"
+            if is_state_file or (shard and f"{shard[1]}{shard[2]}.index.json" in names):
+                continue
             if kind == "tf_checkpoint" or (part and (kind == "tf_graph" or part[2].lower() != ".meta")):
                 checkpoints.setdefault(path.with_name(part[1]) if part else path, []).append(path)
             elif kind == "tf_graph" and path.suffix.lower() == ".pbtxt":
@@ -137,6 +140,10 @@ class Finder:
         inside = path != self._root and path.is_relative_to(self._root)
         folder = self._place / path.parent.relative_to(self._root) if inside else self._place.parent
         self.models.append(Found(paths, folder / (stem or path.stem), folder / (path.name or stem or "model")))
+
+
+def _has_saved_model(files: list[Path]) -> bool:
+    return any(path.name.lower() in _SAVED_MODEL for path in files)
 
 
 def _kind(path: Path) -> str | None:
