@@ -151,3 +151,13 @@ def test_stylegan_networks_get_the_scopes_of_loading(tmp_path, monkeypatch):
     nets = made("G", 1, mapping=made("G_mapping", 2)), made("D", 3), made("Gs", 4, mapping=made("G_mapping", 5))
     expected = {"G/a/w": 1, "G_mapping/a/w": 2, "D/a/w": 3, "Gs/a/w": 4, "G_mapping_1/a/w": 5}
     assert arrays(dumped(tmp_path, nets)) == expected
+
+
+def test_tensors_inside_another_kind_of_object_get_a_note_of_their_own(tmp_path):
+    options = {f"option{n}": types.SimpleNamespace(n=n) for n in range(9)}
+    average = types.SimpleNamespace(shadow=[np.ones(2)])
+    np.save(tmp_path / "w.npy", {**options, "ema": average, "w": np.ones(2)})
+    assert regraft.inspect(tmp_path / "w.npy").notes[1].endswith("of other classes: ema (SimpleNamespace)")
+    np.save(tmp_path / "w.npy", {"ema": average})
+    with pytest.raises(RegraftError, match="its tensors are inside objects"):
+        regraft.load(tmp_path / "w.npy")

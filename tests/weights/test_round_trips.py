@@ -136,3 +136,16 @@ def test_a_string_is_refused_by_name_unless_dropped(tmp_path, cli):
     assert "words (string)" in cli("convert", FIXTURES / "v2.ckpt", "-o", out, status=2).stderr
     cli("convert", FIXTURES / "v2.ckpt", "-o", out, "--drop", "words")
     assert "float32" in arrays(out)
+
+
+def test_a_folder_means_the_whole_file_and_not_the_older_shards(tmp_path):
+    write(tmp_path / "model.safetensors", "safetensors", {"a": np.zeros(2), "b": np.zeros(2)}, shard_size=1)
+    newer = {"a": np.ones(2)}
+    write(tmp_path / "model.safetensors", "safetensors", newer)
+    assert listing(tmp_path) == described(newer)
+
+
+def test_a_hub_folder_with_one_pytorch_file_opens(tmp_path):
+    values = {"a": np.ones(2)}
+    write(tmp_path / "pytorch_model.bin", "torch", values)
+    assert listing(tmp_path) == described(values)

@@ -30,10 +30,15 @@ def flatten(root: Any, path: Path, separator: str, resolve: Callable[[Any], Any]
     """The tensors, and a note on what else there was. `resolve` turns a stand-in into a tensor or a container."""
     walk = _Walk(path, separator, resolve)
     walk.visit(root, ())
-    listed = ", ".join(some(walk.skipped, 5))
-    if listed and not walk.tensors:
-        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {listed}")
-    notes = (f"left out what is not a tensor: {listed}",) if walk.skipped else ()
+    if walk.holders and not walk.tensors:
+        raise RegraftError(
+            f"{path}: its tensors are inside objects of other classes: {', '.join(some(walk.holders, 5))}",
+            "load it with those classes, and save the tensors in a dict",
+        )
+    if walk.skipped and not walk.tensors:
+        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(walk.skipped, 5))}")
+    groups = {"what is not a tensor": walk.skipped, "the tensors inside objects of other classes": walk.holders}
+    notes = tuple(f"left out {what}: {', '.join(some(names, 5))}" for what, names in groups.items() if names)
     return Weights(walk.tensors, nesting=walk.nesting), notes
 
 
@@ -59,6 +64,8 @@ class _Walk:
         self.tensors: dict[str, Tensor] = {}
         self.nesting: dict[str, _Keys] = {}
         self.skipped: list[str] = []
+        self.holders: list[str] = []  # Objects that are left out, though there are tensors in them.
+        self.searched: set[int] = set()
         self.enclosing: set[int] = set()
         self.barren: set[int] = set()  # Containers with no tensor in them, which need no second visit.
         self.seen: dict[int, tuple[Any, Any]] = {}  # It keeps each stand-in alive, so that no other gets its id.
@@ -77,7 +84,8 @@ class _Walk:
             self._add(value, keys)
             return True
         if children is None:
-            self.skipped.append((self._name(keys) if keys else "one value") + _kind(value))
+            noted_in = self.holders if not closed and self._holds_tensors(value) else self.skipped
+            noted_in.append((self._name(keys) if keys else "one value") + _kind(value))
             return False
         self._enter(given, len(children) if again else 0)
         noted = len(self.skipped)
@@ -88,6 +96,22 @@ class _Walk:
             self.skipped[noted:] = [self._name(keys)]
             self.barren.add(id(given))
         return any(found)
+
+    def _holds_tensors(self, value: Any) -> bool:
+        """Each part is searched once, so objects that share their tensors may be told by the first alone."""
+        pending = [value]
+        while pending:
+            part = pending.pop()
+            if not isinstance(part, Call | dict | list | tuple) or id(part) in self.searched:
+                continue
+            self.searched.add(id(part))
+            if not isinstance(part, Call):
+                pending += part.values() if isinstance(part, dict) else part
+            elif part.name.startswith("_rebuild_") or (part is not value and part.name == "_reconstruct"):
+                return True
+            else:
+                pending += part.args, part.state, part.entries, part.items
+        return False
 
     def _resolved(self, given: Any) -> Any:
         value = given

@@ -18,20 +18,23 @@ _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b
 
 
 def matches(probe: Probe) -> bool:
-    return _container(probe) is not None or _index(probe) is not None
+    probe = Probe(_meant(probe.path)) if probe.path.is_dir() else probe
+    return _container(probe) is not None or shards.is_index(probe)
 
 
 def read(path: Path, selection: Selection) -> Source:
     no_network = (f"{path}: a PyTorch file holds weights and no graph", "export the model with torch.onnx.export")
-    if index := _index(Probe(path)):
-        return Source("torch", *shards.read_sharded(index, lambda shard: _read_file(shard)[0]), no_network=no_network)
+    path = _meant(path)
+    if shards.is_index(Probe(path)):
+        return Source("torch", *shards.read_sharded(path, lambda shard: _read_file(shard)[0]), no_network=no_network)
     weights, notes = _read_file(path)
     return Source("torch", (path,), weights, no_network=no_network, notes=notes + shards.lone_shard_notes(path))
 
 
-def _index(probe: Probe) -> Path | None:
-    inside = probe.path / f"pytorch_model.bin{shards.INDEX_SUFFIX}"
-    return probe.path if shards.is_index(probe) else inside if inside.is_file() else None
+def _meant(path: Path) -> Path:
+    """A folder stands for the model in it that has Hugging Face's name."""
+    inside = (path / f"pytorch_model.bin{suffix}" for suffix in ("", shards.INDEX_SUFFIX))
+    return next(filter(Path.is_file, inside), path)
 
 
 def _container(probe: Probe) -> str | None:

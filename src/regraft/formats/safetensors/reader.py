@@ -41,8 +41,11 @@ def read(path: Path, selection: Selection) -> Source:
 def _meant(path: Path) -> Path | None:
     """The model in a folder, or the index that stands for a file that was written as shards."""
     if path.is_dir():
-        found = list(path.glob(f"*.safetensors{shards.INDEX_SUFFIX}")) or list(path.glob("*.safetensors"))
-        return found[0] if len(found) == 1 else None
+        found = list(path.glob(f"[!.]*.safetensors{shards.INDEX_SUFFIX}")) or list(path.glob("[!.]*.safetensors"))
+        if len(found) != 1:
+            return None
+        whole = found[0].with_name(found[0].name.removesuffix(shards.INDEX_SUFFIX))
+        return whole if whole.is_file() else found[0]  # As in transformers, one file goes before its shards.
     index = Path(f"{path}{shards.INDEX_SUFFIX}")
     return index if not path.exists() and index.is_file() and matches(Probe(index)) else None
 
