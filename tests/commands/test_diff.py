@@ -1,5 +1,7 @@
 import json
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -50,3 +52,11 @@ def test_exit_status_and_names_on_one_side(cli, tmp_path):
     assert (document["same"], document["only_in_a"], document["only_in_b"]) == (False, ["left"], ["right"])
     assert "2 on one side only" in cli("diff", a, b, status=1).stdout
     assert cli("diff", a, a).stdout == "same: 2 tensors, all equal\n"
+
+
+def test_a_reader_that_has_gone_does_not_make_a_difference(tmp_path):
+    np.savez(tmp_path / "w.npz", w=np.ones(2))
+    command = [sys.executable, "-m", "regraft", "diff", tmp_path / "w.npz", tmp_path / "w.npz"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)

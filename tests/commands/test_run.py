@@ -36,7 +36,7 @@ def test_a_model_takes_an_array_for_its_only_input():
 
 
 def test_saving_does_not_ignore_an_option_of_loading():
-    with pytest.raises(regraft.RegraftError, match="regraft.load"):
+    with pytest.raises(regraft.RegraftError, match="already open"):
         regraft.load("my model.ONNX").save("pinned.onnx", pin={"x": X})
 
 

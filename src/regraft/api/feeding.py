@@ -135,14 +135,18 @@ def _items(given: Any, files: list[Path]) -> Iterator[tuple[str, Any]]:
     for name, value in entries:
         if not isinstance(value, str | os.PathLike):
             yield name, value
-        elif not os.path.exists(value) and (typed := literal(str(value))) is not None:
+        elif not _is_there(value) and (typed := literal(str(value))) is not None:
             yield name, _Typed(typed)
         else:
             yield from _from_file(name, Path(value).expanduser(), files)
 
 
+def _is_there(text: PathLike) -> bool:
+    return os.path.exists(text)  # noqa: PTH110 (Path.exists raises if the text is too long for a file's name)
+
+
 def _split(item: Any) -> tuple[str, Any]:
-    if not isinstance(item, str) or "=" not in item or os.path.exists(item):
+    if not isinstance(item, str) or "=" not in item or _is_there(item):
         return "", item
     name, _, value = item.partition("=")
     return name, value

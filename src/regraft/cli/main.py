@@ -51,7 +51,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 
 def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
     """Run any click command with regraft's manners. It may return its exit status."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that unfinished outputs are taken back
+    for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
+        if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
+            signal.signal(number, signal.default_int_handler)  # so that unfinished outputs are taken back
     atexit.register(gc.freeze)  # collecting the imported modules at exit would take a fifth of a small conversion
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

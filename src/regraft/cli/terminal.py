@@ -1,6 +1,7 @@
 """Everything that is printed goes through here, so that a name from a model is always plain text."""
 
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import TypeVar
 import click
 
 from regraft.core import progress
+from regraft.core.errors import RegraftError
 from regraft.core.result import Result
 from regraft.core.text import printable
 
@@ -17,10 +19,13 @@ R = TypeVar("R", bound=Result)
 
 def show(result: R, as_json: bool, report: Callable[[R], Iterable[str]]) -> None:
     """Print the JSON document, or the lines of the report. A result's `notes` go to standard error."""
-    if as_json:
-        click.echo(json.dumps(result.to_dict(), allow_nan=False))
-    else:
-        click.echo("\n".join(map(printable, report(result))))
+    text = json.dumps(result.to_dict(), allow_nan=False) if as_json else "\n".join(map(printable, report(result)))
+    try:
+        click.echo(text)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would try again as it exits
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` must not change the exit status
+            raise RegraftError(f"standard output cannot be written: {error.strerror}") from None
     for note in getattr(result, "notes", ()):
         click.echo(f"note: {printable(note)}", err=True)
 
