@@ -118,3 +118,10 @@ def test_baked_preprocessing_is_plain_onnx(tmp_path):
     x = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2)
     (y,) = ReferenceEvaluator(str(tmp_path / "out.onnx")).run(None, {"x": x})
     np.testing.assert_array_equal(y, -(x[:, ::-1] - np.reshape([10, 20, 30], (3, 1, 1))) / 4)
+
+
+def test_a_large_constant_node_is_not_left_out_in_silence(tmp_path):
+    ones = ", ".join("1" * 300)
+    text = f"g () => (float[300] y) {{ c = Constant <value = float[300] {{{ones}}}> ()\n y = Add(c, w) }}"
+    path = save_onnx(tmp_path / "m.onnx", text, {"w": np.ones(300, np.float32)})
+    assert "1 tensor in Constant nodes" in regraft.convert(path, output=tmp_path / "m.npz").notes[0]

@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from regraft.core.text import printable
 
+AGAIN = "copy or download it again"  # the remedy for any damaged file
+
 
 class RegraftError(Exception):
     """regraft cannot be right, and says why.

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dtypes import Array, DType
-from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.errors import AGAIN, RegraftError, refusing_os_errors
 
 CHUNK_BYTES = 1 << 20
 
@@ -110,7 +110,7 @@ def read_range(path: Path, offset: int, size: int) -> Iterator[Array]:
         for done in range(0, size, CHUNK_BYTES):
             chunk = np.empty(min(CHUNK_BYTES, size - done), np.uint8)
             if file.readinto(chunk.data) != chunk.size:
-                raise RegraftError(f"{path}: the file is truncated", "copy or download it again")
+                raise RegraftError(f"{path}: the file is truncated", AGAIN)
             yield chunk
 
 

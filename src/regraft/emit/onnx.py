@@ -13,7 +13,7 @@ from regraft.core.tensor import Tensor
 from regraft.emit import Export
 from regraft.graph.gaps import close_gaps
 from regraft.graph.serialising import refer, skeleton
-from regraft.wire.scanner import BYTES, encode_varint
+from regraft.wire.scanner import field_head
 
 MESSAGE_BYTES = 2**31 - 2**20
 PAGE_BYTES = 1 << 16  # external data at such offsets can be mapped into memory on every system
@@ -66,10 +66,10 @@ def _write_model(file: BinaryIO, model: onnx.ModelProto, stored: Stored, advance
     model.ClearField("graph")
     heads = []
     for header, tensor in stored:
-        head = header.SerializeToString() + _key(_RAW_DATA, tensor.nbytes)
-        heads.append(_key(_INITIALIZER, len(head) + tensor.nbytes) + head)
+        head = header.SerializeToString() + field_head(_RAW_DATA, tensor.nbytes)
+        heads.append(field_head(_INITIALIZER, len(head) + tensor.nbytes) + head)
     length = len(body) + sum(map(len, heads)) + sum(tensor.nbytes for _, tensor in stored)
-    file.write(model.SerializeToString(deterministic=True) + _key(_GRAPH, length) + body)
+    file.write(model.SerializeToString(deterministic=True) + field_head(_GRAPH, length) + body)
     for head, (_, tensor) in zip(heads, stored, strict=True):
         file.write(head)
         _write_values(file, tensor, advance)
@@ -79,7 +79,3 @@ def _write_values(file: BinaryIO, tensor: Tensor, advance: progress.Advance) -> 
     for chunk in tensor.chunks():
         file.write(chunk.view(np.uint8).data)
         advance(chunk.nbytes)
-
-
-def _key(number: int, length: int) -> bytes:
-    return encode_varint(number << 3 | BYTES) + encode_varint(length)

@@ -14,8 +14,9 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
-from regraft.core.errors import RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Probe, Selection, Source
+from regraft.wire.shards import refuse_pointer
 
 # Formats with a magic number come before those that must be told by their structure.
 READERS = (
@@ -94,9 +95,8 @@ def _open(path: Path, selection: Selection) -> Source:
 def _refuse_stand_in(probe: Probe) -> None:
     path = probe.path
     if path.is_file() and not probe.head:
-        raise RegraftError(f"{path}: the file is empty", "copy or download it again")
-    if probe.head.startswith(b"version https://git-lfs"):
-        raise RegraftError(f"{path}: this is a Git LFS pointer, not the file itself", "run `git lfs pull` beside it")
+        raise RegraftError(f"{path}: the file is empty", AGAIN)
+    refuse_pointer(probe)
     if re.match(rb"(\xef\xbb\xbf)?\s*(<!--.*?-->\s*)?<(!doctype|html|head|\?xml)", probe.head, re.I | re.S):
         raise RegraftError(
             f"{path}: this is a web page (HTML), not a model",

@@ -17,12 +17,12 @@ from typing import IO, Any
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, DType, dtype_named
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
 from regraft.wire import archive
-from regraft.wire.stored import AGAIN, checked_shape, located, strings, unreadable
+from regraft.wire.stored import checked_shape, located, strings, unreadable
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_MEMBER = "model.weights.h5"

@@ -10,7 +10,7 @@ import numpy as np
 
 from regraft.core import progress
 from regraft.core.dtypes import STRING, DType
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
@@ -19,7 +19,7 @@ from regraft.wire.flattening import flatten
 from regraft.wire.npy_header import MAGIC, decode_header, encode_header
 from regraft.wire.pickled_arrays import as_array
 from regraft.wire.pickling import Streamed, pickled
-from regraft.wire.stored import AGAIN, LONE_NAME, InFile, located, numpy_layout
+from regraft.wire.stored import LONE_NAME, InFile, located, numpy_layout
 from regraft.wire.unpickling import Call, Global, unpickle
 from regraft.wire.writing import nested, raw_bytes, write_all
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from regraft.core import progress
 from regraft.core.dtypes import STRING, DType
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
@@ -21,7 +21,7 @@ from regraft.core.weights import Weights
 from regraft.wire import archive, npy_header
 from regraft.wire.flattening import MAX_NAME_LENGTH, flatten
 from regraft.wire.pickled_arrays import as_array
-from regraft.wire.stored import AGAIN, numpy_layout, read_all
+from regraft.wire.stored import numpy_layout, read_all
 from regraft.wire.unpickling import unpickle
 from regraft.wire.writing import raw_bytes
 

@@ -12,15 +12,17 @@ from typing import ClassVar
 import numpy as np
 
 from regraft.core.dtypes import Array, dtype_named
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
+from regraft.core.text import counted
 from regraft.core.weights import Weights
-from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, mapped, varint
+from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_field, fields, mapped, varint
 from regraft.wire.shards import check_part, stays_inside
 
 _IR_VERSION, _PRODUCER, _GRAPH, _METADATA = 1, 2, 7, 14  # ModelProto
-_INITIALIZER = 5  # GraphProto
+_NODE, _INITIALIZER, _SPARSE = 1, 5, 15  # GraphProto
+_OP_TYPE = 4  # NodeProto
 _DIMS, _TYPE, _FLOATS, _NAME, _RAW, _DOUBLES, _EXTERNAL, _LOCATION = 1, 2, 4, 8, 9, 10, 13, 14  # TensorProto
 _LISTS = (4, 5, 6, 7, 10, 11)
 
@@ -28,6 +30,7 @@ _TYPES = (
     "- float32 uint8 int8 uint16 int16 int32 int64 string bool float16 float64 uint32 uint64 complex64 complex128 "
     "bfloat16 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz uint4 int4 float4_e2m1fn float8_e8m0fnu"
 ).split()
+_NOTED_BYTES = 1024  # a smaller constant is a shape or a setting
 _PACKED = ("uint4", "int4", "float4_e2m1fn")
 
 
@@ -47,21 +50,31 @@ def matches(probe: Probe) -> bool:
 
 def read(path: Path, selection: Selection) -> Source:
     tensors: dict[str, Tensor] = {}
-    files, facts, parts = {path: None}, {}, []
+    files, facts, parts, unlisted = {path: None}, {}, [], 0
     with mapped(path) as buffer:
         top = list(fields(buffer))
         if not any((field.number, field.kind) == (_GRAPH, BYTES) for field in top):
-            raise RegraftError("the file is truncated: it has no graph", "copy or download it again")
+            raise RegraftError("the file is truncated: it has no graph", AGAIN)
         for field in top:
             if (field.number, field.kind) == (_GRAPH, BYTES):
-                parts.append(_wrap(_GRAPH, _read_graph(path, buffer, field, tensors, files)))
+                parts.append(encode_field(_GRAPH, _read_graph(path, buffer, field, tensors, files)))
+                unlisted += sum(_is_unlisted(buffer, part) for part in fields(buffer, field.start, field.end))
                 continue
             parts.append(buffer[field.head : field.end])
             if (field.number, field.kind) == (_PRODUCER, BYTES):
                 facts["producer"] = _text(buffer, field)
             elif (field.number, field.kind) == (_METADATA, BYTES):
                 facts.update([_entry(buffer, field)])
-    return Source("onnx", tuple(files), Weights(tensors), OnnxNetwork(b"".join(parts)), facts=facts)
+    note = f"not listed among its weights: {counted(unlisted, 'tensor')} in Constant nodes or in sparse form"
+    notes = (note,) if unlisted else ()
+    return Source("onnx", tuple(files), Weights(tensors), OnnxNetwork(b"".join(parts)), facts=facts, notes=notes)
+
+
+def _is_unlisted(buffer: Buffer, part: Field) -> bool:
+    """Whether a part of a graph may be a weight, though it is no plain initialiser."""
+    if (part.number, part.kind) != (_NODE, BYTES) or part.end - part.start < _NOTED_BYTES:
+        return part.number == _SPARSE
+    return any(f.number == _OP_TYPE and _text(buffer, f) == "Constant" for f in fields(buffer, part.start, part.end))
 
 
 def _read_graph(path: Path, buffer: Buffer, graph: Field, tensors: dict[str, Tensor], files: dict[Path, None]) -> bytes:
@@ -79,7 +92,7 @@ def _read_graph(path: Path, buffer: Buffer, graph: Field, tensors: dict[str, Ten
         except RegraftError as error:
             raise error.within(name) from None
         header = (buffer[part.head : part.end] for part in inner if part.number in (_DIMS, _TYPE, _NAME))
-        parts.append(_wrap(_INITIALIZER, b"".join(header)))
+        parts.append(encode_field(_INITIALIZER, b"".join(header)))
     return b"".join(parts)
 
 
@@ -162,7 +175,3 @@ def _entry(buffer: Buffer, field: Field) -> tuple[str, str]:
 
 def _text(buffer: Buffer, field: Field) -> str:
     return buffer[field.start : field.end].decode(errors="backslashreplace")
-
-
-def _wrap(number: int, payload: bytes) -> bytes:
-    return encode_varint(number << 3 | BYTES) + encode_varint(len(payload)) + payload

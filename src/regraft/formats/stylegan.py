@@ -8,13 +8,13 @@ name as it is loaded, parts before the whole, and TensorFlow adds `_1` to a name
 from pathlib import Path
 from typing import Any
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire.flattening import MAX_DEPTH, mapping_of
 from regraft.wire.pickled_arrays import as_array
-from regraft.wire.stored import AGAIN, located
+from regraft.wire.stored import located
 from regraft.wire.unpickling import Call, is_pickle, unpickle
 
 _MODULES = (b"dnnlib.tflib.network", b"tfutil")  # The second is Progressive GAN's, which has the same layout.

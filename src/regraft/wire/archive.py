@@ -16,10 +16,9 @@ from typing import BinaryIO
 import numpy as np
 
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe
 from regraft.core.tensor import CHUNK_BYTES, read_range
-from regraft.wire.stored import AGAIN
 from regraft.wire.writing import write_all
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from regraft.core.dtypes import DType
-from regraft.core.errors import RegraftError
-from regraft.wire.stored import AGAIN, checked_shape
+from regraft.core.errors import AGAIN, RegraftError
+from regraft.wire.stored import checked_shape
 
 MAGIC = b"\x93NUMPY"
 MAX_BYTES = 10_000  # NumPy's own limit.

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 
@@ -57,6 +57,15 @@ def encode_varint(value: int) -> bytes:
     return bytes(encoded)
 
 
+def field_head(number: int, size: int) -> bytes:
+    """What comes before a payload of `size` bytes."""
+    return encode_varint(number << 3 | BYTES) + encode_varint(size)
+
+
+def encode_field(number: int, payload: bytes) -> bytes:
+    return field_head(number, len(payload)) + payload
+
+
 def fields(buffer: Buffer, start: int = 0, end: int | None = None) -> Iterator[Field]:
     """The fields of the message in `buffer[start:end]`."""
     at, end = start, len(buffer) if end is None else end
@@ -80,8 +89,8 @@ def fields(buffer: Buffer, start: int = 0, end: int | None = None) -> Iterator[F
 
 
 def _truncated() -> RegraftError:
-    return RegraftError("the file is truncated: it ends in the middle of a field", "copy or download it again")
+    return RegraftError("the file is truncated: it ends in the middle of a field", AGAIN)
 
 
 def _damaged(at: int) -> RegraftError:
-    return RegraftError(f"the file is damaged near byte {at:,}", "copy or download it again")
+    return RegraftError(f"the file is damaged near byte {at:,}", AGAIN)

@@ -5,10 +5,9 @@ import re
 from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import AGAIN, RegraftError, some
 from regraft.core.source import Probe
 from regraft.core.weights import Weights
-from regraft.wire.stored import AGAIN
 
 INDEX_SUFFIX = ".index.json"
 
@@ -27,8 +26,13 @@ def check_part(path: Path, needed_for: str) -> None:
     """Refuse a file of a model that is missing, or that is a stand-in for it."""
     if not path.is_file():
         raise RegraftError(f"{path}: this file is missing", needed_for, "copy all of the model's files into one folder")
-    if Probe(path).head.startswith(b"version https://git-lfs"):
-        raise RegraftError(f"{path}: this is a Git LFS pointer, not the file itself", "run `git lfs pull` beside it")
+    refuse_pointer(Probe(path))
+
+
+def refuse_pointer(probe: Probe) -> None:
+    if probe.head.startswith(b"version https://git-lfs"):
+        summary = f"{probe.path}: this is a Git LFS pointer, not the file itself"
+        raise RegraftError(summary, "run `git lfs pull` beside it")
 
 
 def lone_shard_notes(path: Path) -> tuple[str, ...]:

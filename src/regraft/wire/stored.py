@@ -9,11 +9,10 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, DType
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import CHUNK_BYTES, Tensor, read_range
 from regraft.core.text import bytes_text, shape_text
 
-AGAIN = "copy or download it again"
 LONE_NAME = "tensor"  # For a file that is one array, with no name of its own.
 MAX_AXES = 64
 MAX_ELEMENTS = 1 << 56
@@ -107,9 +106,8 @@ def numpy_layout(region: Region, offset: int, shape: tuple[int, ...], stored: DT
         raw = stored.kind == "V" and stored.names is None
         hint = " (NumPy saves bfloat16 and 8-bit floats so, and does not record which)" if raw else ""
         return unreadable(shape, np.dtype(f"V{stored.itemsize}"), f"its type {stored.str} is not a number{hint}")
-    return packed(
-        region, offset, shape, stored.newbyteorder("=") if not stored.isnative else stored, not stored.isnative
-    )
+    native = stored if stored.isnative else stored.newbyteorder("=")
+    return packed(region, offset, shape, native, swapped=not stored.isnative)
 
 
 def strings(items: Iterable[bytes | str], shape: tuple[int, ...]) -> Array:

@@ -12,11 +12,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import read_range
 from regraft.wire.crc32c import checksum
 from regraft.wire.scanner import Buffer, encode_varint, mapped, varint
-from regraft.wire.stored import AGAIN
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48

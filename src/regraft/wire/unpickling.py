@@ -16,12 +16,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.text import escaped
-from regraft.wire.stored import AGAIN, InFile
+from regraft.wire.stored import InFile
 
 LEFT_IN_FILE_FROM = 4096
 _MAX_LINE_BYTES = 1 << 30
+_BUILT_IN_MODULES = ("_codecs", "builtins", "__builtin__", "copy_reg", "copyreg")
 
 
 @dataclass(frozen=True, slots=True)
@@ -173,13 +174,7 @@ def _call(function: Any, args: Any, created: bool = False) -> Any:
     """Only the calls by which old protocols spell built-in values are worked out."""
     if not isinstance(args, tuple):
         raise TypeError
-    if isinstance(function, Global) and function.module in (
-        "_codecs",
-        "builtins",
-        "__builtin__",
-        "copy_reg",
-        "copyreg",
-    ):
+    if isinstance(function, Global) and function.module in _BUILT_IN_MODULES:
         match function.name, args:
             case "encode", (str(text), "latin1" | "latin-1"):
                 return text.encode("latin-1")

@@ -14,7 +14,6 @@ from regraft.core.request import Port
 from regraft.core.text import bytes_text, counted, shape_text
 
 SHOWN_ROWS = 400  # of a graph's layers and tensors; a file of weights lists all
-_TOTALS = {"weight": "weights", "optimiser": "optimiser", "bookkeeping": "bookkeeping"}
 
 
 @click.command("inspect")
@@ -41,7 +40,7 @@ def _report(result: Inspection) -> Iterator[str]:
     rows = [("format", result.format), *((key, text[:200]) for key, text in result.facts.items())]
     for kind, total in result.totals.items():
         sizes = f"{counted(total.tensors, 'tensor')}, {counted(total.values, 'value')}, {bytes_text(total.bytes)}"
-        rows.append((_TOTALS[kind], sizes))
+        rows.append(("weights" if kind == "weight" else kind, sizes))
     yield from table(None, [*rows, *(_summary(graph) if graph else ())])
     if graph and graph.layers:
         layers = (

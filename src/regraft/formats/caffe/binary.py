@@ -13,13 +13,14 @@ from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from regraft.core.dtypes import DType
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.schema import stock
 from regraft.formats.caffe.settings import Fields, Settings, Word
 from regraft.wire import scanner
 from regraft.wire.scanner import BYTES, Buffer, Field
+from regraft.wire.stored import checked_shape
 
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter", "V0LayerParameter")
 _LEGACY_SIZES = ("num", "channels", "height", "width")
@@ -117,7 +118,7 @@ def _parse_blob(data: bytes) -> Any:
     try:
         return stock()["BlobProto"].FromString(data)
     except DecodeError:
-        raise RegraftError("a blob is damaged", "copy or download the file again") from None
+        raise RegraftError("a blob is damaged", AGAIN) from None
 
 
 def _shape(blob: Settings, count: int) -> tuple[int, ...]:
@@ -128,4 +129,4 @@ def _shape(blob: Settings, count: int) -> tuple[int, ...]:
             f"a blob of shape {shape_text(shape[:_MAX_AXES])} holds {counted(count, 'value')}",
             "the file is damaged, or comes from a fork that packs its weights in another way",
         )
-    return shape
+    return checked_shape(shape)

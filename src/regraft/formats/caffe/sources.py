@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from regraft.core.errors import RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
@@ -25,7 +25,7 @@ def mean(path: Path) -> Source:
 def caffemodel(path: Path, selection: Selection) -> Source:
     fields = binary.read_net(path)
     if not fields.get("layer") and not fields.get("layers"):
-        raise RegraftError("it holds no layers: it is truncated, or not a caffemodel", "copy or download it again")
+        raise RegraftError("it holds no layers: it is truncated, or not a caffemodel", AGAIN)
     layers = learned.attach(network.saved_layers(legacy.current_layers(fields), selection), {})
     source = Source("Caffe", (path,), _weights(layers), facts=_facts(fields))
     if not any(layer.tops for layer in layers):

@@ -10,12 +10,12 @@ import struct
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.pytorch.storages import Storage, damaged, storage_dtype
 from regraft.wire import archive
 from regraft.wire.pickled_arrays import region_of
-from regraft.wire.stored import AGAIN, MAX_AXES, InFile, InMemory, Region, read_all
+from regraft.wire.stored import MAX_AXES, InFile, InMemory, Region, read_all
 from regraft.wire.unpickling import unpickle
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C

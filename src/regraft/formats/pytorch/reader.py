@@ -3,14 +3,14 @@
 from functools import partial
 from pathlib import Path
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.pytorch import containers
 from regraft.formats.pytorch.rebuilding import rebuild
 from regraft.wire import archive, shards
 from regraft.wire.flattening import flatten
-from regraft.wire.stored import AGAIN, InFile
+from regraft.wire.stored import InFile
 from regraft.wire.unpickling import is_pickle, unpickle
 
 _MAGIC_FORMS = (containers.LEGACY_MAGIC.to_bytes(10, "little"), str(containers.LEGACY_MAGIC).encode())

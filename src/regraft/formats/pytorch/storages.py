@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.core.dtypes import DType, dtype_named
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
-from regraft.wire.stored import AGAIN, Region, checked_shape, strided
+from regraft.wire.stored import Region, checked_shape, strided
 from regraft.wire.unpickling import Global
 
 TYPED = {

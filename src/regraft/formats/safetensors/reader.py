@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from regraft.core.dtypes import dtype_named
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import escaped, shape_text
 from regraft.core.weights import Weights
 from regraft.formats.safetensors.types import MAX_HEADER_BYTES, METADATA, NAMES, PACKED
 from regraft.wire import shards
-from regraft.wire.stored import AGAIN, InFile, checked_shape, located, packed, unreadable
+from regraft.wire.stored import InFile, checked_shape, located, packed, unreadable
 
 
 def matches(probe: Probe) -> bool:

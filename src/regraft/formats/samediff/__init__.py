@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.wire.flatbuffer import Buffer, Malformed, Table
@@ -45,9 +45,7 @@ def read(path: Path, selection: Selection) -> Source:
         try:
             network = read_network(buffer.root(), path)
         except Malformed as error:
-            raise RegraftError(
-                f"{path}: this SameDiff file is truncated or damaged", *error.args, "copy or download it again"
-            ) from None
+            raise RegraftError(f"{path}: this SameDiff file is truncated or damaged", *error.args, AGAIN) from None
     stored = network.variables.values()
     weights = Weights({variable.name: variable.tensor for variable in stored if variable.tensor is not None})
     return Source("samediff", (path,), weights, network)

@@ -7,7 +7,7 @@ slot has the key `VARIABLE/.OPTIMIZER_SLOT/OPTIMISER/SLOT`, and hangs from the o
 import re
 from collections.abc import Iterable
 
-from regraft.wire.scanner import encode_varint
+from regraft.wire.scanner import encode_field, encode_varint
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -31,9 +31,9 @@ def object_graph(keys: Iterable[str]) -> bytes:
         if is_slot:
             optimiser, _, slot = rest.rpartition("/")
             original, owner = owner, trie.add()
-            trie.nodes[trie.node(optimiser)] += _field(_SLOTS, _message(original, _unescaped(slot), owner))
-        trie.nodes[owner] += _field(_ATTRIBUTES, _message(_unescaped(attribute), "", key))
-    return b"".join(_field(1, bytes(node)) for node in trie.nodes)
+            trie.nodes[trie.node(optimiser)] += encode_field(_SLOTS, _message(original, _unescaped(slot), owner))
+        trie.nodes[owner] += encode_field(_ATTRIBUTES, _message(_unescaped(attribute), "", key))
+    return b"".join(encode_field(1, bytes(node)) for node in trie.nodes)
 
 
 class _Trie:
@@ -50,7 +50,7 @@ class _Trie:
         for step in path.split("/") if path else ():
             if (node, step) not in self._children:
                 self._children[node, step] = child = self.add()
-                self.nodes[node] += _field(_CHILDREN, _message(child, _unescaped(step)))
+                self.nodes[node] += encode_field(_CHILDREN, _message(child, _unescaped(step)))
             node = self._children[node, step]
         return node
 
@@ -62,10 +62,6 @@ def _unescaped(step: str) -> str:
 def _message(*values: int | str) -> bytes:
     """The values as fields 1, 2, 3."""
     return b"".join(
-        _field(number, value.encode()) if isinstance(value, str) else bytes([number << 3]) + encode_varint(value)
+        encode_field(number, value.encode()) if isinstance(value, str) else bytes([number << 3]) + encode_varint(value)
         for number, value in enumerate(values, 1)
     )
-
-
-def _field(number: int, payload: bytes) -> bytes:
-    return bytes([number << 3 | 2]) + encode_varint(len(payload)) + payload

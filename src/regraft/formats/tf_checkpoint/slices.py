@@ -42,9 +42,8 @@ def assembled(shape: tuple[int, ...], dtype: DType, parts: Sequence[tuple[Slice,
     def load() -> Array:
         whole = np.empty(shape, dtype)
         for where, tensor in parts:
-            whole[tuple(slice(at, at + size) for at, size in zip(where.start, where.shape, strict=True))] = (
-                tensor.numpy()
-            )
+            place = tuple(slice(at, at + size) for at, size in zip(where.start, where.shape, strict=True))
+            whole[place] = tensor.numpy()
         return whole
 
     if all(where.shape[1:] == shape[1:] for where, _ in parts):

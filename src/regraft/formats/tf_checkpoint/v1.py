@@ -11,13 +11,13 @@ from functools import partial
 from pathlib import Path
 
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.formats.tf_checkpoint.slices import Slice, assembled, decode_slice
 from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
-from regraft.wire.stored import AGAIN, located
+from regraft.wire.stored import located
 from regraft.wire.table import SNAPPY_RATIO, Table
 from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, DType
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import AGAIN, RegraftError, some
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor, read_range
 from regraft.core.weights import Weights
@@ -24,7 +24,6 @@ from regraft.formats.tf_checkpoint.strings import decode_strings
 from regraft.wire.crc32c import extend, masked
 from regraft.wire.scanner import BYTES, FIXED32, VARINT, fields, varint
 from regraft.wire.shards import check_part
-from regraft.wire.stored import AGAIN
 from regraft.wire.table import Table
 from regraft.wire.tf_tensor import dtype_of, full_shape, known_dtype, type_name
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from regraft.core.dtypes import STRING
-from regraft.core.errors import RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
@@ -36,7 +36,7 @@ def read(path: Path, selection: Selection) -> Source:
     probe = Probe(path)
     kind = _kind(probe)
     if kind is None:
-        raise RegraftError(f"{path}: not a SavedModel, or a damaged one", "copy or download it again")
+        raise RegraftError(f"{path}: not a SavedModel, or a damaged one", AGAIN)
     if text_kind(probe.head):
         from regraft.formats.tf_graph.text import as_binary
 
