@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import regraft
+from tests.porting import habits
 from tests.porting.sources import filled
 
 PAIRS = Path(__file__).parent / "fixtures" / "pairs.zip"
@@ -80,6 +81,15 @@ def test_a_real_pair(pairs, matched, name, ordered):
 def test_the_way_back_gives_the_source(pairs, matched, name):
     assert matched(pairs / f"{name}.ported.pt", arrays(pairs / f"{name}.npz")) == set()
     assert not [name for name in matched.result.unmatched if name.endswith(("kernel:0", "/0", "weights", "kernel"))]
+
+
+@pytest.mark.parametrize("ordered", [False, True], ids=["sorted", "ordered"])
+@pytest.mark.parametrize("name", habits.MODELS)
+def test_a_habit_of_naming(matched, name, ordered):
+    port = habits.Port()
+    unsettled = habits.MODELS[name](port) or set()
+    assert matched(port.source, port.target, ordered) <= set(matched.result.ambiguous)
+    assert layers(matched.result.ambiguous) <= unsettled and not matched.result.unmatched
 
 
 def dense(names, shape=(4, 4)):

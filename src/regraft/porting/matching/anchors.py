@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 from regraft.porting.matching.layers import NORM, WEIGHTED, Layer
 from regraft.porting.matching.names import Part
@@ -15,23 +15,55 @@ def _office(layer: Layer) -> Hashable:
     return layer.name.series, layer.name.numbers[-1:]
 
 
+def mates(layers: Sequence[Layer]) -> dict[Layer, Layer]:
+    """The layer that each norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `body.3` for `body.4`.
+
+    In a pre-activation block `bn2` comes before `conv2`. One norm whose width shows that speaks for all its likes.
+    """
+    addresses: dict[Hashable, list[Layer]] = defaultdict(list)
+    for layer in layers:
+        if layer.kind == WEIGHTED:
+            addresses[layer.name.numbers, layer.name.meanings].append(layer)
+    found, leading = {}, set()
+    for norm in filter(_may_name_a_mate, layers):
+        name, (width,) = norm.name, norm.signature[1]
+        numbers = name.numbers
+        if name.parts[-1].numbers and name.series[-1] in ((), ("layer", "with", "weights")):
+            numbers = (*numbers[:-1], numbers[-1] - 1)
+        namesakes = addresses.get((numbers, name.meanings), [])
+        before = [layer for layer in namesakes if layer.shape[0] == width]
+        if len(before) == 1:
+            found[norm] = before[0]
+        elif not before and any(layer.shape[1] == width and _is_plain(layer) for layer in namesakes):
+            leading.add(name.series)
+    return {norm: mate for norm, mate in found.items() if norm.name.series not in leading}
+
+
+def _may_name_a_mate(layer: Layer) -> bool:
+    """Keras's automatic numbers count each kind of layer apart, so they name none."""
+    named = layer.name.parts and not layer.name.parts[-1].text.startswith("batch_normalization")
+    return bool(named) and layer.kind == NORM and len(layer.signature[1]) == 1
+
+
+def _is_plain(layer: Layer) -> bool:
+    """Whether it is a convolution whose second axis is known to be its inputs."""
+    return len(layer.shape) > 2 and "up" not in layer.name.meanings
+
+
 class Anchors:
     """One side's settled layers. `pairs` numbers them, and a layer's partner has the same number."""
 
-    def __init__(self, pairs: Mapping[Layer, int]) -> None:
-        self._pairs = pairs
+    def __init__(self, pairs: Mapping[Layer, int], mates: Mapping[Layer, Layer]) -> None:
+        self._pairs, self._mates = pairs, mates
         self._marks: dict[Scope, int] = defaultdict(int)
         self._offices: dict[Hashable, int] = defaultdict(int)
         self._first: dict[Scope, Layer] = {}
-        self._addresses: dict[Hashable, list[Layer]] = defaultdict(list)
         for layer, number in pairs.items():
             mark = int.from_bytes(hashlib.blake2b(b"%d" % number, digest_size=8).digest())
             for scope in layer.name.scopes:
                 self._marks[scope] += mark
                 self._first.setdefault(scope, layer)
             self._offices[_office(layer)] += mark
-            if layer.kind == WEIGHTED:
-                self._addresses[layer.name.numbers, layer.name.meanings, layer.shape[0]].append(layer)
 
     def marks(self, layer: Layer) -> list[int]:
         """A number for each scope around the layer, innermost first. Scopes with the same pairs get the same."""
@@ -42,23 +74,8 @@ class Anchors:
         return self._offices.get(_office(layer)) if len(layer.name.numbers) > 1 else None
 
     def mate(self, layer: Layer) -> Layer | None:
-        """The layer that a norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `body.3` for `body.4`.
-
-        Keras's automatic numbers count each kind of layer apart, so they name no mate.
-        """
-        name, width = layer.name, layer.signature[1]
-        if (
-            layer.kind != NORM
-            or len(width) != 1
-            or not name.parts
-            or name.parts[-1].text.startswith("batch_normalization")
-        ):
-            return None
-        numbers = name.numbers
-        if name.parts[-1].numbers and name.series[-1] in ((), ("layer", "with", "weights")):
-            numbers = (*numbers[:-1], numbers[-1] - 1)
-        found = self._addresses.get((numbers, name.meanings, width[0]), [])
-        return found[0] if len(found) == 1 else None
+        mate = self._mates.get(layer)
+        return mate if mate in self._pairs else None
 
     def mate_number(self, layer: Layer) -> int | None:
         mate = self.mate(layer)

@@ -16,6 +16,7 @@ from regraft.porting.layouts import is_window
 from regraft.porting.matching import recurrent
 from regraft.porting.matching.layers import (
     BIAS,
+    HIDDEN,
     MEAN,
     NORM,
     VARIANCE,
@@ -44,7 +45,7 @@ def layers_of(weights: Weights) -> list[Layer]:
     for bundle in found:
         if (last := _shown_last(bundle)) is not None:
             habits[bundle.spelling].add(last)
-    return _scales_joined([recurrent.read(bundle) or _layer(bundle, habits) for bundle in found])
+    return _scales_joined([_cell(bundle, habits) or _layer(bundle, habits) for bundle in found])
 
 
 def reconcile(sources: list[Layer], targets: list[Layer]) -> tuple[list[Layer], list[Layer]]:
@@ -61,7 +62,7 @@ def _chosen(layers: list[Layer], others: list[Layer]) -> list[Layer]:
     chosen = []
     for layer in layers:
         first, *more = [way for way in (layer, *layer.readings) if way.signature in wanted] or [layer]
-        if any(way.channels_last != first.channels_last for way in more):
+        if any(way.kind == first.kind and way.channels_last != first.channels_last for way in more):
             first.views[WEIGHT] = replace(first.weight, doubt=_EITHER_WAY)
         chosen.append(first)
     return chosen
@@ -91,10 +92,19 @@ def _shown_last(bundle: Bundle) -> bool | None:
     return None
 
 
+def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
+    """A cell with one kernel is a dense layer to a port that writes the cell out."""
+    if (cell := recurrent.read(bundle)) and HIDDEN not in bundle.tensors:
+        doubt = "this is a recurrent cell, and the port must cut its gates in the same order"
+        cell.readings = [_layer(replace(bundle, doubt=doubt), habits)]
+        cell.readings[0].views[WEIGHT] = replace(cell.readings[0].weight, doubt=doubt)
+    return cell
+
+
 def _layer(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer:
     views = {role: View((name,), bundle.shapes[role], doubt=bundle.doubt) for role, name in bundle.tensors.items()}
     stored = bundle.shapes.get(WEIGHT, ())
-    slopes = bundle.spelling in (BARE, "gamma", "scale") or (bundle.spelling == "blob" and stored[:3] == (1, 1, 1))
+    slopes = bundle.spelling in (BARE, "gamma", "g", "scale") or (bundle.spelling == "blob" and stored[:3] == (1, 1, 1))
     if len(stored) < 2 or (slopes and len(squeezed(stored)) < 2) or MEAN in views:
         return Layer(bundle.name, NORM, _averaged(views), bundle.position)
     if bundle.spelling == "old blob":

@@ -1,8 +1,9 @@
-"""Dense layers that touch a feature map.
+"""Layers whose features run over a map.
 
 TensorFlow flattens a map as (height, width, channels), and PyTorch and Caffe as (channels, height, width). So the dense
 layer after a flatten, or before an unflatten, needs its features reordered: unless the port permutes its map first,
 which no file of weights shows. Such layers are found by a width that no other layer accounts for, and always doubted.
+So is the convolution before a pixel shuffle, which the frameworks also order differently.
 """
 
 import itertools
@@ -24,6 +25,7 @@ class Flatten:
     channels: int
     size: int
     to_channels_first: bool = True
+    shuffled: bool = False
 
     def step(self, ndim: int) -> str:
         sides = ["(s c)", "(c s)"] if self.to_channels_first else ["(c s)", "(s c)"]
@@ -33,6 +35,10 @@ class Flatten:
     @property
     def doubt(self) -> str:
         features = f"its {self.size} {'inputs' if self.axis else 'outputs'}"
+        if self.shuffled:
+            return (
+                f"{features} may feed a pixel shuffle, which each framework orders its own way; they are not reordered"
+            )
         if not self.channels:
             return f"{features} may be a flattened map, which each model orders its own way; they are not reordered"
         return (
@@ -54,19 +60,25 @@ def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
     taken = {layer.shape[1] for layer in dense + recurrent}
     unfed = _unfed_widths(maps)
     doubted = {pair.source for pair in pairs for side in (pair.source, pair.target) if side.weight.doubt}
-    found = {}
+    found = {} if dense or recurrent else _shuffled(maps)
+    norms = _norms(layers)
+    # A norm that follows no layer of its width sees maps that were put side by side, or a flattened one.
+    loose = norms.keys() - feeders.keys() - {_widths(pair)[0] for pair in maps}
     for layer in dense + recurrent:
         outputs, inputs = layer.shape
         if layer in doubted:
             continue
         fed = any(other is not layer and order(other, layer) != Verdict(1, True) for other in feeders[inputs][:2])
+        if inputs in norms and loose - {inputs}:  # as in DenseNet
+            continue
         if not fed and (flatten := _before(layer, convolutions, order)):
             found[layer] = flatten
+            found |= dict.fromkeys(norms[inputs] if inputs in loose else [], replace(flatten, axis=0))
         elif (
             layer.kind == WEIGHTED and outputs > inputs and outputs not in taken and (flatten := _after(outputs, unfed))
         ):
             found[layer] = flatten
-            found |= {norm: flatten for norm in layers if norm.signature == (NORM, (outputs,))}
+            found |= dict.fromkeys(norms.get(outputs, []), flatten)
     forward = convolutions[0].channels_last
     return {layer: replace(flatten, to_channels_first=forward) for layer, flatten in found.items()}
 
@@ -81,6 +93,14 @@ def _feeders(layers: Sequence[Layer]) -> dict[int, list[Layer]]:
         elif layer.kind == WEIGHTED and not _is_convolution(layer):
             feeders[layer.shape[-1 if layer.table else 0]].append(layer)
     return feeders
+
+
+def _norms(layers: Sequence[Layer]) -> dict[int, list[Layer]]:
+    norms: dict[int, list[Layer]] = {}
+    for layer in layers:
+        if layer.kind == NORM and len(layer.signature[1]) == 1:
+            norms.setdefault(math.prod(layer.shape), []).append(layer)
+    return norms
 
 
 def _is_convolution(layer: Layer) -> bool:
@@ -111,18 +131,30 @@ def _last_widths(convolutions: list[Layer], order: Comparison) -> list[int]:
     return sorted(spare, reverse=True) or [convolutions[-1].shape[0]]
 
 
+def _goes_up(pair: Pair) -> bool:
+    return "up" in pair.source.name.meanings | pair.target.name.meanings
+
+
+def _widths(pair: Pair) -> tuple[int, int]:
+    """A convolution's outputs and inputs. Its bias, or else its name, tells whether it is a transposed one."""
+    first, second = pair.source.shape[:2]
+    bias = pair.source.views.get(BIAS)
+    return (second, first) if (bias.shape == (second,) if bias else _goes_up(pair)) else (first, second)
+
+
 def _unfed_widths(maps: Sequence[Pair]) -> list[int]:
     """The widths that a decoder may start from: more than a picture's, and given by no convolution."""
-    made, read = Counter[int](), Counter[int]()
-    for pair in maps:
-        outputs, inputs = pair.source.shape[:2]
-        biases = pair.source.views[BIAS].shape if BIAS in pair.source.views else None
-        if "up" in pair.source.name.meanings | pair.target.name.meanings or biases == (inputs,) != (outputs,):
-            outputs, inputs = inputs, outputs
-        made[outputs] += 1
-        read[inputs] += 1
-    upward = {pair.source.shape[0] for pair in maps if "up" in pair.source.name.meanings | pair.target.name.meanings}
+    made, read = map(Counter, zip(*map(_widths, maps), strict=True))
+    upward = {pair.source.shape[0] for pair in maps if _goes_up(pair)}
     return sorted((width for width in {*(read - made), *upward} if width > 3), reverse=True)
+
+
+def _shuffled(maps: Sequence[Pair]) -> dict[Layer, Flatten]:
+    """Spatial convolutions whose width no layer reads, though one reads a fourth, a ninth or a sixteenth of it."""
+    read = {_widths(pair)[1] for pair in maps}
+    widths = {width * side**2 for width in read - {1} for side in (2, 3, 4)} - read
+    spatial = ((pair.source, _widths(pair)[0]) for pair in maps if max(pair.source.shape[2:]) > 1)
+    return {layer: Flatten(0, 0, width, shuffled=True) for layer, width in spatial if width in widths}
 
 
 def _after(outputs: int, widths: list[int]) -> Flatten | None:

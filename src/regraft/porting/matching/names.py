@@ -40,13 +40,15 @@ _SYNONYMS = _spellings(
     head="logits classifier predictions prediction cls score",
     stem="root",
     input="inp in",
-    final="last post postnorm",
+    final="last post postnorm tail",
     first="pre preact prenorm",
     backward="bw bwd reverse",
     forward="fw fwd",
     squeeze="reduce",
     auxiliary="aux",
     mean="mu",
+    source="src",
+    target="tgt trg",
 )
 # These say what kind of thing a layer is, which its shapes say better, or nothing at all.
 _KINDS = """
@@ -54,11 +56,13 @@ _KINDS = """
     weights block blocks unit stage res model module net sequential functional features vars cell 1d 2d 3d multihead
 """
 _GENERIC = frozenset(_KINDS.split())
-_PHRASES = re.compile(r"(multi)_?(head)|(feed)_?(forward)|(down|up)_?(sample)|(enc)_(dec)|(log)_?(var)", re.I)
+# `post_attention_norm` may belong to the attention or, as in Llama, to the MLP after it.
+_PHRASES = re.compile(r"multi_?head|feed_?forward|(down|up)_?sample|enc_dec|log_?var|post_(attention|attn)", re.I)
+_LETTERED = re.compile(r"(conv|bn|norm|fc|dense)_([a-d])$")
 
 
 class Part(NamedTuple):
-    """One level of a name. A letter after a digit, as in `res2a`, counts as a number."""
+    """One level of a name. The last letters of `res2a` and `conv_a` count as numbers."""
 
     words: tuple[str, ...]
     numbers: tuple[int, ...]
@@ -105,6 +109,7 @@ def undecorated(name: str) -> str:
 def _part(text: str) -> Part:
     words, numbers = [], []
     joined = _PHRASES.sub(lambda phrase: phrase[0].replace("_", "").capitalize(), text)
+    joined = _LETTERED.sub(lambda found: f"{found[1]}{'abcd'.index(found[2]) + 1}", joined)
     for token in _TOKEN.finditer(joined):
         after_digit = token.start() > 0 and joined[token.start() - 1].isdigit()
         if token[0].isdecimal():

@@ -2,7 +2,8 @@
 
 Numbers in names are trusted: `unit_2` comes before `unit_10`, and `conv2d` before `conv2d_1`. So is the order of a file
 that keeps one, except between layers that may lie side by side. Checkpoints, HDF5 and safetensors keep none: they sort
-their names. Habits of naming, such as an encoder before a decoder, only ever give a guess.
+their names. A stem is trusted to come before numbered blocks, and a head after them. Other habits of naming, such as an
+encoder before a decoder, only ever give a guess.
 """
 
 import itertools
@@ -16,11 +17,15 @@ from regraft.porting.matching.names import Part, meanings_of
 
 _KEEP_ORDER = ("torch", "caffe", "npz", "safetensors")
 _HABIT = """
-    stem input token position segment embedding first encoder down forward backward self attention cross query key value
-    expand depthwise squeeze - excite pointwise project middle mlp up decoder shortcut output final pooler head
+    stem input token position segment embedding first second third fourth fifth encoder down forward backward self
+    attention cross query key value expand depthwise squeeze - excite pointwise project middle mlp up
+    decoder shortcut output final pooler head
 """  # `-` is the place of every other word
 _RANK = {word: rank for rank, word in enumerate(_HABIT.split())}
 _SIDE_BY_SIDE = {"shortcut", "branch", "auxiliary", "head", "query", "key", "value"}
+_ENDS = {"stem", "input", "embedding", "final", "output", "pooler", "head"}
+_BRANCHES = {"branch", "branches", "head", "heads", "tower", "towers"}
+_LEVELS = {"dec", "decoder", "up", "upconv"}
 
 
 class Verdict(NamedTuple):
@@ -86,6 +91,23 @@ def tangled(layers: Sequence[Layer], compare: Comparison) -> set[int]:
     return places
 
 
+def numbered_apart(layers: Sequence[Layer], convolutional: bool) -> set[int]:
+    """The places of the layers whose numbers need not be their turn.
+
+    `branch1` and `branch2` lie side by side, and the levels of a convolutional decoder often count down.
+    """
+    words = _BRANCHES | _LEVELS if convolutional else _BRANCHES
+    scopes = set()
+    for a, b in itertools.pairwise(layers):
+        at = fork(a, b)
+        x, y = a.name.parts[: at + 1], b.name.parts[: at + 1]
+        if min(len(x), len(y)) > at and x[at].words == y[at].words and x[at].numbers[:1] != y[at].numbers[:1]:
+            plural = [word for word in x[at - 1].words if word.endswith("s")]  # as in `heads.0`
+            if words.intersection((x[at].words or plural)[-1:]):
+                scopes |= {x, y}
+    return {at for at, layer in enumerate(layers) if scopes.intersection(layer.name.scopes)}
+
+
 def _sign(a: Any, b: Any) -> int:
     return int(a > b) - int(a < b)
 
@@ -106,7 +128,15 @@ def _by_names(one: Layer, other: Layer) -> Verdict:
     if x.words == y.words and x.numbers != y.numbers:
         lower, higher = sorted((x, y), key=lambda part: part.numbers)
         return Verdict(_sign(x.numbers, y.numbers), bool(lower.numbers) or higher.text.startswith(f"{lower.text}_"))
-    return Verdict(_sign(_habit(a), _habit(b)), False)
+    return Verdict(_sign(_habit(a), _habit(b)), _is_an_end(one, x, b) or _is_an_end(other, y, a))
+
+
+def _is_an_end(layer: Layer, part: Part, block: tuple[Part, ...]) -> bool:
+    """Whether `part` lies before or after all numbered blocks. A convolution named `head` may be either."""
+    own = set(meanings_of(part.words))
+    if not own or not own <= _ENDS or part.numbers or ("head" in own and len(layer.shape) != 2):
+        return False
+    return len(block) > 1 and any(other.numbers for other in block[:2]) and _habit(block)[0] == _RANK["-"]
 
 
 def _habit(parts: tuple[Part, ...]) -> tuple[Any, ...]:

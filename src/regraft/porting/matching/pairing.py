@@ -5,6 +5,7 @@ until one faces one. Each settled pair is evidence for its neighbours, so this g
 is paired by the likeliest order, with a doubt. No step compares every layer with every other.
 """
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,9 +13,9 @@ from functools import partial
 from typing import NamedTuple
 
 from regraft.core.errors import some
-from regraft.porting.matching.anchors import Anchors
+from regraft.porting.matching.anchors import Anchors, mates
 from regraft.porting.matching.layers import BIAS, MEAN, NORM, Layer
-from regraft.porting.matching.ordering import Comparison, Verdict, arranged, fork, tangled
+from regraft.porting.matching.ordering import Comparison, Verdict, arranged, fork, numbered_apart, tangled
 
 MAX_ROUNDS = 12
 _OPPOSITES = (
@@ -70,9 +71,23 @@ def _even_parts(parts: dict[Hashable, Group]) -> list[Group]:
     return [*even.values(), rest] if even and len(parts) > 1 else []
 
 
+def _meanings(group: Group) -> dict[Layer, frozenset[str]]:
+    """A word of one side alone stands for the other's that it begins: `gen` for `generator`, `user` for `users`."""
+    ours, theirs = ({word for layer in side for word in layer.name.meanings} for side in group)
+    short = {
+        word: word[:end]
+        for long, others in ((ours - theirs, theirs - ours), (theirs - ours, ours - theirs))
+        for word in long
+        for end in range(3, min(len(word), 20))
+        if word[:end] in others
+    }
+    return {layer: frozenset(short.get(word, word) for word in layer.name.meanings) for side in group for layer in side}
+
+
 def _by_words(group: Group) -> list[Group]:
     """Words that as many layers have on each side are tried first, and then all that both sides use."""
-    ours, theirs = (Counter(word for layer in side for word in layer.name.meanings) for side in group)
+    meanings = _meanings(group)
+    ours, theirs = (Counter(word for layer in side for word in meanings[layer]) for side in group)
     shared = {
         word for word in ours.keys() & theirs if ours[word] < len(group.sources) or theirs[word] < len(group.targets)
     }
@@ -80,17 +95,17 @@ def _by_words(group: Group) -> list[Group]:
     telling = {word for word in shared if ours[word] < len(group.sources) and theirs[word] < len(group.targets)}
 
     def split(words: set[str]) -> list[Group]:
-        return _even_parts(_partition(group, lambda layer: layer.name.meanings & words))
+        return _even_parts(_partition(group, lambda layer: meanings[layer] & words))
 
     return split(balanced) or split(telling)
 
 
 def _by_form(group: Group) -> list[Group]:
-    """How many axes a layer has, and which tensors."""
+    """How many axes a layer has, and which tensors. The size of its bias tells a transposed convolution."""
     keys: list[Key] = [
         lambda layer: len(layer.shape),
         lambda layer: MEAN in layer.views,
-        lambda layer: BIAS in layer.views,
+        lambda layer: math.prod(layer.views[BIAS].shape) if BIAS in layer.views else 0,
     ]
     return next((parts for key in keys if (parts := _if_all_even(_partition(group, key)))), [])
 
@@ -130,7 +145,10 @@ class _Pairing:
         self.everything, self.orders = everything, orders
         self.pairs: list[Pair] = []
         self.partners: dict[Layer, Layer] = {}
-        self.anchors = Anchors({}), Anchors({})
+        self.mates = mates(everything.sources) | mates(everything.targets)
+        self.anchors = Anchors({}, {}), Anchors({}, {})
+        ranks = Counter(len(layer.shape) > 2 for layer in everything.targets if layer.kind != NORM)
+        self.convolutional = ranks[True] > ranks[False]
         self.wrappers = _wrapper(everything.sources), _wrapper(everything.targets)
         self._norms_agree: dict[int, bool] = {}
 
@@ -167,8 +185,8 @@ class _Pairing:
     def _cast_anchors(self) -> None:
         settled = [(number, pair) for number, pair in enumerate(self.pairs) if not pair.doubt]
         self.anchors = (
-            Anchors({pair.source: number for number, pair in settled}),
-            Anchors({pair.target: number for number, pair in settled}),
+            Anchors({pair.source: number for number, pair in settled}, self.mates),
+            Anchors({pair.target: number for number, pair in settled}, self.mates),
         )
         self._norms_agree.clear()
 
@@ -223,6 +241,9 @@ class _Pairing:
         follow = self._following(1 - lead, own[lead][0])
         own[1 - lead] = arranged(own[1 - lead], follow)
         places = unsure[lead] | tangled(own[1 - lead], follow)
+        apart = [numbered_apart(side, self.convolutional) for side in own]
+        if not all(apart):  # Where both sides number such things, they are taken to number them alike.
+            places = places.union(*apart)
         return Group(*own), set(range(len(own[0]))) if _steps_differ(*own) else places
 
     def _following(self, side: int, example: Layer | None) -> Comparison:

@@ -5,6 +5,9 @@ PyTorch      i f g o       r z n        (gates, in), (gates, hidden) and two bia
 Keras        i f g o       z r n        transposed; one bias, or for a GRU two rows of one
 TensorFlow 1 i g f o                    one kernel, (in + hidden, gates); the cell adds 1 to the forget gate
 Caffe        i f o g                    as PyTorch, with one bias
+
+TensorFlow 1's GRUCell resets before its matrix product, as no layer of PyTorch does. So it stays two dense layers,
+which is what a port that writes the cell out has.
 """
 
 from dataclasses import replace
@@ -22,8 +25,8 @@ def read(bundle: Bundle) -> Layer | None:
         return None
     if len(hidden) == 2:
         views = _keras(bundle) if bundle.spelling == "kernel" else _rows_are_gates(bundle)
-    elif _is_fused_lstm(bundle):
-        views = _tensorflow(bundle)
+    elif gates := _fused_gates(bundle):
+        views = _tensorflow(bundle, gates)
     else:
         return None
     return Layer(bundle.name, RECURRENT, views, bundle.position)
@@ -60,16 +63,18 @@ def _keras(bundle: Bundle) -> dict[str, View]:
     return views
 
 
-def _is_fused_lstm(bundle: Bundle) -> bool:
+def _fused_gates(bundle: Bundle) -> int:
+    """How many gates a cell of TensorFlow 1 has, or 0 if this is none."""
     rows, columns = bundle.shapes[WEIGHT]
     words = set(bundle.name.series[-1]) if bundle.name.series else set()
-    return {"lstm", "cell"} <= words and columns % 4 == 0 and rows > columns // 4
+    gates = 4 if {"lstm", "cell"} <= words else int({"basic", "rnn", "cell"} <= words)
+    return gates if gates and columns % gates == 0 and rows > columns // gates else 0
 
 
-def _tensorflow(bundle: Bundle) -> dict[str, View]:
+def _tensorflow(bundle: Bundle, gates: int) -> dict[str, View]:
     rows, columns = bundle.shapes[WEIGHT]
-    units = columns // 4
-    kernel = _reordered(transposed(bundle.tensors[WEIGHT], (rows, columns), (1, 0)), [0, 2, 1, 3])
+    units = columns // gates
+    kernel = transposed(bundle.tensors[WEIGHT], (rows, columns), (1, 0))
     views = {
         WEIGHT: replace(
             kernel, shape=(columns, rows - units), cut=(f"slice = {{ axis = 0, stop = {-units} }}",), axis=1
@@ -79,10 +84,12 @@ def _tensorflow(bundle: Bundle) -> dict[str, View]:
         ),
     }
     if BIAS in bundle.tensors:
+        views[BIAS] = View((bundle.tensors[BIAS],), (columns,))
+    if gates == 1:
+        return views
+    if BIAS in views:
         forward, backward = (
             (f"add = {{ value = {one}, start = {2 * units}, stop = {3 * units} }}",) for one in (1, -1)
         )
-        views[BIAS] = _reordered(
-            View((bundle.tensors[BIAS],), (columns,), forward, backward, doubt=_FORGET_BIAS), [0, 2, 1, 3]
-        )
-    return views
+        views[BIAS] = replace(views[BIAS], forward=forward, backward=backward, doubt=_FORGET_BIAS)
+    return {role: _reordered(view, [0, 2, 1, 3]) for role, view in views.items()}

@@ -15,7 +15,7 @@ FACTOR, POINTWISE = "factor", "pointwise"
 BARE = ""  # the spelling of a tensor whose name tells no role
 
 _SPELLINGS = {
-    WEIGHT: "weight weights kernel w filter gamma scale depthwise_kernel depthwise_weights embeddings embedding",
+    WEIGHT: "weight weights kernel w filter gamma g scale depthwise_kernel depthwise_weights embeddings embedding",
     BIAS: "bias biases b beta offset",
     MEAN: "running_mean moving_mean mean mean/ema",
     VARIANCE: "running_var moving_variance variance var variance/ema",
@@ -24,13 +24,14 @@ _SPELLINGS = {
     POINTWISE: "pointwise_kernel pointwise_weights",
 }
 _ROLES = {word: role for role, words in _SPELLINGS.items() for word in words.split()}
-_OF_A_NORM = {"gamma", "beta", "scale", "offset", *_SPELLINGS[MEAN].split(), *_SPELLINGS[VARIANCE].split()}
+_OF_A_NORM = {"gamma", "g", "beta", "scale", "offset", *_SPELLINGS[MEAN].split(), *_SPELLINGS[VARIANCE].split()}
 _TORCH_RECURRENT = {"weight_ih": WEIGHT, "weight_hh": HIDDEN, "bias_ih": BIAS, "bias_hh": HIDDEN_BIAS}
 _WORDS = "|".join(sorted(_ROLES, key=len, reverse=True))
 _ROLE_LAST = re.compile(rf"(?P<path>.*?)(?:^|[/._])_?(?P<word>{_WORDS})", re.I | re.S)
 _ROLE_FIRST = re.compile(r"(?P<scope>.*[/.])?(?P<word>w|b|weights?|bias|biases)(?P<own>_\w+|[a-z]?\d+)", re.I | re.S)
 _RECURRENT = re.compile(r"(?P<path>.*?)\.?(?P<word>(?:weight|bias)_[ih]h)(?P<level>_l\d+)?(?P<back>_reverse)?", re.S)
 _NUMBERED = re.compile(r"(?P<path>.*?)(?P<keras>/vars)?/(?P<index>\d{1,2})", re.S)
+_NAMELESS = re.compile(r"(?P<scope>(.*/)?)Variable_(?P<number>\d{1,9})(?P<port>(:0)?)", re.S)
 _SHADOW = re.compile(r"/ExponentialMovingAverage$|seed_generator")
 
 
@@ -53,11 +54,14 @@ def bundles(weights: Weights) -> list[Bundle]:
     caffe = all(_NUMBERED.fullmatch(name) for name in weights)
     numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
     scopes: dict[str, list[Bundle]] = defaultdict(list)
+    nameless = _nameless(weights)
     for name in names:
         if (blob := _NUMBERED.fullmatch(undecorated(name))) and (blob["keras"] or caffe):
             numbered[blob["path"], bool(blob["keras"])][int(blob["index"])] = name
             continue
         path, role, spelling = _split(undecorated(name))
+        if kernel := nameless.get(name):
+            path, role, spelling = undecorated(kernel), WEIGHT if name == kernel else BIAS, "w"
         # A kernel and a norm may share a scope, and so may two kernels.
         homes = (
             one for one in scopes[path] if role not in one.tensors and not _clash(one, spelling, weights[name].ndim)
@@ -70,6 +74,18 @@ def bundles(weights: Weights) -> list[Bundle]:
     for (path, keras), blobs in numbered.items():
         found += _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
     return sorted(found, key=lambda bundle: bundle.position)
+
+
+def _nameless(weights: Weights) -> dict[str, str]:
+    """TensorFlow 1 numbers the variables that have no name. A kernel, and the bias made next, map to that kernel."""
+    kernels = {}
+    for name, bias in weights.items():
+        if bias.ndim == 1 and (found := _NAMELESS.fullmatch(name)):
+            before = int(found["number"]) - 1
+            kernel = f"{found['scope']}Variable{f'_{before}' if before else ''}{found['port']}"
+            if kernel in weights and weights[kernel].ndim > 1 and weights[kernel].shape[-1] == bias.size:
+                kernels[name] = kernels[kernel] = kernel
+    return kernels
 
 
 def _is_learned(name: str, weights: Weights) -> bool:

@@ -45,7 +45,7 @@ def transfers(
             if role in given and math.prod(given[role].shape) == math.prod(wanted.shape):
                 pieces[wanted.tensors[0]].append(_piece(pair, role, given[role], flattens.get(pair.source), doubt))
             elif role not in given and (fill := _neutral(pair, role)):
-                made.append(_fresh(wanted, fill, next(iter(given.values())), target))
+                made.append(replace(_fresh(wanted, fill, next(iter(given.values())), target), doubt=pair.doubt))
             if len(wanted.tensors) > 1 and role in given:
                 made.append(_fresh(View(wanted.tensors[1:], ()), "ones", given[role], target))
     ported = [transfer for name, parts in pieces.items() for transfer in _joined(name, parts, source, target)]
