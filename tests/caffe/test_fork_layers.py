@@ -268,3 +268,9 @@ def test_detections_are_clipped_before_they_are_compared(run):
     net = layer("DetectionOutput", "loc conf priors", "y", "detection_output_param { num_classes: 2 clip: 1 }")
     got = run(net, loc=np.zeros((1, 12)), conf=np.array([[0, 0.9, 0, 0.8, 0, 0.7]]), priors=priors)
     close(got, [[[[0, 1, 0.9, 0, 0, 0.5, 0.5], [0, 1, 0.7, 0.7, 0.7, 1, 0.9]]]])
+
+
+def test_a_depthwise_convolution_may_have_several_filters_a_channel(run):
+    kernel = normal(12, 1, 1, 1, seed=2)
+    got = run(conv("x", "y", "kernel_size: 1 bias_term: false", 12, "ConvolutionDepthwise"), [kernel], x=X)
+    close(got, X.repeat(2, 1) * kernel[:, 0])

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import regraft
-from tests.caffe.fixtures.nets import NETS
+from tests.caffe.fixtures.nets import NETS, layer
 
 
 @pytest.mark.parametrize("name", NETS)
@@ -69,3 +69,14 @@ def test_batch_norm_and_dropout_stay_in_the_graph(answer, tmp_path):
     for name, op in (("normalisation", "BatchNormalization"), ("activations", "Dropout")):
         regraft.convert(*answer(name).files, output=tmp_path / "net.onnx")
         assert op in {node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node}
+
+
+def test_windows_past_the_end_of_the_input(files):
+    """The third row of windows starts at the end of the input, and the third column beyond it."""
+    window = "kernel_h: 1 kernel_w: 2 stride_h: 2 stride_w: 4"
+    net = layer("Pooling", "x", "mean", f"pooling_param {{ pool: AVE {window} }}")
+    net += layer("Pooling", "x", "best place", f"pooling_param {{ pool: MAX {window} }}")
+    x = np.arange(28).reshape(1, 1, 4, 7)
+    got = regraft.load(*files({"x": x}, net)).run({"x": x})
+    np.testing.assert_array_equal(got["mean"][0, 0], [[0.5, 4.5, 0], [14.5, 18.5, 0], [np.nan] * 3])
+    assert got["place"][0, 0].tolist() == [[1, 5, -1], [15, 19, -1], [-1] * 3]

@@ -24,7 +24,6 @@ MATRIX, BIAS = np.ones((3, 32)), np.ones(3)
         (layer("Pooling", "x", "y", "pooling_param { kernel_size: 2 pool: MIN }"), [], "pool cannot be MIN"),
         (layer("Pooling", "x", "y", "pooling_param { kernel_size: [2, 3] }"), [], "given 2 times"),
         (layer("Pooling", "x", "y", "pooling_param { kernel_size: 9 }"), [], "too small"),
-        (layer("Pooling", "x", "y", "pooling_param { pool: AVE kernel_size: 1 stride: 2 }"), [], "can be empty"),
         (layer("ReLU", "x", "y", "quantization_param { bits: 8 }"), [], "quantization_param"),
         (layer("Dropout", "x", "y", "phase: TRAIN"), [], "random"),
         (layer("Upsample", "x", "y"), [], "several meanings"),

@@ -91,13 +91,17 @@ def convolution(g: Builder, layer: Node, x: Value, *others: Value) -> list[Value
 
 @caffe_layer("ConvolutionDepthwise")
 def depthwise(g: Builder, layer: Node, x: Value) -> Value:
-    """One filter for each channel, whatever `num_output` and `group` say."""
+    """One filter for each channel, whatever `num_output` and `group` say. OpenCV also takes several, if stored."""
     require_pictures(g, x)
     p = layer.convolution_param
     window = _Window.of(p, 2)
-    weight = layer.blob(0, (g.shape(x)[1], 1, *window.kernel))
-    channels = g.shape(weight)[0] or 0
-    return window.apply(g, "Conv", x, 1, weight, layer.blob(1, (channels,)) if p.bias_term else None, channels)
+    channels = g.shape(x)[1]
+    stored = layer.tensor(0).shape[:1] if layer.is_stored(0) else ()
+    several = channels and not p.num_output % channels and stored == (p.num_output,)
+    weight = layer.blob(0, (p.num_output if several else channels, 1, *window.kernel))
+    filters = g.shape(weight)[0] or 0
+    bias = layer.blob(1, (filters,)) if p.bias_term else None
+    return window.apply(g, "Conv", x, 1, weight, bias, channels or filters)
 
 
 @caffe_layer("Im2col")

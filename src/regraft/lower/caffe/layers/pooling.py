@@ -6,16 +6,15 @@ average counts the declared padding in its divisor, but not that overhang.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, count, flatten, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, aligned, count, flatten, require, require_pictures, reshape, sizes
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -48,11 +47,6 @@ def pooling(g: Builder, layer: Node, x: Value) -> list[Value]:
     if p.global_pooling:
         return _global(g, layer, x)
     window = _window(g, x, p)
-    if window.leaves_input and (p.pool != "MAX" or len(layer.tops) > 1):
-        raise RegraftError(
-            "its stride is longer than its kernel, so the last window can be empty and its result undefined",
-            "fix the input with --shape, to a size at which that does not happen",
-        )
     if p.pool == "MAX":
         return _maximum(g, x, window, len(layer.tops) > 1)
     if p.pool == "AVE":
@@ -92,13 +86,33 @@ def _pair(p: Settings, name: str, stem: str) -> list[int]:
 
 def _maximum(g: Builder, x: Value, window: _Window, with_mask: bool) -> list[Value]:
     if window.leaves_input:
-        return [g.op("MaxPool", _pad(g, x, [0, 0], window.ends, LOWEST), **window.attrs([0] * 4))]
+        padded = _pad(g, x, [0, 0], window.ends, LOWEST)
+        y, *places = _maximum(g, padded, replace(window, ends=[0, 0]), with_mask)
+        return [y, *(_unpadded_place(g, place, y, g.size(padded, 3), window.ends[1]) for place in places)]
     y, *places = g.ops("MaxPool", 1 + with_mask, x, **window.attrs(window.pads + window.ends))
     # ONNX counts places through the whole blob, and Caffe within each channel's plane.
     return [y, *(g.op("Mod", place, count(g, sizes(g, x)[2:])) for place in places)]
 
 
+def _unpadded_place(g: Builder, place: Value, y: Value, width: Size, extra: int) -> Value:
+    """`place` counts through rows that were padded by `extra`. An empty window has the place -1."""
+    within = g.op("Sub", place, g.op("Mul", g.op("Div", place, width), extra))
+    return g.op("Where", g.op("Greater", y, LOWEST), within, -1)
+
+
+def _average_past_the_end(g: Builder, x: Value, window: _Window) -> Value:
+    """Caffe divides by what is left of the input, so an empty window gives NaN at its very end, and 0 beyond."""
+    y = g.op("AveragePool", _pad(g, x, [0, 0], window.ends, 0.0), **window.attrs([0] * 4))
+    for axis, size, stride in zip((2, 3), window.kernel, window.strides, strict=True):
+        left = g.op("Sub", g.size(x, axis), g.op("Mul", g.op("Range", 0, g.size(y, axis), 1), stride))
+        share = g.op("Div", g.cast(g.op("Min", left, size), FLOAT), float(size))
+        y = g.op("Div", y, aligned(g, share, y, axis))
+    return y
+
+
 def _average(g: Builder, x: Value, window: _Window) -> Value:
+    if window.leaves_input:
+        return _average_past_the_end(g, x, window)
     if window.ends == window.pads or not any(window.pads):
         counts_pads = any(window.pads)
         return g.op("AveragePool", x, count_include_pad=counts_pads, **window.attrs(window.pads + window.ends))
