@@ -124,4 +124,6 @@ def _pieces(array: Array) -> Iterator[Array]:
             yield from _pieces(np.asarray(row))
     else:
         for start in range(0, len(array), rows):
-            yield array[start : start + rows].ravel()
+            piece = array[start : start + rows]
+            # Gathered in memory's order first, a transposed piece is then reordered within the cache.
+            yield (piece if piece.flags.c_contiguous else piece.copy("K")).ravel()
