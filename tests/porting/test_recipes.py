@@ -54,6 +54,7 @@ def test_a_port(port, text):
         ("w", "**/w", "new/**/w", "new/w"),
         ("bn/gamma", "bn/{p:gamma=weight|beta=bias}", "bn.{p}", "bn.weight"),
         ("n3", "n{i:int}", '{"odd" if i % 2 == 1 else "even"}{i // 2}', "odd1"),
+        ("n01", "n{i}", '{"same" if i == 1 and i in (1, 2) and i != "1" else "other"}', "same"),
         ("a{b}*", "a{{b}}{*}", "{{{*}}}", "{*}"),
         ("a+[0]", "a+[0]", "b{source[0]}", "b1"),
     ],
@@ -220,6 +221,13 @@ def test_a_wrong_setting(refusal, given, words):
         ("[[rules]]\nfrom = 'x'", "unknown key rules\n  did you mean rule?"),
         (rule("x", "y", "transpos = [0]"), "rule 1: unknown key transpos\n  did you mean transpose?"),
         (rule("x", "y", "drop = ['z']"), "before the first [[rule]]"),
+        (rule("x", "y", "unused = 'drop'"), "`unused` is for the whole recipe"),
+        ("unused = 'drop'\nkeep = 'z'\n" + rule("x", "y"), "`keep`: z matches no tensor"),
+        ("nest = 'g'\n" + rule("x", "y"), "no new name begins with g."),
+        (rule("x", "y") + "[[rule]]\nfrom = 'z'\ndrop = true", "rule 2: z matches no tensor"),
+        (rule("x(.*)", "y"), "not a regular expression"),
+        (rule("x", "y", "flip = [0, -1]"), "named twice"),
+        (rule("x", "y", "split = 0"), "only one part"),
         (rule("x", "y", "optional = 'yes'"), "true or false"),
         (rule("x", "y", "shape = [1]"), "try `reshape`"),
         (rule("x", "y", "inflate = 3"), "`axis` is missing"),
@@ -277,3 +285,12 @@ def test_random_values_are_as_the_format_defines_them(port):
     random = np.random.RandomState(np.frombuffer(hashlib.sha256(b"0:w").digest(), "<u4"))
     got = port({"x": ONE}, "keep = 'x'\n" + fresh("w", "normal", 3))["w"]
     np.testing.assert_array_equal(got, random.standard_normal(3).astype("f4"), strict=True)
+
+
+def test_dtype_also_casts_what_the_target_keeps(port):
+    got = port({"x": ONE}, "unfilled = 'own'\nkeep = 'x'", like={"x": ONE, "own": ONE}, dtype="float16")
+    assert {array.dtype.name for array in got.values()} == {"float16"} and port.result.account.unfilled == 1
+
+
+def test_a_setting_may_be_a_numpy_number(port):
+    assert port({"x": ONE}, "[settings]\nby = 1\n" + rule("x", "y", "scale = 'by'"), set={"by": np.int64(3)})["y"] == 3

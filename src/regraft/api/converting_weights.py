@@ -16,7 +16,7 @@ from regraft.core.source import Selection, Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
 from regraft.porting.account import Account
-from regraft.porting.fitting import fit
+from regraft.porting.fitting import fit, keep_unfilled
 from regraft.porting.plan import Plan
 
 
@@ -88,6 +88,7 @@ def port_weights(
             plan.copy(name)
     flags.rename(plan, options.rename)
     if options.dtype is not None:
+        keep_unfilled(plan)
         flags.cast(plan, options.dtype)
     return settle(plan, str(options.recipe or ""), notes)
 

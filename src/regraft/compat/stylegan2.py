@@ -44,8 +44,8 @@ def _convert(folder: Path, parts: str) -> None:
 
 def _official() -> Path:
     """The folder, whose state file names its latest checkpoint, or else the pickle in it."""
-    if not OFFICIAL.is_dir():
-        raise RegraftError(f"{OFFICIAL}: no such folder", "make it here, and put NVIDIA's .pkl or its checkpoint in it")
+    if not OFFICIAL.is_dir() or not any(OFFICIAL.iterdir()):
+        raise RegraftError(f"{OFFICIAL}: no such folder, or it is empty", "put NVIDIA's .pkl or its checkpoint there")
     pickles = sorted(path for path in OFFICIAL.iterdir() if path.suffix.lower() == ".pkl")
     if not pickles or any(OFFICIAL.glob("*.index")):
         return OFFICIAL

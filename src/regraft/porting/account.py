@@ -42,6 +42,6 @@ def _move(plan: Plan, target: str, entry: Entry) -> Move:
     if entry.sources:
         kind = "transformed" if entry.transform else "copied"
     else:
-        kind = "unfilled" if entry.transform == UNFILLED else "fresh"
+        kind = "unfilled" if entry.transform.startswith(UNFILLED) else "fresh"
     shapes = tuple([plan.source[name].shape for name in entry.sources])
     return Move(target, entry.tensor.shape, entry.tensor.dtype, kind, entry.transform, entry.sources, shapes)

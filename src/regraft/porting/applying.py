@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from regraft.core.dtypes import dtype_named
-from regraft.core.errors import RegraftError, nearest, some
+from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.porting import arithmetic, fresh
@@ -67,6 +67,7 @@ class _Application:
                 plan.drop(name)
         self._check_complete()
         self._check_busy()
+        self._check_kept()
         self._make_fresh()
         self._override()
         self._nest()
@@ -109,7 +110,7 @@ class _Application:
         if any(rule.drops and self._holds(rule, captures, name) for (rule, _), captures in hits):
             self.plan.drop(name)
         if name in self.plan.dropped:
-            self.busy.update(rule for (rule, _), _ in hits if not listed)
+            self.busy.update(rule for (rule, _), _ in hits if rule.drops or not listed)
             return True
         hits = [hit for hit in hits if not hit[0][0].drops and self._holds(hit[0][0], hit[1], name)]
         self.busy.update(rule for (rule, _), _ in hits)
@@ -225,7 +226,7 @@ class _Application:
         return not any(condition.names & own for condition in rule.conditions) and self._holds(rule, captures, "")
 
     def _check_busy(self) -> None:
-        porting = [rule for rule in self.rules if rule.sources and not rule.drops]
+        porting = [rule for rule in self.rules if rule.sources]
         idle = [rule for rule in porting if not rule.optional and rule not in self.busy]
         if len(idle) > _MOST_IDLE and not self.busy:
             raise RegraftError(
@@ -239,8 +240,14 @@ class _Application:
             if len(idle) <= _MOST_IDLE and (dropped := matching([pattern], self.plan.dropped)):
                 advice = f"`drop` has taken {min(dropped)}"
             else:
-                advice = nearest(pattern.text, left) or "if that is fine, add optional = true"
+                advice = pattern.advice(left) or "if that is fine, add optional = true"
             self.plan.fail(f"{rule.label}: {pattern.text} matches no tensor", advice=advice)
+
+    def _check_kept(self) -> None:
+        """Beside `unused = "drop"`, a typo in `keep` would lose a tensor."""
+        for pattern in self.recipe.keep if self.recipe.unused == "drop" else ():
+            if not any(pattern.match(name) is not None for name in self.plan.source):
+                self.plan.fail(f"`keep`: {pattern.text} matches no tensor", advice=pattern.advice(self.plan.source))
 
     def _override(self) -> None:
         entries = self.plan.entries
@@ -251,6 +258,9 @@ class _Application:
             self.plan.dropped |= {name for entry in displaced for name in entry.sources} & set(self.plan.left_over())
 
     def _nest(self) -> None:
+        leads = tuple(f"{key}." for key in self.recipe.nest)
+        if leads and self.plan.sound and not any(name.startswith(leads) for name in self.plan.entries):
+            self.plan.fail(f"`nest`: no new name begins with {' or '.join(leads)}")
         for name, entry in self.plan.entries.items():
             if key := next((key for key in self.recipe.nest if name.startswith(f"{key}.")), None):
                 self.plan.entries[name] = replace(entry, nesting=(key, name[len(key) + 1 :]))

@@ -39,7 +39,14 @@ def _replace(text: str, old: str, new: str) -> str:
 
 
 def _equal(a: Any, b: Any) -> bool:
-    return str(a) == str(b) if isinstance(a, str) or isinstance(b, str) else bool(a == b)
+    """Beside a number, digits count as one: the capture `01` equals 1, but not the text `'1'`."""
+    if isinstance(a, str) != isinstance(b, str):
+        a, b = (number(value) if _is_digits(value) else value for value in (a, b))
+    return bool(a == b)
+
+
+def _is_digits(value: Any) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isdigit()
 
 
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
@@ -99,7 +106,7 @@ class Expression:
 
 def number(value: Any) -> int | float:
     """What a pattern captures is text. It counts as a number when it is all digits."""
-    if isinstance(value, str) and value.isascii() and value.isdigit():
+    if _is_digits(value):
         value = int(value[:40])
     if isinstance(value, bool) or not isinstance(value, int | float):
         hint = "write {name:int} to capture digits only" if isinstance(value, str) else ""

@@ -13,16 +13,22 @@ UNFILLED = "the target's own"
 _USUAL_ORDERS = [(3, 2, 0, 1), (2, 3, 1, 0), (4, 3, 0, 1, 2), (2, 3, 4, 1, 0), (2, 1, 0)]
 
 
+def keep_unfilled(plan: Plan) -> None:
+    """Give the target's own values to those of its tensors that nothing fills, where that is allowed."""
+    allowed = plan.unfilled - plan.entries.keys() - plan.like.bookkeeping
+    own = {name: tensor for name, tensor in plan.like.items() if name in allowed}
+    for name, tensor in own.items():
+        plan.put(name, Entry(tensor, (), UNFILLED))
+    if weights := [name for name, tensor in own.items() if is_float(tensor.dtype)]:
+        plan.warn(f"these are not ported, and keep the target's values: {', '.join(some(weights, 5))}")
+
+
 def fit(plan: Plan) -> None:
     """Afterwards the entries have the target's order and nesting."""
     if not plan.like:
         return
     wanted = {name: tensor for name, tensor in plan.like.items() if name not in plan.like.bookkeeping}
-    own = [name for name in wanted if name in plan.unfilled and name not in plan.entries]
-    for name in own:
-        plan.put(name, Entry(wanted[name], (), UNFILLED))
-    if weights := [name for name in own if is_float(wanted[name].dtype)]:
-        plan.warn(f"these are not ported, and keep the target's values: {', '.join(some(weights, 5))}")
+    keep_unfilled(plan)
     missing = [name for name in wanted if name not in plan.entries and name not in plan.excused]
     _check_names(plan, [name for name in plan.entries if name not in wanted], missing)
     shared = {name: plan.entries[name] for name in wanted if name in plan.entries}

@@ -3,11 +3,11 @@
 The first two choose among the source's names, before any recipe. The last two act on the result.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from regraft.core.dtypes import dtype_named, is_float
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError
 from regraft.porting import arithmetic
 from regraft.porting.fields import place
 from regraft.porting.patterns import Index, Pattern, Template, matching
@@ -21,7 +21,7 @@ def select(plan: Plan, keep: Sequence[str], drop: Sequence[str]) -> None:
             with place(flag):
                 found = [text] if text in plan.source else matching([Pattern(text)], plan.source)
             if not found:
-                raise _idle(flag, text, list(plan.source))
+                raise _idle(flag, text, plan.source)
             names.update(found)
         return names
 
@@ -52,7 +52,7 @@ def rename(plan: Plan, renames: Mapping[str, str]) -> None:
                 raise RegraftError("the new name is empty")
         plan.put(new, replace(entry, nesting=_nesting(entry.nesting, new)))
     if idle and plan.sound:
-        raise _idle("--rename", next(iter(idle)), list(entries))
+        raise _idle("--rename", next(iter(idle)), entries)
 
 
 def cast(plan: Plan, name: str) -> None:
@@ -78,9 +78,7 @@ def _nesting(keys: tuple[str | int, ...] | None, name: str) -> tuple[str | int, 
     return None
 
 
-def _idle(flag: str, text: str, names: list[str]) -> RegraftError:
-    if any(text in name for name in names):
-        advice = f"a pattern matches whole names: try '*{text}*'"
-    else:
-        advice = nearest(text, names[:2000]) or "`regraft inspect` lists the names"
-    return RegraftError(f"{flag} {text} matches no tensor", advice)
+def _idle(flag: str, text: str, names: Iterable[str]) -> RegraftError:
+    return RegraftError(
+        f"{flag} {text} matches no tensor", Pattern(text).advice(names) or "`regraft inspect` lists the names"
+    )

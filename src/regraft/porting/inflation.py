@@ -68,6 +68,8 @@ def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
         kernels = {name: kernels[name] for name in _caffe_kernels(source) if name in kernels}
     if others := [name for name in four if name not in kernels]:
         plan.warn(f"these have four axes but are not kernels, and are not inflated: {', '.join(some(others, 3))}")
+    if not kernels and four and plan.like and all(tensor.ndim != 5 for tensor in plan.like.values()):
+        raise RegraftError("the target has no 3-D kernel", "give --like the weights of the 3-D model")
     if not kernels:
         raise RegraftError(
             f"{source.files[0]}: there is no 2-D kernel to inflate", "`regraft inspect` lists the tensors"

@@ -34,6 +34,7 @@ T = TypeVar("T")
 _TOKEN = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|(?:^|(?<=/))\*\*/|\*+|[{}])")
 _ESCAPES = {"{{": "{", "}}": "}", "{*}": "*"}
 _KINDS = {"": r"[^/.]+?", "int": r"[0-9]+", "*": r".*?"}
+_REGULAR = re.compile(r"^\^|\$$|\\[dw.]|\(\.[*+]|\[0-9\]")
 _OPEN = ("+?)", "*?)")
 
 
@@ -90,6 +91,15 @@ class Pattern:
         for key, words in self._words.items():
             captures[key] = words[captures[key]]
         return captures
+
+    def advice(self, names: Iterable[str]) -> str:
+        """What to try, if anything, for a pattern that matches none of these names."""
+        tried = list(itertools.islice(names, 2000))
+        if _REGULAR.search(self.text):
+            return "a pattern is not a regular expression: write * for anything, and {n:int} for digits"
+        if self.text and any(self.text in name for name in tried):
+            return f"a pattern matches whole names: try '*{self.text}*'"
+        return nearest(self.text, tried)
 
     @cached_property
     def _regex(self) -> re.Pattern[str]:

@@ -11,6 +11,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from regraft.core.errors import RegraftError, nearest
 from regraft.porting.expressions import Expression
 from regraft.porting.fields import Table, check_keys, field, one_or_many, place
@@ -49,6 +51,7 @@ class Setting:
 
     def read(self, given: Value) -> Value:
         """Text from a command line gets the type of the default."""
+        given = given.item() if isinstance(given, np.generic) else given
         example = self.choices[0] if self.choices else self.default
         if isinstance(example, str):
             value: Value = str(given)

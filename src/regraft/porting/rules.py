@@ -12,6 +12,7 @@ from regraft.porting.steps import KINDS
 
 SHAPES = ("source", "target")  # names that a rule's expressions have besides its captures
 _GROUP_KEYS = ("from", "to", "when", "optional", "rules")
+_STRAYS = ("keep", "unused", "unfilled", "suffix", "nest", "seed")
 _FRESH_KEYS = ("fill", "values", "shape", "dtype")
 _KEYS = ("from", "to", "when", "drop", "optional", "shared", "override", "steps", *_FRESH_KEYS, *KINDS)
 
@@ -74,6 +75,7 @@ def read_rules(tables: list[dict[str, Any]], context: Context) -> Iterator[Rule]
 
 
 def _group(table: Table, context: Context) -> Group:
+    _check_strays(table)
     check_keys(table, _GROUP_KEYS)
     pattern = Pattern(field(table, "from", str, ""), context.tables)
     conditions = _conditions(table, (*context.names, *pattern.names))
@@ -82,6 +84,7 @@ def _group(table: Table, context: Context) -> Group:
 
 def _rule(label: str, table: Table, group: Group | None, context: Context) -> Rule:
     with place(label):
+        _check_strays(table)
         check_keys(table, _KEYS)
         _check_form(table)
         before = group.pattern.text if group else ""
@@ -106,13 +109,21 @@ def _rule(label: str, table: Table, group: Group | None, context: Context) -> Ru
         )
 
 
-def _check_form(table: Table) -> None:
-    """A rule ports tensors, makes fresh ones or drops them."""
+def _check_strays(table: Table) -> None:
+    """TOML gives a key at the end of the file to the last rule."""
     if isinstance(table.get("drop"), list | str):
         raise RegraftError("a `drop` list must stand before the first [[rule]]", "in a rule, write drop = true")
+    for key in sorted(table.keys() & _STRAYS):
+        raise RegraftError(f"`{key}` is for the whole recipe, and must stand before the first [[rule]]")
+
+
+def _check_form(table: Table) -> None:
+    """A rule ports tensors, makes fresh ones or drops them."""
     if table.get("drop"):
-        if not isinstance(table.get("from"), str) or not table.keys() <= {"from", "when", "drop"}:
-            raise RegraftError("a rule that drops has one pattern in `from`, perhaps `when`, and nothing else")
+        if not isinstance(table.get("from"), str) or not table.keys() <= {"from", "when", "optional", "drop"}:
+            raise RegraftError(
+                "a rule that drops has one pattern in `from`, perhaps `when` and `optional`, and nothing else"
+            )
     elif table.get("to", []) == []:
         raise RegraftError("`to` is missing")
     elif table.get("from", []) != []:

@@ -71,7 +71,9 @@ def reshape(tensor: Tensor, shape: Integers) -> Tensor:
 
 @step("flip")
 def flip(tensor: Tensor, axes: Integers) -> Tensor:
-    reversed_axes = tuple({_axis(axis, tensor.ndim) for axis in axes})
+    reversed_axes = tuple(_axis(axis, tensor.ndim) for axis in axes)
+    if len(set(reversed_axes)) < len(axes):
+        raise RegraftError("an axis is named twice")
     return Tensor(tensor.shape, tensor.dtype, lambda: np.flip(tensor.numpy(), reversed_axes))
 
 
@@ -161,6 +163,8 @@ def split(tensor: Tensor, axis: int, sizes: Integers | None = None, parts: int =
     """Without `sizes`, into `parts` equal ones: as many as the rule has targets, unless the recipe says."""
     axis = _axis(axis, tensor.ndim)
     sizes = sizes or (_equal_parts(tensor, axis, parts),) * parts
+    if len(sizes) < 2:
+        raise RegraftError("that is only one part", "give a name in `to` for each part")
     if min(sizes) < 1 or sum(sizes) != tensor.shape[axis]:
         raise RegraftError(f"the sizes do not add up to axis {axis} of {shape_text(tensor.shape)}")
     return [cut(tensor, axis, start, stop) for start, stop in itertools.pairwise([0, *itertools.accumulate(sizes)])]

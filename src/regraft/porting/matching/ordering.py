@@ -23,7 +23,8 @@ _HABIT = """
 """  # `-` is the place of every other word
 _RANK = {word: rank for rank, word in enumerate(_HABIT.split())}
 _SIDE_BY_SIDE = {"shortcut", "branch", "auxiliary", "head", "query", "key", "value"}
-_ENDS = {"stem", "input", "embedding", "final", "output", "pooler", "head"}
+_ENDS = {"stem", "input", "final", "output", "pooler", "head"}
+_BODIES = {"block", "blocks", "resblocks", "layer", "layers", "stage", "stages", "unit", "units", "body", "trunk"}
 _BRANCHES = {"branch", "branches", "head", "heads", "tower", "towers"}
 _LEVELS = {"dec", "decoder", "up", "upconv"}
 
@@ -136,7 +137,8 @@ def _is_an_end(layer: Layer, part: Part, block: tuple[Part, ...]) -> bool:
     own = set(meanings_of(part.words))
     if not own or not own <= _ENDS or part.numbers or ("head" in own and len(layer.shape) != 2):
         return False
-    return len(block) > 1 and any(other.numbers for other in block[:2]) and _habit(block)[0] == _RANK["-"]
+    numbered = len(block) > 1 and any(other.numbers for other in block[:2])
+    return numbered and bool(_BODIES.intersection(block[0].words)) and _habit(block)[0] == _RANK["-"]
 
 
 def _habit(parts: tuple[Part, ...]) -> tuple[Any, ...]:
