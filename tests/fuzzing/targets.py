@@ -4,11 +4,12 @@ import io
 import json
 import lzma
 import pickle
+import re
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +17,15 @@ import numpy as np
 import regraft
 from regraft import RegraftError, emit, formats
 from regraft.batching.manifest import read_manifest
+from regraft.core.dtypes import STRING
+from regraft.core.errors import refusing_os_errors
+from regraft.formats.tf_graph.text import as_binary
 from regraft.wire.pickling import pickled
 from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
 from tests.fuzzing import mutating
 from tests.models import dense
+from tests.samediff.graphs import FAMILIES, case
 from tests.weights.support import write
 
 TESTS = Path(__file__).parents[1]
@@ -98,6 +103,8 @@ def use_model(paths, folder):
         tensor.numpy() if tensor.nbytes <= SMALL else next(tensor.chunks())
     dtypes = {tensor.dtype for tensor in model.weights.values()}
     fitting = [to for to in formats.WRITERS if all(map(formats.writer(to).holds, dtypes))]
+    if STRING in dtypes:  # npz refuses some strings of the fixtures
+        fitting = [to for to in fitting if to != "npz"]
     if small and (options := list(emit.WRITERS) if found.graph else fitting):
         to = options[choice % len(options)]
         model.save(folder / ("converted.py" if to == "torch-source" else "converted"), to=to)
@@ -109,7 +116,9 @@ def use_recipe(paths, folder):
     regraft.convert(*paths, **options)
 
 
+@refusing_os_errors()
 def use_manifest(paths, folder):
+    """As `batch` does, before it converts anything."""
     read_manifest(paths[0])
 
 
@@ -136,7 +145,7 @@ class Seed:
             try:
                 self.use([Path(folder, name) for name in self.opened or [self.name]], Path(folder))
             except RegraftError as error:
-                if isinstance(error.__cause__, MemoryError):
+                if isinstance(error.__cause__, MemoryError | RecursionError):
                     raise error.__cause__ from None
                 return str(error)
         return None
@@ -166,6 +175,14 @@ def _caffe(name, mutate):
             yield Seed(name, files[name], mutate, files, tuple(files) if name == "net.prototxt" else ())
 
 
+def _caffe_layers():
+    """Each layer that reads only the net's inputs, alone."""
+    for seed, (inputs, layers) in zip(_caffe("net.prototxt", mutating.text), NETS.values(), strict=True):
+        for line in layers.splitlines():
+            if (bottoms := re.findall(r'bottom: "(.*?)"', line)) and inputs.keys() >= set(bottoms):
+                yield replace(seed, data=prototxt({name: inputs[name] for name in bottoms}, line).encode())
+
+
 def _tensorflow(ending, mutate, largest=20_000):
     for archive in ("tf1.zip", "tf2.zip"):
         with zipfile.ZipFile(TESTS / "tensorflow" / "fixtures" / archive) as cases:
@@ -180,6 +197,12 @@ def _tensorflow_ops():
     answers = json.loads(lzma.decompress((TESTS / "tensorflow" / "ops" / "fixtures" / "answers.json.xz").read_bytes()))
     graphs = sorted((answer["graph"].encode() for answer in answers.values()), key=len)
     return [Seed("model.pbtxt", graph, mutating.text) for graph in graphs if len(graph) < 8000]
+
+
+def _binary(seed):
+    with tempfile.TemporaryDirectory() as folder:
+        seed.write(seed.data, folder)
+        return Seed("model.pb", as_binary(Path(folder, seed.name), "GraphDef"), mutating.message)
 
 
 def _samediff():
@@ -245,6 +268,7 @@ def _recipes():
 
 TARGETS = {
     "caffe-text": lambda: _caffe("net.prototxt", mutating.text),
+    "caffe-layers": _caffe_layers,
     "caffe-binary": lambda: _caffe("net.caffemodel", mutating.message),
     "checkpoint-v1": lambda: _weights(mutating.table, "v1-shards.ckpt-00000-of-00002"),
     "checkpoint-v2": lambda: _weights(mutating.table, "v2.ckpt.index", "objects.ckpt.index"),
@@ -260,8 +284,10 @@ TARGETS = {
         _weights(mutating.raw, "keras2.h5", "keras3.weights.h5") + _weights(mutating.zipped, "keras3.keras")
     ),
     "onnx": _onnx,
+    "onnx-ops": lambda: [Seed("a.onnx", case(op, 0).model().SerializeToString(), mutating.message) for op in FAMILIES],
     "tf-graph": lambda: _tensorflow("/model.pb", mutating.message, 10_000),
     "tf-text": _tensorflow_ops,
+    "tf-ops": lambda: map(_binary, _tensorflow_ops()[::3]),
     "tf-meta-graph": lambda: _tensorflow(".meta", mutating.message),
     "tf-saved-model": lambda: _tensorflow("saved_model.pb", mutating.message),
     "samediff": _samediff,

@@ -7,10 +7,12 @@ import struct
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 
 import regraft
 from regraft import RegraftError
+from regraft.compat.tensorpack import get_caffe_pb
 from regraft.wire.pickling import Persistent, pickled
 from regraft.wire.unpickling import Call, Global
 from tests.fuzzing.targets import TARGETS
@@ -97,8 +99,80 @@ def test_an_onnx_name_that_is_not_text(tmp_path):
         regraft.convert(written(path, path.read_bytes().replace(b"QQ", b"\xff\xfe")), output=tmp_path / "b.onnx")
 
 
-def test_samediff_is_not_given_a_table_of_billions(tmp_path):
-    bounds = {"start": 0, "stop": 2 * 10**9, "step": 1}
-    path = save_onnx(tmp_path / "a.onnx", "g () => (int64[N] y) { y = Range(start, stop, step) }", bounds)
+@pytest.mark.parametrize(
+    ("op", "bounds"),
+    [
+        ("Range(a, b, c)", {"a": 0, "b": 2 * 10**9, "c": 1}),
+        ("Slice(x, a, b, a, c)", {"a": [0], "b": [2 * 10**9], "c": [2]}),
+    ],
+)
+def test_samediff_is_not_given_a_table_of_billions(op, bounds, tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", f"g (int64[2000000000] x) => (int64[N] y) {{ y = {op} }}", bounds)
     with pytest.raises(RegraftError, match="an axis longer than"):
         regraft.convert(path, output=tmp_path / "a.fb")
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda graph: graph.ClearField("output"), "has no outputs"),
+        (lambda graph: graph.node[0].attribute[0].ClearField("type"), "attribute alpha has no type"),
+        (lambda graph: setattr(graph.input[0].type.tensor_type, "elem_type", 0), "x is not a tensor of a known type"),
+        (lambda graph: graph.input[0].type.opaque_type.SetInParent(), "x is not a tensor of a known type"),
+    ],
+    ids=["outputs", "attribute-type", "element-type", "opaque-input"],
+)
+def test_an_onnx_file_that_has_lost_a_field(damage, message, tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", "g (float[1] x) => (float[1] y) { y = Elu<alpha = 2.0>(x) }")
+    damage((model := onnx.load(path)).graph)
+    with pytest.raises(RegraftError, match=message):
+        regraft.convert(written(path, model.SerializeToString()), output=tmp_path / "a.fb")
+
+
+def test_an_empty_blob_with_sizes_that_no_array_can_have(tmp_path):
+    blob = get_caffe_pb().BlobProto(shape={"dim": [0, *[2**30] * 3]}).SerializeToString() + b"\x2a\x00"
+    with pytest.raises(RegraftError, match="too large for any array"):
+        regraft.load(written(tmp_path / "a.binaryproto", blob))
+
+
+def node(name, op, *inputs, more=""):
+    return f'{{ name: "{name}" op: "{op}" input: {list(inputs)} {more} }}\n'
+
+
+def placeholder(size):
+    shape = f"attr {{ key: 'shape' value {{ shape {{ dim {{ size: {size} }} }} }} }}"
+    return "node " + node("x", "Placeholder", more=f"attr {{ key: 'dtype' value {{ type: DT_INT32 }} }} {shape}")
+
+
+def test_a_list_of_sizes_that_is_declared_to_be_endless(tmp_path):
+    path = written(tmp_path / "a.pbtxt", placeholder(2**40) + "node " + node("y", "BroadcastArgs", "x", "x"))
+    with pytest.raises(RegraftError, match="list of sizes"):
+        regraft.convert(path, output=tmp_path / "a.onnx")
+
+
+def test_tensorflow_calls_that_double(tmp_path):
+    library = "".join(
+        f"function {{ signature {{ name: 'f{i}' input_arg {{ name: 'a' }} output_arg {{ name: 'b' }} }}"
+        f" node_def {node('m', f'f{i + 1}', 'a')} node_def {node('n', f'f{i + 1}', 'm:b:0')}"
+        " ret { key: 'b' value: 'n:b:0' } }"
+        for i in range(40)
+    )
+    path = written(tmp_path / "a.pbtxt", f"{placeholder(1)} node {node('y', 'f0', 'x')} library {{ {library} }}")
+    with pytest.raises(RegraftError, match="more than 500,000 nodes"):
+        regraft.convert(path, output=tmp_path / "a.onnx")
+
+
+def ported(folder, rule):
+    np.savez(folder / "a.npz", w=np.ones((2, 3)))
+    recipe = written(folder / "port.toml", f"[[rule]]\nfrom = 'w'\n{rule}")
+    regraft.convert(folder / "a.npz", recipe=recipe, output=folder / "b.npz")
+    return list(regraft.load(folder / "b.npz").weights)
+
+
+def test_half_a_surrogate_pair_in_a_recipe(tmp_path):
+    assert ported(tmp_path, r"""to = '{"\ud800"}'""") == ["\\ud800"]
+
+
+def test_more_steps_than_the_stack_holds(tmp_path):
+    with pytest.raises(RegraftError, match="nested too deeply"):
+        ported(tmp_path, f"to = 'w'\nsteps = [{'{ transpose = [1, 0] },' * 1100}]")

@@ -20,10 +20,9 @@ def test_a_seed_works_as_it_is(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize(("cut", "count"), [(True, 8), (False, 25)], ids=["cut", "mutated"])
-def test_damage_is_refused_or_harmless(target, cut, count):
+def test_damage_is_refused_or_harmless(target):
     rng = random.Random(0)
-    chosen = rng.choices(seeds(target), k=count)
-    refusals = [seed.refusal((truncated if cut else seed.mutate)(seed.data, rng)) for seed in chosen]
+    refusals = [seed.refusal(truncated(seed.data, rng)) for seed in rng.choices(seeds(target), k=8)]
+    refusals += [seed.refusal(seed.mutate(seed.data, rng)) for seed in rng.choices(seeds(target), k=25)]
     assert any(refusals)
     assert all(line.isprintable() for refusal in filter(None, refusals) for line in refusal.split("\n"))

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import onnx_ir as ir
 
 from regraft.core.dtypes import STRING, DType
+from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
 
 OPSET = 18
@@ -82,7 +83,8 @@ def shape_of(value: Value) -> Shape | None:
 
 
 def dtype_of(value: Value) -> DType:
-    assert value.dtype is not None, value
+    if not value.dtype:
+        raise RegraftError(f"{value.name or 'a value'} is not a tensor of a known type")
     return STRING if value.dtype == ir.DataType.STRING else value.dtype.numpy()
 
 

@@ -17,6 +17,7 @@ from regraft.core.tensor import Tensor
 from regraft.wire.samediff import ALL_AXES, C_ORDER, CUSTOM, DTYPES, LOGIC, LOGIC_OPS, NUMBERED, Kind, op_hash
 
 BOOL, INT64, FLOAT64 = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float64)
+LONGEST_TABLE = 1 << 24  # where a number is stored for each place along an axis
 OPEN_SIZES = "if that depends on the inputs, fix them with --shape NAME=1,224,224,3 or --pin NAME=VALUE"
 
 _COMPARISONS = frozenset(["equals", "not_equals", "greater", "greater_equal", "less", "less_equal"])
@@ -229,8 +230,11 @@ class Program:
         return [self.slice(x, {axis % x.rank: span}) for span in zip(starts, lengths, strict=False)]
 
     def take(self, x: Var, indices: Sequence[int], axis: int) -> Var:
-        if list(indices) == list(range(indices[0], indices[0] + len(indices))):
+        run = range(indices[0], indices[0] + len(indices))
+        if indices == run if isinstance(indices, range) else list(indices) == list(run):
             return self.slice(x, {axis: (indices[0], len(indices))})
+        if len(indices) > LONGEST_TABLE:
+            raise RegraftError(f"its result has an axis longer than {LONGEST_TABLE:,}")
         return self.gather(x, self.constant(indices), axis)
 
     def gather(self, x: Var, indices: Var, axis: int) -> Var:

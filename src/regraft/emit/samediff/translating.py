@@ -10,7 +10,7 @@ import regraft.emit.samediff.ops  # noqa: F401 (it fills WRITERS)
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
 from regraft.core.text import counted
-from regraft.emit.samediff.program import OPEN_SIZES, Program, Step, Var
+from regraft.emit.samediff.program import LONGEST_TABLE, OPEN_SIZES, Program, Step, Var
 from regraft.emit.samediff.registry import WRITERS, Node
 from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, origin_of, shape_of, subgraphs
 from regraft.graph.initialisers import tensor_of
@@ -22,10 +22,7 @@ Scope = ChainMap[Value, Var]
 _LOADABLE = frozenset("bool float16 float32 float64 int8 int16 int32 int64 uint8".split())
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _IGNORE_EMPTY_INPUTS = frozenset(["Concat", "ConstantOfShape", "Expand", "Reshape", "Resize", "Squeeze"])
-_TABULATED = frozenset(
-    ["AveragePool", "OneHot", "Pad", "Range", "Resize", "Trilu"]
-)  # a number is stored for each place
-_LONGEST_TABLE = 1 << 24
+_TABULATED = frozenset(["AveragePool", "OneHot", "Pad", "Range", "Resize", "Trilu"])
 
 
 def translate(graph: Graph) -> tuple[dict[str, Var], list[Step], dict[str, Var]]:
@@ -158,8 +155,8 @@ def _check_tensors(node: ir.Node) -> None:
     data = [] if node.op_type in _IGNORE_EMPTY_INPUTS or subgraphs(node) else given[:1]
     if any(0 in (shape_of(value) or ()) for value in (*data, *node.outputs) if value.uses() or value.is_graph_output()):
         raise RegraftError("it has a tensor with no elements, which ND4J mishandles")
-    if node.op_type in _TABULATED and any((size or 0) > _LONGEST_TABLE for size in shape_of(node.outputs[0]) or ()):
-        raise RegraftError(f"its result has an axis longer than {_LONGEST_TABLE:,}")
+    if node.op_type in _TABULATED and any((size or 0) > LONGEST_TABLE for size in shape_of(node.outputs[0]) or ()):
+        raise RegraftError(f"its result has an axis longer than {LONGEST_TABLE:,}")
 
 
 def _described(node: ir.Node) -> Node:

@@ -15,7 +15,9 @@ MAX_INLINED_NODES = 500_000
 
 
 def check(model: onnx.ModelProto) -> None:
-    _check_text(model)
+    _check_fields(model)
+    if not model.graph.output:
+        raise RegraftError("the graph has no outputs")
     if model.graph.sparse_initializer:
         raise RegraftError("sparse initialisers are not supported")
     if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))):
@@ -27,12 +29,14 @@ def check(model: onnx.ModelProto) -> None:
         _check_calls(model)
 
 
-def _check_text(message: Any) -> None:
-    """protobuf hands over text that is not UTF-8 as bytes."""
+def _check_fields(message: Any) -> None:
+    """protobuf hands over text that is not UTF-8 as bytes, and leaves out a type that it does not know."""
+    if isinstance(message, onnx.AttributeProto) and not message.type:
+        raise RegraftError(f"the attribute {message.name!s} has no type")
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if hasattr(value, "ListFields") else value:
-                _check_text(part)
+                _check_fields(part)
         elif field.type == field.TYPE_STRING and not isinstance(value, str):
             for text in [value] if isinstance(value, bytes) else value:
                 if isinstance(text, bytes):

@@ -71,6 +71,7 @@ class _Inliner:
         self._nodes: dict[str, Node] = {}
         self._taken = set(network.nodes)
         self._limit = len(network.nodes) + MAX_INLINED_NODES
+        self._sizes: dict[str, int] = {}
 
     def finished(self) -> dict[str, Node]:
         def own_node(ref: Ref) -> Ref:
@@ -109,13 +110,21 @@ class _Inliner:
         known = all(name in self._functions and name not in place.calls for name in names)
         return names if known and len(place.calls) < MAX_CALL_DEPTH else []
 
+    def _size(self, name: str, place: _Place) -> int:
+        """The nodes of a function and of all that it calls, counted without making them."""
+        if name not in self._sizes:
+            inner, nodes = _Place(calls=(*place.calls, name)), self._functions[name]().nodes.values()
+            callees = [callee for node in nodes for callee in self._callees(node, inner)]
+            self._sizes[name] = len(nodes) + sum(self._size(callee, inner) for callee in callees)
+        return self._sizes[name]
+
     def _call(self, name: str, arguments: Sequence[Ref], place: _Place) -> tuple[list[Ref], tuple[str, ...]]:
         """Add a function's nodes. Returns its results, and the nodes that run for their effects."""
         function: Function = self._functions[name]()
         self.called[name] = None
         if len(arguments) != len(function.arguments):
             raise RegraftError(f"the function {name} takes {len(function.arguments)} inputs, not {len(arguments)}")
-        if len(self._taken) + len(function.nodes) > self._limit:
+        if len(self._taken) + self._size(name, place) > self._limit:
             raise RegraftError(f"the graph's functions expand to more than {MAX_INLINED_NODES:,} nodes")
         names = {own: self._fresh(place.short + own, place.prefix + own) for own in function.nodes}
         for own, ref in zip(function.arguments, arguments, strict=True):

@@ -80,6 +80,7 @@ def entries(g: Builder, x: Value, count: int | None = None) -> list[Size]:
     """Each integer of a short tensor. `count` is how many there must be, where the op implies it."""
     flat = vector(g, x)
     (length,) = g.shape(g.declare(flat, (count,)))
+    within("the length of a list of sizes", length or 0, 0, MOST_RESULTS)
     if (known := g.known(flat)) is not None:
         return [int(n) for n in known]
     if length is None:
