@@ -1,3 +1,4 @@
+import json
 import zipfile
 
 import h5py
@@ -51,3 +52,23 @@ def test_values_that_are_not_in_the_file_are_refused(add, message, tmp_path):
         add(file)
     with pytest.raises(RegraftError, match=message):
         regraft.load(tmp_path / "model.h5")
+
+
+def test_keras_shards_are_one_model(tmp_path):
+    files = [f"m_0000{number}.weights.h5" for number in range(2)]
+    for number, name in enumerate(files):
+        with h5py.File(tmp_path / name, "w") as file:
+            file[f"layers/dense/vars/{number}"] = [number]
+    (tmp_path / "m.weights.json").write_text(json.dumps({"weight_map": {"/layers/dense/vars": files}}))
+    weights = regraft.load(tmp_path / "m.weights.json").weights
+    assert {name: np.asarray(w).item() for name, w in weights.items()} == {f"layers/dense/vars/{n}": n for n in (0, 1)}
+    assert "name m.weights.json" in regraft.inspect(tmp_path / files[0]).notes[0]
+
+
+@pytest.mark.parametrize("to", ["torch", "tf-checkpoint", "npz"])
+def test_weights_with_no_graph_are_named_once(tmp_path, cli, to):
+    with h5py.File(tmp_path / "model.weights.h5", "w") as file:
+        file["vars/0"] = [1.0]
+    regraft.convert(tmp_path, output=tmp_path / "out/other", to=to)
+    for path in (tmp_path, tmp_path / "out/other"):
+        assert cli("run", path, status=2).stderr.splitlines()[0].count(str(tmp_path)) == 1

@@ -13,6 +13,7 @@ from regraft import formats
 from regraft.batching.jobs import Found, Skipped
 from regraft.batching.pairing import is_network, pair_caffe
 from regraft.core.errors import RegraftError
+from regraft.wire.shards import index_of
 
 _WITH_GRAPH = ("caffe", "onnx", "samediff", "tf_graph")
 # A file with such a name is tried even if it is not recognised, so that its failure is reported.
@@ -21,7 +22,6 @@ _WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npz", ".pt", ".pth", ".safetenso
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
 _CHECKPOINT_PART = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})", re.IGNORECASE)
-_SHARD = re.compile(r"(.+)-\d{5}-of-\d{5}(\.\w+)")
 
 
 class Finder:
@@ -70,14 +70,12 @@ class Finder:
             yield folder, files
 
     def _sort(self, files: list[Path]) -> None:
-        names = {path.name for path in files}
         checkpoints: dict[Path, list[Path]] = {}
         texts = []
         for path in files:
-            part, shard = _CHECKPOINT_PART.fullmatch(path.name), _SHARD.fullmatch(path.name)
-            kind = _kind(path)
+            part, kind = _CHECKPOINT_PART.fullmatch(path.name), _kind(path)
             is_state_file = path.name == "checkpoint" and kind == "tf_checkpoint"
-            if is_state_file or (shard and f"{shard[1]}{shard[2]}.index.json" in names):
+            if is_state_file or ((index := index_of(path)) and index in files):
                 continue
             if kind == "tf_checkpoint" or (part and (kind == "tf_graph" or part[2].lower() != ".meta")):
                 checkpoints.setdefault(path.with_name(part[1]) if part else path, []).append(path)

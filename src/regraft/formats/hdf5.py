@@ -21,16 +21,23 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
-from regraft.wire import archive
+from regraft.wire import archive, shards
 from regraft.wire.stored import checked_shape, located, strings, unreadable
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_MEMBER = "model.weights.h5"
 _KERAS_MARKS = {"keras_version", "layer_names", "model_config", "model_weights", "layers", "vars"}
-_ROUTE = "for its graph, write a SavedModel with Keras's `model.export('folder')`, and give regraft that folder"
+_NO_NETWORK = (
+    "regraft reads only the weights of a Keras file",
+    "for its graph, write a SavedModel with Keras's `model.export('folder')`, and give regraft that folder",
+)
 
 
 def matches(probe: Probe) -> bool:
+    if shards.is_index(probe):
+        return b'.h5"' in probe.head
+    if (probe.path / _KERAS_MEMBER).is_file():  # a `.keras` file that was saved without its zip
+        return True
     if any(probe.head.startswith(_MAGIC, offset) for offset in (0, 512, 1024, 2048, 4096)):
         return True
     names = archive.member_names(probe)
@@ -38,13 +45,20 @@ def matches(probe: Probe) -> bool:
 
 
 def read(path: Path, selection: Selection) -> Source:
+    if shards.is_index(Probe(path)):
+        files, weights = shards.read_grouped(path, lambda shard: _read_file(shard).weights)
+        return Source("keras", files, weights, no_network=_NO_NETWORK)
+    return _read_file(path / _KERAS_MEMBER if path.is_dir() else path)
+
+
+def _read_file(path: Path) -> Source:
     zipped = Probe(path).head.startswith(b"PK")
     store = _Zipped(path) if zipped else _Store(path)
     with store.opened() as file:
         tensors = {name: located(tensor, f"{path}: {name}") for name, tensor in _datasets(file, store)}
         keras = zipped or not _KERAS_MARKS.isdisjoint([*file.attrs, *file])
-    no_network = (f"{path}: regraft reads only the weights of a Keras file", _ROUTE) if keras else ()
-    return Source("keras" if keras else "hdf5", (path,), Weights(tensors), no_network=no_network)
+    kind, no_network = ("keras", _NO_NETWORK) if keras else ("hdf5", ())
+    return Source(kind, (path,), Weights(tensors), no_network=no_network, notes=shards.lone_shard_notes(path))
 
 
 class _Store:

@@ -23,7 +23,7 @@ def matches(probe: Probe) -> bool:
 
 
 def read(path: Path, selection: Selection) -> Source:
-    no_network = (f"{path}: a PyTorch file holds weights and no graph", "export the model with torch.onnx.export")
+    no_network = ("a PyTorch file holds weights and no graph", "export the model with torch.onnx.export")
     path = _meant(path)
     if shards.is_index(Probe(path)):
         return Source("torch", *shards.read_sharded(path, lambda shard: _read_file(shard)[0]), no_network=no_network)

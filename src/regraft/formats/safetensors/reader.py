@@ -25,7 +25,7 @@ def matches(probe: Probe) -> bool:
     if not probe.head:
         return _meant(probe.path) is not None
     if shards.is_index(probe):
-        return b'.safetensors"' in probe.head.lower() or b'.bin"' not in probe.head
+        return b'.safetensors"' in probe.head.lower() or not re.search(rb'\.(bin|h5)"', probe.head)
     has_header = re.match(rb'\s*\{\s*["}]', probe.head[8:]) is not None
     return has_header and (probe.head[7] == 0 or probe.suffix == ".safetensors")
 

@@ -25,5 +25,5 @@ def read(path: Path, selection: Selection) -> Source:
         if meta.is_file()
         else "give its graph too (a .meta, .pb or .pbtxt file), or export a SavedModel"
     )
-    no_network = (f"{found.prefix}: a checkpoint holds weights and no graph", remedy)
+    no_network = ("a checkpoint holds weights and no graph", remedy)
     return replace(source, no_network=no_network, facts={**source.facts, "prefix": str(found.prefix)})
