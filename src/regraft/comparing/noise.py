@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from regraft.comparing.wiring import MOVING, Wiring
+from regraft.comparing.wiring import AFFINE, MOVING, Wiring
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
@@ -32,6 +32,8 @@ def draw(name: str, port: Port, kind: str, wiring: Wiring, whole: bool, random: 
         array = np.asarray(random.integers(0, 128 if pixels else 2, array.shape), array.dtype)
         array.flat[:1] = array.size > 1 or array.dtype != bool  # attention must have something to attend to
         return array
+    if not array.ndim and (off := _dropout_off(wiring, name)) is not None:
+        return np.full_like(array, off)
     if not array.ndim and re.search("keep|drop|prob", name, re.I):  # dropout is off
         return np.full_like(array, "keep" in name.lower() or "drop" not in name.lower())
     if kind == UNIT:
@@ -46,6 +48,22 @@ def varied(array: Array) -> Array:
         return np.asarray(other / 2, array.dtype)
     other.flat[::2] = array.flat[:1]
     return other
+
+
+def _dropout_off(wiring: Wiring, name: str) -> int | None:
+    """TensorFlow's mask is `floor(keep + noise)` or `noise >= rate`, whatever the input is called."""
+    for step in wiring.readers(name):
+        if step.op == "Add" and [later.op for later in wiring.readers(step.output)] == ["Floor"]:
+            return 1
+        if step.op == "GreaterOrEqual" and _is_random(wiring, step.inputs[0]):
+            return 0
+        if step.op == "Sub" and step.inputs[1] == name and (off := _dropout_off(wiring, step.output)) is not None:
+            return 1 - off
+    return None
+
+
+def _is_random(wiring: Wiring, name: str) -> bool:
+    return wiring.op(list(wiring.earlier(name, AFFINE | MOVING))[-1]).startswith("RandomUniform")
 
 
 def _table_rows(wiring: Wiring, name: str) -> int | None:
