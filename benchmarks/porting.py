@@ -70,7 +70,7 @@ def stylegan2():
         command = ["convert", source, "-o", FOLDER / output]
         plain = cost(*command)
         for recipe in recipes:
-            goal = "at most 1.5, under 200 MiB" if recipe == "stylegan2-tf2" else ""
+            goal = "at most 1.5, under 200 MiB"
             yield row(f"`{recipe}`, against no recipe", plain, cost(*command, "--recipe", recipe), goal)
 
 

@@ -204,6 +204,7 @@ def keras_densenet(p):
             p.conv("pool2_conv", "features.transition1.conv", 1, 16, 8)
     p.bn("bn", "features.norm5", 16)
     p.dense("predictions", "classifier", 16, 10)
+    return {"classifier"}
 
 
 @model
@@ -514,6 +515,15 @@ def norm_after_a_flatten(p):
     for name in p.target.keys() - {"conv.weight", "conv.bias", "fc.bias"}:
         p.target[name] = p.target[name][..., np.arange(36).reshape(9, 4).T.ravel()]
     return {"norm", "fc"}
+
+
+@model
+def flatten_as_wide_as_a_layer_in_no_order(p):
+    p.conv("conv", "conv", 3, 3, 4, True)
+    p.dense("hidden", "hidden", 16, 5)
+    p.dense("code", "code", 5, 16)
+    p.target["hidden.weight"] = p.target["hidden.weight"][:, np.arange(16).reshape(4, 4).T.ravel()]
+    return {"hidden"}
 
 
 @model

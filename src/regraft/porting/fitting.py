@@ -7,6 +7,7 @@ from regraft.core.dtypes import dtype_name, is_float
 from regraft.core.errors import nearest, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
+from regraft.porting.layouts import squeezed
 from regraft.porting.plan import Entry, Plan
 
 UNFILLED = "the target's own"
@@ -82,5 +83,4 @@ def _suggestion(got: tuple[int, ...], want: tuple[int, ...]) -> str:
         for order in (*_USUAL_ORDERS, *itertools.permutations(range(len(got)))):
             if len(order) == len(got) and tuple(got[axis] for axis in order) == want:
                 return f"transpose = {list(order)}"
-    alike = [size for size in got if size != 1] == [size for size in want if size != 1]
-    return f"reshape = {list(want)}" if alike else ""
+    return f"reshape = {list(want)}" if squeezed(got) == squeezed(want) else ""

@@ -14,6 +14,7 @@ from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
 from regraft.porting import layouts, steps
 from regraft.porting.fields import place
+from regraft.porting.layouts import squeezed, undecorated
 from regraft.porting.patterns import Pattern, matching
 from regraft.porting.plan import Plan
 
@@ -21,10 +22,7 @@ Shape = tuple[int, ...]
 TIME_AXIS = {layouts.TENSORFLOW: 0, layouts.PYTORCH: 2, "caffe": 2}
 
 # Some models keep vectors, or tables of positions, with four axes.
-_NOT_A_KERNEL = re.compile(
-    r"(bias|biases|beta|gamma|alpha|scale|mean|var|variance|std|embed|embedding|token|[/.]b)"
-    r"(:0|/\.ATTRIBUTES/VARIABLE_VALUE)?$"
-)
+_NOT_A_KERNEL = re.compile(r"(bias|biases|beta|gamma|alpha|scale|mean|var|variance|std|embed|embedding|token|[/.]b)$")
 
 
 def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, layout: str | None) -> None:
@@ -43,15 +41,11 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
             with place(name):
                 inflated = steps.inflate(tensor, chosen[name], axis, mode)
             plan.add(name, inflated, [name], f"inflate depth={chosen[name]} axis={axis} mode={mode}")
-        elif wanted and wanted.shape != tensor.shape and _squeezed(wanted.shape) == _squeezed(tensor.shape):
+        elif wanted and wanted.shape != tensor.shape and squeezed(wanted.shape) == squeezed(tensor.shape):
             plan.add(name, tensor.reshape(wanted.shape), [name], f"reshape {list(wanted.shape)}")
         else:
             plan.copy(name)
     plan.unfilled |= plan.dropped | {name for name in plan.like if name.endswith(".num_batches_tracked")}
-
-
-def _squeezed(shape: Shape) -> list[int]:
-    return [size for size in shape if size != 1]
 
 
 def _drop_slots(plan: Plan) -> None:
@@ -89,7 +83,7 @@ def _caffe_kernels(source: Source) -> list[str]:
 def _is_kernel(name: str, plan: Plan) -> bool:
     if name in plan.like and plan.like[name].ndim != 5:
         return False
-    return not _NOT_A_KERNEL.search(name)
+    return not _NOT_A_KERNEL.search(undecorated(name))
 
 
 def _layout(source: Source, kernels: Mapping[str, Shape], plan: Plan) -> str:

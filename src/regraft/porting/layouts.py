@@ -15,8 +15,9 @@ _WIDEST_WINDOW = 32
 _FORMATS = {"caffe": PYTORCH, "onnx": PYTORCH, "torch": PYTORCH, "tensorflow": TENSORFLOW, "tf-": TENSORFLOW}
 _NAMES = {
     PYTORCH: re.compile(r"\.weight$"),
-    TENSORFLOW: re.compile(r"([/_.]kernel|/(depthwise_)?weights|/W)(:0|/\.ATTRIBUTES/VARIABLE_VALUE)?$"),
+    TENSORFLOW: re.compile(r"([/_.]kernel|/(depthwise_)?weights|/W)$"),
 }
+_DECORATION = re.compile(r"(:0|/\.ATTRIBUTES/VARIABLE_VALUE)$")
 
 
 def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
@@ -26,12 +27,21 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
         if len(shape) == 4 and (first := is_window(*shape[:2])) != is_window(*shape[2:]):
             found.setdefault(TENSORFLOW if first else PYTORCH, f"the shape {shape_text(shape)} of {name}")
         for layout, ending in _NAMES.items():
-            if ending.search(name):
+            if ending.search(undecorated(name)):
                 found.setdefault(layout, f"the name {name}")
     by_format = {
         layout: f"the format, {source.format}" for word, layout in _FORMATS.items() if word in source.format.lower()
     }
     return found or by_format
+
+
+def undecorated(name: str) -> str:
+    """Without the ending that TensorFlow gives to every variable."""
+    return _DECORATION.sub("", name)
+
+
+def squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
 
 
 def is_window(height: int, width: int) -> bool:

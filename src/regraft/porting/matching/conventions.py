@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from regraft.core.weights import Weights
-from regraft.porting.layouts import is_window
+from regraft.porting.layouts import is_window, squeezed
 from regraft.porting.matching import recurrent
 from regraft.porting.matching.layers import (
     BIAS,
@@ -26,7 +26,6 @@ from regraft.porting.matching.layers import (
     Shape,
     View,
     rearranged,
-    squeezed,
     transposed,
 )
 from regraft.porting.matching.names import Name
@@ -36,6 +35,7 @@ _OUTPUTS_FIRST = ("weight", "blob")
 _CERTAIN = (*_OUTPUTS_FIRST, "kernel", "weights")
 _FUSED = ("qkv", "in_proj", "c_attn", "query_key_value")
 _EITHER_WAY = "it fits whether or not it is transposed, and neither its name nor the other layers show which is right"
+_GATES = "this is a recurrent cell, and the port must cut its gates in the same order"
 _INTERLEAVED = "query, key and value may be stored one after the other, as assumed here, or head by head"
 
 
@@ -95,9 +95,8 @@ def _shown_last(bundle: Bundle) -> bool | None:
 def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
     """A cell with one kernel is a dense layer to a port that writes the cell out."""
     if (cell := recurrent.read(bundle)) and HIDDEN not in bundle.tensors:
-        doubt = "this is a recurrent cell, and the port must cut its gates in the same order"
-        cell.readings = [_layer(replace(bundle, doubt=doubt), habits)]
-        cell.readings[0].views[WEIGHT] = replace(cell.readings[0].weight, doubt=doubt)
+        dense = _layer(bundle, habits)
+        cell.readings = [replace(dense, views={role: replace(v, doubt=_GATES) for role, v in dense.views.items()})]
     return cell
 
 

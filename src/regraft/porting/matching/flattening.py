@@ -52,35 +52,50 @@ def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
     maps = [pair for pair in pairs if all(_is_convolution(layer) for layer in (pair.source, pair.target))]
     if not any(pair.source.channels_last != pair.target.channels_last for pair in maps):
         return {}
-    convolutions = arranged([pair.source for pair in maps], order)
-    layers = [pair.source for pair in pairs]
-    dense = [layer for layer in layers if layer.kind == WEIGHTED and len(layer.shape) == 2 and not layer.table]
-    recurrent = [layer for layer in layers if layer.kind == RECURRENT]
-    feeders = _feeders(arranged(layers, order))
-    taken = {layer.shape[1] for layer in dense + recurrent}
-    unfed = _unfed_widths(maps)
+    layers = arranged([pair.source for pair in pairs], order)
+    flat = [layer for layer in layers if layer.kind != NORM and len(layer.shape) == 2 and not layer.table]
+    found = _unflattened(layers, flat, maps) | _flattened(layers, flat, maps, order) if flat else _shuffled(maps)
     doubted = {pair.source for pair in pairs for side in (pair.source, pair.target) if side.weight.doubt}
-    found = {} if dense or recurrent else _shuffled(maps)
-    norms = _norms(layers)
-    # A norm that follows no layer of its width sees maps that were put side by side, or a flattened one.
-    loose = norms.keys() - feeders.keys() - {_widths(pair)[0] for pair in maps}
-    for layer in dense + recurrent:
+    forward = maps[0].source.channels_last
+    return {layer: replace(one, to_channels_first=forward) for layer, one in found.items() if layer not in doubted}
+
+
+def _flattened(layers: list[Layer], flat: list[Layer], maps: list[Pair], order: Comparison) -> dict[Layer, Flatten]:
+    """The layers that read a flattened map."""
+    convolutions = arranged([pair.source for pair in maps], order)
+    feeders, norms = _feeders(layers), _norms(layers)
+    # A norm that follows no layer of its width sees a flattened map or, as in DenseNet, maps put side by side.
+    loose = {width for width in norms.keys() - feeders.keys() - {_widths(pair)[0] for pair in maps} if width > 3}
+    found = {}
+    for layer in _unfed(flat, feeders, order):
+        if flatten := _before(layer, convolutions, order):
+            joined = flatten.size in norms and loose - {flatten.size}
+            found[layer] = replace(flatten, channels=0) if joined else flatten
+            if flatten.size in loose:
+                found |= dict.fromkeys(norms[flatten.size], replace(found[layer], axis=0))
+    return found
+
+
+def _unflattened(layers: list[Layer], flat: list[Layer], maps: list[Pair]) -> dict[Layer, Flatten]:
+    """The layers whose outputs become a map."""
+    taken, widths, norms = {layer.shape[1] for layer in flat}, _unfed_widths(maps), _norms(layers)
+    found: dict[Layer, Flatten] = {}
+    for layer in flat:
         outputs, inputs = layer.shape
-        if layer in doubted:
-            continue
-        fed = any(other is not layer and order(other, layer) != Verdict(1, True) for other in feeders[inputs][:2])
-        if inputs in norms and loose - {inputs}:  # as in DenseNet
-            continue
-        if not fed and (flatten := _before(layer, convolutions, order)):
-            found[layer] = flatten
-            found |= dict.fromkeys(norms[inputs] if inputs in loose else [], replace(flatten, axis=0))
-        elif (
-            layer.kind == WEIGHTED and outputs > inputs and outputs not in taken and (flatten := _after(outputs, unfed))
-        ):
-            found[layer] = flatten
-            found |= dict.fromkeys(norms.get(outputs, []), flatten)
-    forward = convolutions[0].channels_last
-    return {layer: replace(flatten, to_channels_first=forward) for layer, flatten in found.items()}
+        if layer.kind == WEIGHTED and outputs > inputs and outputs not in taken and (one := _after(outputs, widths)):
+            found |= dict.fromkeys([layer, *norms.get(outputs, [])], one)
+    return found
+
+
+def _unfed(flat: list[Layer], feeders: dict[int, list[Layer]], order: Comparison) -> list[Layer]:
+    """The layers that no other can feed. Something reads the last map, so failing those, the ones that none must."""
+    verdicts = {
+        layer: {order(other, layer) for other in feeders.get(layer.shape[1], [])[:2] if other is not layer}
+        for layer in flat
+    }
+    return [layer for layer in flat if verdicts[layer] <= {Verdict(1, True)}] or [
+        layer for layer in flat if Verdict(-1, True) not in verdicts[layer]
+    ]
 
 
 def _feeders(layers: Sequence[Layer]) -> dict[int, list[Layer]]:

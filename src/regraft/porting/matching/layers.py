@@ -6,6 +6,7 @@ to that layout and back, as the TOML that a recipe would have. So any framework 
 
 from dataclasses import dataclass, field
 
+from regraft.porting.layouts import squeezed
 from regraft.porting.matching.names import Name
 
 Shape = tuple[int, ...]
@@ -66,10 +67,6 @@ class Layer:
         if self.kind == NORM or self.table:
             return self.kind, squeezed(shape)
         return self.kind, shape[:2] + squeezed(shape[2:]) if set(shape[2:]) <= {1} else shape
-
-
-def squeezed(shape: Shape) -> Shape:
-    return tuple(size for size in shape if size != 1)
 
 
 def transposed(name: str, stored: Shape, order: Shape) -> View:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
-_DECORATION = re.compile(r"(:0|/\.ATTRIBUTES/VARIABLE_VALUE)$")
 _BOUNDARY = re.compile(r"[/.]|(?<=\d)_(?=[A-Za-z]{2})|(?<=\d[a-z])_(?=[A-Za-z]{2})")
 _TOKEN = re.compile(
     r"\d+x\d+|(?<=[A-Za-z])[123][dD](?![a-z])|\d{1,9}|(?<=\d)[a-z](?![a-z])|[A-Z]+(?![a-z])|[A-Z]?[^\W\dA-Z_]+"
@@ -99,10 +98,6 @@ class Name:
 
 def meanings_of(words: tuple[str, ...]) -> list[str]:
     return [_SYNONYMS.get(word, word) for word in words if word not in _GENERIC]
-
-
-def undecorated(name: str) -> str:
-    return _DECORATION.sub("", name)
 
 
 @lru_cache(maxsize=4096)

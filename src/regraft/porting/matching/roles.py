@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from regraft.core.dtypes import is_float
 from regraft.core.slots import is_optimiser_state
 from regraft.core.weights import Weights
-from regraft.porting.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MEAN, VARIANCE, WEIGHT, Shape, squeezed
-from regraft.porting.matching.names import Name, undecorated
+from regraft.porting.layouts import squeezed, undecorated
+from regraft.porting.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MEAN, VARIANCE, WEIGHT, Shape
+from regraft.porting.matching.names import Name
 
 FACTOR, POINTWISE = "factor", "pointwise"
 BARE = ""  # the spelling of a tensor whose name tells no role

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from regraft.core.slots import is_optimiser_state
 from regraft.core.text import printable
-from regraft.porting.matching.names import undecorated
+from regraft.porting.layouts import undecorated
 from regraft.porting.matching.numbering import Formula, formulas
 from regraft.porting.matching.transfers import Transfer
 from regraft.porting.patterns import Index, Pattern, literal
