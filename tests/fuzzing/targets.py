@@ -232,7 +232,7 @@ def _shards():
 def _checkpoint_state():
     beside = _weights(None, "v2.ckpt.index")[0].beside
     state = b'model_checkpoint_path: "v2.ckpt"\nall_model_checkpoint_paths: "/old/v2.ckpt"\n'
-    return [Seed("checkpoint", state, mutating.text, beside, (".",))]
+    return [Seed("checkpoint", state, mutating.text, beside)]
 
 
 def _numpy():

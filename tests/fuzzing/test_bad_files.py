@@ -129,6 +129,26 @@ def test_an_onnx_file_that_has_lost_a_field(damage, message, tmp_path):
         regraft.convert(written(path, model.SerializeToString()), output=tmp_path / "a.fb")
 
 
+def test_an_onnx_initialiser_with_two_names_has_the_last(tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", "g () => (float[1] y) { y = Neg(b) }", {"aXXb": np.float32([2])})
+    written(path, path.read_bytes().replace(b"\x42\x04aXXb", b"\x42\x01a\x42\x01b"))
+    assert regraft.load(path).run()["y"].tolist() == [-2]
+
+
+@pytest.mark.parametrize(
+    ("direction", "kernel", "message"),
+    [
+        ("forward", (1, 1, 3, 1), r"\(1, 1, 3, 1\) is used where"),
+        ("f\xf6rward", (1, 3, 1), "attribute of .* is damaged"),
+    ],
+)
+def test_a_recurrent_layer_that_does_not_fit(direction, kernel, message, tmp_path):
+    text = f'g (float[1, 1, 1] x) => (y) {{ y = GRU<hidden_size = 1, direction = "{direction}">(x, w, r) }}'
+    path = save_onnx(tmp_path / "a.onnx", text, {"w": np.ones(kernel, "f"), "r": np.ones((1, 3, 1), "f")})
+    with pytest.raises(RegraftError, match=message):
+        regraft.convert(path, output=tmp_path / "a.fb")
+
+
 def test_an_empty_blob_with_sizes_that_no_array_can_have(tmp_path):
     blob = get_caffe_pb().BlobProto(shape={"dim": [0, *[2**30] * 3]}).SerializeToString() + b"\x2a\x00"
     with pytest.raises(RegraftError, match="too large for any array"):

@@ -84,7 +84,7 @@ def _read_graph(path: Path, buffer: Buffer, graph: Field, tensors: dict[str, Ten
             parts.append(buffer[field.head : field.end])
             continue
         inner = list(fields(buffer, field.start, field.end))
-        name = next((_text(buffer, part) for part in inner if part.number == _NAME), "")
+        name = next((_text(buffer, part) for part in reversed(inner) if (part.number, part.kind) == (_NAME, BYTES)), "")
         try:
             if name in tensors:
                 raise RegraftError("two initialisers have this name")

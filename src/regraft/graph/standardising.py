@@ -21,6 +21,7 @@ from regraft.graph.serialising import skeleton
 # or the writer refuses. An op that was defined anew after that is refused.
 _CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21}
 _LAST_STUDIED = 25
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
 
 def standardise(graph: Graph) -> Graph:
@@ -79,6 +80,11 @@ def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Seque
         return [g.op("Cast", inputs[0], to=attrs["to"] if inputs[-1] is None or op == "Cast" else inputs[-1].dtype)]
     if op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
         return [g.op(op, *inputs, **(attrs | {"dilations": None}))]
+    if op in _GATES and (hidden := attrs.get("hidden_size")):  # ONNX's inference does not look at these weights
+        ways, rows = 2 if attrs.get("direction") == "bidirectional" else 1, _GATES[op] * hidden
+        for x, shape in zip(inputs[1:], [(ways, rows, None), (ways, rows, hidden), (ways, 2 * rows)], strict=False):
+            if x is not None:
+                g.declare(x, shape)
     return None
 
 

@@ -12,6 +12,7 @@ import onnx
 from regraft.core.errors import RegraftError
 
 MAX_INLINED_NODES = 500_000
+_HOLD_TEXT = ("Constant", "RegexFullMatch", "StringSplit")  # other ops' strings are keywords, such as a mode
 
 
 def check(model: onnx.ModelProto) -> None:
@@ -56,6 +57,8 @@ def _check_names(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iter
         for name in node.input:
             if name and name not in known:
                 raise RegraftError(f"{node.name or node.op_type} reads {name}, which nothing gives")
+        if not node.domain and not all(attr.s.isascii() or node.op_type in _HOLD_TEXT for attr in node.attribute):
+            raise RegraftError(f"an attribute of {node.name or node.op_type} is damaged")
         for graph in _subgraphs(node):
             _check_graph(graph, known)
     for name in results:
