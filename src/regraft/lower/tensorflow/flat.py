@@ -53,6 +53,12 @@ class FlatGraph:
             readers.get(ref.node, []).extend(node.name for node, _ in users)
         return readers
 
+    @property
+    def only_defaults(self) -> list[Ref]:
+        """The signature's inputs, if every one of them has a default."""
+        refs = list(dict.fromkeys(map(self.own, self.signature.inputs.values())))
+        return [] if any(ref in self.inputs for ref in refs) else refs
+
     def tensor(self, name: str, *, fed: bool) -> Ref:
         """A signature's names come before those of nodes, which `name:0` always means."""
         ours, theirs = self.signature.inputs, self.signature.outputs
@@ -87,8 +93,10 @@ class FlatGraph:
         return port
 
     def likely_port(self, ref: Ref) -> Port:
-        """The same, but an input that looks like a scalar is one. That is a default, and binds nobody who feeds it."""
+        """The same, with a guess at a scalar or at the channels. That is a default, and binds nobody who feeds it."""
         port = self.port(ref)
+        if port.shape and port.shape[-1] is None:
+            return Port((*port.shape[:-1], ports.width_from_users(ref, self.users, self.nodes)), port.dtype)
         if port.shape is not None or ref not in self.inputs:
             return port
         return Port((), port.dtype) if self._means_scalar(ref) or ports.is_dropout_rate(ref, self.users) else port

@@ -20,7 +20,7 @@ _SCALAR_SHAPES_SINCE = 22  # before this GraphDef version, a placeholder's empty
 _PICTURES = {"DecodeAndCropJpeg": 0, "DecodeBmp": 0, "DecodeJpeg": 0, "DecodePng": 0, "DecodeGif": 1}
 _BOOLEAN = "All Any ApproximateEqual Equal Greater GreaterEqual InTopK InTopKV2 IsFinite IsInf IsNan Less LessEqual "
 _BOOLEAN += "LogicalAnd LogicalNot LogicalOr NotEqual"
-_FLOAT = "AudioSpectrogram CropAndResize Dequantize Mfcc ResizeArea ResizeBicubic ResizeBilinear"
+_FLOAT = "AudioSpectrogram CropAndResize Dequantize Mfcc ResizeArea ResizeBicubic ResizeBilinear ScaleAndTranslate"
 _INT = "Bucketize Rank Shape ShapeN Size NonMaxSuppression " + " ".join(f"NonMaxSuppressionV{n}" for n in (2, 3, 4, 5))
 _RESULT_TYPES = {
     op: np.dtype(kind)
@@ -37,7 +37,7 @@ _BROADCASTING = frozenset(["Add", "AddV2", "Div", "Maximum", "Minimum", "Mul", "
 _PICTURE_OPS = (
     "AvgPool BatchNormWithGlobalNormalization Conv2D CropAndResize DepthToSpace DepthwiseConv2dNative "
     "ExtractImagePatches FusedBatchNorm FusedBatchNormV2 LRN MaxPool MaxPoolV2 ResizeArea ResizeBicubic ResizeBilinear "
-    "ResizeNearestNeighbor SpaceToBatch SpaceToDepth"
+    "ResizeNearestNeighbor ScaleAndTranslate SpaceToBatch SpaceToDepth"
 )
 _FIXED_RANKS = {(op, 0): 4 for op in _PICTURE_OPS.split()} | {
     **{(op, 0): 5 for op in ("AvgPool3D", "Conv3D", "MaxPool3D")},
@@ -133,6 +133,19 @@ def _rank_step(node: Node, position: int, nodes: Mapping[str, Node]) -> tuple[in
     if position != (1 if node.op == "Split" else 0):
         return None
     return (1, 0) if node.op == "ExpandDims" else (0, 0) if _SAME_RANK.fullmatch(node.op) else None
+
+
+def width_from_users(ref: Ref, users: Users, nodes: Mapping[str, Node]) -> int | None:
+    """The last size of a tensor, as the weights of a layer that reads it imply."""
+    for node, position in users.get(ref, ()):
+        weights, attrs = _constant(node, 1, nodes) if position == 0 else None, node.attrs
+        if weights is None:
+            continue
+        if node.op == "Conv2D" and weights.ndim == 4 and attrs.get("data_format", "NHWC") == "NHWC":
+            return weights.shape[2]
+        if node.op == "MatMul" and weights.ndim == 2 and not attrs.get("transpose_a"):
+            return weights.shape[bool(attrs.get("transpose_b"))]
+    return None
 
 
 def is_dropout_rate(ref: Ref, users: Users) -> bool:
