@@ -129,6 +129,14 @@ def test_an_onnx_file_that_has_lost_a_field(damage, message, tmp_path):
         regraft.convert(written(path, model.SerializeToString()), output=tmp_path / "a.fb")
 
 
+@pytest.mark.parametrize("damage", [{"data_type": 1000}, {"dims": [5]}], ids=["type", "size"])
+def test_a_damaged_tensor_in_an_onnx_attribute(damage, tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", "g () => (float[1] y) { y = Constant<value = float[1] {2}>() }")
+    (model := onnx.load(path)).graph.node[0].attribute[0].t.MergeFrom(onnx.TensorProto(**damage))
+    with pytest.raises(RegraftError, match="a tensor in y_node is damaged"):
+        regraft.convert(written(path, model.SerializeToString()), output=tmp_path / "b.onnx")
+
+
 def test_an_onnx_initialiser_with_two_names_has_the_last(tmp_path):
     path = save_onnx(tmp_path / "a.onnx", "g () => (float[1] y) { y = Neg(b) }", {"aXXb": np.float32([2])})
     written(path, path.read_bytes().replace(b"\x42\x04aXXb", b"\x42\x01a\x42\x01b"))

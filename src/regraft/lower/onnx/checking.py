@@ -8,6 +8,7 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
+import onnx_ir as ir
 
 from regraft.core.errors import RegraftError
 
@@ -25,7 +26,7 @@ def check(model: onnx.ModelProto) -> None:
         raise RegraftError("external data is supported only for the main graph's initialisers")
     _check_graph(model.graph, frozenset())
     for function in model.functions:
-        _check_names(function.node, set(function.input), function.output)
+        _check_nodes(function.node, set(function.input), function.output)
     if model.functions:
         _check_calls(model)
 
@@ -48,10 +49,10 @@ def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> None:
     given = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     if "" in given:
         raise RegraftError("an input or an initialiser has no name")
-    _check_names(graph.node, outer | given, [value.name for value in graph.output])
+    _check_nodes(graph.node, outer | given, [value.name for value in graph.output])
 
 
-def _check_names(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iterable[str]) -> None:
+def _check_nodes(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iterable[str]) -> None:
     known = given | {name for node in nodes for name in node.output if name}
     for node in nodes:
         for name in node.input:
@@ -59,11 +60,21 @@ def _check_names(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iter
                 raise RegraftError(f"{node.name or node.op_type} reads {name}, which nothing gives")
         if not node.domain and not all(attr.s.isascii() or node.op_type in _HOLD_TEXT for attr in node.attribute):
             raise RegraftError(f"an attribute of {node.name or node.op_type} is damaged")
+        for attr in node.attribute:
+            for tensor in [attr.t] if attr.type == attr.TENSOR else (*attr.tensors, *attr.g.initializer):
+                _check_tensor(tensor, node)
         for graph in _subgraphs(node):
             _check_graph(graph, known)
     for name in results:
         if name not in known:
             raise RegraftError(f"nothing gives the output {name}")
+
+
+def _check_tensor(tensor: onnx.TensorProto, node: onnx.NodeProto) -> None:
+    try:
+        ir.serde.deserialize_tensor(tensor).numpy()
+    except (ValueError, TypeError, AssertionError, ir.serde.SerdeError) as error:
+        raise RegraftError(f"a tensor in {node.name or node.op_type} is damaged", str(error)[:200]) from None
 
 
 def _check_calls(model: onnx.ModelProto) -> None:
