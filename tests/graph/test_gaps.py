@@ -62,3 +62,9 @@ def test_float64_erf_keeps_its_digits():
 
 def test_integer_products_are_exact_at_any_length():
     assert run("ReduceProd", np.full((2, 39), 3), [1], keepdims=0).tolist() == [3**39] * 2
+
+
+def test_a_long_float32_sum_keeps_its_digits():
+    g, x = Builder(), np.full((1 << 20, 2), 0.1, "float32")
+    graph = g.finish({"y": g.op("ReduceMean", g.input("x", x.dtype, x.shape), [0], keepdims=0)})
+    np.testing.assert_allclose(Session(graph).run({"x": x})["y"], x[0], rtol=1e-6)

@@ -132,3 +132,12 @@ def test_a_damaged_graph_converts_or_is_refused(data, cases, tmp_path):
         assert not (tmp_path / "out.onnx").exists()
     else:
         assert (tmp_path / "out.onnx").stat().st_size
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherNd", "SparseSoftmaxCrossEntropyWithLogits"])
+def test_a_negative_index_that_is_fed_does_not_count_from_the_end(op, tmp_path):
+    path = write(tmp_path, placeholder("x", 1, 3), placeholder("i", 1, dtype="INT32"), node("y", op, "x", "i"))
+    model = regraft.load(path)
+    model.run({"x": [[1.0, 2, 3]], "i": [0]})
+    with pytest.raises(regraft.RegraftError, match="the run failed"):
+        model.run({"x": [[1.0, 2, 3]], "i": [-1]})

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.graph.gaps import doubles, exactness, widening, windows
+from regraft.graph.gaps import doubles, exactness, strictness, widening, windows
 from regraft.graph.replay import replay
 
 Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
@@ -35,6 +35,11 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (exactness.is_integer_total, exactness.exact_total),
     (exactness.is_integer_power, exactness.exact_power),
     (exactness.may_be_empty_mean, exactness.sum_over_count),
+    (exactness.is_long_total, exactness.total_in_float64),
+    (exactness.is_sigmoid_under_log, exactness.sigmoid_by_formula),
+    (exactness.is_integer_reciprocal, exactness.negated_twice),
+    (strictness.may_skip_nan, strictness.keep_nan),
+    (strictness.may_wrap_index, strictness.refuse_negative),
 ]
 
 

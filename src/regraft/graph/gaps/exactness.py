@@ -1,10 +1,12 @@
 """Ops that ONNX Runtime runs, but to another number.
 
 It sums, multiplies and raises integers by way of float64, which drops digits past 2^53 and saturates where the
-frameworks wrap around. It also takes the mean of nothing to be 0.
+frameworks wrap around. It takes the mean of nothing to be 0, and loses digits in a long float32 sum and in the tail of
+a sigmoid.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +21,7 @@ from regraft.graph.terms import Term, where
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _SHORT = 8  # a product of no more factors is written out
+_LONG = 1 << 18  # a float32 sum of more terms may be off by 1e-5 of itself
 
 
 def _reduced_axes(node: ir.Node) -> list[int] | None:
@@ -30,14 +33,19 @@ def _reduced_axes(node: ir.Node) -> list[int] | None:
 
 
 def is_integer_total(node: ir.Node) -> bool:
-    """A count of booleans is safe, and an int32 product is mostly the size of a tensor."""
+    """A count of booleans is safe, and so is a product of a tensor's sizes."""
     if node.op_type not in ("ReduceProd", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype not in _INTEGERS:
         return False
     maker = x.producer()
     source = maker.inputs[0] if maker is not None and maker.op_type == "Cast" else None
     counting = source is not None and source.dtype == ir.DataType.BOOL
-    sizing = node.op_type == "ReduceProd" and x.dtype == ir.DataType.INT32
-    return not counting and not sizing and _reduced_axes(node) is not None
+    return not counting and not _holds_sizes(x) and _reduced_axes(node) is not None
+
+
+def _holds_sizes(x: Value | None) -> bool:
+    while x is not None and (maker := x.producer()) is not None and maker.op_type in ("Cast", "Gather", "Slice"):
+        x = maker.inputs[0]
+    return x is not None and (maker := x.producer()) is not None and maker.op_type == "Shape"
 
 
 def exact_total(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
@@ -101,3 +109,38 @@ def sum_over_count(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Val
     wide = np.float64 if g.dtype(x) == np.float64 else np.float32
     count = g.op("ReduceProd", g.cast(g.op("Gather", g.op("Shape", x), axes), wide), keepdims=0)
     return [g.cast(g.op("Div", g.op("ReduceSum", g.cast(x, wide), axes, **attributes_of(node)), count), g.dtype(x))]
+
+
+def is_long_total(node: ir.Node) -> bool:
+    if node.op_type not in ("ReduceMean", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype != ir.DataType.FLOAT:
+        return False
+    shape = shape_of(x) or ()
+    return math.prod(shape[axis] or 1 for axis in _reduced_axes(node) or ()) > _LONG
+
+
+def total_in_float64(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    x, axes = inputs
+    return [g.cast(g.op(node.op_type, g.cast(x, np.float64), axes, **attributes_of(node)), np.float32)]
+
+
+def _is_read_by(node: ir.Node, op: str) -> bool:
+    return any(reader.op_type == op for reader in node.outputs[0].consumers())
+
+
+def is_sigmoid_under_log(node: ir.Node) -> bool:
+    """Its sigmoid is right to 1e-7, but not to 1e-7 of itself, and is 0 from about -17."""
+    return node.op_type == "Sigmoid" and _is_read_by(node, "Log")
+
+
+def sigmoid_by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    return [((-Term(g, inputs[0])).op("Exp") + 1).op("Reciprocal").value]
+
+
+def is_integer_reciprocal(node: ir.Node) -> bool:
+    """Its optimiser turns 1 / x * y into y / x, for integers too."""
+    one = tensor_of(node.inputs[0]) if node.op_type == "Div" and _is_read_by(node, "Mul") else None
+    return one is not None and one.dtype.kind == "i" and one.size == 1 and one.numpy().item() == 1
+
+
+def negated_twice(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    return [(-(-Term(g, inputs[0]) / inputs[1])).value]

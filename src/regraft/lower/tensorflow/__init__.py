@@ -25,6 +25,7 @@ from regraft.lower.tensorflow.dilation import Dilations
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.guessing import likely_outputs
 from regraft.lower.tensorflow.inlining import ADDED
+from regraft.lower.tensorflow.ops.spectra import complex_arithmetic, is_complex_arithmetic
 from regraft.lower.tensorflow.ports import PLACEHOLDERS
 
 # Attributes that only repeat what the inputs show.
@@ -81,11 +82,13 @@ class _Use:
         inputs = {name: named[name] for name in request.inputs}
         outputs = {name: graph.tensor(name, fed=False) for name in request.outputs or graph.signature.outputs}
         outputs = outputs or {str(ref): ref for ref in likely_outputs(graph, inputs.values())}
-        pruned = dataflow.prune(graph.nodes, list(outputs.values()), {*graph.inputs, *named.values()}, pins)
+        # A signature whose inputs all have defaults would otherwise be a constant.
+        sources = list(graph.inputs) if inputs else [*graph.inputs, *graph.only_defaults]
+        pruned = dataflow.prune(graph.nodes, list(outputs.values()), {*sources, *named.values()}, pins)
         for ref in pruned.read:
             if ref.node in pruned.nodes and pruned.nodes[ref.node].op in PLACEHOLDERS:
                 raise RegraftError(f"{ref.node} is a placeholder, and has no output {ref.slot}")
-        others = [ref for ref in graph.inputs if ref in pruned.read and ref not in named.values()]
+        others = [ref for ref in sources if ref in pruned.read and ref not in named.values()]
         return cls(graph, inputs | {graph.name_of_input(ref): ref for ref in others}, outputs, pins, pruned)
 
     def on_the_way(self, values: Mapping[Ref, Value]) -> dict[str, Value]:
@@ -130,7 +133,8 @@ class _Applier:
             raise RegraftError("it is not supported on a list of tensors")
         attrs = {**node.attrs, list_ops.UNIFORM: True} if node.name in self.uniform else node.attrs
         node = replace(node, attrs=attrs, read=set())
-        results = self.lowerings[node.op](g, node, *inputs)
+        lowering = complex_arithmetic if is_complex_arithmetic(g, node, *inputs) else self.lowerings[node.op]
+        results = lowering(g, node, *inputs)
         if unread := [name for name in node.attrs if name not in node.read and not _is_descriptive(name)]:
             raise RegraftError(f"the attribute {unread[0]}={node.attrs[unread[0]]} is not supported")
         return self.dilations.improved(g, node, inputs, results)

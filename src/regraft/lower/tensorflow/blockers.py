@@ -20,6 +20,7 @@ from regraft.lower.tensorflow.variables import PROBLEM, changes_in_the_way
 _REASONS = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),
     **dict.fromkeys(FUNCTIONAL, f"its function is missing, calls itself, or lies over {MAX_CALL_DEPTH} calls deep"),
+    **dict.fromkeys(["StackPopV2", "StackPushV2", "StackV2", "TensorArrayGradV3"], "it is part of a loop's gradient"),
     "XlaCallModule": "it holds a compiled StableHLO program, not TensorFlow ops",
 }
 

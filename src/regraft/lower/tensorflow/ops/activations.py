@@ -7,8 +7,8 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.indexing import hot
-from regraft.lower.tensorflow.ops.operands import ranked, register_formulas, register_renamed
+from regraft.lower.tensorflow.ops.indexing import as_indices, hot
+from regraft.lower.tensorflow.ops.operands import count_to, ranked, register_formulas, register_renamed
 
 register_renamed(
     {name: name for name in ["Elu", "LogSoftmax", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Tanh"]}
@@ -37,6 +37,8 @@ def cross_entropy(g: Builder, node: Node, logits: Value, labels: Value) -> list[
 @tensorflow_op("SparseSoftmaxCrossEntropyWithLogits")
 def sparse_cross_entropy(g: Builder, node: Node, logits: Value, labels: Value) -> list[Any]:
     x = Term(g, ranked(g, logits, 2))
-    wanted = Term(g, hot(g, ranked(g, labels, 1), g.size(logits, 1)))
+    classes = g.size(logits, 1)
+    checked = g.op("Gather", count_to(g, classes), as_indices(g, ranked(g, labels, 1)))  # fails if one is out of range
+    wanted = Term(g, hot(g, checked, classes))
     loss = -where(wanted, x.op("LogSoftmax"), 0).op("ReduceSum", [-1], keepdims=0)
     return [loss.value, (x.op("Softmax") - wanted.like(x)).value]

@@ -43,7 +43,7 @@ def atan2(y: Term, x: Term) -> Any:
     return angle * (1 - 2 * _is_negative(y).like(y))
 
 
-def _polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
+def polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
     """The highest power comes first."""
     return functools.reduce(lambda result, coefficient: x * result + coefficient, coefficients)
 
@@ -73,7 +73,7 @@ def _erfc(x: Term) -> Any:
     if _is_in_gelu(x):
         return 1 - x.op("Erf")
     t = 2 / (2 + x)
-    return where(x > 1, t * (_polynomial(2 * t - 1, _erfc_tail()) - x * x).op("Exp"), 1 - x.op("Erf"))
+    return where(x > 1, t * (polynomial(2 * t - 1, _erfc_tail()) - x * x).op("Exp"), 1 - x.op("Erf"))
 
 
 # Both series need a large argument, so they are taken at x + _SHIFT and brought back by the recurrence.
@@ -84,7 +84,7 @@ def _lgamma(x: Term) -> Any:
     wide = x.cast(np.float64)
     z = where(wide < 0.5, 1 - wide, wide)
     far = z + _SHIFT
-    stirling = _polynomial(1 / (far * far), [1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]) / far
+    stirling = polynomial(1 / (far * far), [1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]) / far
     steps = sum((z + k).op("Log") for k in range(_SHIFT))
     right = (far - 0.5) * far.op("Log") - far + math.log(2 * math.pi) / 2 + stirling - steps
     reflected = math.log(math.pi) - abs((math.pi * (wide - wide.op("Round"))).op("Sin")).op("Log") - right
@@ -95,7 +95,7 @@ def _digamma(x: Term) -> Any:
     wide = x.cast(np.float64)
     z = where(wide <= 0, 1 - wide, wide)
     far = z + _SHIFT
-    series = _polynomial(1 / (far * far), [1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
+    series = polynomial(1 / (far * far), [1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
     right = far.op("Log") - 0.5 / far - series - sum(1 / (z + k) for k in range(_SHIFT))
     angle = math.pi * (wide - wide.op("Round"))
     reflected = where(

@@ -24,7 +24,8 @@ from regraft.lower.tensorflow.ops.operands import (
 )
 
 
-def _as_indices(g: Builder, indices: Value) -> Value:
+def as_indices(g: Builder, indices: Value) -> Value:
+    g.hint(refuses_negative=True)
     if (known := g.known(indices)) is not None and known.min(initial=0) < 0:  # ONNX would count it from the end
         raise RegraftError(f"the index {known.min()} is out of range")
     return indices if g.dtype(indices) == np.int32 else g.cast(indices, np.int64)
@@ -33,7 +34,7 @@ def _as_indices(g: Builder, indices: Value) -> Value:
 @tensorflow_op("Gather")
 def gather_rows(g: Builder, node: Node, x: Value, indices: Value) -> Value:
     ignore(node, "validate_indices")
-    return g.op("Gather", x, _as_indices(g, indices))
+    return g.op("Gather", x, as_indices(g, indices))
 
 
 @tensorflow_op("GatherV2")
@@ -41,11 +42,11 @@ def gather(g: Builder, node: Node, x: Value, indices: Value, axis: Value) -> Val
     shared = node.attr("batch_dims", 0)
     shared += g.rank(indices) if shared < 0 else 0
     if not shared:
-        return g.op("Gather", x, _as_indices(g, indices), axis=integer(g, axis, "the axis"))
+        return g.op("Gather", x, as_indices(g, indices), axis=integer(g, axis, "the axis"))
     along = axis_of(g, x, axis)
     if along < shared:
         raise RegraftError(f"the axis {along} is one of the {shared} batch axes")
-    where = g.op("Unsqueeze", g.cast(indices, np.int64), [-1])
+    where = g.op("Unsqueeze", g.cast(as_indices(g, indices), np.int64), [-1])
     y = g.op("GatherND", move_axis(g, x, along, shared), where, batch_dims=shared)
     after = g.rank(indices) + along - shared
     axes = [*range(shared), *range(g.rank(indices), after), *range(shared, g.rank(indices)), *range(after, g.rank(y))]
@@ -54,7 +55,7 @@ def gather(g: Builder, node: Node, x: Value, indices: Value, axis: Value) -> Val
 
 def _coordinates(g: Builder, node: Node, indices: Value) -> Value:
     node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    return g.cast(indices, np.int64)
+    return g.cast(as_indices(g, indices), np.int64)
 
 
 @tensorflow_op("GatherNd")

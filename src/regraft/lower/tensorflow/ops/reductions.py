@@ -34,6 +34,7 @@ def _reduce(g: Builder, node: Node, op: str, x: Value, axes: Value) -> Value:
 
 @tensorflow_op("Max", "Min", "Prod", "Sum")
 def reduction(g: Builder, node: Node, x: Value, axes: Value) -> Value:
+    g.hint(keeps_nan=True)
     return g.cast(_reduce(g, node, f"Reduce{node.op}", _wide(g, x), axes), g.dtype(x))
 
 

@@ -5,7 +5,9 @@ result differ from ONNX's Resize, or might, the cells are gathered one axis at a
 """
 
 import functools
+import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -16,11 +18,13 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.functions import polynomial
 from regraft.lower.tensorflow.ops.indexing import hot
 from regraft.lower.tensorflow.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
 from regraft.lower.tensorflow.ops.windows import Layout
 
 _CUBIC_TABLE = 1024  # steps from one cell to the next
+_DRIFT = 2**-15  # of a cell: the last digit of a coordinate below 512
 
 Taps = list[tuple[Term, Any]]  # each output is a sum of source cells times weights; a weight of None is 1
 
@@ -47,10 +51,16 @@ def _clamped(g: Builder, cell: Term, size: Size) -> Any:
     return larger(smaller(cell, _real(g, size) - 1), 0).cast(np.int64)
 
 
+def _places(g: Builder, mode: str, old: Size, new: Size) -> Any:
+    """Where each new cell lies in the source."""
+    return (Term(g, count_to(g, new)).cast(np.float32) + (0.5 if mode == "half_pixel" else 0)) * _scale(
+        g, mode, old, new
+    )
+
+
 def _taps(g: Builder, node: Node, old: Size, new: Size) -> Taps:
     mode = _coordinates(node)
-    centre = 0.5 if mode == "half_pixel" else 0
-    place = (Term(g, count_to(g, new)).cast(np.float32) + centre) * _scale(g, mode, old, new)
+    place, centre = _places(g, mode, old, new), 0.5 if mode == "half_pixel" else 0
     if "Nearest" in node.op:
         return [(_clamped(g, (place + 0.5 if mode == "align_corners" else place).op("Floor"), old), None)]
     cell = (place - centre).op("Floor")
@@ -70,22 +80,25 @@ def _taps(g: Builder, node: Node, old: Size, new: Size) -> Taps:
 
 
 def _onnx_agrees(g: Builder, node: Node, old: Size, new: Size) -> bool:
-    if "Nearest" not in node.op and "Bicubic" not in node.op:
-        return True
+    linear = "Nearest" not in node.op and "Bicubic" not in node.op
     if not isinstance(old, int) or not isinstance(new, int):
-        return False
+        return linear
     mode = _coordinates(node)
     if "Bicubic" in node.op:
         shift = mode == "align_corners"
         return new >= old and (old - shift) * (_CUBIC_TABLE // 2) % max(new - shift, 1) == 0
-    cells = g.known(_taps(g, node, old, new)[0][0].value)
+    theirs = g.known((_places(g, mode, old, new) if linear else _taps(g, node, old, new)[0][0]).value)
+    if theirs is None:
+        return False
     index, ratio = np.arange(new, dtype=np.float32), np.float32(new) / np.float32(old)
-    place = {
+    ours = {
         "asymmetric": index / ratio,
         "half_pixel": (index + 0.5) / ratio,
-        "align_corners": index * (old - 1) / max(new - 1, 1) + 0.5,
+        "align_corners": index * (old - 1) / max(new - 1, 1),
     }[mode]
-    return cells is not None and np.array_equal(cells, np.minimum(np.floor(place), old - 1))
+    if linear:
+        return bool(np.abs(theirs - ours).max() <= _DRIFT)
+    return np.array_equal(theirs, np.minimum(np.floor(ours + (0.5 if mode == "align_corners" else 0)), old - 1))
 
 
 def _resize_attributes(node: Node) -> dict[str, Any]:
@@ -141,6 +154,44 @@ def resize_by_area(g: Builder, node: Node, x: Value, size: Value) -> Value:
         cell_end = where(cell + 1 < _real(g, old), cell + 1, np.inf)
         overlap = smaller((index + 1) * scale, cell_end) - larger(index * scale, cell)
         x = _mix(g, x, axis, (larger(overlap, 0) / scale).value)
+    return x
+
+
+def _lanczos(radius: int, d: Term) -> Any:
+    angle = d * math.pi
+    wave = angle.op("Sin") * (angle / radius).op("Sin") * radius / (angle * angle)
+    return where(d > radius, 0, where(d <= 1e-3, 1, wave))
+
+
+def _cubic(near: list[float], far: list[float], d: Term) -> Any:
+    return where(d < 1, polynomial(d, near), where(d < 2, polynomial(d, far), 0))
+
+
+# The weight of a cell at the distance d.
+_KERNELS: dict[str, Callable[[Term], Any]] = {
+    **{f"lanczos{radius}": functools.partial(_lanczos, radius) for radius in (3, 1, 5)},
+    "box": lambda d: ((d < 0.5).like(d) + (d <= 0.5).like(d)) / 2,
+    "gaussian": lambda d: where(d < 1.5, (d * d * -2).op("Exp"), 0),
+    "keyscubic": functools.partial(_cubic, [1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
+    "mitchellcubic": functools.partial(_cubic, [7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
+    "triangle": lambda d: larger(1 - d, 0),
+}
+
+
+@tensorflow_op("ScaleAndTranslate")
+def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shifts: Value) -> Value:
+    """`tf.image.resize` with antialiasing, which widens the kernel as the picture shrinks, or with a rarer kernel."""
+    kernel, x = _KERNELS[node.choice("kernel_type", *_KERNELS)], g.cast(ranked(g, x, 4), np.float32)
+    for axis, new in enumerate(_wanted(g, size), 1):
+        old = g.size(x, axis)
+        scale, shift = (Term(g, g.op("Gather", pair, axis - 1)) for pair in (scales, shifts))
+        cell, index = (Term(g, count_to(g, count)).cast(np.float32) + 0.5 for count in (old, new))
+        step = 1 / scale
+        place = index * step - step * shift
+        distance = abs(cell.op("Unsqueeze", [1]) - place)
+        weights = kernel(distance * (1 / larger(step, 1)) if node.attr("antialias", True) else distance)
+        whole = weights.op("ReduceSum", [0])
+        x = _mix(g, x, axis, where((place >= 0) & (place <= _real(g, old)) & (whole != 0), weights / whole, 0).value)
     return x
 
 

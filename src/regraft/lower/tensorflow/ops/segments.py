@@ -9,6 +9,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.indexing import as_indices
 from regraft.lower.tensorflow.ops.operands import (
     MOST_RESULTS,
     Size,
@@ -77,7 +78,7 @@ def segments(g: Builder, node: Node, x: Value, ids: Value) -> Any:
 def sparse_segments(g: Builder, node: Node, x: Value, rows: Value, ids: Value, count: Value | None = None) -> Any:
     ignore(node, "sparse_gradient")
     kind = node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments")
-    chosen = g.op("Gather", x, vector(g, rows))
+    chosen = g.op("Gather", x, as_indices(g, vector(g, rows)))
     return _sorted_segments(g, chosen, ids, id_count(g, ids) if count is None else number(g, count), kind)
 
 

@@ -1,10 +1,11 @@
 """Fourier transforms, complex numbers and audio features.
 
-ONNX has no arithmetic on complex dtypes. A complex tensor is therefore a node that marks
-two real ones as its parts, and that the ops here look through. It can be rearranged, but not computed with or fetched.
+ONNX has no arithmetic on complex dtypes. A complex tensor is therefore a node that marks two real ones as its parts,
+and that the ops here look through. It cannot be fed or fetched.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,32 @@ def from_complex(g: Builder, node: Node, z: Value) -> Any:
         "Real": lambda x, y: x,
     }
     return compute(g, formulas[node.op], real, imaginary)
+
+
+def _quotient(a: Term, b: Term, c: Term, d: Term) -> tuple[Term, Term]:
+    """In float64, so that the squares of float32 parts neither overflow nor vanish."""
+    p, q, r, s = (x.cast(np.float64) for x in (a, b, c, d))
+    norm = r * r + s * s
+    return ((p * r + q * s) / norm).like(a), ((q * r - p * s) / norm).like(a)
+
+
+# From the real and imaginary parts of each operand to those of the result.
+_ARITHMETIC: dict[str, Callable[..., tuple[Term, Term]]] = {
+    **dict.fromkeys(["Add", "AddV2"], lambda a, b, c, d: (a + c, b + d)),
+    **dict.fromkeys(["Div", "RealDiv"], _quotient),
+    "Exp": lambda a, b: (a.op("Exp") * b.op("Cos"), a.op("Exp") * b.op("Sin")),
+    "Mul": lambda a, b, c, d: (a * c - b * d, a * d + b * c),
+    "Neg": lambda a, b: (-a, -b),
+    "Sub": lambda a, b, c, d: (a - c, b - d),
+}
+
+
+def is_complex_arithmetic(g: Builder, node: Node, *inputs: Any) -> bool:
+    return node.op in _ARITHMETIC and any(g.dtype(x).kind == "c" for x in inputs)
+
+
+def complex_arithmetic(g: Builder, node: Node, *inputs: Any) -> Value:
+    return complex_of(g, *compute(g, _ARITHMETIC[node.op], *(x for z in inputs for x in parts_of(g, z))))
 
 
 def _transform(g: Builder, parts: list[Value], axis: int, inverse: bool = False) -> list[Value]:
