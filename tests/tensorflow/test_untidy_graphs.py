@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import regraft
-from tests.tensorflow.graphs import assert_same, node, open_case, placeholder, run_onnx, write
+from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, run_onnx, write
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +26,8 @@ def untidy(tmp_path_factory):
         "old_placeholder",
         "unread_state",
         "scores_behind_accuracy",
+        "logistic_loss",
+        "handwritten_loss",
         "exported_with_litter",
         "unsaved_copy",
     ],
@@ -63,3 +65,33 @@ def test_an_unknown_op_with_several_results_is_named_inside_a_function(tmp_path)
 def test_a_constant_string_can_be_fetched(tmp_path):
     word = node("word", "Const", dtype="type: DT_STRING", value='tensor { dtype: DT_STRING string_val: "cat" }')
     assert regraft.load(write(tmp_path, word)).run({}, ["word"])["word"].item() == "cat"
+
+
+def test_a_signature_whose_inputs_all_have_defaults_still_has_inputs(tmp_path):
+    x = node("x", "PlaceholderWithDefault", "zeros", dtype="type: DT_FLOAT", shape="shape { dim { size: -1 } }")
+    ends = 'inputs { key: "a" value { name: "x:0" } } outputs { key: "b" value { name: "y:0" } }'
+    (tmp_path / "saved_model.pbtxt").write_text(
+        f"""saved_model_schema_version: 1 meta_graphs {{
+        graph_def {{ {constant("zeros", 0, 2)} {x} {node("y", "Neg", "x")} }}
+        signature_def {{ key: "serving_default" value {{ {ends} }} }} }}"""
+    )
+    regraft.convert(tmp_path, output=tmp_path / "net.onnx")
+    assert run_onnx(tmp_path / "net.onnx", {"a": np.float32([1, 2, 3])})["b"].tolist() == [-1, -2, -3]
+
+
+@pytest.mark.parametrize(
+    ("layer", "kernel", "shape"),
+    [
+        (
+            node("y", "Conv2D", "x", "w", strides="list { i: [1, 1, 1, 1] }", padding='s: "SAME"'),
+            (1, 1, 3, 5),
+            (None, None, None, 3),
+        ),
+        (node("y", "MatMul", "x", "w"), (3, 5), (None, 3)),
+        (node("y", "MatMul", "x", "w", transpose_b="b: true"), (3, 5), (None, 5)),
+    ],
+    ids=["convolution", "product", "transposed-product"],
+)
+def test_the_first_weights_tell_the_channels(layer, kernel, shape, tmp_path):
+    path = write(tmp_path, placeholder("x", *[-1] * len(shape)), constant("w", 1, *kernel), layer)
+    assert regraft.load(path).inputs["x"].shape == shape

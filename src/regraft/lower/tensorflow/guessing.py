@@ -29,6 +29,8 @@ _HOUSEKEEPING = re.compile(
 _TRAINING = re.compile(r".*Apply[A-Z].*|.*CrossEntropyWithLogits|.*Loss")
 _OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
 _BEFORE_A_LOSS = frozenset(["Cast", "ClipByValue", "Log", "Maximum", "Minimum", "Reshape", "Transpose"])
+_INSIDE_A_LOSS = frozenset(["Add", "AddV2", "Exp", "Log1p", "Neg", "RealDiv", "Select", "SelectV2", "Sub"])
+_LOSS_SCOPE = re.compile(r"_loss(_\d+)?/")
 _LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
 _SAVERS_INPUT = "saver_filename"  # `tf.saved_model.save` adds it to every graph
 _FILE_NAMES = (_SAVERS_INPUT, "asset_path_initializer")
@@ -50,7 +52,7 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
     computed = flow.after(layers or flow.sources, stop=_OF_SHAPE)
     ends = _outside_branches(graph, [name for name in kept if not readers[name] and name not in waited_for])
     last = [name for name in kept if name in computed and readers[name] and aside.issuperset(readers[name])]
-    scored = [_scored(graph, name) for name in last if not _updates_only(graph, name)]
+    scored = [_scored(graph, name, computed) for name in last if not _updates_only(graph, name)]
     if not any(name in computed for name in ends):
         ends = _outside_branches(graph, scored or last) or ends
     elif layers:  # an end may be a mere by-product, such as a recurrent layer's last state
@@ -170,11 +172,23 @@ def _updates_only(graph: FlatGraph, name: str) -> bool:
     return all(_HOUSEKEEPING.fullmatch(graph.nodes[n].op) or GRADIENT.search(n) for n in graph.readers[name])
 
 
-def _scored(graph: FlatGraph, name: str) -> str:
+def _scored(graph: FlatGraph, name: str, computed: Collection[str]) -> str:
     """The tensor that the user made, behind the first steps of a loss."""
-    for _ in range(len(_BEFORE_A_LOSS)):
+    tracer = Tracer(graph.nodes, (), {})
+
+    def earlier(name: str) -> list[str]:
         node = graph.nodes[name]
-        if node.op not in _BEFORE_A_LOSS or not node.inputs or node.inputs[0].node not in graph.nodes:
-            break
-        name = node.inputs[0].node
-    return name
+        operands = node.inputs[1:] if node.op.startswith("Select") else node.inputs
+        return [ref.node for ref in operands if ref.node in computed][:1] if _begins_a_loss(node, tracer) else []
+
+    return list(reach([name], earlier))[-1]
+
+
+def _begins_a_loss(node: Node, tracer: Tracer) -> bool:
+    """TensorFlow's own losses have scopes. Those written by hand take the logarithms of y + 1e-7 and of 1 - y."""
+    if node.op in _BEFORE_A_LOSS or (node.op in _INSIDE_A_LOSS and _LOSS_SCOPE.search(node.name)):
+        return True
+    numbers = [tracer.scalar(ref) for ref in node.inputs]
+    if node.op in ("Add", "AddV2"):
+        return any(number is not None and 0 < number <= 1e-4 for number in numbers)
+    return node.op == "Sub" and numbers[:1] == [1]
