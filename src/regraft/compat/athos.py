@@ -52,8 +52,11 @@ def _array(path: Path) -> Array:
     if npy.matches(Probe(path)):
         tensors = list(open_model([path]).source.weights.values())
     else:
-        with path.open("rb") as file:
-            tensors = [as_array(unpickle(file, path))]
+        try:
+            with path.open("rb") as file:
+                tensors = [as_array(unpickle(file, path))]
+        except RegraftError as error:
+            raise error.within(f"{path} is not a .npy file, and cannot be read as ndarray.dump's pickle") from error
     if len(tensors) != 1 or not isinstance(tensors[0], Tensor) or tensors[0].dtype.kind not in "biuf":
         raise RegraftError(f"{path}: the file does not hold one array of numbers")
     return np.asarray(tensors[0])
