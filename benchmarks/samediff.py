@@ -1,11 +1,12 @@
 """Convert a frozen MobileNet v1 to SameDiff beside ND4J's importer, and run both files in ND4J.
 
-The graph is full size, frozen by TensorFlow 1.15 with random weights. A conversion is a whole process, and the median
-of three: `regraft convert`, or a JVM that calls TensorflowFrameworkImporter and `asFlatFile`, with its class already
-compiled and its native libraries already unpacked. The two files then run in one JVM, in turns. A forward pass is the
-median of 15 at batch 1, each group of 5 after one to warm up.
+The graph is full size, frozen by TensorFlow 1.15 with random weights. A conversion is a whole process: the median of
+three of `regraft convert`, and one of a JVM that calls TensorflowFrameworkImporter and `asFlatFile`, with its class
+already compiled and its native libraries already unpacked. The two files run in one JVM, in turns. A forward pass is
+the median of 6 at batch 1, each group of 3 after one to warm up.
 """
 
+import contextlib
 import json
 import statistics
 from pathlib import Path
@@ -24,8 +25,8 @@ def forward():
     inputs = {"input": np.random.default_rng(0).random((1, 224, 224, 3), np.float32)}
     seconds, results = {OURS: [], THEIRS: []}, {}
     with driver.Nd4j() as nd4j:
-        for model in [OURS, THEIRS] * 3:
-            run = nd4j.run(model, inputs, ["output"], repeats=5)
+        for model in [OURS, THEIRS] * 2:
+            run = nd4j.run(model, inputs, ["output"], repeats=3)
             seconds[model] += run.seconds
             results[model] = run.outputs["output"]
     error = np.abs(results[OURS] - results[THEIRS]).max() / np.abs(results[THEIRS]).max()
@@ -38,7 +39,9 @@ def main():
         oracles.run("tf1", Path(__file__).with_name("make_slim_graphs.py"), FOLDER)
     job = {"tensorflow": str(FROZEN), "model": str(THEIRS), "legacy": False}
     ours = measure.process([*measure.REGRAFT, "convert", FROZEN, "-o", OURS])
-    theirs = measure.process(driver.java(driver.HERE / "Driver.java", json.dumps(job)))
+    importing = driver.java(driver.HERE / "Driver.java", json.dumps(job))
+    with contextlib.chdir(driver.HOME):
+        theirs = measure.process(importing, repeats=1)
     if '"error"' in theirs.stdout:
         raise RuntimeError(theirs.stdout)
     gain = f"{theirs.seconds / ours.seconds:.1f}x faster, in 1/{theirs.mebibytes / ours.mebibytes:.0f} of the memory"

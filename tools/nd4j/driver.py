@@ -17,7 +17,7 @@ import numpy as np
 from tools.oracles import ROOT
 
 HERE = Path(__file__).resolve().parent
-HOME = ROOT / "nd4j"
+HOME = ROOT / "nd4j"  # also where the JVM runs, since ND4J's importer leaves lists of ops in the current folder
 TYPES = {
     "bool": "BOOL",
     "float16": "HALF",
@@ -79,21 +79,22 @@ class Nd4j:
 
     def import_tensorflow(self, frozen, model, legacy=False):
         """Convert with ND4J's importer or, if `legacy`, with TFGraphMapper, the only one up to beta7."""
-        self._ask({"tensorflow": str(frozen), "model": str(model), "legacy": legacy})
+        self._ask({"tensorflow": _absolute(frozen), "model": _absolute(model), "legacy": legacy})
 
     def run(self, model, inputs, outputs, repeats=0):
         """After one run, `repeats` more are timed. The outputs are those of the last."""
         with tempfile.TemporaryDirectory() as folder:
             fed = [_save(name, x, Path(folder, f"in{i}.npy")) for i, (name, x) in enumerate(inputs.items())]
-            job = {"model": str(model), "inputs": fed, "outputs": list(outputs), "folder": folder, "repeats": repeats}
-            answer = self._ask(job)
+            job = {"model": _absolute(model), "inputs": fed, "outputs": list(outputs), "folder": folder}
+            answer = self._ask(job | {"repeats": repeats})
             arrays = dict(zip(outputs, map(load, answer["outputs"]), strict=True))
         return Run(arrays, answer["seconds"], answer["trainable"])
 
     def _ask(self, job):
         if self._process is None:
             pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-            self._process = subprocess.Popen(java(HERE / "Driver.java"), encoding="utf-8", errors="replace", **pipes)
+            command = java(HERE / "Driver.java")
+            self._process = subprocess.Popen(command, cwd=HOME, encoding="utf-8", errors="replace", **pipes)
         print(json.dumps(job), file=self._process.stdin, flush=True)
         said = ""
         for line in self._process.stdout:
@@ -105,6 +106,10 @@ class Nd4j:
             said += line
         self.__exit__()
         raise Nd4jError(f"the JVM died:\n{said[-2000:]}")
+
+
+def _absolute(path):
+    return str(Path(path).resolve())
 
 
 def _save(name, values, path):
