@@ -14,15 +14,15 @@ from regraft.wire.samediff import op_hash
 from tests.samediff.helpers import onnx_file, unpack
 
 
-def stored(path, info, data, dtype=5, big_endian=1, changes=None, nodes=()):
-    """A file of one constant, `w`. Slots are spelt as numbers here, from ND4J's schema."""
-    array = {
-        0: Numbers("q", info),
-        1: Payload(len(data), lambda: [data]),
-        2: Number("b", dtype),
-        3: Number("b", big_endian),
-    }
-    variable = {0: {0: Number("i", 1)}, 1: "w", 2: Number("b", dtype), 4: array, 5: Number("i", -1), 6: Number("b", 1)}
+def constant(pair, name, info, data, dtype):
+    """Slots are spelt as numbers here, from ND4J's schema."""
+    array = {0: Numbers("q", info), 1: Payload(len(data), lambda: [data]), 2: Number("b", dtype), 3: Number("b", 1)}
+    return {0: pair, 1: name, 2: Number("b", dtype), 4: array, 5: Number("i", -1), 6: Number("b", 1)}
+
+
+def stored(path, info, data, dtype=5, changes=None, nodes=()):
+    """A file of one constant, `w`."""
+    variable = constant({0: Number("i", 1)}, "w", info, data, dtype)
     path.write_bytes(b"".join(Layout({1: [variable | (changes or {})], 2: list(nodes), 5: []}).chunks()))
     return path
 
@@ -94,3 +94,24 @@ def test_a_changed_byte_gives_a_result_or_a_refusal(tmp_path, data):
     path.write_bytes(changed)
     with suppress(regraft.RegraftError):
         assert regraft.inspect(path).to_dict()["format"] == "samediff"
+
+
+def integers_plus_float(path, number):
+    """As the importer of 2019 wrote `w + 1` for int64."""
+    ids = [{0: Number("i", n)} for n in (1, 2, 3)]
+    variables = [
+        {0: ids[0], 1: "w", 2: Number("b", 10), 3: Numbers("q", [2]), 5: Number("i", -1), 6: Number("b", 3)},
+        constant(ids[1], "y", [0, 1 << 14, 1, 99], struct.pack(">d", number), 6),
+        {0: ids[2], 1: "sum", 2: Number("b", 10), 5: Number("i", -1), 6: Number("b", 2)},
+    ]
+    add = {0: Number("i", 3), 1: "sum", 2: Number("b", 21), 3: Number("q", op_hash("add")), 6: ids[:2], 16: "add"}
+    path.write_bytes(b"".join(Layout({1: variables, 2: [add], 5: []}).chunks()))
+    return regraft.load(path)
+
+
+def test_a_whole_float_can_be_added_to_integers(tmp_path):
+    w = np.int64([2**60, -3])
+    got = integers_plus_float(tmp_path / "whole.fb", 1.0).run({"w": w})["sum"]
+    np.testing.assert_array_equal(got, w + 1, strict=True)
+    with pytest.raises(regraft.RegraftError, match="may have a fraction"):
+        integers_plus_float(tmp_path / "half.fb", 0.5).run({"w": w})

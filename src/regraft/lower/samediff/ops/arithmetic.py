@@ -114,10 +114,15 @@ def formula(g: Builder, node: Node, x: Value) -> Any:
     return x if node.op == "round" and g.dtype(x).kind in "iu" else compute(g, _FORMULAS[node.op], x)
 
 
+def _is_whole(g: Builder, x: Value) -> bool:
+    """The importer of 2019 stored some int64 scalars as float64."""
+    return g.dtype(x).kind != "f" or ((known := g.known(x)) is not None and not (known % 1).any())
+
+
 @samediff_op(*_BINARY, *_REVERSED)
 def binary(g: Builder, node: Node, a: Value, b: Value) -> Any:
-    if "f" in (g.dtype(a).kind, g.dtype(b).kind) and result_dtype(node).kind in "iu":
-        raise RegraftError(f"its result is declared {result_dtype(node)}, but an operand is a float")
+    if result_dtype(node).kind in "iu" and not all(_is_whole(g, x) for x in (a, b)):
+        raise RegraftError(f"its result is declared {result_dtype(node)}, but an operand may have a fraction")
     a, b = (g.cast(x, result_dtype(node)) for x in (a, b))
     return tensorflow(g, _BINARY[node.op], a, b) if node.op in _BINARY else tensorflow(g, _REVERSED[node.op], b, a)
 

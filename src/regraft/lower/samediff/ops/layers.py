@@ -1,5 +1,6 @@
-"""Dense layers, normalisation, and activations that work along an axis."""
+"""Dense layers, attention, normalisation, and activations that work along an axis."""
 
+from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,39 @@ def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
     a, b = (_flipped(g, g.cast(x, result_dtype(node)), argument(node, "ints", i, 0)) for i, x in enumerate((a, b)))
     y, alpha = _flipped(g, g.op("MatMul", a, b), argument(node, "ints", 2, 0)), argument(node, "floats", 0, 1)
     return y if alpha == 1 else g.op("Mul", y, alpha)
+
+
+@samediff_op("tensormmul", "tensordot")
+def contract(g: Builder, node: Node, a: Value, b: Value) -> Value:
+    """Its integers are the number of summed axes and those of `a`, and then the same for `b`."""
+    count = argument(node, "ints", 0)
+    left, right = list(ascii_lowercase[: g.rank(a)]), list(ascii_uppercase[: g.rank(b)])
+    for i in range(count):
+        right[argument(node, "ints", count + 2 + i)] = left[argument(node, "ints", 1 + i)]
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return g.op("Einsum", a, b, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}")
+
+
+@samediff_op("dot_product_attention")
+def attention(g: Builder, node: Node, queries: Value, keys: Value, values: Value, mask: Value | None = None) -> Any:
+    """Features come before time. The second result, if it is asked for, is the weights."""
+    scores = g.op("MatMul", move_axis(g, keys, -1, -2), queries)
+    if argument(node, "ints", 0):
+        scores = g.op("Div", scores, g.op("Sqrt", g.cast(g.op("Gather", g.op("Shape", keys), -2), g.dtype(keys))))
+    if mask is not None:
+        mask = g.op("Unsqueeze", g.cast(mask, g.dtype(keys)), [1, 3] if g.rank(keys) == 4 else [2])
+        scores = compute(g, lambda s, m: s + (m - 1) * 1e9, scores, mask)
+    weights = g.op("Softmax", scores, axis=-2)
+    return [g.op("MatMul", values, weights), weights][: len(node.attr("dtypes"))]
+
+
+@samediff_op("multi_head_dot_product_attention")
+def attention_in_heads(g: Builder, node: Node, *inputs: Value) -> Any:
+    """The queries, keys and values, a projection (heads, size, features) of each, one of the result, and a mask."""
+    heads = (g.op("Einsum", w, x, equation="hsf,bft->bhst") for x, w in zip(inputs[:3], inputs[3:6], strict=True))
+    y, *weights = attention(g, node, *heads, *inputs[7:])
+    out = reshape(g, inputs[6], [*sizes(g, inputs[5])[:2], -1])
+    return [g.op("Einsum", y, out, equation="bhst,hso->bot"), *weights]
 
 
 @samediff_op("xw_plus_b", "relu_layer")

@@ -97,8 +97,11 @@ def unstack(g: Builder, node: Node, x: Value) -> Any:
 
 @samediff_op("split")
 def split(g: Builder, node: Node, *inputs: Value) -> Any:
-    axis, x = (0, *inputs)[-2:] if len(inputs) == 1 or shape_of(inputs[0]) == () else inputs[::-1]
-    return tensorflow(g, "Split", argument(node, "ints", 1, axis), x, num_split=len(node.attr("dtypes")))
+    """Imported graphs also have the axis as an input, before or after the tensor."""
+    x, *axis = inputs[::-1] if shape_of(inputs[0]) == () else inputs
+    return tensorflow(
+        g, "Split", argument(node, "ints", 1, axis[0] if axis else 0), x, num_split=len(node.attr("dtypes"))
+    )
 
 
 @samediff_op("split_v")
