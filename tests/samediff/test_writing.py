@@ -5,9 +5,13 @@ import onnx
 import pytest
 
 import regraft
+from regraft.core.source import Selection
 from regraft.emit.samediff.registry import WRITERS
+from regraft.formats import samediff
+from regraft.wire.samediff import Kind
 from tests.samediff import graphs
 from tests.samediff.helpers import assert_agree, cases, onnx_file, unpack
+from tools.nd4j.driver import Nd4jError
 
 BRANCHES = """g (float[2] x, bool flag) => (float[2] y, float[2] z) {
     y, z = If(flag) <
@@ -62,6 +66,48 @@ def test_an_open_batch_stays_open(run, tmp_path):
     for rows in ([1], [0, 1, 1]):
         got = run(model, {"input_0": inputs["input_0"][rows]}, list(want))
         assert_agree(got, {name: array[rows] for name, array in want.items()})
+
+
+def test_a_declared_batch_size_opens(run, tmp_path):
+    graph = """g (float[1, 4] x) => (float[1, 2] a, float[1, 2] b) { a, b = Split<axis = 1, num_outputs = 2>(x) }"""
+    x = np.arange(12, dtype=np.float32).reshape(3, 4)
+    assert_agree(run(written(onnx_file(tmp_path, graph)), {"x": x}, ["a", "b"]), {"a": x[:, :2], "b": x[:, 2:]})
+
+
+@pytest.mark.conformance
+@pytest.mark.parametrize("shape", [(3, 4), (2, 6), (4, 2)])
+def test_nd4j_throws_for_a_size_that_the_file_was_not_made_for(shape, nd4j, tmp_path):
+    graph = """g (float[2, 4] x) => (float[2, 2] a, float[2, 2] b) { a, b = Split<axis = 1, num_outputs = 2>(x) }"""
+    model = written(onnx_file(tmp_path, graph), inputs={"x": (2, 4)})
+    with pytest.raises(Nd4jError, match=r"x has the shape \(2, 4\)"):
+        nd4j.run(model, {"x": np.ones(shape, np.float32)}, ["a"])
+
+
+def test_depth_to_space_leaves_the_picture_open(run, tmp_path):
+    graph = "g (float[N, 4, H, W] x) => (float[N, 1, P, Q] y) { y = DepthToSpace<blocksize = 2>(x) }"
+    got = run(written(onnx_file(tmp_path, graph)), {"x": np.arange(8, dtype=np.float32).reshape(1, 4, 1, 2)}, ["y"])
+    assert_agree(got, {"y": np.float32([[[[0, 2, 1, 3], [4, 6, 5, 7]]]])})
+
+
+def test_resizing_takes_the_batch_size_from_another_tensor(run, tmp_path):
+    graph = """g (float[N, 1, 1, 2] x, float[M] other) => (float[K, 1, 1, 4] y) <int64[3] rest = {1, 1, 4}> {
+        batch = Shape(other) sizes = Concat<axis = 0>(batch, rest) y = Resize(x, , , sizes) }"""
+    x = np.arange(6, dtype=np.float32).reshape(3, 1, 1, 2)
+    got = run(written(onnx_file(tmp_path, graph)), {"x": x, "other": np.float32([0, 0, 0])}, ["y"])
+    assert_agree(got, {"y": x.repeat(2, axis=3)})
+
+
+def test_the_statistics_of_an_onnx_file_are_constants(tmp_path):
+    graph = """g (float[1, 2] x) => (float[1, 2] y)
+        <float[2] a = {1, 2}, float[2] b = {3, 4}, float[2] c = {5, 6}, float[2] d = {7, 8}>
+        { y = BatchNormalization(x, a, b, c, d) }"""
+    variables = samediff.read(written(onnx_file(tmp_path, graph)), Selection()).network.variables
+    assert {name for name, variable in variables.items() if variable.kind == Kind.TRAINABLE} == {"a", "b"}
+
+
+def test_convert_counts_the_arrays_in_the_file(tmp_path):
+    result = regraft.convert(unpack("frozen-cnn", tmp_path)[0], output=tmp_path / "out.fb")
+    assert result.tensors == len(regraft.load(tmp_path / "out.fb").weights)
 
 
 @pytest.mark.parametrize(("flag", "y", "z"), [(True, [1, -2], [7, 8]), (False, [0, 2], [0, 4])])

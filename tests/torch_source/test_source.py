@@ -76,6 +76,46 @@ def test_a_dense_layer_takes_over_the_order_of_flattening(source):
     assert "permute" not in source("flattened_picture")
 
 
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("preprocess/sub/y", "register_buffer"),
+        ("img_mean", "register_buffer"),
+        ("head.anchors", "register_buffer"),
+        ("position_embedding", "nn.Parameter"),
+        ("layer_mean_shift", "nn.Parameter"),
+    ],
+)
+def test_fixed_arrays_of_a_frozen_graph_are_not_trained(tmp_path, name, kind):
+    model = parsed(f'net (float[1, 3] x) => (float[] y) {{ y = Sub(x, "{name}") }}', **{name: np.float32([1, 2, 3])})
+    assert re.findall(r"register_buffer|nn\.Parameter", export(model, tmp_path / "net.py")) == [kind]
+
+
+def test_a_block_does_not_end_inside_a_residual_unit(tmp_path):
+    lines, kernels = [], {}
+
+    def convolved(x, count):
+        for _ in range(count):
+            n = len(kernels)
+            kernels[f"w{n}"] = np.full((2, 2, 1, 1), n, np.float32)
+            lines.append(f"c{n} = Conv({x}, w{n})  r{n} = Relu(c{n})")
+            x = f"r{n}"
+        return x
+
+    for stage in range(3):
+        x = f"x{stage}"
+        lines.append(f"s{stage} = Add({convolved(x, 1)}, {convolved(x, 5)})")
+        if stage < 2:
+            lines.append(f"x{stage + 1} = Add(s{stage}, {convolved(f's{stage}', 5)})")
+    model = parsed(f"net (float[1, 2, 3, 3] x0) => (float[] s2) {{ {' '.join(lines)} }}", **kernels)
+    assert not re.search(r"return \w+, \w+", export(model, tmp_path / "net.py"))
+
+
+def test_convert_counts_the_tensors_in_the_weights_file(tmp_path):
+    result = regraft.convert(*DEMO, output=tmp_path / "net.py")
+    assert result.tensors == len(load_file(tmp_path / "net.safetensors"))
+
+
 def test_a_shared_weight_stays_one(source):
     assert "self.second.weight = self.first.weight" in source("shared_weights")
 

@@ -1,7 +1,7 @@
 """Write a graph in any format that holds one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,13 +18,19 @@ if TYPE_CHECKING:
     from regraft.graph.preprocessing import Preprocessing
 
 
-@dataclass
+@dataclass(frozen=True)
 class WrittenGraph:
-    files: list[Path] = field(default_factory=list)
-    tensors: int = 0
-    inputs: dict[str, Port] = field(default_factory=dict)
-    outputs: dict[str, Port] = field(default_factory=dict)
-    notes: list[str] = field(default_factory=list)
+    files: list[Path]
+    tensors: int
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+    notes: list[str]
+
+    @classmethod
+    def of(cls, written: emit.Written, files: list[Path]) -> "WrittenGraph":
+        graph = written.graph
+        renamed = [f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()]
+        return cls(files, written.tensors, graph.inputs, graph.outputs, [*renamed, *graph.notes, *written.notes])
 
 
 def write_graph(
@@ -43,28 +49,20 @@ def write_graph(
         require_reader(to)
     ports = opened.ports(shapes, fetches)
     survey = opened.survey(ports, fetches)
-    written = WrittenGraph()
 
     def build(other: Mapping[str, Shape]) -> "Graph":
         with progress.task("building"):
-            graph = _graph(opened, ports | {name: Port(shape) for name, shape in other.items()}, fetches, steps, to)
-        written.inputs, written.outputs = graph.inputs, graph.outputs
-        written.tensors = len(graph.model.graph.initializers)
-        written.notes = [
-            f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()
-        ] + graph.notes
-        return graph
+            return _graph(opened, ports | {name: Port(shape) for name, shape in other.items()}, fetches, steps, to)
 
     if dry_run:
-        build({})
-        return written
+        graph = build({})
+        return WrittenGraph.of(emit.Written(graph, len(graph.model.graph.initializers), []), [])
     unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
     with staged(target, inputs) as stage, provenance(opened, steps) as origin:
-        notes = emit.writer(to).write(emit.Export(build, unshaped, origin), stage)
+        written = emit.writer(to).write(emit.Export(build, unshaped, origin), stage)
         if verify:
-            notes = [*notes, check_graph(opened, stage, to, written.inputs, fetches, steps)]
-    written.files, written.notes = stage.files, [*written.notes, *notes]
-    return written
+            written.notes.append(check_graph(opened, stage, to, written.graph.inputs, fetches, steps))
+    return WrittenGraph.of(written, stage.files)
 
 
 def _graph(

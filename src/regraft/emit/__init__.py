@@ -1,4 +1,4 @@
-"""From the common graph to a file. A writer is a module or package with `write(export, stage) -> notes`."""
+"""From the common graph to a file. A writer is a module or package with `write(export, stage) -> Written`."""
 
 import importlib
 from collections.abc import Callable, Mapping
@@ -27,6 +27,15 @@ class Export:
     graph: Callable[[Mapping[str, Shape]], "Graph"]
     unshaped: Mapping[str, Port]
     origin: Callable[[], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Written:
+    """The graph that a writer chose, how many tensors its files hold, and what the user should know."""
+
+    graph: "Graph"
+    tensors: int
+    notes: list[str]
 
 
 def writer(name: str) -> ModuleType:

@@ -10,7 +10,7 @@ from regraft.core import progress
 from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
-from regraft.emit import Export
+from regraft.emit import Export, Written
 from regraft.graph.gaps import close_gaps
 from regraft.graph.serialising import refer, skeleton
 from regraft.wire.scanner import field_head
@@ -22,7 +22,7 @@ _GRAPH, _INITIALIZER, _RAW_DATA = 7, 5, 9
 Stored = Sequence[tuple[onnx.TensorProto, Tensor]]
 
 
-def write(export: Export, stage: Stage) -> list[str]:
+def write(export: Export, stage: Stage) -> Written:
     graph = close_gaps(export.graph({}))
     if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
         raise RegraftError(
@@ -48,7 +48,7 @@ def write(export: Export, stage: Stage) -> list[str]:
             stored = []
         with stage.path().open("wb") as file:
             _write_model(file, model, stored, advance)
-    return notes
+    return Written(graph, len(graph.model.graph.initializers), notes)
 
 
 def _write_external(

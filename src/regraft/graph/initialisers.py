@@ -1,11 +1,25 @@
 """Initialisers hold lazy tensors, so that a graph can be built, checked and written with its weights left on disk."""
 
+import re
+
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import STRING, Array
 from regraft.core.tensor import Tensor
-from regraft.graph.common import Origin, Value, dtype_of, onnx_type
+from regraft.graph.common import Origin, Role, Value, dtype_of, onnx_type
+
+_NOT_TRAINED = re.compile(
+    r"(moving|running)_(mean|var|variance)$|(mean|variance)/EMA$"
+    r"|(^|[/.])((img|image|pixel|rgb|input)_)?(means?|std|anchors|priors)(_\d+)?$"
+    r"|(^|/)(sub|mul|div|truediv)(_\d+)?/[xy]$",  # TensorFlow's name for the list in `picture - [123, 117, 104]`
+    re.IGNORECASE,
+)
+
+
+def role_by_name(name: str) -> Role:
+    """For an array of floats in a frozen graph, which no longer says what was trained."""
+    return "statistic" if _NOT_TRAINED.search(name) else "parameter"
 
 
 class _Lazy(ir.LazyTensor):

@@ -8,25 +8,18 @@ from regraft.core import progress
 from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.text import bytes_text
-from regraft.emit import Export
+from regraft.emit import Export, Written
+from regraft.emit.opening import most_open
 from regraft.emit.samediff.serialising import lay_out
 from regraft.emit.samediff.translating import translate
-from regraft.graph.common import subgraphs
+from regraft.graph.common import Graph, subgraphs
 from regraft.graph.replay import replay
 from regraft.graph.speculation import refilled
-from regraft.wire.flatbuffer import LARGEST
+from regraft.wire.flatbuffer import LARGEST, Layout
 
 
-def write(export: Export, stage: Stage) -> list[str]:
-    graph = export.graph({})
-    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
-        raise RegraftError(
-            f"the rank of {', '.join(unknown)} is unknown",
-            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
-        )
-    if any(map(subgraphs, graph.model.graph)):
-        graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
-    layout = lay_out(*translate(graph))
+def write(export: Export, stage: Stage) -> Written:
+    graph, (layout, tensors) = most_open(export, _laid_out, pictures=False)
     if layout.size > LARGEST:
         raise RegraftError(
             f"the file would have {bytes_text(layout.size)}, and a SameDiff file holds at most 2 GB",
@@ -35,4 +28,15 @@ def write(export: Export, stage: Stage) -> list[str]:
     with progress.task("writing", layout.size) as advance, stage.path().open("wb") as file:
         for chunk in layout.chunks():
             advance(file.write(chunk))
-    return []
+    return Written(graph, tensors, [])
+
+
+def _laid_out(graph: Graph) -> tuple[Layout, int]:
+    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+        raise RegraftError(
+            f"the rank of {', '.join(unknown)} is unknown",
+            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
+        )
+    if any(map(subgraphs, graph.model.graph)):
+        graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
+    return lay_out(*translate(graph))

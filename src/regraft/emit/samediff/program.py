@@ -151,6 +151,14 @@ class Program:
         """Never `identity`: its result shares the input's memory, which ND4J may then give to another array."""
         return self.op("cast", x, dtype=dtype, shape=x.shape, ints=[DTYPES[dtype.name][0]])
 
+    def checked(self, x: Var, holds: Var, claim: str) -> Var:
+        """`x`, if all of `holds` is true. If not, ND4J throws, and its message has the `claim` as an op's name."""
+        passed = self.op("Assert", self.reduce("all", holds, [0], keep=False))
+        passed.name = claim
+        y = self.ops("identity_n", [x.dtype, BOOL], x, passed)[0]
+        y.shape = x.shape
+        return y
+
     def shape_of(self, x: Var) -> Var:
         return self.op("shape_of", x, dtype=INT64, shape=(x.rank,))
 

@@ -14,7 +14,8 @@ from regraft.wire.samediff import C_ORDER, DTYPES, ArraySlot, GraphSlot, Kind, N
 _ANY_DEVICE = Number("i", -1)  # Java always writes it, and that tells today's layout from the one before beta4
 
 
-def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[str, Var]) -> Layout:
+def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[str, Var]) -> tuple[Layout, int]:
+    """The file, and how many arrays it stores."""
     steps = _needed(steps, list(outputs.values()))
     read = [*inputs.values(), *(x for step in steps for x in step.inputs), *outputs.values()]
     sources = list(dict.fromkeys(x for x in read if x.kind != Kind.RESULT))
@@ -25,7 +26,7 @@ def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[s
     fresh = Namer(names.values())
     names |= {x: fresh(x.name) for x in ids if x not in names}
     positions = {x: position for position, x in enumerate(ids)}
-    return Layout(
+    layout = Layout(
         {
             GraphSlot.VARIABLES: [_variable(x, names[x], ids[x]) for x in ids],
             GraphSlot.NODES: [_node(step, _node_name(step, names, fresh), names, ids, positions) for step in steps],
@@ -34,6 +35,7 @@ def lay_out(inputs: Mapping[str, Var], steps: Sequence[Step], outputs: Mapping[s
             GraphSlot.LOSSES: [],
         }
     )
+    return layout, sum(x.tensor is not None for x in sources)
 
 
 def _needed(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:

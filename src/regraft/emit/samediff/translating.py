@@ -9,7 +9,7 @@ import onnx_ir as ir
 import regraft.emit.samediff.ops  # noqa: F401 (it fills WRITERS)
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
-from regraft.core.text import counted
+from regraft.core.text import counted, shape_text
 from regraft.emit.samediff.program import LONGEST_TABLE, OPEN_SIZES, Program, Step, Var
 from regraft.emit.samediff.registry import WRITERS, Node
 from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, origin_of, shape_of, subgraphs
@@ -33,17 +33,28 @@ def translate(graph: Graph) -> tuple[dict[str, Var], list[Step], dict[str, Var]]
         if value.const_value is None:
             scope[value] = Var(value.name or "", Kind.PLACEHOLDER, dtype_of(value), shape_of(value))
     inputs = {x.name: x for x in scope.values()}
+    scope.update({value: _with_sizes_checked(translator.sd, x) for value, x in scope.items()})
     results = translator.block(main, scope)
     translator.refuse_faults()
     outputs: dict[str, Var] = {}
     for value, y in zip(main.outputs, results, strict=True):
         name = value.name or ""
-        is_own = inputs.get(name) is y or (y.kind == Kind.RESULT and y not in outputs.values())
-        outputs[name] = y if is_own else translator.sd.copy(y, y.dtype)
+        is_own = y.kind == Kind.RESULT and y not in outputs.values()
+        outputs[name] = inputs.get(name) or (y if is_own else translator.sd.copy(y, y.dtype))
     for name, x in (inputs | outputs).items():
         if x.dtype.name not in _LOADABLE:
             raise RegraftError(f"{name} is {dtype_name(x.dtype)}, which ND4J cannot take")
     return inputs, translator.sd.steps, outputs
+
+
+def _with_sizes_checked(sd: Program, x: Var) -> Var:
+    """ND4J takes any array for a placeholder, and ops that were made for one size may run on another and be wrong."""
+    if not any(x.sizes):
+        return x
+    sd.scope = x.name
+    fixed = sd.binary("multiply", sd.shape_of(x), sd.constant([size is not None for size in x.sizes]))
+    agree = sd.binary("equals", fixed, sd.constant([size or 0 for size in x.sizes]))
+    return sd.checked(x, agree, f"{x.name} has the shape {shape_text(x.shape)}")
 
 
 class _Translator:

@@ -22,7 +22,6 @@ class Program:
 
     classes: list[ModuleClass]
     state: dict[str, Tensor]
-    notes: list[str]
 
 
 def translate(graph: Graph) -> tuple[ModuleClass, list[str]]:
@@ -54,7 +53,7 @@ def translate(graph: Graph) -> tuple[ModuleClass, list[str]]:
     return ModuleClass(title, list(t.inputs.values()), t.body, t.anchor), list(t.notes)
 
 
-def arrange(net: ModuleClass, notes: list[str]) -> Program:
+def arrange(net: ModuleClass) -> Program:
     """Fold the repeats of a flat class, and name everything."""
     ties = _ties(members_in(net.body))
     classes = [*blocks.fold_repeats(net, {member for tie in ties for member, _ in tie}), net]
@@ -66,7 +65,7 @@ def arrange(net: ModuleClass, notes: list[str]) -> Program:
         _anchor_to_weight(net, state)
     for module in classes:
         tidying.tidy(module)
-    return Program(classes, state, notes)
+    return Program(classes, state)
 
 
 def _anchor_to_weight(net: ModuleClass, state: dict[str, Tensor]) -> None:

@@ -15,7 +15,7 @@ from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Va
 _LONGEST = 250
 _MOST_INPUTS = 4
 _MOST_RESULTS = 2
-_CLASS_LINES = 7
+_CLASS_LINES = 6
 _WHOLE = 1.6  # the favour shown to a run that uses up its input, as a residual block does and its branch does not
 
 ACTIVATIONS = {
@@ -141,7 +141,7 @@ class _Finder:
         runs = self._owning(self._alike([run for run in group if not self.is_tail[run.stop]]))
         lines = len(first.members) + (first.stop - first.start) / 2
         saved = (len(runs) - 1) * lines - 2 * len(runs) - _CLASS_LINES
-        if saved <= 0 or self._is_several_units(first):
+        if saved <= 0 or self._is_several_units(first) or self._ends_inside_a_unit(runs[0]):
             return 0, []
         whole = sum(self._uses_up(run) + _is_one_scope(run, runs) / 2 for run in runs) / len(runs)
         return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results), runs
@@ -169,6 +169,11 @@ class _Finder:
             reach = max(reach, *(last.get(var, 0) for var in self.body[at].targets))
         heavy = [unit for unit in units if any(member.kind in ("conv", "block") for member in members_in(unit))]
         return len(heavy) > 1 and any(len(unit) > 1 and unit[-1].value.text != "*" for unit in heavy)
+
+    def _ends_inside_a_unit(self, run: Run) -> bool:
+        """It would return a residual unit's input and its branch, and leave their sum to the caller."""
+        sums = (set(s.value.parts) for s in self.body[run.stop : run.stop + 1] if s.value.text == "+")
+        return len(run.results) > 1 and set(run.results) in sums
 
     def _has_anchor(self, run: Run) -> bool:
         if self.anchor is None or not any(self.anchored[run.start : run.stop]):

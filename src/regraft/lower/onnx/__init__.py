@@ -14,7 +14,7 @@ from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx import OnnxNetwork
 from regraft.graph.common import Graph, Origin, Value, dtype_of, onnx_type, port_of, subgraphs
-from regraft.graph.initialisers import initialiser
+from regraft.graph.initialisers import initialiser, role_by_name
 from regraft.lower.onnx.checking import check
 
 _STANDARD = ("", "ai.onnx")
@@ -81,7 +81,9 @@ def _model(source: Source) -> ir.Model:
     for name, value in model.graph.initializers.items():
         tensor = source.weights[name]
         value.const_value = initialiser(tensor).const_value
-        value.meta["origin"] = Origin(name, "parameter" if is_float(tensor.dtype) and tensor.ndim else "constant")
+        value.meta["origin"] = Origin(
+            name, role_by_name(name) if is_float(tensor.dtype) and tensor.ndim else "constant"
+        )
     return model
 
 

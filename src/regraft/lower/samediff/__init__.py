@@ -12,6 +12,7 @@ from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
+from regraft.graph.initialisers import role_by_name
 from regraft.lower.dataflow import STRUCTURAL, Pruned, prune, walk
 from regraft.lower.dataflow.lists import Item, TensorList
 from regraft.lower.registry import Lowering, samediff_op
@@ -116,9 +117,11 @@ def _dependent(pruned: Pruned, fed: set[Ref], refs: Iterable[Ref]) -> list[Ref]:
 
 @samediff_op("Const")
 def stored(g: Builder, node: Node) -> Value:
-    """Importers make constants of a frozen graph's weights, so any array of floats counts as a parameter."""
+    """Importers make constants of a frozen graph's weights, so an array of floats may be a parameter."""
     tensor: Tensor | None = node.attr("value")
     if tensor is None:
         raise RegraftError("the file holds no values for it", f"feed it with --input {node.name}=FILE")
-    is_weight = node.attr("trainable") or (tensor.dtype.kind == "f" and tensor.size > 1)
-    return g.weight(tensor, node.name, "parameter" if is_weight and tensor.dtype.kind == "f" else "constant")
+    if tensor.dtype.kind == "f" and node.attr("trainable"):
+        return g.weight(tensor, node.name, "parameter")
+    is_weight = tensor.dtype.kind == "f" and tensor.size > 1
+    return g.weight(tensor, node.name, role_by_name(node.name) if is_weight else "constant")

@@ -8,6 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.initialisers import role_by_name
 from regraft.graph.knowledge import SIZES
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.inlining import ORIGINAL_OP
@@ -20,8 +21,7 @@ def constant(g: Builder, node: Node) -> Value:
     if not isinstance(value, Tensor):
         raise RegraftError(f"a constant of type {value} is not supported")
     if is_float(value.dtype) and value.size and (value.ndim or ORIGINAL_OP in node.attrs):
-        is_statistic = node.name.endswith(("moving_mean", "moving_variance", "mean/EMA", "variance/EMA"))
-        return g.weight(value, node.name, "statistic" if is_statistic else "parameter")
+        return g.weight(value, node.name, role_by_name(node.name))
     return g.constant(value.numpy()) if value.size <= SIZES else g.weight(value, node.name, "constant")
 
 

@@ -7,12 +7,15 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.emit.samediff.program import Program, Var
 from regraft.emit.samediff.registry import Node, writes
+from regraft.wire.samediff import Kind
 
 
 @writes("BatchNormalization")
 def batch_norm(sd: Program, node: Node, x: Var, scale: Var, offset: Var, mean: Var, variance: Var) -> Var:
     if node.attr("training_mode"):
         raise RegraftError("it is in training mode")
+    for statistic in (mean, variance):  # in an ONNX file, nothing else tells them from weights
+        statistic.kind = Kind.CONSTANT if statistic.kind == Kind.TRAINABLE else statistic.kind
     parameters = (sd.cast(parameter, x.dtype) for parameter in (mean, variance, scale, offset))
     return sd.op("batchnorm", x, *parameters, ints=[1, 1, 1], floats=[node.attr("epsilon", 1e-5)])
 

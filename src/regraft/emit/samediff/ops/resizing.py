@@ -23,6 +23,11 @@ def resize(
     for axis in axes:
         if factors.get(axis) == 1 or (not factors and axis in node.kept):
             continue
+        if sizes is not None and axis == 0 and x.sizes[0] is None and node.shape[0] is None:
+            # The batch size was read from a tensor that inference could not tie to this one.
+            wanted = sd.slice(sizes, {0: (axes.index(0), 1)})
+            x = sd.checked(x, sd.binary("equals", wanted, sd.size(x, 0)), f"{sd.scope} keeps the batch size")
+            continue
         old, new = x.size(axis), node.shape[axis]
         if new is None:
             raise RegraftError("its sizes must be known before the run")

@@ -128,12 +128,12 @@ def pad(sd: Program, node: Node, x: Var, pads: Var, value: Var | None = None, ax
 @writes("DepthToSpace")
 def depth_to_space(sd: Program, node: Node, x: Var) -> Var:
     block = node.attr("blocksize")
-    depth, height, width = x.size(1) // block**2, x.size(2), x.size(3)
+    depth, height, width = x.size(1) // block**2, sd.size(x, 2), sd.size(x, 3)
     if node.attr("mode", "DCR") == "DCR":
         y = sd.permute(sd.reshape(x, [None, block, block, depth, height, width]), [0, 3, 4, 1, 5, 2])
     else:
         y = sd.permute(sd.reshape(x, [None, depth, block, block, height, width]), [0, 1, 4, 2, 5, 3])
-    return sd.reshape(y, [None, depth, height * block, width * block])
+    return sd.regroup(y, [[0], [1], [2, 3], [4, 5]])
 
 
 @writes("SpaceToDepth")

@@ -111,7 +111,8 @@ def expand(t: Translator, x: Value, shape: Value) -> Expr:
 
 @translates("Tile")
 def tile(t: Translator, x: Value, repeats: Value) -> Expr:
-    return t(x).tile(t.sizes(repeats))
+    counts = t.known(repeats)
+    return t(x) if counts is not None and (counts == 1).all() else t(x).tile(t.sizes(repeats))
 
 
 @translates("Pad")

@@ -1,11 +1,13 @@
 """Leave the batch size open, and the picture size too, wherever the network does not depend on them.
 
 A declared size is often only a default, but it may also be built into a Reshape or a dense layer. So the graph is built
-again with the size open, and that graph is used only if nothing in it closes the size again. The generated code checks
+again with the size open, and that graph is used only if nothing in it closes the size again. What is written must check
 every size that stays fixed.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import TypeVar
 
 import onnx_ir as ir
 
@@ -16,20 +18,28 @@ from regraft.graph import layout
 from regraft.graph.common import Graph, Value, layer_of, shape_of
 from regraft.graph.initialisers import tensor_of
 
+T = TypeVar("T")
+
 _WINDOWED = frozenset(["AveragePool", "Conv", "ConvTranspose", "MaxPool"])
 # These rightly make a known size of an open one.
 _SUMMARIES = ("Arg", "Gather", "Global", "Reduce", "Sequence", "MaxRoiPool", "Loop", "If")
 
 
-def opened(export: Export) -> Iterator[Graph]:
-    """Graphs with more open sizes than the source declares, the most open first."""
-    if not export.unshaped:
-        return
+def most_open(export: Export, translate: Callable[[Graph], T], *, pictures: bool) -> tuple[Graph, T]:
+    """The most open graph that `translate` takes, and what it gives. Without `pictures`, only batch sizes open."""
     declared = export.graph({})
+    for graph in _opened(export, declared, pictures):
+        with suppress(RegraftError):
+            return graph, translate(graph)
+    return declared, translate(declared)
+
+
+def _opened(export: Export, declared: Graph, pictures: bool) -> Iterator[Graph]:
+    """Graphs with more open sizes than the source declares, the most open first."""
     ports = {x.name: x for x in declared.model.graph.inputs if x.name in export.unshaped}
     shapes = {name: shape for name, x in ports.items() if name and (shape := shape_of(x)) and len(shape) > 1}
     batch = {name: (None, *shape[1:]) for name, shape in shapes.items()}
-    picture = {name: _without_picture(ports[name], shape) for name, shape in batch.items()}
+    picture = {name: _without_picture(ports[name], shape) if pictures else shape for name, shape in batch.items()}
     for attempt, before, least in [(picture, batch, (1, 2)), (batch, shapes, (1,))]:
         if attempt == before:
             continue
