@@ -82,6 +82,8 @@ def links(name: str, ours: Port, theirs: Port) -> list[Link]:
         axes: [(shape[axis], size) for axis, size in zip(axes, other, strict=True)] for axes in _layouts(len(shape))
     }
     fitting = [axes for axes, sizes in pairs.items() if all(a == b or None in (a, b) for a, b in sizes)]
+    if shape == other:  # then an open batch is not a size in disguise
+        fitting = [axes for axes in fitting if all(a == b for a, b in pairs[axes])]
     return [Link(name, axes) for axes in sorted(fitting, key=lambda axes: -sum(a == b for a, b in pairs[axes] if a))]
 
 
