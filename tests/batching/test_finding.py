@@ -71,3 +71,12 @@ def test_no_model_is_passed_over_for_its_name_or_its_neighbours(zoo):
     regraft.convert(zoo / "served/model.onnx", output=zoo / "run/checkpoint", to="torch")
     models, skipped = found(zoo, graphs=False)
     assert (sorted(models), skipped) == (["run/checkpoint", "served", "served/model"], {})
+
+
+def test_what_stands_in_for_weights_is_tried_so_that_it_fails(zoo):
+    for name in ("pytorch_model.bin", "vgg.npy", "deploy.prototxt", "index.html"):
+        (zoo / name).write_text("<html>")
+    (zoo / "other.bin").write_bytes(b"\xff" * 9)
+    models, skipped = found(zoo, graphs=False)
+    assert sorted(models) == ["pytorch_model", "vgg"]
+    assert "web page" in skipped["deploy.prototxt"] and skipped["index.html"] == skipped["other.bin"] == "not a model"

@@ -18,7 +18,9 @@ from regraft.wire.shards import index_of
 _WITH_GRAPH = ("caffe", "onnx", "samediff", "tf_graph")
 # A file with such a name is tried even if it is not recognised, so that its failure is reported.
 _GRAPH_SUFFIXES = (".caffemodel", ".fb", ".onnx", ".pb")
-_WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npz", ".pt", ".pth", ".safetensors")
+_WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npy", ".npz", ".pt", ".pth", ".safetensors")
+_SHARED_SUFFIXES = (".bin", ".pkl")  # much else has these, so they count only on a stand-in
+_STAND_IN = "empty, a web page or a Git LFS pointer"
 _SAVED_MODEL = ("saved_model.pb", "saved_model.pbtxt")
 _SAVED_MODEL_PARTS = ("variables", "assets", "fingerprint.pb", "keras_metadata.pb", "tfhub_module.pb")
 _CHECKPOINT_PART = re.compile(r"(.+?)(\.index|\.meta|\.data-\d{5}-of-\d{5}|-\d{5}-of-\d{5})", re.IGNORECASE)
@@ -100,12 +102,12 @@ class Finder:
         elif (kind == "caffe" or suffix == ".prototxt") and is_network(path):
             self._networks.append(path)
         elif suffix == ".prototxt":
-            self.skipped.append(Skipped(path, "a prototxt with no layers"))
+            self.skipped.append(Skipped(path, _STAND_IN if kind == _STAND_IN else "a prototxt with no layers"))
         elif kind == "caffe" or ".caffemodel" in path.name.lower():
             self._caffe_weights.append(path)
         elif kind in _WITH_GRAPH or suffix in _GRAPH_SUFFIXES:
             self._add(path, (path,))
-        elif kind is None and suffix not in _WEIGHT_SUFFIXES:
+        elif kind in (None, _STAND_IN) and suffix not in _WEIGHT_SUFFIXES + (_SHARED_SUFFIXES if kind else ()):
             self.skipped.append(Skipped(path, "not a model"))
         elif self.graphs:
             self.skipped.append(Skipped(path, "weights with no graph"))
@@ -147,5 +149,7 @@ def _has_saved_model(files: list[Path]) -> bool:
 def _kind(path: Path) -> str | None:
     try:
         return formats.identify(path) if path.is_file() else None
-    except (RegraftError, OSError):
+    except RegraftError:
+        return _STAND_IN
+    except OSError:
         return None
