@@ -65,6 +65,6 @@ def test_integer_products_are_exact_at_any_length():
 
 
 def test_a_long_float32_sum_keeps_its_digits():
-    g, x = Builder(), np.full((1 << 20, 2), 0.1, "float32")
-    graph = g.finish({"y": g.op("ReduceMean", g.input("x", x.dtype, x.shape), [0], keepdims=0)})
-    np.testing.assert_allclose(Session(graph).run({"x": x})["y"], x[0], rtol=1e-6)
+    g, x = Builder(), np.full((2, 1 << 22), 0.1, "float32")
+    graph = g.finish({"y": g.op("ReduceMean", g.input("x", x.dtype, x.shape), [1], keepdims=0)})
+    np.testing.assert_allclose(Session(graph).run({"x": x})["y"], x[:, 0], rtol=1e-6)

@@ -112,10 +112,11 @@ def sum_over_count(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Val
 
 
 def is_long_total(node: ir.Node) -> bool:
+    """Where the last axis stays, it adds in the same order as TensorFlow, and drifts to the same number."""
     if node.op_type not in ("ReduceMean", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype != ir.DataType.FLOAT:
         return False
-    shape = shape_of(x) or ()
-    return math.prod(shape[axis] or 1 for axis in _reduced_axes(node) or ()) > _LONG
+    shape, axes = shape_of(x) or (), _reduced_axes(node) or ()
+    return len(shape) - 1 in axes and math.prod(shape[axis] or 1 for axis in axes) > _LONG
 
 
 def total_in_float64(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
