@@ -47,7 +47,7 @@ def test_a_fault_is_placed_and_explained(ports, name):
     ("name", "words"),
     [
         ("resnet-stem-symmetric", "at stem: change the padding to 0 before and 1 after"),
-        ("resnet-b8-hw-folded", "at b8: permute the weight by (0, 1, 3, 2)"),
+        ("resnet-b8-hw-folded", "at b8: exchange the kernel's height and width"),
         ("mobilenet-fc-chw", "from (4, 4, 8) to (8, 4, 4)"),
         ("mobilenet-stem-scaled", "feed the port x * 255"),
         ("caffenet-pool1-floor", "set ceil_mode to True"),

@@ -177,7 +177,7 @@ def test_a_folder_of_pictures(cli, a, b, tmp_path):
         pixels = np.random.default_rng(seed).integers(0, 256, (20, 20, 3), np.uint8)
         Image.fromarray(pixels).save(tmp_path / "my pictures" / f"{seed}.png")
     given = "--input", tmp_path / "my pictures", "--scale", "1/255", "--bgr", "--json"
-    assert "2 pictures" in json.loads(cli("verify", convolution(a), "--against", a, *given).stdout)["input"]
+    assert "2 inputs" in json.loads(cli("verify", convolution(a), "--against", a, *given).stdout)["input"]
     convolution(b, first=normal(6, 3, 3, 3)[:, ::-1])
     report = json.loads(cli("verify", a, "--against", b, *given, status=1).stdout)
     assert (report["agrees"], report["first"]["source"], report["cause"]["kind"]) == (False, "a", "channel-order")
@@ -199,7 +199,7 @@ def test_a_sparse_dump_owns_up_to_what_it_hides(a, b):
     port = regraft.load(two_layers(b, w=normal(12, 32, scale=0.3) + normal(12, 32, seed=4, scale=0.05)))
     verdict = regraft.verify(two_layers(a), against={"input": x[0], "out": port.run({"x": x})["y"][0]})
     assert verdict.cause.kind == "unknown"
-    assert verdict.notes == ["the fault may be earlier: the port hides 1 layer before this one"]
+    assert "the fault may be earlier: the port hides 1 layer before this one" in verdict.notes
 
 
 def test_an_activation_that_changes_almost_nothing_is_not_missing(a):
@@ -214,3 +214,72 @@ def test_what_is_picked_from_a_wrong_tensor_does_not_cover_it(a, b):
     two_layers(b, "a = Tanh(h)", end, high=np.float32(99))
     verdict = regraft.verify(two_layers(a, end=end, high=np.float32(99)), against=b)
     assert (verdict.first.source, verdict.cause.kind) == ("a", "activation")
+
+
+def test_empty_tensors_get_no_experiments(a, b):
+    end = "kept = Compress<axis = 0>(a, none) more = Relu(kept) y = Identity(z)"
+    options = {"end": end, "outputs": "float[1, 8] y, float[N, 32] more", "none": np.zeros(1, bool)}
+    two_layers(b, "a = Sin(h)", **options)
+    assert regraft.verify(two_layers(a, **options), against=b).first.source == "a"
+
+
+def test_fetch_stops_both_sides(a, b):
+    options = {"end": "y = Softmax(z)", "c": np.arange(8, dtype=np.float32) * 100}
+    assert regraft.verify(two_layers(a, **options), against=a, fetch="z").agrees
+    assert regraft.verify(a, against=two_layers(b, "a = Tanh(h)", **options), fetch="h").agrees
+    assert regraft.verify(a, against=b, fetch="z").cause.kind == "activation"
+
+
+def test_a_port_that_goes_on_needs_fetch(cli, a, b):
+    two_layers(a, outputs="float[1, 32] a")
+    assert "--fetch a" in cli("verify", a, "--against", two_layers(b), status=2).stderr
+    cli("verify", a, "--against", b, "--fetch", "a")
+
+
+def test_a_last_step_of_no_known_kind_is_a_difference(a, b):
+    verdict = regraft.verify(two_layers(a), against=two_layers(b, end="y = Sin(z)"))
+    assert (verdict.first.port, verdict.cause.kind) == ("y", "unknown")
+
+
+def test_a_fault_behind_a_saturated_layer_is_still_found(a, b):
+    bias = np.where(np.arange(32) % 2, 50, -50).astype(np.float32)
+    two_layers(a, "r = LeakyRelu<alpha = 0.5>(h) a = Tanh(r)", b=bias)
+    verdict = regraft.verify(a, against=two_layers(b, "r = LeakyRelu<alpha = 0.3>(h) a = Tanh(r)", b=bias))
+    assert (verdict.first.source, verdict.cause.kind) == ("r", "activation")
+
+
+def test_a_saturated_layer_raises_no_alarm_after_it(a):
+    bounds = {"low": np.float32(0), "high": np.float32(6), "w": normal(12, 32, scale=3)}
+    two_layers(a, "a = Clip(h, low, high)", "r = Relu(z) y = Gemm(r, last)", last=normal(8, 8), **bounds)
+    assert all(regraft.verify(a, against=a, seed=seed).agrees for seed in range(3))
+
+
+def test_a_port_for_one_sample_gets_each_row_of_a_batch(a, b):
+    batch = normal(3, 3, 12, 12)
+    batch[:2] /= 1000
+    convolution(a, shape="N, 3, 12, 12")
+    assert regraft.verify(a, against=convolution(b), input=batch).input.startswith("3 inputs")
+    verdict = regraft.verify(a, against=convolution(b, "y = Min(h, cap)", cap=np.float32(6)), input=batch)
+    assert (verdict.agrees, verdict.input) == (False, "row 2 of the given input")
+
+
+def test_an_input_in_the_ports_layout(a):
+    with pytest.raises(regraft.RegraftError, match="axes are in another order"):
+        regraft.verify(convolution(a), against=a, input=normal(1, 12, 12, 3))
+
+
+def test_a_dumped_layer_that_resembles_nothing_is_still_the_first(a, b):
+    x, shared = normal(1, 3, 12, 12), {"end": "y = Add(h, extra)", "extra": normal(6, 12, 12, scale=50)}
+    tensors = regraft.run(convolution(b, second=normal(6, 6, 3, 3, seed=9), **shared), input=x, all=True).outputs
+    verdict = regraft.verify(convolution(a, **shared), against={"input": x, **tensors})
+    assert (verdict.first.source, verdict.first.port, verdict.notes) == ("h", "h", [])
+    verdict = regraft.verify(a, against=tensors, input=normal(1, 3, 12, 12, seed=1))
+    assert "from this very input" in verdict.notes[-1]
+
+
+def test_errors_that_lie_at_the_edge_by_chance_are_no_border(a, b):
+    spots = np.zeros((6, 12, 12), np.float32)
+    spots[:, 0, 3] = spots[:, 5, 11] = 9
+    convolution(a, "y = Add(h, extra)", extra=normal(6, 12, 12))
+    convolution(b, "y = Add(h, extra)", extra=normal(6, 12, 12) + spots)
+    assert regraft.verify(a, against=b).first.where.startswith("scattered")

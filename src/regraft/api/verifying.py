@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -22,7 +22,10 @@ from regraft.runtime import feeds
 
 if TYPE_CHECKING:
     from regraft.comparing.sides import Dump, GraphSide, Side
+    from regraft.comparing.verification import Verification
     from regraft.graph.preprocessing import Preprocessing
+
+Sample = tuple[str, dict[str, Array]]  # a name for the report, and the inputs of one run
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ def verify(
     `against` is the port: its files, an .npz or a mapping of its activations, or a `torch.nn.Module`. The other
     options are about the source. If there is no evidence either way, it raises `RegraftError`.
     """
+    from regraft.comparing.verification import Verification
+
     if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
         raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
     opened, fetches, providers = open_model(paths, **loading), several(fetch), several(provider)
@@ -68,7 +73,8 @@ def verify(
     if target is not None:
         check_output(target, files)
 
-    findings, told = _on_each(source, port, feed, steps, seed, tolerance)
+    verification = Verification(source, {}, seed, tolerance, cut=bool(fetches))
+    findings, told = _on_each(verification, port, _samples(feed, steps, port))
     findings = replace(findings, notes=[*opened.source.notes, *findings.notes])
     if target is not None:
         from regraft.comparing.page import page
@@ -112,34 +118,41 @@ def _port(
     return graph_side(opened, providers=providers), name, opened.files
 
 
-def _on_each(
-    source: "GraphSide",
-    port: "Side | Dump",
-    feed: Feed,
-    steps: "Preprocessing | None",
-    seed: int,
-    tolerance: float | None,
-) -> tuple[Findings, str]:
-    """With a folder of pictures: the first that differs or, if none does, the last that is evidence."""
+def _on_each(verification: "Verification", port: "Side | Dump", samples: Iterable[Sample]) -> tuple[Findings, str]:
+    """The first sample that differs or, if none does, the last that is evidence."""
     from regraft.comparing.evidence import Undecided
-    from regraft.comparing.verification import Verification
 
     agreed, doubts = [], []
-    for arrays, sample in zip_longest(_arrays(feed, steps), feed.samples):
+    for origin, arrays in samples:
         try:
-            findings, told = Verification(source, arrays, seed, tolerance).against(port)
+            findings, told = replace(verification, given=arrays, origin=origin).against(port)
         except Undecided as doubt:
             doubts.append(doubt)
             continue
         if not findings.agrees:
-            return findings, told if sample is None else f"{sample.name}: {told}"
+            return findings, told
         agreed.append((findings, told))
     if not agreed:
         raise doubts[0]
     findings, told = agreed[-1]
-    notes = [f"{counted(len(doubts), 'picture')} gave no evidence"] * bool(doubts)
-    told = f"{counted(len(agreed), 'picture')}: {told}" if feed.samples else told
-    return replace(findings, notes=findings.notes + notes), told
+    if doubts:
+        findings.notes.append(f"{counted(len(doubts), 'input')} gave no evidence")
+    return findings, f"{len(agreed):,} inputs, the last being {told}" if len(agreed) > 1 else told
+
+
+def _samples(feed: Feed, steps: "Preprocessing | None", port: "Side | Dump") -> Iterator[Sample]:
+    """Each picture is one. So is each row of a batch, if the port was exported to take only one at a time."""
+    from regraft.comparing.sides import GraphSide
+
+    single = isinstance(port, GraphSide) and all(x.shape and x.shape[0] == 1 for x in port.inputs.values())
+    single &= all(name in feed.arrays and x.shape and x.shape[0] is None for name, x in feed.ports.items())
+    for arrays, picture in zip_longest(_arrays(feed, steps), feed.samples):
+        rows = min((len(array) for array in arrays.values()), default=0) if single else 0
+        if rows > 1 and all(len(array) == rows for array in arrays.values()):
+            for row in range(rows):
+                yield f"row {row} of the given input", {name: x[row : row + 1] for name, x in arrays.items()}
+        else:
+            yield picture.name if picture else "the given input", arrays
 
 
 def _arrays(feed: Feed, steps: "Preprocessing | None") -> Iterator[dict[str, Array]]:

@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from regraft.comparing import faults
 from regraft.comparing.experiments import Lab, Outcome, Trial
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.wiring import MOVING, WEIGHTY, Step
-from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 
 _ROUNDING = 1.5e-6  # what one layer's own rounding commonly stays below
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
+_BUDGET, _LONG_SHOT = 2e9, 1e8  # elements computed in a search, and in a far one if the port showed every tensor
 _LEAST_VALUES = 16  # the rounding of fewer could be reproduced by chance
 
 
@@ -86,13 +88,15 @@ def _stands_out(pairing: Pairing, name: str) -> bool:
 
 def _search(pairing: Pairing, depth: int, mirrored: bool = False) -> Diagnosis | None:
     wiring, lost = pairing.source.wiring, pairing.lost()
-    lab = Lab(pairing, pairing.stretch(lost), pairing.unexplained(), mirrored)
+    root = pairing.port.wiring.root
+    taken = {root(pair.name) for pair in pairing.pairs.values()}  # one that vouches for nothing still needs no cause
+    lab = Lab(pairing, pairing.stretch(lost), [x for x in pairing.unexplained() if root(x) not in taken], mirrored)
     near = [name for name, deep in wiring.depths(lost).items() if deep <= depth]
     steps = [*wiring.in_order(near), *wiring.in_order(pairing.stretch(near) - set(lost))][:_MOST_STEPS]
     tensors = [parent for step in steps for parent in wiring.parents(step.output)]
     tensors = [name for name in dict.fromkeys(tensors) if name in pairing.pairs or name in wiring.inputs]
     tensors += [name for name in wiring.outputs if name in near]
-    lab.borders = [name for name in tensors if is_float(pairing.source.values[name].dtype)]
+    lab.borders = list(filter(set(pairing.source.floats).__contains__, tensors))
 
     def groups() -> Iterator[Iterable[Trial]]:
         raw = [] if mirrored else [name for name in lab.borders if _is_raw(pairing, name)]
@@ -102,11 +106,12 @@ def _search(pairing: Pairing, depth: int, mirrored: bool = False) -> Diagnosis |
         if depth == _NEAR or not pairing.port.evaluate:
             yield from (fault(lab, step) for fault in faults.COSTLY for step in steps)
 
-    winner = lab.best(groups(), patience=depth)
+    budget = _LONG_SHOT if depth > _NEAR and pairing.port.evaluate else _BUDGET
+    winner = lab.best(groups(), depth, budget)
     if winner is None and (first := lab.nearest):
         lab.assume(first)
         later = [step for step in steps if step.output in first.values]
-        winner = lab.best((_after(first.trial, _trials(lab, step, faults.IN_STEP)) for step in later), depth)
+        winner = lab.best((_after(first.trial, _trials(lab, step, faults.IN_STEP)) for step in later), depth, budget)
         if winner:
             winner.changed[:0] = first.changed
     if winner is None:
@@ -129,8 +134,10 @@ def _is_raw(pairing: Pairing, name: str) -> bool:
 
 
 def _trials(lab: Lab, step: Step, mistakes: Sequence[faults.InStep]) -> Iterator[Trial]:
-    for mistake in mistakes:
-        yield from mistake(lab, step)
+    tensors = map(lab.value, (step.output, *lab.wiring.parents(step.output)))
+    if all(np.size(tensor) for tensor in tensors):  # a detector that finds nothing leaves them empty
+        for mistake in mistakes:
+            yield from mistake(lab, step)
 
 
 def _diagnosis(lab: Lab, winner: Outcome, wrong: Sequence[str]) -> Diagnosis:
@@ -140,8 +147,10 @@ def _diagnosis(lab: Lab, winner: Outcome, wrong: Sequence[str]) -> Diagnosis:
         next((name for name in names if lab.wiring.op(name) not in passive), names[0])
         for names in (wrong, list(winner.explained))
     )
+    if lab.wiring.op(first) == "Mul" and lab.wiring.maker.get(compared) in lab.wiring.chain(lab.wiring.maker[first]):
+        first = compared  # a normalisation that is spelt out goes by its result
     found = winner.explained[compared]
-    figures = lab.error_before(compared, found), found.error, lab.fitting and lab.reproduces(winner.trial)
+    figures = lab.error_before(compared, found), found.error, winner.complete
     if lab.mirrored:
         return Diagnosis(winner.trial, found.name, compared, found.name, *figures)
     return Diagnosis(winner.trial, first, found.name, compared, *figures)

@@ -28,6 +28,16 @@ def telling(trace: Trace, name: str, tolerance: float, output: bool = False) -> 
     return trace.sketch(name).spread > 2 * tolerance and not _saturated(trace, name, tolerance)
 
 
+def blinded(trace: Trace, tolerance: float) -> set[str]:
+    """Saturated tensors, and all that is computed from those alone. They agree whatever came before."""
+    found: set[str] = set()
+    for name in trace.floats:
+        parents = trace.wiring.parents(name)
+        if (parents and found.issuperset(parents)) or _saturated(trace, name, tolerance):
+            found.add(name)
+    return found
+
+
 def shortcoming(trace: Trace, name: str, other: Mapping[str, Array], tolerance: float) -> str | None:
     """Why an output is no evidence. `other` has the outputs for other inputs, if there can be any."""
     array = trace.values[name]
@@ -45,9 +55,10 @@ def shortcoming(trace: Trace, name: str, other: Mapping[str, Array], tolerance: 
 
 
 def _saturated(trace: Trace, name: str, tolerance: float) -> bool:
-    if trace.wiring.op(trace.wiring.root(name)) not in _SQUASHING:
+    op = trace.wiring.op(trace.wiring.root(name))
+    if op not in _SQUASHING:
         return False
     sketch = trace.sketch(name)
-    limits = sketch.summary[:2] if trace.wiring.op(trace.wiring.root(name)) == "Clip" else (-1, 0, 1)
+    limits = sketch.summary[:2] if op == "Clip" else (-1, 0, 1)
     at_limit = np.any([np.abs(sketch.clean - limit) <= min(tolerance, 1e-4) * sketch.scale for limit in limits], axis=0)
     return bool(at_limit.all())

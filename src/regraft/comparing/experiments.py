@@ -27,10 +27,8 @@ from regraft.core.errors import RegraftError
 _GAIN = 5  # a trial must cut the error by this much
 _EXACT = 0.05  # of the tolerance: a trial that comes this close cannot be bettered
 _NEAR = 0.1  # a trial that comes this close may be one of two mistakes in a layer
-_UNMISTAKABLE = ("kernel-transposed", "swapped-weights")  # one tensor is proof enough
 _ENOUGH = 5  # tensors explained
-_BUDGET = 2e9  # elements computed, counting each step as no fewer than `_LEAST_COST`
-_LEAST_COST = 1e5
+_MOST_RUNS = 20_000  # of a step
 
 
 @dataclass(frozen=True)
@@ -49,13 +47,17 @@ class Trial:
 
 @dataclass
 class Outcome:
-    """`explained` maps our tensors to those of the other side that the trial reproduces."""
+    """`explained` maps our tensors to those of the other side that the trial reproduces.
+
+    `settled` counts those that are no half-way result. It is `complete` if it reproduces the outputs too.
+    """
 
     trial: Trial
     values: dict[str, Any]
     changed: list[str] = field(default_factory=list)
     explained: dict[str, Counterpart] = field(default_factory=dict)
     settled: int = 0
+    complete: bool = False
 
     @property
     def first(self) -> tuple[str, Counterpart]:
@@ -66,7 +68,7 @@ class Outcome:
             return False
         if other is None:
             return True
-        ours, theirs = (self.settled, len(self.explained)), (other.settled, len(other.explained))
+        ours, theirs = ((each.complete, each.settled, len(each.explained)) for each in (self, other))
         return ours > theirs or (ours == theirs and self.first[1].error < other.first[1].error / 2)
 
 
@@ -89,14 +91,14 @@ class Lab:
         self.targets = targets
         self.catalogue = Catalogue(self.theirs, [x for x in targets if telling(self.theirs, x, pairing.tolerance)])
         self._depths = self.wiring.depths(scope)
-        self._spent = 0.0
+        self._runs = self._elements = 0
 
     def value(self, name: str) -> Any:
         return self._assumed[name] if name in self._assumed else self.pairing.given(name)
 
     def assume(self, outcome: Outcome) -> None:
         """From now on, trials start from what this one computed."""
-        self._assumed, self._spent = outcome.values, 0
+        self._assumed, self._runs, self._elements = outcome.values, 0, 0
 
     def redo(self, step: Step, inputs: Mapping[int, Any] | None = None, op: str = "", **attrs: Any) -> dict[str, Any]:
         """A step's results with other inputs, by position, or attributes; None removes one. Empty if it cannot run."""
@@ -137,25 +139,30 @@ class Lab:
                 numbers += [float(w.numpy().flat[0]) for w in stored if w.size == 1 and is_float(w.dtype)]
         return list(dict.fromkeys(float(f"{number:.7g}") for number in numbers))
 
-    def best(self, groups: Iterable[Iterable[Trial]], patience: int) -> Outcome | None:
-        """The trial that explains the most. It stops after the first group that leaves no doubt."""
+    def best(self, groups: Iterable[Iterable[Trial]], patience: int, budget: float = math.inf) -> Outcome | None:
+        """The trial that explains the most. It stops after the first group that leaves no doubt.
+
+        `budget` is how many elements may be computed.
+        """
         winner = None
         for trials in groups:
             for trial in _until_refused(trials):
-                if self._spent > _BUDGET:
+                if self._runs > _MOST_RUNS or self._elements > budget:
                     return winner
-                if trial.values and (outcome := self.outcome(trial, patience)).beats(winner):
-                    winner = outcome
+                if trial.values and (outcome := self.outcome(trial, patience)).beats(None):
+                    outcome.complete = self.fitting and self._reproduces(trial)
+                    winner = outcome if outcome.beats(winner) else winner
             if winner and self._is_final(winner):
                 break
         return winner
 
     def _is_final(self, outcome: Outcome) -> bool:
-        ends = not outcome.explained.keys().isdisjoint(self.wiring.outputs)
-        proven = ends or outcome.trial.kind in _UNMISTAKABLE or len(outcome.explained) > 2
-        return proven and outcome.first[1].error <= _EXACT * self.pairing.tolerance
+        """Between parallel branches, the wrong exchange explains as many tensors as the right one, but no output."""
+        kind, ends = outcome.trial.kind, not outcome.explained.keys().isdisjoint(self.wiring.outputs)
+        ample = kind == "kernel-transposed" or (kind != "swapped-weights" and len(outcome.explained) > 2)
+        return (ends or outcome.complete or ample) and outcome.first[1].error <= _EXACT * self.pairing.tolerance
 
-    def reproduces(self, trial: Trial) -> bool:
+    def _reproduces(self, trial: Trial) -> bool:
         """Whether a trial, followed to the end, gives the other side's outputs."""
         outcome = self.outcome(trial, len(self.wiring.steps), enough=math.inf)
         untouched = self.pairing.pairs.keys() - outcome.values.keys()
@@ -232,7 +239,8 @@ class Lab:
             results = self.ours.run(step, inputs)
         except RegraftError:  # the mistake gives shapes that do not fit
             return {}
-        self._spent += max(_LEAST_COST, sum(x.size for x in results.values() if isinstance(x, np.ndarray)))
+        self._runs += 1
+        self._elements += sum(x.size for x in results.values() if isinstance(x, np.ndarray))
         return results
 
 

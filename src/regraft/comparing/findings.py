@@ -17,6 +17,7 @@ class Pair:
 
     source: str
     port: str
+    source_layer: str
     type: str
     shape: tuple[int, ...]
     port_shape: tuple[int, ...]

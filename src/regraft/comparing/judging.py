@@ -88,6 +88,6 @@ def _shortcomings(pairing: Pairing, vary: Callable[[], Mapping[str, Array]]) -> 
         raise Undecided(
             "no difference was found, but these outputs could not have shown one",
             *some(reasons, 5),
-            "give a real input with --input, or compare an earlier tensor with --fetch NAME",
+            "give a real --input, in the range that the model expects, or compare an earlier tensor with --fetch NAME",
         )
     return [f"{reason}, so it is no evidence" for reason in reasons]

@@ -59,14 +59,13 @@ def first_by_place(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[
     ours, theirs = _layers(source, lost), _layers(port, unexplained)
     if not ours or not theirs:
         return None
+    kindred = source.wiring.op(ours[0]) == port.wiring.op(theirs[0])
     for name in ours[:8]:
         for other in (other for other in theirs[:8] if port.values[other].size == source.values[name].size):
-            parts = [step.output for step in source.wiring.chain(source.wiring.maker[name])]
-            errors = {part: pair.error for part in parts if (pair := beside(source, part, port, other))}
-            if source.wiring.op(name) != port.wiring.op(other) and source.wiring.op(ours[0]) == port.wiring.op(
-                theirs[0]
-            ):
+            if kindred and source.wiring.op(name) != port.wiring.op(other):
                 return ours[0], theirs[0]
+            parts = [step.output for step in source.wiring.chain(source.wiring.maker[name]) if step.output in lost]
+            errors = {part: pair.error for part in parts if (pair := beside(source, part, port, other))}
             return min(errors, key=errors.__getitem__), other
     return ours[0], theirs[0]
 
@@ -82,8 +81,8 @@ def describe(pairing: Pairing, name: str, other: str, pair: Counterpart | None) 
     odd = _channels_first(source, name, np.isnan(pair.arrangement(measures.numeric(port.values[other]))))
     errors = np.where(odd, np.inf, np.abs(got - want) / source.sketch(name).scale)
     wrong = errors > min(pairing.tolerance, errors.max() / 20)
-    told = _region(wrong) if not odd.any() else f"{_region(odd)}, where the port gives NaN"
-    return told + ("" if odd.any() else _relation(want, got)), _heat(errors)
+    detail = f"; the port gives NaN {_region(odd)}" if odd.any() else _relation(want, got)
+    return _region(wrong) + detail, _heat(errors)
 
 
 def _layers(trace: Trace, names: Sequence[str]) -> list[str]:
@@ -130,16 +129,23 @@ def _channels_first(trace: Trace, name: str, array: Array) -> Array:
 
 def _region(wrong: Array) -> str:
     channels = np.flatnonzero(wrong.reshape(len(wrong), -1).any(axis=1))
-    positions = np.asarray(wrong.any(axis=0))
-    if positions.ndim and positions.mean() < 1:
-        inner = positions[0] if positions.ndim > 2 else positions
-        for width in range(1, (min(inner.shape) + 1) // 2):
-            if width <= 1 + min(inner.shape) // 4 and not inner[(slice(width, -width),) * inner.ndim].any():
-                return f"only at the borders, {width} deep"
+    positions = np.squeeze(wrong.any(axis=0))
+    if positions.ndim and (width := _border(positions[0] if positions.ndim > 2 else positions)):
+        return f"only at the borders, {width} deep"
     if len(channels) <= 0.6 * len(wrong):
         listed = ", ".join(some(map(str, channels), 6))
         return f"only in {len(channels):,} of {len(wrong):,} channels ({listed})"
     return "everywhere" if wrong.mean() > 0.4 else f"scattered over {max(0.001, wrong.mean()):.1%} of the values"
+
+
+def _border(wrong: Array) -> int | None:
+    """How deep the errors reach from the edges. A few that lie there by chance fill no edge."""
+    if any(wrong.take(end, axis).mean() > 0.7 for axis in range(wrong.ndim) for end in (0, -1)):
+        side = min(wrong.shape)
+        for width in range(1, min((side + 1) // 2, side // 4 + 2)):
+            if not wrong[(slice(width, -width),) * wrong.ndim].any():
+                return width
+    return None
 
 
 def _relation(want: Array, got: Array) -> str:

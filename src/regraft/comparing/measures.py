@@ -40,19 +40,23 @@ class Sketch:
     def __init__(self, array: Array, shapes: Iterable[tuple[int, ...]] = ()) -> None:
         self.shapes = tuple(dict.fromkeys([array.shape, *shapes]))
         self.clean, self.nans = np.asarray(numeric(array), order="C"), 0
-        low, high = float(self.clean.min()), float(self.clean.max())
+        low, high, mean = _summary(self.clean)
         if not (math.isfinite(high) and low > _MASKED):
             self.nans = int(np.isnan(self.clean).sum())
             self.clean = _unmasked(np.where(np.isfinite(self.clean), self.clean, 0))
-            low, high = float(self.clean.min()), float(self.clean.max())
-        self.summary = np.array([low, high, self.clean.mean()])
+            low, high, mean = _summary(self.clean)
+        self.summary = np.array([low, high, mean])
         self.scale = max(-low, high, _TINY)
         self.spread = (high - low) / self.scale
 
     def error(self, got: Array) -> float:
         """Against clean values in this tensor's own arrangement."""
         gap = np.asarray(got - self.clean)
-        return max(abs(float(gap.min())), abs(float(gap.max()))) / self.scale
+        return max(abs(float(gap.min(initial=0))), float(gap.max(initial=0))) / self.scale
+
+
+def _summary(array: Array) -> tuple[float, float, float]:
+    return (float(array.min()), float(array.max()), float(array.mean())) if array.size else (0, 0, 0)
 
 
 def _unmasked(array: Array) -> Array:

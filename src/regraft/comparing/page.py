@@ -10,7 +10,7 @@ from regraft.core.dtypes import Array
 from regraft.core.text import printable, shape_text
 
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM = 880, 250, 52, 26
-_FLOOR = -8  # the plot's lowest power of ten
+_FLOOR, _CEILING = -8, 4  # the plot's lowest and highest powers of ten
 _SHADES = 10
 
 
@@ -55,8 +55,8 @@ def _facts(findings: Findings, source: str, port: str, inputs: str) -> Iterator[
 
 def _plot(findings: Findings) -> str:
     layers = findings.layers
-    top = max([0, *(math.ceil(math.log10(x.error)) for x in layers if x.error and math.isfinite(x.error))])
-    top = min(top, 4)
+    worst = max([1, *(pair.error for pair in layers if pair.error and math.isfinite(pair.error))])
+    top = min(_CEILING, math.ceil(math.log10(worst)))
 
     def x(place: int) -> float:
         return _LEFT + (_WIDTH - _LEFT - 8) * (place + 0.5) / len(layers)
@@ -120,7 +120,8 @@ def _table(findings: Findings) -> str:
 
     lines = [f"<tr>{row('th', ['Source', 'Type', 'Shape', 'Port', 'Shape', 'Error'])}</tr>"]
     for place, pair in enumerate(findings.layers):
-        cells = [pair.source, pair.type, shape_text(pair.shape), pair.port, shape_text(pair.port_shape)]
+        source = layer_text(pair.source, pair.source_layer)
+        cells = [source, pair.type, shape_text(pair.shape), pair.port, shape_text(pair.port_shape)]
         lines.append(
             f'<tr id="layer-{place}" class="{_kind(findings, pair)}">{row("td", [*cells, error_text(pair.error)])}</tr>'
         )

@@ -15,13 +15,14 @@ import numpy as np
 from regraft.comparing import measures
 from regraft.comparing.arranging import output_arrangements
 from regraft.comparing.catalogue import Catalogue, Counterpart
-from regraft.comparing.evidence import telling
+from regraft.comparing.evidence import blinded, telling
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, WEIGHTY
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
-_SELECTING = frozenset(["ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "NonMaxSuppression", "TopK"])
+_RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
+_THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _LOOSE = 0.05  # no error above this is put down to rounding
 _MARGIN = 16  # how far an error may exceed one estimate of the rounding noise
 _JITTER = 4e-7  # a few units in float32's last place
@@ -46,6 +47,7 @@ class Pairing:
             name for name in (*source.floats, *outputs) if telling(source, name, tolerance, name in outputs)
         }
         self._comparable = self._telling | set(outputs)
+        self._telling -= blinded(source, tolerance)
         ends = (source.wiring.maker.get(source.wiring.root(name)) for name in outputs if port.evaluate)
         squashing = (step for step in ends if step and step.op in ("Sigmoid", "Softmax"))
         self._logits = {step.output: step.inputs[0] for step in squashing if step.inputs[0] in self._telling}
@@ -60,22 +62,24 @@ class Pairing:
         for name in lost:
             before = (depths.get(parent, 0) for parent in wiring.parents(name) if not self.anchored(parent))
             depths[name] = max(before, default=0) + (wiring.op(name) in WEIGHTY)
-            if (
-                name in self._comparable
-                and name not in self.pairs
-                and (depths[name] <= _REACH or not self.port.evaluate)
-            ):
+            within_reach = depths[name] <= _REACH or not self.port.evaluate
+            if within_reach and name in self._comparable and name not in self.pairs:
                 self._note(name, self._find_again(name))
-                self.restarted += [name] * (name in self.pairs)
+                if name in self.pairs:
+                    self.restarted.append(name)
 
     def distrust_selections(self) -> None:
-        """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing."""
+        """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing.
+
+        A threshold with no weights since the last agreement is only a part of an activation.
+        """
         wiring, floats = self.source.wiring, set(self.source.floats)
         picked: set[str] = set()
         for name in wiring.varying:
-            parents = wiring.parents(name)
+            op, parents = wiring.op(name), wiring.parents(name)
             unpaired = (x for x in parents if x in floats and self.pairs.keys().isdisjoint(wiring.earlier(x)))
-            if not picked.isdisjoint(parents) or (wiring.op(name) in _SELECTING and any(unpaired)):
+            selects = op in _RANKING or (op in _THRESHOLDING and self._follows_weights(name))
+            if not picked.isdisjoint(parents) or (selects and any(unpaired)):
                 picked.add(name)
         self._telling -= picked
 
@@ -131,9 +135,8 @@ class Pairing:
 
     def given(self, name: str) -> Any:
         """A tensor as an input to a replayed step."""
-        return (
-            self.replayed(name) if name in self.source.wiring.varying and not self.anchored(name) else self.anchor(name)
-        )
+        between = name in self.source.wiring.varying and not self.anchored(name)
+        return self.replayed(name) if between else self.anchor(name)
 
     def noise(self, name: str, whole: bool = False) -> float:
         """How much a tensor moves when each one since the anchors, or in the `whole` network, is rounded otherwise."""
@@ -165,7 +168,7 @@ class Pairing:
     def find_output(self, name: str, array: Array, within: float) -> Counterpart | None:
         """The port's output that agrees with these values of the source's output `name`."""
         exact, found = not is_float(array.dtype), []
-        for other in self.port.wiring.outputs:
+        for other in self.port.ends:
             theirs = self.port.values[other]
             for arrangement in output_arrangements(array.shape, theirs.shape, self.moved):
                 error = measures.error(array, arrangement(theirs))
@@ -183,6 +186,10 @@ class Pairing:
         return self._catalogue.find(
             sketch, within, lambda other: ((port.wiring.op(other) in MOVING) != moving, other in self._taken)
         )
+
+    def _follows_weights(self, name: str) -> bool:
+        wiring = self.source.wiring
+        return any(wiring.op(each) in WEIGHTY for each in wiring.ancestors([name], self.pairs.__contains__))
 
     def _find_again(self, name: str) -> Counterpart | None:
         try:

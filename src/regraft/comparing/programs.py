@@ -67,13 +67,9 @@ class Program:
 
 
 def _hashable(value: Any) -> Any:
-    return (
-        tuple(value)
-        if isinstance(value, list | tuple)
-        else value
-        if isinstance(value, int | float | str)
-        else id(value)
-    )
+    if isinstance(value, list | tuple):
+        return tuple(value)
+    return value if isinstance(value, int | float | str) else id(value)
 
 
 def _step(node: ir.Node) -> Step:

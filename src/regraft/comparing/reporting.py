@@ -43,14 +43,18 @@ class Report:
             )
         if port.partial:
             if self.followed:
-                return next((name, pair.name) for name, pair in self.followed.items())
+                return self._first_dumped()
             alike = [(a, b) for a, b in alike if b in self.unexplained and source.shape(a)[1:] == port.shape(b)[1:]]
+        elif inside := self._held_inside(unpaired):
+            if not alike:
+                raise Undecided(
+                    f"the port goes on past {port.label(inside).layer}, which gives the source's output",
+                    "to compare only as far as the source goes, add "
+                    + " ".join(f"--fetch {source.label(name).name}" for name in unpaired),
+                )
         elif self.unexplained and (alike or self.followed or len(free) == len(unpaired)):
             if self.followed and not port.evaluate:
-                ours = source.wiring.ancestors([next(iter(self.followed))])
-                return (
-                    locating.first_by_place(pairing, [x for x in self.lost if x in ours], self.unexplained) or alike[0]
-                )
+                return locating.first_by_place(pairing, self._lost_first(), self.unexplained) or alike[0]
             if found := locating.first_by_place(pairing, self.lost, self.unexplained):
                 return found
         if alike:
@@ -62,6 +66,31 @@ class Report:
             "the port gives " + ", ".join(some((f"{port.label(x).name} {shape_text(port.shape(x))}" for x in free), 4)),
             f"to compare only as far as the port goes, add --fetch {source.label(last).name}" if last else "",
         )
+
+    def _lost_first(self) -> list[str]:
+        """What is lost up to the first tensor that still resembles one of the port's."""
+        before = self.source.wiring.ancestors([next(iter(self.followed))])
+        return [name for name in self.lost if name in before]
+
+    def _first_dumped(self) -> tuple[str, str]:
+        """A wrong layer may resemble nothing. In a dump that is in order, it comes before the first that does."""
+        name, pair = next(iter(self.followed.items()))
+        earlier = self.unexplained[: self.unexplained.index(pair.name)]
+        first = locating.first_by_place(self.pairing, self._lost_first()[:-1], earlier)
+        if first and sorted(self.source.shape(first[0])) == sorted(self.port.shape(first[1])):
+            return first
+        return name, pair.name
+
+    def _held_inside(self, outputs: Sequence[str]) -> str | None:
+        """If each of these outputs is an inner tensor of the port, the last of those."""
+        inner = Catalogue(self.port, [x for x in self.port.floats if x not in self.port.wiring.outputs])
+        ends = {self.port.wiring.root(name) for name in self.port.wiring.outputs}
+        found = None
+        for name in outputs:
+            found = inner.find(self.source.sketch(name), self.pairing.tolerance) if name in self.source.floats else None
+            if found is None or self.port.wiring.root(found.name) in ends:
+                return None
+        return found.name if found else None
 
     def of_agreement(self, notes: list[str]) -> Findings:
         pairing = self.pairing
@@ -104,6 +133,8 @@ class Report:
             findings.notes.append(
                 f"the fault may be earlier: the port hides {counted(unseen, 'layer')} before this one"
             )
+        if self.port.partial and all(self.source.wiring.op(x) in ("", *MOVING) for x in self.pairing.pairs):
+            findings.notes.append("no layer agrees: check that the activations come from this very input")
         return findings
 
     def _differing(self, name: str, compared: str, other: str, cause: Cause, error: float = math.inf) -> Findings:
@@ -146,7 +177,7 @@ class Report:
     def _pair(self, name: str, other: str, error: float | None, agrees: bool) -> Pair:
         label, shapes = self.source.label(name), (self.source.shape(name), self.port.shape(other))
         restarted = agrees and name in self.pairing.restarted
-        return Pair(label.name, self.port.label(other).name, label.type, *shapes, error, agrees, restarted)
+        return Pair(label.name, self.port.label(other).name, label.layer, label.type, *shapes, error, agrees, restarted)
 
     def _shares_weights(self) -> bool:
         ours, theirs = (_weights(trace) for trace in (self.source, self.port))

@@ -16,6 +16,7 @@ class Trace:
     """`values` has each varying tensor. `evaluate` runs one step, and is None if the port gave only its tensors.
 
     A `partial` trace may stop short of the outputs, and does not tell which of its tensors they are.
+    `ends` are those that may stand for an output of the other side.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class Trace:
             for name in wiring.varying
             if isinstance(array := values.get(name), np.ndarray) and is_float(array.dtype) and array.size
         ]
+        self.ends: Sequence[str] = wiring.outputs
         self._fixed: dict[str, Any] = {}
         self._sketches: dict[str, Sketch] = {}
 

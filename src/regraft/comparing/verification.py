@@ -34,12 +34,17 @@ _MOST_READINGS = 4
 
 @dataclass
 class Verification:
-    """`given` are the user's inputs, in the source's layout. The others are noise, or come from a dump."""
+    """`given` are the user's inputs, in the source's layout. The others are noise, or come from a dump.
+
+    If the source is `cut` short, its outputs may be inner tensors of the port. `origin` names what is given.
+    """
 
     source: GraphSide
     given: Arrays
     seed: int = 0
     tolerance: float | None = None
+    cut: bool = False
+    origin: str = "the given input"
 
     def against(self, port: Side | Dump) -> tuple[Findings, str]:
         """The findings, and a few words on the inputs that they are for."""
@@ -62,9 +67,8 @@ class Verification:
         shapes = bridging.shapes_across(ours, port.inputs, bridge)
         ports = {name: Port(noise.settled(name, shape), ours[name].dtype) for name, shape in shapes.items()}
         guessed = [f"{name} {shape_text(ports[name].shape)}" for name, x in shapes.items() if None in (x or ())[1:]]
-        notes = [f"both sides leave sizes open, so they ran on {', '.join(guessed)}; --shape chooses others"] * bool(
-            guessed
-        )
+        note = f"both sides leave sizes open, so they ran on {', '.join(guessed)}; --shape chooses others"
+        notes = [note] if guessed else []
         try:
             findings, told = self._on_draws(ports, port, bridge)
         except RegraftError as error:
@@ -90,8 +94,7 @@ class Verification:
             ours = _within("the source", lambda: self.source.trace(arrays))
             theirs = _within("the port", lambda: port.trace(bridging.carry(bridge, arrays, port.inputs)))
             bounded |= not theirs.evaluate or any(step.op in _BOUNDING for step in theirs.wiring.steps)
-            drawn = [f"{kind}, seed {self.seed}"] * (len(arrays) > len(self.given))
-            told = " and ".join(["the given input"] * bool(self.given) + drawn) or "none"
+            told = self._told([f"{kind}, seed {self.seed}"] if len(arrays) > len(self.given) else [])
             return self._judge(arrays, ours, theirs, any(link.moves for link in bridge.values())), told
 
         if ports.keys() <= self.given.keys():
@@ -118,8 +121,11 @@ class Verification:
                 name: feeds.cast(name, x, self.source.inputs[name])
                 for name, (_, x) in zip(missing, chosen, strict=True)
             }
-            told = [f"the port's {key}" for key, _ in chosen] + ["the given input"] * bool(self.given)
-            yield {**self.given, **{name: np.asarray(x, order="C") for name, x in found.items()}}, " and ".join(told)
+            told = self._told([f"the port's {key}" for key, _ in chosen])
+            yield {**self.given, **{name: np.asarray(x, order="C") for name, x in found.items()}}, told
+
+    def _told(self, others: list[str]) -> str:
+        return " and ".join([self.origin, *others] if self.given else others) or "none"
 
     def _with_dump(self, dump: Dump, arrays: Arrays, told: str) -> tuple[Findings, str]:
         _refuse_odd_values(arrays)
@@ -149,6 +155,8 @@ class Verification:
                     "the source is random: two runs on the same input give different outputs",
                     "turn its dropout off with --pin or --input, or compare an earlier tensor with --fetch NAME",
                 )
+        if self.cut:
+            theirs.ends = list(dict.fromkeys([*theirs.ends, *theirs.floats]))
         with progress.task("comparing"):
             return judge(ours, theirs, moved, self.tolerance, vary)
 

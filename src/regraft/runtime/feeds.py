@@ -1,6 +1,7 @@
 """Make arrays fit the inputs that they are meant for, or say why they do not."""
 
 import math
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,9 @@ def check_shape(name: str, shape: tuple[int, ...], port: Port, binding: bool) ->
     if same_rank and not (binding and any(a not in (b, None) for a, b in zip(port.shape, shape, strict=True))):
         return
     override = f"if the network works at that size too, add --shape {name}={','.join(map(str, shape))}"
+    reordered = same_rank and None not in port.shape[1:] and Counter(port.shape[1:]) == Counter(shape[1:])
+    if reordered and port.shape[1:] != shape[1:]:
+        override = "its axes are in another order: transpose the array to the model's layout"
     raise RegraftError(
         f"{name} takes {shape_text(port.shape)}, and was given {shape_text(shape)}", override if same_rank else ""
     )

@@ -7,7 +7,7 @@ import click
 from regraft.api.verifying import Verdict, verify
 from regraft.cli import options
 from regraft.cli.terminal import show, table
-from regraft.comparing.findings import error_text, headline, is_first
+from regraft.comparing.findings import error_text, headline, is_first, layer_text
 from regraft.core.text import counted, shape_text
 
 BEFORE, AFTER = 3, 2  # layers shown around the first difference
@@ -70,8 +70,8 @@ def report(verdict: Verdict, everything: bool = False) -> Iterator[str]:
 def _table(verdict: Verdict, everything: bool) -> Iterator[str]:
     marks = ["<- first" if is_first(verdict, pair) else "" for pair in verdict.layers]
     rows = [
-        [pair.source, pair.type, shape_text(pair.shape), pair.port, error_text(pair.error), mark]
-        for pair, mark in zip(verdict.layers, marks, strict=True)
+        [layer_text(x.source, x.source_layer), x.type, shape_text(x.shape), x.port, error_text(x.error), mark]
+        for x, mark in zip(verdict.layers, marks, strict=True)
     ]
     at = next((place for place, mark in enumerate(marks) if mark), 0)
     shown = rows if everything else rows[max(0, at - BEFORE) : at + AFTER + 1]

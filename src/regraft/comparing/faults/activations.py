@@ -75,11 +75,22 @@ def _missing(lab: Lab, trial: Trial, own: str) -> Trial:
 
 
 def _starts(lab: Lab, step: Step) -> list[str]:
-    """The tensors of which the step's result is an activation."""
+    """The tensors of which the step's result is an activation. A part of a swish or a GELU is none."""
     wiring = lab.wiring
-    parents = wiring.parents(step.output)
-    starts = parents if step.op in _BENDING and len(parents) == 1 else []
-    ends = step.output in wiring.outputs or not all(_is_elementwise(lab, user) for user in wiring.readers(step.output))
+    parents, readers = wiring.parents(step.output), wiring.readers(step.output)
+    alone = parents if step.op in _BENDING and len(parents) == 1 else []
+    if any(len(wiring.parents(reader.output)) > 1 and _run_starts(lab, reader) for reader in readers):
+        return [] if step.op in ("HardSigmoid", "Sigmoid") else alone
+    goes_on = all(_is_elementwise(lab, reader) and len(wiring.parents(reader.output)) == 1 for reader in readers)
+    if goes_on and len(parents) == 1 and step.output not in wiring.outputs:
+        return alone
+    return list(dict.fromkeys([*_run_starts(lab, step), *alone]))
+
+
+def _run_starts(lab: Lab, step: Step) -> list[str]:
+    """Each tensor from which element-wise steps alone, one of them bending, lead to this one. The earliest is first."""
+    wiring = lab.wiring
+    starts: list[str] = []
     waiting, bends = {step.output}, False
     for _ in range(_LONGEST):
         latest = max(waiting, key=lambda name: wiring.place[wiring.maker[name]] if name in wiring.maker else -1)
@@ -89,9 +100,9 @@ def _starts(lab: Lab, step: Step) -> list[str]:
         waiting = waiting - {latest} | set(wiring.parents(latest))
         if not waiting:
             break
-        if len(waiting) == 1 and bends and (ends or len(parents) > 1):
+        if len(waiting) == 1 and bends:
             starts = [*waiting, *starts]
-    return list(dict.fromkeys(starts))
+    return starts
 
 
 def _is_elementwise(lab: Lab, step: Step) -> bool:
@@ -121,6 +132,7 @@ def _functions(lab: Lab, step: Step | None, x: Array) -> dict[str, Function]:
         "GELU's sigmoid form": lambda x: x * _sigmoid(1.702 * x),
         "SiLU (swish)": lambda x: x * _sigmoid(x),
         "hard swish": lambda x: x * np.clip(x / 6 + 0.5, 0, 1),
+        "hard swish with slope 0.2": lambda x: x * np.clip(x / 5 + 0.5, 0, 1),
         "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
         "ELU": _elu(1),
         "SELU": lambda x: 1.0507009873554805 * _elu(1.6732632423543772)(x),

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -59,7 +60,7 @@ def factor(lab: Lab, step: Step) -> Iterator[Trial]:
         for other in dict.fromkeys([1.0, 1 / own, own * own, math.sqrt(abs(own)), *fitted]):
             values = lab.redo(step, {position: np.full_like(lab.value(name), other)})
             trial = lab.setting("scale", values, "the factor" if step.op == "Mul" else "the divisor", own, other)
-            yield Trial(trial.kind, trial.values, trial.finding, trial.fix, omits=True)
+            yield replace(trial, omits=True)
 
 
 def shortcut(lab: Lab, step: Step) -> Iterator[Trial]:

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from regraft.comparing.arranging import channel_moves, inverse
+from regraft.comparing.arranging import Sizes, channel_moves, inverse
 from regraft.comparing.experiments import Lab, Trial
 from regraft.comparing.wiring import RESHAPING, Step
 from regraft.core.text import shape_text
 
 _SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
+_LETTERS: dict[Sizes, str] = {(0, 3, 1, 2): "NHWC", (0, 2, 3, 1): "NCHW"}
 _TWICE = (
     "the port reorders between {source} and {port} once too often",
     "either permute the tensor at the reshape or reorder the weights beside it, not both",
@@ -47,9 +48,18 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
         wrong = wrong.reshape(y.shape)
         if not any(np.array_equal(wrong, earlier) for earlier in seen):
             seen.append(wrong)
-            source, port = map(shape_text, lab.source_first(sizes[1:], other[1:]))
+            source, port = lab.source_first(*_orders_told(sizes, axes))
             words = (text.format(source=source, port=port) for text in _FLATTENING[merging, forwards])
             yield Trial("flatten-order", {step.output: wrong}, next(words), next(words))
+
+
+def _orders_told(sizes: Sizes, axes: Sizes) -> tuple[str, str]:
+    """A sample's axes before and after a permutation: by their sizes, or by letters if the sizes do not show it."""
+    other = tuple(sizes[axis] for axis in axes)
+    if other != sizes:
+        return shape_text(sizes[1:]), shape_text(other[1:])
+    letters = _LETTERS.get(axes, "Nabcd"[: len(axes)])
+    return f"({', '.join(letters[1:])})", f"({', '.join(letters[axis] for axis in axes[1:])})"
 
 
 def reshaping(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -68,10 +78,11 @@ def joining(lab: Lab, step: Step) -> Iterator[Trial]:
         return
     parts = [lab.value(name) for name in step.inputs]
     names = [lab.ours.label(name).layer if name in lab.wiring.varying else "a constant" for name in step.inputs]
-    how = "or the branches have each other's weights" * (len({part.shape for part in parts}) == 1)
     for order in itertools.islice(itertools.permutations(range(len(parts))), 1, 24):
         values = lab.redo(step, {position: parts[other] for position, other in enumerate(order)})
         told = ", ".join(names[other] for other in order)
+        twins = all(part.shape == parts[other].shape for part, other in zip(parts, order, strict=True))
+        how = "if it is so already, those branches have each other's weights: the values are the same" if twins else ""
         yield lab.setting("channel-order", values, "the order of joining", f"[{', '.join(names)}]", f"[{told}]", how)
 
 
@@ -96,21 +107,15 @@ def operands(lab: Lab, name: str) -> Iterator[Trial]:
     """Parallel layers with each other's weights, such as attention's keys and values, each still find a counterpart."""
     wiring, x = lab.wiring, lab.value(name)
     one = lab.ours.label(name).layer
-    if (
-        wiring.op(name) in ("Einsum", "MatMul")
-        and len(wiring.parents(name)) == 2
-        and x.ndim > 1
-        and x.shape[-1] == x.shape[-2]
-    ):
+    product = wiring.op(name) in ("Einsum", "MatMul") and len(wiring.parents(name)) == 2
+    if product and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
         finding = f"the two operands of {one} are exchanged in the port, as queries and keys can be"
         yield Trial("swapped-weights", {name: x.swapaxes(-1, -2)}, finding, "exchange the weights that make them")
     for other in lab.borders:
         if name < other and wiring.op(other) == wiring.op(name) and lab.value(other).shape == x.shape:
+            if name in wiring.ancestors([other]) or other in wiring.ancestors([name]):
+                continue
             two = lab.ours.label(other).layer
-            values = {name: lab.value(other), other: x}
-            yield Trial(
-                "swapped-weights",
-                values,
-                f"the port has {one} and {two} in each other's place",
-                "exchange their weights",
-            )
+            finding = f"the port has {one} and {two} in each other's place"
+            fix = f"exchange the weights that make {one} and {two}"
+            yield Trial("swapped-weights", {name: lab.value(other), other: x}, finding, fix)

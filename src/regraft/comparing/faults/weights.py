@@ -13,6 +13,13 @@ from regraft.core.dtypes import Array
 
 _PEERS = 64  # the nearest layers of the same shape
 _BATCH_NORM = ("", "scale", "shift", "mean", "variance")
+# In x * k + (shift - mean * k), with k = scale / sqrt(variance + epsilon): a weight's user, and the users of that.
+_SPELT_OUT = {
+    ("Add", "Sqrt"): "the variance",
+    ("Mul", "Mul", "Mul"): "the scale",
+    ("Mul", "Sub"): "the mean",
+    ("Sub", "Add"): "the shift",
+}
 
 
 def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -20,7 +27,9 @@ def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
         return
     kernel = lab.value(step.inputs[1])
     space = tuple(range(2, kernel.ndim))
-    named = {(0, 1, *space[::-1]): "height and width", (1, 0, *space): "input and output axes"}
+    named = {(1, 0, *space): ("input and output axes", "0, 1")}
+    if len(space) == 2:
+        named[0, 1, 3, 2] = "height and width", "2, 3"
 
     def trial(wrong: Array, finding: str, fix: str) -> Trial:
         values = {} if np.array_equal(wrong, kernel) else lab.redo(step, {1: wrong})
@@ -29,9 +38,15 @@ def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
     orders = list(dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(kernel.ndim)), 120)]))
     fitting = [axes for axes in orders if kernel.transpose(axes).shape == kernel.shape]
     for axes in fitting:
-        finding = f"has its {named[axes]} exchanged" if axes in named else "has its axes in another order"
-        yield trial(kernel.transpose(axes), finding, f"permute the weight by {axes if lab.mirrored else inverse(axes)}")
-    yield trial(np.flip(kernel, space), "is mirrored in space", f"flip the weight along the axes {space}")
+        if axes in named:
+            which, numbers = named[axes]
+            finding = f"has its {which} exchanged"
+            fix = f"exchange the kernel's {which} (in PyTorch, weight.transpose({numbers}))"
+        else:
+            finding = "has its axes in another order"
+            fix = f"permute the kernel, with its channel axes first, by {axes if lab.mirrored else inverse(axes)}"
+        yield trial(kernel.transpose(axes), finding, fix)
+    yield trial(np.flip(kernel, space), "is mirrored in space", "flip the weight along each axis of space")
     reshaped = "was reshaped where it had to be transposed", "permute the source's kernel, and do not reshape it"
     for axes in orders:
         if axes not in fitting:
@@ -69,7 +84,7 @@ def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
 def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
     """Two weights of one layer, such as BatchNorm's mean and variance."""
     chain = lab.wiring.chain(step)
-    names = {name: _role(each, name) for each in chain for name in lab.wiring.weights(each)}
+    names = {name: _role(lab, each, name) for each in chain for name in lab.wiring.weights(each)}
     own = lab.wiring.weights(step)
     for one, other in itertools.combinations(names, 2):
         if one in own and _form(lab, one) == _form(lab, other):
@@ -89,7 +104,9 @@ def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
             theirs = list(dict.fromkeys(name for each in wiring.chain(peer)[:length] for name in wiring.weights(each)))
             if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
                 tried += 1
-                yield _exchange(lab, own, theirs, "this layer's weights", f"those of {_layer(lab, peer)}")
+                yield _exchange(
+                    lab, own, theirs, f"the weights of {_layer(lab, step)}", f"those of {_layer(lab, peer)}"
+                )
 
 
 def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -98,7 +115,8 @@ def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
         others = ((peer, other) for peer in _nearest(lab, step) for other in lab.wiring.weights(peer))
         fitting = ((peer, other) for peer, other in others if other != name and _form(lab, other) == _form(lab, name))
         for peer, other in itertools.islice(fitting, _PEERS):
-            yield _exchange(lab, [name], [other], _role(step, name), f"{_role(peer, other)} of {_layer(lab, peer)}")
+            one, two = (f"{_role(lab, each, x)} of {_layer(lab, each)}" for each, x in ((step, name), (peer, other)))
+            yield _exchange(lab, [name], [other], one, two)
 
 
 def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -112,7 +130,7 @@ def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
         groups += [dict(initial[2:]), dict(initial[:2]), dict(initial)]
     for group in groups:
         values = {name: np.full_like(lab.value(name), fresh) for name, fresh in group.items()}
-        told = " and ".join(_role(step, name) for name in group)
+        told = " and ".join(_role(lab, step, name) for name in group)
         finding = f"the port has {' and '.join(map(str, group.values()))} for {told}"
         yield Trial("missing-weights", values, finding, f"copy {told} from the source", omits=True)
 
@@ -137,9 +155,14 @@ def _layer(lab: Lab, step: Step) -> str:
     return lab.ours.label(step.output).layer
 
 
-def _role(step: Step, name: str) -> str:
+def _role(lab: Lab, step: Step, name: str) -> str:
     if step.op == "BatchNormalization" and name in step.inputs:
         return f"the {_BATCH_NORM[step.inputs.index(name)]}"
     if step.op in ("Conv", "ConvTranspose", "Gemm") and name in step.inputs:
         return "the bias" if step.inputs.index(name) == 2 else "the kernel"
-    return f"the bias {name}" if step.op in AFFINE and "bias" in name.lower() else name
+    if step.op in AFFINE and any(each.op == "Sqrt" for each in lab.wiring.fixed_steps(step)):
+        user = lab.wiring.users(name)[0]
+        return _SPELT_OUT.get((user.op, *sorted(x.op for x in lab.wiring.users(user.output))), name)
+    if step.op in ("Add", "Mul") and name in step.inputs and len(_form(lab, name)) == 1:
+        return "the bias" if step.op == "Add" else "the scale"
+    return name

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -48,7 +49,7 @@ def padding(lab: Lab, step: Step) -> Iterator[Trial]:
             counted = 1 - step.attrs.get("count_include_pad", 0)
             trial = _amount(lab, lab.redo(step, count_include_pad=counted, **_explicit(other)), pads, other)
             also = f"and set count_include_pad to {bool(lab.source_first(1 - counted, counted)[0])}"
-            yield Trial(trial.kind, trial.values, trial.finding, f"{trial.fix}, {also}")
+            yield replace(trial, fix=f"{trial.fix}, {also}")
     if step.op != "ConvTranspose" and any(map(any, pads)):
         own = "-inf" if step.op == "MaxPool" else "zeros"
         for fill in (fill for fill in _FILLS if fill not in (own, "-inf") and step.op != "AveragePool"):
@@ -127,7 +128,9 @@ def resizing(lab: Lab, step: Step) -> Iterator[Trial]:
 def _amount(lab: Lab, values: dict[str, Any], ours: Pads, theirs: Pads) -> Trial:
     lopsided = any(before != after for before, after in lab.source_first(ours, theirs)[0])
     how = "pad in a step of its own, and give the layer no padding" if lopsided else ""
-    return lab.setting("padding", values, "the padding", _told(ours), _told(theirs), how)
+    padded = [(one, other) for one, other in zip(ours, theirs, strict=True) if any(one + other)]
+    told = [_told(pads) for pads in zip(*padded, strict=True)]  # TensorFlow's 1D layers have an idle second axis
+    return lab.setting("padding", values, "the padding", told[0], told[1], how)
 
 
 def _rounding(lab: Lab, step: Step, values: dict[str, Any]) -> Trial:
