@@ -95,3 +95,16 @@ def test_a_signature_whose_inputs_all_have_defaults_still_has_inputs(tmp_path):
 def test_the_first_weights_tell_the_channels(layer, kernel, shape, tmp_path):
     path = write(tmp_path, placeholder("x", *[-1] * len(shape)), constant("w", 1, *kernel), layer)
     assert regraft.load(path).inputs["x"].shape == shape
+
+
+def test_a_list_that_nothing_reads_is_no_output(tmp_path):
+    stray = node("stray", "TensorListFromTensor", "x", "shape") + node("shape", "Shape", "x")
+    assert regraft.load(write(tmp_path, placeholder("x", 2), stray, node("y", "Neg", "x"))).outputs == ("y",)
+
+
+def test_a_branch_that_wants_another_rank_matters_only_when_taken(tmp_path):
+    branches = node("in", "Switch", "x", "p") + node("no", "Neg", "in") + node("yes", "MatMul", "in:1", "in:1")
+    path = write(
+        tmp_path, placeholder("x", 2), placeholder("p", dtype="BOOL"), branches, node("y", "Merge", "no", "yes")
+    )
+    assert regraft.load(path).run({"x": [1.0, 2], "p": False}, ["y"])["y"].tolist() == [-1, -2]

@@ -188,7 +188,7 @@ class Builder:
         """Add what a lowering knows for certain about a result's shape, and ONNX cannot infer."""
         sizes = [None] * len(shape) if x.shape is None else list(x.shape)
         if len(sizes) != len(shape) or any(a != b for a, b in zip(sizes, shape) if type(a) is type(b) is int):  # noqa: B905
-            raise RegraftError(f"a tensor of shape {shape_of(x)} is used where {shape} is wanted")
+            raise inference.Misfit(f"a tensor of shape {shape_of(x)} is used where {shape} is wanted")
         if x.const_value is None:
             x.shape = ir.Shape([old if new is None else int(new) for old, new in zip(sizes, shape, strict=True)])
         return x

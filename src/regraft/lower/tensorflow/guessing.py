@@ -31,6 +31,7 @@ _OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike
 _BEFORE_A_LOSS = frozenset(["Cast", "ClipByValue", "Log", "Maximum", "Minimum", "Reshape", "Transpose"])
 _INSIDE_A_LOSS = frozenset(["Add", "AddV2", "Exp", "Log1p", "Neg", "RealDiv", "Select", "SelectV2", "Sub"])
 _LOSS_SCOPE = re.compile(r"_loss(_\d+)?/")
+_OF_A_LIST = re.compile(r"TensorArray(Size)?V\d|TensorList(Reserve|FromTensor)|EmptyTensorList")
 _LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
 _SAVERS_INPUT = "saver_filename"  # `tf.saved_model.save` adds it to every graph
 _FILE_NAMES = (_SAVERS_INPUT, "asset_path_initializer")
@@ -156,8 +157,8 @@ def _outside_branches(graph: FlatGraph, names: list[str]) -> list[str]:
 
 
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
-    """Such as a loop's counter, a branch's second result or a shape, which TensorFlow makes unasked."""
-    if node.op in _OF_SHAPE or node.op.startswith("TensorArraySize") or GRADIENT.search(node.name):
+    """Such as a loop's counter, a branch's second result, a list or a shape, which TensorFlow makes unasked."""
+    if node.op in _OF_SHAPE or _OF_A_LIST.fullmatch(node.op) or GRADIENT.search(node.name):
         return True
     if node.attrs.get(ORIGINAL_OP) in ("While", "StatelessWhile"):
         return True
