@@ -43,7 +43,8 @@ def _input_types(op: str) -> list[str]:
 
 @functools.cache
 def _attribute_types(op: str) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType[formal.type.name] for name, formal in schema(op).attributes.items()}
+    formals: Mapping[str, Any] = schema(op).attributes
+    return {name: ir.AttributeType(int(formal.type)) for name, formal in formals.items()}
 
 
 def literal_dtype(op: str, position: int, inputs: Sequence[Any]) -> DType | None:
