@@ -8,13 +8,7 @@ from regraft.core.dtypes import Array, dtype_name, is_float
 from regraft.core.tensor import Tensor
 from regraft.emit.torch_source.members import Stored
 from regraft.emit.torch_source.syntax import plain
-from regraft.graph.common import (
-    Value,
-    dtype_of,
-    origin_of,
-    shape_of,
-    static_shape,
-)
+from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.knowledge import Knowledge
 

@@ -4,10 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from regraft.graph.common import (
-    Value,
-    subgraphs,
-)
+from regraft.graph.common import Value, subgraphs
 
 
 def depth_first(graph: ir.Graph, results: Sequence[Value]) -> list[ir.Node]:

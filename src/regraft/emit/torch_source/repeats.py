@@ -172,8 +172,8 @@ class _Finder:
 
     def _ends_inside_a_unit(self, run: Run) -> bool:
         """It would return a residual unit's input and its branch, and leave their sum to the caller."""
-        sums = (set(s.value.parts) for s in self.body[run.stop : run.stop + 1] if s.value.text == "+")
-        return len(run.results) > 1 and set(run.results) in sums
+        after = self.body[run.stop].value
+        return len(run.results) > 1 and after.text == "+" and set(after.parts) == set(run.results)
 
     def _has_anchor(self, run: Run) -> bool:
         if self.anchor is None or not any(self.anchored[run.start : run.stop]):

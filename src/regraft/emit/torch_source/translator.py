@@ -19,14 +19,7 @@ from regraft.emit.torch_source.facts import Facts, Unsupported, holds
 from regraft.emit.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.emit.torch_source.ordering import depth_first
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
-from regraft.graph.common import (
-    Value,
-    attributes_of,
-    dtype_of,
-    layer_of,
-    origin_of,
-    static_shape,
-)
+from regraft.graph.common import Value, attributes_of, dtype_of, layer_of, origin_of, static_shape
 from regraft.graph.knowledge import SIZES
 
 Handler = Callable[..., Any]

@@ -40,8 +40,8 @@ def block(g: Builder, node: Node, x: Value, *bounds: Value) -> Any:
 @samediff_op("strided_slice")
 def strided(g: Builder, node: Node, x: Value, *bounds: Value) -> Any:
     masks, rest = node.attr("ints")[:5], node.attr("ints")[5:]
-    bounds_ = bounds or np.reshape(rest, (3, -1))
-    return tensorflow(g, "StridedSlice", x, *bounds_, **dict(zip(_MASKS, masks, strict=True)))
+    given = bounds or np.reshape(rest, (3, -1))
+    return tensorflow(g, "StridedSlice", x, *given, **dict(zip(_MASKS, masks, strict=True)))
 
 
 @samediff_op("gather")
