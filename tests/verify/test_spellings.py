@@ -42,6 +42,15 @@ def test_an_activation_is_judged_as_a_whole(tmp_path, source, port, first, words
     assert words in verdict.cause.fix
 
 
+def test_an_activation_that_is_within_tolerance_is_still_told_apart(tmp_path):
+    port = "m = Mul(h, h) cube = Mul(m, h) k = Mul(cube, small) s = Add(h, k) u = Mul(s, gain) t = Tanh(u)"
+    port += " p = Add(t, one) g = Mul(h, half) a = Mul(g, p)"
+    numbers = {"small": np.float32(0.044715), "gain": np.float32((2 / np.pi) ** 0.5), "w": normal(12, 32)}
+    verdict = verify(tmp_path, GUARDED_GELU, port, **numbers)
+    assert verdict.first.error < verdict.tolerance
+    assert verdict.cause.finding == "the activation is GELU's tanh form in the port and GELU in the source"
+
+
 def test_a_threshold_inside_an_activation_casts_no_doubt_on_later_layers(tmp_path):
     source = two_layers(tmp_path / "a.onnx", GUARDED_GELU, "y = Tanh(z)", **CONSTANTS)
     gelu = "m = Mul(h, root) e = Erf(m) s = Add(e, one) g = Mul(h, half) a = Mul(g, s)"

@@ -252,6 +252,7 @@ def test_a_saturated_layer_raises_no_alarm_after_it(a):
     bounds = {"low": np.float32(0), "high": np.float32(6), "w": normal(12, 32, scale=3)}
     two_layers(a, "a = Clip(h, low, high)", "r = Relu(z) y = Gemm(r, last)", last=normal(8, 8), **bounds)
     assert all(regraft.verify(a, against=a, seed=seed).agrees for seed in range(3))
+    assert regraft.verify(a, against=a, fetch="r").agrees
 
 
 def test_a_port_for_one_sample_gets_each_row_of_a_batch(a, b):

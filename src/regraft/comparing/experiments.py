@@ -94,7 +94,10 @@ class Lab:
         self._runs = self._elements = 0
 
     def value(self, name: str) -> Any:
-        return self._assumed[name] if name in self._assumed else self.pairing.given(name)
+        """With no mistake made. Within the scope it is our own, even where the other side's agrees with it."""
+        if name in self._assumed:
+            return self._assumed[name]
+        return self.pairing.replayed(name) if name in self.scope else self.pairing.given(name)
 
     def assume(self, outcome: Outcome) -> None:
         """From now on, trials start from what this one computed."""
@@ -194,6 +197,8 @@ class Lab:
 
     def _explains(self, outcome: Outcome, name: str, array: Any) -> bool:
         outcome.changed.append(name)
+        if self.fitting and not outcome.explained and name in self.pairing.pairs and name in self.wiring.outputs:
+            return False  # it agrees as it is
         seeking = self.fitting and not outcome.explained and not self._assumed
         found = self._find(name, array, max(self.pairing.tolerance, self._gap * seeking))
         if found is None:
