@@ -35,7 +35,8 @@ def judge(
     if tolerance is None and (found := diagnosis.subtle(pairing)):
         return report.of_diagnosis(found)
     suspicious = report.lost and (report.unexplained or (unpaired and not port.partial))
-    found = diagnosis.diagnose(pairing, report.reach()) if suspicious else None
+    provable = unpaired or any(source.values[name].size for name in outputs)  # empty outputs confirm no cause
+    found = diagnosis.diagnose(pairing, report.reach()) if suspicious and provable else None
     if found and (unpaired or found.complete):  # against outputs that agree, only a whole explanation counts
         return report.of_diagnosis(found)
     if unpaired:
