@@ -116,6 +116,12 @@ def test_convert_counts_the_tensors_in_the_weights_file(tmp_path):
     assert result.tensors == len(load_file(tmp_path / "net.safetensors"))
 
 
+def test_a_table_that_is_expanded_to_an_open_size_must_fit_it(tmp_path):
+    """Otherwise a scatter would take its rows alone, and leave out the rest of a larger batch."""
+    text = "net (float[N, 2] x) => (int64[] y) { sizes = Shape(x) y = Expand(rows, sizes) }"
+    assert "broadcast_shapes" in export(parsed(text, rows=np.int64([[0], [1], [1]])), tmp_path / "net.py")
+
+
 def test_a_shared_weight_stays_one(source):
     assert "self.second.weight = self.first.weight" in source("shared_weights")
 

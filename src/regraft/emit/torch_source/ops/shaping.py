@@ -103,7 +103,7 @@ def expand(t: Translator, x: Value, shape: Value) -> Expr:
         sizes = t.ints(shape)
         sizes = [1] * (len(own) - len(sizes)) + sizes
         pairs = list(zip([1] * (len(sizes) - len(own)) + list(own), sizes, strict=True))
-        if all(size is not None or wanted == 1 or isinstance(wanted, int) for size, wanted in pairs):
+        if all(size == 1 or isinstance(wanted, int) for size, wanted in pairs):
             wanted = [new if old == 1 or (old is None and new != 1) else -1 for old, new in pairs]
             return t(x).expand(*wanted) if wanted else t(x)
     return t(x).expand(torch.broadcast_shapes(t(x).shape, t.sizes(shape)))
