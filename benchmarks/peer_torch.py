@@ -60,7 +60,7 @@ def main(source, path):
     for theirs, ours in zip(direct.state_dict().values(), exported.state_dict().values()):
         theirs.copy_(ours.reshape(theirs.shape))
     figures = {}
-    for batch, turns in [(1, 25), (8, 7)]:
+    for batch, turns in [(1, 101), (8, 15)]:
         x = torch.randn(batch, 3, 224, 224)
         given = x if source == "Caffe" else x.permute(0, 2, 3, 1).contiguous()
         want = direct(x)
