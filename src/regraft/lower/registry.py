@@ -6,13 +6,13 @@ from collections.abc import Callable, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from regraft.core.errors import RegraftError
+from regraft.core.registering import F, registering
 from regraft.core.request import Plugins
 
 Lowering = Callable[..., Any]
-F = TypeVar("F", bound=Lowering)
 
 _loading: ContextVar[dict[str, dict[str, Lowering]] | None] = ContextVar("loading", default=None)
 
@@ -25,15 +25,8 @@ class Registry:
     lowerings: dict[str, Lowering] = field(default_factory=dict, repr=False)
 
     def __call__(self, *ops: str) -> Callable[[F], F]:
-        def register(lowering: F) -> F:
-            plugins = _loading.get()
-            table = self.lowerings if plugins is None else plugins.setdefault(self.framework, {})
-            if taken := table.keys() & ops:
-                raise ValueError(f"registered twice: {sorted(taken)}")
-            table.update(dict.fromkeys(ops, lowering))
-            return lowering
-
-        return register
+        plugins = _loading.get()
+        return registering(self.lowerings if plugins is None else plugins.setdefault(self.framework, {}), ops)
 
     def table(self, plugins: Plugins) -> dict[str, Lowering]:
         """A plugin may replace a built-in op, since forks give one name several meanings."""

@@ -57,7 +57,6 @@ _TYPES = {
     32: ("uint2", "uint2", 7),
     33: ("float4_e2m1fn", "float4_e2m1fn", 18),
 }
-RESOURCE, VARIANT = 20, 21
 _REFERENCE = 100  # A TensorFlow 1 variable has its value's type plus this.
 _CONTENT, _HALVES = 4, 13
 _VARINT_LISTS = (7, 10, 11, 13, 16, 17)

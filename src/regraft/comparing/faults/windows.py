@@ -9,6 +9,7 @@ import numpy as np
 
 from regraft.comparing.experiments import Lab, Trial
 from regraft.comparing.wiring import Step
+from regraft.core.padding import same_pads
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 
@@ -179,7 +180,4 @@ def _pads(lab: Lab, step: Step) -> Pads:
 
 
 def _same(sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Pads:
-    totals = (
-        max(0, span - (size % stride or stride)) for size, span, stride in zip(sizes, spans, strides, strict=True)
-    )
-    return tuple((total // 2, total - total // 2) for total in totals)
+    return tuple(same_pads(*axis) for axis in zip(sizes, spans, strides, strict=True))

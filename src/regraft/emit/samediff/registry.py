@@ -2,14 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
+from regraft.core.registering import F, registering
 from regraft.core.request import Shape
 from regraft.emit.samediff.program import OPEN_SIZES
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 WRITERS: dict[str, Callable[..., Any]] = {}
 
@@ -37,11 +36,4 @@ class Node:
 
 def writes(*ops: str) -> Callable[[F], F]:
     """For `function(sd, node, *inputs)`, which returns a variable or a sequence of them. An absent input is None."""
-
-    def register(function: F) -> F:
-        if taken := WRITERS.keys() & ops:
-            raise ValueError(f"registered twice: {sorted(taken)}")
-        WRITERS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+    return registering(WRITERS, ops)

@@ -15,6 +15,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array, dtype_name
+from regraft.core.registering import registering
 from regraft.emit.torch_source.facts import Facts, Unsupported, holds
 from regraft.emit.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.emit.torch_source.ordering import depth_first
@@ -44,14 +45,7 @@ def translates(*ops: str) -> Callable[[H], H]:
 
     A single expression for an op with several results is unpacked.
     """
-
-    def register(function: H) -> H:
-        if taken := OPS.keys() & ops:
-            raise ValueError(f"registered twice: {sorted(taken)}")
-        OPS.update(dict.fromkeys(ops, function))
-        return function
-
-    return register
+    return registering(OPS, ops)
 
 
 def idiom(*ops: str) -> Callable[[H], H]:

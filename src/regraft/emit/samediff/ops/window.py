@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regraft.core.errors import RegraftError
+from regraft.core.padding import same_pads
 from regraft.emit.samediff.program import Program, Var
 from regraft.emit.samediff.registry import Node
 
@@ -62,8 +63,7 @@ class Window:
 
     def _same_pads(self, x: Var) -> Pads:
         axes = enumerate(zip(self.spans, self.strides, strict=True), 2)
-        totals = [max(span - (x.size(axis) % stride or stride), 0) for axis, (span, stride) in axes]
-        return tuple((total // 2, total - total // 2) for total in totals)
+        return tuple(same_pads(x.size(axis), span, stride) for axis, (span, stride) in axes)
 
     def padded(self, sd: Program, x: Var, value: float = 0) -> tuple[Var, "Window"]:
         """The input with the pads in it, and the window that is then left."""

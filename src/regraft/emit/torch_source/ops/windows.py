@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regraft.core.padding import same_pads
 from regraft.core.request import Shape
 from regraft.emit.torch_source.facts import Unsupported
 from regraft.emit.torch_source.syntax import Expr, F, name
@@ -59,12 +60,12 @@ class Window:
         return self.same == "upper" or (not self.same and (self.begin, self.end) == self.same_pads())
 
     def same_pads(self) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-        totals = []
+        pads = []
         for size, span, stride in zip(self.sizes, self.spans, self.stride, strict=True):
             if size is None and stride > 1 and span > 1:
                 return None
-            totals.append(max(span - ((size or 1) - 1) % stride - 1, 0))
-        return tuple(total // 2 for total in totals), tuple(total - total // 2 for total in totals)
+            pads.append(same_pads(size or 1, span, stride))
+        return tuple(begin for begin, _ in pads), tuple(end for _, end in pads)
 
     def counts(self, ceil: bool) -> list[list[int]]:
         """How many windows fit along each axis. Rounding up, one that would start in the end's padding does not.
