@@ -52,6 +52,7 @@ class Network(Protocol):
 class Source:
     """A model as its files hold it.
 
+    format     in lower case with hyphens, and as `--to` spells it if it can be written.
     files      every file that it reads, now or later, the main one first. No output may replace one.
     no_network why there is no graph, and what to do about it: the lines of a refusal.
     join       set by a graph that can take its weights from another file. It returns the two as one model.

@@ -12,7 +12,7 @@ from regraft.core.text import shape_text
 
 TENSORFLOW, PYTORCH = "tensorflow", "pytorch"  # (height, width, in, out), and (out, in, height, width)
 _WIDEST_WINDOW = 32
-_FORMATS = {"caffe": PYTORCH, "onnx": PYTORCH, "torch": PYTORCH, "tensorflow": TENSORFLOW, "tf-": TENSORFLOW}
+_FORMATS = {"caffe": PYTORCH, "onnx": PYTORCH, "torch": PYTORCH, "tf-": TENSORFLOW}
 _NAMES = {
     PYTORCH: re.compile(r"\.weight$"),
     TENSORFLOW: re.compile(r"([/_.]kernel|/(depthwise_)?weights|/W)$"),
@@ -30,7 +30,7 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
             if ending.search(undecorated(name)):
                 found.setdefault(layout, f"the name {name}")
     by_format = {
-        layout: f"the format, {source.format}" for word, layout in _FORMATS.items() if word in source.format.lower()
+        layout: f"the format, {source.format}" for word, layout in _FORMATS.items() if source.format.startswith(word)
     }
     return found or by_format
 

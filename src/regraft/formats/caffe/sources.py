@@ -14,7 +14,7 @@ from regraft.formats.caffe import binary, learned, legacy, network, text
 from regraft.formats.caffe.network import Layer, Net
 from regraft.formats.caffe.settings import Fields, Settings
 
-_MEAN = "Caffe mean"
+_FORMAT, _MEAN = "caffe", "caffe-mean"
 _NET_FIELDS = ("name", "layer", "layers", "input", "input_dim", "input_shape", "state", "force_backward", "debug_info")
 
 
@@ -27,7 +27,7 @@ def caffemodel(path: Path, selection: Selection) -> Source:
     if not fields.get("layer") and not fields.get("layers"):
         raise RegraftError("it holds no layers: it is truncated, or not a caffemodel", AGAIN)
     layers = learned.attach(network.saved_layers(legacy.current_layers(fields), selection), {})
-    source = Source("Caffe", (path,), _weights(layers), facts=_facts(fields))
+    source = Source(_FORMAT, (path,), _weights(layers), facts=_facts(fields))
     if not any(layer.tops for layer in layers):
         return replace(source, no_network=("it holds weights, but no graph", "give its .prototxt as well"))
     return replace(source, network=Net(tuple(layers), binary=True, has_weights=True), notes=_training_notes(layers))
@@ -42,7 +42,7 @@ def prototxt(path: Path, selection: Selection) -> Source:
         attached = learned.attach(layers, stored or {})
         net = Net(tuple(attached), binary=False, has_weights=stored is not None)
         notes = () if stored is None else _notes(attached, stored)
-        return Source("Caffe", (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
+        return Source(_FORMAT, (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
 
     def join(weights: Source) -> Source:
         joined = with_weights(_by_layer(weights))
@@ -70,7 +70,7 @@ def _check_outline(fields: Fields) -> None:
 def _by_layer(source: Source) -> learned.Stored:
     if source.format == _MEAN:
         raise RegraftError(f"{source.files[0]}: this is a mean picture, not weights", "pass it as --mean FILE")
-    hdf5 = all(re.fullmatch(r"(data|diff)/.+/\d+", name) for name in source.weights) and source.format != "Caffe"
+    hdf5 = all(re.fullmatch(r"(data|diff)/.+/\d+", name) for name in source.weights) and source.format != _FORMAT
     pattern = re.compile(("data/" if hdf5 else "") + r"(.*)/(\d{1,3})", re.DOTALL)
     stored: dict[str, dict[int, Tensor]] = {}
     for name, tensor in source.weights.items():

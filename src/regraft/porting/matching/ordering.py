@@ -44,7 +44,7 @@ def _keeps_order(model: Source, layers: Sequence[Layer]) -> bool:
     by_dtype = len(runs) == len({tensor.dtype for tensor in weights.values()}) and all(
         run == sorted(run) for run in runs
     )
-    if model.format.lower() not in _KEEP_ORDER or by_dtype or list(weights) == sorted(weights):
+    if model.format not in _KEEP_ORDER or by_dtype or list(weights) == sorted(weights):
         return False
     signs = [told.sign for a, b in itertools.pairwise(layers) if (told := _by_names(a, b)).sure]
     return 4 * signs.count(1) <= len(signs)
