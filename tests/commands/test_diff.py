@@ -60,3 +60,11 @@ def test_a_reader_that_has_gone_does_not_make_a_difference(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_what_was_not_compared_is_noted(tmp_path):
+    np.save(tmp_path / "a.npy", {"w": np.ones(2), "epoch": None})
+    np.savez(tmp_path / "b.npz", w=np.ones(2))
+    result = regraft.diff(tmp_path / "a.npy", tmp_path / "b.npz")
+    (note,) = result.notes
+    assert result.same and "a.npy" in note and "epoch" in note

@@ -1,14 +1,17 @@
 """Every command in the manual works as it is typed."""
 
+import inspect
 import re
 import shlex
 import subprocess
 import sys
 
+import click
 import pytest
 
 import regraft
-from regraft.cli.main import COMMANDS
+from regraft.api.opening import Loading
+from regraft.cli.main import COMMANDS, group
 from tests.manual import stand_ins
 from tests.manual.stand_ins import ROOT
 
@@ -67,6 +70,49 @@ def test_the_manual_lists_every_public_name():
 def test_each_command_has_an_example_and_json(cli, name):
     text = cli(name, "--help").stdout
     assert "--json" in text and re.search(rf"Examples?:\s+regraft {name}", text)
+
+
+def flags_of(name):
+    return {flag.opts[-1]: flag for flag in group.get_command(None, name).params if isinstance(flag, click.Option)}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_long_flags_are_the_function_s_keywords(name):
+    parameters = inspect.signature(getattr(regraft, name)).parameters
+    keywords = {key for key, parameter in parameters.items() if parameter.kind is parameter.KEYWORD_ONLY}
+    keywords |= set(Loading.__annotations__ if "loading" in parameters else ())
+    assert {f"--{key.replace('_', '-')}" for key in keywords} == flags_of(name).keys() - {"--json"}
+
+
+def test_a_flag_has_one_form_in_every_command():
+    forms = {}
+    for name in COMMANDS:
+        for spelling, flag in flags_of(name).items():
+            form = (flag.metavar, flag.multiple, flag.is_flag)
+            assert spelling == "--output" or forms.setdefault(spelling, form) == form, (name, spelling)
+
+
+def test_the_list_of_commands_cuts_no_summary_short(cli):
+    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+
+
+@pytest.mark.parametrize(("words", "said"), [(["convert", "a.pb"], "--output"), (["frob"], "frob")])
+def test_a_mistyped_command_reads_like_any_refusal(cli, words, said):
+    first, *_, last = cli(*words, status=2).stderr.splitlines()
+    assert first.startswith("error: ") and said in first and "--help" in last
+
+
+def test_the_functions_refuse_what_the_flags_do(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    stand_ins.demo("")
+    model = "digits.caffemodel"
+    for function, options in [
+        ("run", {"fill": "random"}),
+        ("verify", {"against": model}),
+        ("convert", {"output": "a.pt"}),
+    ]:
+        with pytest.raises(regraft.RegraftError, match="--seed -1"):
+            getattr(regraft, function)(model, seed=-1, **options)
 
 
 def test_version_and_completion(cli, monkeypatch):

@@ -97,3 +97,10 @@ def test_only_kernels_are_inflated(inflated):
 def test_a_refusal(cli, saved, tmp_path, flags, words):
     assert words in cli("inflate", saved("in.npz", TORCH), "-o", tmp_path / "out.npz", *flags, status=2).stderr
     assert not (tmp_path / "out.npz").exists()
+
+
+def test_it_takes_the_flags_of_writing(saved, tmp_path):
+    path = tmp_path / "out.safetensors"
+    done = regraft.inflate(saved("in.npz", TORCH), output=path, rename="*=net.*", shard_size="2KB", verify=True)
+    assert len(done.files) > 2 and len(done.notes) == 1
+    assert regraft.load(path).weights["net.a.weight"].shape == (4, 8, 3, 3, 3)

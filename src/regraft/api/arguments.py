@@ -84,6 +84,11 @@ def _shape(name: str, given: str | Iterable[int | None]) -> Shape:
     return tuple(None if word in open_sizes else int(word) for word in words)
 
 
+def check_seed(seed: int | None) -> None:
+    if seed is not None and seed < 0:
+        raise RegraftError(f"--seed {seed}: give 0 or more")
+
+
 def byte_count(given: int | str, flag: str) -> int:
     """`500MB`, `2GiB` or a number of bytes."""
     match = re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", str(given).strip().lower())

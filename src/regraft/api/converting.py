@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from regraft import emit, formats
-from regraft.api.arguments import Pairs, PathLike, Several, byte_count, paths_of, several, shapes_of
+from regraft.api.arguments import Pairs, PathLike, Several, check_seed, paths_of, several, shapes_of
 from regraft.api.converting_graph import write_graph
 from regraft.api.converting_weights import Porting, port_weights, write_weights
 from regraft.api.feeding import Numbers, preprocessing_of
 from regraft.api.opening import Loading, open_model
-from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.errors import RegraftError, check_choice, refusing_os_errors
 from regraft.core.request import Port
 from regraft.core.result import Result
 from regraft.core.staging import check_output
@@ -69,8 +69,8 @@ def convert(
     **loading: Unpack[Loading],
 ) -> Conversion:
     """Write a model's graph or its weights in another format."""
-    if verify and dry_run:
-        raise RegraftError("--verify reads back what was written, and --dry-run writes nothing")
+    check_verifiable(verify, dry_run)
+    check_seed(seed)
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
     check_output(target, opened.files)
@@ -83,12 +83,16 @@ def convert(
         written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run, verify)
         return Conversion(to, written.files, written.tensors, written.inputs, written.outputs, notes + written.notes)
     _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
-    options = {} if shard_size is None else {"shard_size": byte_count(shard_size, "shard-size")}
     weights, account = opened.source.weights, None
     if porting != Porting() or dry_run:
         weights, account = port_weights(opened.source, porting, seed, inputs, notes)
-    saved = write_weights(weights, target, to, inputs, dry_run, verify, **options)
+    saved = write_weights(weights, target, to, inputs, dry_run, verify, shard_size)
     return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes, account)
+
+
+def check_verifiable(verify: bool, dry_run: bool) -> None:
+    if verify and dry_run:
+        raise RegraftError("--verify reads back what was written, and --dry-run writes nothing")
 
 
 def format_of(target: Path, to: str | None) -> str:
@@ -96,11 +100,10 @@ def format_of(target: Path, to: str | None) -> str:
     if to is None and target.suffix.lower() not in SUFFIXES:
         raise RegraftError(
             f"{target}: its extension does not tell a format",
-            f"use one of {' '.join(SUFFIXES)}",
-            f"or add --to, with one of {' '.join(known)}",
+            f"use one of: {', '.join(SUFFIXES)}",
+            f"or add --to, with one of: {', '.join(known)}",
         )
-    if to is not None and to not in known:
-        raise RegraftError(f"--to {to}: there is no such format", f"choose one of {' '.join(known)}")
+    check_choice("to", to, known)
     return to or SUFFIXES[target.suffix.lower()]
 
 

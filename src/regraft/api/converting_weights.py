@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from regraft import formats
-from regraft.api.arguments import Pairs, PathLike, Several, pairs, paths_of, several
+from regraft.api.arguments import Pairs, PathLike, Several, byte_count, pairs, paths_of, several
 from regraft.api.checking_output import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
@@ -111,13 +111,16 @@ def write_weights(
     inputs: Sequence[Path],
     dry_run: bool = False,
     verify: bool = False,
+    shard_size: int | str | None = None,
     **options: Any,
 ) -> WrittenWeights:
+    if shard_size is not None:
+        options["shard_size"] = byte_count(shard_size, "shard-size")
     notes = _bookkeeping_notes(weights)
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
         raise RegraftError(f"{inputs[0]}: there are no weights to write")
-    if "shard_size" in options and to != "safetensors":
+    if shard_size is not None and to != "safetensors":
         raise RegraftError(f"--shard-size is for safetensors, so it does not apply to {to}")
     writer = formats.writer(to)
     unfit = {dtype for dtype in {tensor.dtype for tensor in weights.values()} if not writer.holds(dtype)}

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from regraft import formats
-from regraft.api.arguments import PathLike, literal
+from regraft.api.arguments import PathLike, check_seed, literal
 from regraft.api.opening import Opened
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, check_choice
 from regraft.core.request import Port, Shape
 from regraft.core.source import Probe, Selection
 from regraft.core.text import shape_text
@@ -77,8 +77,8 @@ def gather(
     fill: str | None = None,
     seed: int = 0,
 ) -> Feed:
-    if fill not in (None, *feeds.FILLS):
-        raise RegraftError(f"--fill {fill}: choose {', '.join(feeds.FILLS)}")
+    check_choice("fill", fill, feeds.FILLS)
+    check_seed(seed)
     feed = Feed(
         opened.framework, reshaped={n: p for n, p in opened.ports(shapes, outputs).items() if p.shape is not None}
     )

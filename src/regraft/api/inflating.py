@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from typing import Any, Unpack
 
 from regraft import formats
-from regraft.api.arguments import PathLike, Several, paths_of, several
-from regraft.api.converting import Conversion, format_of
+from regraft.api.arguments import Pairs, PathLike, Several, pairs, paths_of, several
+from regraft.api.converting import Conversion, check_verifiable, format_of
 from regraft.api.converting_weights import open_like, settle, write_weights
 from regraft.api.opening import Loading, open_model
-from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.errors import RegraftError, one_of, refusing_os_errors
 from regraft.porting import flags, inflation
 from regraft.porting.plan import Plan
 
@@ -25,25 +25,30 @@ def inflate(
     like: Several[PathLike] = None,
     keep: Several[str] = None,
     drop: Several[str] = None,
+    rename: Pairs = None,
+    shard_size: int | str | None = None,
     dry_run: bool = False,
+    verify: bool = False,
     **loading: Unpack[Loading],
 ) -> Conversion:
     """Give a 2-D CNN's kernels an axis of time.
 
     `depth` is a number for all kernels, or a mapping such as `{"7x7": 5, "layer4.*": 3}`. By default a kernel is as
-    deep as it is wide, or as deep as its namesake in `like`.
+    deep as its namesake in `like`, or else as its shorter side.
     """
+    check_verifiable(verify, dry_run)
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
     to = format_of(target, to)
     if to not in formats.WRITERS:
-        raise RegraftError(f"inflate writes weights, and {to} is a graph", f"choose one of {' '.join(formats.WRITERS)}")
+        raise RegraftError(f"inflate writes weights, and {to} is a graph", one_of(formats.WRITERS))
     inputs, notes = list(opened.files), list(opened.source.notes)
     plan = Plan(opened.source.weights, open_like(paths_of(like), inputs).weights if like else None)
     flags.select(plan, several(keep), several(drop))
     inflation.inflate(opened.source, plan, _depths(depth), mode, layout)
+    flags.rename(plan, pairs(rename, "rename", "OLD=NEW"))
     weights, account = settle(plan, "", notes)
-    saved = write_weights(weights, target, to, inputs, dry_run)
+    saved = write_weights(weights, target, to, inputs, dry_run, verify, shard_size)
     return Conversion(to, saved.files, saved.tensors, {}, {}, notes + saved.notes, account)
 
 

@@ -44,6 +44,7 @@ def verify(
     shape: Pairs = None,
     fetch: Several[str] = None,
     html: PathLike | None = None,
+    all: bool = False,
     tolerance: float | None = None,
     mean: Numbers = None,
     scale: Numbers = None,
@@ -56,13 +57,14 @@ def verify(
 
     `against` is the port: its files, an .npz or a mapping of its activations, or a `torch.nn.Module`. The other
     options are about the source. If there is no evidence either way, it raises `RegraftError`.
+    The result's `layers` hold every pair, so `all` changes only what the command prints.
     """
     from regraft.comparing.verification import Verification
 
     if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
         raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
     opened, fetches, providers = open_model(paths, **loading), several(fetch), several(provider)
-    feed = gather(opened, input, shapes_of(shape), fetches)
+    feed = gather(opened, input, shapes_of(shape), fetches, seed=seed)
     steps = preprocessing_of(mean, scale, bgr, feed.files)
     if steps is not None and not feed.names:
         raise RegraftError("--mean, --scale and --bgr prepare a picture, and none is given", "add --input FILE")

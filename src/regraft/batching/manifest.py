@@ -17,7 +17,7 @@ _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("shape", "pin", "set", "rename"), (dict, list, str)),
     **dict.fromkeys(("mean", "scale"), (str, list, int, float)),
     **dict.fromkeys(("bgr", "verify"), (bool,)),
-    "level": (int,),
+    **dict.fromkeys(("level", "seed"), (int,)),
     "shard_size": (str, int),
 }
 _CALLED = {

@@ -97,7 +97,7 @@ def serve(convert: Callable[[Job], Outcome]) -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
-    answers = os.fdopen(os.dup(1), "w")
+    answers = os.fdopen(os.dup(1), "w", encoding="ascii")
     os.dup2(2, 1)  # what a plugin prints must not be taken for an answer
     requests: queue.SimpleQueue[str] = queue.SimpleQueue()
 

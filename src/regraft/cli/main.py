@@ -62,9 +62,12 @@ def run_command(command: click.Command, args: Sequence[str] | None = None, name:
             sys.exit(command.main(args, prog_name=name, standalone_mode=False) or 0)
     except click.Abort:
         _fail("interrupted", INTERRUPTED)
-    except click.ClickException as error:
+    except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(REFUSED)
+    except click.UsageError as error:
+        hint = f"`{error.ctx.command_path} --help` says how to use it" if error.ctx else ""
+        _fail(str(RegraftError(*error.format_message().split("\n"), hint)), REFUSED)
     except RegraftError as error:
         if os.environ.get("REGRAFT_DEBUG"):
             raise

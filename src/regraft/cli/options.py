@@ -8,6 +8,7 @@ import click
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(readable=False)  # for shell completion only: a checkpoint's prefix is not a file
+TOLERANCE = "Ignore errors up to this share of a tensor's largest magnitude."
 
 
 def together(*decorators: Decorator) -> Decorator:
@@ -39,7 +40,32 @@ seed = click.option(
     "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For random values.  [default: 0]"
 )
 provider = click.option("--provider", metavar="NAME", multiple=True, help="ONNX Runtime's back end, such as cuda.")
-plugin = click.option("--plugin", metavar="FILE", multiple=True, type=PATH, help="Python that defines missing layers.")
+plugin = click.option(
+    "--plugin", metavar="FILE", multiple=True, type=PATH, help="Python that defines missing layers or ops."
+)
+
+output = click.option(
+    "-o", "--output", metavar="OUT", required=True, type=PATH, help="Its extension picks the format, or --to does."
+)
+dtype = click.option("--dtype", metavar="TYPE", help="Cast floating-point weights, such as to float16 or bfloat16.")
+rename = click.option("--rename", metavar="OLD=NEW", multiple=True, help="Rename what matches, such as 'module.*=*'.")
+verify = click.option(
+    "--verify", is_flag=True, help="Read the output back, and keep it only if it agrees with the source."
+)
+
+
+def like(*, required: bool = False) -> Decorator:
+    text = "The new model's own weights, whose names and shapes the result must fit."
+    return click.option("--like", metavar="TARGET", required=required, multiple=True, type=PATH, help=text)
+
+
+writing = together(
+    click.option(
+        "--shard-size", metavar="SIZE", help="Split safetensors into files of at most this size, such as 2GB."
+    ),
+    verify,
+    click.option("--dry-run", is_flag=True, help="Check and show what would be done, and write nothing."),
+)
 
 selection = together(
     click.option("--keep", metavar="PATTERN", multiple=True, help="Use only the weights that match, such as 'enc*'."),
@@ -49,9 +75,11 @@ selection = together(
 loading = together(
     click.option("--pin", metavar="NAME=VALUE", multiple=True, help="Fix an input, such as is_training=false."),
     click.option("--signature", metavar="NAME", help="A SavedModel's signature.  [default: serving_default]"),
-    click.option("--phase", type=click.Choice(["test", "train"], case_sensitive=False), help="Caffe's phase."),
+    click.option(
+        "--phase", type=click.Choice(["test", "train"], case_sensitive=False), help="Caffe's phase.  [default: test]"
+    ),
     click.option("--stage", metavar="NAME", multiple=True, help="A Caffe stage to include."),
-    click.option("--level", type=int, metavar="N", help="Caffe's level."),
+    click.option("--level", type=int, metavar="N", help="Caffe's level.  [default: 0]"),
     plugin,
 )
 

@@ -2,7 +2,7 @@
 
 import difflib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 
 from regraft.core.text import printable
@@ -39,6 +39,16 @@ def nearest(name: str, known: Iterable[str]) -> str:
     """A line that suggests what a misspelt name was meant to be. Empty if nothing is close."""
     close = difflib.get_close_matches(name, list(known), n=3)
     return f"did you mean {' or '.join(close)}?" if close else ""
+
+
+def one_of(choices: Iterable[object]) -> str:
+    return f"choose one of: {', '.join(map(str, choices))}"
+
+
+def check_choice(flag: str, given: str | None, choices: Collection[str]) -> None:
+    """None is a flag that was not given."""
+    if given is not None and given not in choices:
+        raise RegraftError(f"--{flag} {given}: there is no such choice", one_of(choices))
 
 
 @contextmanager

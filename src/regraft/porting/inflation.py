@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 
 from regraft.core.dtypes import is_float
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import RegraftError, check_choice, some
 from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
@@ -27,10 +27,8 @@ _NOT_A_KERNEL = re.compile(r"(bias|biases|beta|gamma|alpha|scale|mean|var|varian
 
 def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, layout: str | None) -> None:
     """The keys of `depths` are patterns of names, or kernel sizes such as `3x3`. The last that applies wins."""
-    if mode not in steps.MODES:
-        raise RegraftError(f"--mode {mode}: there is no such mode", f"choose {' or '.join(steps.MODES)}")
-    if layout is not None and layout not in TIME_AXIS:
-        raise RegraftError(f"--layout {layout}: there is no such layout", f"choose one of {' '.join(TIME_AXIS)}")
+    check_choice("mode", str(mode), steps.MODES)
+    check_choice("layout", layout, TIME_AXIS)
     _drop_slots(plan)
     kernels = _kernels(source, plan)
     axis = TIME_AXIS[layout or _layout(source, kernels, plan)]

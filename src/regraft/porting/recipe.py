@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError, nearest, one_of
 from regraft.porting.expressions import Expression
 from regraft.porting.fields import Table, check_keys, field, one_or_many, place
 from regraft.porting.patterns import Pattern, Tables
@@ -59,7 +59,7 @@ class Setting:
             value = _typed(given) if isinstance(given, str) else given
             value = float(value) if isinstance(example, float) and type(value) is int else value
         if self.choices and value not in self.choices:
-            raise RegraftError(f"{given} is not a choice", f"choose one of: {', '.join(map(str, self.choices))}")
+            raise RegraftError(f"{given} is not a choice", one_of(self.choices))
         if example is not None and type(value) is not type(example):
             raise RegraftError(f"{given} is not a value like {str(example).lower()}")
         return value

@@ -16,10 +16,12 @@ from regraft.core.errors import some
 @click.option("--to", metavar="FORMAT", help="As for convert. A manifest may give each model its own.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Local processes.  [default: 1]")
 @click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster instead.")
-@click.option("--timeout", type=float, default=3600, metavar="SECONDS", help="For each model.  [default: 3600]")
-@click.option("--memory", metavar="SIZE", help="For each model, such as 8GB.")
-@click.option("--verify", is_flag=True, help="Check each output against its source.")
-@click.option("--dtype", metavar="TYPE", help="Cast floating weights.")
+@click.option(
+    "--timeout", type=float, default=3600, metavar="SECONDS", help="The limit for each model.  [default: 3600]"
+)
+@click.option("--memory", metavar="SIZE", help="The limit for each model, such as 8GB.")
+@options.verify
+@options.dtype
 @options.plugin
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:

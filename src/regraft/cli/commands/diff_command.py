@@ -17,8 +17,8 @@ SHOWN = 50  # of each kind of difference; --json lists all
 @click.command("diff")
 @click.argument("a", type=options.PATH)
 @click.argument("b", type=options.PATH)
-@click.option("--tolerance", type=float, default=0.0, metavar="X", help="Allow X times a tensor's largest magnitude.")
-@click.option("--atol", type=float, default=0.0, metavar="X", help="Allow this absolute difference too.")
+@click.option("--tolerance", type=float, default=0.0, metavar="SHARE", help=options.TOLERANCE)
+@click.option("--atol", type=float, default=0.0, metavar="AMOUNT", help="Ignore this absolute error too.")
 @options.as_json
 def command(a: str, b: str, as_json: bool, **given: Any) -> int:
     """Compare two sets of weights by name, in any formats.

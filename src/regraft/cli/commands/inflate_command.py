@@ -10,13 +10,13 @@ from regraft.cli.terminal import show
 
 @click.command("inflate")
 @options.model
-@click.option("-o", "--output", metavar="OUT", required=True, type=options.PATH, help="Its extension picks the format.")
+@options.output
 @click.option("--to", metavar="FORMAT", help="torch, safetensors, npz, npy, tf-checkpoint.")
 @click.option(
     "--depth",
     metavar="[SIZE=|PATTERN=]N",
     multiple=True,
-    help="The depth of all kernels, or of some: 7x7=5, 'layer4.*=3'.  [default: each kernel's width]",
+    help="The depth of all kernels, or of some: 7x7=5, 'layer4.*=3'.  [default: as in --like, or the shorter side]",
 )
 @click.option(
     "--mode",
@@ -25,10 +25,15 @@ from regraft.cli.terminal import show
     show_default=True,
     help="Share the kernel out over time, or put it in the middle slice.",
 )
-@click.option("--layout", type=click.Choice(["tensorflow", "pytorch", "caffe"]), help="Where it cannot be told.")
-@click.option("--like", metavar="TARGET", multiple=True, type=options.PATH, help="3-D weights to take depths from.")
+@click.option(
+    "--layout",
+    type=click.Choice(["tensorflow", "pytorch", "caffe"]),
+    help="The kernels' layout, where it cannot be told.",
+)
+@options.like()
 @options.selection
-@click.option("--dry-run", is_flag=True, help="Check and show what would be done, and write nothing.")
+@options.rename
+@options.writing
 @options.loading
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:

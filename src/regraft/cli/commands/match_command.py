@@ -15,18 +15,18 @@ LISTED = 20
 
 @click.command("match")
 @options.model
-@click.option(
-    "--like", metavar="TARGET", required=True, multiple=True, type=options.PATH, help="The port's own, fresh weights."
-)
+@options.like(required=True)
 @click.option("-o", "--output", metavar="RECIPE.toml", required=True, type=options.PATH, help="The recipe to write.")
 @options.selection
 @options.loading
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Work out a recipe from names, order and shapes, and list what had to be guessed.
+    """Work out a recipe from names, order and shapes.
+
+    It lists what had to be guessed.
 
     \b
-    Example:
+    Examples:
       regraft match model.ckpt --like fresh.pt -o port.toml
       regraft convert model.ckpt --recipe port.toml --like fresh.pt -o ported.pt
     """

@@ -27,14 +27,14 @@ BEFORE, AFTER = 3, 2  # layers shown around the first difference
 @options.shape
 @options.fetch
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the report as one self-contained page.")
-@click.option("--all", "everything", is_flag=True, help="List every paired layer.")
-@click.option("--tolerance", type=float, metavar="SHARE", help="Ignore errors below this share of the largest value.")
+@click.option("--all", is_flag=True, help="List every paired layer.")
+@click.option("--tolerance", type=float, metavar="SHARE", help=options.TOLERANCE)
 @options.preprocessing
 @options.provider
 @options.seed
 @options.loading
 @options.as_json
-def command(paths: tuple[str, ...], as_json: bool, everything: bool, **given: Any) -> int:
+def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Find the first wrong layer of a port, its cause and the fix.
 
     Both models run on the same input: seeded noise, unless you give one. The exit status is 0 if they agree, 1 if they
@@ -46,7 +46,7 @@ def command(paths: tuple[str, ...], as_json: bool, everything: bool, **given: An
       regraft verify deploy.prototxt net.caffemodel --against activations.npz --html report.html
     """
     verdict = verify(*paths, **given)
-    show(verdict, as_json, partial(report, everything=everything))
+    show(verdict, as_json, partial(report, everything=given["all"]))
     return 0 if verdict.agrees else 1
 
 
