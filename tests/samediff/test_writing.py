@@ -83,6 +83,24 @@ def test_nd4j_throws_for_a_size_that_the_file_was_not_made_for(shape, nd4j, tmp_
         nd4j.run(model, {"x": np.ones(shape, np.float32)}, ["a"])
 
 
+@pytest.mark.parametrize("axis", [0, 1, -1])
+@pytest.mark.parametrize(("kind", "dtype"), [("float", np.float32), ("int64", np.int64), ("bool", bool)])
+def test_an_open_axis_splits_evenly(axis, kind, dtype, run, tmp_path):
+    graph = f"""g ({kind}[N, H, W] x) => ({kind}[?, ?, ?] a, {kind}[?, ?, ?] b, {kind}[?, ?, ?] c) {{
+        turned = Transpose(x) a, b, c = Split<axis = {axis}, num_outputs = 3>(turned) }}"""
+    model = written(onnx_file(tmp_path, graph))
+    for shape in [(3, 3, 3), (6, 3, 9)]:
+        x = np.random.default_rng(0).integers(0, 4, shape).astype(dtype)
+        assert_agree(run(model, {"x": x}, ["a", "b", "c"]), dict(zip("abc", np.split(x.T, 3, axis), strict=True)))
+
+
+@pytest.mark.conformance
+def test_nd4j_throws_if_an_open_axis_does_not_split_evenly(nd4j, tmp_path):
+    graph = """g (float[N] x) => (float[?] a, float[?] b) { a, b = Split<axis = 0, num_outputs = 2>(x) }"""
+    with pytest.raises(Nd4jError, match="split"):
+        nd4j.run(written(onnx_file(tmp_path, graph)), {"x": np.ones(5, np.float32)}, ["a", "b"])
+
+
 def test_depth_to_space_leaves_the_picture_open(run, tmp_path):
     graph = "g (float[N, 4, H, W] x) => (float[N, 1, P, Q] y) { y = DepthToSpace<blocksize = 2>(x) }"
     got = run(written(onnx_file(tmp_path, graph)), {"x": np.arange(8, dtype=np.float32).reshape(1, 4, 1, 2)}, ["y"])

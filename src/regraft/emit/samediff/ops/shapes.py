@@ -65,7 +65,11 @@ def split(sd: Program, node: Node, x: Var, sizes: Var | None = None) -> list[Var
     axis = node.attr("axis", 0)
     if sizes is not None:
         return sd.split(x, axis, sizes.known("the sizes").tolist())
-    total, count = x.size(axis), node.attr("num_outputs", node.results)
+    total, count = x.sizes[axis], node.attr("num_outputs", node.results)
+    if total is None:  # ND4J's own op takes numbers only, and throws unless the parts are equal
+        numbers = sd.cast(x, np.dtype(np.int8)) if x.dtype == bool else x
+        parts = sd.ops("split", [numbers.dtype] * count, numbers, ints=[count, axis % x.rank])
+        return [sd.cast(part, x.dtype) for part in parts]
     each = -(-total // count)
     return sd.split(x, axis, [min(each, total - i * each) for i in range(count)])
 
