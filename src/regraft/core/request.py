@@ -1,5 +1,6 @@
 """What is asked of a source graph, and what can be told about it without lowering it."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,6 +9,11 @@ from regraft.core.dtypes import Array, DType
 
 Shape = tuple[int | None, ...]
 Plugins = Mapping[str, Mapping[str, Callable[..., Any]]]  # framework -> op -> lowering
+
+
+def known_count(shape: Shape) -> int | None:
+    """How many values a shape holds. None if a size is open."""
+    return None if None in shape else math.prod(size or 0 for size in shape)
 
 
 @dataclass(frozen=True)

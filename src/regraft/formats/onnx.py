@@ -20,7 +20,7 @@ from regraft.core.weights import Weights
 from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_field, fields, mapped, varint
 from regraft.wire.shards import check_part, stays_inside
 
-_IR_VERSION, _PRODUCER, _GRAPH, _METADATA = 1, 2, 7, 14  # ModelProto
+_PRODUCER, _GRAPH, _METADATA = 2, 7, 14  # ModelProto
 _NODE, _INITIALIZER, _SPARSE = 1, 5, 15  # GraphProto
 _OP_TYPE = 4  # NodeProto
 _DIMS, _TYPE, _FLOATS, _NAME, _RAW, _DOUBLES, _EXTERNAL, _LOCATION = 1, 2, 4, 8, 9, 10, 13, 14  # TensorProto

@@ -23,10 +23,6 @@ def sizes(g: Builder, x: Value) -> list[Size]:
     return [g.size(x, axis) for axis in range(g.rank(x))]
 
 
-def known_count(shape: Shape) -> int | None:
-    return None if None in shape else math.prod(size or 0 for size in shape)
-
-
 def count(g: Builder, parts: Sequence[Size]) -> Size:
     total: Size = math.prod(part for part in parts if isinstance(part, int))
     for part in parts:

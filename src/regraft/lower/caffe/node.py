@@ -8,13 +8,13 @@ import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
+from regraft.core.request import known_count
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.network import Blob, Layer
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import known_count
 from regraft.lower.caffe.flow import FLOAT
 
 Sizes = Sequence[int | None]

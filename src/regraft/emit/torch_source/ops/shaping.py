@@ -1,9 +1,9 @@
 """Ops that only move elements about."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
+from regraft.core.request import known_count
 from regraft.emit.torch_source.facts import Unsupported
 from regraft.emit.torch_source.ops.windows import torch_pads
 from regraft.emit.torch_source.syntax import Expr, F, expr, name, torch
@@ -27,15 +27,11 @@ def reshape(t: Translator, x: Value, shape: Value, *, allowzero: int = 0) -> Exp
         return t(x).flatten(kept) if kept else t(x).flatten()
     if before and 0 < kept == len(before) - 1 < len(sizes) - 1 and 0 not in sizes[kept:]:
         return t(x).unflatten(-1, tuple(sizes[kept:]))
-    if before and after and len(before) > len(after) == 2 and after[1] == _product(before[1:]) is not None:
+    if before and after and len(before) > len(after) == 2 and after[1] == known_count(before[1:]) is not None:
         return t(x).flatten(1)
     if not allowzero:
         sizes = [t.size(x, axis) if size == 0 else size for axis, size in enumerate(sizes)]
     return t(x).reshape(*sizes) if sizes else t(x).reshape(())
-
-
-def _product(sizes: Sequence[int | None]) -> int | None:
-    return None if None in sizes else math.prod(size or 0 for size in sizes)
 
 
 @translates("Flatten")

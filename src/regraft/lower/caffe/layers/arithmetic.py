@@ -4,6 +4,7 @@ import functools
 
 import numpy as np
 
+from regraft.core.request import known_count
 from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
@@ -12,7 +13,6 @@ from regraft.lower.caffe.axes import (
     aligned,
     canonical,
     flatten,
-    known_count,
     require,
     require_equal,
     reshape,

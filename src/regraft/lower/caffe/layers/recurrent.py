@@ -8,10 +8,11 @@ every run starts from zeros unless the states are exposed.
 
 from collections.abc import Callable, Sequence
 
+from regraft.core.request import known_count
 from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, flatten, known_count, require, require_equal, reshape, sizes
+from regraft.lower.caffe.axes import Size, flatten, require, require_equal, reshape, sizes
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
 

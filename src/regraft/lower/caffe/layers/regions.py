@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from regraft.core.request import known_count
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, count, known_count, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, count, require, require_pictures, reshape, sizes
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
