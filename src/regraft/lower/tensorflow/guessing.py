@@ -15,6 +15,7 @@ from regraft.lower.dataflow.guards import Guards
 from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
 from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
+from regraft.lower.tensorflow.losses import Losses, is_for_training, is_variable
 from regraft.lower.tensorflow.ports import GRADIENT
 from regraft.lower.tensorflow.variables import PROBLEM, UNSAVED
 
@@ -26,11 +27,8 @@ _HOUSEKEEPING = re.compile(
     r"Iterator(?!GetNext).*|IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport.*|"
     r"Stack(Push|Close).*|TensorArray(Close|Grad).*|DisableCopyOnRead"
 )
-_TRAINING = re.compile(r".*Apply[A-Z].*|.*CrossEntropyWithLogits|.*Loss")
 _OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
-_BEFORE_A_LOSS = frozenset(["Cast", "ClipByValue", "Log", "Maximum", "Minimum", "Reshape", "Transpose"])
-_INSIDE_A_LOSS = frozenset(["Add", "AddV2", "Exp", "Log1p", "Neg", "RealDiv", "Select", "SelectV2", "Sub"])
-_LOSS_SCOPE = re.compile(r"_loss(_\d+)?/")
+_KERAS_METRIC = re.compile(r"metrics(_\d+)?/.+/")
 _OF_A_LIST = re.compile(r"TensorArray(Size)?V\d|TensorList(Reserve|FromTensor)|EmptyTensorList")
 _LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
 _SAVERS_INPUT = "saver_filename"  # `tf.saved_model.save` adds it to every graph
@@ -42,33 +40,37 @@ def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
     nodes, readers = graph.nodes, graph.readers
     _refuse_bare_saver(graph)
     flow = _Flow(graph, [ref.node for ref in (*graph.inputs, *fed)])
-    training = any(_TRAINING.fullmatch(node.op) for node in nodes.values())
+    training = is_for_training(graph)
     chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and GRADIENT.search(n)))
     aside = set(flow.after(chores))
     layers = _layers(graph, aside) if training else []
-    aside.update(flow.after(flow.readers_of_labels(layers)) if layers else ())
+    labelled = set(flow.after(flow.readers_of_labels(layers))) - aside if layers else set()
+    aside.update(labelled, filter(_KERAS_METRIC.match, nodes) if labelled else ())
 
     kept = [n for n, node in nodes.items() if n not in aside and n not in flow.sources and ADDED not in node.attrs]
     waited_for = {name for other in kept for name in nodes[other].control}
     computed = flow.after(layers or flow.sources, stop=_OF_SHAPE)
     ends = _outside_branches(graph, [name for name in kept if not readers[name] and name not in waited_for])
-    last = [name for name in kept if name in computed and readers[name] and aside.issuperset(readers[name])]
-    scored = [_scored(graph, name, computed) for name in last if not _updates_only(graph, name)]
+    last = [name for name in kept if name in computed and _is_last(graph, name, aside)]
+    losses = Losses(graph, computed, labelled)
+    scored = [losses.behind_term(name) for name in last if not _updates_only(graph, name)]
     if not any(name in computed for name in ends):
         ends = _outside_branches(graph, scored or last) or ends
     elif layers:  # an end may be a mere by-product, such as a recurrent layer's last state
         covered = reach(ends, lambda name: _before(nodes.get(name)))
         missed = flow.after(name for name in layers if name not in covered)
         ends = _outside_branches(graph, [name for name in scored if name in missed]) + ends
+    ends = [x for name in ends for x in losses.behind_total(name)]
     stale = flow.after(name for name, node in nodes.items() if node.attrs.get(PROBLEM) == UNSAVED)
     ends = [name for name in ends if name not in stale] or ends
-    ends = _with_scores(graph, ends) if layers else _exported(graph, ends)
+    ends = ends if layers else _exported(graph, ends)
     for wanted in (computed if layers else flow.decided_by(flow.sources), flow.decided_by(ref.node for ref in fed)):
         ends = [name for name in ends if name in wanted] or ends
     ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
     if not ends:
         Guards(Tracer(nodes, graph.inputs, {}), map(Ref, nodes))  # names a cycle, if that is why
         raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
+    ends = _with_scores(graph, ends) if layers else ends
     return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
 
 
@@ -98,13 +100,9 @@ def _exported(graph: FlatGraph, ends: list[str]) -> list[str]:
 def _layers(graph: FlatGraph, aside: Collection[str]) -> list[str]:
     """Convolutions and products of matrices, or in a model that has none, products with a variable."""
     tracer, nodes = Tracer(graph.nodes, (), {}), [node for node in graph.nodes.values() if node.name not in aside]
-
-    def is_variable(ref: Ref) -> bool:
-        node = tracer.producer(tracer.original(ref))
-        return node is not None and node.attrs.get(ORIGINAL_OP, node.op) in VARIABLES
-
     heavy = [node.name for node in nodes if WEIGHTED.fullmatch(node.op)]
-    return heavy or [node.name for node in nodes if node.op == "Mul" and any(map(is_variable, node.inputs))]
+    products = (node for node in nodes if node.op == "Mul")
+    return heavy or [node.name for node in products if any(is_variable(tracer, ref) for ref in node.inputs)]
 
 
 class _Flow:
@@ -169,27 +167,15 @@ def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     return _LEFT_OVER.fullmatch(base) is not None or (node.op in ("Exit", "Merge") and "/" in node.name)
 
 
+def _readers_of_values(graph: FlatGraph, name: str) -> list[str]:
+    return [reader for reader in graph.readers[name] if graph.nodes[reader].op not in _OF_SHAPE]
+
+
+def _is_last(graph: FlatGraph, name: str, aside: set[str]) -> bool:
+    return not aside.isdisjoint(graph.readers[name]) and aside.issuperset(_readers_of_values(graph, name))
+
+
 def _updates_only(graph: FlatGraph, name: str) -> bool:
-    return all(_HOUSEKEEPING.fullmatch(graph.nodes[n].op) or GRADIENT.search(n) for n in graph.readers[name])
-
-
-def _scored(graph: FlatGraph, name: str, computed: Collection[str]) -> str:
-    """The tensor that the user made, behind the first steps of a loss."""
-    tracer = Tracer(graph.nodes, (), {})
-
-    def earlier(name: str) -> list[str]:
-        node = graph.nodes[name]
-        operands = node.inputs[1:] if node.op.startswith("Select") else node.inputs
-        return [ref.node for ref in operands if ref.node in computed][:1] if _begins_a_loss(node, tracer) else []
-
-    return list(reach([name], earlier))[-1]
-
-
-def _begins_a_loss(node: Node, tracer: Tracer) -> bool:
-    """TensorFlow's own losses have scopes. Those written by hand take the logarithms of y + 1e-7 and of 1 - y."""
-    if node.op in _BEFORE_A_LOSS or (node.op in _INSIDE_A_LOSS and _LOSS_SCOPE.search(node.name)):
-        return True
-    numbers = [tracer.scalar(ref) for ref in node.inputs]
-    if node.op in ("Add", "AddV2"):
-        return any(number is not None and 0 < number <= 1e-4 for number in numbers)
-    return node.op == "Sub" and numbers[:1] == [1]
+    return all(
+        _HOUSEKEEPING.fullmatch(graph.nodes[n].op) or GRADIENT.search(n) for n in _readers_of_values(graph, name)
+    )
