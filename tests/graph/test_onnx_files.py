@@ -125,3 +125,8 @@ def test_a_large_constant_node_is_not_left_out_in_silence(tmp_path):
     text = f"g () => (float[300] y) {{ c = Constant <value = float[300] {{{ones}}}> ()\n y = Add(c, w) }}"
     path = save_onnx(tmp_path / "m.onnx", text, {"w": np.ones(300, np.float32)})
     assert "1 tensor in Constant nodes" in regraft.convert(path, output=tmp_path / "m.npz").notes[0]
+
+
+def test_a_seed_with_nothing_to_draw_is_a_mistake(tmp_path):
+    with pytest.raises(regraft.RegraftError, match="no --recipe"):
+        regraft.convert(dense(tmp_path / "m.onnx"), output=tmp_path / "out.npz", seed=1)

@@ -71,6 +71,8 @@ def convert(
     """Write a model's graph or its weights in another format."""
     check_verifiable(verify, dry_run)
     check_seed(seed)
+    if seed is not None and recipe is None:
+        raise RegraftError("--seed is for a recipe's random values, and no --recipe is given")
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
     check_output(target, opened.files)
