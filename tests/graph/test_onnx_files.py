@@ -130,3 +130,10 @@ def test_a_large_constant_node_is_not_left_out_in_silence(tmp_path):
 def test_a_seed_with_nothing_to_draw_is_a_mistake(tmp_path):
     with pytest.raises(regraft.RegraftError, match="no --recipe"):
         regraft.convert(dense(tmp_path / "m.onnx"), output=tmp_path / "out.npz", seed=1)
+
+
+def test_many_updates_to_one_place_all_count(tmp_path):
+    text = 'g (float[1,8] x, int64[N,1] i, float[N,8] u) => (float[1,8] y) { y = ScatterND<reduction="add">(x, i, u) }'
+    model = regraft.load(save_onnx(tmp_path / "m.onnx", text))
+    feeds = {"x": np.zeros((1, 8)), "i": np.zeros((50_000, 1)), "u": np.ones((50_000, 8))}
+    assert all((model.run(feeds)["y"] == 50_000).all() for _ in range(20))

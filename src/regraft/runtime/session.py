@@ -18,6 +18,7 @@ from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.graph.common import Graph, layer_of
 from regraft.graph.gaps import close_gaps
+from regraft.graph.gaps.races import combines_updates
 from regraft.graph.serialising import refer, skeleton
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -41,7 +42,8 @@ class Session:
         self.graph = close_gaps(graph)
         self._providers = [_provider(name) for name in providers]
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        racing = any(map(combines_updates, self.graph.model.graph.all_nodes()))  # only an ONNX file's own graph can be
+        options.intra_op_num_threads = 1 if racing else threads
         self._session, self._weights = self._open(options, optimise)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:

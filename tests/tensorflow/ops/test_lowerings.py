@@ -42,7 +42,10 @@ def test_same_padding_is_explicit_where_sizes_are_known(lowered):
 
 def test_many_updates_to_one_place_all_count(lowered):
     graph = lowered("ScatterNd", np.zeros((50_000, 1), int), (50_000, 8), [1, 8])
-    assert Session(graph).run({"x1": np.ones((50_000, 8), "float32")})["y"].tolist() == [[50_000] * 8]
+    session = Session(graph)
+    assert "ScatterND" not in [node.op_type for node in session.graph.model.graph]  # its threads race
+    for _ in range(20):
+        assert session.run({"x1": np.ones((50_000, 8), "float32")})["y"].tolist() == [[50_000] * 8]
 
 
 @pytest.mark.parametrize(

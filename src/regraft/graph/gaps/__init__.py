@@ -12,7 +12,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.graph.gaps import doubles, exactness, strictness, widening, windows
+from regraft.graph.gaps import doubles, exactness, races, strictness, widening, windows
 from regraft.graph.replay import replay
 
 Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
@@ -40,6 +40,7 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (exactness.is_integer_reciprocal, exactness.negated_twice),
     (strictness.may_skip_nan, strictness.keep_nan),
     (strictness.may_wrap_index, strictness.refuse_negative),
+    (races.combines_updates, races.scatter_rows),
 ]
 
 
