@@ -178,6 +178,14 @@ def test_a_list_of_sizes_that_is_declared_to_be_endless(tmp_path):
         regraft.convert(path, output=tmp_path / "a.onnx")
 
 
+def test_a_placeholder_whose_shape_is_no_shape(tmp_path):
+    dtype = "attr { key: 'dtype' value { type: DT_INT32 } }"
+    shapes = {"x": "shape { }", "z": "type: DT_INT32"}
+    nodes = [node(n, "Placeholder", more=f"{dtype} attr {{ key: 'shape' value {{ {s} }} }}") for n, s in shapes.items()]
+    path = written(tmp_path / "a.pbtxt", "node ".join(["", *nodes, node("y", "Add", "x", "z")]))
+    assert regraft.inspect(path).graph.inputs["z"].shape is None
+
+
 def test_tensorflow_calls_that_double(tmp_path):
     library = "".join(
         f"function {{ signature {{ name: 'f{i}' input_arg {{ name: 'a' }} output_arg {{ name: 'b' }} }}"

@@ -74,7 +74,7 @@ def _model(source: Source) -> ir.Model:
         proto = onnx.ModelProto.FromString(source.network.skeleton)
         check(proto)
         _fill_small_initialisers(proto, source)
-        model = ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+        model = ir.serde.deserialize_model(onnx.shape_inference.infer_shapes(proto))
         model.graph.sort()  # ONNX Runtime takes nodes in any order
     except (DecodeError, ValueError, ir.serde.SerdeError, onnx.shape_inference.InferenceError) as error:
         raise RegraftError(f"{source.files[0]}: the graph is damaged", str(error).partition("\n")[0]) from None
@@ -137,7 +137,7 @@ def _feed(old: Value, request: Request) -> Value:
     port = request.inputs.get(name, Port())
     kind = old.type or (None if port.dtype is None else ir.TensorType(onnx_type(port.dtype)))
     if kind is None:
-        raise RegraftError(f"the type of {name} is unknown, so the graph cannot be cut there")
+        raise RegraftError(f"{name} is not a tensor of a known type, so it cannot be fed")
     return Value(name=name, type=kind, shape=old.shape if port.shape is None else ir.Shape(port.shape))
 
 

@@ -106,7 +106,7 @@ class FlatGraph:
         if self.nodes[ref.node].attrs.get("shape") != ():
             return False
         declared = [self.nodes[other.node].attrs.get("shape", ()) for other in self.inputs]
-        if any(shape is None or None in shape for shape in declared):
+        if any(not isinstance(shape, tuple) or None in shape for shape in declared):
             return True
         return any(declared) and (
             self.inputs[ref].dtype in ("int32", "bool") or ports.is_only_broadcast(ref, self.users)
