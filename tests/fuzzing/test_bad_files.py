@@ -103,12 +103,19 @@ def test_an_onnx_name_that_is_not_text(tmp_path):
     ("op", "bounds"),
     [
         ("Range(a, b, c)", {"a": 0, "b": 2 * 10**9, "c": 1}),
+        ("GatherElements(x, x)", {}),
         ("Slice(x, a, b, a, c)", {"a": [0], "b": [2 * 10**9], "c": [2]}),
     ],
 )
 def test_samediff_is_not_given_a_table_of_billions(op, bounds, tmp_path):
     path = save_onnx(tmp_path / "a.onnx", f"g (int64[2000000000] x) => (int64[N] y) {{ y = {op} }}", bounds)
     with pytest.raises(RegraftError, match="an axis longer than"):
+        regraft.convert(path, output=tmp_path / "a.fb")
+
+
+def test_samediff_is_not_given_the_logarithm_of_integers(tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", "g (int64[3] x) => (int64[1] y) { y = ReduceLogSumExp(x) }")
+    with pytest.raises(RegraftError, match="no exponential of int64"):
         regraft.convert(path, output=tmp_path / "a.fb")
 
 

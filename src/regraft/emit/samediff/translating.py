@@ -22,7 +22,7 @@ Scope = ChainMap[Value, Var]
 _LOADABLE = frozenset("bool float16 float32 float64 int8 int16 int32 int64 uint8".split())
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _IGNORE_EMPTY_INPUTS = frozenset(["Concat", "ConstantOfShape", "Expand", "Reshape", "Resize", "Squeeze"])
-_TABULATED = frozenset(["AveragePool", "OneHot", "Pad", "Range", "Resize", "Trilu"])
+_TABULATED = frozenset(["AveragePool", "GatherElements", "OneHot", "Pad", "Range", "Resize", "Trilu"])
 
 
 def translate(graph: Graph) -> tuple[dict[str, Var], list[Step], dict[str, Var]]:

@@ -38,6 +38,8 @@ def reduce(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
 
 @writes("ReduceLogSumExp")
 def log_sum_exp(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
+    if x.dtype.kind != "f":
+        raise RegraftError(f"ND4J has no exponential of {x.dtype}")
     along = _axes(node, x, axes)
     top = sd.each("max_scalar", sd.reduce("reduce_max", x, along), np.finfo(x.dtype).min)
     total = sd.reduce("reduce_sum", sd.each("exp", sd.binary("subtract", x, top)), along)
