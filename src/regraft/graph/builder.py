@@ -167,6 +167,9 @@ class Builder:
         size = self.shape(x)[axis]
         return self.op("Gather", self.op("Shape", x), axis % self.rank(x)) if size is None else size
 
+    def sizes(self, x: Value) -> list[int | Value]:
+        return [self.size(x, axis) for axis in range(self.rank(x))]
+
     def ints(self, parts: Sequence[Any]) -> Value:
         """An int64 vector joined from numbers, and from integer values of rank 0 or 1."""
         if not any(isinstance(part, Value) for part in parts):

@@ -19,10 +19,6 @@ def canonical(g: Builder, x: Value, axis: int) -> int:
     return axis % rank
 
 
-def sizes(g: Builder, x: Value) -> list[Size]:
-    return [g.size(x, axis) for axis in range(g.rank(x))]
-
-
 def count(g: Builder, parts: Sequence[Size]) -> Size:
     total: Size = math.prod(part for part in parts if isinstance(part, int))
     for part in parts:

@@ -13,7 +13,7 @@ from regraft.formats.caffe.learned import CONVOLUTIONS
 from regraft.formats.caffe.network import Blob, Layer
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.lower.caffe.axes import reshape, sizes
+from regraft.lower.caffe.axes import reshape
 from regraft.lower.caffe.blockers import is_built_in
 from regraft.lower.caffe.feeds import lookup_name
 from regraft.lower.caffe.flow import FLOAT, Plan, Version
@@ -35,7 +35,7 @@ def build(plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
         layer, bottoms = step.layer, [values[version] for version in step.bottoms]
         with g.layer(layer.name, layer.type):
             if step.echo:
-                tops = [reshape(g, bottoms[0], sizes(g, bottoms[1]))]
+                tops = [reshape(g, bottoms[0], g.sizes(bottoms[1]))]
             else:
                 tops = _apply(g, layer, table[lookup_name(layer, table)], bottoms, made)
         for version, value in zip(step.tops, tops, strict=True):

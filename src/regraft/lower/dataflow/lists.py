@@ -45,7 +45,7 @@ class TensorList(ABC):
     def concat(self, g: Builder) -> tuple[Value, Value]:
         """The items joined along their first axis, and the length of each."""
         data = self.stack(g)
-        count, length, *rest = _sizes(g, data)
+        count, length, *rest = g.sizes(data)
         total = g.op("Mul", g.ints([count]), g.ints([length]))
         joined = g.op("Reshape", data, g.ints([total, *rest]), allowzero=1)
         return g.declare(joined, (None, *g.shape(data)[2:])), g.op("Expand", g.ints([length]), g.ints([count]))
@@ -264,10 +264,6 @@ def _counts_up_to(g: Builder, indices: Value) -> Value | None:
         return None
     start, limit, step = (x for x in node.inputs if x is not None)
     return g.cast(limit, np.int64) if g.known(start) == 0 and g.known(step) == 1 else None
-
-
-def _sizes(g: Builder, x: Value) -> list[int | Value]:
-    return [g.size(x, axis) for axis in range(g.rank(x))]
 
 
 def _zeros(g: Builder, sizes: Sequence[int | Value], dtype: DType) -> Value:

@@ -16,7 +16,6 @@ from regraft.lower.caffe.axes import (
     require,
     require_equal,
     reshape,
-    sizes,
 )
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
@@ -33,7 +32,7 @@ def inner_product(g: Builder, layer: Node, x: Value) -> Value:
     weight = layer.blob(0, shape[::-1] if p.transpose else shape)
     bias = layer.blob(1, (p.num_output,)) if p.bias_term else None
     y = g.op("Gemm", flatten(g, x, axis), weight, bias, transB=not p.transpose)
-    return y if axis == 1 else reshape(g, y, [*sizes(g, x)[:axis], p.num_output])
+    return y if axis == 1 else reshape(g, y, [*g.sizes(x)[:axis], p.num_output])
 
 
 @caffe_layer("Embed")

@@ -11,7 +11,7 @@ from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import canonical, count, require, require_equal, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import canonical, count, require, require_equal, require_pictures, reshape
 from regraft.lower.caffe.feeds import one_each
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
@@ -38,7 +38,7 @@ class _Window:
 
     def apply(self, g: Builder, op: str, x: Value, axis: int, weight: Value, bias: Value | None, group: int) -> Value:
         """The axes before `axis`, which has the channels, are all batch."""
-        batch, sample = sizes(g, x)[:axis], sizes(g, x)[axis:]
+        batch, sample = g.sizes(x)[:axis], g.sizes(x)[axis:]
         y = x if axis == 1 else reshape(g, x, [count(g, batch), *sample])
         if self.kernel:
             attrs = {"kernel_shape": self.kernel, "strides": self.strides, "dilations": self.dilations}
@@ -47,7 +47,7 @@ class _Window:
         else:
             y = g.op(op, g.op("Unsqueeze", y, [2]), g.op("Unsqueeze", weight, [2]), bias, group=group)
             y = g.op("Squeeze", y, [2])
-        return y if axis == 1 else reshape(g, y, [*batch, *sizes(g, y)[1:]])
+        return y if axis == 1 else reshape(g, y, [*batch, *g.sizes(y)[1:]])
 
     def _ends(self, shape: Shape) -> list[int]:
         """The pads after the input. Caffe divides towards zero, so a window that overshoots a little is still taken."""

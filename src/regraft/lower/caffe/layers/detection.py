@@ -8,7 +8,7 @@ from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, count, flatten, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, count, flatten, require, require_pictures, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -21,8 +21,8 @@ def prior_box(g: Builder, layer: Node, features: Value, image: Value) -> Value:
     require_pictures(g, features)
     require_pictures(g, image)
     require(len(p.variance) in (0, 1, 4), "it needs one variance or four")
-    cells = sizes(g, features)[:1:-1]
-    extent = g.cast(g.ints(_width_and_height(p, "img_size", "img") or sizes(g, image)[:1:-1]), FLOAT)
+    cells = g.sizes(features)[:1:-1]
+    extent = g.cast(g.ints(_width_and_height(p, "img_size", "img") or g.sizes(image)[:1:-1]), FLOAT)
     given_step = _width_and_height(p, "step", "step")
     step = g.constant(given_step, FLOAT) if given_step else g.op("Div", extent, g.cast(g.ints(cells), FLOAT))
     across, down = (g.op("Add", g.cast(g.op("Range", 0, n, 1), FLOAT), p.offset) for n in cells)

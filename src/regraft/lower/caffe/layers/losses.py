@@ -8,7 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import canonical, count, flatten, require_equal, reshape, sizes
+from regraft.lower.caffe.axes import canonical, count, flatten, require_equal, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -28,7 +28,7 @@ class _Labels:
 
     @classmethod
     def of(cls, g: Builder, x: Value, label: Value, axis: int, ignored: int | None = None) -> "_Labels":
-        shape, axis = sizes(g, x), canonical(g, x, axis)
+        shape, axis = g.sizes(x), canonical(g, x, axis)
         outer, inner = count(g, shape[:axis]), count(g, shape[axis + 1 :])
         labels = g.cast(reshape(g, label, [outer, 1, inner]), np.int64)
         classes = g.op("Unsqueeze", g.op("Range", 0, shape[axis], 1), [1])
@@ -67,7 +67,7 @@ def _normalised(g: Builder, p: Settings, losses: Value, valid: Value, default: s
         return total
     if mode == "BATCH_SIZE":
         return _per_sample(g, total, valid)
-    divisor = _sum(g, valid) if mode == "VALID" else g.cast(g.op("Add", count(g, sizes(g, valid)), 0), FLOAT)
+    divisor = _sum(g, valid) if mode == "VALID" else g.cast(g.op("Add", count(g, g.sizes(valid)), 0), FLOAT)
     return g.op("Div", total, g.op("Max", divisor, 1.0))
 
 
@@ -102,14 +102,14 @@ def multinomial_loss(g: Builder, layer: Node, x: Value, label: Value) -> Value:
 
 @caffe_layer("SigmoidCrossEntropyLoss")
 def sigmoid_loss(g: Builder, layer: Node, x: Value, target: Value) -> Value:
-    p, target = layer.loss_param, reshape(g, target, sizes(g, x))
+    p, target = layer.loss_param, reshape(g, target, g.sizes(x))
     losses = g.op("Sub", g.op("Softplus", x), g.op("Mul", x, target))
     return _normalised(g, p, losses, _valid(g, g.cast(target, np.int64), p.get("ignore_label")), "BATCH_SIZE")
 
 
 @caffe_layer("EuclideanLoss")
 def euclidean_loss(g: Builder, layer: Node, x: Value, target: Value) -> Value:
-    error = g.op("Sub", x, reshape(g, target, sizes(g, x)))
+    error = g.op("Sub", x, reshape(g, target, g.sizes(x)))
     return g.op("Mul", _per_sample(g, g.op("Mul", error, error), x), 0.5)
 
 
@@ -128,7 +128,7 @@ def contrastive_loss(g: Builder, layer: Node, a: Value, b: Value, similar: Value
     error = g.op("Sub", flatten(g, a), flatten(g, b))
     squared = g.op("ReduceSum", g.op("Mul", error, error), [1], keepdims=0)
     gap = g.op("Relu", g.op("Sub", p.margin, squared if p.legacy_version else g.op("Sqrt", squared)))
-    apart = g.op("Equal", g.cast(reshape(g, similar, sizes(g, squared)), np.int64), 0)
+    apart = g.op("Equal", g.cast(reshape(g, similar, g.sizes(squared)), np.int64), 0)
     losses = g.op("Where", apart, gap if p.legacy_version else g.op("Mul", gap, gap), squared)
     return g.op("Mul", _per_sample(g, losses, a), 0.5)
 

@@ -5,7 +5,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import aligned, canonical, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import aligned, canonical, require, require_pictures, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -75,7 +75,7 @@ def lrn(g: Builder, layer: Node, x: Value) -> Value:
 def mvn(g: Builder, layer: Node, x: Value) -> Value:
     p = layer.mvn_param
     require(g.rank(x) <= 4, "its bottom can have at most 4 axes")
-    x = reshape(g, x, [*sizes(g, x), *[1] * (4 - g.rank(x))])  # the top always has 4
+    x = reshape(g, x, [*g.sizes(x), *[1] * (4 - g.rank(x))])  # the top always has 4
     axes = [1, 2, 3] if p.across_channels else [2, 3]
     centred = g.op("Sub", x, g.op("ReduceMean", x, axes))
     if not p.normalize_variance:

@@ -14,7 +14,7 @@ from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, aligned, count, flatten, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, aligned, count, flatten, require, require_pictures, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -91,7 +91,7 @@ def _maximum(g: Builder, x: Value, window: _Window, with_mask: bool) -> list[Val
         return [y, *(_unpadded_place(g, place, y, g.size(padded, 3), window.ends[1]) for place in places)]
     y, *places = g.ops("MaxPool", 1 + with_mask, x, **window.attrs(window.pads + window.ends))
     # ONNX counts places through the whole blob, and Caffe within each channel's plane.
-    return [y, *(g.op("Mod", place, count(g, sizes(g, x)[2:])) for place in places)]
+    return [y, *(g.op("Mod", place, count(g, g.sizes(x)[2:])) for place in places)]
 
 
 def _unpadded_place(g: Builder, place: Value, y: Value, width: Size, extra: int) -> Value:
@@ -158,7 +158,7 @@ def spatial_pyramid(g: Builder, layer: Node, x: Value) -> Value:
 
 def _bins(g: Builder, x: Value, bins: int, method: str) -> Value:
     """Pad evenly to a multiple of `bins`, and reduce each tile. Unlike a pooling op, this works for open sizes."""
-    batch, channels, *plane = sizes(g, x)
+    batch, channels, *plane = g.sizes(x)
     tile = [g.op("Div", g.op("Add", n, bins - 1), bins) for n in plane]
     extra = [g.op("Sub", g.op("Mul", size, bins), n) for size, n in zip(tile, plane, strict=True)]
     before = [g.op("Div", g.op("Add", cells, 1), 2) for cells in extra]

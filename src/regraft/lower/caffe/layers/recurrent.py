@@ -12,7 +12,7 @@ from regraft.core.request import known_count
 from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, flatten, require, require_equal, reshape, sizes
+from regraft.lower.caffe.axes import Size, flatten, require, require_equal, reshape
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
 
@@ -86,7 +86,7 @@ def _inputs(
 
 def _project(g: Builder, layer: Node, x: Value, index: int, width: int) -> Value:
     weight, bias = layer.blob(index, (width, known_count(g.shape(x)[2:]))), layer.blob(index + 1, (width,))
-    return reshape(g, g.op("Gemm", flatten(g, x, 2), weight, bias, transB=1), [*sizes(g, x)[:2], width])
+    return reshape(g, g.op("Gemm", flatten(g, x, 2), weight, bias, transB=1), [*g.sizes(x)[:2], width])
 
 
 def _scan(g: Builder, cell: Cell, terms: Value, cont: Value, states: list[Value]) -> list[Value]:

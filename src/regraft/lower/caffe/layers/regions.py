@@ -6,7 +6,7 @@ from regraft.core.request import known_count
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, count, require, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, count, require, require_pictures, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -40,7 +40,7 @@ def position_sensitive_pooling(g: Builder, layer: Node, x: Value, rois: Value) -
     require(bins > 0 and depth > 0 and p.spatial_scale > 0, "it needs group_size, output_dim and spatial_scale")
     require(g.shape(x)[1] in (None, depth * bins * bins), f"it needs {depth * bins * bins} channels")
     image, x1, y1, x2, y2 = g.ops("Split", 5, _regions(g, x, rois), [1] * 5, axis=1)
-    batch, _, height, width = sizes(g, x)
+    batch, _, height, width = g.sizes(x)
     regions, stacked = g.size(rois, 0), count(g, [batch, height])
     rows = _bin_weights(g, y1, y2, height, bins, p.spatial_scale)
     columns = _bin_weights(g, x1, x2, width, bins, p.spatial_scale)

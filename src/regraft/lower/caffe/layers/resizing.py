@@ -8,7 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import Size, count, require, require_equal, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import Size, count, require, require_equal, require_pictures, reshape
 from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -29,15 +29,15 @@ def interp(g: Builder, layer: Node, x: Value, like: Value | None = None) -> Valu
     plane: Sequence[Size]
     if like is not None:
         require_pictures(g, like)
-        plane = sizes(g, like)[2:]
+        plane = g.sizes(like)[2:]
     elif sized:
         require(p.height > 0 and p.width > 0, "height and width must be positive")
         plane = [p.height, p.width]
     else:
         require(p.zoom_factor > 0 and p.shrink_factor > 0, "the factors must be positive")
-        gaps = [g.op("Div", g.op("Sub", n, 1), p.shrink_factor) for n in sizes(g, x)[2:]]
+        gaps = [g.op("Div", g.op("Sub", n, 1), p.shrink_factor) for n in g.sizes(x)[2:]]
         plane = [g.op("Add", g.op("Mul", n, p.zoom_factor), 1) for n in gaps]
-    shape = g.ints([*sizes(g, x)[:2], *plane])
+    shape = g.ints([*g.sizes(x)[:2], *plane])
     return g.op("Resize", x, None, None, shape, mode="linear", coordinate_transformation_mode="align_corners")
 
 
@@ -61,7 +61,7 @@ def upsample(g: Builder, layer: Node, x: Value, mask: Value | None = None) -> Va
 
 def _unpool(g: Builder, p: Settings, x: Value, mask: Value) -> Value:
     require_equal(g.shape(x), g.shape(mask))
-    batch, channels, height, width = sizes(g, x)
+    batch, channels, height, width = g.sizes(x)
     plane: list[Size] = [p.upsample_h, p.upsample_w]
     if "upsample_h" not in p or "upsample_w" not in p:
         require(("scale_h" in p) == ("scale_w" in p), "give scale, or both scale_h and scale_w")

@@ -8,7 +8,7 @@ from regraft.core.text import shape_text
 from regraft.formats.caffe.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.caffe.axes import canonical, count, flatten, require, require_equal, require_pictures, reshape, sizes
+from regraft.lower.caffe.axes import canonical, count, flatten, require, require_equal, require_pictures, reshape
 from regraft.lower.caffe.feeds import dummy_shapes, one_each
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
@@ -21,7 +21,7 @@ def split(g: Builder, layer: Node, x: Value) -> list[Value]:
 
 @caffe_layer("Flatten")
 def flatten_axes(g: Builder, layer: Node, x: Value) -> Value:
-    p, shape = layer.flatten_param, sizes(g, x)
+    p, shape = layer.flatten_param, g.sizes(x)
     start, end = canonical(g, x, p.axis), canonical(g, x, p.end_axis) + 1
     require(start <= end, "end_axis comes before axis")
     if start == 1 and end == len(shape):
@@ -32,7 +32,7 @@ def flatten_axes(g: Builder, layer: Node, x: Value) -> Value:
 @caffe_layer("Reshape")
 def reshape_axes(g: Builder, layer: Node, x: Value) -> Value:
     """The new sizes replace `num_axes` axes from `axis` on, and a 0 among them copies the size at its place."""
-    p, old = layer.reshape_param, sizes(g, x)
+    p, old = layer.reshape_param, g.sizes(x)
     start = p.axis if p.axis >= 0 else len(old) + p.axis + 1
     end = len(old) if p.num_axes == -1 else start + p.num_axes
     given = p.shape.dim
@@ -103,9 +103,9 @@ def shuffle_channel(g: Builder, layer: Node, x: Value) -> Value:
     require_pictures(g, x)
     group = layer.shuffle_channel_param.group
     require(group and not (g.shape(x)[1] or 0) % group, f"the channels do not fit group: {group}")
-    batch, channels, *plane = sizes(g, x)
+    batch, channels, *plane = g.sizes(x)
     grouped = reshape(g, x, [batch, group, g.op("Div", channels, group), *plane])
-    return reshape(g, g.transpose(grouped, [0, 2, 1, 3, 4]), sizes(g, x))
+    return reshape(g, g.transpose(grouped, [0, 2, 1, 3, 4]), g.sizes(x))
 
 
 @caffe_layer("BatchReindex")

@@ -13,7 +13,7 @@ from regraft.graph.terms import compute, where
 from regraft.lower.registry import samediff_op
 from regraft.lower.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, tensorflow
 from regraft.lower.samediff.ops.reductions import moments
-from regraft.lower.tensorflow.ops.operands import move_axis, reshape, sizes
+from regraft.lower.tensorflow.ops.operands import move_axis, reshape
 
 register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})
 register_as_tensorflow(
@@ -66,7 +66,7 @@ def attention_in_heads(g: Builder, node: Node, *inputs: Value) -> Any:
     """The queries, keys and values, a projection (heads, size, features) of each, one of the result, and a mask."""
     heads = (g.op("Einsum", w, x, equation="hsf,bft->bhst") for x, w in zip(inputs[:3], inputs[3:6], strict=True))
     y, *weights = attention(g, node, *heads, *inputs[7:])
-    out = reshape(g, inputs[6], [*sizes(g, inputs[5])[:2], -1])
+    out = reshape(g, inputs[6], [*g.sizes(inputs[5])[:2], -1])
     return [g.op("Einsum", y, out, equation="bhst,hso->bot"), *weights]
 
 
@@ -102,7 +102,7 @@ def concatenated_relu(g: Builder, node: Node, x: Value) -> Value:
 @samediff_op("prelu")
 def parametric_relu(g: Builder, node: Node, x: Value, slopes: Value) -> Value:
     shared = {0, *(axis % g.rank(x) for axis in node.attr("ints"))}
-    return g.op("PRelu", x, reshape(g, slopes, [1 if axis in shared else n for axis, n in enumerate(sizes(g, x))]))
+    return g.op("PRelu", x, reshape(g, slopes, [1 if axis in shared else n for axis, n in enumerate(g.sizes(x))]))
 
 
 @samediff_op("batchnorm")

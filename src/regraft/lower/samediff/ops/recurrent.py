@@ -10,7 +10,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import samediff_op
 from regraft.lower.samediff.ops.arguments import argument, register_as_tensorflow, tensorflow
-from regraft.lower.tensorflow.ops.operands import reshape, sizes
+from regraft.lower.tensorflow.ops.operands import reshape
 
 _ACTIVATIONS = {0: "Tanh", 1: "Relu", 2: "Sigmoid", 9: "Softsign", 10: "Softplus"}
 # From each of lstmLayer's layouts to (time, batch, width).
@@ -74,7 +74,7 @@ def _sequence(g: Builder, ys: Value, layout: int, direction: int) -> Value:
     if direction == _STACKED:
         return ys
     if direction == _JOINED:
-        ys = reshape(g, g.transpose(ys, [0, 2, 1, 3]), [*sizes(g, ys)[::2], -1])
+        ys = reshape(g, g.transpose(ys, [0, 2, 1, 3]), [*g.sizes(ys)[::2], -1])
     else:
         ys = g.op("ReduceSum", ys, [1], keepdims=0) if direction == _SUMMED else g.op("Squeeze", ys, [1])
     return g.transpose(ys, np.argsort(_TO_TIME_FIRST[layout]).tolist())

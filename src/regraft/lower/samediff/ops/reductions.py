@@ -12,7 +12,7 @@ from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute
 from regraft.lower.registry import samediff_op
 from regraft.lower.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, setting, tensorflow
-from regraft.lower.tensorflow.ops.operands import integers, product, reshape, sizes
+from regraft.lower.tensorflow.ops.operands import integers, product, reshape
 from regraft.wire.samediff import ALL_AXES
 
 # Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.
@@ -108,7 +108,7 @@ def arg_extreme(g: Builder, node: Node, x: Value, given: Value | None = None) ->
     """Over several axes, the index counts through all of them."""
     stored = node.attr("ints" if node.op.startswith("arg") else "dimensions")
     axes = sorted(axis % g.rank(x) for axis in integers(g, _axes(g, x, stored, given), "the axes"))
-    op, shape = "ArgMax" if node.op.endswith("max") else "ArgMin", sizes(g, x)
+    op, shape = "ArgMax" if node.op.endswith("max") else "ArgMin", g.sizes(x)
     if len(axes) == 1:
         return g.op(op, x, axis=axes[0], keepdims=_keeps(node))
     others = [axis for axis in range(len(shape)) if axis not in axes]

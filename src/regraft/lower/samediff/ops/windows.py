@@ -12,7 +12,7 @@ from regraft.graph.terms import compute
 from regraft.lower.registry import samediff_op
 from regraft.lower.samediff.ops.arguments import argument
 from regraft.lower.tensorflow.ops.convolutions import spread
-from regraft.lower.tensorflow.ops.operands import END, entries, part, product, ranked, reshape, sizes
+from regraft.lower.tensorflow.ops.operands import END, entries, part, product, ranked, reshape
 from regraft.lower.tensorflow.ops.windows import Layout, Window
 
 _VALID, _SAME, _CAUSAL = range(3)
@@ -74,7 +74,7 @@ def convolution(g: Builder, node: Node, x: Value, w: Value, bias: Value | None =
 @samediff_op("depthwise_conv2d")
 def depthwise(g: Builder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     w = g.transpose(_weights(g, node, w), [1, 0, 2, 3])
-    channels, multiplier, *kernel = sizes(g, w)
+    channels, multiplier, *kernel = g.sizes(w)
     if not isinstance(channels, int):
         raise RegraftError("the number of channels must be known before the run")
     w = reshape(g, w, [product(g, [channels, multiplier]), 1, *kernel])

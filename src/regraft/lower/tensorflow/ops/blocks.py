@@ -8,7 +8,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import compute
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import Size, entries, integers, product, reshape, sizes
+from regraft.lower.tensorflow.ops.operands import Size, entries, integers, product, reshape
 from regraft.lower.tensorflow.ops.windows import Layout, Window, patches
 
 
@@ -24,7 +24,7 @@ def extract_patches(g: Builder, node: Node, x: Value) -> Value:
     window = Window.of(node, layout, layout.spatial(node.attr("ksizes"), "ksizes"))
     cells = patches(g, window, layout.enter(g, x))
     cells = g.transpose(cells, [0, *range(2, g.rank(cells)), 1])
-    shape, outer = sizes(g, cells), layout.space + 1
+    shape, outer = g.sizes(cells), layout.space + 1
     return reshape(g, cells, [*shape[:outer], product(g, shape[outer:])])
 
 
@@ -41,7 +41,7 @@ def space_to_batch(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
     block, pads = _block(g, node, operands)
     count, others = len(block), [0] * (g.rank(x) - len(block) - 1)
     padded = x if set(pads) <= {0} else g.op("Pad", x, g.ints([0, *pads[::2], *others, 0, *pads[1::2], *others]))
-    batch, *rest = sizes(g, padded)
+    batch, *rest = g.sizes(padded)
     outer = [compute(g, lambda n, size: n // size, n, size) for n, size in zip(rest, block, strict=False)]
     y = reshape(g, padded, [batch, *(n for pair in zip(outer, block, strict=True) for n in pair), *rest[count:]])
     y = g.transpose(y, [*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count, 2), *range(2 * count + 1, g.rank(y))])
@@ -51,7 +51,7 @@ def space_to_batch(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
 @tensorflow_op("BatchToSpace", "BatchToSpaceND")
 def batch_to_space(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
     block, crops = _block(g, node, operands)
-    count, (batch, *rest) = len(block), sizes(g, x)
+    count, (batch, *rest) = len(block), g.sizes(x)
     batch = compute(g, lambda n: n // int(np.prod(block)), batch)
     y = reshape(g, x, [*block, batch, *rest])
     pairs = [axis for i in range(count) for axis in (count + 1 + i, i)]

@@ -13,7 +13,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import compute
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import Size, entries, fixed, ignore, product, ranked, reshape, sizes
+from regraft.lower.tensorflow.ops.operands import Size, entries, fixed, ignore, product, ranked, reshape
 from regraft.lower.tensorflow.ops.windows import Layout, Window
 
 
@@ -26,7 +26,7 @@ def _window(node: Node, kernel: Sequence[Size]) -> Window:
 
 
 def _kernel_sizes(g: Builder, node: Node, kernel: Value) -> list[Size]:
-    return sizes(g, kernel if node.op == "Conv" else ranked(g, kernel, 5 if "3D" in node.op else 4))
+    return g.sizes(kernel if node.op == "Conv" else ranked(g, kernel, 5 if "3D" in node.op else 4))
 
 
 def _onnx_kernel(g: Builder, node: Node, kernel: Value) -> Value:
@@ -109,7 +109,7 @@ def kernel_gradient(g: Builder, node: Node, x: Value, kernel_sizes: Value, dy: V
     shape = entries(g, kernel_sizes, 5 if "3D" in node.op else 4)
     window = _window(node, shape)
     x, dy = window.pad(g, window.layout.enter(g, x)), window.layout.enter(g, dy)
-    batch, channels, *space = sizes(g, x)
+    batch, channels, *space = g.sizes(x)
     groups, axes = _groups(node, channels, shape), list(range(2, len(shape)))
     each = compute(g, lambda n: n // groups, channels)
     x = g.transpose(reshape(g, x, [batch, groups, each, *space]), [2, 1, 0, *(axis + 1 for axis in axes)])

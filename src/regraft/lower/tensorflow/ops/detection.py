@@ -20,7 +20,6 @@ from regraft.lower.tensorflow.ops.operands import (
     product,
     ranked,
     reshape,
-    sizes,
 )
 
 
@@ -40,7 +39,7 @@ def _sample_places(g: Builder, start: Term, stop: Term, size: Size, count: Size)
 
 @tensorflow_op("CropAndResize")
 def crop_and_resize(g: Builder, node: Node, image: Value, boxes: Value, pictures: Value, size: Value) -> Value:
-    batch, height, width, channels = sizes(g, ranked(g, image, 4))
+    batch, height, width, channels = g.sizes(ranked(g, image, 4))
     rows, columns = entries(g, size, 2)
     y1, x1, y2, x2 = _corners(g, ranked(g, boxes, 2))
     y, y_inside = (t.op("Unsqueeze", [2]) for t in _sample_places(g, y1, y2, height, rows))
@@ -120,7 +119,7 @@ def suppress(g: Builder, node: Node, boxes: Value, scores: Value, limit: Value, 
 def suppress_in_each_class(
     g: Builder, node: Node, boxes: Value, scores: Value, per_class: Value, overall: Value, *thresholds: Value
 ) -> list[Value]:
-    batch, count, classes = sizes(g, ranked(g, scores, 3))
+    batch, count, classes = g.sizes(ranked(g, scores, 3))
     lists, candidates = product(g, [batch, classes]), product(g, [classes, count])
     most, wanted = number(g, per_class), number(g, overall)
     if node.attr("pad_per_class", False):

@@ -22,7 +22,6 @@ from regraft.lower.tensorflow.ops.operands import (
     product,
     register_renamed,
     reshape,
-    sizes,
 )
 
 register_renamed({"MatrixDeterminant": "Det"})
@@ -71,7 +70,7 @@ class _Band:
         return where(k > 0, spare * above, spare * below)
 
     def unpack(self, g: Builder, packed: Value, rows: Size, columns: Size, otherwise: Value) -> Value:
-        (row, column), shape = _grid(g, rows, columns), sizes(g, packed)
+        (row, column), shape = _grid(g, rows, columns), g.sizes(packed)
         k, own = column - row, 1 if self.low == self.high else 2
         inside = (k >= self.low) & (k <= self.high)
         cell = (self.high - k) * shape[-1] + smaller(row, column) + self.offset(k, term(g, rows), term(g, columns))
@@ -99,7 +98,7 @@ def set_diagonals(g: Builder, node: Node, x: Value, packed: Value, k: Value | No
 
 @tensorflow_op("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def diagonals(g: Builder, node: Node, x: Value, ends: Value | None = None, padding: Value | None = None) -> Value:
-    band, (*outer, height, width) = _Band.of(g, node, ends), sizes(g, x)
+    band, (*outer, height, width) = _Band.of(g, node, ends), g.sizes(x)
     rows, columns = term(g, height), term(g, width)
     index, step = _grid(g, band.high - band.low + 1, plain(band.longest(rows, columns)))
     k = band.high - index
@@ -113,14 +112,14 @@ def diagonals(g: Builder, node: Node, x: Value, ends: Value | None = None, paddi
 
 @tensorflow_op("Diag")
 def tensor_from_diagonal(g: Builder, node: Node, x: Value) -> Value:
-    shape = sizes(g, x)
+    shape = g.sizes(x)
     row, column = _grid(g, *[product(g, shape)] * 2)
     return reshape(g, g.op("Where", (row == column).value, g.op("Reshape", x, [-1]), _zero(g, x)), shape * 2)
 
 
 @tensorflow_op("DiagPart")
 def tensor_diagonal(g: Builder, node: Node, x: Value) -> Value:
-    shape = sizes(g, x)[: g.rank(x) // 2]
+    shape = g.sizes(x)[: g.rank(x) // 2]
     return reshape(g, diagonals(g, node, reshape(g, x, [product(g, shape)] * 2)), shape)
 
 

@@ -9,7 +9,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.operands import full, full_like, product, sizes, unsqueeze
+from regraft.lower.tensorflow.ops.operands import full, full_like, product, unsqueeze
 from regraft.lower.tensorflow.ops.windows import Layout
 
 
@@ -41,7 +41,7 @@ def batch_norm(
     own_variance = (centred * centred).op("ReduceMean", axes, keepdims=0)
     batch, _, *space = g.shape(x)
     if batch == 1 and None not in space and not layout.channels_last:  # how Keras writes LayerNormalization
-        normal = wide.op("LayerNormalization", full(g, sizes(g, x)[2:], 1, g.dtype(scale)), axis=2, epsilon=epsilon)
+        normal = wide.op("LayerNormalization", full(g, g.sizes(x)[2:], 1, g.dtype(scale)), axis=2, epsilon=epsilon)
     else:
         normal = centred / _per_channel(g, (own_variance + epsilon).op("Sqrt").value, layout)
     y = (normal * _per_channel(g, scale, layout) + _per_channel(g, offset, layout)).cast(g.dtype(x)).value

@@ -88,10 +88,6 @@ def entries(g: Builder, x: Value, count: int | None = None) -> list[Size]:
     return [number(g, g.op("Gather", flat, index)) for index in range(length)]
 
 
-def sizes(g: Builder, x: Value) -> list[Size]:
-    return [g.size(x, axis) for axis in range(g.rank(x))]
-
-
 def fixed(shape: Sequence[Size]) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in shape)
 

@@ -23,7 +23,6 @@ from regraft.lower.tensorflow.ops.operands import (
     product,
     ranked,
     reshape,
-    sizes,
 )
 from regraft.lower.tensorflow.ops.windows import Layout, Window, patches
 
@@ -55,7 +54,7 @@ def max_pool(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
 def _across_channels(g: Builder, node: Node, x: Value, size: int) -> Value:
     node.choice("padding", "VALID", "SAME")
     node.choice("explicit_paddings", [])
-    *outer, channels = sizes(g, x)
+    *outer, channels = g.sizes(x)
     if isinstance(channels, int) and channels % size:
         raise RegraftError(f"a window of {size} channels does not divide the input's {channels}")
     groups = reshape(g, x, [*outer, compute(g, lambda n: n // size, channels), size])
@@ -76,7 +75,7 @@ def max_pool_with_places(g: Builder, node: Node, x: Value) -> list[Value]:
     window = _window(g, node)
     x = window.layout.enter(g, x)
     y, found = g.ops("MaxPool", 2, x, **window.attributes(g, x))
-    _, channels, *space = sizes(g, x)
+    _, channels, *space = g.sizes(x)
 
     def place(index: Any, channels: Any, area: Any) -> Any:
         within = index % area * channels + index // area % channels
@@ -101,7 +100,7 @@ def grey_dilation(g: Builder, node: Node, x: Value, heights: Value) -> Value:
 def _sum_into(g: Builder, x: Value, cells: Value, values: Value) -> Value:
     """A tensor like `x`, with each value added to the cell of its number."""
     flat = [g.op("Reshape", value, [-1]) for value in (full_like(g, x, 0), cells, values)]
-    return reshape(g, g.op("ScatterElements", *flat, reduction="add"), sizes(g, x))
+    return reshape(g, g.op("ScatterElements", *flat, reduction="add"), g.sizes(x))
 
 
 @tensorflow_op("MaxPoolGrad", "MaxPoolGradV2")
@@ -118,7 +117,7 @@ def max_pool_3d_gradient(g: Builder, node: Node, x: Value, y: Value, dy: Value) 
     """Unlike in two dimensions, every cell within 1e-5 of the maximum takes the gradient."""
     window = _window(g, node)
     x, y, dy = (window.layout.enter(g, value) for value in (x, y, dy))
-    cells = reshape(g, count_to(g, product(g, sizes(g, x))), sizes(g, x))
+    cells = reshape(g, count_to(g, product(g, g.sizes(x))), g.sizes(x))
     top, slope = (g.op("Unsqueeze", value, [5, 6, 7]) for value in (y, dy))
     shares = compute(g, lambda seen: where(abs(seen - top) < 1e-5, slope, 0), patches(g, window, x, -np.inf))
     return window.layout.leave(g, _sum_into(g, x, patches(g, window, cells), shares))
@@ -138,7 +137,7 @@ def average_pool_gradient(g: Builder, node: Node, shape: Value, dy: Value) -> Va
 @tensorflow_op("MaxPoolGradWithArgmax")
 def unpool(g: Builder, node: Node, x: Value, dy: Value, places: Value) -> Value:
     ignore(node, "ksize", "strides", "padding")  # the places say it all
-    cells, (batch, *picture) = Term(g, places).cast(np.int64), sizes(g, ranked(g, x, 4))
+    cells, (batch, *picture) = Term(g, places).cast(np.int64), g.sizes(ranked(g, x, 4))
     if not node.attr("include_batch_in_index", False):
         cells = cells + Term(g, count_to(g, batch)).op("Unsqueeze", [1, 2, 3]) * product(g, picture)
     return _sum_into(g, x, cells.value, dy)

@@ -24,7 +24,6 @@ from regraft.lower.tensorflow.ops.operands import (
     product,
     ranked,
     reshape,
-    sizes,
     unsqueeze,
     vector,
     within,
@@ -35,7 +34,7 @@ _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 
 def _rows(g: Builder, x: Value, ids: Value) -> Value:
     """`x` with its first axes, one for each of those of `ids`, made one."""
-    shape = sizes(g, x)
+    shape = g.sizes(x)
     return reshape(g, x, [product(g, shape[: g.rank(ids)]), *shape[g.rank(ids) :]])
 
 
@@ -43,7 +42,7 @@ def combine(g: Builder, x: Value, ids: Value, count: Size, kind: str = "Sum") ->
     """Reduce the rows of `x` that have the same id. Those with a negative one go to a last row, which is dropped."""
     rows, dtype = _rows(g, x, ids), g.dtype(x)
     start = {"Sum": 0, "Prod": 1, "Max": limits(dtype).min, "Min": limits(dtype).max}[kind]
-    blank = full(g, [compute(g, lambda n: n + 1, count), *sizes(g, rows)[1:]], start, dtype)
+    blank = full(g, [compute(g, lambda n: n + 1, count), *g.sizes(rows)[1:]], start, dtype)
     places = unsqueeze(g, g.op("Max", vector(g, ids), -1), range(1, g.rank(rows)))
     y = g.op("ScatterElements", blank, g.op("Expand", places, g.op("Shape", rows)), rows, reduction=_REDUCTIONS[kind])
     return g.declare(part(g, y, 0, 0, -1), (*fixed([count]), *g.shape(rows)[1:]))

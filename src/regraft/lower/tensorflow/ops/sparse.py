@@ -24,7 +24,6 @@ from regraft.lower.tensorflow.ops.operands import (
     product,
     ranked,
     reshape,
-    sizes,
     vector,
 )
 from regraft.lower.tensorflow.ops.segments import combine
@@ -108,7 +107,7 @@ def ragged_range(g: Builder, node: Node, *bounds: Value) -> list[Value]:
 def ragged_gather(g: Builder, node: Node, *operands: Value) -> list[Value]:
     ignore(node, "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK")
     *nested, values, indices = operands
-    shape, chosen = sizes(g, indices), Term(g, vector(g, indices))
+    shape, chosen = g.sizes(indices), Term(g, vector(g, indices))
     results = [
         Term(g, count_to(g, compute(g, lambda n: n + 1, product(g, shape[:axis])))) * shape[axis]
         for axis in range(1, len(shape))
@@ -137,10 +136,10 @@ def ragged_to_sparse(g: Builder, node: Node, *operands: Value) -> list[Value]:
     ignore(node, "RAGGED_RANK")
     nested, values = [vector(g, splits) for splits in operands[:-1]], operands[-1]
     levels = [_places(g, splits) for splits in nested]
-    cells = g.transpose(g.op("NonZero", full(g, sizes(g, values), True, np.dtype(bool))), [1, 0])
+    cells = g.transpose(g.op("NonZero", full(g, g.sizes(values), True, np.dtype(bool))), [1, 0])
     outer = g.op("Gather", _columns(g, _coordinates(g, levels)), g.op("Gather", cells, 0, axis=1))
     height = compute(g, lambda n: n - 1, g.size(nested[0], 0))
-    shape = g.ints([height, *(_extent(g, columns) for _, columns in levels), *sizes(g, values)[1:]])
+    shape = g.ints([height, *(_extent(g, columns) for _, columns in levels), *g.sizes(values)[1:]])
     return [g.op("Concat", outer, part(g, cells, 1, 1, END), axis=1), g.op("Reshape", values, [-1]), shape]
 
 
@@ -160,7 +159,7 @@ def ragged_to_dense(g: Builder, node: Node, shape: Value, values: Value, default
             raise RegraftError(f"row partitions of the type {kind} are not supported")
         height = compute(g, lambda n: n - 1, g.size(partition, 0)) if height is None else height
         levels.append(_places(g, partition))
-    needed = [height, *(_extent(g, columns) for _, columns in levels), *sizes(g, values)[1:]]
+    needed = [height, *(_extent(g, columns) for _, columns in levels), *g.sizes(values)[1:]]
     given = entries(g, shape, len(needed)) if g.rank(shape) else [-1] * len(needed)
     wanted = [compute(g, lambda a, b: where(a < 0, b, a), *pair) for pair in zip(given, needed, strict=True)]
     outer = len(levels) + 1
