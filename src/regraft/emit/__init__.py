@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import TYPE_CHECKING
 
+from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
 
 if TYPE_CHECKING:
@@ -40,3 +41,11 @@ class Written:
 
 def writer(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{WRITERS[name]}")
+
+
+def require_ranks(graph: "Graph", format_name: str) -> None:
+    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+        raise RegraftError(
+            f"{format_name} needs the rank of each input, and that of {', '.join(unknown)} is unknown",
+            f"give it, with ? for open sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
+        )

@@ -7,10 +7,9 @@ import numpy as np
 import onnx
 
 from regraft.core import progress
-from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
-from regraft.emit import Export, Written
+from regraft.emit import Export, Written, require_ranks
 from regraft.graph.gaps import close_gaps
 from regraft.graph.serialising import refer, skeleton
 from regraft.wire.scanner import field_head
@@ -24,11 +23,7 @@ Stored = Sequence[tuple[onnx.TensorProto, Tensor]]
 
 def write(export: Export, stage: Stage) -> Written:
     graph = close_gaps(export.graph({}))
-    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
-        raise RegraftError(
-            f"ONNX needs the rank of each input, and that of {', '.join(unknown)} is unknown",
-            f"give it, with ? for open sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
-        )
+    require_ranks(graph, "ONNX")
     notes = [
         f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"
         for name, port in graph.outputs.items()

@@ -8,7 +8,7 @@ from regraft.core import progress
 from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.text import bytes_text
-from regraft.emit import Export, Written
+from regraft.emit import Export, Written, require_ranks
 from regraft.emit.opening import most_open
 from regraft.emit.samediff.serialising import lay_out
 from regraft.emit.samediff.translating import translate
@@ -32,11 +32,7 @@ def write(export: Export, stage: Stage) -> Written:
 
 
 def _laid_out(graph: Graph) -> tuple[Layout, int]:
-    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
-        raise RegraftError(
-            f"the rank of {', '.join(unknown)} is unknown",
-            f"give it, with ? for sizes that stay open: --shape {unknown[0]}=?,224,224,3",
-        )
+    require_ranks(graph, "SameDiff")
     if any(map(subgraphs, graph.model.graph)):
         graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
     return lay_out(*translate(graph))
