@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft import emit
-from regraft.api.checking_output import check_graph, require_reader
+from regraft.api.graph_readback import check_graph, require_reader
 from regraft.api.opening import Opened
 from regraft.api.provenance import provenance
 from regraft.core import progress

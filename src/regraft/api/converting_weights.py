@@ -9,7 +9,7 @@ import numpy as np
 
 from regraft import formats
 from regraft.api.arguments import Pairs, PathLike, Several, byte_count, pairs, paths_of, several
-from regraft.api.checking_output import check_weights
+from regraft.api.weight_readback import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
 from regraft.core.source import Selection, Source

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from regraft.core.text import printable
 
 AGAIN = "copy or download it again"  # the remedy for any damaged file
+UNWRITTEN = "nothing was written; without --verify the file is written unchecked"
 
 
 class RegraftError(Exception):

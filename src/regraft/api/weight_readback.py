@@ -1,0 +1,22 @@
+"""`convert --verify` for weights: read back what was written, and compare it before it is published."""
+
+from regraft import formats
+from regraft.comparing import differences
+from regraft.core.errors import UNWRITTEN, RegraftError, some
+from regraft.core.source import Selection
+from regraft.core.staging import Stage
+from regraft.core.text import counted
+from regraft.core.weights import Weights
+
+
+def check_weights(weights: Weights, stage: Stage) -> str:
+    """Every tensor must come back with its name, shape, dtype and values. Returns a note that says so."""
+    index = [path for path in stage.files if path.name.endswith(".index.json")]
+    read = formats.open_model([stage.folder / "new" / (index or [stage.target])[0].name], Selection()).weights
+    problems = [f"{name} is missing" for name in weights if name not in read]
+    problems += [f"{name} is not the source's" for name in read if name not in weights and name not in read.bookkeeping]
+    pairs = differences.compare(weights, read, [name for name in weights if name in read], 0, 0)
+    problems += [f"{pair.name} has other {pair.status.removesuffix('s')}s" for pair in pairs if not pair.agrees]
+    if problems:
+        raise RegraftError(f"{stage.target}: it does not read back as it was written", *some(problems), UNWRITTEN)
+    return f"verified: {counted(len(pairs), 'tensor')} read back unchanged"
