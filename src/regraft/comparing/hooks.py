@@ -26,6 +26,13 @@ class ModuleSide:
         self.inputs = inputs
         self._module = module
 
+    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+        return Wiring((), (), {})
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        trace = self.trace(arrays)
+        return {name: trace.value(name) for name in trace.wiring.outputs}
+
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         record, module = _Record(), self._module
         arguments = [self._argument(arrays[name], port) for name, port in self.inputs.items()]

@@ -17,10 +17,20 @@ from regraft.graph.common import Graph
 
 
 class Side(Protocol):
-    @property
-    def inputs(self) -> Mapping[str, Port]: ...
+    """A source or a port. Every method takes its inputs under the names in `inputs`, and raises only RegraftError."""
 
-    def trace(self, arrays: Mapping[str, Array]) -> Trace: ...
+    @property
+    def inputs(self) -> Mapping[str, Port]:
+        """What it declares. Most live modules and functions declare nothing: each of their inputs is `Port()`."""
+
+    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+        """Its steps for inputs of these shapes, before there are any values. A live module is run once to find them."""
+
+    def trace(self, arrays: Mapping[str, Array]) -> Trace:
+        """One run, with every tensor kept."""
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """One run that keeps only the outputs, under the names and in the order of a trace's `wiring.outputs`."""
 
 
 class GraphSide:
@@ -42,9 +52,16 @@ class GraphSide:
             self._last = ports, Program(self._build(ports), self._outputs, self._providers)
         return self._last[1]
 
+    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+        return self.program(ports).wiring
+
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         with progress.task("running"):
             return self.program({name: Port(x.shape, x.dtype) for name, x in arrays.items()}).trace(arrays)
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        trace = self.trace(arrays)
+        return {name: trace.value(name) for name in trace.wiring.outputs}
 
 
 class Dump:
