@@ -1,0 +1,51 @@
+"""The names that the user gave to the layers of a Keras 3 file.
+
+Keras 3 files weights by class and order: `layers/dense_1/vars/0` is the kernel of the model's second Dense, whatever
+that is called. Later versions put the name on the group `vars`. A `.keras` archive also has it in `config.json`.
+"""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+CONFIG = "config.json"
+_WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+
+
+def layer_names(file: Any, tensors: Iterable[str], config: bytes = b"") -> dict[str, str]:
+    """From each layer's path in the open HDF5 file to its name, as in `{"layers/dense_1": "head"}`."""
+    layers = {name.rpartition("/vars/")[0] for name in tensors} - {""}
+    scopes = {layer[: end.start()] for layer in layers for end in re.finditer("/|$", layer)}
+    names = {path: name for path, name in _configured(_parsed(config), "") if path in scopes}
+    for path in sorted(scopes):
+        group = file.get(f"{path}/vars")
+        if group is not None and isinstance(name := group.attrs.get("name"), str):
+            names[path] = name
+    return names
+
+
+def _parsed(config: bytes) -> object:
+    """The weights can be read without it, so a config that is damaged names nothing."""
+    try:
+        return json.loads(config)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _field(item: object, key: str) -> object:
+    return item.get(key) if isinstance(item, dict) else None
+
+
+def _configured(model: object, scope: str) -> Iterator[tuple[str, str]]:
+    layers = _field(_field(model, "config"), "layers")
+    counts: Counter[str] = Counter()
+    for layer in layers if isinstance(layers, list) else ():
+        kind, name = _field(layer, "class_name"), _field(_field(layer, "config"), "name")
+        if isinstance(kind, str) and not str(_field(layer, "module")).startswith("keras.src.ops"):
+            word = _WORD_START.sub("_", kind).lower()
+            path = f"{scope}layers/{word}_{counts[word]}" if counts[word] else f"{scope}layers/{word}"
+            counts[word] += 1
+            yield from [(path, name)] if isinstance(name, str) else []
+            yield from _configured(layer, f"{path}/")
