@@ -1,6 +1,6 @@
 """`regraft convert`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,6 +11,7 @@ from regraft.api.converting_weights import Porting, port_weights, write_weights
 from regraft.api.feeding import Numbers, preprocessing_of
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, check_choice, refusing_os_errors
+from regraft.core.file_versions import watching
 from regraft.core.request import Port
 from regraft.core.result import Result
 from regraft.core.staging import check_output
@@ -34,6 +35,7 @@ class Conversion(Result):
     """`inputs` and `outputs` are those of a written graph. With `dry_run`, `files` is empty.
 
     `account` says what became of each tensor. Weights have one when they were ported, and in a dry run.
+    `state` gives, for each input that the model keeps between calls, the output to feed there in the next call.
     """
 
     format: str
@@ -43,9 +45,11 @@ class Conversion(Result):
     outputs: dict[str, Port]
     notes: list[str]
     account: Account | None = None
+    state: dict[str, str] = field(default_factory=dict)
 
 
 @refusing_os_errors()
+@watching()
 def convert(
     *paths: PathLike,
     output: PathLike,
@@ -83,7 +87,10 @@ def convert(
         _refuse_unused(to, "weights", shard_size=shard_size, **vars(porting))
         steps = preprocessing_of(mean, scale, bgr, inputs)
         written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run, verify)
-        return Conversion(to, written.files, written.tensors, written.inputs, written.outputs, notes + written.notes)
+        notes += written.notes
+        return Conversion(
+            to, written.files, written.tensors, written.inputs, written.outputs, notes, state=written.state
+        )
     _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
     weights, account = opened.source.weights, None
     if porting != Porting() or dry_run:

@@ -25,12 +25,14 @@ class WrittenGraph:
     inputs: dict[str, Port]
     outputs: dict[str, Port]
     notes: list[str]
+    state: dict[str, str]
 
     @classmethod
     def of(cls, written: emit.Written, files: list[Path]) -> "WrittenGraph":
         graph = written.graph
         renamed = [f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()]
-        return cls(files, written.tensors, graph.inputs, graph.outputs, [*renamed, *graph.notes, *written.notes])
+        notes = [*renamed, *graph.notes, *written.notes]
+        return cls(files, written.tensors, graph.inputs, graph.outputs, notes, graph.state)
 
 
 def write_graph(

@@ -1,6 +1,6 @@
 """Run an opened model on arrays."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from regraft.api.opening import Opened
@@ -40,6 +40,7 @@ class Evaluator:
         self.reshaped, self.preprocessing, self.providers = reshaped or {}, preprocessing, providers
         self.survey = opened.survey(dict.fromkeys(fed, Port()), outputs)
         self._shapes: dict[str, Port] | None = None
+        self._carried: set[str] = set()
         self.notes: list[str] = []
         if not self.survey.blockers and (missing := [name for name in self.survey.inputs if name not in fed]):
             raise RegraftError(
@@ -49,12 +50,21 @@ class Evaluator:
             )
 
     def __call__(self, given: Mapping[str, Any]) -> dict[str, Array]:
+        """The results of a first call."""
+        return self.step(given, {})[0]
+
+    def step(self, given: Mapping[str, Any], state: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+        """The results of a call that starts from `state`, and the state that it leaves."""
         arrays = self.fitted(given)
         try:
             with progress.task("running"):
-                return self._session_for(arrays).run(arrays)
+                session = self._session_for(arrays, state.keys())
+                results = session.run({**state, **arrays})
         except RegraftError as error:
-            raise RegraftError(*error.args, *self._unusual_shapes(arrays)) from error
+            restart = "the model has state from earlier calls, which reset() clears" if state else ""
+            raise RegraftError(*error.args, *self._unusual_shapes(arrays), restart) from error
+        after = {name: results.pop(carrier) for name, carrier in session.graph.state.items()}
+        return results, {**state, **after}
 
     def profile(self, given: Mapping[str, Any]) -> "list[LayerTime]":
         arrays = self.fitted(given)
@@ -72,13 +82,14 @@ class Evaluator:
         """Whether an input takes only the sizes that are declared for it."""
         return name in self.reshaped or self.opened.framework in _BINDING
 
-    def _session_for(self, arrays: Mapping[str, Array]) -> "Session":
+    def _session_for(self, arrays: Mapping[str, Array], carried: Collection[str] = ()) -> "Session":
         from regraft.graph.preprocessing import bake
         from regraft.runtime.session import Session
 
         shapes = {name: Port(array.shape, array.dtype) for name, array in arrays.items()}
-        if shapes != self._shapes:
-            graph = self.opened.build(shapes, self.outputs, every=self.every)
+        if shapes != self._shapes or not self._carried.issuperset(carried):
+            graph = self.opened.build(shapes, self.outputs, every=self.every, carried=carried)
+            self._carried = {*carried, *graph.state}
             if self.preprocessing is not None:
                 bake(graph, self.preprocessing, self.opened.framework)
             self.notes = graph.notes

@@ -9,6 +9,7 @@ from regraft.api.opening import Loading, Opened, open_model
 from regraft.core import progress
 from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError, nearest, refusing_os_errors
+from regraft.core.file_versions import watching
 from regraft.core.request import Blocker, Port, Shape
 from regraft.core.result import Result
 from regraft.core.slots import is_optimiser_state
@@ -76,6 +77,7 @@ class Inspection(Result):
 
 
 @refusing_os_errors()
+@watching()
 def inspect(
     *paths: PathLike,
     tensor: Several[str] = None,

@@ -1,6 +1,6 @@
 """`regraft.load`, and the model that it returns."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from regraft.api.arguments import PathLike, Several, several
@@ -8,6 +8,7 @@ from regraft.api.evaluating import Evaluator
 from regraft.api.opening import Loading, Opened, open_model
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import FileVersion, watching
 from regraft.core.request import Port
 from regraft.core.tensor import Tensor
 
@@ -21,6 +22,7 @@ class Model:
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
         self._last: tuple[object, Evaluator] | None = None
+        self._state: dict[str, Array] = {}
 
     def __repr__(self) -> str:
         return f"<regraft.Model {self.format}: {str(self._opened.files[0])!r}, {len(self.weights)} tensors>"
@@ -32,7 +34,7 @@ class Model:
     @property
     def weights(self) -> Mapping[str, Tensor]:
         """Each value has `.shape` and `.dtype`; `np.asarray` reads it."""
-        return self._opened.source.weights
+        return _WatchedWeights(self._opened.source.weights, self._opened.versions)
 
     @property
     def inputs(self) -> Mapping[str, Port]:
@@ -45,6 +47,7 @@ class Model:
         return self._opened.survey().outputs
 
     @refusing_os_errors()
+    @watching()
     def run(
         self,
         inputs: Mapping[str, Any] | Array | None = None,
@@ -52,13 +55,21 @@ class Model:
         *,
         provider: Several[str] = None,
     ) -> dict[str, Array]:
-        """Feed and fetch any tensors. A second call with the same names and shapes reuses the first one's session."""
+        """Feed and fetch any tensors. A second call with the same names and shapes reuses the first one's session.
+
+        A model with state carries it from call to call, as its framework does, until `reset`.
+        """
         if not isinstance(inputs, Mapping):
             inputs = {} if inputs is None else {self._opened.only_input("an array", several(outputs)): inputs}
         key = fed, fetches, providers = tuple(inputs), several(outputs), several(provider)
         if self._last is None or self._last[0] != key:
             self._last = key, Evaluator(self._opened, fed, fetches, providers=providers)
-        return self._last[1](inputs)
+        results, self._state = self._last[1].step(inputs, self._state)
+        return results
+
+    def reset(self) -> None:
+        """Put the state back to what the files hold, so that the next `run` is a first call."""
+        self._state = {}
 
     def save(
         self,
@@ -73,6 +84,31 @@ class Model:
         if late := sorted(options.keys() & Loading.__annotations__):
             raise RegraftError(f"the model is already open: give {late[0]} to regraft.load")
         return convert(self._opened, output=path, shape=inputs, fetch=outputs, **options)  # type: ignore[arg-type]
+
+
+class _WatchedWeights(Mapping[str, Tensor]):
+    """Reading a value is refused once the model's files have changed."""
+
+    def __init__(self, weights: Mapping[str, Tensor], versions: Iterable[FileVersion]) -> None:
+        self._weights, self._versions = weights, versions
+
+    def __getitem__(self, name: str) -> Tensor:
+        tensor = self._weights[name]
+
+        def load() -> Array:
+            with watching(self._versions):
+                return tensor.numpy()
+
+        return Tensor(tensor.shape, tensor.dtype, load)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._weights)
+
+    def __len__(self) -> int:
+        return len(self._weights)
+
+    def __repr__(self) -> str:
+        return repr(self._weights)
 
 
 @refusing_os_errors()

@@ -1,12 +1,13 @@
 """A model's files, opened with the options that every command shares."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from regraft import formats, lower
 from regraft.api.arguments import Pairs, PathLike, Several, paths_of, pins_of, several
+from regraft.core import file_versions
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import Plugins, Port, Request, Shape, Survey
@@ -30,12 +31,16 @@ class Loading(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Opened:
-    """`files` are all that must not be overwritten: the model's and the plugins'."""
+    """`files` are all that must not be overwritten: the model's and the plugins'.
+
+    `versions` are those of the model's files when they were opened.
+    """
 
     source: Source
     files: tuple[Path, ...]
     pins: Mapping[str, Array] = field(default_factory=dict)
     plugins: Plugins = field(default_factory=dict)
+    versions: frozenset[file_versions.FileVersion] = frozenset()
 
     @property
     def framework(self) -> str:
@@ -44,8 +49,16 @@ class Opened:
     def survey(self, inputs: Mapping[str, Port] | None = None, outputs: Sequence[str] = ()) -> Survey:
         return lower.survey(self.source, self._request(inputs or {}, outputs, every=False))
 
-    def build(self, inputs: Mapping[str, Port], outputs: Sequence[str] = (), *, every: bool = False) -> "Graph":
-        return lower.build(self.source, self._request(inputs, outputs, every))
+    def build(
+        self,
+        inputs: Mapping[str, Port],
+        outputs: Sequence[str] = (),
+        *,
+        every: bool = False,
+        carried: Iterable[str] = (),
+    ) -> "Graph":
+        file_versions.watch(self.versions)
+        return lower.build(self.source, replace(self._request(inputs, outputs, every), carried=frozenset(carried)))
 
     def ports(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, Port]:
         """`--shape`s as a request's inputs. One with no name is for the only input."""
@@ -77,7 +90,10 @@ def open_model(
 ) -> Opened:
     """`Model.save` passes the model that it has already opened in place of its paths."""
     if isinstance(paths, tuple) and len(paths) == 1 and isinstance(paths[0], Opened):
+        file_versions.watch(paths[0].versions)
         return paths[0]
     pins, plugin_files = pins_of(pin), paths_of(plugin)
-    source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
-    return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files))
+    with file_versions.watching() as versions:
+        source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
+    file_versions.watch(versions)
+    return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files), frozenset(versions))

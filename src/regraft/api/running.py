@@ -16,6 +16,7 @@ from regraft.api.opening import Loading, open_model
 from regraft.core import progress
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import watching
 from regraft.core.result import NOT_IN_JSON, Result, plain
 from regraft.core.staging import Stage, check_output, staged
 from regraft.core.statistics import statistics
@@ -65,6 +66,7 @@ class Run(Result):
 
 
 @refusing_os_errors()
+@watching()
 def run(
     *paths: PathLike,
     input: Any = None,

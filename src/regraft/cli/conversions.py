@@ -23,6 +23,8 @@ def report_conversion(result: Conversion) -> Iterator[str]:
             for name, port in ports.items()
         ],
     )
+    for name, carrier in result.state.items():
+        yield f"state: feed {carrier} to {name} in the next call"
     if account := result.account:
         counts = f"{account.copied:,} copied, {account.transformed:,} transformed, {account.fresh:,} fresh"
         unfilled = f", {account.unfilled:,} left as in the target" if account.unfilled else ""

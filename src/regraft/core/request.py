@@ -35,6 +35,7 @@ class Request:
     pins    inputs fixed to a value, to be cast to their declared dtype. They are no inputs of the result.
     every   also give, before the outputs and in the order of computing, each tensor on the way to them that depends
             on an input and lies outside any branch or loop.
+    carried state that earlier calls have changed. It is an input with a default, even if this request only reads it.
     """
 
     inputs: Mapping[str, Port] = field(default_factory=dict)
@@ -42,6 +43,7 @@ class Request:
     pins: Mapping[str, Array] = field(default_factory=dict)
     every: bool = False
     plugins: Plugins = field(default_factory=dict)
+    carried: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,8 @@ def write(export: Export, stage: Stage) -> Written:
     graph.model.producer_name, graph.model.producer_version = "regraft", origin["regraft"]
     graph.model.metadata_props.update(origin)
     model, stored = skeleton(graph)
+    for name, default in graph.defaults.items():
+        model.graph.initializer.append(onnx.numpy_helper.from_array(default.numpy(), name))
     total = sum(tensor.nbytes for _, tensor in stored)
     with progress.task("writing", total) as advance:
         if model.ByteSize() + total + sum(header.ByteSize() + 16 for header, _ in stored) > MESSAGE_BYTES:

@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 
+from regraft.core import file_versions
 from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Probe, Selection, Source
 from regraft.wire.shards import refuse_pointer
@@ -82,6 +83,7 @@ def open_model(paths: Sequence[Path], selection: Selection) -> Source:
 
 
 def _open(path: Path, selection: Selection) -> Source:
+    file_versions.watch(file_versions.versions_of([path]))
     name = identify(path)
     if name is None:
         raise _unknown(path)
@@ -89,6 +91,7 @@ def _open(path: Path, selection: Selection) -> Source:
         source: Source = importlib.import_module(f"{__name__}.{name}").read(path, selection)
     except RegraftError as error:
         raise (error if path.name in error.args[0] else error.within(path)) from None
+    file_versions.watch(file_versions.versions_of(source.files))
     return source
 
 

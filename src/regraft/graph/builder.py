@@ -22,7 +22,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
 from regraft.graph import assembly, inference, layout, shortcuts
-from regraft.graph.common import Graph, Layer, Origin, Role, Value, dtype_of, onnx_type, origin_of, shape_of
+from regraft.graph.common import GUARD, Graph, Layer, Origin, Role, Value, dtype_of, onnx_type, origin_of, shape_of
 from regraft.graph.initialisers import initialiser
 from regraft.graph.knowledge import SIZES, Knowledge
 
@@ -45,9 +45,10 @@ class Builder:
 
     # Values that nothing computes
 
-    def input(self, name: str, dtype: DType, shape: Shape | None) -> Value:
+    def input(self, name: str, dtype: DType, shape: Shape | None, default: Tensor | None = None) -> Value:
         sizes = None if shape is None else [f"{name}_{axis}" if n is None else n for axis, n in enumerate(shape)]
         value = Value(type=ir.TensorType(onnx_type(dtype)), shape=None if sizes is None else ir.Shape(sizes))
+        value.meta["default"] = default
         self._inputs[name] = value
         return value
 
@@ -125,6 +126,22 @@ class Builder:
                 if statistic is not None and statistic.meta.get("origin"):
                     statistic.meta["origin"] = Origin(origin_of(statistic).name, "statistic")
         return shortcuts.folded(self, node) or list(node.outputs)
+
+    def guard(self, x: Value, ok: Value, message: str) -> Value:
+        """`x`, but the run stops with `message` unless all of `ok` is true. A known `ok` leaves no node."""
+        if (known := self.known(ok)) is not None:
+            if known.all():
+                return x
+            if len(self._made.maps) == 1:  # a branch may never be taken, but here every run would stop
+                raise RegraftError(message)
+        if (base := layout.under(x)) is not None:
+            return self.channels_last(self.guard(base, ok, message))
+        if shape_of(ok) != ():
+            failures = self.op("ReduceMax", self.cast(self.op("Not", ok), np.int32), keepdims=0)
+            ok = self.op("Less", failures, 1)
+        y = Value(type=x.type, shape=None if x.shape is None else x.shape.copy())
+        self.node(GUARD, [x, ok], [ir.AttrString("message", message)], [y])
+        return y
 
     def cast(self, x: Value, dtype: Any) -> Value:
         return self.op("Cast", x, to=np.dtype(dtype))
@@ -230,9 +247,17 @@ class Builder:
         finally:
             self._nodes, self._made = outer
 
-    def finish(self, outputs: Mapping[str, Value]) -> Graph:
-        """The graph of all that `outputs` need. Values in `self.names` get those names."""
+    def finish(self, outputs: Mapping[str, Value], state: Mapping[str, Value] | None = None) -> Graph:
+        """The graph of all that `outputs` need. Values in `self.names` get those names.
+
+        `state` gives, for inputs that have a default, their values in the next call. Those become outputs too.
+        """
         for name, value in outputs.items():
             if math.prod(size or 1 for size in shape_of(value) or ()) > 1 << 40:
                 raise RegraftError(f"{name} would have the impossible shape {shape_of(value)}")
-        return assembly.graph(self._inputs, outputs, self._nodes, self.names)
+        fresh, state = assembly.Namer([*self._inputs, *outputs, *self.names]), state or {}
+        carriers = {name: fresh(f"{name}/next") for name in state}
+        results = {**outputs, **{carriers[name]: value for name, value in state.items()}}
+        graph = assembly.graph(self._inputs, results, self._nodes, self.names)
+        graph.state = carriers
+        return graph

@@ -13,9 +13,12 @@ import onnx_ir as ir
 from regraft.core.dtypes import STRING, DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
+from regraft.core.tensor import Tensor
 
 OPSET = 18
 IR_VERSION = 8
+GUARD = "Guard"  # regraft's own op: it hands on its first input, and stops the run unless its second is true
+GUARD_FAILED = " stops the run: "  # in a node's name, which is all that ONNX Runtime tells of a node that fails
 
 Value = ir.Value
 Role = Literal["parameter", "statistic", "constant"]
@@ -45,17 +48,25 @@ class Graph:
     names     source names to values, for the tensors that the model still computes in the source's layout.
     renamed   outputs that had to take another name, because an input has theirs (Caffe's in-place layers do that).
     unchanged the model is an ONNX file's own, at its own opset, with no stamps.
+    state     for each value that the model keeps between calls, its input and the output to feed there next time.
     """
 
     model: ir.Model
     names: dict[str, Value]
     renamed: dict[str, str] = field(default_factory=dict)
     unchanged: bool = False
+    state: dict[str, str] = field(default_factory=dict)
 
     @property
     def inputs(self) -> dict[str, Port]:
-        graph = self.model.graph
-        return {value.name or "": port_of(value) for value in graph.inputs if value.name not in graph.initializers}
+        """Those that must be fed."""
+        needed = (x for x in self.model.graph.inputs if x.const_value is None and default_of(x) is None)
+        return {value.name or "": port_of(value) for value in needed}
+
+    @property
+    def defaults(self) -> dict[str, Tensor]:
+        """The inputs that may be left out, such as state, and what they then hold."""
+        return {x.name or "": default for x in self.model.graph.inputs if (default := default_of(x)) is not None}
 
     @property
     def outputs(self) -> dict[str, Port]:
@@ -75,6 +86,11 @@ def layer_of(node: ir.Node) -> Layer:
 
 def origin_of(value: Value) -> Origin:
     return value.meta.get("origin") or Origin(value.name or "", "constant")
+
+
+def default_of(value: Value) -> Tensor | None:
+    default: Tensor | None = value.meta.get("default")
+    return default
 
 
 def shape_of(value: Value) -> Shape | None:

@@ -73,7 +73,7 @@ def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
 
 
 def _picture_input(graph: Graph, framework: str) -> Value:
-    inputs = [value for value in graph.model.graph.inputs if value.const_value is None]
+    inputs = [value for value in graph.model.graph.inputs if value.name in graph.inputs]
     pictures = [value for value in inputs if channel_axis(shape_of(value), framework) is not None] or inputs
     if len(pictures) != 1:
         names = ", ".join(value.name or "" for value in pictures) or "none"

@@ -11,7 +11,18 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.graph import control
 from regraft.graph.builder import Builder
-from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, origin_of, shape_of, subgraphs
+from regraft.graph.common import (
+    GUARD,
+    Graph,
+    Value,
+    attributes_of,
+    default_of,
+    dtype_of,
+    layer_of,
+    origin_of,
+    shape_of,
+    subgraphs,
+)
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.speculation import speculate
 
@@ -32,11 +43,11 @@ def replay(graph: Graph, *, unroll: bool = False, bounded: bool = False, rewrite
     scope: Scope = ChainMap()
     for value in old.inputs:
         if value.const_value is None:
-            scope[value] = g.input(value.name or "", dtype_of(value), shape_of(value))
+            scope[value] = g.input(value.name or "", dtype_of(value), shape_of(value), default_of(value))
     results = player.play(old, scope)
     g.names.update((name, scope[value]) for name, value in graph.names.items() if value in scope)
     new = g.finish({value.name or "": result for value, result in zip(old.outputs, results, strict=True)})
-    new.renamed = graph.renamed
+    new.renamed, new.state = graph.renamed, graph.state
     return new
 
 
@@ -66,6 +77,8 @@ class _Player:
 
     def _copy(self, node: ir.Node, inputs: list[Value | None], scope: Scope) -> Sequence[Value]:
         given = [x for x in inputs if x is not None]
+        if node.op_type == GUARD:
+            return [self.g.guard(given[0], given[1], node.attributes["message"].as_string())]
         if node.op_type == "If":
             yes, no = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
             then, otherwise = (lambda b=branch: self.play(b, scope.new_child()) for branch in (yes, no))

@@ -16,7 +16,7 @@ import numpy as np
 from regraft.core import progress
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
-from regraft.graph.common import Graph, layer_of
+from regraft.graph.common import GUARD_FAILED, Graph, layer_of
 from regraft.graph.gaps import close_gaps
 from regraft.graph.gaps.races import combines_updates
 from regraft.graph.serialising import refer, skeleton
@@ -44,13 +44,14 @@ class Session:
         options = onnxruntime.SessionOptions()
         racing = any(map(combines_updates, self.graph.model.graph.all_nodes()))  # only an ONNX file's own graph can be
         options.intra_op_num_threads = 1 if racing else threads
+        self._defaults = {name: tensor.numpy() for name, tensor in self.graph.defaults.items()}
         self._session, self._weights = self._open(options, optimise)
 
     def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
         """Every output of the graph. Feeds must have their inputs' dtypes; those that it does not take are ignored."""
         asked = {new: old for old, new in self.graph.renamed.items()}
         with _refusing("the run failed"):
-            results = self._session.run(None, _taken(self._session, feeds))
+            results = self._session.run(None, _taken(self._session, {**self._defaults, **feeds}))
         names = (output.name for output in self._session.get_outputs())
         return {asked.get(name, name): _result(name, value) for name, value in zip(names, results, strict=True)}
 
@@ -62,7 +63,7 @@ class Session:
             session, _weights = self._open(options, optimise=False)
             with _refusing("the run failed"):
                 for _ in range(2):
-                    session.run(None, _taken(session, feeds))
+                    session.run(None, _taken(session, {**self._defaults, **feeds}))
             events = json.loads(Path(session.end_profiling()).read_bytes(), strict=False)
         start = max(event["ts"] for event in events if event["name"] == "model_run")
         layers = {node.name: layer_of(node) for node in self.graph.model.graph}
@@ -113,6 +114,7 @@ def _provider(name: str) -> str:
 
 def _taken(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
     taken = {port.name: feeds[port.name] for port in session.get_inputs()}
+    taken |= {port.name: feeds[port.name] for port in session.get_overridable_initializers() if port.name in feeds}
     return {name: x.astype(bytes).astype(str) if x.dtype == STRING else x for name, x in taken.items()}
 
 
@@ -127,6 +129,8 @@ def _refusing(summary: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors have no common base
+        if check := re.search(f"Name:'((?:(?!Name:').)*{GUARD_FAILED}.*?)' Status Message", str(error), re.DOTALL):
+            raise RegraftError(summary, check[1]) from error
         reason = re.sub(
             r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ .*?\)( const)?( \[with .*?\])? ", "", str(error)
         )

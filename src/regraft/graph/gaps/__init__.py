@@ -12,7 +12,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.graph.gaps import doubles, exactness, races, strictness, widening, windows
+from regraft.graph.gaps import doubles, exactness, guards, races, strictness, widening, windows
 from regraft.graph.replay import replay
 
 Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
@@ -25,6 +25,7 @@ def _refuse_complex(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> Sequenc
 # For each gap: whether a node falls into it, and what to build in its place. The first that fits is taken.
 GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (lambda node: node.op_type == "Complex", _refuse_complex),
+    (guards.is_guard, guards.fail_by_index),
     (windows.is_awkward_same, windows.pad_first),
     (windows.is_awkward_lrn, windows.spell_out_lrn),
     (windows.pads_some_axes, windows.pad_every_axis),
