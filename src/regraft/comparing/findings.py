@@ -59,8 +59,28 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Fault:
+    first: First
+    cause: Cause
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What quantisation costs in one layer alone. `db` is the ratio of signal to noise, so the lowest is the worst."""
+
+    source: str
+    port: str
+    source_layer: str
+    port_layer: str
+    db: float
+
+
+@dataclass(frozen=True)
 class Findings:
-    """`layers` are in the source's order. The errors of `outputs` are those of two whole runs."""
+    """`faults` and `layers` are in the source's order, and `first` and `cause` are those of the first fault.
+
+    The errors of `outputs` are those of two whole runs. A quantised port has `losses`, the worst first.
+    """
 
     agrees: bool
     first: First | None
@@ -69,6 +89,11 @@ class Findings:
     outputs: list[Pair]
     tolerance: float
     notes: list[str]
+    faults: list[Fault]
+    losses: list[Loss]
+
+    def __bool__(self) -> bool:
+        return self.agrees
 
 
 def headline(findings: Findings) -> str:
@@ -82,7 +107,12 @@ def headline(findings: Findings) -> str:
 
 
 def is_first(findings: Findings, pair: Pair) -> bool:
-    return findings.first is not None and not pair.agrees and pair.port == findings.first.port
+    return bool(findings.faults) and is_at(findings.faults[0], pair)
+
+
+def is_at(fault: Fault, pair: Pair) -> bool:
+    """Whether a row of `layers` is that of a fault."""
+    return not pair.agrees and pair.port == fault.first.port
 
 
 def layer_text(tensor: str, layer: str) -> str:

@@ -7,6 +7,7 @@ A deep network amplifies rounding until two correct runs drift apart. So a tenso
 again from the *port's* values of the last tensors that did, the anchors. What is left is the error of that layer alone.
 """
 
+import copy
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -54,6 +55,23 @@ class Pairing:
         for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
             if name in self._comparable:
                 self._note(name, self.find(name, source.values[name], tolerance))
+
+    def tolerance_of(self, name: str) -> float:
+        """For a tensor of the source."""
+        return self.tolerance
+
+    def on(self, source: Trace, port: Trace) -> "Pairing":
+        """The same pairs and anchors between two other runs, with no search."""
+        other = copy.copy(self)
+        other.source, other.port, other._replayed = source, port, {}
+        other._catalogue = Catalogue(port, [name for name in port.floats if telling(port, name, self.tolerance)])
+        return other
+
+    def mirrored(self) -> "Pairing":
+        """With the sides exchanged."""
+        mirror = Pairing(self.port, self.source, self.tolerance, self.moved)
+        mirror.restart()
+        return mirror
 
     def restart(self) -> None:
         """Give each tensor that is unaccounted for a second chance, from the anchors."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from regraft.comparing import diagnosis, locating, measures
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import Undecided
-from regraft.comparing.findings import Cause, Findings, First, Pair
+from regraft.comparing.findings import Cause, Fault, Findings, First, Pair
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, Label, Wiring
@@ -106,7 +106,7 @@ class Report:
                 f"this network amplifies rounding: the outputs are {worst:.1e} apart, "
                 "though each layer agrees when both sides give it the same values"
             )
-        return Findings(True, None, None, self._layers(), self._outputs(), pairing.tolerance, notes)
+        return Findings(True, None, None, self._layers(), self._outputs(), pairing.tolerance, notes, [], [])
 
     def of_diagnosis(self, found: diagnosis.Diagnosis) -> Findings:
         trial = found.trial
@@ -147,7 +147,9 @@ class Report:
         first = First(ours.name, theirs.name, ours.layer, theirs.layer, error if pair else None, where, heat)
         row = self._pair(compared, other, first.error, agrees=False)
         layers = self._layers({compared: row}, other)
-        return Findings(False, first, cause, layers, self._outputs(), self.pairing.tolerance, [])
+        return Findings(
+            False, first, cause, layers, self._outputs(), self.pairing.tolerance, [], [Fault(first, cause)], []
+        )
 
     def _layers(self, known: Mapping[str, Pair] | None = None, taken: str = "") -> list[Pair]:
         """One row for each layer of the source that has a counterpart of its own."""

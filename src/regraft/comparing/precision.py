@@ -1,0 +1,60 @@
+"""How exact a tensor can be, by the coarsest numbers on the way to it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.comparing.traces import Trace
+from regraft.comparing.wiring import Step
+from regraft.core.dtypes import dtype_name
+
+TOLERANCE = 1e-4
+
+_QUANTISED = ("DequantizeLinear", "DynamicQuantize", "MatMulBnb4", "MatMulNBits", "QAttention", "QGemm", "QLinear")
+_INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
+
+
+@dataclass(frozen=True, order=True)
+class Precision:
+    """`tolerance` is the error that needs no explanation. `rounding` is the relative error of one stored value."""
+
+    tolerance: float
+    rounding: float
+
+
+SINGLE = Precision(TOLERANCE, 4e-7)
+_COARSE = {"float16": Precision(1e-2, 3e-4), "bfloat16": Precision(5e-2, 2.5e-3)}
+
+
+class Precisions:
+    """Of each tensor of a trace. A trace without steps hides the way to a tensor, so all its inner tensors count."""
+
+    def __init__(self, trace: Trace) -> None:
+        self._trace, wiring = trace, trace.wiring
+        inner = (name for name in trace.floats if trace.partial or name not in wiring.outputs)
+        self._floor = SINGLE if wiring.steps else self._coarsest([*inner, *wiring.stored])
+        self._found: dict[str, Precision] = {}
+        self.quantised: set[str] = set()
+        for step in wiring.steps:
+            if step.op not in ("Shape", "Size"):
+                self._found.update(dict.fromkeys(step.outputs, self._coarsest([*step.inputs, *step.outputs])))
+                if quantises(step) or not self.quantised.isdisjoint(step.inputs):
+                    self.quantised.update(filter(None, step.outputs))
+
+    def __getitem__(self, name: str) -> Precision:
+        return self._found.get(name) or max(self._floor, self._own(name))
+
+    def _coarsest(self, names: Iterable[str]) -> Precision:
+        return max([SINGLE, *(self._found.get(name) or self._own(name) for name in names if name)])
+
+    def _own(self, name: str) -> Precision:
+        held = self._trace.wiring.stored.get(name) or self._trace.values.get(name)
+        dtype = getattr(held, "dtype", None)
+        if not isinstance(dtype, np.dtype) or (name in self._trace.wiring.stored and getattr(held, "size", 0) <= 1):
+            return SINGLE
+        return _COARSE.get(dtype_name(dtype), SINGLE)
+
+
+def quantises(step: Step) -> bool:
+    return step.op.startswith((*_QUANTISED, *_INTEGER_PRODUCTS, "QuantizeLinear"))
