@@ -1,8 +1,10 @@
 """Named lazy tensors: what every format is read into, and every weight file is written from."""
 
+from collections import defaultdict
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
 
 from regraft.core.tensor import Tensor
+from regraft.core.views import View
 
 
 class Weights(Mapping[str, Tensor]):
@@ -45,6 +47,15 @@ class Weights(Mapping[str, Tensor]):
     @property
     def nbytes(self) -> int:
         return sum(tensor.nbytes for tensor in self._tensors.values())
+
+    @property
+    def ties(self) -> list[tuple[str, ...]]:
+        """The groups of names that are one tensor once the file is loaded, each in the order of the file."""
+        groups: dict[object, list[str]] = defaultdict(list)
+        for name, tensor in self._tensors.items():
+            if isinstance(tensor, View) and tensor.size:
+                groups[tensor.place, tensor.shape, tensor.dtype].append(name)
+        return [tuple(names) for names in groups.values() if len(names) > 1]
 
     def replace(self, tensors: Mapping[str, Tensor]) -> "Weights":
         """Other tensors. Those that have the same names keep their nesting and their bookkeeping mark."""

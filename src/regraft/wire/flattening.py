@@ -10,6 +10,7 @@ from typing import Any
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
+from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.wire.pickled_arrays import as_array
 from regraft.wire.stored import LONE_NAME, located
@@ -137,7 +138,8 @@ class _Walk:
         name = self._name(keys)
         if name in self.tensors:
             raise RegraftError(f"{self.path}: two tensors would both be named {name}")
-        self.tensors[name] = located(tensor, f"{self.path}: {name}")
+        view = tensor if isinstance(tensor, View) else View.whole(tensor, tensor)
+        self.tensors[name] = View.at(view.place, located(tensor, f"{self.path}: {name}"))
         if len(keys) > 1:
             self.nesting[name] = keys
 

@@ -6,6 +6,7 @@ from typing import Any
 from regraft.core.dtypes import DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
+from regraft.core.views import Place, View
 from regraft.wire.stored import Region, checked_shape, strided
 from regraft.wire.unpickling import Global
 
@@ -60,7 +61,9 @@ class Storage:
             raise damaged()
         if self.region is None or not all(type(step) is int and 0 <= step < 1 << 56 for step in (offset, *strides)):
             raise damaged()
-        return strided(self.region, self.start + offset * dtype.itemsize, shape, strides, dtype, self.swapped)
+        start = self.start + offset * dtype.itemsize
+        tensor = strided(self.region, start, shape, strides, dtype, self.swapped)
+        return View.at(Place((self.region, dtype), start // dtype.itemsize, tuple(strides)), tensor)
 
 
 def storage_dtype(kind: Any) -> DType:
