@@ -1,11 +1,10 @@
-"""Read TensorFlow graphs: a GraphDef, a MetaGraphDef or a SavedModel, each as binary or as text.
+"""Read TensorFlow graphs: a GraphDef, a MetaGraphDef, a SavedModel or a Hub module, each as binary or as text.
 
 A frozen graph's weights are its constants. Any other graph is joined with a checkpoint, which a SavedModel and a meta
 graph find by themselves. Which tensor goes into which variable is the lowering's business, since it takes following the
 graph's own restore ops.
 """
 
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -13,18 +12,20 @@ from pathlib import Path
 from typing import NoReturn
 
 from regraft.core.dtypes import STRING
-from regraft.core.errors import AGAIN, RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
 from regraft.core.weights import Weights
 from regraft.formats.tf_graph.decoding import Decoder, Message
-from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED, VARIABLES, Network, Signature
+from regraft.formats.tf_graph.meta_graphs import loaded, serving
+from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED, VARIABLES, Network
 from regraft.formats.tf_graph.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
+from regraft.formats.tf_graph.signatures import no_such_signature
 from regraft.wire.scanner import mapped
 
 _FORMATS = {GRAPH: "tf-graph", META_GRAPH: "tf-meta-graph", SAVED_MODEL: "tf-saved-model"}
-_DEFAULT_SIGNATURE = "serving_default"
+_HUB_MARK = "tfhub_module.pb"
 
 
 def matches(probe: Probe) -> bool:
@@ -45,16 +46,19 @@ def read(path: Path, selection: Selection) -> Source:
     else:
         decoder = Decoder(partial(mapped, path), path)
     with decoder.reopen() as buffer:
-        network, facts = _decode(decoder, Message(buffer), kind, selection.signature)
+        network, facts = _decode(decoder, Message(buffer), kind, path.parent, selection)
     if not network.nodes:
         raise RegraftError(f"{path}: the graph has no nodes")
-    source = Source(_FORMATS[kind], (path,), _constants(network), network, facts=facts)
+    beside = (*network.assets.values(), *[path.with_name(_HUB_MARK)] * (kind == SAVED_MODEL))
+    files = (path, *dict.fromkeys(file for file in beside if file.is_file()))
+    source = Source(_FORMATS[kind], files, _constants(network), network, facts=facts)
     return replace(source, join=partial(_joined, source, network), companion=_checkpoint_beside(path, kind))
 
 
 def _main_file(path: Path) -> Path:
-    inside = (path / name for name in ("saved_model.pb", "saved_model.pbtxt"))
-    return next((file for file in inside if file.is_file()), path) if path.is_dir() else path
+    folder = path.parent if path.name == _HUB_MARK else path
+    inside = (folder / name for name in ("saved_model.pb", "saved_model.pbtxt"))
+    return next((file for file in inside if file.is_file()), path) if folder.is_dir() else path
 
 
 def _kind(probe: Probe) -> str | None:
@@ -64,34 +68,18 @@ def _kind(probe: Probe) -> str | None:
     return text_kind(probe.head) or binary_kind(probe.path) or named
 
 
-def _decode(decoder: Decoder, top: Message, kind: str, wanted: str | None) -> tuple[Network, dict[str, str]]:
+def _decode(
+    decoder: Decoder, top: Message, kind: str, folder: Path, selection: Selection
+) -> tuple[Network, dict[str, str]]:
     if kind == GRAPH:
-        _choose({}, wanted)
+        if selection.signature is not None:
+            raise no_such_signature(selection.signature, ())
         return decoder.graph(top), {}
-    meta = top if kind == META_GRAPH else _serving(list(top.messages(2)))
-    network, signatures = decoder.meta_graph(meta)
-    signatures = {name: signature for name, signature in sorted(signatures.items()) if not name.startswith("__")}
-    chosen = _choose(signatures, wanted)
-    facts = {"tensorflow": meta.message(1).text(5), "signature": chosen, "signatures": ", ".join(signatures)}
-    return replace(network, signature=signatures.get(chosen)), {key: fact for key, fact in facts.items() if fact}
-
-
-def _serving(metas: list[Message]) -> Message:
-    tags = [meta.message(1).texts(4) for meta in metas]
-    serving = [(len(own), index) for index, own in enumerate(tags) if "serve" in own or len(metas) == 1]
-    if not serving:
-        raise RegraftError("no meta graph is tagged serve", *some(f"one is tagged {', '.join(own)}" for own in tags))
-    return metas[min(serving)[1]]
-
-
-def _choose(signatures: Mapping[str, Signature], wanted: str | None) -> str:
-    """With several signatures and no default, the first is taken. Its name is among the facts."""
-    if wanted is None:
-        return _DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in signatures else next(iter(signatures), "")
-    if wanted not in signatures:
-        there = f"it has {', '.join(some(signatures))}" if signatures else "it has none: leave out --signature"
-        raise RegraftError(f"the model has no signature {wanted}", there, nearest(wanted, signatures))
-    return wanted
+    meta, undecided = (top, ()) if kind == META_GRAPH else serving(list(top.messages(2)), selection.stages)
+    if undecided:
+        return replace(decoder.meta_graph(meta)[0], undecided=undecided, stands_in=True), {}
+    network, facts = loaded(decoder, meta, folder, selection.signature)
+    return network, {key: fact for key, fact in facts.items() if fact}
 
 
 def _constants(network: Network) -> Weights:

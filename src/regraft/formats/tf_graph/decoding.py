@@ -51,6 +51,9 @@ class Message:
     def integer(self, number: int) -> int:
         return varint(self.buffer, self.parts[number][-1].start)[0] if self.parts[number] else 0
 
+    def integers(self, number: int) -> list[int]:
+        return [value for part in self.parts[number] for value in _varints(self.buffer, part)]
+
 
 @dataclass(frozen=True)
 class Decoder:

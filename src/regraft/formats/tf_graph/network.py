@@ -1,9 +1,11 @@
 """A TensorFlow graph as its file holds it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError
 from regraft.core.request import Port
 from regraft.core.weights import Weights
 
@@ -38,6 +40,10 @@ class Network:
     producer   the GraphDef version that wrote it; 0 if it has none.
     restore    the node that a meta graph's saver runs to load a checkpoint.
     checkpoint the weights that were given with the graph.
+    init       the nodes that a loader runs after it has restored the checkpoint.
+    assets     the nodes that a loader feeds with the path of a file, and those files.
+    undecided  the lines of a refusal, if the user has yet to say which signature or meta graph is meant.
+    stands_in  whether it is the meta graph that is undecided. This one is then good only for its weights.
     """
 
     nodes: Mapping[str, Node]
@@ -46,10 +52,20 @@ class Network:
     signature: Signature | None = None
     restore: str | None = None
     checkpoint: Weights | None = None
+    init: tuple[str, ...] = ()
+    assets: Mapping[str, Path] = field(default_factory=dict)
+    undecided: tuple[str, ...] = ()
+    stands_in: bool = False
 
     @property
     def framework(self) -> str:
         return "tensorflow"
+
+    def require_decided(self, fetches: Collection[str]) -> None:
+        """Refuse a request that leans on a signature when none is chosen. Nodes can be fetched without one."""
+        by_node = fetches and all(parse_ref(name).node in self.nodes for name in fetches)
+        if self.undecided and (self.stands_in or not by_node):
+            raise RegraftError(*self.undecided)
 
 
 def parse_ref(text: str) -> Ref:

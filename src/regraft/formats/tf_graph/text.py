@@ -73,7 +73,26 @@ message MetaGraphDef
   1 meta_info_def MetaInfo
   2 graph_def GraphDef
   3 saver_def SaverDef
+  4 collection_def NamedCollection[]
   5 signature_def NamedSignature[]
+  6 asset_file_def AssetFileDef[]
+message NamedCollection
+  1 key string
+  2 value CollectionDef
+message CollectionDef
+  1 node_list Strings
+  2 bytes_list Strings
+  5 any_list AnyList
+message Strings
+  1 value bytes[]
+message AnyList
+  1 value Packed[]
+message Packed
+  2 value bytes
+  3 asset AssetFileDef
+message AssetFileDef
+  1 tensor_info TensorInfo
+  2 filename string
 message MetaInfo
   2 stripped_op_list OpList
   4 tags string[]
@@ -98,6 +117,7 @@ message TensorInfo
 # Fields that the table leaves out are skipped, but not in these messages: there a typing slip would change a number.
 _STRICT = frozenset(["Attribute", "AttrValue", "ListValue", "NodeDef", "TensorProto", "TensorShapeProto", "Dim"])
 _HARMLESS = frozenset(["experimental_debug_info", "experimental_type", "resource_handle_val", "variant_val"])
+_PACKED_ASSET = "[type.googleapis.com/tensorflow.AssetFileDef]"  # how an Any is spelt out; it becomes Packed.asset
 
 
 class _Parser(text_format._Parser):
@@ -110,7 +130,8 @@ class _Parser(text_format._Parser):
 
 def as_binary(path: Path, kind: str) -> bytes:
     message = Schema("regraft.tensorflow", tf_tensor.TABLE + _TABLE)[kind]()
-    lines = path.read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
+    lines = text.replace(_PACKED_ASSET, "asset").split("\n")
     try:
         _Parser(allow_unknown_field=True).ParseLines(lines, message)
     except (text_format.ParseError, ValueError) as error:
