@@ -1,11 +1,14 @@
 """What a verification found, in the names of the two frameworks."""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from regraft.core.dtypes import Array
 from regraft.core.result import NOT_IN_JSON
 from regraft.core.text import counted
+
+Check = Callable[[Mapping[str, Array], Mapping[str, Array]], bool]
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Pair:
     error: float | None
     agrees: bool
     restarted: bool = False
+    port_layer: str = ""
 
 
 @dataclass(frozen=True)
@@ -60,8 +64,11 @@ class Cause:
 
 @dataclass(frozen=True)
 class Fault:
+    """`path` has the layers that lead to the fault, its own, and those that follow."""
+
     first: First
     cause: Cause
+    path: list[Pair] = field(default_factory=list, metadata=NOT_IN_JSON, repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -80,6 +87,7 @@ class Findings:
     """`faults` and `layers` are in the source's order, and `first` and `cause` are those of the first fault.
 
     The errors of `outputs` are those of two whole runs. A quantised port has `losses`, the worst first.
+    If the port agrees, `outputs_agree` judges the outputs of two further runs; False from it means only doubt.
     """
 
     agrees: bool
@@ -91,6 +99,7 @@ class Findings:
     notes: list[str]
     faults: list[Fault]
     losses: list[Loss]
+    outputs_agree: Check | None = field(default=None, kw_only=True, metadata=NOT_IN_JSON, repr=False, compare=False)
 
     def __bool__(self) -> bool:
         return self.agrees

@@ -7,6 +7,7 @@ import numpy as np
 from regraft.comparing import diagnosis, evidence
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
+from regraft.comparing.fresh import Fresh
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.reporting import Report
 from regraft.comparing.traces import Trace
@@ -20,7 +21,12 @@ _DRIFT = 1000  # how far the outputs may be beyond one estimate of the whole net
 
 @np.errstate(all="ignore")
 def judge(
-    source: Trace, port: Trace, moved: bool, tolerance: float | None, vary: Callable[[], Mapping[str, Array]]
+    source: Trace,
+    port: Trace,
+    moved: bool,
+    tolerance: float | None,
+    fresh: Fresh,
+    vary: Callable[[], Mapping[str, Array]] | None = None,
 ) -> Findings:
     """`vary` gives the source's outputs for other inputs. With a `tolerance`, nothing below it counts as a fault."""
     _refuse_nans(source)
@@ -43,7 +49,7 @@ def judge(
         return report.of_unknown(*report.locate(unpaired))
     if drifted := _drifted(pairing):
         return report.of_unknown(drifted, pairing.pairs[drifted].name)
-    return report.of_agreement(_shortcomings(pairing, vary))
+    return report.of_agreement(_shortcomings(pairing, vary) if vary else [])
 
 
 def _refuse_nans(source: Trace) -> None:

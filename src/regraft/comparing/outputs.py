@@ -1,7 +1,7 @@
 """Judge the outputs: each against the port's of the same name, if there is one, and each part on its own scale."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,6 +26,31 @@ class Gap:
     tolerance: float
 
 
+@dataclass(frozen=True)
+class OutputCheck:
+    """Judges the outputs alone, on further inputs of any size. It holds no tensors."""
+
+    others: Mapping[str, str]
+    tolerances: Mapping[str, float]
+    moved: bool
+
+    def __call__(self, ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> bool:
+        """False means doubt, for it takes the layers to tell a fault from rounding."""
+        return all(
+            other in theirs and name in ours and self._agrees(ours[name], theirs[other], self.tolerances[name])
+            for name, other in self.others.items()
+        )
+
+    def _agrees(self, want: Array, theirs: Array, tolerance: float) -> bool:
+        for arrangement in output_arrangements(want.shape, theirs.shape, self.moved):
+            got = arrangement(theirs)
+            error = measures.error(want, got)
+            close = error <= tolerance and is_float(want.dtype)
+            if not error or (close and all(gap.error <= tolerance for gap in _gaps(want, got, tolerance))):
+                return True
+        return False
+
+
 class Outputs:
     """A `tolerance` replaces those that the precisions give. `moved` says that the inputs' layouts differ."""
 
@@ -34,9 +59,10 @@ class Outputs:
         self.ours, self.theirs = Precisions(source), Precisions(port)
         self._bound = _bound_by_name(source, port)
 
-    def agree(self) -> bool:
-        """Whether the outputs as they are leave no doubt. If not, it takes the layers to tell a fault from rounding."""
-        return all(self.find(name, self._source.value(name)) for name in self._source.wiring.outputs)
+    def check(self, pairs: Mapping[str, Counterpart]) -> OutputCheck:
+        """For other runs of two sides whose outputs agree as `pairs` says."""
+        others = {name: pairs[name].name for name in self._source.wiring.outputs}
+        return OutputCheck(others, {name: self.tolerance(name, other) for name, other in others.items()}, self._moved)
 
     def tolerance(self, name: str, other: str = "") -> float:
         return self._tolerance or max(self.ours[name], self.theirs[other]).tolerance
@@ -64,19 +90,11 @@ class Outputs:
 
     def gaps(self, name: str, array: Array, other: str, arrangement: Arrangement) -> list[Gap]:
         """Of the whole tensor, of the parts that either graph joined, and of those that only the values show."""
-        want, got = measures.Sketch(array), measures.Sketch(arrangement(self._port.value(other)))
-        sizes, errors = np.abs(want.clean), np.abs(got.clean - want.clean)
-        gaps = []
-        for mask, tolerance in self._masks(name, want.clean, other, arrangement):
-            least = min(want.scale, _STEP * min(1, want.scale) / tolerance)
-            scale = max(least, float(sizes.max(where=mask, initial=0)))
-            gaps.append(Gap(mask, scale, float(errors.max(where=mask, initial=0)) / scale, tolerance))
-        return gaps
+        joined = self._joined(name, array, other, arrangement)
+        return _gaps(array, arrangement(self._port.value(other)), self.tolerance(name, other), joined)
 
-    def _masks(self, name: str, array: Array, other: str, arrangement: Arrangement) -> Iterator[tuple[Array, float]]:
-        whole = self.tolerance(name, other)
-        yield np.broadcast_to(True, array.shape), whole
-        yield from ((mask, whole) for mask in parts.small_parts(array))
+    def _joined(self, name: str, array: Array, other: str, arrangement: Arrangement) -> Iterator[tuple[Array, float]]:
+        """Each part's mask and tolerance."""
         ours, theirs = parts.joined_parts(self._source, name), parts.joined_parts(self._port, other)
         if len(ours) == len(theirs) == 1 or array.shape != np.shape(self._source.value(name)):
             return
@@ -90,13 +108,25 @@ class Outputs:
             yield mask, float(tolerances.max(where=mask, initial=self.tolerance("", "")))
 
 
+def _gaps(ours: Array, theirs: Array, whole: float, joined: Iterable[tuple[Array, float]] = ()) -> list[Gap]:
+    want, got = measures.Sketch(ours), measures.Sketch(theirs)
+    sizes, errors = np.abs(want.clean), np.abs(got.clean - want.clean)
+    masks = [np.broadcast_to(True, ours.shape), *parts.small_parts(want.clean)]
+    gaps = []
+    for mask, tolerance in [*((mask, whole) for mask in masks), *joined]:
+        least = min(want.scale, _STEP * min(1, want.scale) / tolerance)
+        scale = max(least, float(sizes.max(where=mask, initial=0)))
+        gaps.append(Gap(mask, scale, float(errors.max(where=mask, initial=0)) / scale, tolerance))
+    return gaps
+
+
 def _bound_by_name(source: Trace, port: Trace) -> dict[str, str]:
     """An exporter's bare numbers are no names. In a dump, a name may be that of another tensor of the same layer."""
     theirs = {port.label(name).name.removesuffix(":0"): name for name in port.wiring.outputs}
     bound = {}
     for name in source.wiring.outputs:
         key = source.label(name).name.removesuffix(":0")
-        if key in theirs and not key.isdigit():
-            if not port.partial or np.size(port.value(theirs[key])) == np.size(source.value(name)):
-                bound[name] = theirs[key]
+        other = None if key.isdigit() else theirs.get(key)
+        if other and (not port.partial or np.size(port.value(other)) == np.size(source.value(name))):
+            bound[name] = other
     return bound

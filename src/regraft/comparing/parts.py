@@ -1,4 +1,4 @@
-"""The parts of a joined tensor, such as a detector's boxes and scores. A large part would hide the errors of a small one."""
+"""The parts of a joined tensor, such as a detector's boxes and scores. A large part hides a small one's errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

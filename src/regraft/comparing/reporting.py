@@ -7,6 +7,7 @@ from regraft.comparing import diagnosis, locating, measures
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Cause, Fault, Findings, First, Pair
+from regraft.comparing.outputs import Outputs
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, Label, Wiring
@@ -106,7 +107,10 @@ class Report:
                 f"this network amplifies rounding: the outputs are {worst:.1e} apart, "
                 "though each layer agrees when both sides give it the same values"
             )
-        return Findings(True, None, None, self._layers(), self._outputs(), pairing.tolerance, notes, [], [])
+        check = Outputs(self.source, self.port, pairing.moved).check(pairing.pairs)
+        return Findings(
+            True, None, None, self._layers(), self._outputs(), pairing.tolerance, notes, [], [], outputs_agree=check
+        )
 
     def of_diagnosis(self, found: diagnosis.Diagnosis) -> Findings:
         trial = found.trial

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,6 +12,7 @@ from regraft.comparing import bridging, noise
 from regraft.comparing.bridging import Bridge
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
+from regraft.comparing.fresh import Fresh, resembling
 from regraft.comparing.judging import judge
 from regraft.comparing.sides import Dump, GraphSide, Side
 from regraft.comparing.traces import Trace
@@ -95,7 +96,16 @@ class Verification:
             theirs = _within("the port", lambda: port.trace(bridging.carry(bridge, arrays, port.inputs)))
             bounded |= not theirs.evaluate or any(step.op in _BOUNDING for step in theirs.wiring.steps)
             told = self._told([f"{kind}, seed {self.seed}"] if len(arrays) > len(self.given) else [])
-            return self._judge(arrays, ours, theirs, any(link.moves for link in bridge.values())), told
+
+            @cache
+            def fresh() -> tuple[Trace, Trace] | None:
+                others = resembling(arrays, random)
+                try:
+                    return self.source.trace(others), port.trace(bridging.carry(bridge, others, port.inputs))
+                except RegraftError:
+                    return None
+
+            return self._judge(arrays, ours, theirs, any(link.moves for link in bridge.values()), fresh), told
 
         if ports.keys() <= self.given.keys():
             return on(noise.NORMAL)
@@ -129,9 +139,10 @@ class Verification:
 
     def _with_dump(self, dump: Dump, arrays: Arrays, told: str) -> tuple[Findings, str]:
         _refuse_odd_values(arrays)
-        return self._judge(arrays, _within("the source", lambda: self.source.trace(arrays)), dump.trace(), True), told
+        ours = _within("the source", lambda: self.source.trace(arrays))
+        return self._judge(arrays, ours, dump.trace(), True, lambda: None), told
 
-    def _judge(self, arrays: Arrays, ours: Trace, theirs: Trace, moved: bool) -> Findings:
+    def _judge(self, arrays: Arrays, ours: Trace, theirs: Trace, moved: bool, fresh: Fresh) -> Findings:
         def vary() -> Arrays:
             others = {name: noise.varied(array) for name, array in arrays.items()}
             several = [array for array in arrays.values() if array.size > 1]
@@ -158,7 +169,7 @@ class Verification:
         if self.cut:
             theirs.ends = list(dict.fromkeys([*theirs.ends, *theirs.floats]))
         with progress.task("comparing"):
-            return judge(ours, theirs, moved, self.tolerance, vary)
+            return judge(ours, theirs, moved, self.tolerance, fresh, vary)
 
 
 def _best(attempts: Iterable[Callable[[], tuple[Findings, str]]]) -> tuple[Findings, str]:
