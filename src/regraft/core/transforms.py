@@ -103,7 +103,7 @@ class Add(Invertible):
 
 @dataclass(frozen=True)
 class Rearrange(Invertible):
-    """By named axes, as in `h w c m -> (c m) 1 h w`. `sizes` tell all but one of the names in each group on the left."""
+    """By named axes, as in `h w c m -> (c m) 1 h w`. `sizes` has all but one name of each group on the left."""
 
     pattern: str
     sizes: tuple[tuple[str, int], ...] = ()
