@@ -1,77 +1,90 @@
 """Guess the outputs of a graph that has no signature.
 
-They are the tensors that nothing reads, once savers, summaries, queues, gradients and updates are set aside. In a graph
-made for training, whatever needs the labels is set aside too, and what the loss was computed from takes its place.
+The candidates are the tensors that nothing reads. Each of a list of rules then adds some or drops some. Where a training
+graph can be read in two ways, `DOUBTS` say so, and the guess is a refusal that lists the candidates.
 """
 
+import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError
-from regraft.formats.tf_graph.network import VARIABLES
+from regraft.core.errors import RegraftError, some
 from regraft.lower.dataflow.guards import Guards
 from regraft.lower.dataflow.tracing import SWITCHES, Tracer, reach
 from regraft.lower.tensorflow.flat import FlatGraph
+from regraft.lower.tensorflow.flow import OF_SHAPE, Flow, has_own_name
 from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
-from regraft.lower.tensorflow.losses import Losses, is_for_training, is_variable
+from regraft.lower.tensorflow.losses import Losses
 from regraft.lower.tensorflow.ports import GRADIENT
+from regraft.lower.tensorflow.predictions import Prediction, Predictions
+from regraft.lower.tensorflow.trained_layers import WEIGHTED as WEIGHTED
+from regraft.lower.tensorflow.trained_layers import Layers
 from regraft.lower.tensorflow.variables import PROBLEM, UNSAVED
 
-WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
+MAX_KINDS_OF_OUTPUT = 12
 
-_HOUSEKEEPING = re.compile(
-    r"NoOp|Assert|PrintV2|ControlTrigger|Save.*|Restore.*|MergeV2Checkpoints|Sharded.*|.*Summary.*|Assign.*|"
-    r".*Apply[A-Z].*|(Resource)?Scatter(Add|Sub|Update)|Queue(?!Dequeue).*|Reader.*|.*Dataset(V\d)?|MakeIterator|"
-    r"Iterator(?!GetNext).*|IsVariableInitialized|VarIsInitializedOp|InitializeTable.*|LookupTableImport.*|"
-    r"Stack(Push|Close).*|TensorArray(Close|Grad).*|DisableCopyOnRead"
-)
-_OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
-_KERAS_METRIC = re.compile(r"metrics(_\d+)?/.+/")
 _OF_A_LIST = re.compile(r"TensorArray(Size)?V\d|TensorList(Reserve|FromTensor)|EmptyTensorList")
 _LEFT_OVER = re.compile(r"(Exit|Merge|Switch)(_\d+)?|.*:\d+")
 _SAVERS_INPUT = "saver_filename"  # `tf.saved_model.save` adds it to every graph
 _FILE_NAMES = (_SAVERS_INPUT, "asset_path_initializer")
 _SLOTS = {"TopK": 2, "TopKV2": 2, "CombinedNonMaxSuppression": 4}
+_PROBABILITIES = ("Sigmoid", "Softmax")
+_REPLACING = (*_PROBABILITIES, "Identity")
+_RECTIFIERS = ("Elu", "LeakyRelu", "Relu", "Relu6")
+
+Names = list[str]
+Doubt = tuple[str, Names]  # why the guess is weak, and what else may be meant
+
+
+class _Evidence:
+    """What the rules ask about a graph. Only one that trains or logs a network has its losses looked for."""
+
+    def __init__(self, graph: FlatGraph, fed: Collection[Ref]) -> None:
+        self.graph, self.nodes, self.flow = graph, graph.nodes, Flow(graph, fed)
+        logs = any("Summary" in node.op for node in graph.nodes.values())
+        self.scores_a_network = (logs or self.flow.is_for_training) and bool(self.layers.weights)
+
+    @cached_property
+    def layers(self) -> Layers:
+        return Layers(self.flow)
+
+    @cached_property
+    def losses(self) -> Losses:
+        return Losses(self.flow, self.layers)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        return Predictions(self.flow, self.layers, self.losses)
+
+    @cached_property
+    def scored(self) -> list[Prediction]:
+        return self.predictions.scored()
+
+    @cached_property
+    def computed(self) -> Collection[str]:
+        """What comes of the layers, or in a graph that scores none, of the inputs."""
+        return self.flow.after(self.layers.weights if self.scores_a_network else self.flow.sources, stop=OF_SHAPE)
+
+    def is_score(self, name: str) -> bool:
+        return name in self.losses.labelled or name in self.losses.scalars or name in self.losses.minimised
 
 
 def likely_outputs(graph: FlatGraph, fed: Collection[Ref]) -> list[Ref]:
-    nodes, readers = graph.nodes, graph.readers
     _refuse_bare_saver(graph)
-    flow = _Flow(graph, [ref.node for ref in (*graph.inputs, *fed)])
-    training = is_for_training(graph)
-    chores = (n for n, node in nodes.items() if _HOUSEKEEPING.fullmatch(node.op) or (training and GRADIENT.search(n)))
-    aside = set(flow.after(chores))
-    layers = _layers(graph, aside) if training else []
-    labelled = set(flow.after(flow.readers_of_labels(layers))) - aside if layers else set()
-    aside.update(labelled, filter(_KERAS_METRIC.match, nodes) if labelled else ())
-
-    kept = [n for n, node in nodes.items() if n not in aside and n not in flow.sources and ADDED not in node.attrs]
-    waited_for = {name for other in kept for name in nodes[other].control}
-    computed = flow.after(layers or flow.sources, stop=_OF_SHAPE)
-    ends = _outside_branches(graph, [name for name in kept if not readers[name] and name not in waited_for])
-    last = [name for name in kept if name in computed and _is_last(graph, name, aside)]
-    losses = Losses(graph, computed, labelled)
-    scored = [losses.behind_term(name) for name in last if not _updates_only(graph, name)]
-    if not any(name in computed for name in ends):
-        ends = _outside_branches(graph, scored or last) or ends
-    elif layers:  # an end may be a mere by-product, such as a recurrent layer's last state
-        covered = reach(ends, lambda name: _before(nodes.get(name)))
-        missed = flow.after(name for name in layers if name not in covered)
-        ends = _outside_branches(graph, [name for name in scored if name in missed]) + ends
-    ends = [x for name in ends for x in losses.behind_total(name)]
-    stale = flow.after(name for name, node in nodes.items() if node.attrs.get(PROBLEM) == UNSAVED)
-    ends = [name for name in ends if name not in stale] or ends
-    ends = ends if layers else _exported(graph, ends)
-    for wanted in (computed if layers else flow.decided_by(flow.sources), flow.decided_by(ref.node for ref in fed)):
-        ends = [name for name in ends if name in wanted] or ends
-    ends = [name for name in ends if not _is_left_over(graph, nodes[name])] or ends
-    if not ends:
-        Guards(Tracer(nodes, graph.inputs, {}), map(Ref, nodes))  # names a cycle, if that is why
+    evidence = _Evidence(graph, fed)
+    names = _unread(evidence)
+    for rule in TRAINING_RULES if evidence.scores_a_network else INFERENCE_RULES:
+        names = list(dict.fromkeys(rule(evidence, names)))
+    if not names:
+        Guards(Tracer(graph.nodes, graph.inputs, {}), map(Ref, graph.nodes))  # names a cycle, if that is why
         raise RegraftError("no tensor looks like an output", "name one with --fetch NAME")
-    ends = _with_scores(graph, ends) if layers else ends
-    return [Ref(name, slot) for name in dict.fromkeys(ends) for slot in range(_SLOTS.get(nodes[name].op, 1))]
+    for doubts in DOUBTS if evidence.scores_a_network else ():
+        for reason, rivals in doubts(evidence, names):
+            candidates = f"the candidates are {', '.join(some(dict.fromkeys([*rivals, *names]), 30))}"
+            raise RegraftError(f"the outputs cannot be guessed: {reason}", candidates, "choose with --fetch NAME")
+    return [Ref(name, slot) for name in names for slot in range(_SLOTS.get(graph.nodes[name].op, 1))]
 
 
 def _refuse_bare_saver(graph: FlatGraph) -> None:
@@ -82,81 +95,135 @@ def _refuse_bare_saver(graph: FlatGraph) -> None:
         )
 
 
-def _with_scores(graph: FlatGraph, ends: list[str]) -> list[str]:
-    """A training graph takes the best class to measure its accuracy, but users want the scores too."""
-    if any(graph.nodes[name].op != "ArgMax" for name in ends):
-        return ends
-    return [name for end in ends for name in (*_before(graph.nodes[end])[:1], end) if name in graph.nodes]
+def _ordinary(e: _Evidence) -> Names:
+    """The file's own nodes, but for inputs and chores."""
+    own = (name for name, node in e.nodes.items() if ADDED not in node.attrs)
+    return [name for name in own if name not in e.flow.chores and name not in e.flow.sources]
 
 
-def _exported(graph: FlatGraph, ends: list[str]) -> list[str]:
-    """A graph that still has its saver was never pruned. If an exporter named its results, other ends are litter."""
-    nodes = graph.nodes
-    named = [x for x in ends if "/" not in x and re.sub(r"_\d*", "", x).lower() not in nodes[x].op.lower()]
-    unpruned = any(node.op.startswith("Save") for node in nodes.values())
-    return named if unpruned and any(nodes[name].op == "Identity" for name in named) else ends
+def _unread(e: _Evidence) -> Names:
+    names = _ordinary(e)
+    waited_for = {name for other in names for name in e.nodes[other].control}
+    return _outside_branches(e, [name for name in names if not e.graph.readers[name] and name not in waited_for])
 
 
-def _layers(graph: FlatGraph, aside: Collection[str]) -> list[str]:
-    """Convolutions and products of matrices, or in a model that has none, products with a variable."""
-    tracer, nodes = Tracer(graph.nodes, (), {}), [node for node in graph.nodes.values() if node.name not in aside]
-    heavy = [node.name for node in nodes if WEIGHTED.fullmatch(node.op)]
-    products = (node for node in nodes if node.op == "Mul")
-    return heavy or [node.name for node in products if any(is_variable(tracer, ref) for ref in node.inputs)]
-
-
-class _Flow:
-    """The graph's edges, cut at its inputs and its variables."""
-
-    def __init__(self, graph: FlatGraph, sources: Iterable[str]) -> None:
-        self.graph, self.sources = graph, dict.fromkeys(name for name in sources if name in graph.nodes)
-
-    def after(self, names: Iterable[str], stop: Collection[str] = ()) -> Collection[str]:
-        def passes(node: Node) -> bool:
-            return (
-                node.name not in self.sources and node.op not in stop and node.attrs.get(ORIGINAL_OP) not in VARIABLES
-            )
-
-        return reach(names, lambda name: (n for n in self.graph.readers.get(name, ()) if passes(self.graph.nodes[n])))
-
-    def decided_by(self, names: Iterable[str]) -> Collection[str]:
-        """Also the constants in a branch, which depend on its predicate though they do not read it."""
-        nodes, found = self.graph.nodes, self.after(names)
-        pivots = {n for n in found if any(x in nodes and nodes[x].op in SWITCHES for x in _before(nodes.get(n)))}
-        chosen = reach(pivots, lambda name: self._followers.get(name, ()))
-        return self.after([*found, *chosen])
-
-    @cached_property
-    def _followers(self) -> dict[str, list[str]]:
-        followers: dict[str, list[str]] = {}
-        for node in self.graph.nodes.values():
-            for name in node.control:
-                followers.setdefault(name, []).append(node.name)
-        return followers
-
-    def readers_of_labels(self, layers: Iterable[str]) -> Iterator[str]:
-        """A label is an input, other than a scalar, that reaches no layer with weights."""
-        feeding = reach(layers, lambda name: () if name in self.sources else _before(self.graph.nodes.get(name)))
-        for ref in self.graph.inputs:
-            names = [node.name for node, _ in self.graph.users.get(ref, ())]
-            if not any(name in feeding for name in names) and self.graph.likely_port(ref).shape != ():
-                yield from names
-
-
-def _before(node: Node | None) -> list[str]:
-    return [] if node is None else [ref.node for ref in node.inputs]
-
-
-def _outside_branches(graph: FlatGraph, names: list[str]) -> list[str]:
-    if not any(node.op in SWITCHES for node in graph.nodes.values()):
+def _outside_branches(e: _Evidence, names: Names) -> Names:
+    """A tensor inside a branch or a loop cannot be fetched."""
+    if not any(node.op in SWITCHES for node in e.nodes.values()):
         return names
-    guards = Guards(Tracer(graph.nodes, graph.inputs, {}), map(Ref, names))
-    return [name for name in names if guards.of(Ref(name)) == frozenset() and graph.nodes[name].op not in SWITCHES]
+    guards = Guards(Tracer(e.nodes, e.graph.inputs, {}), map(Ref, names))
+    return [name for name in names if guards.of(Ref(name)) == frozenset() and e.nodes[name].op not in SWITCHES]
+
+
+def _preferring(names: Names, wanted: Callable[[str], bool]) -> Names:
+    return [name for name in names if wanted(name)] or names
+
+
+# The rules
+
+
+def drop_scores(e: _Evidence, names: Names) -> Names:
+    """Losses, metrics and statistics are no outputs."""
+    return [name for name in names if not e.is_score(name)]
+
+
+def add_predictions(e: _Evidence, names: Names) -> Names:
+    """What a loss or a metric is computed from is an output, though something reads it."""
+    return _outside_branches(e, [prediction.name for prediction in e.scored]) + names
+
+
+def add_decisions(e: _Evidence, names: Names) -> Names:
+    """A metric or a summary may be all that reads the probabilities, the best class or a result that has a name."""
+
+    def readers(name: str) -> Iterator[str]:
+        return (x for x in e.flow.consumers[name] if x not in e.flow.chores and not e.is_score(x))
+
+    def is_wanted(node: Node) -> bool:
+        return node.op in (*_PROBABILITIES, "ArgMax") or has_own_name(node) or node.name in e.losses.joins
+
+    predictions = [prediction.name for prediction in e.scored]
+    later = reach(predictions, readers)
+    serving = e.flow.upstream(name for name in names if name in later and name not in predictions)
+    return names + _outside_branches(e, [x for x in later if x not in serving and is_wanted(e.nodes[x])])
+
+
+def drop_logits(e: _Evidence, names: Names) -> Names:
+    """Probabilities stand for their logits, and a copy that has a name for its original. The best class does not."""
+    chosen = set(names)
+
+    def is_replaced(name: str) -> bool:
+        copies = reach([name], lambda x: (y for y in e.flow.consumers[x] if e.nodes[y].op in _REPLACING))
+        return any(x in chosen and x != name for x in copies)
+
+    return [name for name in names if has_own_name(e.nodes[name]) or not is_replaced(name)]
+
+
+def prefer_inference_copies(e: _Evidence, names: Names) -> Names:
+    """A network is often built twice on the same variables. The copy that is not trained has no dropout or teacher."""
+    fed = e.flow.after(e.flow.sources, stop=OF_SHAPE)
+    serving = e.flow.upstream(name for name in names if not _is_left_over(e.graph, e.nodes[name]))
+    spare = {e.layers.weights[x] for x in e.layers.last if x in serving and x in fed and x not in e.losses.minimised}
+    trained = (x for x in e.layers.last if x in e.losses.minimised and e.layers.weights[x] in spare - {frozenset()})
+    replaced = e.flow.downstream(trained)
+    return _preferring(names, lambda name: name not in replaced)
+
+
+def add_logged_results(e: _Evidence, names: Names) -> Names:
+    """If nothing scores the last layers and nothing is made of them, then what they give is logged or stored."""
+    serving = e.flow.upstream(names)
+    if any(name in serving for name in e.layers.last):
+        return names
+    return _outside_branches(e, [prediction.name for prediction in e.predictions.logged()]) + names
+
+
+def add_stored_results(e: _Evidence, names: Names) -> Names:
+    """If no unread tensor depends on the inputs, the results are those that only chores read."""
+    if any(name in e.computed for name in names):
+        return names
+
+    def is_stored(name: str) -> bool:
+        readers = [x for x in e.graph.readers[name] if e.nodes[x].op not in OF_SHAPE]
+        return bool(readers) and all(x in e.flow.chores for x in readers)
+
+    return _outside_branches(e, [name for name in _ordinary(e) if name in e.computed and is_stored(name)]) or names
+
+
+def drop_unsaved_copies(e: _Evidence, names: Names) -> Names:
+    """A notebook that builds its network again leaves the old one in the graph, with no values."""
+    stale = e.flow.after(name for name, node in e.nodes.items() if node.attrs.get(PROBLEM) == UNSAVED)
+    return _preferring(names, lambda name: name not in stale)
+
+
+def prefer_named_exports(e: _Evidence, names: Names) -> Names:
+    """A graph that still has its saver was never pruned. If an exporter named its results, other ends are litter."""
+    named = [name for name in names if "/" not in name and has_own_name(e.nodes[name])]
+    unpruned = not e.flow.is_for_training and any(node.op.startswith("Save") for node in e.nodes.values())
+    return named if unpruned and any(e.nodes[name].op == "Identity" for name in named) else names
+
+
+def prefer_results_of_layers(e: _Evidence, names: Names) -> Names:
+    """Learning rates, counters and prepared inputs are no outputs."""
+    return _preferring(names, e.computed.__contains__)
+
+
+def prefer_results_of_inputs(e: _Evidence, names: Names) -> Names:
+    """Nor are constants."""
+    return _preferring(names, e.flow.decided_by(e.flow.sources).__contains__)
+
+
+def prefer_results_of_what_is_fed(e: _Evidence, names: Names) -> Names:
+    """The user who names an input wants what depends on it."""
+    return _preferring(names, e.flow.decided_by(ref.node for ref in e.flow.fed).__contains__)
+
+
+def drop_left_overs(e: _Evidence, names: Names) -> Names:
+    """Such as a loop's counter, a branch's second result, a list or a shape, which TensorFlow makes unasked."""
+    predictions = {prediction.name for prediction in e.scored} if e.scores_a_network else set()
+    return _preferring(names, lambda name: name in predictions or not _is_left_over(e.graph, e.nodes[name]))
 
 
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
-    """Such as a loop's counter, a branch's second result, a list or a shape, which TensorFlow makes unasked."""
-    if node.op in _OF_SHAPE or _OF_A_LIST.fullmatch(node.op) or GRADIENT.search(node.name):
+    if node.op in OF_SHAPE or _OF_A_LIST.fullmatch(node.op) or GRADIENT.search(node.name):
         return True
     if node.attrs.get(ORIGINAL_OP) in ("While", "StatelessWhile"):
         return True
@@ -167,15 +234,87 @@ def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     return _LEFT_OVER.fullmatch(base) is not None or (node.op in ("Exit", "Merge") and "/" in node.name)
 
 
-def _readers_of_values(graph: FlatGraph, name: str) -> list[str]:
-    return [reader for reader in graph.readers[name] if graph.nodes[reader].op not in _OF_SHAPE]
+TRAINING_RULES = (
+    drop_scores,
+    add_predictions,
+    add_decisions,
+    drop_logits,
+    add_logged_results,
+    drop_unsaved_copies,
+    prefer_inference_copies,
+    prefer_named_exports,
+    prefer_results_of_layers,
+    prefer_results_of_what_is_fed,
+    drop_left_overs,
+)
+INFERENCE_RULES = (
+    add_stored_results,
+    drop_unsaved_copies,
+    prefer_named_exports,
+    prefer_results_of_inputs,
+    prefer_results_of_what_is_fed,
+    drop_left_overs,
+)
 
 
-def _is_last(graph: FlatGraph, name: str, aside: set[str]) -> bool:
-    return not aside.isdisjoint(graph.readers[name]) and aside.issuperset(_readers_of_values(graph, name))
+# The doubts
 
 
-def _updates_only(graph: FlatGraph, name: str) -> bool:
-    return all(
-        _HOUSEKEEPING.fullmatch(graph.nodes[n].op) or GRADIENT.search(n) for n in _readers_of_values(graph, name)
-    )
+def _kept(e: _Evidence, names: Names) -> list[Prediction]:
+    serving = e.flow.upstream(names)
+    return [prediction for prediction in e.scored if prediction.name in serving]
+
+
+def untrained_layers_at_the_end(e: _Evidence, names: Names) -> Iterator[Doubt]:
+    for prediction in _kept(e, names):
+        trunk = prediction.trunk
+        at = next((at for at, name in enumerate(trunk) if at and name in e.layers.weights), len(trunk))
+        if not prediction.by_loss_op and any(e.nodes[name].op in _RECTIFIERS for name in trunk[at:]):
+            yield f"{trunk[at]} is not trained, and may be part of the network or of its loss", [trunk[at - 1]]
+
+
+def factor_from_a_spare_input(e: _Evidence, names: Names) -> Iterator[Doubt]:
+    for prediction in _kept(e, names):
+        for before, name in itertools.pairwise(prediction.trunk):
+            spare = name in e.losses.of_spare_inputs and before not in e.losses.of_spare_inputs
+            if spare and e.nodes[name].op == "Mul" and not has_own_name(e.nodes[prediction.name]):
+                yield f"{name} multiplies by an input, which may be part of the network or a mask of its loss", [before]
+
+
+def critic_with_no_optimiser(e: _Evidence, names: Names) -> Iterator[Doubt]:
+    """One last layer is applied both to data and to what other layers made."""
+    last = {prediction.trunk[0] for prediction in _kept(e, names)}
+    for group in e.layers.copies([name for name in e.layers.last if name in last]):
+        for real, made in itertools.permutations(map(e.layers.needs, [*group[:2], *group[2:][-1:]]), 2):
+            if real.variables < made.variables and real.inputs - made.inputs:
+                reason = f"the layers up to {group[0]} may be part of the network, or a critic of it"
+                yield reason, _given_to(e, real.variables)
+
+
+def _given_to(e: _Evidence, variables: set[str]) -> Names:
+    """What the other layers give to those that have these variables."""
+    theirs = [name for name, own in e.layers.weights.items() if own <= variables]
+    made = e.flow.downstream(name for name, own in e.layers.weights.items() if not own <= variables)
+    inside = e.flow.downstream(theirs)
+    return [x for name in theirs for x in e.flow.operands[name] if x in made and x not in inside]
+
+
+def no_result_of_the_last_layers(e: _Evidence, names: Names) -> Iterator[Doubt]:
+    serving = e.flow.upstream(names)
+    if e.flow.is_for_training and not e.flow.fed and not any(name in serving for name in e.layers.last):
+        yield "nothing that can be fetched shows where the last layers end", e.layers.last
+
+
+def too_many_candidates(e: _Evidence, names: Names) -> Iterator[Doubt]:
+    """The steps of an unrolled loop, and the towers of a network, count as one."""
+    if len({re.sub(r"[_\d]", "", name) for name in names}) > MAX_KINDS_OF_OUTPUT:
+        yield f"{len(names):,} tensors look alike as outputs", []
+
+
+DOUBTS = (
+    untrained_layers_at_the_end,
+    factor_from_a_spare_input,
+    critic_with_no_optimiser,
+    no_result_of_the_last_layers,
+    too_many_candidates,
+)
