@@ -1,6 +1,6 @@
 """Guess the outputs of a graph that has no signature.
 
-The candidates are the tensors that nothing reads. Each of a list of rules then adds some or drops some. Where a training
+The candidates are the tensors that nothing reads. Each rule then adds some or drops some. Where a training
 graph can be read in two ways, `DOUBTS` say so, and the guess is a refusal that lists the candidates.
 """
 

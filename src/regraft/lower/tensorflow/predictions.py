@@ -128,4 +128,5 @@ class Predictions:
             return True
         numbers = (self._flow.tracer.scalar(ref) for ref in node.inputs)
         adds_epsilon = node.op in ("Add", "AddV2") and any(x is not None and 0 < x <= 1e-4 for x in numbers)
-        return (node.op in ops or adds_epsilon) and not has_own_name(node) and name not in self._losses.joins
+        prepares = node.op in ops or node.op == "Identity" or adds_epsilon
+        return prepares and not has_own_name(node) and name not in self._losses.joins

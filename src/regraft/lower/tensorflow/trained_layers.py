@@ -1,7 +1,7 @@
 """Tell the layers of a training graph's network from those that only serve its loss.
 
 A layer is a convolution or a product with weights. The optimisers show which belong to the network: it is what they
-train, less any critic, such as a GAN's discriminator. A fixed filter or a pretrained network in the loss is not trained.
+train, less any critic, such as a GAN's discriminator. A filter or a pretrained network in the loss is not trained.
 """
 
 import re
