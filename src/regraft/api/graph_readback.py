@@ -57,7 +57,8 @@ def check_graph(
     try:
         path = stage.path()
         written = _module_side(path, inputs) if to == "torch-source" else graph_side(open_model([path]))
-        findings, told = Verification(GraphSide(inputs, outputs, build), {}).against(written)
+        outcome = Verification(GraphSide(inputs, outputs, build)).against(written)
+        findings, told = outcome.findings, outcome.input
     except RegraftError as error:
         advice = "then `regraft verify --input FILE` can check it on a real input"
         lines = [line for line in error.args if "--input" not in line]

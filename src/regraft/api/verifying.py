@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -17,22 +17,23 @@ from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.request import Port
 from regraft.core.result import Result
 from regraft.core.staging import check_output, staged
-from regraft.core.text import counted
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
+    from regraft.comparing.draws import Draw
     from regraft.comparing.sides import Dump, GraphSide, Side
-    from regraft.comparing.verification import Verification
     from regraft.graph.preprocessing import Preprocessing
-
-Sample = tuple[str, dict[str, Array]]  # a name for the report, and the inputs of one run
 
 
 @dataclass(frozen=True)
 class Verdict(Findings, Result):
-    """`first` and `cause` are None if the port `agrees`. `input` says what both sides ran on."""
+    """`first` and `cause` are None if the port `agrees`. `input` says what the layers were compared on.
+
+    `tried` lists every input on which the outputs agreed.
+    """
 
     input: str
+    tried: list[str]
     html: Path | None
 
 
@@ -75,15 +76,14 @@ def verify(
     if target is not None:
         check_output(target, files)
 
-    verification = Verification(source, {}, seed, tolerance, cut=bool(fetches))
-    findings, told = _on_each(verification, port, _samples(feed, steps, port))
-    findings = replace(findings, notes=[*opened.source.notes, *findings.notes])
+    outcome = Verification(source, seed, tolerance, cut=bool(fetches)).against(port, _samples(feed, steps))
+    findings = replace(outcome.findings, notes=[*opened.source.notes, *outcome.findings.notes])
     if target is not None:
         from regraft.comparing.page import page
 
         with staged(target, files) as stage:
-            stage.path().write_text(page(findings, opened.files[0].name, port_name, told), "utf-8")
-    return Verdict(**vars(findings), input=told, html=target)
+            stage.path().write_text(page(findings, opened.files[0].name, port_name, outcome.input), "utf-8")
+    return Verdict(**vars(findings), input=outcome.input, tried=outcome.tried, html=target)
 
 
 def graph_side(
@@ -120,41 +120,12 @@ def _port(
     return graph_side(opened, providers=providers), name, opened.files
 
 
-def _on_each(verification: "Verification", port: "Side | Dump", samples: Iterable[Sample]) -> tuple[Findings, str]:
-    """The first sample that differs or, if none does, the last that is evidence."""
-    from regraft.comparing.evidence import Undecided
+def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
+    """Each image is one."""
+    from regraft.comparing.draws import Draw
 
-    agreed, doubts = [], []
-    for origin, arrays in samples:
-        try:
-            findings, told = replace(verification, given=arrays, origin=origin).against(port)
-        except Undecided as doubt:
-            doubts.append(doubt)
-            continue
-        if not findings.agrees:
-            return findings, told
-        agreed.append((findings, told))
-    if not agreed:
-        raise doubts[0]
-    findings, told = agreed[-1]
-    if doubts:
-        findings.notes.append(f"{counted(len(doubts), 'input')} gave no evidence")
-    return findings, f"{len(agreed):,} inputs, the last being {told}" if len(agreed) > 1 else told
-
-
-def _samples(feed: Feed, steps: "Preprocessing | None", port: "Side | Dump") -> Iterator[Sample]:
-    """Each picture is one. So is each row of a batch, if the port was exported to take only one at a time."""
-    from regraft.comparing.sides import GraphSide
-
-    single = isinstance(port, GraphSide) and all(x.shape and x.shape[0] == 1 for x in port.inputs.values())
-    single &= all(name in feed.arrays and x.shape and x.shape[0] is None for name, x in feed.ports.items())
-    for arrays, picture in zip_longest(_arrays(feed, steps), feed.samples):
-        rows = min((len(array) for array in arrays.values()), default=0) if single else 0
-        if rows > 1 and all(len(array) == rows for array in arrays.values()):
-            for row in range(rows):
-                yield f"row {row} of the given input", {name: x[row : row + 1] for name, x in arrays.items()}
-        else:
-            yield picture.name if picture else "the given input", arrays
+    for arrays, image in zip_longest(_arrays(feed, steps), feed.samples):
+        yield Draw(arrays, image.name if image else "the given input")
 
 
 def _arrays(feed: Feed, steps: "Preprocessing | None") -> Iterator[dict[str, Array]]:

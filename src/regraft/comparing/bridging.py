@@ -2,13 +2,14 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from regraft.comparing.arranging import Sizes, channel_moves, inverse
-from regraft.core.dtypes import Array, dtype_name, is_float
+from regraft.core.dtypes import Array, dtype_name
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Shape
 from regraft.core.text import shape_text
@@ -30,6 +31,11 @@ class Link:
     def moves(self) -> bool:
         return self.axes is not None and self.axes != tuple(sorted(self.axes))
 
+    @property
+    def exchanges_batch(self) -> bool:
+        """Whether time takes the place of the batch."""
+        return self.axes is not None and self.axes[:1] == (1,)
+
     def __call__(self, array: Array) -> Array:
         if self.shape is not None:
             return array.reshape([-1 if size is None else size for size in self.shape])
@@ -40,7 +46,7 @@ Bridge = dict[str, Link]  # by the port's names
 
 
 def bridges(ours: Mapping[str, Port], theirs: Mapping[str, Port], spare: Sequence[str] = ()) -> list[Bridge]:
-    """The likeliest first. Each of the source's inputs needs a counterpart, unless it is `spare`."""
+    """The likeliest first. Each of the source's inputs needs a counterpart, unless it is `spare`. Shared names bind."""
     orders = [tuple(theirs)] if theirs.keys() <= ours.keys() else []
     if len(ours) <= _MOST_REORDERED:
         orders += itertools.permutations(ours, len(theirs))
@@ -48,7 +54,8 @@ def bridges(ours: Mapping[str, Port], theirs: Mapping[str, Port], spare: Sequenc
         orders.append(tuple(ours))
     found: list[Bridge] = []
     for order in dict.fromkeys(orders):
-        if all(name in order or name in spare for name in ours):
+        bound = all(name == other for name, other in zip(order, theirs, strict=True) if name in theirs or other in ours)
+        if bound and all(name in order or name in spare for name in ours):
             choices = [links(name, ours[name], port) for name, port in zip(order, theirs.values(), strict=True)]
             combined = itertools.islice(itertools.product(*choices), _MOST_BRIDGES)
             found += [dict(zip(theirs, each, strict=True)) for each in combined]
@@ -56,14 +63,14 @@ def bridges(ours: Mapping[str, Port], theirs: Mapping[str, Port], spare: Sequenc
 
 
 def mismatch(ours: Mapping[str, Port], theirs: Mapping[str, Port]) -> RegraftError:
-    def told(ports: Mapping[str, Port]) -> str:
+    def listed(ports: Mapping[str, Port]) -> str:
         types = {name: f" {dtype_name(port.dtype)}" if port.dtype else "" for name, port in ports.items()}
         return ", ".join(f"{name} {shape_text(port.shape)}{types[name]}" for name, port in ports.items()) or "nothing"
 
     return RegraftError(
         "the inputs of the source and of the port cannot be reconciled",
-        f"the source takes {told(ours)}",
-        f"the port takes {told(theirs)}",
+        f"the source takes {listed(ours)}",
+        f"the port takes {listed(theirs)}",
         "resize the source's with --shape NAME=SIZES, or fix one that the port lacks with --pin NAME=VALUE",
     )
 
@@ -82,19 +89,21 @@ def links(name: str, ours: Port, theirs: Port) -> list[Link]:
         axes: [(shape[axis], size) for axis, size in zip(axes, other, strict=True)] for axes in _layouts(len(shape))
     }
     fitting = [axes for axes, sizes in pairs.items() if all(a == b or None in (a, b) for a, b in sizes)]
-    if shape == other:  # then an open batch is not a size in disguise
+    if shape == other:  # then a dynamic batch is not a size in disguise
         fitting = [axes for axes in fitting if all(a == b for a, b in pairs[axes])]
     return [Link(name, axes) for axes in sorted(fitting, key=lambda axes: -sum(a == b for a, b in pairs[axes] if a))]
 
 
 def shapes_across(ours: Mapping[str, Port], theirs: Mapping[str, Port], bridge: Bridge) -> dict[str, Shape | None]:
-    """The source's shapes, with the sizes that it leaves open taken from the port."""
+    """The source's shapes, with the sizes that it leaves dynamic taken from the port."""
     shapes = {name: port.shape for name, port in ours.items()}
     for other, link in bridge.items():
         shape, theirs_shape = shapes[link.name], theirs[other].shape
         if theirs_shape is not None and link.shape is None:
             sizes = [theirs_shape[axis] for axis in inverse(link.axes or ())]
             shapes[link.name] = tuple(a or b for a, b in zip(shape or sizes, sizes, strict=True))
+        elif link.shape is not None and shape and shape[0] is None and None not in link.shape:
+            shapes[link.name] = (1, *shape[1:])
     return shapes
 
 
@@ -102,13 +111,36 @@ def carry(bridge: Bridge, arrays: Mapping[str, Array], theirs: Mapping[str, Port
     return {other: feeds.cast(other, link(arrays[link.name]), theirs[other]) for other, link in bridge.items()}
 
 
-def needs_whole_numbers(name: str, bridge: Bridge, theirs: Mapping[str, Port]) -> bool:
-    dtypes = (theirs[other].dtype for other, link in bridge.items() if link.name == name)
-    return any(dtype is not None and not is_float(dtype) for dtype in dtypes)
+def exchanges_batch(bridge: Bridge) -> bool:
+    return any(link.exchanges_batch for link in bridge.values())
+
+
+def moves(bridge: Bridge) -> bool:
+    return any(link.moves for link in bridge.values())
+
+
+def names_time_first(theirs: Mapping[str, Port]) -> bool:
+    """Whether the port calls the second axis of an input its batch."""
+
+    def batch_axes(port: Port) -> list[int]:
+        return [axis for axis, name in enumerate(port.axis_names) if re.search("batch|^[bn]$", name, re.IGNORECASE)]
+
+    return any(batch_axes(port) == [1] and len(port.axis_names) in (2, 3) for port in theirs.values())
+
+
+def told(bridge: Bridge) -> str:
+    """What is done to the inputs on their way to the port, to follow the words on them."""
+    words = ""
+    for other, link in bridge.items():
+        if link.moves:
+            words += f"; {link.name} is transposed by {link.axes} for the port"
+        elif len(bridge) > 1 and other != link.name:
+            words += f"; {link.name} is the port's {other}"
+    return words
 
 
 def _layouts(rank: int, shape: Shape | None = None) -> list[Sizes]:
-    """As it is, channels moved, and time before batch. Given the `shape` of channels-last pictures, they move first."""
+    """As it is, channels moved, and time before batch. Given the `shape` of channels-last images, they move first."""
     same = tuple(range(rank))
     layouts = [same, *channel_moves(rank), *([(1, 0, *same[2:])] if rank in (2, 3) else [])]
     if shape is not None and rank > 3 and shape[-1] in (1, 3, 4):

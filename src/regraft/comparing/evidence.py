@@ -10,7 +10,7 @@ from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
 _SQUASHING = frozenset(["Clip", "HardSigmoid", "Sigmoid", "Softmax", "Softsign", "Tanh"])
-_LEAST_LABELS = 16  # fewer class numbers could agree by chance
+LEAST_LABELS = 16  # fewer class numbers could agree by chance
 _STILL = 1e-6
 
 
@@ -18,12 +18,16 @@ class Undecided(RegraftError):
     """No difference was found, and yet there is no evidence that the two sides agree."""
 
 
+class Drift(Undecided):
+    """Each layer agrees, but rounding takes the outputs far apart."""
+
+
 def telling(trace: Trace, name: str, tolerance: float, output: bool = False) -> bool:
     """Whether a tensor's values say anything about how it was computed. A lone number does only as an output."""
     array = trace.values[name]
     if array.size <= 1:
         return output and array.size == 1 and is_float(array.dtype) and not _saturated(trace, name, tolerance)
-    if not is_float(array.dtype) and array.size < _LEAST_LABELS:
+    if not is_float(array.dtype) and array.size < LEAST_LABELS:
         return False
     return trace.sketch(name).spread > 2 * tolerance and not _saturated(trace, name, tolerance)
 
@@ -56,9 +60,13 @@ def shortcoming(trace: Trace, name: str, other: Mapping[str, Array], tolerance: 
 
 def _saturated(trace: Trace, name: str, tolerance: float) -> bool:
     op = trace.wiring.op(trace.wiring.root(name))
+    return op in _SQUASHING and at_limits(op, trace.sketch(name), tolerance)
+
+
+def at_limits(op: str, sketch: measures.Sketch, tolerance: float) -> bool:
+    """Whether `op` has squashed every one of these values to one of its limits."""
     if op not in _SQUASHING:
         return False
-    sketch = trace.sketch(name)
     limits = sketch.summary[:2] if op == "Clip" else (-1, 0, 1)
     at_limit = np.any([np.abs(sketch.clean - limit) <= min(tolerance, 1e-4) * sketch.scale for limit in limits], axis=0)
     return bool(at_limit.all())

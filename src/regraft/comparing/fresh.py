@@ -1,4 +1,4 @@
-"""Inputs that are like those of a run, and played no part in it. A cause that was found on the run is proved on these."""
+"""Inputs that are like those of a run, and played no part in it. A cause found on the run is proved on these."""
 
 from collections.abc import Callable, Mapping
 
@@ -18,7 +18,7 @@ def resembling(arrays: Mapping[str, Array], random: np.random.Generator) -> dict
     Masks, lengths and single numbers stay as they are, unless the inputs hold nothing else.
     """
     data = {name: _mixed(array, random) for name, array in arrays.items() if _is_data(array)}
-    return {**arrays, **(data or {name: random.permuted(x) for name, x in arrays.items() if x.ndim})}
+    return {**arrays, **(data or {name: random.permuted(x) for name, x in arrays.items() if x.size > 1})}
 
 
 def _is_data(array: Array) -> bool:
@@ -30,10 +30,11 @@ def _is_data(array: Array) -> bool:
 
 def _mixed(array: Array, random: np.random.Generator) -> Array:
     """Each value moves a random part of the way to another. A token of 0, and a vector of zeros, are padding."""
-    tokens = not is_float(array.dtype) and array.ndim < 3
+    whole = not is_float(array.dtype) or not np.any(array % 1)
+    tokens = whole and array.ndim < 3
     real = np.broadcast_to(array != 0 if tokens else np.any(array != 0, axis=-1, keepdims=True), array.shape)
     values = array[real].astype(np.float64)
     values += random.random(values.size) * (random.permutation(values) - values)
     other = np.array(array, order="C")
-    other[real] = values if is_float(array.dtype) and np.any(array % 1) else values.round()
+    other[real] = values.round() if whole else values
     return other

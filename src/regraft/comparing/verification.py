@@ -1,206 +1,183 @@
 """Give both sides the same inputs, in each layout that might be the port's, and keep the verdict that says the most."""
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cache, partial
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regraft.comparing import bridging, noise
+from regraft.comparing import bridging, dumps, input_layout, rows
 from regraft.comparing.bridging import Bridge
+from regraft.comparing.campaign import Campaign, Differs
+from regraft.comparing.comparison import Comparison, Judge, PortFailed, SourceFailed, refuse_odd_values
+from regraft.comparing.draws import Arrays, Draw
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
-from regraft.comparing.fresh import Fresh, resembling
-from regraft.comparing.judging import judge
-from regraft.comparing.sides import Dump, GraphSide, Side
-from regraft.comparing.traces import Trace
-from regraft.core import progress
-from regraft.core.dtypes import STRING, Array, is_float
+from regraft.comparing.first_draw import FirstDraw, first_draw
+from regraft.comparing.input_sizes import Sizing
+from regraft.comparing.sides import Dump, Side
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port
-from regraft.core.text import shape_text
-from regraft.runtime import feeds
+from regraft.core.text import counted
 
-Arrays = Mapping[str, Array]
-T = TypeVar("T")
-
-_BOUNDING = frozenset(["Clip", "HardSigmoid", "HardSwish", "Min"])
-_RANDOM = frozenset(
-    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
-)
-_MOST_READINGS = 4
+NO_INPUT = (Draw({}, ""),)
 
 
-@dataclass
+@dataclass(frozen=True)
+class Outcome:
+    """The `findings` are for the draw that `input` describes and `arrays` hold. The outputs agreed on all `tried`."""
+
+    findings: Findings
+    input: str
+    arrays: Arrays
+    tried: list[str]
+
+
+@dataclass(frozen=True)
 class Verification:
-    """`given` are the user's inputs, in the source's layout. The others are noise, or come from a dump.
+    """`time_first` says that the port is meant to take time before the batch.
 
-    If the source is `cut` short, its outputs may be inner tensors of the port. `origin` names what is given.
+    If the source is `cut` short, its outputs may be inner tensors of the port. `declared` are the inputs in the
+    source's own file, if `source` has been given dynamic sizes that it did not have there.
     """
 
-    source: GraphSide
-    given: Arrays
+    source: Side
     seed: int = 0
     tolerance: float | None = None
     cut: bool = False
-    origin: str = "the given input"
+    time_first: bool = False
+    declared: Mapping[str, Port] = field(default_factory=dict)
 
-    def against(self, port: Side | Dump) -> tuple[Findings, str]:
-        """The findings, and a few words on the inputs that they are for."""
-        _refuse_odd_values(self.given)
-        if isinstance(port, Dump):
-            return _best(partial(self._with_dump, port, *reading) for reading in self._readings(port))
-        ours = {**self.source.inputs, **{name: Port(x.shape, x.dtype) for name, x in self.given.items()}}
-        spare = list(self.given)
-        bridges = bridging.bridges(ours, port.inputs, spare)
-        if not bridges:  # a batch size is often only a default
-            loose = {
-                name: Port((None, *x.shape[1:]), x.dtype) for name, x in ours.items() if x.shape and name not in spare
-            }
-            bridges = bridging.bridges(ours := ours | loose, port.inputs, spare)
-        if not bridges:
-            raise bridging.mismatch({**self.source.inputs, **{name: ours[name] for name in spare}}, port.inputs)
-        return _best(partial(self._across, ours, port, bridge) for bridge in bridges)
+    def against(self, port: Side | Dump, samples: Iterable[Draw] = NO_INPUT) -> Outcome:
+        """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
+        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), _Samples(samples)
+        outcome = _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
+        if outcome.findings.agrees:
+            watched.refuse_constant()
+        return outcome
 
-    def _across(self, ours: Mapping[str, Port], port: Side, bridge: Bridge) -> tuple[Findings, str]:
-        shapes = bridging.shapes_across(ours, port.inputs, bridge)
-        ports = {name: Port(noise.settled(name, shape), ours[name].dtype) for name, shape in shapes.items()}
-        guessed = [f"{name} {shape_text(ports[name].shape)}" for name, x in shapes.items() if None in (x or ())[1:]]
-        note = f"both sides leave sizes open, so they ran on {', '.join(guessed)}; --shape chooses others"
-        notes = [note] if guessed else []
-        try:
-            findings, told = self._on_draws(ports, port, bridge)
-        except RegraftError as error:
-            raise type(error)(*error.args, *notes) from error
-        for other, link in bridge.items():
-            if link.moves:
-                told += f"; {link.name} is transposed by {link.axes} for the port"
-            elif len(bridge) > 1 and other != link.name:
-                told += f"; {link.name} is the port's {other}"
-        return replace(findings, notes=findings.notes + notes), told
-
-    def _on_draws(self, ports: Mapping[str, Port], port: Side, bridge: Bridge) -> tuple[Findings, str]:
-        """Other noise is tried if the first proves nothing, and louder noise if a bound may not have been reached."""
-        wiring = _within("the source", lambda: self.source.program(ports).wiring)
-        bounded = any(step.op in _BOUNDING for step in wiring.steps)
-
-        def on(kind: str) -> tuple[Findings, str]:
-            nonlocal bounded
-            random, arrays = np.random.default_rng(self.seed), dict(self.given)
-            for name in (name for name in ports if name not in arrays):
-                whole = bridging.needs_whole_numbers(name, bridge, port.inputs)
-                arrays[name] = noise.draw(name, ports[name], kind, wiring, whole, random)
-            ours = _within("the source", lambda: self.source.trace(arrays))
-            theirs = _within("the port", lambda: port.trace(bridging.carry(bridge, arrays, port.inputs)))
-            bounded |= not theirs.evaluate or any(step.op in _BOUNDING for step in theirs.wiring.steps)
-            told = self._told([f"{kind}, seed {self.seed}"] if len(arrays) > len(self.given) else [])
-
-            @cache
-            def fresh() -> tuple[Trace, Trace] | None:
-                others = resembling(arrays, random)
-                try:
-                    return self.source.trace(others), port.trace(bridging.carry(bridge, others, port.inputs))
-                except RegraftError:
-                    return None
-
-            return self._judge(arrays, ours, theirs, any(link.moves for link in bridge.values()), fresh), told
-
-        if ports.keys() <= self.given.keys():
-            return on(noise.NORMAL)
-        try:
-            result = on(noise.NORMAL)
-        except Undecided as first:
+    def _with_side(self, judge: Judge, port: Side, samples: "_Samples") -> Outcome:
+        """The first layout that agrees on the first draw is the port's."""
+        sample = next(samples)
+        ours, bridges = self._bridges(port, sample)
+        if self.time_first or bridging.names_time_first(port.inputs):
+            bridges = input_layout.time_first(bridges, required=self.time_first)
+        outcomes: list[Outcome] = []
+        errors: list[RegraftError] = []
+        as_given: list[Findings | None] = []  # of the layouts in which the port ran on the inputs as they are
+        for bridge in bridges:
+            comparison, plain = Comparison(judge, port, bridge), not bridging.moves(bridge)
+            sizing = Sizing.of(ours, self.source.inputs, self.declared, port.inputs, bridge)
+            if as_given and bridging.exchanges_batch(bridge):
+                if outcome := _exchanged(comparison, sizing, sample, as_given[0]):
+                    return outcome
+                continue
             try:
-                return on(noise.UNIT)
-            except RegraftError:
-                raise first from None
-        try:
-            loud = on(noise.LOUD) if result[0].agrees and bounded else result
-        except RegraftError:  # it overflowed or saturated, which takes nothing from the first verdict
-            return result
-        return loud if loud[0].cause and loud[0].cause.kind == "activation" else result
+                first = first_draw(comparison, sample, sizing)
+            except RegraftError as error:
+                errors.append(error)
+                as_given += [None] if plain and not isinstance(error, SourceFailed | PortFailed) else []
+                continue
+            if first.findings.agrees:
+                return _campaign(comparison, first, sizing, samples)
+            outcomes.append(_outcome(first.findings, first.draw, bridge, [], sizing.notes(first.shapes, sample.arrays)))
+            as_given += [first.findings] if plain else []
+        return _best(outcomes, errors)
 
-    def _readings(self, dump: Dump) -> Iterator[tuple[Arrays, str]]:
-        missing = [name for name in self.source.inputs if name not in self.given]
-        choices = [dump.readings(name, self.source.inputs[name])[:_MOST_READINGS] for name in missing]
-        distinct = (each for each in itertools.product(*choices) if len(dict(each)) == len(each))
-        for chosen in itertools.islice(distinct, _MOST_READINGS):
-            found = {
-                name: feeds.cast(name, x, self.source.inputs[name])
-                for name, (_, x) in zip(missing, chosen, strict=True)
-            }
-            told = self._told([f"the port's {key}" for key, _ in chosen])
-            yield {**self.given, **{name: np.asarray(x, order="C") for name, x in found.items()}}, told
+    def _bridges(self, port: Side, sample: Draw) -> tuple[dict[str, Port], list[Bridge]]:
+        """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
+        given = {name: Port(array.shape, array.dtype) for name, array in sample.arrays.items()}
+        batched = rows.batched(sample.arrays, {name: port.shape for name, port in self.source.inputs.items()})
+        exact = {**self.source.inputs, **given}
+        # A batch size is often only a default, so in the end that of noise is taken for dynamic too.
+        for loose in ((), batched, [*batched, *(name for name in exact if name not in given)]):
+            ours = {name: _any_batch(port) if name in loose else port for name, port in exact.items()}
+            if bridges := bridging.bridges(ours, port.inputs, list(given)):
+                return ours | {name: _any_batch(ours[name]) for name in batched}, bridges
+        raise bridging.mismatch(exact, port.inputs)
 
-    def _told(self, others: list[str]) -> str:
-        return " and ".join([self.origin, *others] if self.given else others) or "none"
 
-    def _with_dump(self, dump: Dump, arrays: Arrays, told: str) -> tuple[Findings, str]:
-        _refuse_odd_values(arrays)
-        ours = _within("the source", lambda: self.source.trace(arrays))
-        return self._judge(arrays, ours, dump.trace(), True, lambda: None), told
+class _Samples(Iterator[Draw]):
+    """The user's inputs, checked as they are read."""
 
-    def _judge(self, arrays: Arrays, ours: Trace, theirs: Trace, moved: bool, fresh: Fresh) -> Findings:
-        def vary() -> Arrays:
-            others = {name: noise.varied(array) for name, array in arrays.items()}
-            several = [array for array in arrays.values() if array.size > 1]
-            if several and all(np.all(array == array.flat[0]) for array in several):
-                raise Undecided(
-                    "no difference was found, but the input is constant, and many faults would not show on it",
-                    "give a real input, or none, for noise",
-                )
-            if all(np.array_equal(others[name], array) for name, array in arrays.items()):
-                return {}
+    def __init__(self, samples: Iterable[Draw]) -> None:
+        self._samples, self._constant = iter(samples), True
+
+    def __next__(self) -> Draw:
+        return self.noted(next(self._samples))
+
+    def noted(self, sample: Draw) -> Draw:
+        refuse_odd_values(sample.arrays)
+        several = [array for array in sample.arrays.values() if array.size > 1]
+        self._constant &= bool(several) and all(np.all(array == array.flat[0]) for array in several)
+        return sample
+
+    def refuse_constant(self) -> None:
+        if self._constant:
+            raise Undecided(
+                "no difference was found, but the input is constant, and many faults would not show on it",
+                "give a real input, or none, for noise",
+            )
+
+
+def _campaign(comparison: Comparison, first: FirstDraw, sizing: Sizing, samples: Iterable[Draw]) -> Outcome:
+    campaign = Campaign(comparison, first, sizing)
+    try:
+        count = sum(map(campaign.on_given, itertools.chain([first.sample], samples)))
+        campaign.on_other_draws()
+    except Differs as found:
+        return _outcome(found.findings, found.draw, comparison.bridge, campaign.tried, [])
+    told = f"{counted(count, 'input')}, the first being {first.draw.told}" if count > 1 else first.draw.told
+    notes = [*sizing.notes(first.shapes, first.sample.arrays), *campaign.notes]
+    return _outcome(first.findings, replace(first.draw, told=told), comparison.bridge, campaign.tried, notes)
+
+
+def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: Findings | None) -> Outcome | None:
+    """The verdict on a port that ran as given, if exchanging batch and time makes it agree on every draw."""
+    with suppress(RegraftError):
+        first = first_draw(comparison, sample, sizing, input_layout.outputs_alike)
+        if first.findings.agrees and _campaign(comparison, first, sizing, ()).findings.agrees:
+            findings = input_layout.verdict(first.findings, as_given, comparison.bridge)
+            return Outcome(findings, first.draw.told, first.draw.arrays, [])
+    return None
+
+
+def _outcome(findings: Findings, draw: Draw, bridge: Bridge, tried: list[str], notes: list[str]) -> Outcome:
+    findings = replace(findings, notes=findings.notes + notes)
+    return Outcome(findings, draw.told + bridging.told(bridge), draw.arrays, tried)
+
+
+def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Outcome:
+    """Each sample must agree, in one of the ways to read the inputs that it lacks from the dump."""
+    tried: list[str] = []
+    for sample in samples:
+        outcomes, errors = [], []
+        for draw in dumps.readings(judge.source, dump, sample):
             try:
-                trace = self.source.trace(others)
-            except RegraftError:  # such as lengths that no longer fit their sequences
-                return {}
-            return {name: trace.values[name] for name in trace.wiring.outputs}
-
-        if any(step.op in _RANDOM for step in ours.wiring.steps):
-            again = self.source.trace(arrays).values
-            if not all(np.array_equal(again[name], ours.values[name], equal_nan=True) for name in ours.wiring.outputs):
-                raise RegraftError(
-                    "the source is random: two runs on the same input give different outputs",
-                    "turn its dropout off with --pin or --input, or compare an earlier tensor with --fetch NAME",
-                )
-        if self.cut:
-            theirs.ends = list(dict.fromkeys([*theirs.ends, *theirs.floats]))
-        with progress.task("comparing"):
-            return judge(ours, theirs, moved, self.tolerance, fresh, vary)
+                findings = dumps.judge_dump(judge, dump, samples.noted(draw))
+                outcomes.append(Outcome(findings, draw.told, draw.arrays, tried))
+            except RegraftError as error:
+                errors.append(error)
+            if outcomes and outcomes[-1].findings.agrees:
+                break
+        else:
+            return _best(outcomes, errors)
+        tried.append(outcomes[-1].input)
+    return outcomes[-1]
 
 
-def _best(attempts: Iterable[Callable[[], tuple[Findings, str]]]) -> tuple[Findings, str]:
-    """The first that agrees, or else the one that pairs the most. A wrong layout must not outvote a doubt."""
-    results, errors = [], []
-    for attempt in attempts:
-        try:
-            results.append(attempt())
-        except RegraftError as error:
-            errors.append(error)
-            continue
-        if results[-1][0].agrees:
-            return results[-1]
+def _best(outcomes: Sequence[Outcome], errors: Sequence[RegraftError]) -> Outcome:
+    """Of layouts that do not agree, the one that pairs the most. A wrong layout must not outvote a doubt."""
     unproven = [error for error in errors if isinstance(error, Undecided)]
-    if unproven or not results:
+    if unproven or not outcomes:
         raise (unproven or errors or [RegraftError("the port lacks some of the inputs", "give them with --input")])[0]
-    return max(results, key=lambda result: _worth(result[0]))
+    return max(outcomes, key=lambda outcome: _worth(outcome.findings))
 
 
 def _worth(findings: Findings) -> tuple[int, bool]:
     return sum(pair.agrees for pair in findings.layers), findings.cause is not None and findings.cause.kind != "unknown"
 
 
-def _within(side: str, work: Callable[[], T]) -> T:
-    try:
-        return work()
-    except RegraftError as error:
-        raise error.within(side) from error
-
-
-def _refuse_odd_values(arrays: Arrays) -> None:
-    for name, array in arrays.items():
-        if array.dtype != STRING and is_float(array.dtype) and not np.isfinite(array).all():
-            raise RegraftError(f"the input {name} holds NaN or infinity, so the two sides cannot be compared on it")
+def _any_batch(port: Port) -> Port:
+    return Port((None, *port.shape[1:]), port.dtype) if port.shape else port

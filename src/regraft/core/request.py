@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from regraft.core.dtypes import Array, DType
+from regraft.core.result import NOT_IN_JSON
 
 Shape = tuple[int | None, ...]
 Plugins = Mapping[str, Mapping[str, Callable[..., Any]]]  # framework -> op -> lowering
@@ -22,6 +23,7 @@ class Port:
 
     shape: Shape | None = None
     dtype: DType | None = None
+    axis_names: tuple[str, ...] = field(default=(), compare=False, repr=False, metadata=NOT_IN_JSON)  # in an ONNX file
 
 
 @dataclass(frozen=True)

@@ -105,7 +105,8 @@ def dtype_of(value: Value) -> DType:
 
 
 def port_of(value: Value) -> Port:
-    return Port(shape_of(value), None if value.dtype is None else dtype_of(value))
+    names = tuple("" if isinstance(size, int) else size.value or "" for size in value.shape or ())
+    return Port(shape_of(value), None if value.dtype is None else dtype_of(value), names)
 
 
 def static_shape(value: Value) -> tuple[int, ...] | None:
