@@ -1,31 +1,39 @@
 """Choose where to experiment, and with which mistakes."""
 
+import functools
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from regraft.comparing import faults
-from regraft.comparing.experiments import Lab, Outcome, Trial
+from regraft.comparing.arranging import Arrangement, inverse
+from regraft.comparing.budget import Budget
+from regraft.comparing.catalogue import Counterpart
+from regraft.comparing.experiments import Lab, Trial, Values
+from regraft.comparing.fresh import Fresh
+from regraft.comparing.outcomes import Outcome, follow
 from regraft.comparing.pairing import Pairing
+from regraft.comparing.proof import Proof, Search
 from regraft.comparing.wiring import MOVING, WEIGHTY, Step
 from regraft.core.errors import RegraftError
 
 _ROUNDING = 1.5e-6  # what one layer's own rounding commonly stays below
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
-_BUDGET, _LONG_SHOT = 2e9, 1e8  # elements computed in a search, and in a far one if the port showed every tensor
 _LEAST_VALUES = 16  # the rounding of fewer could be reproduced by chance
+# What each search may spend, in runs of one side. A port without a graph gets more, as it gives no clues.
+_NEAR_RUNS, _MIRRORED_RUNS, _FAR_RUNS, _BLIND_RUNS = 1.2, 0.5, 0.3, 8
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """A mistake that reproduces the port. It first shows in the tensors `source` and `port`.
+    """A proven mistake that reproduces the port. It first shows in the tensors `source` and `port`.
 
-    before, after  the error there without the mistake, and with it.
     compared       the source's tensor that holds the same layer's result as `port`.
-    complete       whether the mistake reproduces the port's outputs too, so that it is the only one.
+    before, after  the error there without the mistake, and with it on `fresh` inputs, if there were any.
+    explained      the source's tensors that then agree. Every path from the mistake to the outputs passes one.
     """
 
     trial: Trial
@@ -34,43 +42,62 @@ class Diagnosis:
     compared: str
     before: float
     after: float
-    complete: bool
+    fresh: bool
+    explained: Mapping[str, Counterpart]
+    _lab: Lab
+
+    @functools.cached_property
+    def complete(self) -> bool:
+        """Whether the mistake reproduces the port's outputs too, so that it is the only one. It costs a run."""
+        lab = self._lab
+        outcome = follow(lab, self.trial, len(lab.wiring.steps), enough=math.inf)
+        untouched = lab.pairing.pairs.keys() - outcome.values.keys()
+        return lab.fitting and all(name in outcome.explained or name in untouched for name in lab.wiring.outputs)
 
 
-def subtle(pairing: Pairing) -> Diagnosis | None:
-    """Look into each pair that agrees, yet by less than rounding would allow. Only a proven cause counts."""
-    wiring, port = pairing.source.wiring, pairing.port
-    for name in (name for name in wiring.varying if name in pairing.pairs and _stands_out(pairing, name)):
+def diagnose(pairing: Pairing, reach: int, fresh: Fresh = lambda: None, at: str | None = None) -> Diagnosis | None:
+    """The cause of the fault `at` a tensor of the source, or else of any that comes next after the anchors.
+
+    `reach` is how many weighty steps may lie between a mistake and the first port tensor that can show it.
+    """
+    has_graph = pairing.port.evaluate is not None
+    found = _search(pairing, fresh, at, _NEAR, _NEAR_RUNS if has_graph else _BLIND_RUNS)
+    if found is None and has_graph:
+        found = _search(pairing.mirrored(), fresh, None, _NEAR, _MIRRORED_RUNS, mirrored=True)
+        if found and at and pairing.source.wiring.ancestors(found.explained).isdisjoint(_around(pairing, at)):
+            found = None  # it is another fault's
+    return found or _search(pairing, fresh, at, max(_FAR, reach), _FAR_RUNS if has_graph else _BLIND_RUNS)
+
+
+def subtle(pairing: Pairing, fresh: Fresh = lambda: None, after: str | None = None) -> Diagnosis | None:
+    """Look into each pair, `after` a tensor, that is further apart than rounding allows. Only a proven cause counts."""
+    wiring, again = pairing.source.wiring, _again(pairing, fresh)
+    budget = Budget(pairing.source, _NEAR_RUNS)
+    names = list(wiring.varying)
+    names = names[names.index(after) + 1 :] if after else names
+    for name in (name for name in names if name in pairing.pairs and _stands_out(pairing, name)):
         scope, pair = pairing.stretch([name]), pairing.pairs[name]
-        depth, lab = wiring.depths(scope)[name], Lab(pairing, scope, [pair.name], fitting=False)
-        try:
-            error = lab.error_before(name, pair)
-        except RegraftError:
-            continue
+        lab = Lab(pairing, scope, [pair.name], budget, fitting=False)
+        depth, error = lab.depths[name], lab.error_before(name, pair)
         excess = error / (_ROUNDING * math.sqrt(max(1, depth)))
-        if excess <= 1 or pairing.find(name, pairing.replayed(name), min(error / 3, pairing.tolerance)):
+        if not 1 < excess < math.inf or pairing.find(name, pairing.replayed(name), min(error / 3, pairing.tolerance)):
             continue  # it is rounding, or the true counterpart is a neighbour with almost the same values
         mistakes = faults.IN_STEP if depth > 1 and excess > 5 else faults.SUBTLE  # a large error may have faded
-        if winner := lab.best((_trials(lab, step, mistakes) for step in wiring.in_order(scope)), depth):
-            taken = {each.name for each in pairing.pairs.values()} - {pair.name}
-            between = (
-                port.wiring.ancestors([pair.name], taken.__contains__) if port.evaluate else port.values.keys() - taken
-            )
-            wider = Lab(pairing, scope, [each for each in port.floats if each in between], fitting=False)
-            earliest = wider.outcome(winner.trial, depth)
-            if sum(pairing.source.values[each].size for each in {name, *earliest.explained}) >= _LEAST_VALUES:
-                return _diagnosis(lab, earliest if earliest.explained else winner, winner.changed)
+        if proof := Search(lab, again, depth).best(_groups(lab, wiring.in_order(scope), mistakes)):
+            earliest = _earliest(proof, pair.name, again, depth)
+            if sum(pairing.source.values[each].size for each in {name, *earliest.outcome.explained}) >= _LEAST_VALUES:
+                return _diagnosis(earliest, proof.outcome.changed)
     return None
 
 
-def diagnose(pairing: Pairing, reach: int) -> Diagnosis | None:
-    """`reach` is how many weighty steps may lie between a mistake and the first port tensor that can show it."""
-    found = _search(pairing, _NEAR)
-    if found is None and pairing.port.evaluate:
-        mirror = Pairing(pairing.port, pairing.source, pairing.tolerance, pairing.moved)
-        mirror.restart()
-        found = _search(mirror, _NEAR, mirrored=True)
-    return found or _search(pairing, max(_FAR, reach))
+def _earliest(proof: Proof, target: str, again: Callable[[], Pairing | None], depth: int) -> Proof:
+    """The same trial, at the first of the port's tensors before `target` that shows it."""
+    lab = proof.outcome.lab
+    port, taken = lab.theirs, {each.name for each in lab.pairing.pairs.values()} - {target}
+    between = port.wiring.ancestors([target], taken.__contains__) if port.evaluate else port.values.keys() - taken
+    wider = Lab(lab.pairing, lab.scope, [name for name in port.floats if name in between], lab.budget, fitting=False)
+    outcome = follow(wider, proof.outcome.trial, depth)
+    return (outcome.explained and Search(wider, again, depth).prove(outcome)) or proof
 
 
 def _stands_out(pairing: Pairing, name: str) -> bool:
@@ -86,71 +113,114 @@ def _stands_out(pairing: Pairing, name: str) -> bool:
     return error > 2 * inherited or error > 10 * _ROUNDING or name in pairing.restarted
 
 
-def _search(pairing: Pairing, depth: int, mirrored: bool = False) -> Diagnosis | None:
+def _again(pairing: Pairing, fresh: Fresh, mirrored: bool = False) -> Callable[[], Pairing | None]:
+    @functools.cache
+    def again() -> Pairing | None:
+        traces = fresh()
+        return pairing.on(*traces[:: -1 if mirrored else 1]) if traces else None
+
+    return again
+
+
+def _around(pairing: Pairing, at: str) -> set[str]:
+    """The tensors between the anchors and `at`, and those that are computed from them."""
+    wiring, found = pairing.source.wiring, pairing.stretch([at])
+    for name in wiring.varying:
+        if not found.isdisjoint(wiring.parents(name)):
+            found.add(name)
+    return found
+
+
+def _search(
+    pairing: Pairing, fresh: Fresh, at: str | None, depth: int, runs: float, mirrored: bool = False
+) -> Diagnosis | None:
     wiring, lost = pairing.source.wiring, pairing.lost()
     root = pairing.port.wiring.root
     taken = {root(pair.name) for pair in pairing.pairs.values()}  # one that vouches for nothing still needs no cause
-    lab = Lab(pairing, pairing.stretch(lost), [x for x in pairing.unexplained() if root(x) not in taken], mirrored)
-    near = [name for name, deep in wiring.depths(lost).items() if deep <= depth]
-    steps = [*wiring.in_order(near), *wiring.in_order(pairing.stretch(near) - set(lost))][:_MOST_STEPS]
+    targets = [name for name in pairing.unexplained() if root(name) not in taken]
+    lab = Lab(pairing, pairing.stretch(lost), targets, Budget(pairing.source, runs), mirrored)
+    around = _around(pairing, at) if at else set(lost)
+    near = [name for name, deep in wiring.depths(lost).items() if deep <= depth and name in around]
+    steps = [*wiring.in_order(near), *wiring.in_order(pairing.stretch(near) - set(near))][:_MOST_STEPS]
     tensors = [parent for step in steps for parent in wiring.parents(step.output)]
     tensors = [name for name in dict.fromkeys(tensors) if name in pairing.pairs or name in wiring.inputs]
     tensors += [name for name in wiring.outputs if name in near]
     lab.borders = list(filter(set(pairing.source.floats).__contains__, tensors))
 
-    def groups() -> Iterator[Iterable[Trial]]:
-        raw = [] if mirrored else [name for name in lab.borders if _is_raw(pairing, name)]
-        yield from (fault(lab, name) for name in raw for fault in faults.TO_INPUT)
-        yield from (_trials(lab, step, faults.IN_STEP) for step in steps)
-        yield from (fault(lab, name) for name in lab.borders for fault in faults.TO_TENSOR)
-        if depth == _NEAR or not pairing.port.evaluate:
-            yield from (fault(lab, step) for fault in faults.COSTLY for step in steps)
-
-    budget = _LONG_SHOT if depth > _NEAR and pairing.port.evaluate else _BUDGET
-    winner = lab.best(groups(), depth, budget)
-    if winner is None and (first := lab.nearest):
-        lab.assume(first)
-        later = [step for step in steps if step.output in first.values]
-        winner = lab.best((_after(first.trial, _trials(lab, step, faults.IN_STEP)) for step in later), depth, budget)
-        if winner:
-            winner.changed[:0] = first.changed
-    if winner is None:
+    again = _again(pairing, fresh, mirrored)
+    search = Search(lab, again, depth)
+    proof, changed = search.best(_all_groups(lab, steps, costly=depth == _NEAR or not lab.theirs.evaluate)), []
+    if proof is None and (first := search.nearest):
+        later, changed = [step for step in steps if step.output in first.values], first.changed
+        lab.budget = Budget(pairing.source, runs / 4)
+        groups = _groups(lab.assuming(first.values), later, faults.IN_STEP)
+        proof = Search(lab, again, depth).best(_after(first, trials) for trials in groups)
+    if proof is None:
         return None
-    wrong = list(filter(set(lost).__contains__, winner.changed))
-    return _diagnosis(lab, winner, wrong or winner.changed)
+    changed = [*changed, *proof.outcome.changed]
+    return _diagnosis(proof, list(filter(set(lost).__contains__, changed)) or changed)
 
 
-def _after(first: Trial, trials: Iterable[Trial]) -> Iterator[Trial]:
+def _all_groups(lab: Lab, steps: Sequence[Step], costly: bool) -> Iterator[Iterable[Trial]]:
+    """The likeliest first. Where two mistakes give the same values, the earlier one is named."""
+    raw = [] if lab.mirrored else [name for name in lab.borders if _is_raw(lab, name)]
+    yield from (fault(lab, name) for name in raw for fault in faults.TO_INPUT)
+    yield from (fault(lab, steps) for fault in faults.IN_BLOCK)
+    yield from _groups(lab, steps, faults.IN_STEP)
+    yield from (fault(lab, steps) for fault in faults.AFTER_STEPS)
+    yield from (fault(lab, name) for name in lab.borders for fault in faults.TO_TENSOR)
+    yield from _groups(lab, steps if costly else (), faults.COSTLY)
+
+
+def _groups(lab: Lab, steps: Sequence[Step], mistakes: Sequence[faults.InStep]) -> Iterator[Iterable[Trial]]:
+    for step in steps:
+        try:
+            tensors = [lab.value(name) for name in (step.output, *lab.wiring.parents(step.output))]
+        except RegraftError:  # it cannot run alone, or not on the shapes that an earlier fault left
+            continue
+        if all(np.size(tensor) for tensor in tensors):  # a detector that finds nothing leaves them empty
+            yield from (mistake(lab, step) for mistake in mistakes)
+
+
+def _after(first: Outcome, trials: Iterable[Trial]) -> Iterator[Trial]:
     """Two mistakes that a folded layer shows only together."""
-    for second in (trial for trial in trials if trial.values):
-        finding, fix = f"{first.finding}; besides, {second.finding}", f"{first.fix}; then {second.fix}"
-        yield Trial(first.kind, {**first.values, **second.values}, finding, fix, second.omits)
+
+    def both(second: Trial, lab: Lab) -> Values:
+        made = first.trial.make(lab)
+        values = first.values if lab.pairing is first.lab.pairing else first.repeated(lab)
+        return made | second.make(lab.assuming(values))
+
+    for second in trials:
+        finding, fix = f"{first.trial.finding}; besides, {second.finding}", f"{first.trial.fix}; then {second.fix}"
+        yield Trial(first.trial.kind, functools.partial(both, second), finding, fix, second.omits)
 
 
-def _is_raw(pairing: Pairing, name: str) -> bool:
+def _is_raw(lab: Lab, name: str) -> bool:
     """An input, perhaps already scaled or transposed, that no weights have touched."""
-    wiring = pairing.source.wiring
-    return not any(wiring.op(each) in WEIGHTY | {"Gather"} for each in wiring.ancestors([name]))
+    return not any(lab.wiring.op(each) in WEIGHTY | {"Gather"} for each in lab.wiring.ancestors([name]))
 
 
-def _trials(lab: Lab, step: Step, mistakes: Sequence[faults.InStep]) -> Iterator[Trial]:
-    tensors = map(lab.value, (step.output, *lab.wiring.parents(step.output)))
-    if all(np.size(tensor) for tensor in tensors):  # a detector that finds nothing leaves them empty
-        for mistake in mistakes:
-            yield from mistake(lab, step)
-
-
-def _diagnosis(lab: Lab, winner: Outcome, wrong: Sequence[str]) -> Diagnosis:
+def _diagnosis(proof: Proof, wrong: Sequence[str]) -> Diagnosis:
     """Steps that only move values are not layers, unless padding is the fault."""
-    passive = MOVING if winner.trial.kind == "padding" else MOVING | {"Pad"}
+    lab, trial, explained = proof.outcome.lab, proof.outcome.trial, proof.outcome.explained
+    passive = MOVING if trial.kind == "padding" else MOVING | {"Pad"}
+    computed = [name for name in explained if name in lab.wiring.maker] or list(explained)
     first, compared = (
         next((name for name in names if lab.wiring.op(name) not in passive), names[0])
-        for names in (wrong, list(winner.explained))
+        for names in (wrong or computed, computed)
     )
     if lab.wiring.op(first) == "Mul" and lab.wiring.maker.get(compared) in lab.wiring.chain(lab.wiring.maker[first]):
         first = compared  # a normalisation that is spelt out goes by its result
-    found = winner.explained[compared]
-    figures = lab.error_before(compared, found), found.error, winner.complete
+    found = explained[compared]
+    figures = lab.error_before(compared, found), proof.error, proof.fresh
     if lab.mirrored:
-        return Diagnosis(winner.trial, found.name, compared, found.name, *figures)
-    return Diagnosis(winner.trial, first, found.name, compared, *figures)
+        turned = {each.name: _turned(lab, name, each) for name, each in explained.items()}
+        return Diagnosis(trial, found.name, compared, found.name, *figures, turned, lab)
+    return Diagnosis(trial, first, found.name, compared, *figures, explained, lab)
+
+
+def _turned(lab: Lab, name: str, found: Counterpart) -> Counterpart:
+    """The same pair, seen from the other side."""
+    view, axes = found.arrangement.view, found.arrangement.axes
+    back = Arrangement(tuple(view[axis] for axis in axes), inverse(axes), lab.theirs.values[found.name].shape)
+    return Counterpart(name, back, found.error)

@@ -1,22 +1,40 @@
 """The mistakes that ports make. Each is a small function that yields trials, and a line in one of these tables.
 
-A mistake is made in a step, or to a tensor on its way between two layers. Likely and cheap ones come first.
+A mistake is made in a block of steps, in one step, or to a tensor on its way between two layers. Likely and cheap
+ones come first.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from regraft.comparing.experiments import Lab, Trial
-from regraft.comparing.faults import activations, gates, inputs, numbers, order, weights, windows
+from regraft.comparing.faults import (
+    activations,
+    attention,
+    inputs,
+    norms,
+    numbers,
+    order,
+    positions,
+    recurrence,
+    residuals,
+    weights,
+    windows,
+)
 from regraft.comparing.wiring import Step
 
+InBlock = Callable[[Lab, Sequence[Step]], Iterator[Trial]]
 InStep = Callable[[Lab, Step], Iterator[Trial]]
 ToTensor = Callable[[Lab, str], Iterator[Trial]]
+
+IN_BLOCK: tuple[InBlock, ...] = (attention.trials,)
 
 # These may leave an error that is below any workable tolerance.
 SUBTLE: tuple[InStep, ...] = (numbers.epsilon, activations.another)
 
 IN_STEP: tuple[InStep, ...] = (
+    order.gated_halves,
     *SUBTLE,
+    windows.stride,
     windows.padding,
     windows.padding_layer,
     windows.pooling,
@@ -25,7 +43,9 @@ IN_STEP: tuple[InStep, ...] = (
     windows.resizing,
     weights.kernel_axes,
     weights.matrix_axes,
-    gates.order,
+    recurrence.masking,
+    recurrence.gate_order,
+    recurrence.variant,
     weights.swapped_within,
     weights.not_loaded,
     order.flattening,
@@ -35,8 +55,13 @@ IN_STEP: tuple[InStep, ...] = (
     activations.softmax,
     numbers.batch_statistics,
     numbers.factor,
-    numbers.shortcut,
+    numbers.left_out,
+    residuals.wrong_term,
+    positions.offset,
+    numbers.scaled_layer,
 )
+
+AFTER_STEPS: tuple[InBlock, ...] = (norms.trials, residuals.norm_places)
 
 # These try every other layer's weights, so they wait until all else has failed.
 COSTLY: tuple[InStep, ...] = (weights.swapped_layers, weights.swapped_alone)

@@ -6,11 +6,12 @@ and it gets its name from what it computes.
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
 from regraft.comparing import measures
-from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.experiments import Lab, Make, Trial, computed, redo
 from regraft.comparing.wiring import Step
 from regraft.core.dtypes import Array, is_float
 
@@ -24,6 +25,7 @@ _ELEMENTWISE = _BENDING | frozenset("Abs Add Cast Div Greater Identity Less Log 
 _LONGEST = 60  # steps in one activation
 _SLOPES = (0.01, 0.1, 0.2, 0.3)
 _NONE = "none"
+_SAMPLE = 4096  # values by which an activation is named
 
 
 def another(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -31,24 +33,28 @@ def another(lab: Lab, step: Step) -> Iterator[Trial]:
         x, y = lab.value(start), lab.value(step.output)
         if not is_float(y.dtype) or x.shape != y.shape:
             continue
-        results = {name: _apply(function, x) for name, function in _functions(lab, step, x).items()}
-        errors = {name: measures.error(y, result) for name, result in results.items()}
+        places = np.append(np.arange(0, x.size, max(1, x.size // _SAMPLE) | 1), [x.argmin(), x.argmax()])
+        functions = _functions(lab, step, x)
+        errors = {name: measures.error(y.flat[places], _apply(f, x.flat[places])) for name, f in functions.items()}
         own = min(errors, key=lambda name: max(errors[name], 5e-7))
-        own = own if errors[own] < 1e-5 else _unlisted(lab, step)
-        for name, result in results.items():
-            if errors[name] > 5e-7 and name != own:
-                trial = lab.setting("activation", {step.output: result}, "the activation", own, name)
-                yield _missing(lab, trial, own) if name == _NONE else trial
+        own = own if errors[own] < max(1e-5, 8 * float(np.spacing(y.dtype.type(1)))) else _unlisted(lab, step)
+        for name, function in functions.items():
+            if errors[name] > 5e-7 and name != own and (not lab.fitting or lab.may_give(function, x)):
+                yield _in_place_of(lab, computed(step.output, partial(_apply, function), start), own, name)
 
 
 def extra(lab: Lab, name: str) -> Iterator[Trial]:
-    x = lab.value(name)
-    functions = _functions(lab, None, x) | _softmaxes(x, [1, -1] if name in lab.wiring.outputs else [])
-    after = lab.ours.label(name).layer
-    for told, function in functions.items():
-        if told != _NONE and not lab.mirrored:
-            finding = f"the port applies {told} after {after}, and the source does not"
-            yield Trial("activation", {name: _apply(function, x)}, finding, f"remove the {told} that comes before")
+    """For all that read a tensor, or for one of them, as in the branch of a residual block."""
+    if lab.mirrored:
+        return
+    x, after, readers = lab.value(name), lab.layer(name), lab.wiring.readers(name)
+    functions = {told: f for told, f in _functions(lab, None, x).items() if told != _NONE and lab.may_give(f, x)}
+    for told, function in (functions | _softmaxes(x, [1, -1] if name in lab.wiring.outputs else [])).items():
+        finding = f"the port applies {told} after {after}, and the source does not"
+        fix, apply = f"remove the {told} that comes before", partial(_apply, function)
+        yield Trial("activation", computed(name, apply), finding, fix)
+        for reader in (each for each in readers if len(readers) > 1 and each.output in lab.scope):
+            yield Trial("activation", redo(reader, {reader.inputs.index(name): apply}), finding, fix)
 
 
 def softmax(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -56,22 +62,20 @@ def softmax(lab: Lab, step: Step) -> Iterator[Trial]:
         return
     x, y = lab.value(step.inputs[0]), lab.value(step.output)
     functions = _softmaxes(x, list(range(x.ndim))) | {"sigmoid": _sigmoid, _NONE: lambda x: x}
-    results = {name: _apply(function, x) for name, function in functions.items()}
-    own = min(results, key=lambda name: measures.error(y, results[name]))
-    for name in (name for name in results if name != own):
-        trial = lab.setting("activation", {step.output: results[name]}, "the activation", own, name)
-        yield _missing(lab, trial, own) if name == _NONE else trial
+    own = min(functions, key=lambda name: measures.error(y, _apply(functions[name], x)))
+    for name in (name for name in functions if name != own):
+        yield _in_place_of(lab, computed(step.output, partial(_apply, functions[name]), step.inputs[0]), own, name)
+
+
+def _in_place_of(lab: Lab, make: Make, own: str, other: str) -> Trial:
+    if other == _NONE:
+        return lab.lacking("activation", make, own)
+    return lab.setting("activation", make, "the activation", own, other)
 
 
 def _unlisted(lab: Lab, step: Step) -> str:
     sloped = any(is_slope(lab, maker) for maker in lab.wiring.in_order(lab.wiring.parents(step.output)))
-    return "PReLU" if sloped or step.op == "PRelu" else f"that of {lab.ours.label(step.output).layer}"
-
-
-def _missing(lab: Lab, trial: Trial, own: str) -> Trial:
-    has, lacks = lab.source_first("source", "port")
-    fix = f"remove the {own}" if lab.mirrored else f"add the {own} that is missing"
-    return Trial("activation", trial.values, f"the {has} applies {own} here, and the {lacks} does not", fix)
+    return "PReLU" if sloped or step.op == "PRelu" else f"that of {lab.layer(step.output)}"
 
 
 def _starts(lab: Lab, step: Step) -> list[str]:
@@ -79,15 +83,15 @@ def _starts(lab: Lab, step: Step) -> list[str]:
     wiring = lab.wiring
     parents, readers = wiring.parents(step.output), wiring.readers(step.output)
     alone = parents if step.op in _BENDING and len(parents) == 1 else []
-    if any(len(wiring.parents(reader.output)) > 1 and _run_starts(lab, reader) for reader in readers):
+    if any(len(wiring.parents(reader.output)) > 1 and run_starts(lab, reader) for reader in readers):
         return [] if step.op in ("HardSigmoid", "Sigmoid") else alone
     goes_on = all(_is_elementwise(lab, reader) and len(wiring.parents(reader.output)) == 1 for reader in readers)
     if goes_on and len(parents) == 1 and step.output not in wiring.outputs:
         return alone
-    return list(dict.fromkeys([*_run_starts(lab, step), *alone]))
+    return list(dict.fromkeys([*run_starts(lab, step), *alone]))
 
 
-def _run_starts(lab: Lab, step: Step) -> list[str]:
+def run_starts(lab: Lab, step: Step) -> list[str]:
     """Each tensor from which element-wise steps alone, one of them bending, lead to this one. The earliest is first."""
     wiring = lab.wiring
     starts: list[str] = []

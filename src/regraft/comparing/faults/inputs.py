@@ -2,11 +2,12 @@
 
 import itertools
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from regraft.comparing.arranging import probes
-from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.experiments import Lab, Trial, computed
 from regraft.comparing.wiring import AFFINE, MOVING, WEIGHTY
 from regraft.core.dtypes import Array
 
@@ -29,14 +30,14 @@ def channel_order(lab: Lab, name: str) -> Iterator[Trial]:
     for axis in _channel_axes(x):
         count = x.shape[axis]
         for order in list(itertools.permutations(range(count)))[:0:-1]:
-            wrong = np.take(x, order, axis)
+            reorder = partial(np.take, indices=order, axis=axis)
             told = "in reverse (BGR for RGB)" if order == (2, 1, 0) else f"in the order {order}"
-            if lab.catalogue.find(lab.ours.sketch_as(name, wrong), lab.pairing.tolerance):
+            if lab.catalogue.find(lab.ours.sketch_as(name, reorder(x)), lab.pairing.tolerance):
                 finding, fix = f"the port puts the input's channels {told}", "remove the reordering before it"
             else:
                 finding = f"the port expects the input's channels {told}"
                 fix = "reorder the first weight's input axis (axis 1) in the same way, or the input"
-            yield Trial("channel-order", {name: wrong}, finding, fix)
+            yield Trial("channel-order", computed(name, reorder), finding, fix)
 
 
 def scaling(lab: Lab, name: str) -> Iterator[Trial]:
@@ -51,19 +52,26 @@ def scaling(lab: Lab, name: str) -> Iterator[Trial]:
         a, b = (np.broadcast_to(each, count).reshape(sizes) for each in (factor, offset))
         finding = f"the port acts as the source would on {_told(factor, offset)}"
         fix = f"scale the input as the source does, or feed the port {_told(1 / factor, -offset / factor)}"
-        yield Trial("input-scaling", {name: (x * a + b).astype(x.dtype)}, finding, fix, omits=True)
+        yield Trial("input-scaling", computed(name, partial(_affine, a, b)), finding, fix, omits=True)
+
+
+def _affine(factor: Array, offset: Array, x: Array) -> Array:
+    return np.asarray(x * factor + offset)
 
 
 def _fitted(lab: Lab, name: str, masks: list[Array]) -> Iterator[tuple[Array, Array]]:
     """Up to the first activation, a tensor is linear in each channel's factor and offset."""
     x, wiring = lab.value(name), lab.wiring
     runs = [{name: each} for each in (x * 0, *(x * mask for mask in masks), *masks)]
-    depths = wiring.depths(lab.scope)
     for step in wiring.in_order(lab.scope):
-        if step.op not in _LINEAR or depths[step.output] > 1 or not set(wiring.parents(step.output)) <= runs[0].keys():
+        if (
+            step.op not in _LINEAR
+            or lab.depths[step.output] > 1
+            or not set(wiring.parents(step.output)) <= runs[0].keys()
+        ):
             continue
         for run in runs:
-            run.update(lab.ours.run(step, (run[each] if each in run else lab.value(each) for each in step.inputs)))
+            run.update(lab.run(step, (run[each] if each in run else lab.value(each) for each in step.inputs)))
         if step.op not in WEIGHTY | AFFINE:
             continue
         zero, *others = (run[step.output] for run in runs)

@@ -2,12 +2,16 @@
 
 import itertools
 from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from regraft.comparing.arranging import Sizes, channel_moves, inverse
-from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.arranging import Arrangement, Sizes, channel_moves, inverse
+from regraft.comparing.experiments import Lab, Trial, Values, computed, moved, redo
+from regraft.comparing.faults.activations import run_starts
 from regraft.comparing.wiring import RESHAPING, Step
+from regraft.core.dtypes import Array
 from regraft.core.text import shape_text
 
 _SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
@@ -41,16 +45,16 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     if not 2 < len(sizes) < 6:
         return
     orders = [*channel_moves(len(sizes)), *((0, *rest) for rest in itertools.permutations(range(1, len(sizes))))]
-    seen = [y]
+    places = np.random.default_rng(0).integers(y.size, size=64)
+    seen = {places.tobytes()}
     for forwards, axes in itertools.product((merging, not merging), dict.fromkeys(orders)):
         other = tuple(sizes[axis] for axis in axes)
-        wrong = y.reshape(sizes).transpose(axes) if forwards else y.reshape(other).transpose(inverse(axes))
-        wrong = wrong.reshape(y.shape)
-        if not any(np.array_equal(wrong, earlier) for earlier in seen):
-            seen.append(wrong)
+        wrong = Arrangement(sizes, axes, y.shape) if forwards else Arrangement(other, inverse(axes), y.shape)
+        if (origins := wrong.origins(places).tobytes()) not in seen:
+            seen.add(origins)
             source, port = lab.source_first(*_orders_told(sizes, axes))
             words = (text.format(source=source, port=port) for text in _FLATTENING[merging, forwards])
-            yield Trial("flatten-order", {step.output: wrong}, next(words), next(words))
+            yield Trial("flatten-order", computed(step.output, wrong), next(words), next(words))
 
 
 def _orders_told(sizes: Sizes, axes: Sizes) -> tuple[str, str]:
@@ -70,27 +74,28 @@ def reshaping(lab: Lab, step: Step) -> Iterator[Trial]:
     if not np.array_equal(x.ravel(), y.ravel()):
         finding = "the port reshapes where the source transposes, or the other way round"
         fix = f"get from {shape_text(x.shape)} to {shape_text(y.shape)} by permuting the axes, not by a reshape"
-        yield Trial("flatten-order", {step.output: x.reshape(y.shape)}, finding, fix)
+        yield Trial("flatten-order", moved({step.output: step.inputs[0]}), finding, fix)
 
 
 def joining(lab: Lab, step: Step) -> Iterator[Trial]:
     if step.op != "Concat" or len(lab.wiring.parents(step.output)) < 2:
         return
     parts = [lab.value(name) for name in step.inputs]
-    names = [lab.ours.label(name).layer if name in lab.wiring.varying else "a constant" for name in step.inputs]
+    names = [lab.layer(name) if name in lab.wiring.varying else "a constant" for name in step.inputs]
     for order in itertools.islice(itertools.permutations(range(len(parts))), 1, 24):
-        values = lab.redo(step, {position: parts[other] for position, other in enumerate(order)})
+        make = redo(replace(step, inputs=tuple(step.inputs[other] for other in order)))
         told = ", ".join(names[other] for other in order)
         twins = all(part.shape == parts[other].shape for part, other in zip(parts, order, strict=True))
         how = "if it is so already, those branches have each other's weights: the values are the same" if twins else ""
-        yield lab.setting("channel-order", values, "the order of joining", f"[{', '.join(names)}]", f"[{told}]", how)
+        yield lab.setting("channel-order", make, "the order of joining", f"[{', '.join(names)}]", f"[{told}]", how)
 
 
 def channels_reversed(lab: Lab, name: str) -> Iterator[Trial]:
-    x = lab.value(name)
-    for axis in {1, x.ndim - 1} if x.ndim > 1 else ():
-        finding = f"the port takes the channels of {lab.ours.label(name).layer} in reverse"
-        yield Trial("channel-order", {name: np.flip(x, axis)}, finding, "reverse them back, in the weights")
+    rank = lab.value(name).ndim
+    for axis in {1, rank - 1} if rank > 1 else ():
+        finding = f"the port takes the channels of {lab.layer(name)} in reverse"
+        make = computed(name, partial(np.flip, axis=axis))
+        yield Trial("channel-order", make, finding, "reverse them back, in the weights")
 
 
 def pixel_shuffle(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -98,24 +103,42 @@ def pixel_shuffle(lab: Lab, step: Step) -> Iterator[Trial]:
         own = step.attrs.get("mode", "DCR")
         (other,) = _SHUFFLES.keys() - {own}
         how = "or reorder the output channels of the layer before"
-        yield lab.setting(
-            "channel-order", lab.redo(step, mode=other), "the shuffle", _SHUFFLES[own], _SHUFFLES[other], how
-        )
+        yield lab.setting("channel-order", redo(step, mode=other), "the shuffle", _SHUFFLES[own], _SHUFFLES[other], how)
+
+
+def gated_halves(lab: Lab, step: Step) -> Iterator[Trial]:
+    """In `activation(gate) * value`, the two often come from one layer, and libraries differ on which half is which."""
+    wiring, parents = lab.wiring, lab.wiring.parents(step.output)
+    if step.op != "Mul" or len(parents) != 2 or run_starts(lab, step):
+        return
+    for activated, value in (parents, parents[::-1]):
+        for gate in run_starts(lab, wiring.maker[activated])[:1] if activated in wiring.maker else ():
+            if lab.value(gate).shape == lab.value(value).shape:
+                finding = "the port activates the other half of this gated layer: the gate and the value are exchanged"
+                fix = "exchange the two halves, in the code or in the weights and biases that make them"
+                yield Trial("swapped-weights", partial(_gated, step, activated, gate, value), finding, fix)
+
+
+def _gated(step: Step, activated: str, gate: str, value: str, lab: Lab) -> Values:
+    opened: Array = lab.through({gate: lab.value(value)}, activated)[activated]
+    return {activated: opened, step.output: opened * lab.value(gate)}
 
 
 def operands(lab: Lab, name: str) -> Iterator[Trial]:
     """Parallel layers with each other's weights, such as attention's keys and values, each still find a counterpart."""
     wiring, x = lab.wiring, lab.value(name)
-    one = lab.ours.label(name).layer
+    one = lab.layer(name)
     product = wiring.op(name) in ("Einsum", "MatMul") and len(wiring.parents(name)) == 2
     if product and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
         finding = f"the two operands of {one} are exchanged in the port, as queries and keys can be"
-        yield Trial("swapped-weights", {name: x.swapaxes(-1, -2)}, finding, "exchange the weights that make them")
+        yield Trial(
+            "swapped-weights", computed(name, np.matrix_transpose), finding, "exchange the weights that make them"
+        )
     for other in lab.borders:
         if name < other and wiring.op(other) == wiring.op(name) and lab.value(other).shape == x.shape:
             if name in wiring.ancestors([other]) or other in wiring.ancestors([name]):
                 continue
-            two = lab.ours.label(other).layer
+            two = lab.layer(other)
             finding = f"the port has {one} and {two} in each other's place"
             fix = f"exchange the weights that make {one} and {two}"
-            yield Trial("swapped-weights", {name: lab.value(other), other: x}, finding, fix)
+            yield Trial("swapped-weights", moved({name: other, other: name}), finding, fix)

@@ -1,16 +1,19 @@
 """Weights that were copied with the wrong axes, into the wrong place, or not at all."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from regraft.comparing.arranging import inverse
-from regraft.comparing.experiments import Lab, Trial
+from regraft.comparing.arranging import Arrangement, inverse
+from regraft.comparing.experiments import Lab, Trial, computed, moved, redo, together
 from regraft.comparing.faults.activations import is_slope
-from regraft.comparing.wiring import AFFINE, Step
+from regraft.comparing.wiring import AFFINE, WEIGHTY, Step
 from regraft.core.dtypes import Array
 
+_SMALL = 2000  # elements of a kernel, below which a trial costs less than ruling it out
 _PEERS = 64  # the nearest layers of the same shape
 _BATCH_NORM = ("", "scale", "shift", "mean", "variance")
 # In x * k + (shift - mean * k), with k = scale / sqrt(variance + epsilon): a weight's user, and the users of that.
@@ -26,17 +29,20 @@ def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
     if step.op not in ("Conv", "ConvTranspose") or step.inputs[1] in lab.wiring.varying:
         return
     kernel = lab.value(step.inputs[1])
-    space = tuple(range(2, kernel.ndim))
+    for wrong, finding, fix in _kernel_mistakes(kernel.shape, lab.mirrored):
+        if _may_hold(lab, step, wrong(kernel)) and not np.array_equal(wrong(kernel).ravel(), kernel.ravel()):
+            make = redo(step, {1: partial(_rearranged, wrong)})
+            yield Trial("kernel-transposed", make, f"the port's kernel {finding}", fix)
+
+
+def _kernel_mistakes(shape: tuple[int, ...], mirrored: bool) -> Iterator[tuple[Callable[[Array], Array], str, str]]:
+    """Each function gives a view whose elements, in order, are the wrong kernel's."""
+    space = tuple(range(2, len(shape)))
     named = {(1, 0, *space): ("input and output axes", "0, 1")}
     if len(space) == 2:
         named[0, 1, 3, 2] = "height and width", "2, 3"
-
-    def trial(wrong: Array, finding: str, fix: str) -> Trial:
-        values = {} if np.array_equal(wrong, kernel) else lab.redo(step, {1: wrong})
-        return Trial("kernel-transposed", values, f"the port's kernel {finding}", fix)
-
-    orders = list(dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(kernel.ndim)), 120)]))
-    fitting = [axes for axes in orders if kernel.transpose(axes).shape == kernel.shape]
+    orders = list(dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(len(shape))), 120)]))
+    fitting = [axes for axes in orders if tuple(shape[axis] for axis in axes) == shape]
     for axes in fitting:
         if axes in named:
             which, numbers = named[axes]
@@ -44,16 +50,36 @@ def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
             fix = f"exchange the kernel's {which} (in PyTorch, weight.transpose({numbers}))"
         else:
             finding = "has its axes in another order"
-            fix = f"permute the kernel, with its channel axes first, by {axes if lab.mirrored else inverse(axes)}"
-        yield trial(kernel.transpose(axes), finding, fix)
-    yield trial(np.flip(kernel, space), "is mirrored in space", "flip the weight along each axis of space")
+            fix = f"permute the kernel, with its channel axes first, by {axes if mirrored else inverse(axes)}"
+        yield partial(np.transpose, axes=axes), finding, fix
+    yield partial(np.flip, axis=space), "is mirrored in space", "flip the weight along each axis of space"
     reshaped = "was reshaped where it had to be transposed", "permute the source's kernel, and do not reshape it"
-    for axes in orders:
-        if axes not in fitting:
-            yield trial(kernel.transpose(axes).reshape(kernel.shape), *reshaped)
-    yield trial(
-        kernel.reshape(*kernel.shape[2:], *kernel.shape[1::-1]).transpose(-1, -2, *range(len(space))), *reshaped
-    )
+    yield from ((partial(np.transpose, axes=axes), *reshaped) for axes in orders if axes not in fitting)
+    yield Arrangement((*shape[2:], *shape[1::-1]), (len(shape) - 1, len(space), *range(len(space))), shape), *reshaped
+
+
+def _rearranged(function: Callable[[Array], Array], weight: Array) -> Array:
+    return function(weight).reshape(weight.shape)
+
+
+def _may_hold(lab: Lab, step: Step, kernel: Array) -> bool:
+    """False if the other side's next convolutions of this shape show that they have other kernels.
+
+    Only the largest channels' directions are compared, since a folded BatchNorm scales each channel.
+    """
+    shape, wiring = lab.value(step.inputs[1]).shape, lab.theirs.wiring
+    names = [x.inputs[1] for x in lab.their_steps if x.op == step.op == "Conv" and x.inputs[1] not in wiring.varying]
+    theirs = [other for other in map(lab.theirs.value, names) if other.shape == shape]
+    width = kernel.size // shape[0]
+    if not theirs or kernel.size < _SMALL or width < 8:
+        return True
+    for other in theirs:
+        rows = other.reshape(-1, width)
+        row = int(np.abs(rows[:, :8]).sum(axis=1).argmax())
+        a, b = rows[row].astype(np.float64), kernel.flat[row * width : (row + 1) * width].astype(np.float64)
+        if abs(a @ b) >= 0.95 * np.linalg.norm(a) * np.linalg.norm(b):
+            return True
+    return False
 
 
 def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -63,22 +89,14 @@ def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
     direct = [name for name in step.inputs if name and name not in lab.wiring.varying and step.op != "Loop"]
     for name in dict.fromkeys([*direct, *lab.wiring.weights(step)]):
         weight = lab.value(name)
-        if weight.dtype.kind in "iub":
-            continue
-        for cut in range(1, weight.ndim):
-            matrix = weight.reshape(int(np.prod(weight.shape[:cut])), -1)
-            if min(matrix.shape) == 1:
-                continue
-            if len(matrix) == len(matrix.T):
-                values = {name: matrix.T.reshape(weight.shape)}
-                yield Trial(
-                    "kernel-transposed", values, "the port's square matrix is transposed", "transpose the weight"
-                )
-                continue
-            for wrong in (matrix.T, matrix.reshape(matrix.shape[::-1]).T):
-                finding = "the port's matrix was reshaped where it had to be transposed"
-                fix = "transpose the source's matrix, and do not reshape it"
-                yield Trial("kernel-transposed", {name: wrong.reshape(weight.shape)}, finding, fix)
+        for cut in range(1, weight.ndim) if weight.dtype.kind not in "iub" else ():
+            sizes = math.prod(weight.shape[:cut]), math.prod(weight.shape[cut:])
+            finding = "the port's matrix was reshaped where it had to be transposed"
+            fix = "transpose the source's matrix, and do not reshape it"
+            if sizes[0] == sizes[1]:
+                finding, fix = "the port's square matrix is transposed", "transpose the weight"
+            for view in dict.fromkeys([sizes, sizes[::-1]]) if min(sizes) > 1 else ():
+                yield Trial("kernel-transposed", computed(name, Arrangement(view, (1, 0), weight.shape)), finding, fix)
 
 
 def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -88,7 +106,7 @@ def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
     own = lab.wiring.weights(step)
     for one, other in itertools.combinations(names, 2):
         if one in own and _form(lab, one) == _form(lab, other):
-            yield _exchange(lab, [one], [other], names[one], names[other])
+            yield _exchange([one], [other], names[one], names[other])
 
 
 def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -104,19 +122,19 @@ def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
             theirs = list(dict.fromkeys(name for each in wiring.chain(peer)[:length] for name in wiring.weights(each)))
             if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
                 tried += 1
-                yield _exchange(
-                    lab, own, theirs, f"the weights of {_layer(lab, step)}", f"those of {_layer(lab, peer)}"
-                )
+                if step.op != "Conv" or _may_hold(lab, step, lab.value(peer.inputs[1])):
+                    yield _exchange(own, theirs, f"the weights of {_layer(lab, step)}", f"those of {_layer(lab, peer)}")
 
 
 def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
-    """One weight, with any other of its shape."""
-    for name in lab.wiring.weights(step):
+    """One weight, with any other of its shape. A layer's only weight is a matter for `swapped_layers`."""
+    for name in lab.wiring.weights(step) if len(lab.wiring.weights(step)) > 1 or step.op not in WEIGHTY else ():
         others = ((peer, other) for peer in _nearest(lab, step) for other in lab.wiring.weights(peer))
         fitting = ((peer, other) for peer, other in others if other != name and _form(lab, other) == _form(lab, name))
         for peer, other in itertools.islice(fitting, _PEERS):
             one, two = (f"{_role(lab, each, x)} of {_layer(lab, each)}" for each, x in ((step, name), (peer, other)))
-            yield _exchange(lab, [name], [other], one, two)
+            if step.op != "Conv" or name != step.inputs[1] or _may_hold(lab, step, lab.value(other)):
+                yield _exchange([name], [other], one, two)
 
 
 def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -129,16 +147,15 @@ def not_loaded(lab: Lab, step: Step) -> Iterator[Trial]:
         initial = list(zip(step.inputs[1:], (1, 0, 0, 1), strict=True))
         groups += [dict(initial[2:]), dict(initial[:2]), dict(initial)]
     for group in groups:
-        values = {name: np.full_like(lab.value(name), fresh) for name, fresh in group.items()}
+        make = together(*(computed(name, partial(np.full_like, fill_value=x)) for name, x in group.items()))
         told = " and ".join(_role(lab, step, name) for name in group)
         finding = f"the port has {' and '.join(map(str, group.values()))} for {told}"
-        yield Trial("missing-weights", values, finding, f"copy {told} from the source", omits=True)
+        yield Trial("missing-weights", make, finding, f"copy {told} from the source", omits=True)
 
 
-def _exchange(lab: Lab, ours: Sequence[str], others: Sequence[str], one: str, other: str) -> Trial:
-    moves = [*zip(ours, others, strict=True), *zip(others, ours, strict=True)]
-    values = {name: lab.value(given).reshape(lab.value(name).shape) for name, given in moves}
-    return Trial("swapped-weights", values, f"in place of {one}, the port has {other}", f"exchange {one} and {other}")
+def _exchange(ours: Sequence[str], others: Sequence[str], one: str, other: str) -> Trial:
+    make = moved(dict(zip([*ours, *others], [*others, *ours], strict=True)))
+    return Trial("swapped-weights", make, f"in place of {one}, the port has {other}", f"exchange {one} and {other}")
 
 
 def _form(lab: Lab, name: str) -> tuple[int, ...]:
@@ -152,7 +169,7 @@ def _nearest(lab: Lab, step: Step) -> list[Step]:
 
 
 def _layer(lab: Lab, step: Step) -> str:
-    return lab.ours.label(step.output).layer
+    return lab.layer(step.output)
 
 
 def _role(lab: Lab, step: Step, name: str) -> str:
