@@ -5,10 +5,7 @@ cannot prove that reading right: for that, `verify` against activations from the
 """
 
 import importlib.util
-import sys
 from collections.abc import Mapping, Sequence
-from importlib.machinery import SourceFileLoader
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft.api.opening import Opened, open_model
@@ -17,7 +14,6 @@ from regraft.core.request import Port
 from regraft.core.staging import Stage
 
 if TYPE_CHECKING:
-    from regraft.comparing.sides import Side
     from regraft.graph.common import Graph
     from regraft.graph.preprocessing import Preprocessing
 
@@ -40,7 +36,7 @@ def check_graph(
     steps: "Preprocessing | None",
 ) -> str:
     """Run the written graph beside the source, on noise for its `inputs`. Returns a note with the result."""
-    from regraft.api.verifying import graph_side
+    from regraft.api.sides import graph_side, module_side
     from regraft.comparing.findings import headline
     from regraft.comparing.sides import GraphSide
     from regraft.comparing.verification import Verification
@@ -56,7 +52,7 @@ def check_graph(
 
     try:
         path = stage.path()
-        written = _module_side(path, inputs) if to == "torch-source" else graph_side(open_model([path]))
+        written = module_side(path) if to == "torch-source" else graph_side(open_model([path]))
         outcome = Verification(GraphSide(inputs, outputs, build)).against(written)
         findings, told = outcome.findings, outcome.input
     except RegraftError as error:
@@ -67,18 +63,3 @@ def check_graph(
         summary = f"{stage.target}: it does not compute what the source does, which is a fault in regraft"
         raise RegraftError(summary, headline(findings), findings.cause.finding, UNWRITTEN)
     return "; ".join([f"verified: read back and run on {told}, it {headline(findings)}", *findings.notes])
-
-
-def _module_side(path: Path, inputs: Mapping[str, Port]) -> "Side":
-    """The only code that this runs is what regraft has just generated."""
-    from regraft.comparing.hooks import ModuleSide
-
-    name = "_regraft_generated"
-    spec = importlib.util.spec_from_file_location(name, path, loader=SourceFileLoader(name, str(path)))
-    assert spec and spec.loader
-    source = sys.modules[name] = importlib.util.module_from_spec(spec)
-    try:
-        spec.loader.exec_module(source)
-        return ModuleSide(source.load(), {each: inputs[each] for each in source.INPUTS})
-    finally:
-        del sys.modules[name]

@@ -1,27 +1,25 @@
 """`regraft verify`."""
 
 import math
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several, shapes_of
-from regraft.api.feeding import Feed, Numbers, gather, preprocessing_of
-from regraft.api.opening import Loading, Opened, open_model
+from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several
+from regraft.api.feeding import Feed, Numbers, preprocessing_of
+from regraft.api.opening import Loading
 from regraft.comparing.findings import Findings
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.request import Port
+from regraft.core.file_versions import watching
 from regraft.core.result import Result
 from regraft.core.staging import check_output, staged
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
     from regraft.comparing.draws import Draw
-    from regraft.comparing.sides import Dump, GraphSide, Side
     from regraft.graph.preprocessing import Preprocessing
 
 
@@ -38,8 +36,9 @@ class Verdict(Findings, Result):
 
 
 @refusing_os_errors()
+@watching()
 def verify(
-    *paths: PathLike,
+    *paths: Any,
     against: Any,
     input: Any = None,
     shape: Pairs = None,
@@ -47,6 +46,7 @@ def verify(
     html: PathLike | None = None,
     all: bool = False,
     tolerance: float | None = None,
+    time_first: bool = False,
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
@@ -56,68 +56,37 @@ def verify(
 ) -> Verdict:
     """Run a model and its port on the same inputs, and name the first layer that differs, the cause and the fix.
 
-    `against` is the port: its files, an .npz or a mapping of its activations, or a `torch.nn.Module`. The other
-    options are about the source. If there is no evidence either way, it raises `RegraftError`.
+    The source and the port, `against`, may each be paths, a `Model`, a `torch.nn.Module`, `net.py` or `net.py:NAME`.
+    The port may also be a function on arrays, or an .npz or a mapping of its activations. For a live source, `input`
+    is an array or a tensor, a tuple of arguments, or a dict of keyword arguments. The other options are about the
+    source. If there is no evidence either way, it raises `RegraftError`.
     The result's `layers` hold every pair, so `all` changes only what the command prints.
     """
+    from regraft.api.sides import open_sides
     from regraft.comparing.verification import Verification
 
     if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
         raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
-    opened, fetches, providers = open_model(paths, **loading), several(fetch), several(provider)
-    feed = gather(opened, input, shapes_of(shape), fetches, seed=seed)
+    fetches = several(fetch)
+    sides = open_sides(paths, against, input, shape, fetches, several(provider), seed, loading)
+    feed = sides.feed
     steps = preprocessing_of(mean, scale, bgr, feed.files)
     if steps is not None and not feed.names:
         raise RegraftError("--mean, --scale and --bgr prepare a picture, and none is given", "add --input FILE")
-    source = graph_side(opened, feed.ports, fetches, providers)
-    port, port_name, port_files = _port(against, list(source.inputs), loading, providers)
     target = None if html is None else paths_of(html)[0]
-    files = (*opened.files, *port_files, *feed.files)
+    files = (*sides.files, *feed.files)
     if target is not None:
         check_output(target, files)
 
-    outcome = Verification(source, seed, tolerance, cut=bool(fetches)).against(port, _samples(feed, steps))
-    findings = replace(outcome.findings, notes=[*opened.source.notes, *outcome.findings.notes])
+    verification = Verification(sides.source, seed, tolerance, cut=bool(fetches), time_first=time_first)
+    outcome = verification.against(sides.port, _samples(feed, steps))
+    findings = replace(outcome.findings, notes=[*sides.notes, *outcome.findings.notes])
     if target is not None:
         from regraft.comparing.page import page
 
         with staged(target, files) as stage:
-            stage.path().write_text(page(findings, opened.files[0].name, port_name, outcome.input), "utf-8")
+            stage.path().write_text(page(findings, *sides.names, outcome.input), "utf-8")
     return Verdict(**vars(findings), input=outcome.input, tried=outcome.tried, html=target)
-
-
-def graph_side(
-    opened: Opened, ports: Mapping[str, Port] | None = None, fetches: Sequence[str] = (), providers: Sequence[str] = ()
-) -> "GraphSide":
-    """`ports` are the inputs, if the user has named or shaped any."""
-    from regraft.comparing.sides import GraphSide
-
-    survey = opened.survey(ports, fetches)
-    if survey.blockers:
-        opened.build(ports or {}, fetches)  # refuses, and lists them
-    inputs = ports or survey.inputs
-    return GraphSide(inputs, survey.outputs, lambda fed: opened.build(fed, survey.outputs, every=True), providers)
-
-
-def _port(
-    against: Any, inputs: Sequence[str], loading: Loading, providers: Sequence[str]
-) -> "tuple[Side | Dump, str, tuple[Path, ...]]":
-    from regraft.comparing.sides import Dump
-
-    if "torch" in sys.modules and isinstance(against, sys.modules["torch"].nn.Module):
-        from regraft.comparing.hooks import ModuleSide
-
-        return ModuleSide(against, dict.fromkeys(inputs, Port())), type(against).__name__, ()
-    if isinstance(against, Mapping):
-        return Dump("against", {name: feeds.cast(name, x, Port()) for name, x in against.items()}), "activations", ()
-    given = several(against)
-    if not given or not all(isinstance(path, str | Path) or hasattr(path, "__fspath__") for path in given):
-        raise RegraftError("the port must be its files, a mapping of its activations, or a torch.nn.Module")
-    opened = open_model(given, plugin=loading.get("plugin"))
-    name = opened.files[0].name
-    if opened.source.network is None:
-        return Dump(name, {key: x.numpy() for key, x in opened.source.weights.items()}), name, opened.files
-    return graph_side(opened, providers=providers), name, opened.files
 
 
 def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":

@@ -1,29 +1,34 @@
-"""Run a graph with every inner tensor fetched, and run any one of its steps alone."""
+"""Run a graph with every inner tensor fetched, or with its outputs alone."""
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
+from regraft.comparing.step_runner import StepRunner
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import Label, Step, Wiring
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
+from regraft.core.request import Port
 from regraft.core.tensor import Tensor
 from regraft.graph import layout
-from regraft.graph.common import Graph, Value, attributes_of, layer_of, onnx_type, subgraphs
+from regraft.graph.common import Graph, Value, attributes_of, layer_of, subgraphs
 from regraft.graph.gaps import close_gaps
 from regraft.graph.initialisers import tensor_of
 from regraft.runtime.session import Session
 
 
 class Program:
-    """`graph` was built with `every` tensor, which names them. `outputs` are those that are really wanted."""
+    """`graph` was built for `ports` with `every` tensor, which names them. `outputs` are those that are really wanted.
 
-    def __init__(self, graph: Graph, outputs: Sequence[str], providers: Sequence[str] = ()) -> None:
+    Without its `inner` tensors it can only `run`, in far less memory. Inputs that have a default count as stored.
+    """
+
+    def __init__(
+        self, graph: Graph, ports: Mapping[str, Port], outputs: Sequence[str], providers: Sequence[str], inner: bool
+    ) -> None:
         graph = close_gaps(graph)
         model, main = graph.model, graph.model.graph
         if model.functions:
@@ -33,43 +38,40 @@ class Program:
         wanted = [given[graph.renamed.get(name, name)] for name in outputs]
         main.outputs.clear()
         main.outputs.extend(wanted)
-        if not graph.unchanged:
+        if graph.unchanged:
+            _forget_shapes(main)
+        else:
             RemoveUnusedNodesPass()(model)  # the views in the source's layout
         steps = [_step(node) for node in main if node.op_type != "Constant" or node.outputs[0] in wanted]
-        self.wiring = Wiring(graph.inputs, (value.name or "" for value in wanted), labels, steps, _stored(main))
-        inner = (value for node in main for value in node.outputs if value.name in self.wiring.varying)
-        main.outputs.extend([x for x in inner if x not in wanted and isinstance(x.type, ir.TensorType | None)])
+        stored = _stored(main) | graph.defaults
+        self.wiring = Wiring(graph.inputs, (value.name or "" for value in wanted), labels, steps, stored)
+        if inner:
+            varying = (value for node in main for value in node.outputs if value.name in self.wiring.varying)
+            main.outputs.extend([x for x in varying if x not in wanted and isinstance(x.type, ir.TensorType | None)])
+        self._shapes, self._any_shapes = {name: port.shape for name, port in ports.items()}, graph.unchanged
         self._session = Session(Graph(model, {}, unchanged=True), providers, optimise=False)
-        self._model, self._providers = model, providers
-        self._alone: dict[Any, Session] = {}
+        self._evaluate = StepRunner(model.opset_imports, model.ir_version, providers)
+
+    def was_built_for(self, ports: Mapping[str, Port]) -> bool:
+        return self._shapes == {name: port.shape for name, port in ports.items()}
+
+    def takes(self, ports: Mapping[str, Port]) -> bool:
+        """An ONNX file's own graph is the same for all shapes, while a lowering may build on them."""
+        return self._any_shapes or self.was_built_for(ports)
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         return Trace(self.wiring, {**arrays, **self._session.run(arrays)}, self._evaluate)
 
-    def _evaluate(self, step: Step, arrays: Sequence[Any]) -> list[Any]:
-        """One session serves all the steps of a kind, for their weights are fed like any other input."""
-        own = len(step.inputs) - step.captured
-        names = [name if at >= own else f"input {at}" for at, name in enumerate(step.inputs)]
-        feeds = {name: np.asarray(x, order="C") for name, x in zip(names, arrays, strict=True) if x is not None}
-        settings = tuple((name, _hashable(value)) for name, value in step.attrs.items())
-        types = tuple((name, array.dtype) for name, array in feeds.items())
-        key = step.domain, step.op, settings, types, tuple(map(bool, step.outputs))
-        if key not in self._alone:
-            inputs = {name: Value(name=name, type=ir.TensorType(onnx_type(dtype))) for name, dtype in types}
-            results = [Value(name=name and f"output {at}") for at, name in enumerate(step.outputs)]
-            attrs = {name: value for name, value in step.attrs.items() if not isinstance(value, tuple | list) or value}
-            node = ir.node(step.op, [inputs.get(x) for x in names[:own]], attrs, domain=step.domain, outputs=results)
-            opsets = self._model.opset_imports
-            main = ir.Graph(list(inputs.values()), [y for y in results if y.name], nodes=[node], opset_imports=opsets)
-            model = ir.Model(main, ir_version=self._model.ir_version)
-            self._alone[key] = Session(Graph(model, {}, unchanged=True), self._providers, optimise=False, threads=1)
-        return list(self._alone[key].run(feeds).values())
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        results = self._session.run(arrays)
+        return {name: results[name] for name in self.wiring.outputs}
 
 
-def _hashable(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return tuple(value)
-    return value if isinstance(value, int | float | str) else id(value)
+def _forget_shapes(main: ir.Graph) -> None:
+    """So that one session serves every size of input."""
+    for value in (*main.inputs, *(value for node in main.all_nodes() for value in node.outputs)):
+        if value.const_value is None:
+            value.shape = None
 
 
 def _step(node: ir.Node) -> Step:

@@ -1,12 +1,16 @@
-"""What can be compared: a model's graph, tensors that were dumped to a file, or a live PyTorch module."""
+"""What can be compared: a model's graph, a function, or dumped tensors. For a live module, see `recording`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Number
 from typing import Protocol
+
+import numpy as np
 
 from regraft.comparing import bridging
 from regraft.comparing.arranging import inverse
+from regraft.comparing.calls import Arguments, array_of, named_results, users_code
 from regraft.comparing.programs import Program
-from regraft.comparing.traces import Trace
+from regraft.comparing.traces import Trace, ends_only
 from regraft.comparing.wiring import Label, Wiring
 from regraft.core import progress
 from regraft.core.dtypes import STRING, Array, is_float
@@ -34,7 +38,10 @@ class Side(Protocol):
 
 
 class GraphSide:
-    """`build` makes the graph, with every tensor, for the inputs' types."""
+    """`build` makes the graph, with every tensor, for the inputs' types. Each run is the model's first call.
+
+    `with_state` adds what the model would keep for its next call to the `outputs`.
+    """
 
     def __init__(
         self,
@@ -42,26 +49,69 @@ class GraphSide:
         outputs: Sequence[str],
         build: Callable[[Mapping[str, Port]], Graph],
         providers: Sequence[str] = (),
+        with_state: bool = True,
     ) -> None:
-        self.inputs, self._outputs, self._build, self._providers = inputs, outputs, build, providers
-        self._last: tuple[Mapping[str, Port], Program] | None = None
-
-    def program(self, ports: Mapping[str, Port]) -> Program:
-        ports = {name: Port(port.shape, self.inputs[name].dtype or port.dtype) for name, port in ports.items()}
-        if self._last is None or [x.shape for x in self._last[0].values()] != [ports[x].shape for x in self._last[0]]:
-            self._last = ports, Program(self._build(ports), self._outputs, self._providers)
-        return self._last[1]
+        self.inputs, self._outputs, self._build = inputs, outputs, build
+        self._providers, self._with_state = providers, with_state
+        self._traced: Program | None = None
+        self._lean: Program | None = None
 
     def wiring(self, ports: Mapping[str, Port]) -> Wiring:
-        return self.program(ports).wiring
+        return self._tracing(ports).wiring
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         with progress.task("running"):
-            return self.program({name: Port(x.shape, x.dtype) for name, x in arrays.items()}).trace(arrays)
+            return self._tracing(_ports(arrays)).trace(arrays)
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
-        trace = self.trace(arrays)
-        return {name: trace.value(name) for name in trace.wiring.outputs}
+        """At the shapes that were traced, that session serves. Any others get one that lets inner tensors go."""
+        ports = _ports(arrays)
+        if self._traced is not None and self._traced.was_built_for(ports):
+            return self._traced.run(arrays)
+        if self._lean is None or not self._lean.takes(ports):
+            self._lean = None  # its weights are freed before the next one's are read
+            self._lean = self._program(ports, inner=False)
+        return self._lean.run(arrays)
+
+    def _tracing(self, ports: Mapping[str, Port]) -> Program:
+        if self._traced is None or not self._traced.takes(ports):
+            self._traced = None
+            self._traced = self._program(ports, inner=True)
+        return self._traced
+
+    def _program(self, ports: Mapping[str, Port], inner: bool) -> Program:
+        ports = {name: Port(port.shape, self.inputs[name].dtype or port.dtype) for name, port in ports.items()}
+        graph = self._build(ports)
+        outputs = dict.fromkeys([*self._outputs, *(graph.state.values() if self._with_state else ())])
+        return Program(graph, ports, list(outputs), self._providers, inner)
+
+
+def _ports(arrays: Mapping[str, Array]) -> dict[str, Port]:
+    return {name: Port(x.shape, x.dtype) for name, x in arrays.items()}
+
+
+class FunctionSide:
+    """Any callable on arrays. Only what it returns can be seen."""
+
+    def __init__(self, function: Callable[..., object], inputs: Mapping[str, Port], arguments: Arguments) -> None:
+        self.inputs, self._function, self._call = inputs, function, arguments.bound_to(function)
+
+    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+        return Wiring(ports, (), {})
+
+    def trace(self, arrays: Mapping[str, Array]) -> Trace:
+        with progress.task("running"):
+            return ends_only({name: arrays[name] for name in self.inputs}, self.run(arrays))
+
+    def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
+        """Both ways there are copies, since it may work in place, and may use its results' memory again."""
+        with users_code("the function"):
+            returned = self._call(self._function, lambda name: np.array(arrays[name]))
+        results = named_results(returned, self.inputs)
+        found = {key: np.asarray(x) if isinstance(x, Number) else array_of(x) for key, x in results.items()}
+        if outputs := {key: np.array(array) for key, array in found.items() if array is not None}:
+            return outputs
+        raise RegraftError(f"the function returned {type(returned).__name__}, and no array")
 
 
 class Dump:

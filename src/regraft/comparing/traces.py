@@ -69,3 +69,9 @@ class Trace:
         """In the framework's own layout."""
         shape = np.shape(self.values[name])
         return tuple(shape[axis] for axis in self.label(name).layout or range(len(shape)))
+
+
+def ends_only(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Trace:
+    """The trace of a side whose inside cannot be seen."""
+    labels = {name: Label(name, name, "input" if name in inputs else "output") for name in (*inputs, *outputs)}
+    return Trace(Wiring(inputs, outputs, labels), {**inputs, **outputs})

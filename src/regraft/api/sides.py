@@ -1,0 +1,185 @@
+"""Open what the user gives as a source or as a port: paths, a `Model`, a module, a Python file or a function."""
+
+import inspect
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from regraft.api.arguments import Pairs, shapes_of
+from regraft.api.feeding import Feed, gather
+from regraft.api.model import Model
+from regraft.api.opening import Loading, Opened, open_model
+from regraft.api.python_files import Live, is_python_file, open_python, run_python
+from regraft.comparing.calls import Arguments, Slot, array_of, is_module
+from regraft.comparing.sides import Dump, FunctionSide, GraphSide, Side
+from regraft.core.errors import RegraftError
+from regraft.core.request import Port
+from regraft.runtime import feeds
+
+_ON_EITHER_SIDE = "its files, a regraft.Model, a torch.nn.Module or net.py:NAME"
+
+
+@dataclass(frozen=True)
+class Sides:
+    """`names` are the source's and the port's, for a report. `files` are theirs, which no output may replace."""
+
+    source: Side
+    port: Side | Dump
+    feed: Feed
+    names: tuple[str, str]
+    files: tuple[Path, ...]
+    source_notes: Sequence[str]
+
+    @property
+    def notes(self) -> list[str]:
+        """Those of a live module are known only once it has run."""
+        sides = ("the source", self.source), ("the port", self.port)
+        return [*self.source_notes, *(f"{who} {note}" for who, side in sides for note in getattr(side, "notes", ()))]
+
+
+def open_sides(
+    source: Sequence[object],
+    against: object,
+    given: Any,
+    shape: Pairs,
+    fetches: Sequence[str],
+    providers: Sequence[str],
+    seed: int,
+    loading: Loading,
+) -> Sides:
+    ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
+    if isinstance(ours, Opened):
+        feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
+        side: Side = graph_side(ours, feed.ports, fetches, providers)
+        arguments, name, notes = _slots(side.inputs), ours.files[0].name, ours.source.notes
+    else:
+        from regraft.api.live_inputs import live_feed
+
+        feed, arguments = live_feed(ours, given, shapes_of(shape), theirs.inputs or {}, seed)
+        with _on("the source"):
+            side, name, notes = _live_side(ours, feed.ports, arguments, fetches), ours.name, ()
+    if isinstance(theirs, Live):
+        with _on("the port"):
+            port: Side | Dump = _live_side(theirs, theirs.inputs or dict.fromkeys(side.inputs, Port()), arguments)
+    else:
+        port = theirs.side
+    return Sides(side, port, feed, (name, theirs.name), (*ours.files, *theirs.files), notes)
+
+
+def graph_side(
+    opened: Opened, ports: Mapping[str, Port] | None = None, fetches: Sequence[str] = (), providers: Sequence[str] = ()
+) -> GraphSide:
+    """`ports` are the inputs, if the user has named or shaped any."""
+    survey = opened.survey(ports, fetches)
+    if survey.blockers:
+        opened.build(ports or {}, fetches)  # refuses, and lists them
+    inputs, outputs = ports or survey.inputs, survey.outputs
+    return GraphSide(inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches)
+
+
+def module_side(path: Path) -> Side:
+    """The PyTorch source that regraft has written."""
+    live = run_python(path)
+    assert live.inputs is not None
+    return _live_side(live, live.inputs, _slots(live.inputs))
+
+
+@dataclass(frozen=True)
+class _Ready:
+    """A port that needs nothing from the source."""
+
+    side: GraphSide | Dump
+    name: str
+    files: tuple[Path, ...] = ()
+
+    @property
+    def inputs(self) -> Mapping[str, Port] | None:
+        return self.side.inputs if isinstance(self.side, GraphSide) else None
+
+
+def _open_source(given: Sequence[object], loading: Loading) -> Opened | Live:
+    opened = _open("the source", given, loading, _ON_EITHER_SIDE)
+    if isinstance(opened, Live) and not is_module(opened.function):
+        raise RegraftError(
+            f"the source must be {_ON_EITHER_SIDE}, and {opened.name} is none of these",
+            "a function shows no layers, so it can only be the port: exchange the two",
+        )
+    chosen = [option for option, value in loading.items() if value not in (None, (), []) and option != "plugin"]
+    if chosen and isinstance(opened, Live):
+        raise RegraftError(f"--{chosen[0]} is about a graph in a file, and the source is a live module")
+    if chosen and isinstance(given[0], Model):
+        raise RegraftError(f"the model is already open: give {chosen[0]} to regraft.load")
+    return opened
+
+
+def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Live | _Ready:
+    if isinstance(given, Mapping) and not callable(given):
+        arrays = {str(name): feeds.cast(str(name), _plain(x), Port()) for name, x in given.items()}
+        return _Ready(Dump("against", arrays), "activations")
+    listed = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
+    opened = _open("the port", listed, loading, f"{_ON_EITHER_SIDE}, a function, or a mapping of its activations")
+    if isinstance(opened, Live):
+        return opened
+    name = opened.files[0].name
+    if opened.source.network is None:
+        return _Ready(Dump(name, {key: x.numpy() for key, x in opened.source.weights.items()}), name, opened.files)
+    return _Ready(graph_side(opened, providers=providers), name, opened.files)
+
+
+def _open(who: str, given: Sequence[Any], loading: Loading, kinds: str) -> Opened | Live:
+    odd = [each for each in given if not isinstance(each, str | os.PathLike)]
+    if given and not odd:
+        scripts = [path for path in given if is_python_file(path)]
+        if len(scripts) > 1:
+            raise RegraftError(f"{who} can be only one Python file, and was given {len(scripts)}")
+        if scripts:
+            return open_python(scripts[0], [path for path in given if path not in scripts])
+        return open_model(given, **loading)
+    if len(given) == 1 and isinstance(only := given[0], Model):
+        return open_model((only._opened,))  # type: ignore[arg-type]
+    if len(given) == 1 and inspect.isclass(only := given[0]):
+        raise RegraftError(f"{who} is the class {only.__name__}: give an instance of it, with its weights loaded")
+    if len(given) == 1 and callable(only := given[0]):
+        return Live(only, getattr(only, "__name__", type(only).__name__))
+    found = " and ".join(type(each).__name__ for each in given[:3]) or "nothing"
+    raise RegraftError(f"{who} must be {kinds}; it was given {found}")
+
+
+def _live_side(live: Live, inputs: Mapping[str, Port], arguments: Arguments, fetches: Sequence[str] = ()) -> Side:
+    """One that declares its inputs takes those, in order, whatever the source takes."""
+    if live.inputs is not None:
+        arguments = Arguments(_slots(live.inputs).values, "by position")
+    if not is_module(live.function):
+        return FunctionSide(live.function, inputs, arguments)
+    from regraft.comparing.recording.module_side import ModuleSide
+
+    return ModuleSide(live.function, inputs, arguments, live.outputs, fetches)
+
+
+def _slots(inputs: Mapping[str, Port]) -> Arguments:
+    return Arguments({name: Slot(name) for name in inputs})
+
+
+def _for_a_graph(opened: Opened, given: Any, fetches: Sequence[str]) -> Any:
+    """A graph takes PyTorch's tensors too, and a tuple of arrays in the order of its inputs."""
+    if isinstance(given, tuple) and given and all(array_of(each) is not None and each.shape for each in given):
+        names = list(opened.survey(None, fetches).inputs)
+        if len(names) != len(given):
+            raise RegraftError(f"input is a tuple of {len(given)}, and the source takes {', '.join(names) or 'none'}")
+        given = dict(zip(names, given, strict=True))
+    return {name: _plain(x) for name, x in given.items()} if isinstance(given, Mapping) else _plain(given)
+
+
+def _plain(value: object) -> object:
+    return value if (array := array_of(value)) is None else array
+
+
+@contextmanager
+def _on(side: str) -> Iterator[None]:
+    try:
+        yield
+    except RegraftError as error:
+        raise error.within(side) from error
