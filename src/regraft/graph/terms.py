@@ -5,9 +5,13 @@
 The same formula serves a size that is known, where it is plain Python and gives a number, and one that is open.
 """
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -105,3 +109,25 @@ def log1p(x: Term) -> Any:
 def expm1(x: Term) -> Term:
     """exp(x) - 1, with no subtraction to lose digits in."""
     return (x * 0.5).op("Tanh") * (x.op("Exp") + 1)
+
+
+def polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
+    """The highest power comes first."""
+    return functools.reduce(lambda result, coefficient: x * result + coefficient, coefficients)
+
+
+@functools.cache
+def _erfc_tail(degree: int) -> list[float]:
+    """log(erfc(x) exp(x²) / t) is smooth in t = 2 / (2 + x). This interpolates it, as a polynomial in 2t - 1."""
+
+    def smooth(u: Any) -> Any:
+        return np.array([math.log(math.erfc(x) * (2 + x) / 2) + x * x for x in 4 / (u + 1) - 2])
+
+    series = np.polynomial.Chebyshev.interpolate(smooth, degree, domain=[-0.858, 0.4])
+    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
+
+
+def erfc(x: Term) -> Any:
+    """1 - erf(x) is 0 from about x = 4, so the tail has a formula of its own."""
+    t, tail = 2 / (2 + x), _erfc_tail(20 if x.g.dtype(x.value) == np.float64 else 12)
+    return where(x > 1, t * (polynomial(2 * t - 1, tail) - x * x).op("Exp"), 1 - x.op("Erf"))

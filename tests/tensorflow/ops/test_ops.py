@@ -47,9 +47,23 @@ def check(answer, sizes, folder):
 
 
 @pytest.mark.parametrize("sizes", ["fixed", "open"])
-@pytest.mark.parametrize("name", ANSWERS)
+@pytest.mark.parametrize("name", [name for name, answer in ANSWERS.items() if not answer["stops"]])
 def test_agrees_with_tensorflow(name, sizes, tmp_path):
     check(ANSWERS[name], sizes, tmp_path)
+
+
+@pytest.mark.parametrize("name", [name for name, answer in ANSWERS.items() if answer["stops"]])
+def test_stops_where_tensorflow_stops(name, tmp_path):
+    answer = ANSWERS[name]
+    feeds, outputs = arrays(answer["inputs"]), list(answer["outputs"])
+    (tmp_path / "case.pbtxt").write_text(answer["graph"])
+    model = regraft.load(tmp_path / "case.pbtxt")
+    with pytest.raises(regraft.RegraftError):
+        model.run(feeds, outputs)
+    model.save(tmp_path / "case.onnx", outputs=outputs)
+    session = onnxruntime.InferenceSession(tmp_path / "case.onnx")
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        session.run(outputs, feeds)
 
 
 def test_every_op_has_a_case():

@@ -38,7 +38,7 @@ _NAMES = {
     "QuantizedBatchNormWithGlobalNormalization": "result result_min result_max",
     "QuantizedBiasAdd": "output min_out max_out",
     "QuantizedMatMul": "out min_out max_out",
-    "QuantizedRelu QuantizedRelu6 QuantizedReluX": "activations min_activations max_activations",
+    "QuantizedRelu QuantizedRelu6": "activations min_activations max_activations",
     "QuantizedResizeBilinear": "resized_images out_min out_max",
     "RaggedGather": "output_nested_splits*OUTPUT_RAGGED_RANK output_dense_values",
     "RaggedTensorToSparse": "sparse_indices sparse_values sparse_dense_shape",

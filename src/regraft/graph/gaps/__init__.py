@@ -1,7 +1,7 @@
 """Ways around what ONNX Runtime lacks. This is the last pass before running a graph or writing it as ONNX.
 
-The other writers see the graph without it, so lowerings stay plain. A detour never gives up precision: where there is
-none, ONNX Runtime refuses the graph.
+The other writers see the graph without it, so lowerings stay plain. A workaround never gives up precision: where
+there is none, ONNX Runtime refuses the graph.
 """
 
 from collections.abc import Callable, Sequence
@@ -12,10 +12,10 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
-from regraft.graph.gaps import doubles, exactness, guards, races, strictness, widening, windows
+from regraft.graph.gaps import doubles, exactness, guards, races, resizing, strictness, tails, widening, windows
 from regraft.graph.replay import replay
 
-Detour = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
+Workaround = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
 
 
 def _refuse_complex(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> Sequence[Value]:
@@ -23,9 +23,10 @@ def _refuse_complex(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> Sequenc
 
 
 # For each gap: whether a node falls into it, and what to build in its place. The first that fits is taken.
-GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
+GAPS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (lambda node: node.op_type == "Complex", _refuse_complex),
     (guards.is_guard, guards.fail_by_index),
+    (strictness.may_stumble_on_nan, strictness.skip_nan),
     (windows.is_awkward_same, windows.pad_first),
     (windows.is_awkward_lrn, windows.spell_out_lrn),
     (windows.pads_some_axes, windows.pad_every_axis),
@@ -37,7 +38,9 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
     (exactness.is_integer_power, exactness.exact_power),
     (exactness.may_be_empty_mean, exactness.sum_over_count),
     (exactness.is_long_total, exactness.total_in_float64),
-    (exactness.is_sigmoid_under_log, exactness.sigmoid_by_formula),
+    (tails.is_exposed_sigmoid, tails.sigmoid_by_formula),
+    (tails.is_exposed_erfc, tails.erfc_by_formula),
+    (resizing.may_drift, resizing.gather_if_large),
     (exactness.is_integer_reciprocal, exactness.negated_twice),
     (strictness.may_skip_nan, strictness.keep_nan),
     (strictness.may_wrap_index, strictness.refuse_negative),
@@ -46,16 +49,16 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Detour]] = [
 
 
 def close_gaps(graph: Graph) -> Graph:
-    """The graph itself if ONNX Runtime can run it as it is. A detour may lead into another gap, for the next round."""
-    while not graph.unchanged and any(_detour(node) for node in graph.model.graph.all_nodes()):
+    """The graph itself if ONNX Runtime can run it as it is. A workaround may lead into another gap."""
+    while not graph.unchanged and any(_workaround(node) for node in graph.model.graph.all_nodes()):
         graph = replay(graph, rewrite=_rewrite)
     return graph
 
 
-def _detour(node: ir.Node) -> Detour | None:
-    return next((detour for found, detour in GAPS if found(node)), None)
+def _workaround(node: ir.Node) -> Workaround | None:
+    return next((workaround for found, workaround in GAPS if found(node)), None)
 
 
 def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
-    detour = _detour(node)
-    return None if detour is None else detour(g, node, inputs)
+    workaround = _workaround(node)
+    return None if workaround is None else workaround(g, node, inputs)

@@ -1,8 +1,7 @@
 """Ops that ONNX Runtime runs, but to another number.
 
 It sums, multiplies and raises integers by way of float64, which drops digits past 2^53 and saturates where the
-frameworks wrap around. It takes the mean of nothing to be 0, and loses digits in a long float32 sum and in the tail of
-a sigmoid.
+frameworks wrap around. It takes the mean of nothing to be 0, and loses digits in a long float32 sum.
 """
 
 import functools
@@ -17,7 +16,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, shape_of
 from regraft.graph.control import loop
 from regraft.graph.initialisers import tensor_of
-from regraft.graph.terms import Term, where
+from regraft.graph.terms import Term, larger, where
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _SHORT = 8  # a product of no more factors is written out
@@ -39,7 +38,13 @@ def is_integer_total(node: ir.Node) -> bool:
     maker = x.producer()
     source = maker.inputs[0] if maker is not None and maker.op_type == "Cast" else None
     counting = source is not None and source.dtype == ir.DataType.BOOL
-    return not counting and not _holds_sizes(x) and _reduced_axes(node) is not None
+    return not counting and not _holds_sizes(x) and (_reduced_axes(node) is not None or _has_dynamic_axes(node))
+
+
+def _has_dynamic_axes(node: ir.Node) -> bool:
+    """Whether it lists axes, but they or the rank are not known."""
+    x, axes = (*node.inputs, None)[:2]
+    return x is not None and axes is not None and (x.shape is None or axes.const_value is None)
 
 
 def _holds_sizes(x: Value | None) -> bool:
@@ -49,10 +54,29 @@ def _holds_sizes(x: Value | None) -> bool:
 
 
 def exact_total(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    if _has_dynamic_axes(node):
+        return [_total_by_floats(g, node, Term(g, inputs[0]), inputs[1]).value]
     x, axes = inputs[0], _reduced_axes(node) or []
     for axis in axes:
         x = (_sum if node.op_type == "ReduceSum" else _product)(g, x, axis)
     return [x if node.attributes.get_int("keepdims", 1) else g.op("Squeeze", x, axes)]
+
+
+def _total_by_floats(g: Builder, node: ir.Node, x: Term, axes: Value) -> Term:
+    """A sum is taken in three groups of bits, each exact in float64. A product stops the run if it may be rounded."""
+
+    def total(part: Term) -> Term:
+        return part.cast(np.float64).op(node.op_type, axes, **attributes_of(node))
+
+    if node.op_type == "ReduceProd":
+        exact = abs(product := total(x)) < 2**53
+        return Term(g, g.guard(product.value, exact.value, "the product passes 2^53")).cast(np.int64).like(x)
+    whole, unit = x.cast(np.int64), 1 << 21
+    rest = (whole - whole % unit) / unit
+    low, middle, high = (
+        total(bits).cast(np.int64) for bits in (whole % unit, rest % unit, (rest - rest % unit) / unit)
+    )
+    return ((high * unit + middle) * unit + low).like(x)
 
 
 def _sum(g: Builder, x: Value, axis: int) -> Value:
@@ -96,27 +120,30 @@ def exact_power(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]
 
 
 def may_be_empty_mean(node: ir.Node) -> bool:
-    """A picture of open size is taken not to be empty, so that a global pool stays one op."""
     if node.op_type != "ReduceMean" or (x := node.inputs[0]) is None or x.dtype in _INTEGERS:
         return False
     shape = shape_of(x) or ()
-    sizes = [shape[axis] for axis in _reduced_axes(node) or ()]
-    return 0 in sizes or (None in sizes and len(shape) < 4)
+    return _has_dynamic_axes(node) or not all(shape[axis] for axis in _reduced_axes(node) or ())
 
 
 def sum_over_count(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
     x, axes = inputs
     wide = np.float64 if g.dtype(x) == np.float64 else np.float32
-    count = g.op("ReduceProd", g.cast(g.op("Gather", g.op("Shape", x), axes), wide), keepdims=0)
-    return [g.cast(g.op("Div", g.op("ReduceSum", g.cast(x, wide), axes, **attributes_of(node)), count), g.dtype(x))]
+    sums = Term(g, g.op("ReduceSum", g.cast(x, wide), axes, **attributes_of(node)))
+    count = Term(g, g.op("Size", x)) / larger(sums.op("Size"), 1)
+    return [(sums / count.like(sums)).cast(g.dtype(x)).value]
 
 
 def is_long_total(node: ir.Node) -> bool:
-    """Where the last axis stays, it adds in the same order as TensorFlow, and drifts to the same number."""
+    """Where the last axis stays, it adds in the same order as TensorFlow, and drifts to the same number.
+
+    A dynamic size counts as long, but for those of an image, which TensorFlow sums with the last axis staying.
+    """
     if node.op_type not in ("ReduceMean", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype != ir.DataType.FLOAT:
         return False
     shape, axes = shape_of(x) or (), _reduced_axes(node) or ()
-    return len(shape) - 1 in axes and math.prod(shape[axis] or 1 for axis in axes) > _LONG
+    dynamic = len(shape) < 4 and any(shape[axis] is None for axis in axes)
+    return len(shape) - 1 in axes and (dynamic or math.prod(shape[axis] or 1 for axis in axes) > _LONG)
 
 
 def total_in_float64(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
@@ -126,15 +153,6 @@ def total_in_float64(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[V
 
 def _is_read_by(node: ir.Node, op: str) -> bool:
     return any(reader.op_type == op for reader in node.outputs[0].consumers())
-
-
-def is_sigmoid_under_log(node: ir.Node) -> bool:
-    """Its sigmoid is right to 1e-7, but not to 1e-7 of itself, and is 0 from about -17."""
-    return node.op_type == "Sigmoid" and _is_read_by(node, "Log")
-
-
-def sigmoid_by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    return [((-Term(g, inputs[0])).op("Exp") + 1).op("Reciprocal").value]
 
 
 def is_integer_reciprocal(node: ir.Node) -> bool:

@@ -32,9 +32,9 @@ _CASES = dict.fromkeys(["Case", "StatelessCase"], ("branches",))
 _WHILES = dict.fromkeys(["While", "StatelessWhile"], ("cond", "body"))
 FUNCTIONAL: Mapping[str, tuple[str, ...]] = _CALLS | _IFS | _CASES | _WHILES
 
-# Ops whose result is their first input. Those that check or print it do neither here.
+# Ops whose result is their first input. Those that print it do not do so here.
 _IDENTITIES = (
-    "CheckNumerics CheckNumericsV2 Copy CopyHost DebugGradientIdentity DebugIdentity DebugIdentityV2 DebugIdentityV3 "
+    "Copy CopyHost DebugGradientIdentity DebugIdentity DebugIdentityV2 DebugIdentityV3 "
     "DeepCopy GuaranteeConst PreventGradient Print ReadVariableOp RefIdentity Snapshot StopGradient"
 )
 RENAMED = dict.fromkeys(_IDENTITIES.split(), "Identity") | {

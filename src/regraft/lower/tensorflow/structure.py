@@ -32,16 +32,6 @@ def default(g: Builder, node: Node, x: Value) -> Value:
     return x
 
 
-@tensorflow_op("EnsureShape")
-def ensure_shape(g: Builder, node: Node, x: Value) -> Value:
-    """A size is checked where it is known. It is not assumed elsewhere, since nothing would check it in the run."""
-    shape = node.attr("shape", None)
-    if shape is None:
-        return x
-    g.declare(x, (None,) * len(shape))
-    return g.declare(x, tuple(None if own is None else size for own, size in zip(g.shape(x), shape, strict=True)))
-
-
 @tensorflow_op("ResourceGather")
 def gather_from_variable(g: Builder, node: Node, variable: Value, indices: Value) -> Value:
     node.attr("validate_indices", True)

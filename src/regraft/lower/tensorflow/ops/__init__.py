@@ -1,20 +1,23 @@
 """TensorFlow's numeric ops, a module for each family. Importing this package registers them all.
 
-`operands` and `windows` hold what the families share.
+`operands`, `windows`, `levels` and `checks` hold what the families share.
 """
 
 from regraft.lower.tensorflow.ops import (  # noqa: F401
     activations,
     arithmetic,
     blocks,
+    checks,
     colours,
     convolutions,
     detection,
+    eight_bit,
     functions,
     fused,
     gradients,
     indexing,
     joining,
+    linear_systems,
     matrices,
     normalisation,
     ordering,

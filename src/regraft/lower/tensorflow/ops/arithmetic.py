@@ -10,12 +10,14 @@ from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.inference import Misfit
 from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import require, same_shape
 from regraft.lower.tensorflow.ops.operands import ignore, ranked, register_formulas, register_renamed, unsqueeze
 from regraft.lower.tensorflow.ops.spectra import complex_of, parts_of
 
-_SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Pow Sign Sqrt Sub"
+_SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Sign Sqrt Sub"
 
 register_renamed(
     {name: name for name in _SAME_NAME.split()}
@@ -101,12 +103,25 @@ register_formulas(
 @tensorflow_op("AddN", "AccumulateNV2")
 def add_all(g: Builder, node: Node, *xs: Value) -> Value:
     ignore(node, "shape")
+    same_shape(g, *xs)
     return functools.reduce(functools.partial(g.op, "Add"), xs)
+
+
+@tensorflow_op("Pow")
+def power(g: Builder, node: Node, base: Value, exponent: Value) -> Value:
+    if g.dtype(exponent).kind == "i":
+        base = require(g, base, "an integer is raised to a negative power", Term(g, exponent) >= 0)
+    return g.op("Pow", base, exponent)
 
 
 @tensorflow_op("BiasAdd", "BiasAddV1")
 def bias_add(g: Builder, node: Node, x: Value, bias: Value) -> Value:
-    if node.choice("data_format", "NHWC", "NCHW") == "NCHW":
+    first = node.choice("data_format", "NHWC", "NCHW") == "NCHW"
+    if x.shape is not None and bias.shape is not None and g.rank(x) > 1 and g.rank(bias) == 1:
+        channels, biases = g.shape(x)[1 if first else -1], g.shape(bias)[0]
+        if len({channels, biases} - {None}) > 1:
+            raise Misfit(f"an input with {channels} channels does not fit {biases} biases")
+    if first:
         bias = unsqueeze(g, ranked(g, bias, 1), range(1, g.rank(x) - 1))
     return g.op("Add", x, bias)
 
@@ -129,6 +144,7 @@ def approximately_equal(g: Builder, node: Node, a: Value, b: Value) -> Any:
 @tensorflow_op("Select")
 def select(g: Builder, node: Node, condition: Value, yes: Value, no: Value) -> Value:
     """A vector picks whole rows, where broadcasting would pick columns."""
+    same_shape(g, yes, no, *[condition] * (g.rank(condition) > 1))
     if g.rank(condition) == 1:
         condition = unsqueeze(g, condition, range(1, g.rank(no if yes.shape is None else yes)))
     return g.op("Where", condition, yes, no)

@@ -17,7 +17,7 @@ from regraft.lower.tensorflow.ops.operands import Size, entries, fixed, ignore, 
 from regraft.lower.tensorflow.ops.windows import Layout, Window
 
 
-def _window(node: Node, kernel: Sequence[Size]) -> Window:
+def window_of(node: Node, kernel: Sequence[Size]) -> Window:
     ignore(node, "use_cudnn_on_gpu")
     extent = [size for size in kernel[:-2] if isinstance(size, int)]
     if len(extent) != len(kernel) - 2:
@@ -57,7 +57,7 @@ def convolution(g: Builder, node: Node, x: Value, kernel: Value) -> Value:
     node.choice("batch_dims", 1)
     ignore(node, "groups")
     shape = _kernel_sizes(g, node, kernel)
-    window = _window(node, shape)
+    window = window_of(node, shape)
     x = window.layout.enter(g, x)
     groups = _groups(node, g.size(x, 1), shape)
     y = g.op("Conv", x, _onnx_kernel(g, node, kernel), group=groups, **window.attributes(g, x))
@@ -67,7 +67,7 @@ def convolution(g: Builder, node: Node, x: Value, kernel: Value) -> Value:
 @tensorflow_op("Conv2DBackpropInput", "Conv3DBackpropInputV2", "DepthwiseConv2dNativeBackpropInput")
 def transposed_convolution(g: Builder, node: Node, input_sizes: Value, kernel: Value, y: Value) -> Value:
     shape = _kernel_sizes(g, node, kernel)
-    window = _window(node, shape)
+    window = window_of(node, shape)
     if input_sizes.shape == (2,):
         channels, space = shape[-2], entries(g, input_sizes)
     else:
@@ -107,7 +107,7 @@ def spread(g: Builder, window: Window, y: Value, kernel: Value, space: Sequence[
 def kernel_gradient(g: Builder, node: Node, x: Value, kernel_sizes: Value, dy: Value) -> Any:
     """A convolution of the input with the gradient, in which batch and channels swap, as do strides and dilations."""
     shape = entries(g, kernel_sizes, 5 if "3D" in node.op else 4)
-    window = _window(node, shape)
+    window = window_of(node, shape)
     x, dy = window.pad(g, window.layout.enter(g, x)), window.layout.enter(g, dy)
     batch, channels, *space = g.sizes(x)
     groups, axes = _groups(node, channels, shape), list(range(2, len(shape)))

@@ -10,6 +10,7 @@ from regraft.graph.common import Value
 from regraft.graph.control import cond, loop
 from regraft.graph.terms import Term, compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import in_range
 from regraft.lower.tensorflow.ops.operands import (
     Size,
     count_to,
@@ -38,14 +39,16 @@ def _sample_places(g: Builder, start: Term, stop: Term, size: Size, count: Size)
 
 
 @tensorflow_op("CropAndResize")
-def crop_and_resize(g: Builder, node: Node, image: Value, boxes: Value, pictures: Value, size: Value) -> Value:
+def crop_and_resize(g: Builder, node: Node, image: Value, boxes: Value, images: Value, size: Value) -> Value:
     batch, height, width, channels = g.sizes(ranked(g, image, 4))
     rows, columns = entries(g, size, 2)
     y1, x1, y2, x2 = _corners(g, ranked(g, boxes, 2))
     y, y_inside = (t.op("Unsqueeze", [2]) for t in _sample_places(g, y1, y2, height, rows))
     x, x_inside = (t.op("Unsqueeze", [1]) for t in _sample_places(g, x1, x2, width, columns))
     pixels = Term(g, reshape(g, g.cast(image, np.float32), [product(g, [batch, height, width]), channels]))
-    first_row = Term(g, ranked(g, pictures, 1)).cast(np.int64).op("Unsqueeze", [1, 2]) * height
+    first_row = (
+        Term(g, in_range(g, ranked(g, images, 1), batch, "a box index")).cast(np.int64).op("Unsqueeze", [1, 2]) * height
+    )
 
     def at(row: Term, column: Term) -> Term:
         return pixels.op("Gather", (first_row + row.cast(np.int64)) * width + column.cast(np.int64))

@@ -1,13 +1,11 @@
 """Transcendental functions. Those that ONNX lacks keep their precision near zero and in the tails."""
 
-import functools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from regraft.graph.terms import Term, expm1, log1p, where
+from regraft.graph.terms import Term, erfc, expm1, log1p, polynomial, where
 from regraft.lower.tensorflow.ops.operands import register_formulas, register_renamed
 
 register_renamed(
@@ -43,22 +41,6 @@ def atan2(y: Term, x: Term) -> Any:
     return angle * (1 - 2 * _is_negative(y).like(y))
 
 
-def polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
-    """The highest power comes first."""
-    return functools.reduce(lambda result, coefficient: x * result + coefficient, coefficients)
-
-
-@functools.cache
-def _erfc_tail() -> list[float]:
-    """log(erfc(x) exp(x²) / t) is smooth in t = 2 / (2 + x). This interpolates it, as a polynomial in 2t - 1."""
-
-    def smooth(u: Any) -> Any:
-        return np.array([math.log(math.erfc(x) * (2 + x) / 2) + x * x for x in 4 / (u + 1) - 2])
-
-    series = np.polynomial.Chebyshev.interpolate(smooth, 12, domain=[-0.85, 0.4])
-    return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
-
-
 def _is_in_gelu(x: Term) -> bool:
     """Whether `x` is -y / sqrt(2), as the exact GELU has it."""
     node = x.value.producer()
@@ -69,11 +51,11 @@ def _is_in_gelu(x: Term) -> bool:
 
 
 def _erfc(x: Term) -> Any:
-    """1 - erf(x) is 0 from about x = 4. That is close enough for an activation, but not under a logarithm."""
+    """A GELU keeps the short form, which writers recognise. `graph.gaps.tails` gives it its tail where that shows."""
     if _is_in_gelu(x):
+        x.g.hint(short_erfc=True)
         return 1 - x.op("Erf")
-    t = 2 / (2 + x)
-    return where(x > 1, t * (polynomial(2 * t - 1, _erfc_tail()) - x * x).op("Exp"), 1 - x.op("Erf"))
+    return erfc(x)
 
 
 # Both series need a large argument, so they are taken at x + _SHIFT and brought back by the recurrence.

@@ -8,6 +8,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import in_range
 from regraft.lower.tensorflow.ops.operands import (
     Size,
     axis_of,
@@ -115,6 +116,7 @@ def scatter_rows(g: Builder, node: Node, x: Value, rows: Value, updates: Value) 
 @tensorflow_op("UnravelIndex")
 def unravel(g: Builder, node: Node, indices: Value, shape: Value) -> Value:
     extents, behind = entries(g, shape), range(1, g.rank(indices) + 1)
+    indices = in_range(g, indices, product(g, extents), "an index")
     strides = g.ints([product(g, extents[axis + 1 :]) for axis in range(len(extents))])
     places = Term(g, g.cast(indices, np.int64)) // unsqueeze(g, strides, behind) % unsqueeze(g, g.ints(extents), behind)
     return g.cast(places.value, g.dtype(indices))

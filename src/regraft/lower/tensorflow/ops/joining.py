@@ -8,8 +8,9 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, plain, term, where
+from regraft.graph.terms import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import require
 from regraft.lower.tensorflow.ops.operands import (
     MOST_RESULTS,
     axis_of,
@@ -70,7 +71,9 @@ def split(g: Builder, node: Node, axis: Value, x: Value) -> list[Value]:
         raise RegraftError(f"a size of {length} cannot be split into {count} equal parts")
     if count == 1:
         return [x]
-    if length is None:
+    if length is None:  # ONNX would make the last part shorter
+        even = Term(g, g.op("Gather", g.op("Shape", x), along)) % count == 0
+        x = require(g, x, f"the axis cannot be split into {count} equal parts", even)
         return g.ops("Split", count, x, axis=along, num_outputs=count)
     return g.ops("Split", count, x, [length // count] * count, axis=along)
 
@@ -94,12 +97,14 @@ def pad(g: Builder, node: Node, x: Value, paddings: Value, value: Value | None =
         return x
     if known is not None and known.min() < 0:
         raise RegraftError(f"the paddings {known.tolist()} must not be negative")
-    return g.op("Pad", x, _onnx_pads(g, paddings), None if value is None else scalar(g, value))
+    y = g.op("Pad", x, _onnx_pads(g, paddings), None if value is None else scalar(g, value))
+    return require(g, y, "a padding is negative", Term(g, paddings) >= 0)
 
 
 @tensorflow_op("MirrorPad")
 def mirror_pad(g: Builder, node: Node, x: Value, paddings: Value) -> Value:
     """SYMMETRIC repeats the edge, and ONNX has no such mode."""
+    x = require(g, x, "a padding is negative", Term(g, paddings) >= 0)
     if node.choice("mode", "REFLECT", "SYMMETRIC") == "REFLECT":
         return g.op("Pad", x, _onnx_pads(g, paddings), mode="reflect")
     amounts = entries(g, paddings)
@@ -115,7 +120,8 @@ def mirrored(g: Builder, size: Any, before: Any, after: Any, symmetric: bool) ->
     """For each cell of a padded axis, the cell that it shows."""
     size, before, after = (term(g, n) for n in (size, before, after))
     cell = Term(g, count_to(g, plain(size + after), plain(-before)))
-    return where(cell < 0, -symmetric - cell, where(cell < size, cell, 2 * size - 2 + symmetric - cell)).value
+    shown = where(cell < 0, -symmetric - cell, where(cell < size, cell, 2 * size - 2 + symmetric - cell)).value
+    return require(g, shown, "a padding is longer than its axis", larger(before, after) < size + int(symmetric))
 
 
 @tensorflow_op("MirrorPadGrad")

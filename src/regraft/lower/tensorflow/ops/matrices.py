@@ -1,33 +1,24 @@
-"""Diagonals, bands and linear systems. Diagonal k lies k cells to the right of the main one."""
+"""Diagonals and bands. Diagonal k lies k cells to the right of the main one."""
 
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import loop
 from regraft.graph.terms import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.lower.tensorflow.ops.operands import (
-    END,
     Size,
     count_to,
     integers,
-    move_axis,
     number,
-    part,
     product,
-    register_renamed,
     reshape,
 )
 
-register_renamed({"MatrixDeterminant": "Det"})
 
-
-def _grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:
+def grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:
     return Term(g, count_to(g, rows)).op("Unsqueeze", [1]), Term(g, count_to(g, columns))
 
 
@@ -35,7 +26,7 @@ def _zero(g: Builder, like: Value) -> Value:
     return g.constant(0, g.dtype(like))
 
 
-@tensorflow_op("MatrixBandPart")
+@tensorflow_op("BatchMatrixBandPart", "MatrixBandPart")
 def band_part(g: Builder, node: Node, x: Value, lower: Value, upper: Value) -> Value:
     """A negative count keeps the whole triangle."""
     for count, is_upper in ((number(g, lower), True), (number(g, upper), False)):
@@ -48,7 +39,7 @@ def band_part(g: Builder, node: Node, x: Value, lower: Value, upper: Value) -> V
 
 
 @dataclass(frozen=True)
-class _Band:
+class Band:
     """Diagonals `low` to `high`, packed as rows from the highest down. `align` places those that are short."""
 
     low: int
@@ -56,7 +47,7 @@ class _Band:
     align: str
 
     @classmethod
-    def of(cls, g: Builder, node: Node, k: Value | None) -> "_Band":
+    def of(cls, g: Builder, node: Node, k: Value | None) -> "Band":
         ends = [0] if k is None else integers(g, k, "the diagonals")
         aligns = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
         return cls(ends[0], ends[-1], node.choice("align", *aligns) if node.op.endswith("V3") else "LEFT_LEFT")
@@ -70,7 +61,7 @@ class _Band:
         return where(k > 0, spare * above, spare * below)
 
     def unpack(self, g: Builder, packed: Value, rows: Size, columns: Size, otherwise: Value) -> Value:
-        (row, column), shape = _grid(g, rows, columns), g.sizes(packed)
+        (row, column), shape = grid(g, rows, columns), g.sizes(packed)
         k, own = column - row, 1 if self.low == self.high else 2
         inside = (k >= self.low) & (k <= self.high)
         cell = (self.high - k) * shape[-1] + smaller(row, column) + self.offset(k, term(g, rows), term(g, columns))
@@ -78,10 +69,10 @@ class _Band:
         return g.op("Where", inside.value, g.op("Gather", flat, where(inside, cell, 0).value, axis=-1), otherwise)
 
 
-@tensorflow_op("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
+@tensorflow_op("BatchMatrixDiag", "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
 def matrix_from_diagonals(g: Builder, node: Node, packed: Value, *operands: Value) -> Value:
     """With no size given the matrix is square. With one, the other is the least that will do."""
-    band, length = _Band.of(g, node, operands[0] if operands else None), term(g, g.size(packed, -1))
+    band, length = Band.of(g, node, operands[0] if operands else None), term(g, g.size(packed, -1))
     rows, columns = (term(g, number(g, n)) for n in operands[1:3]) if operands else (-1, -1)
     least = length - min(band.high, 0), length + max(band.low, 0)
     rows, columns = (
@@ -91,16 +82,16 @@ def matrix_from_diagonals(g: Builder, node: Node, packed: Value, *operands: Valu
     return band.unpack(g, packed, rows, columns, operands[3] if operands else _zero(g, packed))
 
 
-@tensorflow_op("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
+@tensorflow_op("BatchMatrixSetDiag", "MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def set_diagonals(g: Builder, node: Node, x: Value, packed: Value, k: Value | None = None) -> Value:
-    return _Band.of(g, node, k).unpack(g, packed, g.size(x, -2), g.size(x, -1), x)
+    return Band.of(g, node, k).unpack(g, packed, g.size(x, -2), g.size(x, -1), x)
 
 
-@tensorflow_op("MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
+@tensorflow_op("BatchMatrixDiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
 def diagonals(g: Builder, node: Node, x: Value, ends: Value | None = None, padding: Value | None = None) -> Value:
-    band, (*outer, height, width) = _Band.of(g, node, ends), g.sizes(x)
+    band, (*outer, height, width) = Band.of(g, node, ends), g.sizes(x)
     rows, columns = term(g, height), term(g, width)
-    index, step = _grid(g, band.high - band.low + 1, plain(band.longest(rows, columns)))
+    index, step = grid(g, band.high - band.low + 1, plain(band.longest(rows, columns)))
     k = band.high - index
     along = step - band.offset(k, rows, columns)
     row, column = along - smaller(k, 0), along + larger(k, 0)
@@ -113,7 +104,7 @@ def diagonals(g: Builder, node: Node, x: Value, ends: Value | None = None, paddi
 @tensorflow_op("Diag")
 def tensor_from_diagonal(g: Builder, node: Node, x: Value) -> Value:
     shape = g.sizes(x)
-    row, column = _grid(g, *[product(g, shape)] * 2)
+    row, column = grid(g, *[product(g, shape)] * 2)
     return reshape(g, g.op("Where", (row == column).value, g.op("Reshape", x, [-1]), _zero(g, x)), shape * 2)
 
 
@@ -123,30 +114,8 @@ def tensor_diagonal(g: Builder, node: Node, x: Value) -> Value:
     return reshape(g, diagonals(g, node, reshape(g, x, [product(g, shape)] * 2)), shape)
 
 
-@tensorflow_op("MatrixSolve")
-def solve(g: Builder, node: Node, matrix: Value, right: Value) -> Value:
-    """Gauss-Jordan elimination in float64, with the largest pivot of each column."""
-    matrix = move_axis(g, matrix, -1, -2) if node.attr("adjoint", False) else matrix
-    size = g.size(matrix, -1)
-    row = _grid(g, size, size)[0]
-    both = g.cast(g.op("Concat", matrix, right, axis=-1), np.float64)
-
-    def eliminate(state: list[Value]) -> list[Value]:
-        k, rows = (Term(g, x) for x in state)
-        column = k.op("Unsqueeze", [0])
-        best = row == where(row >= k, abs(rows.op("Gather", column, axis=-1)), -1).op("ArgMax", axis=-2)
-        pivot = where(best, rows, 0).op("ReduceSum", [-2])
-        pivot = pivot / pivot.op("Gather", column, axis=-1)
-        rows = where(best, rows.op("Gather", column, axis=-2), rows)
-        rows = where(row == k, pivot, rows - rows.op("Gather", column, axis=-1) * pivot)
-        return [(k + 1).value, g.declare(rows.value, g.shape(both))]
-
-    solved = loop(g, [g.constant(0), both], lambda state: g.op("Less", state[0], size), eliminate)[1]
-    return g.declare(g.cast(part(g, solved, -1, size, END), g.dtype(right)), g.shape(right))
-
-
-@tensorflow_op("MatrixInverse")
-def inverse(g: Builder, node: Node, matrix: Value) -> Value:
-    row, column = _grid(g, g.size(matrix, -2), g.size(matrix, -1))
-    identity = (row == column).cast(g.dtype(matrix)).op("Expand", g.op("Shape", matrix))
-    return solve(g, node, matrix, identity.value)
+@tensorflow_op("TridiagonalMatMul")
+def tridiagonal_product(g: Builder, node: Node, above: Value, main: Value, below: Value, x: Value) -> Value:
+    size = g.size(x, -2)
+    bands = g.op("Concat", above, main, below, axis=-2)
+    return g.op("MatMul", Band(-1, 1, "LEFT_RIGHT").unpack(g, bands, size, size, _zero(g, x)), x)

@@ -47,6 +47,7 @@ def max_pool(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
         return _across_channels(g, node, ranked(g, x, 4), size[-1])
     window = _window(g, node, operands)
     dtype = g.dtype(x)
+    g.hint(skips_nan=node.op in ("MaxPool", "MaxPoolV2"))
     x = window.layout.enter(g, g.cast(x, np.float64) if dtype.kind in "iu" and dtype.itemsize in (2, 4) else x)
     return window.layout.leave(g, g.cast(g.op("MaxPool", x, **window.attributes(g, x)), dtype))
 

@@ -11,6 +11,8 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import require
+from regraft.lower.tensorflow.ops.levels import Range, clamp, round_away
 from regraft.lower.tensorflow.ops.operands import axis_of, integer, unsqueeze, within
 
 
@@ -22,14 +24,6 @@ def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:
     return Term(g, bound if axis == -1 else unsqueeze(g, bound, range(1, g.rank(x) - axis_of(g, x, axis))))
 
 
-def _round_away(x: Term) -> Term:
-    return (abs(x) + 0.5).op("Floor") * x.op("Sign")
-
-
-def _clamp(x: Term, low: Any, high: Any) -> Any:
-    return larger(smaller(x, high), low)
-
-
 @tensorflow_op("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 def fake_quantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
     """The range is first nudged, so that zero is one of the levels."""
@@ -38,9 +32,9 @@ def fake_quantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
     first, last = int(node.attr("narrow_range", False)), 2 ** within("num_bits", node.attr("num_bits", 8), 2, 16) - 1
     unset = (low == 0) & (high == 0)
     step = where(unset, 1, (high - low) / (last - first))
-    zero = _round_away(_clamp(first - low / step, first, last))
+    zero = round_away(clamp(first - low / step, first, last))
     bottom, top = (first - zero) * step, where(unset, 0, (last - zero) * step)
-    shifted = _clamp(Term(g, x), bottom, top) - bottom
+    shifted = clamp(Term(g, x), bottom, top) - bottom
     levels = shifted / step if ends else shifted * ((last - first) / (high - low))
     return ((levels + 0.5).op("Floor") * step + bottom).value
 
@@ -52,10 +46,10 @@ def dequantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
     mode = node.choice("mode", "MIN_COMBINED", "MIN_FIRST", "SCALED")
     if mode == "SCALED":
         y = levels * (larger(low / (info.min + narrow), high / info.max) if info.min else high / info.max)
+    elif mode == "MIN_FIRST":
+        y = Range(low, high, g.dtype(x)).reals(x)
     else:
-        step = (high - low) / (info.max - info.min)
-        start = where(low == high, low, _round_away(low / step) * step) if mode == "MIN_FIRST" else low
-        y = (levels - info.min if info.min else levels) * step + start
+        y = (levels - info.min if info.min else levels) * ((high - low) / (info.max - info.min)) + low
     return y.cast(node.attr("dtype", np.float32)).value
 
 
@@ -67,10 +61,11 @@ def _symmetric(low: Term, high: Term, first: int, last: int) -> tuple[Any, Any]:
 
 @tensorflow_op("QuantizeV2")
 def quantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
-    dtype, real, narrow = node.attr("T"), Term(g, x), node.attr("narrow_range", False)
+    dtype, narrow = node.attr("T"), node.attr("narrow_range", False)
     info, mode = np.iinfo(dtype), node.choice("mode", "MIN_COMBINED", "MIN_FIRST", "SCALED")
     even = node.choice("round_mode", "HALF_AWAY_FROM_ZERO", *["HALF_TO_EVEN"] * (mode == "SCALED")) == "HALF_TO_EVEN"
     low, high = (_bound(g, node, x, end) for end in ends)
+    real = Term(g, require(g, x, "the range's maximum is below its minimum", ~(high < low)))
     least = larger(larger(abs(low), abs(high)), 1) * node.attr("ensure_minimum_range", 0.01)
     low = smaller(low, 0)
     high = larger(larger(high, low + least), 0)
@@ -78,12 +73,12 @@ def quantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
     if mode == "SCALED":
         scale = smaller(*_symmetric(low, high, info.min + narrow, info.max))
         low, high = (info.min + narrow) / scale, info.max / scale
-        levels = _clamp(real, low, high) * scale
-        levels = levels.op("Round") if even else _round_away(levels)
+        levels = clamp(real, low, high) * scale
+        levels = levels.op("Round") if even else round_away(levels)
     elif mode == "MIN_FIRST":
-        levels = _clamp(_round_away(real * scale) - _round_away(low * scale) + info.min, info.min, info.max)
+        levels = Range(low, high, dtype).levels(real)
     else:
-        levels = _round_away((_clamp(real, low, high) - low) * scale + info.min)
+        levels = round_away((clamp(real, low, high) - low) * scale + info.min)
     shape = [] if node.attr("axis", -1) == -1 else [-1]
     return [levels.cast(dtype).value, low.op("Reshape", shape).value, high.op("Reshape", shape).value]
 
@@ -102,6 +97,6 @@ def quantise_and_back(g: Builder, node: Node, x: Value, least: Value, most: Valu
     by_low, by_high = _symmetric(low, high, first, last)
     scale, step = smaller(by_low, by_high), where(by_low < by_high, low / first, high / last)
     if given:
-        real = _clamp(real, where(by_low < by_high, low, first * step), where(by_low < by_high, last * step, high))
+        real = clamp(real, where(by_low < by_high, low, first * step), where(by_low < by_high, last * step, high))
     even = node.choice("round_mode", "HALF_TO_EVEN", "HALF_UP") == "HALF_TO_EVEN"
     return (((real * scale).op("Round") if even else (real * scale + 0.5).op("Floor")) * step).value

@@ -62,6 +62,7 @@ def norm(g: Builder, node: Node, x: Value, axes: Value) -> Value:
 
 @tensorflow_op("ArgMax", "ArgMin")
 def extreme_index(g: Builder, node: Node, x: Value, axis: Value) -> Value:
+    g.hint(skips_nan=True)
     numbers = g.cast(x, np.int32) if g.dtype(x) == np.bool_ else x
     index = g.op(node.op, numbers, axis=integer(g, axis, "the axis"), keepdims=0)
     return g.cast(index, node.attr("output_type", np.int64))

@@ -16,9 +16,8 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, larger, smaller, where
+from regraft.graph.terms import Term, larger, polynomial, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.lower.tensorflow.ops.functions import polynomial
 from regraft.lower.tensorflow.ops.indexing import hot
 from regraft.lower.tensorflow.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
 from regraft.lower.tensorflow.ops.windows import Layout
@@ -58,7 +57,7 @@ def _places(g: Builder, mode: str, old: Size, new: Size) -> Any:
     )
 
 
-def _taps(g: Builder, node: Node, old: Size, new: Size) -> Taps:
+def taps(g: Builder, node: Node, old: Size, new: Size) -> Taps:
     mode = _coordinates(node)
     place, centre = _places(g, mode, old, new), 0.5 if mode == "half_pixel" else 0
     if "Nearest" in node.op:
@@ -87,7 +86,7 @@ def _onnx_agrees(g: Builder, node: Node, old: Size, new: Size) -> bool:
     if "Bicubic" in node.op:
         shift = mode == "align_corners"
         return new >= old and (old - shift) * (_CUBIC_TABLE // 2) % max(new - shift, 1) == 0
-    theirs = g.known((_places(g, mode, old, new) if linear else _taps(g, node, old, new)[0][0]).value)
+    theirs = g.known((_places(g, mode, old, new) if linear else taps(g, node, old, new)[0][0]).value)
     if theirs is None:
         return False
     index, ratio = np.arange(new, dtype=np.float32), np.float32(new) / np.float32(old)
@@ -113,7 +112,7 @@ def _resize_attributes(node: Node) -> dict[str, Any]:
     return attributes
 
 
-def _wanted(g: Builder, size: Value) -> list[Size]:
+def wanted_size(g: Builder, size: Value) -> list[Size]:
     wanted = entries(g, size, 2)
     if any(isinstance(n, int) and n < 1 for n in wanted):
         raise RegraftError(f"a picture cannot be resized to {fixed(wanted)}")
@@ -125,13 +124,14 @@ def resize(g: Builder, node: Node, x: Value, size: Value) -> Value:
     layout = Layout(2)
     x = layout.enter(g, x if "Nearest" in node.op else g.cast(x, np.float32))
     batch, channels, *old = (g.size(x, axis) for axis in range(4))
-    new = _wanted(g, size)
+    new = wanted_size(g, size)
     if all(_onnx_agrees(g, node, *pair) for pair in zip(old, new, strict=True)):
+        g.hint(float32_coordinates=None in fixed([*old, *new]))
         y = g.op("Resize", x, None, None, g.ints([batch, channels, *new]), **_resize_attributes(node))
         return layout.leave(g, y)
     for axis in (3, 2):
         parts = []
-        for cells, weight in _taps(g, node, old[axis - 2], new[axis - 2]):
+        for cells, weight in taps(g, node, old[axis - 2], new[axis - 2]):
             taken = Term(g, g.op("Gather", x, cells.value, axis=axis))
             parts.append(taken if weight is None else taken * unsqueeze(g, weight.value, [1][: 3 - axis]))
         x = functools.reduce(operator.add, parts).value
@@ -146,7 +146,7 @@ def _mix(g: Builder, x: Value, axis: int, matrix: Value) -> Value:
 def resize_by_area(g: Builder, node: Node, x: Value, size: Value) -> Value:
     """Each output is the mean of the stretch that it covers. What lies past the end counts as the last cell."""
     x = g.cast(ranked(g, x, 4), np.float32)
-    for axis, new in enumerate(_wanted(g, size), 1):
+    for axis, new in enumerate(wanted_size(g, size), 1):
         old = g.size(x, axis)
         scale = where(_real(g, old) > 1, _scale(g, _coordinates(node), old, new), 1)
         index = Term(g, count_to(g, new)).cast(np.float32)
@@ -182,7 +182,7 @@ _KERNELS: dict[str, Callable[[Term], Any]] = {
 def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shifts: Value) -> Value:
     """`tf.image.resize` with antialiasing, which widens the kernel as the picture shrinks, or with a rarer kernel."""
     kernel, x = _KERNELS[node.choice("kernel_type", *_KERNELS)], g.cast(ranked(g, x, 4), np.float32)
-    for axis, new in enumerate(_wanted(g, size), 1):
+    for axis, new in enumerate(wanted_size(g, size), 1):
         old = g.size(x, axis)
         scale, shift = (Term(g, g.op("Gather", pair, axis - 1)) for pair in (scales, shifts))
         cell, index = (Term(g, count_to(g, count)).cast(np.float32) + 0.5 for count in (old, new))
@@ -199,10 +199,10 @@ def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shift
 def resize_gradient(g: Builder, node: Node, dy: Value, original: Value) -> Value:
     """`original` is the picture's size for the nearest neighbour, and the picture for the others."""
     nearest = "Nearest" in node.op
-    old = _wanted(g, original) if nearest else [g.size(ranked(g, original, 4), axis) for axis in (1, 2)]
+    old = wanted_size(g, original) if nearest else [g.size(ranked(g, original, 4), axis) for axis in (1, 2)]
     for axis, size in enumerate(old, 1):
         parts = []
-        for cells, weight in _taps(g, node, size, g.size(ranked(g, dy, 4), axis)):
+        for cells, weight in taps(g, node, size, g.size(ranked(g, dy, 4), axis)):
             chosen = Term(g, hot(g, cells.value, size)).cast(np.float32)
             parts.append(chosen if weight is None else chosen * weight.op("Unsqueeze", [1]))
         dy = _mix(g, dy, axis, functools.reduce(operator.add, parts).value)

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.core.dtypes import is_float
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import in_range, require
 from regraft.lower.tensorflow.ops.indexing import as_indices
 from regraft.lower.tensorflow.ops.operands import (
     MOST_RESULTS,
@@ -45,7 +47,11 @@ def combine(g: Builder, x: Value, ids: Value, count: Size, kind: str = "Sum") ->
     blank = full(g, [compute(g, lambda n: n + 1, count), *g.sizes(rows)[1:]], start, dtype)
     places = unsqueeze(g, g.op("Max", vector(g, ids), -1), range(1, g.rank(rows)))
     y = g.op("ScatterElements", blank, g.op("Expand", places, g.op("Shape", rows)), rows, reduction=_REDUCTIONS[kind])
-    return g.declare(part(g, y, 0, 0, -1), (*fixed([count]), *g.shape(rows)[1:]))
+    y = g.declare(part(g, y, 0, 0, -1), (*fixed([count]), *g.shape(rows)[1:]))
+    if kind in ("Max", "Min") and is_float(dtype):  # a sum of magnitudes is NaN only if one of them is
+        total = combine(g, g.op("Abs", x), ids, count)
+        return g.op("Where", g.op("IsNaN", total), total, y)
+    return y
 
 
 def id_count(g: Builder, ids: Value) -> Size:
@@ -55,12 +61,16 @@ def id_count(g: Builder, ids: Value) -> Size:
 
 @tensorflow_op(*(f"UnsortedSegment{kind}" for kind in _REDUCTIONS))
 def unsorted_segments(g: Builder, node: Node, x: Value, ids: Value, count: Value) -> Value:
+    ids = require(g, ids, "a segment id is out of range", Term(g, ids).cast(np.int64) < number(g, count))
     return combine(g, x, ids, number(g, count), node.op.removeprefix("UnsortedSegment"))
 
 
 def _sorted_segments(g: Builder, x: Value, ids: Value, count: Size, kind: str) -> Any:
     """Unlike an unsorted one, a segment with no rows has the maximum and the minimum 0."""
-    y = Term(g, combine(g, x, ranked(g, ids, 1), count, kind if kind in _REDUCTIONS else "Sum"))
+    listed = Term(g, vector(g, ranked(g, ids, 1)))
+    rising = listed >= part(g, listed.op("Pad", [1, 0]).value, 0, 0, -1)
+    ids = require(g, ids, "the segment ids are out of order or out of range", rising & (listed < count))
+    y = Term(g, combine(g, x, ids, count, kind if kind in _REDUCTIONS else "Sum"))
     members = Term(g, unsqueeze(g, combine(g, full_like(g, vector(g, ids), 1), ids, count), range(1, g.rank(x))))
     if kind in ("Mean", "SqrtN"):
         divisor = larger(members, 1).like(y)
@@ -85,6 +95,7 @@ def sparse_segments(g: Builder, node: Node, x: Value, rows: Value, ids: Value, c
 def bin_counts(g: Builder, node: Node, values: Value, size: Value, weights: Value) -> Value:
     """Values past the last bin are left out. With no weights, each counts as one."""
     bins, binary = number(g, size), node.attr("binary_output", False)
+    values = require(g, values, "a value is negative", Term(g, values) >= 0)
     ids, shape = Term(g, values).cast(np.int64), [bins]
     inside = ids < bins
     if node.op == "DenseBincount" and g.rank(values) == 2:
@@ -99,8 +110,8 @@ def bin_counts(g: Builder, node: Node, values: Value, size: Value, weights: Valu
 
 @tensorflow_op("DynamicPartition")
 def partition(g: Builder, node: Node, x: Value, ids: Value) -> list[Value]:
-    rows, flat = _rows(g, x, ids), vector(g, ids)
     count = within("num_partitions", node.attr("num_partitions"), 1, MOST_RESULTS)
+    rows, flat = _rows(g, x, ids), in_range(g, vector(g, ids), count, "a partition")
     places = (g.op("NonZero", g.op("Equal", flat, index)) for index in range(count))
     return [g.op("Gather", rows, g.op("Squeeze", chosen, [0])) for chosen in places]
 
@@ -111,6 +122,7 @@ def stitch(g: Builder, node: Node, *operands: Value) -> Value:
     places, data = operands[: len(operands) // 2], operands[len(operands) // 2 :]
     rows = g.op("Concat", *(_rows(g, x, ids) for x, ids in zip(data, places, strict=True)), axis=0)
     flat = g.op("Concat", *(vector(g, ids) for ids in places), axis=0)
+    flat = require(g, flat, "an index is negative", Term(g, flat) >= 0)
     blank = full(g, [id_count(g, flat)], 0, np.dtype(np.int64))
     return g.op("Gather", rows, g.op("ScatterElements", blank, flat, count_to(g, g.size(flat, 0)), reduction="max"))
 

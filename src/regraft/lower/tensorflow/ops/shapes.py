@@ -11,6 +11,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import in_range, is_fed, is_size, require
 from regraft.lower.tensorflow.ops.operands import (
     count_to,
     entries,
@@ -41,7 +42,12 @@ def rank(g: Builder, node: Node, x: Value) -> Value:
 
 @tensorflow_op("Reshape")
 def reshape(g: Builder, node: Node, x: Value, shape: Value) -> Value:
-    return g.op("Reshape", x, vector(g, shape), allowzero=1)
+    """The builder may work out one size from the others. If that size was fed, it must still be the right one."""
+    sizes = Term(g, vector(g, shape))
+    y = g.op("Reshape", x, sizes.value, allowzero=1)
+    if is_fed(shape) and ((maker := y.producer()) is None or sizes.value not in maker.inputs):
+        return require(g, y, "the shape does not fit the input", (sizes == -1) | (sizes == g.op("Shape", y)))
+    return y
 
 
 @tensorflow_op("ExpandDims")
@@ -73,7 +79,10 @@ def transpose(g: Builder, node: Node, x: Value, perm: Value) -> Value:
 
 @tensorflow_op("BroadcastTo")
 def broadcast_to(g: Builder, node: Node, x: Value, shape: Value) -> Value:
-    return g.op("Expand", x, vector(g, shape))
+    y, wanted = g.op("Expand", x, vector(g, shape)), g.known(shape)
+    if wanted is not None and y.shape is not None:  # ONNX also broadcasts the shape to the input
+        g.declare(y, tuple(None if size is None else int(n) for size, n in zip(g.shape(y), wanted, strict=True)))
+    return y
 
 
 @tensorflow_op("Tile")
@@ -102,6 +111,9 @@ def empty(g: Builder, node: Node, shape: Value) -> Value:
 @tensorflow_op("Range")
 def arange(g: Builder, node: Node, *bounds: Value) -> Value:
     start, limit, delta = (Term(g, scalar(g, bound)) for bound in bounds)
+    if not (is_size(limit.value) and g.known(start.value) == 0 and g.known(delta.value) == 1):
+        forwards = ((delta > 0) & (start <= limit)) | ((delta < 0) & (start >= limit))
+        delta = Term(g, require(g, delta.value, "the steps do not lead from the start to the limit", forwards))
     if not is_float(g.dtype(start.value)):
         return start.op("Range", limit, delta).value
     # ONNX adds up the steps, and their rounding errors.
@@ -149,4 +161,6 @@ def broadcast_axes(g: Builder, node: Node, a: Value, b: Value) -> list[Value]:
 @tensorflow_op("InvertPermutation")
 def invert_permutation(g: Builder, node: Node, order: Value) -> Value:
     places = g.cast(count_to(g, g.size(order, 0)), g.dtype(order))
-    return g.op("ScatterND", order, g.op("Unsqueeze", g.cast(order, np.int64), [1]), places)
+    checked = g.cast(in_range(g, order, g.size(order, 0), "an entry"), np.int64)
+    inverse = g.op("ScatterND", order, g.op("Unsqueeze", checked, [1]), places)
+    return require(g, inverse, "an entry is repeated", Term(g, g.op("Gather", inverse, order)) == places)

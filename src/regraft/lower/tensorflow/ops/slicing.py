@@ -8,8 +8,9 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute, larger, where
+from regraft.graph.terms import compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import require
 from regraft.lower.tensorflow.ops.operands import (
     END,
     Size,
@@ -40,9 +41,19 @@ def slice_by_size(g: Builder, node: Node, x: Value, begin: Value, size: Value) -
     axes = [axis for axis, whole in enumerate(shape) if starts[axis] != 0 or lengths[axis] not in (-1, whole)]
     if not axes:
         return x
+    checks = [_lies_within(g, starts[axis], lengths[axis], g.size(x, axis)) for axis in axes]
     stops = [compute(g, lambda at, n: where(n == -1, END, at + n), starts[axis], lengths[axis]) for axis in axes]
     y = g.op("Slice", x, g.ints([starts[axis] for axis in axes]), g.ints(stops), axes)
+    y = require(g, y, "the slice does not lie within its input", *checks)
     return g.declare(y, tuple(n if isinstance(n, int) and n >= 0 else None for n in lengths))
+
+
+def _lies_within(g: Builder, *sizes: Size) -> Any:
+    """ONNX stops at the end of an axis, and counts a negative start from there."""
+    start, length, whole = (term(g, size) for size in sizes)
+    if isinstance(start, int) and isinstance(length, int):
+        return start >= 0 and length >= -1 and whole >= start + max(length, 0)
+    return smaller(smaller(start, length + 1), whole - start - larger(length, 0)) >= 0
 
 
 @tensorflow_op("StridedSlice")

@@ -11,6 +11,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.lower.tensorflow.ops.checks import in_range, require
 from regraft.lower.tensorflow.ops.operands import (
     END,
     Size,
@@ -33,10 +34,18 @@ def _columns(g: Builder, columns: Sequence[Any]) -> Value:
     return g.op("Concat", *(g.op("Unsqueeze", plain(column), [1]) for column in columns), axis=1)
 
 
+def _strides(g: Builder, shape: list[Size]) -> Value:
+    return g.ints([product(g, shape[axis + 1 :]) for axis in range(len(shape))])
+
+
 @tensorflow_op("SparseToDense")
 def sparse_to_dense(g: Builder, node: Node, indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    ignore(node, "validate_indices")
     places = g.cast(indices, np.int64) if g.rank(indices) == 2 else _columns(g, [vector(g, indices)])
+    places = in_range(g, places, vector(g, shape), "an index")
+    if node.attr("validate_indices", True):
+        flat = (Term(g, places) * _strides(g, entries(g, shape))).op("ReduceSum", [1], keepdims=0).value
+        rising = _lengths(g, flat) > 0
+        places = require(g, places, "the indices are out of order or repeated", rising)
     each = g.op("Expand", values, g.ints([g.size(places, 0)]))
     return g.op("ScatterND", g.op("Expand", default, vector(g, shape)), places, each)
 
@@ -44,6 +53,7 @@ def sparse_to_dense(g: Builder, node: Node, indices: Value, shape: Value, values
 @tensorflow_op("SparseTensorDenseMatMul")
 def sparse_matmul(g: Builder, node: Node, indices: Value, values: Value, shape: Value, b: Value) -> Value:
     outer = int(node.attr("adjoint_a", False))
+    indices = in_range(g, indices, vector(g, shape), "an index")
     rows, inner = (g.op("Gather", ranked(g, indices, 2), axis, axis=1) for axis in (outer, 1 - outer))
     b = g.transpose(b, [1, 0]) if node.attr("adjoint_b", False) else ranked(g, b, 2)
     products = g.op("Mul", g.op("Gather", b, inner), g.op("Unsqueeze", ranked(g, values, 1), [1]))
@@ -56,16 +66,14 @@ def sparse_reshape(g: Builder, node: Node, indices: Value, shape: Value, new_sha
     rest = compute(g, lambda whole, given: whole // larger(abs(given), 1), product(g, old), product(g, new))
     new = [compute(g, lambda size: where(size == -1, term(g, rest), size), size) for size in new]
 
-    def strides(shape: list[Size]) -> Value:
-        return g.ints([product(g, shape[axis + 1 :]) for axis in range(len(shape))])
-
-    flat = (Term(g, indices) * strides(old)).op("ReduceSum", [1])
-    return [(flat // strides(new) % g.ints(new)).value, g.ints(new)]
+    flat = (Term(g, indices) * _strides(g, old)).op("ReduceSum", [1])
+    return [(flat // _strides(g, new) % g.ints(new)).value, g.ints(new)]
 
 
 @tensorflow_op("SparseFillEmptyRows")
 def fill_empty_rows(g: Builder, node: Node, indices: Value, values: Value, shape: Value, default: Value) -> list[Value]:
     rows, (height, *others) = g.op("Gather", ranked(g, indices, 2), 0, axis=1), entries(g, shape)
+    rows = in_range(g, rows, height, "a row")
     empty = g.op("Equal", combine(g, full_like(g, rows, 1), rows, height), 0)
     added = g.op("Squeeze", g.op("NonZero", empty), [0])
     indices = g.op("Concat", indices, g.op("Pad", _columns(g, [added]), [0, 0, 0, len(others)]), axis=0)
@@ -108,6 +116,7 @@ def ragged_gather(g: Builder, node: Node, *operands: Value) -> list[Value]:
     ignore(node, "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK")
     *nested, values, indices = operands
     shape, chosen = g.sizes(indices), Term(g, vector(g, indices))
+    chosen = Term(g, require(g, chosen.value, "an index is negative", chosen >= 0))
     results = [
         Term(g, count_to(g, compute(g, lambda n: n + 1, product(g, shape[:axis])))) * shape[axis]
         for axis in range(1, len(shape))
