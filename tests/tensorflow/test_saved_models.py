@@ -82,7 +82,7 @@ def test_the_init_op_and_the_assets_are_read(models):
 
 def test_an_asset_outside_its_folder_is_refused(models, tmp_path):
     file = shutil.copytree(models / "several_signatures/model", tmp_path / "model") / "saved_model.pbtxt"
-    file.write_text(file.read_text().replace('filename: "words.txt"', 'filename: "../words.txt"'))
+    file.write_text(file.read_text().replace(r'\twords.txt"', r'\t../ws.txt"'))
     with pytest.raises(regraft.RegraftError, match="does not lie in"):
         regraft.load(file)
 
@@ -103,5 +103,6 @@ def test_a_shape_does_not_make_a_convolution_grouped(declared, tmp_path):
 
 
 def test_a_grouped_convolution_takes_another_image_size(tmp_path):
-    y = convolution(tmp_path, 1, 12, 12, 6).run({"x": np.ones((2, 5, 4, 6))})["y"]
+    convolution(tmp_path, 1, 12, 12, 6).save(tmp_path / "net.onnx", inputs={"x": (2, 5, 4, 6)})
+    y = regraft.load(tmp_path / "net.onnx").run({"x": np.ones((2, 5, 4, 6))})["y"]
     np.testing.assert_array_equal(y, np.full((2, 5, 4, 8), 3))

@@ -50,7 +50,7 @@ def loaded(decoder: Decoder, meta: Message, folder: Path, wanted: str | None) ->
         network = replace(network, nodes={**restores, **network.nodes})
     served = {name: signature for name, signature in sorted(signatures.items()) if not name.startswith("__")}
     objects = ObjectGraph(meta.message(7), network, [name for name, _ in paths])
-    network, facts = chosen_signature(network, served, objects, wanted, hub=not meta.message(1).texts(4))
+    network, facts = chosen_signature(network, served, objects, wanted, hub="serve" not in meta.message(1).texts(4))
     return network, {"tensorflow": meta.message(1).text(5), **facts}
 
 

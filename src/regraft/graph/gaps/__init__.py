@@ -42,6 +42,7 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (tails.is_exposed_erfc, tails.erfc_by_formula),
     (resizing.may_drift, resizing.gather_if_large),
     (exactness.is_integer_reciprocal, exactness.negated_twice),
+    (exactness.looks_neutral, exactness.keep_constant),
     (strictness.may_skip_nan, strictness.keep_nan),
     (strictness.may_wrap_index, strictness.refuse_negative),
     (races.combines_updates, races.scatter_rows),

@@ -163,3 +163,24 @@ def is_integer_reciprocal(node: ir.Node) -> bool:
 
 def negated_twice(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
     return [(-(-Term(g, inputs[0]) / inputs[1])).value]
+
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+
+
+def looks_neutral(node: ir.Node) -> bool:
+    """Its optimiser drops x + 0 and x * 1, and looks at a float64 constant only after rounding it to float32."""
+    if node.op_type not in _NEUTRAL or node.outputs[0].dtype != ir.DataType.DOUBLE:
+        return False
+    stored = (tensor_of(x) for x in node.inputs[node.op_type in ("Sub", "Div") :])
+    numbers = [tensor.numpy().item() for tensor in stored if tensor is not None and tensor.size == 1]
+    return any(abs(n) < 2 and n != _NEUTRAL[node.op_type] == np.float32(n) for n in numbers)
+
+
+def keep_constant(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    """It leaves Sum alone, and scaling by two is exact."""
+    a, b = inputs if tensor_of(inputs[1]) is not None else inputs[::-1]
+    if node.op_type in ("Add", "Sub"):
+        return [g.op("Sum", a, b if node.op_type == "Add" else g.op("Neg", b))]
+    factor = g.constant(g.require(b, "the constant") * (0.5 if node.op_type == "Mul" else 2))
+    return [g.op("Mul", g.op(node.op_type, a, factor), 2)]
