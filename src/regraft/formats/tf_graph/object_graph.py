@@ -32,7 +32,7 @@ class ObjectGraph:
 
     def traces(self) -> dict[str, Trace]:
         """Of the root's public functions. Where one has several, they are `NAME/1`, `NAME/2` and so on."""
-        found = {}
+        found: dict[str, Trace] = {}
         for owner, child in self._children(0).items():
             if owner == "__call__" or not (owner.startswith("_") or owner in _KERAS_INTERNALS):
                 own = list(self._traces(owner, child))

@@ -186,8 +186,8 @@ def requantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
     old, new = Range.of(g, x, *ends[:2]), replace(Range.of(g, x, *ends[2:]), dtype=_UINT8)
     span = wide(new.high - new.low)
 
-    def fixed(numerator: Any) -> Term:
-        return where(span == 0, 0, numerator / span)  # type: ignore[no-any-return]
+    def fixed(numerator: Any) -> Any:
+        return where(span == 0, 0, numerator / span)
 
     scale = fixed(wide(old.high - old.low) * (255 * 2**16)).cast(np.int64)
     centre = ((old.low + old.high) / 2 * single(fixed(255)) * 2**16).cast(np.int64)

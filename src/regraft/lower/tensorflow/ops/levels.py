@@ -75,16 +75,16 @@ class Range:
         start: Term = where(self.low == self.high, self.low, round_away(self.low / step) * step)
         return (start - step * self.lowest) + single(Term(self.low.g, levels)) * step
 
-    def levels(self, reals: Term) -> Term:
+    def levels(self, reals: Term) -> Any:
         scale = where(self.low == self.high, 0, single(self.steps / wide(self.high - self.low)))
         exact = round_away(reals * scale) - (round_away(self.low * scale) - self.lowest)
-        return clamp(exact, self.lowest, min(self.highest, _HIGHEST_FLOAT)).cast(np.int32)  # type: ignore[no-any-return]
+        return clamp(exact, self.lowest, min(self.highest, _HIGHEST_FLOAT)).cast(np.int32)
 
     def real(self, level: Term) -> Any:
         start = wide(round_away(self.low / single(self.step)) * single(self.step))
         return where(self.low == self.high, self.low, single(start + (wide(level) - self.lowest) * self.step))
 
-    def level(self, real: Term | float, *, clamped: bool = True) -> Term:
+    def level(self, real: Term | float, *, clamped: bool = True) -> Any:
         """As an int64."""
         count = self.steps + 1
         scale = count / (wide(self.high - self.low) * (count / self.steps))
@@ -92,9 +92,9 @@ class Range:
             wide(self.low) * scale
         )
         level = where(self.low == self.high, 0, exact) + self.lowest
-        return (clamp(level, self.lowest, self.highest) if clamped else level).cast(np.int64)  # type: ignore[no-any-return]
+        return (clamp(level, self.lowest, self.highest) if clamped else level).cast(np.int64)
 
     @property
-    def zero(self) -> Term:
+    def zero(self) -> Any:
         """The level of 0, which need not be in the range."""
         return self.level(0.0, clamped=False)
