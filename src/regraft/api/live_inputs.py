@@ -22,13 +22,20 @@ from regraft.runtime import feeds
 
 @dataclass(frozen=True)
 class _Forward(Opened):
-    """A module's `forward`, as `gather` surveys it. If it needs nothing, an input with no name is for its `first`."""
+    """A module's `forward`, as `gather` surveys it. If it needs nothing, an input with no name is for its `first`.
+
+    An input whose name is none of its `parameters` stands for the next one that it needs.
+    """
 
     needed: Mapping[str, Port] = field(default_factory=dict)
+    parameters: Sequence[str] = ()
     first: str = ""
 
     def survey(self, inputs: Mapping[str, Port] | None = None, outputs: Sequence[str] = ()) -> Survey:
-        ports = {**self.needed, **{name: Port() for name in inputs or () if name not in self.needed}}
+        given = {name: self.needed.get(name, Port()) for name in inputs or ()}
+        strangers = given.keys() - {*self.parameters, *self.needed}
+        met = [name for name in self.needed if name not in given][: len(strangers)]
+        ports = {name: port for name, port in self.needed.items() if name not in met} | given
         return Survey(ports or ({self.first: Port()} if self.first else {}), (), {})
 
 
@@ -50,7 +57,12 @@ def live_feed(
         values = {name: _with_slots(name, value, given) for name, value in values.items()}
     needed = {name: port for name, port in needed.items() if name not in values or values[name] == Slot(name)}
     first = "" if values else next(iter(order), "input")
-    feed = gather(_Forward(Source("", (), Weights({})), (), needed=needed, first=first), given, shapes, seed=seed)
+    feed = gather(
+        _Forward(Source("", (), Weights({})), (), needed=needed, parameters=order, first=first),
+        given,
+        shapes,
+        seed=seed,
+    )
     feed.ports.update({name: _typed(module, name, feed, live.inputs is not None) for name in feed.ports})
     slotted = _slots(values)
     values |= {name: Slot(name) for name in feed.ports if name not in slotted}

@@ -15,6 +15,7 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 
 UNNAMED = "output"
+_DEEPEST = 6  # objects may refer to one another
 _P = inspect.Parameter
 _ANYTHING = inspect.Signature([_P("args", _P.VAR_POSITIONAL), _P("kwargs", _P.VAR_KEYWORD)])
 
@@ -122,7 +123,7 @@ def substituted(nested: Any, change: Callable[[str, object], object], path: str 
 
 
 def named_results(results: object, inputs: Iterable[str]) -> dict[str, Any]:
-    """Each item that is no container and not None. Keys and fields name them; the others are output, output#2..."""
+    """Each item within them but None. Keys and attributes name the items; the others are output, output#2..."""
     counts = Counter(list(inputs))  # an input keeps its own name
     named = {}
     for keys, item in _items(results, ()):
@@ -137,6 +138,8 @@ def _items(nested: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
         nested = nested._asdict()
     elif dataclasses.is_dataclass(nested) and not isinstance(nested, Mapping):
         nested = {field.name: getattr(nested, field.name) for field in dataclasses.fields(nested)}
+    elif _is_record(nested) and len(keys) < _DEEPEST:
+        nested = {name: item for name, item in vars(nested).items() if not name.startswith("_")} or nested
     if isinstance(nested, Mapping):
         for key, item in nested.items():
             yield from _items(item, (*keys, str(key)))
@@ -145,6 +148,12 @@ def _items(nested: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...]
             yield from _items(item, keys)
     elif nested is not None:
         yield keys, nested
+
+
+def _is_record(item: object) -> bool:
+    """Such as a distribution or a detector's boxes. A transformer's cache holds only tensors from its inside."""
+    other = callable(item) or isinstance(item, Mapping | list | tuple) or hasattr(item, "__array__")
+    return hasattr(item, "__dict__") and not other and not type(item).__name__.endswith("Cache")
 
 
 @contextmanager

@@ -27,8 +27,8 @@ Module: TypeAlias = torch.nn.Module
 class ModuleSide:
     """An input of no stated dtype gets the one that suits the module. `outputs` name its results, in order.
 
-    `fetches` are submodules or recorded tensors, to stand in place of the results.
-    `notes` say, once it has run, what could not be seen.
+    A buffer that it reads and then changes is state, and its new value is the output `BUFFER/next`. `fetches` are
+    submodules or recorded tensors, to stand in place of the outputs. `notes` say, once it has run, what was not seen.
     """
 
     def __init__(
@@ -46,6 +46,7 @@ class ModuleSide:
         self.notes: dict[str, None] = {}
         self._call = arguments.bound_to(module.forward)
         self._replayer = Replayer()
+        self._state: list[str] = []
 
     def wiring(self, ports: Mapping[str, Port]) -> Wiring:
         """Ones are valid as indices, as lengths and as masks."""
@@ -57,7 +58,9 @@ class ModuleSide:
             values = self._record(arrays).values
             return {name: values[name] for name in self._fetches}
         with _as_found(self._module):
-            return {name: to_array(tensor) for name, tensor in self._results(self._fed(arrays)).items()}
+            results = self._results(self._fed(arrays))
+            results |= {f"{name}/next": self._module.get_buffer(name) for name in self._state}
+            return {name: to_array(tensor) for name, tensor in results.items()}
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         """A forward that runs only when it is not recorded, as one that uses autograd, shows just its outputs."""
@@ -77,9 +80,13 @@ class ModuleSide:
                 recorder.know(tensor, tape.input(name))
             for name, weight in _weights(self._module):
                 recorder.know(weight, tape.weight(name))
+            before = {name: recorder.name(buffer) for name, buffer in self._module.named_buffers()}
             with recorder.recording():
                 results = self._results(fed)
             outputs = {key: recorder.name(tensor) for key, tensor in results.items()}
+            after = {name: recorder.name(buffer) for name, buffer in self._module.named_buffers()}
+            self._state = [name for name, old in before.items() if after.get(name, old) != old and tape.was_read(old)]
+            outputs |= {f"{name}/next": after[name] for name in self._state}
             fetched = {name: tape.find(name) for name in self._fetches}
             return tape.trace(fetched or outputs, recorder.memory.values, self._replayer)
 
@@ -103,7 +110,7 @@ class ModuleSide:
             if isinstance(item, torch.Tensor):
                 results[key] = item
             else:
-                self.notes[f"also returns {key}, a {type(item).__name__}, which is no tensor to compare"] = None
+                self.notes[f"also returns {key} ({type(item).__name__}), which was not compared"] = None
         if not results:
             raise RegraftError(f"its forward returned {type(returned).__name__}, and no tensor")
         if len(self._outputs) == len(results):

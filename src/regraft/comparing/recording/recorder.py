@@ -86,7 +86,7 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             return self._run(run, written, lambda results: [self.tape.constant() for _ in results])
 
         start = self.tape.mark()
-        spelling = self._spelling(op, args, kwargs) if all(map(is_plain, given)) else None
+        spelling = self._spelling(op, args, kwargs)
         if spelling is None and op.has_kernel_for_dispatch_key(_COMPOSITE) and all(map(is_plain, given)):
             with self.recording():
                 return op._op_dk(_COMPOSITE, *args, **kwargs)
@@ -109,11 +109,10 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         with self.recording():
             try:
                 return rule(record=self._own_step)
-            except (RuntimeError, IndexError, TypeError, ValueError):  # the op itself will say what is wrong, if any is
+            except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):  # another overload, or a misuse
                 return None
 
     def _own_step(self, twin: Twin, compute: Callable[[], object]) -> object:
-        """For a rule that needs an ONNX op that PyTorch lacks."""
         self._paused = True
         try:
             return self._run_twin(twin, compute, [])
@@ -150,4 +149,4 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _form(tensor: TorchTensor) -> object:
-    return None if tensor.is_nested else (tensor.shape, tensor.dtype)
+    return None if tensor.is_nested else (tensor.shape, torch.float32 if tensor.is_quantized else tensor.dtype)

@@ -89,6 +89,9 @@ class Tape:
     def is_constant(self, name: str) -> bool:
         return name in self._constants
 
+    def was_read(self, name: str) -> bool:
+        return any(name in step.inputs for step in self._steps)
+
     def varies(self, name: str) -> bool:
         return name in self._varying
 

@@ -1,6 +1,20 @@
 """PyTorch's ops in ONNX's words. Importing a file of rules registers them."""
 
-from regraft.comparing.recording.twins import arithmetic, layers, recurrent, shapes, windows  # noqa: F401
-from regraft.comparing.recording.twins.table import rule_for
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
-__all__ = ["rule_for"]
+from regraft.comparing.recording.replay import tensors_in
+from regraft.comparing.recording.tensors import is_plain
+from regraft.comparing.recording.twins import arithmetic, layers, recurrent, shapes, windows  # noqa: F401
+from regraft.comparing.recording.twins.quantised import quantised_rule
+from regraft.comparing.recording.twins.table import RULES, Spelling, bound
+
+
+def rule_for(op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Callable[..., Spelling] | None:
+    """With the arguments bound. An op that works in place has the rule of the one that does not."""
+    kind, given = op.overloadpacket.__name__.removesuffix("_"), tensors_in((args, kwargs))
+    if op.namespace == "quantized" or kind == "quantize_per_tensor" or any(x.is_quantized for x in given):
+        return quantised_rule(op, args, kwargs)
+    if op.namespace == "aten" and kind in RULES and all(map(is_plain, given)):
+        return bound(RULES[kind], op, args, kwargs)
+    return None

@@ -1,15 +1,13 @@
 """Recurrent layers: one ONNX step for each layer of the stack, with the gates put in ONNX's order."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import torch
 
 from regraft.comparing.recording.tensors import TorchTensor
-from regraft.comparing.recording.twins.table import RULES, Spelling, Twin
-
-Record = Callable[[Twin, Callable[[], Sequence[TorchTensor]]], Sequence[TorchTensor]]
+from regraft.comparing.recording.twins.table import RULES, Record, Spelling, Twin
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,13 @@ A rule gets an op's first argument by position, and the others under the names i
 - a `Twin`: the one ONNX step that computes the op's results;
 - tensors, which it has computed from simpler ops: these are recorded, and so spell the op out;
 - None, if it does not cover these arguments.
+
+It also gets `record(twin, compute)`, which records an ONNX step that PyTorch has no op for, and returns its results.
 """
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 
@@ -27,6 +29,8 @@ class Twin:
 
 Spelling: TypeAlias = Twin | TorchTensor | Sequence[TorchTensor] | None
 Operand: TypeAlias = TorchTensor | float
+Record: TypeAlias = Callable[[Twin, Callable[[], Any]], Any]
+T = TypeVar("T")
 
 RULES: dict[str, Callable[..., Spelling]] = {}
 
@@ -35,11 +39,7 @@ def twin_of(*ops: str) -> Callable[[F], F]:
     return registering(RULES, ops)
 
 
-def rule_for(op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Callable[..., Spelling] | None:
-    """With the arguments bound. An op that works in place has the rule of the one that does not."""
-    rule = RULES.get(op.overloadpacket.__name__.removesuffix("_")) if op.namespace == "aten" else None
-    if rule is None:
-        return None
+def bound(rule: Callable[..., T], op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Callable[..., T]:
     declared = op._schema.arguments
     named = {each.name: each.default_value for each in declared}
     named |= {**dict(zip(named, args, strict=False)), **kwargs}
