@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import regraft
+from tests.weights.support import opened
 
 ARRAYS = {
     "enc/a/w": np.float32([1 / 3]),
@@ -46,7 +47,7 @@ def test_drop_also_serves_a_recipe(port):
 def test_a_renamed_tensor_stays_in_its_inner_dict(port, tmp_path):
     port({"g.old": np.float32([1])}, "nest = ['g']\nkeep = '*'")
     regraft.convert(tmp_path / "in.npz", output=tmp_path / "a.pt", recipe=tmp_path / "port.toml", rename="*old=*new")
-    assert regraft.load(tmp_path / "a.pt").weights.nesting == {"g.new": ("g", "new")}
+    assert opened(tmp_path / "a.pt").nesting == {"g.new": ("g", "new")}
 
 
 @pytest.mark.parametrize(

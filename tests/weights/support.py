@@ -5,6 +5,7 @@ import numpy as np
 
 import regraft
 from regraft import formats
+from regraft.core.source import Selection
 from regraft.core.staging import staged
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
@@ -17,6 +18,11 @@ EXPECTED = {name: listed for file in FIXTURES.glob("*.json") for name, listed in
 
 def arrays(path):
     return {name: np.asarray(tensor) for name, tensor in regraft.load(path).weights.items()}
+
+
+def opened(path):
+    """The weights with their nesting, ties and extras, which the public `load` does not show."""
+    return formats.open_model([path], Selection()).weights
 
 
 def described(values):

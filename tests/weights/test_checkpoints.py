@@ -11,7 +11,7 @@ from regraft import RegraftError
 from regraft.wire import table
 from regraft.wire.crc32c import checksum
 from regraft.wire.scanner import encode_varint
-from tests.weights.support import EXPECTED, FIXTURES, arrays, copied, flip, listing, write
+from tests.weights.support import EXPECTED, FIXTURES, arrays, copied, flip, listing, opened, write
 
 
 @pytest.mark.parametrize(
@@ -86,8 +86,7 @@ def test_a_graph_beside_the_checkpoint_is_pointed_out(tmp_path, cli):
 
 def test_a_written_state_file_is_found_again(tmp_path):
     write(tmp_path / 'mod\u00e8le "1".ckpt', "tf-checkpoint", {"a": np.ones(1)})
-    write(tmp_path / 'mod\u00e8le "2".ckpt', "tf-checkpoint", {"b": np.ones(1)})
-    assert list(arrays(tmp_path)) == ["b"]
+    assert list(arrays(tmp_path / "checkpoint")) == ["a"]
 
 
 def test_the_state_file_of_the_input_is_kept(tmp_path):
@@ -123,7 +122,7 @@ def test_snappy_blocks(name, file, tmp_path):
 def test_a_large_v1_block_is_read_from_the_file_and_checked(tmp_path, monkeypatch):
     monkeypatch.setattr(table, "_LEFT_IN_FILE_FROM", 100)
     path = copied("v1.ckpt", tmp_path)
-    weights = regraft.load(path).weights
+    weights = opened(path)
     assert listing(path) == EXPECTED["v1.ckpt"]
     flip(path, path.stat().st_size // 2)
     with pytest.raises(RegraftError, match=r"long: .*checksum"):

@@ -153,11 +153,30 @@ def test_stylegan_networks_get_the_scopes_of_loading(tmp_path, monkeypatch):
     assert arrays(dumped(tmp_path, nets)) == expected
 
 
-def test_tensors_inside_another_kind_of_object_get_a_note_of_their_own(tmp_path):
-    options = {f"option{n}": types.SimpleNamespace(n=n) for n in range(9)}
-    average = types.SimpleNamespace(shadow=[np.ones(2)])
-    np.save(tmp_path / "w.npy", {**options, "ema": average, "w": np.ones(2)})
-    assert regraft.inspect(tmp_path / "w.npy").notes[1].endswith("of other classes: ema (SimpleNamespace)")
-    np.save(tmp_path / "w.npy", {"ema": average})
-    with pytest.raises(RegraftError, match="its tensors are inside objects"):
-        regraft.load(tmp_path / "w.npy")
+def test_tensors_inside_an_object_are_named_by_its_attributes(tmp_path):
+    options = types.SimpleNamespace(rate=np.float64(0.1))
+    np.save(tmp_path / "w.npy", {"options": options, "ema": types.SimpleNamespace(shadow=[np.ones(2)])})
+    assert list(arrays(tmp_path / "w.npy")) == ["ema/shadow/0"]
+
+
+@pytest.mark.parametrize("protocol", [0, 2, 5])
+def test_successive_pickles_are_a_list(protocol, tmp_path):
+    values = [np.ones(1), {"w": np.zeros(2)}, np.arange(3)]
+    (tmp_path / "model.pkl").write_bytes(b"".join(pickle.dumps(value, protocol) for value in values) + b"\n")
+    assert listing(tmp_path / "model.pkl") == described({"0": values[0], "1/w": values[1]["w"], "2": values[2]})
+
+
+@pytest.mark.parametrize("save", [np.save, lambda file, value: np.savez(file, **value)], ids=["npy", "npz"])
+def test_files_that_were_saved_one_after_another_are_refused(save, tmp_path):
+    parts = [io.BytesIO(), io.BytesIO()]
+    for part in parts:
+        save(part, {"w": np.ones(2)})
+    (tmp_path / "model").write_bytes(b"".join(part.getvalue() for part in parts))
+    with pytest.raises(RegraftError, match="several"):
+        regraft.load(tmp_path / "model")
+
+
+def test_an_array_of_a_kind_that_is_not_read_stops_a_copy(tmp_path):
+    path = dumped(tmp_path, {"w": np.ones(2), "masked": np.ma.ones(2)})
+    with pytest.raises(RegraftError, match="masked"):
+        regraft.convert(path, output=tmp_path / "out.npz")

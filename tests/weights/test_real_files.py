@@ -7,7 +7,7 @@ import pytest
 
 import regraft
 from regraft import RegraftError
-from tests.weights.support import EXPECTED, FIXTURES, arrays, copied, listing
+from tests.weights.support import EXPECTED, FIXTURES, arrays, copied, listing, opened
 
 
 @pytest.mark.parametrize("name", sorted(EXPECTED))
@@ -27,7 +27,7 @@ def test_what_is_left_out_is_noted():
 
 
 def test_a_module_nests_as_one_state_dict():
-    nesting = regraft.load(FIXTURES / "module.pt").weights.nesting
+    nesting = opened(FIXTURES / "module.pt").nesting
     assert nesting["model.body.1.running_mean"] == ("model", "body.1.running_mean")
 
 

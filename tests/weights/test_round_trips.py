@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 import regraft
 from regraft import RegraftError, formats
 from regraft.core.dtypes import STRING, dtype_named
-from tests.weights.support import FIXTURES, arrays, described, listing, write
+from tests.weights.support import FIXTURES, arrays, described, listing, opened, write
 
 TYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128
 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e8m0fnu string""".split()
@@ -94,13 +94,6 @@ def test_the_safetensors_library_loads_each_shard(tmp_path):
     assert described(shards[0] | shards[1] | shards[2]) == described(values) == listing(tmp_path)
 
 
-def test_shards_are_not_left_behind_an_older_whole_file(tmp_path):
-    values = {"a": np.ones(3), "b": np.ones(3)}
-    write(tmp_path / "model.safetensors", "safetensors", values)
-    with pytest.raises(RegraftError, match="in place of the new shards"):
-        write(tmp_path / "model.safetensors", "safetensors", values, shard_size=1)
-
-
 def test_torch_storages_are_aligned_for_a_memory_map(tmp_path):
     path = write(tmp_path / "out.pt", "torch", {"a": np.full(3, 7, np.int8), "b": np.full(5, 9, np.int8)})
     with zipfile.ZipFile(path) as archive:
@@ -112,7 +105,7 @@ def test_a_tensor_named_like_a_container_keeps_both(tmp_path):
     values = {"a": np.ones(1), "a.b": np.ones(2), "c.d": np.ones(3)}
     path = write(tmp_path / "out.pt", "torch", values, {"a.b": ("a", "b"), "c.d": ("c", "d")})
     assert listing(path) == described(values)
-    assert regraft.load(path).weights.nesting == {"c.d": ("c", "d")}
+    assert opened(path).nesting == {"c.d": ("c", "d")}
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """`regraft convert`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
@@ -14,6 +15,7 @@ from regraft.core.errors import RegraftError, check_choice, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.request import Port
 from regraft.core.result import Result
+from regraft.core.source import Selection, Source
 from regraft.core.staging import check_output
 from regraft.porting.account import Account
 
@@ -80,7 +82,7 @@ def convert(
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
     check_output(target, opened.files)
-    to = format_of(target, to)
+    to = format_of(target, to, opened.source, paths_of(like))
     inputs, notes = list(opened.files), list(opened.source.notes)
     porting = Porting.of(recipe, set, like, keep, drop, rename, dtype)
     if to in emit.WRITERS:
@@ -104,7 +106,12 @@ def check_verifiable(verify: bool, dry_run: bool) -> None:
         raise RegraftError("--verify reads back what was written, and --dry-run writes nothing")
 
 
-def format_of(target: Path, to: str | None) -> str:
+def format_of(target: Path, to: str | None, source: Source | None = None, like: Sequence[Path] = ()) -> str:
+    """Lightning calls its files `.ckpt` too, so such an output takes the format of its target or of such a source."""
+    if to is None and target.suffix.lower() == ".ckpt":
+        model = formats.open_model(like, Selection()) if like else source
+        if model and model.format == "torch" and (like or ".ckpt" in model.files[0].name.lower()):
+            return model.format
     known = [*emit.WRITERS, *formats.WRITERS]
     if to is None and target.suffix.lower() not in SUFFIXES:
         raise RegraftError(

@@ -18,6 +18,8 @@ from regraft.core.weights import Weights
 from regraft.porting.account import Account
 from regraft.porting.fitting import fit, keep_unfilled
 from regraft.porting.plan import Plan
+from regraft.porting.quantised import refuse_separation
+from regraft.porting.ties import tie
 
 
 @dataclass(frozen=True)
@@ -95,13 +97,14 @@ def port_weights(
 
 def settle(plan: Plan, place: str, notes: list[str]) -> tuple[Weights, Account]:
     fit(plan)
+    refuse_separation(plan)
+    if plan.sound:
+        tie(plan)
     weights = plan.finish(place)
-    notes += _bookkeeping_notes(plan.source) + plan.notes
+    notes += plan.notes
+    if lost := sorted(set(plan.source.value_names) - plan.dropped_values - set(weights.value_names)):
+        notes.append(f"the result has no place for the values that lay around the tensors: {', '.join(some(lost, 5))}")
     return weights, Account.of(plan)
-
-
-def _bookkeeping_notes(weights: Weights) -> list[str]:
-    return [f"{name} is the source file's own bookkeeping, and is left out" for name in sorted(weights.bookkeeping)]
 
 
 def write_weights(
@@ -116,7 +119,8 @@ def write_weights(
 ) -> WrittenWeights:
     if shard_size is not None:
         options["shard_size"] = byte_count(shard_size, "shard-size")
-    notes = _bookkeeping_notes(weights)
+    unheld = [extras.summary for extras in weights.extras if extras.format != to]
+    notes = [f"left out, since {to} has no place for it: {what}" for what in unheld if what]
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
         raise RegraftError(f"{inputs[0]}: there are no weights to write")
@@ -135,5 +139,5 @@ def write_weights(
     with staged(target, inputs) as stage:
         notes += writer.write(weights, stage, **options) or []
         if verify:
-            notes.append(check_weights(weights, stage))
+            notes.append(check_weights(weights, to, stage))
     return WrittenWeights(stage.files, len(weights), notes)

@@ -10,11 +10,13 @@ from regraft.api.converting import Conversion, check_verifiable, format_of
 from regraft.api.converting_weights import open_like, settle, write_weights
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, one_of, refusing_os_errors
+from regraft.core.file_versions import watching
 from regraft.porting import flags, inflation
 from regraft.porting.plan import Plan
 
 
 @refusing_os_errors()
+@watching()
 def inflate(
     *paths: PathLike,
     output: PathLike,
@@ -39,7 +41,7 @@ def inflate(
     check_verifiable(verify, dry_run)
     (target,) = paths_of(output)
     opened = open_model(paths, **loading)
-    to = format_of(target, to)
+    to = format_of(target, to, opened.source, paths_of(like))
     if to not in formats.WRITERS:
         raise RegraftError(f"inflate writes weights, and {to} is a graph", one_of(formats.WRITERS))
     inputs, notes = list(opened.files), list(opened.source.notes)

@@ -59,6 +59,7 @@ class Source:
     companion  where those weights are when the user names none, as with a SavedModel's variables.
     facts      anything else that `inspect` should show, such as a name, a version or the signatures.
     notes      what the user should know about how the file was read.
+    layer_names the names of layers whose paths do not show them, by path.
     """
 
     format: str
@@ -70,3 +71,4 @@ class Source:
     companion: Path | None = None
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    layer_names: Mapping[str, str] = field(default_factory=dict)

@@ -1,7 +1,7 @@
 """Tensors that share memory once their file is loaded: tied weights, and PyTorch's views of one storage."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +9,9 @@ from regraft.core.tensor import Tensor
 
 
 class Place(NamedTuple):
-    """Where a tensor's values lie. `storage` only tells storages apart, and the numbers count elements."""
+    """Where a tensor's values lie. `storage` is any key that tells storages apart. The numbers count elements."""
 
-    storage: Hashable
+    storage: object
     offset: int
     strides: tuple[int, ...]
 
@@ -27,7 +27,7 @@ class View(Tensor):
         return cls(tensor.shape, tensor.dtype, tensor.load, tensor.stream, place=place)
 
     @classmethod
-    def whole(cls, storage: Hashable, tensor: Tensor) -> "View":
+    def whole(cls, storage: object, tensor: Tensor) -> "View":
         return cls.at(Place(storage, 0, c_strides(tensor.shape)), tensor)
 
     @property

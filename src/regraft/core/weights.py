@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from typing import TypeVar
 
+from regraft.core.extras import Extras
 from regraft.core.tensor import Tensor
 from regraft.core.views import View
+
+_Kind = TypeVar("_Kind", bound=Extras)
 
 
 class Weights(Mapping[str, Tensor]):
@@ -12,7 +16,7 @@ class Weights(Mapping[str, Tensor]):
 
     `nesting` holds, for names that come from nested containers, the keys that lead to them:
     `{"g_ema.conv.weight": ("g_ema", "conv.weight")}`. `bookkeeping` names the tensors that belong to the file's
-    format and not to the model, such as a checkpoint's object graph.
+    format and not to the model, such as a checkpoint's object graph. `extras` are what the file holds besides.
     """
 
     def __init__(
@@ -21,10 +25,12 @@ class Weights(Mapping[str, Tensor]):
         *,
         nesting: Mapping[str, tuple[str | int, ...]] | None = None,
         bookkeeping: Iterable[str] = (),
+        extras: Iterable[Extras] = (),
     ) -> None:
         self._tensors = dict(tensors or {})
         self.nesting = dict(nesting or {})
         self.bookkeeping = frozenset(bookkeeping)
+        self.extras = tuple(extras)
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -57,7 +63,18 @@ class Weights(Mapping[str, Tensor]):
                 groups[tensor.place, tensor.shape, tensor.dtype].append(name)
         return [tuple(names) for names in groups.values() if len(names) > 1]
 
+    @property
+    def value_names(self) -> list[str]:
+        """The plain values beside the tensors, which can be kept and dropped by name too."""
+        return [name for extras in self.extras for name in extras.names]
+
+    def extras_of(self, kind: type[_Kind], format: str) -> _Kind | None:
+        return next((extras for extras in self.extras if isinstance(extras, kind) and extras.format == format), None)
+
+    def with_extras(self, *extras: Extras) -> "Weights":
+        return Weights(self._tensors, nesting=self.nesting, bookkeeping=self.bookkeeping, extras=self.extras + extras)
+
     def replace(self, tensors: Mapping[str, Tensor]) -> "Weights":
         """Other tensors. Those that have the same names keep their nesting and their bookkeeping mark."""
         nesting = {name: keys for name, keys in self.nesting.items() if name in tensors}
-        return Weights(tensors, nesting=nesting, bookkeeping=self.bookkeeping & tensors.keys())
+        return Weights(tensors, nesting=nesting, bookkeeping=self.bookkeeping & tensors.keys(), extras=self.extras)

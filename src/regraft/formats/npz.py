@@ -5,25 +5,26 @@ so it does not hold them. Strings are written with a fixed width, which loads wi
 """
 
 import io
-import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from regraft.core import progress
 from regraft.core.dtypes import STRING, DType
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
-from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire import archive, npy_header
-from regraft.wire.flattening import MAX_NAME_LENGTH, flatten
-from regraft.wire.pickled_arrays import as_array
+from regraft.wire.array_files import pickled_array, pickled_file, plain_file
+from regraft.wire.flattening import MAX_NAME_LENGTH, NUMPY, flatten
+from regraft.wire.pickle_tree import Branch, Leaf, Tree
+from regraft.wire.refilling import refilled
 from regraft.wire.stored import numpy_layout, read_all
 from regraft.wire.unpickling import unpickle
-from regraft.wire.writing import raw_bytes
+
+_MEMBERS = replace(NUMPY, kind="npz value", format="npz")
 
 
 def matches(probe: Probe) -> bool:
@@ -43,14 +44,14 @@ def read(path: Path, selection: Selection) -> Source:
             values[name] = _value(member)
         except RegraftError as error:
             raise error.within(f"{path}: {name}") from None
-    weights, notes = flatten(values, path, "/", as_array)
+    weights, notes = flatten(values, path, _MEMBERS)
     return Source("npz", (path,), weights, notes=notes)
 
 
 def _value(member: archive.Member) -> Any:
     head = member.head(npy_header.MAX_BYTES)
     if not head.startswith(npy_header.MAGIC) and not member.name.endswith(".npy"):
-        return None
+        return read_all(member)
     header = npy_header.decode_header(head)
     if header.dtype == STRING:
         return unpickle(io.BytesIO(read_all(member, header.size)))
@@ -66,18 +67,27 @@ def holds(dtype: DType) -> bool:
 
 def write(weights: Weights, stage: Stage, compress: bool = False) -> list[str]:
     with progress.task("writing", weights.nbytes) as advance, archive.created(stage.path(), compress) as output:
-        for name, given in weights.items():
+        for name, size, parts in _members(weights, advance):
             if "\0" in name or len(name) > MAX_NAME_LENGTH:
                 raise RegraftError(f"{name[:100]}: a zip member cannot have this name", "change it with --rename")
-            tensor = _fixed_width(name, given) if given.dtype == STRING else given
-            header = npy_header.encode_header(tensor.shape, tensor.dtype)
-            chunks = itertools.chain[bytes | memoryview]([header], raw_bytes(tensor, advance))
-            archive.add_member(output, f"{name}.npy", len(header) + tensor.nbytes, chunks)
+            archive.add_member(output, name, size, parts)
     return []
 
 
-def _fixed_width(name: str, tensor: Tensor) -> Tensor:
-    strings = tensor.numpy()
-    if any(string.endswith(b"\0") for string in strings.flat):
-        raise RegraftError(f"{name}: npz cannot hold a string that ends in a zero byte", "leave it out with --drop")
-    return Tensor.of(strings.astype(np.bytes_))
+def _members(weights: Weights, advance: progress.Advance) -> Iterator[tuple[str, int, Iterable[bytes | memoryview]]]:
+    """Only a member that was pickled in the source is pickled again."""
+    tree = weights.extras_of(Tree, _MEMBERS.format)
+    sources = tree.root.children if tree and isinstance(tree.root, Branch) else {}
+    pickles = {key for key, child in sources.items() if not isinstance(child.node, Leaf)}
+    inner = {name for name, keys in weights.nesting.items() if len(keys) > 1 and keys[0] in pickles}
+    for name, tensor in weights.items():
+        if name not in inner:
+            given = tree.leaves[name].given if tree and name in tree.leaves else None
+            yield f"{name}.npy", *plain_file(name, tensor, given, advance)
+    if not pickles:
+        return
+    held = weights.replace({name: tensor for name, tensor in weights.items() if name in inner})
+    root, aliases = refilled(held, _MEMBERS, lambda name, given: pickled_array(held[name], given, advance))
+    for key in (key for key in root if key in pickles):
+        data = root[key] if isinstance(root[key], bytes) else b"".join(pickled_file(root[key], aliases))
+        yield key if isinstance(root[key], bytes) else f"{key}.npy", len(data), [data]

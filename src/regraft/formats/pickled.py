@@ -1,11 +1,13 @@
-"""A plain pickle of NumPy arrays: one from `ndarray.dump`, or dicts and lists of them, named as in a `.npy` file."""
+"""A plain pickle of NumPy arrays: one from `ndarray.dump`, or dicts and lists of them, named as in a `.npy` file.
+
+Several pickles in one file are read as a list.
+"""
 
 from pathlib import Path
 
 from regraft.core.source import Probe, Selection, Source
-from regraft.wire.flattening import flatten
-from regraft.wire.pickled_arrays import as_array
-from regraft.wire.unpickling import is_pickle, unpickle
+from regraft.wire.flattening import NUMPY, flatten
+from regraft.wire.unpickling import is_pickle, unpickle_all
 
 
 def matches(probe: Probe) -> bool:
@@ -14,7 +16,5 @@ def matches(probe: Probe) -> bool:
 
 def read(path: Path, selection: Selection) -> Source:
     with path.open("rb") as file:
-        weights, notes = flatten(unpickle(file, path), path, "/", as_array)
-        if file.read(1):
-            notes += ("only the first pickle was read, and more follows it",)
+        weights, notes = flatten(unpickle_all(file, path), path, NUMPY)
     return Source("pickle", (path,), weights, notes=notes)

@@ -5,17 +5,20 @@ name as it is loaded, parts before the whole, and TensorFlow adds `_1` to a name
 `G_mapping_1` and `G_synthesis_1`. The Python source that each network carries is never run.
 """
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.extras import Extras, Sections
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire.flattening import MAX_DEPTH, mapping_of
-from regraft.wire.pickled_arrays import as_array
+from regraft.wire.pickle_text import Describer
+from regraft.wire.pickled_arrays import as_array, is_array
 from regraft.wire.stored import located
-from regraft.wire.unpickling import Call, is_pickle, unpickle
+from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
 _MODULES = (b"dnnlib.tflib.network", b"tfutil")  # The second is Progressive GAN's, which has the same layout.
 _NO_NETWORK = (
@@ -31,7 +34,8 @@ def matches(probe: Probe) -> bool:
 def read(path: Path, selection: Selection) -> Source:
     networks: dict[int, dict[Any, Any]] = {}
     with path.open("rb") as file:
-        _collect(unpickle(file, path), networks, set(), 0)
+        root = unpickle_all(file, path)
+    _collect(root, networks, set(), 0)
     if not networks:
         raise RegraftError(f"{path}: the pickle holds no network")
     scopes: list[str] = []
@@ -41,7 +45,21 @@ def read(path: Path, selection: Selection) -> Source:
         for variable in state["variables"]:
             name, tensor = _variable(variable, scopes[-1])
             tensors[name] = located(tensor, f"{path}: {name}")
-    return Source("stylegan", (path,), Weights(tensors), no_network=_NO_NETWORK, facts={"networks": ", ".join(scopes)})
+    variables = frozenset(id(state["variables"]) for state in networks.values())
+    weights = Weights(tensors, extras=[_Settings(root, variables)])
+    return Source("stylegan", (path,), weights, no_network=_NO_NETWORK, facts={"networks": ", ".join(scopes)})
+
+
+@dataclass(frozen=True)
+class _Settings(Extras):
+    """All but the variables: each network's arguments and source, and whatever was pickled beside the networks."""
+
+    root: Any
+    variables: frozenset[int]
+
+    def sections(self) -> Sections:
+        root = list(self.root) if isinstance(self.root, tuple) else self.root
+        return {"StyleGAN setting": Describer("/", as_array, self.variables).values("", root)}
 
 
 def _collect(value: Any, networks: dict[int, dict[Any, Any]], seen: set[int], depth: int) -> None:
@@ -57,6 +75,8 @@ def _collect(value: Any, networks: dict[int, dict[Any, Any]], seen: set[int], de
             networks[id(value)] = state
         case Call(name="Network"):
             raise RegraftError("a network has no name or no variables", f"the file is damaged: {AGAIN}")
+        case Call() if is_array(value):
+            raise RegraftError("an array lies beside the networks, and has no name", "save it in a file of its own")
         case _:
             for part in value if isinstance(value, list | tuple) else (mapping_of(value) or {}).values():
                 _collect(part, networks, seen, depth + 1)

@@ -56,6 +56,10 @@ class _Application:
         plan, recipe = self.plan, self.recipe
         listed = set(matching(recipe.drop, plan.source))
         plan.dropped |= listed
+        values = set(plan.source.value_names)
+        plan.dropped_values.update(matching(recipe.drop, values))
+        if recipe.unused == "drop":
+            plan.dropped_values |= values - set(matching(recipe.keep, values))
         index = Index((pattern, (rule, at)) for rule in self.rules for at, pattern in enumerate(rule.sources))
         kept = Index((pattern, None) for pattern in recipe.keep)
         for name in plan.source:
@@ -246,7 +250,7 @@ class _Application:
     def _check_kept(self) -> None:
         """Beside `unused = "drop"`, a typo in `keep` would lose a tensor."""
         for pattern in self.recipe.keep if self.recipe.unused == "drop" else ():
-            if not any(pattern.match(name) is not None for name in self.plan.source):
+            if not any(pattern.match(name) is not None for name in (*self.plan.source, *self.plan.source.value_names)):
                 self.plan.fail(f"`keep`: {pattern.text} matches no tensor", advice=pattern.advice(self.plan.source))
 
     def _override(self) -> None:

@@ -1,7 +1,8 @@
 """Steps that change values: casts, scaling and sums. They work a chunk at a time.
 
-Rounding is what a narrower float is for. Overflow is not: a finite value that would become infinite, or an integer that
-would change, is a refusal. Values are read while the output is written, so that is when it comes.
+Rounding is what a narrower float is for. These are refusals: a finite value that would become infinite, an infinity or
+a NaN that would not stay one, a tensor that would become all zeros, and an integer that would change. Values are read
+while the output is written, so that is when the refusal comes.
 """
 
 import functools
@@ -12,6 +13,8 @@ import numpy as np
 from regraft.core.dtypes import STRING, Array, DType, dtype_name, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
+
+_WIDER = "use a wider type, such as bfloat16"
 
 
 class Overflow(RegraftError):
@@ -33,7 +36,19 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
         return tensor
     if STRING in (dtype, tensor.dtype) or (tensor.dtype.kind == "c" and dtype.kind != "c"):
         raise RegraftError(f"{dtype_name(tensor.dtype)} cannot be cast to {dtype_name(dtype)}")
-    return tensor.map(lambda chunk: _narrowed(_widened(chunk), dtype), dtype)
+
+    def stream() -> Iterator[Array]:
+        had_values = has_values = False
+        for chunk in tensor.chunks():
+            wide = _widened(chunk)
+            result = _narrowed(wide, dtype)
+            if not has_values:
+                had_values, has_values = had_values or bool(wide.any()), bool(_widened(result).any())
+            yield result
+        if had_values and not has_values:
+            raise Overflow(f"all of its values would become zero in {dtype.name}", _WIDER)
+
+    return Tensor(tensor.shape, dtype, stream=stream)
 
 
 def calculate(tensor: Tensor, operation: Callable[[Array, float], Array], operand: float) -> Tensor:
@@ -79,13 +94,13 @@ def _narrowed(values: Array, dtype: DType, before: Array | None = None) -> Array
             finite = np.isfinite(result)
             if finite.all() and dtype.itemsize > 1:
                 return result
-            lost = np.isfinite(before) & ~finite | _saturated(values, dtype)
+            lost = np.isfinite(before) & ~finite | np.isinf(values) & np.isnan(result) | _saturated(values, dtype)
         else:
             lost = (result.astype(values.dtype) != values) | ((result.astype(np.float64) < 0) != (values < 0))
     if lost.any():
         value = before[lost].flat[0]
         if is_float(dtype) or dtype.kind == "c":
-            raise Overflow(f"the value {value:.6g} overflows {dtype.name}", "use a wider type, such as bfloat16")
+            raise Overflow(f"the value {value:.6g} overflows {dtype.name}", _WIDER)
         raise Overflow(f"{dtype.name} cannot hold the value {value}")
     return result
 

@@ -9,6 +9,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.porting.layouts import squeezed
 from regraft.porting.plan import Entry, Plan
+from regraft.porting.ties import fill_tied
 
 UNFILLED = "the target's own"
 _USUAL_ORDERS = [(3, 2, 0, 1), (2, 3, 1, 0), (4, 3, 0, 1, 2), (2, 3, 4, 1, 0), (2, 1, 0)]
@@ -16,6 +17,7 @@ _USUAL_ORDERS = [(3, 2, 0, 1), (2, 3, 1, 0), (4, 3, 0, 1, 2), (2, 3, 4, 1, 0), (
 
 def keep_unfilled(plan: Plan) -> None:
     """Give the target's own values to those of its tensors that nothing fills, where that is allowed."""
+    fill_tied(plan)
     allowed = plan.unfilled - plan.entries.keys() - plan.like.bookkeeping
     own = {name: tensor for name, tensor in plan.like.items() if name in allowed}
     for name, tensor in own.items():

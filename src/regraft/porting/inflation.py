@@ -1,6 +1,6 @@
 """Turn a 2-D CNN's kernels into 3-D ones, whose slices in time add up to the old kernel.
 
-A clip of one repeated picture then gives that picture's activations, wherever no window reaches past its ends.
+A clip of one repeated image then gives that image's activations, wherever no window reaches past its ends.
 Names do not change, and other tensors are copied.
 """
 
@@ -38,9 +38,9 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
         if name in kernels:
             with place(name):
                 inflated = steps.inflate(tensor, chosen[name], axis, mode)
-            plan.add(name, inflated, [name], f"inflate depth={chosen[name]} axis={axis} mode={mode}")
+            plan.change(name, inflated, f"inflate depth={chosen[name]} axis={axis} mode={mode}")
         elif wanted and wanted.shape != tensor.shape and squeezed(wanted.shape) == squeezed(tensor.shape):
-            plan.add(name, tensor.reshape(wanted.shape), [name], f"reshape {list(wanted.shape)}")
+            plan.change(name, tensor.reshape(wanted.shape), f"reshape {list(wanted.shape)}")
         else:
             plan.copy(name)
     plan.unfilled |= plan.dropped | {name for name in plan.like if name.endswith(".num_batches_tracked")}
@@ -49,6 +49,7 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
 def _drop_slots(plan: Plan) -> None:
     if slots := set(filter(is_optimiser_state, plan.left_over())):
         plan.dropped |= slots
+        plan.dropped_values.update(filter(is_optimiser_state, plan.source.value_names))
         plan.warn(f"the optimiser's state ({counted(len(slots), 'tensor')}) is for the 2-D kernels, and is left out")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from regraft.core.errors import RegraftError, some
+from regraft.core.extras import Changes, Extras
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.core.weights import Weights
@@ -39,6 +40,7 @@ class Plan:
         self.like = like or Weights()
         self.entries: dict[str, Entry] = {}
         self.dropped: set[str] = set()
+        self.dropped_values: set[str] = set()  # of the plain values beside the tensors
         self.unfilled: set[str] = set()
         self.excused: set[str] = set()  # targets whose rule failed, and which need no second complaint
         self.notes: list[str] = []
@@ -63,6 +65,10 @@ class Plan:
     def copy(self, name: str) -> None:
         self.put(name, Entry(self.source[name], (name,), nesting=self.source.nesting.get(name)))
 
+    def change(self, name: str, tensor: Tensor, transform: str) -> None:
+        """Other values, under the same name and in the same place."""
+        self.put(name, Entry(tensor, (name,), transform, nesting=self.source.nesting.get(name)))
+
     def drop(self, name: str) -> None:
         self.dropped.add(name)
 
@@ -86,7 +92,7 @@ class Plan:
         return [name for name in self.source if name not in known]
 
     def finish(self, place: str = "") -> Weights:
-        """The lazy result, or a refusal that lists every problem. `place` is the recipe's name."""
+        """The lazy result, or a refusal that lists every problem. `place` is the recipe's name, if there is one."""
         if left := self.left_over():
             heading = f"no rule takes {counted(len(left), 'tensor')} of the source"
             self.fail(heading, *left, advice="add a rule, or name them in `drop` or `keep`")
@@ -96,7 +102,18 @@ class Plan:
             raise self._refusal(place)
         nesting = {name: entry.nesting for name, entry in self.entries.items() if entry.nesting}
         tensors = {name: entry.tensor for name, entry in self.entries.items()}
-        return Weights(tensors, nesting=nesting)
+        return Weights(tensors, nesting=nesting, extras=self._extras(remade=bool(place or self.like)))
+
+    def _extras(self, remade: bool) -> list[Extras]:
+        """What the source holds besides tensors, as it is after the port; and then what the target does."""
+        origins = {name: entry.sources[0] if len(entry.sources) == 1 else None for name, entry in self.entries.items()}
+        nesting = {name: entry.nesting or (name,) for name, entry in self.entries.items()}
+        changes = Changes(origins, nesting, self.dropped_values, remade)
+        targets = {(type(extras), extras.format): extras for extras in self.like.extras if extras.format}
+        ported = (extras.ported(changes, targets.get((type(extras), extras.format))) for extras in self.source.extras)
+        kept = [extras for extras in ported if extras is not None]
+        taken = {(type(extras), extras.format) for extras in kept}
+        return kept + [extras for key, extras in targets.items() if key not in taken]
 
     def _refusal(self, place: str) -> RegraftError:
         sections = [

@@ -129,7 +129,13 @@ def member_names(probe: Probe) -> list[str]:
 
 def members(path: Path) -> dict[str, Member]:
     found, file_size = {}, path.stat().st_size
-    for info in _directory(path):
+    listed = _directory(path)
+    if min((info.header_offset for info in listed), default=0) > 0:
+        raise RegraftError(
+            f"{path}: the file is several zip archives, one after another, and their tensors have no names in it",
+            "for a .distcp shard, join the folder with torch.distributed.checkpoint.format_utils.dcp_to_torch_save",
+        )
+    for info in listed:
         name, stored = info.orig_filename, info.compress_type == zipfile.ZIP_STORED
         if info.flag_bits & 1 or not (stored or info.compress_type == zipfile.ZIP_DEFLATED):
             raise RegraftError(f"{path}: the zip member {name} is encrypted, or neither stored nor deflated")

@@ -1,46 +1,53 @@
 """From the containers of a pickle to named tensors.
 
 A pickle may refer to one container many times, or to itself. A second reference gives its tensors a second name, as
-tied weights need; a reference to an enclosing container is not followed.
+tied weights need; a reference to an enclosing container is not followed. An object of an unknown class is a container
+of its attributes, so that no tensor stays hidden in one.
 """
 
-from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from regraft.core.errors import RegraftError, some
+from regraft.core.extras import Keys
 from regraft.core.tensor import Tensor
 from regraft.core.views import View
 from regraft.core.weights import Weights
-from regraft.wire.pickled_arrays import as_array
-from regraft.wire.stored import LONE_NAME, located
+from regraft.wire.pickle_tree import Branch, Child, Dialect, Holder, Leaf, Module, Node, Plain, Tree, attributes_of
+from regraft.wire.pickled_arrays import as_array, is_array
+from regraft.wire.stored import LONE_NAME, located, unreadable
 from regraft.wire.unpickling import Call, as_dict
 
 MAX_DEPTH = 100
 MAX_NAME_LENGTH = 10_000
 MAX_REPEATS = 100_000  # Values that are reached again through a shared container.
 
-_Keys = tuple[str | int, ...]
+NUMPY = Dialect("pickled value", "npy", "/", as_array, is_array)
+
+_OTHER_ARRAYS = ("_rebuild_", "_mareconstruct", "_array_reconstructor")  # PyTorch's, masked ones and Python's own
+
+_Part = tuple[Holder, Any, Any]  # where it is in its container, its key there, and its value
 
 
 class Inline(dict[Any, Any]):
     """Entries that give no level of nesting. Within a module, `conv.weight` is one key of its `state_dict()`."""
 
 
-def flatten(root: Any, path: Path, separator: str, resolve: Callable[[Any], Any]) -> tuple[Weights, tuple[str, ...]]:
-    """The tensors, and a note on what else there was. `resolve` turns a stand-in into a tensor or a container."""
-    walk = _Walk(path, separator, resolve)
-    walk.visit(root, ())
-    if walk.holders and not walk.tensors:
-        raise RegraftError(
-            f"{path}: its tensors are inside objects of other classes: {', '.join(some(walk.holders, 5))}",
-            "load it with those classes, and save the tensors in a dict",
-        )
-    if walk.skipped and not walk.tensors:
-        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(walk.skipped, 5))}")
-    groups = {"what is not a tensor": walk.skipped, "the tensors inside objects of other classes": walk.holders}
-    notes = tuple(f"left out {what}: {', '.join(some(names, 5))}" for what, names in groups.items() if names)
-    return Weights(walk.tensors, nesting=walk.nesting), notes
+def flatten(root: Any, path: Path, dialect: Dialect) -> tuple[Weights, tuple[str, ...]]:
+    """The tensors, with what lies around them as their extras, and notes that say what that is."""
+    walk = _Walk(path, dialect)
+    tree = Tree(dialect, walk.visit(root, ()), walk.leaves, walk.keys, walk.listed)
+    values = [value.name + _kind(value.given) for value in tree.plain_values()]
+    if not walk.tensors and root not in ({}, []):
+        held = [f"{key}{_kind(item)}" for _, key, item in _parts(walk.resolved(root))] or [f"one value{_kind(root)}"]
+        raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(held, 5))}")
+    modules = [dialect.separator.join(map(str, keys)) or "the file" for keys, _ in tree.modules()]
+    groups = {"besides tensors, it holds these values": values, "of a whole module, the state dict is read": modules}
+    notes = tuple(f"{what}: {', '.join(some(names, 5))}" for what, names in groups.items() if names and walk.tensors)
+    nesting = {name: keys for name, keys in walk.keys.items() if keys != (name,)}
+    return Weights(walk.tensors, nesting=nesting, extras=[tree]), notes
 
 
 def mapping_of(value: Any) -> dict[Any, Any] | None:
@@ -60,110 +67,140 @@ def mapping_of(value: Any) -> dict[Any, Any] | None:
 
 
 class _Walk:
-    def __init__(self, path: Path, separator: str, resolve: Callable[[Any], Any]) -> None:
-        self.path, self.separator, self.resolve = path, separator, resolve
+    def __init__(self, path: Path, dialect: Dialect) -> None:
+        self.path, self.dialect = path, dialect
         self.tensors: dict[str, Tensor] = {}
-        self.nesting: dict[str, _Keys] = {}
-        self.skipped: list[str] = []
-        self.holders: list[str] = []  # Objects that are left out, though there are tensors in them.
-        self.searched: set[int] = set()
+        self.keys: dict[str, Keys] = {}
+        self.leaves: dict[str, Leaf] = {}
+        self.listed: set[int] = set()
         self.enclosing: set[int] = set()
-        self.barren: set[int] = set()  # Containers with no tensor in them, which need no second visit.
+        self.entered: set[int] = set()
+        self.barren: set[int] = set()  # Containers with no tensor in them, which need no second search.
         self.seen: dict[int, tuple[Any, Any]] = {}  # It keeps each stand-in alive, so that no other gets its id.
         self.repeats = 0
 
-    def visit(self, given: Any, keys: _Keys, inlined: bool = False) -> bool:
-        """Whether there is a tensor in it. Of a container with none, only its own name is noted."""
-        again = id(given) in self.seen
+    def visit(self, given: Any, keys: Keys, inlined: bool = False) -> Node:
         try:
-            value = self.seen[id(given)][1] if again else self._resolved(given)
-            closed = id(given) in self.enclosing or id(given) in self.barren
-            children = None if closed or isinstance(value, Tensor) else _children(value)
+            value = self.resolved(given) if self._may_hold_tensors(given, scalars=True) else None
+            if isinstance(value, Call) and not _is_container(value) and not self._may_hold_tensors(value):
+                value = None
+            parts = [] if isinstance(value, Tensor) else _parts(value)
         except RegraftError as error:
             raise error.within(f"{self.path}: {self._name(keys)}") from None
         if isinstance(value, Tensor):
-            self._add(value, keys)
-            return True
-        if children is None:
-            noted_in = self.holders if not closed and self._holds_tensors(value) else self.skipped
-            noted_in.append((self._name(keys) if keys else "one value") + _kind(value))
-            return False
-        self._enter(given, len(children) if again else 0)
-        noted = len(self.skipped)
-        inline = inlined or isinstance(value, Inline)
-        found = [self.visit(child, self._below(keys, _key(key), inlined), inline) for key, child in children]
-        self.enclosing.remove(id(given))
-        if keys and found and not any(found):
-            self.skipped[noted:] = [self._name(keys)]
-            self.barren.add(id(given))
-        return any(found)
+            return self._add(given, value, keys, inlined)
+        before = len(self.tensors)
+        children = self._children(given, parts, keys, inlined, isinstance(value, Inline)) if parts else {}
+        if isinstance(value, Inline):
+            return Module(given)
+        return Branch(given, value, children) if len(self.tensors) > before else Plain(self._name(keys), given)
 
-    def _holds_tensors(self, value: Any) -> bool:
-        """Each part is searched once, so objects that share their tensors may be told by the first alone."""
-        pending = [value]
-        while pending:
-            part = pending.pop()
-            if not isinstance(part, Call | dict | list | tuple) or id(part) in self.searched:
-                continue
-            self.searched.add(id(part))
-            if not isinstance(part, Call):
-                pending += part.values() if isinstance(part, dict) else part
-            elif part.name.startswith("_rebuild_") or (part is not value and part.name == "_reconstruct"):
-                return True
-            else:
-                pending += part.args, part.state, part.entries, part.items
-        return False
-
-    def _resolved(self, given: Any) -> Any:
+    def resolved(self, given: Any) -> Any:
+        if id(given) in self.seen:
+            return self.seen[id(given)][1]
         value = given
         for _ in range(MAX_DEPTH):
-            value, wrapper = self.resolve(value) if isinstance(value, Call) else value, value
+            value, wrapper = self.dialect.resolve(value), value
             if value is wrapper:
-                self.seen[id(given)] = given, value
-                return value
+                self.seen[id(given)] = given, self._unless_unknown(given, value)
+                return self.seen[id(given)][1]
         raise RegraftError(f"it is wrapped more than {MAX_DEPTH} times")
 
-    def _below(self, keys: _Keys, key: str | int, inlined: bool) -> _Keys:
-        return (*keys[:-1], f"{keys[-1]}{self.separator}{key}") if inlined else (*keys, key)
+    def _unless_unknown(self, given: Any, value: Any) -> Any:
+        if isinstance(value, Call) and value.name.startswith(_OTHER_ARRAYS):
+            return unreadable((), np.dtype("V1"), f"it is built by {value.module}.{value.name}, which is not supported")
+        if isinstance(value, Tensor) and self._may_hold_tensors(attributes_of(given)):
+            return unreadable(value.shape, value.dtype, "it has attributes that hold more tensors")
+        return value
 
-    def _enter(self, container: Any, repeats: int) -> None:
+    def _children(
+        self, given: Any, parts: list[_Part], keys: Keys, inlined: bool, is_module: bool
+    ) -> dict[str | int, Child]:
+        self._enter(given, len(parts))
+        children: dict[str | int, Child] = {}
+        for position, (holder, key, part) in enumerate(parts):
+            step = "state" if holder == "state" else _key(key)
+            step = position if step == "?" else step
+            if step in children:
+                step = f"{step}#{position}"
+            below = (*keys[:-1], f"{keys[-1]}{self.dialect.separator}{step}") if inlined else (*keys, step)
+            children[step] = Child(holder, key, self.visit(part, below, inlined or is_module))
+        self.enclosing.remove(id(given))
+        return children
+
+    def _may_hold_tensors(self, value: Any, scalars: bool = False) -> bool:
+        """`scalars` says that NumPy's count, as they do everywhere but inside an object."""
+        pending, searched = [value], set()
+        while pending:
+            part = pending.pop()
+            if part is None or isinstance(part, str | int | float) or id(part) in self.enclosing:
+                continue
+            if isinstance(part, Call) and part.name == "scalar" and not scalars:
+                continue
+            if self.dialect.is_tensor(part) or (isinstance(part, Call) and part.name.startswith(_OTHER_ARRAYS)):
+                return True
+            if (
+                isinstance(part, Call | dict | list | tuple)
+                and id(part) not in searched
+                and id(part) not in self.barren
+            ):
+                searched.add(id(part))
+                inner = (part.args, part.state, part.entries, part.items) if isinstance(part, Call) else part
+                pending += inner.values() if isinstance(inner, dict) else inner
+        if scalars:
+            self.barren |= searched
+        return False
+
+    def _enter(self, container: Any, size: int) -> None:
         if len(self.enclosing) >= MAX_DEPTH:
             raise RegraftError(f"{self.path}: containers are nested more than {MAX_DEPTH} deep")
-        self.repeats += repeats
+        self.repeats += size if id(container) in self.entered else 0
         if self.repeats > MAX_REPEATS:
             raise RegraftError(f"{self.path}: shared containers repeat more than {MAX_REPEATS:,} values")
         self.enclosing.add(id(container))
+        self.entered.add(id(container))
 
-    def _add(self, tensor: Tensor, keys: _Keys) -> None:
+    def _add(self, given: Any, tensor: Tensor, keys: Keys, inlined: bool) -> Leaf:
         name = self._name(keys)
         if name in self.tensors:
             raise RegraftError(f"{self.path}: two tensors would both be named {name}")
         view = tensor if isinstance(tensor, View) else View.whole(tensor, tensor)
         self.tensors[name] = View.at(view.place, located(tensor, f"{self.path}: {name}"))
-        if len(keys) > 1:
-            self.nesting[name] = keys
+        self.keys[name] = keys or (name,)
+        self.listed.add(id(given))
+        leaf = Leaf(name, given)
+        if not inlined:
+            self.leaves[name] = leaf
+        return leaf
 
-    def _name(self, keys: _Keys) -> str:
-        name = self.separator.join(map(str, keys)) if keys else LONE_NAME
+    def _name(self, keys: Keys) -> str:
+        name = self.dialect.separator.join(map(str, keys)) if keys else LONE_NAME
         if len(name) > MAX_NAME_LENGTH:
             raise RegraftError(f"{self.path}: a name is longer than {MAX_NAME_LENGTH:,} characters: {name[:50]}...")
         return name
 
 
-def _children(value: Any) -> list[tuple[Any, Any]] | None:
-    if (entries := mapping_of(value)) is not None:
-        return list(entries.items())
-    items: Iterable[Any]
-    match value:
-        case list() | tuple():
-            items = value
-        case Call(items=[_, *_]):
-            items = value.items
-        case Call(created=True, args=(_, *_), state=None):  # A named tuple.
-            items = value.args
-        case _:
-            return None
-    return list(enumerate(items))
+def _is_container(value: Call) -> bool:
+    is_named_tuple = value.created and bool(value.args) and value.state is None
+    return mapping_of(value) is not None or bool(value.items) or is_named_tuple
+
+
+def _parts(value: Any) -> list[_Part]:
+    entries = mapping_of(value) or {}
+    parts: list[_Part] = [("entries", key, item) for key, item in entries.items()]
+    if isinstance(value, list | tuple | Call):
+        items = value.items if isinstance(value, Call) else value
+        parts += [("items", index, item) for index, item in enumerate(items)]
+    if not isinstance(value, Call):
+        return parts
+    if value.name != "OrderedDict":
+        parts += [("args", index, item) for index, item in enumerate(value.args)]
+    if isinstance(value.state, dict):  # Some dicts have their entries as attributes too.
+        own = ((key, item) for key, item in value.state.items() if key not in entries or entries[key] is not item)
+        parts += [("attributes", key, item) for key, item in own]
+    elif value.state is not None:
+        parts.append(("state", None, value.state))
+    return parts
 
 
 def _kind(value: Any) -> str:

@@ -12,12 +12,24 @@ from regraft.core.tensor import Tensor
 from regraft.wire.stored import InFile, InMemory, Region, checked_shape, numpy_layout, read_all, strings
 from regraft.wire.unpickling import Call, Global
 
+_BUILDERS = ("_reconstruct", "scalar", "_frombuffer")
+
+
+def is_array(value: Any) -> bool:
+    """Whether it is an array or a scalar, without decoding it."""
+    if not isinstance(value, Call):
+        return isinstance(value, Tensor)
+    package = value.module.partition(".")[0]
+    return (package == "numpy" and value.name in _BUILDERS) or (package, value.name) == ("jax", "_reconstruct_array")
+
 
 def as_array(value: Any) -> Any:
     """A tensor for an array or a scalar, the content of an array of objects, and any other value as it is."""
-    if not isinstance(value, Call) or value.module.partition(".")[0] != "numpy":
+    if not isinstance(value, Call) or not is_array(value):
         return value
     match value.name, value.args, value.state:
+        case "_reconstruct_array", (Global(name="_reconstruct") as function, tuple(args), state, *_), _:
+            return as_array(Call(function, args, state=state))
         case "_reconstruct", _, (*_, shape, dtype, fortran, data):
             return _array(checked_shape(shape), _dtype(dtype), bool(fortran), data)
         case "scalar", (dtype, data), _:
@@ -27,9 +39,25 @@ def as_array(value: Any) -> Any:
                 return _array(tuple(shape), _dtype(dtype), False, data).transpose(axes)
         case "_frombuffer", (data, dtype, shape, "C" | "F" as order, *_), _:
             return _array(checked_shape(shape), _dtype(dtype), order == "F", data)
-    if value.name in ("_reconstruct", "scalar", "_frombuffer"):
-        raise _damaged()
-    return value
+    raise _damaged()
+
+
+def array_record(shape: tuple[int, ...], dtype: DType, data: Any, given: Any = None) -> Call:
+    """The stand-in that writes an array. It is a scalar if `given`, the stand-in that it replaces, was one."""
+    reduced: Any = dtype.__reduce__()
+    _, (code, *flags), state = reduced
+    kind = Call(Global("numpy", "dtype"), (Global("ml_dtypes", dtype.name) if is_foreign(dtype) else code, *flags))
+    kind.state = state
+    if isinstance(given, Call) and given.name == "scalar" and not shape and dtype != STRING:
+        return Call(given.function, (kind, data))
+    # NumPy 2 still loads this name, and NumPy 1 knows no other.
+    known = isinstance(given, Call) and given.name == "_reconstruct"
+    rebuild = given.function if known else Global("numpy.core.multiarray", "_reconstruct")
+    return Call(rebuild, (Global("numpy", "ndarray"), (0,), b"b"), state=(1, shape, kind, False, data))
+
+
+def is_foreign(dtype: DType) -> bool:
+    return dtype.type.__module__ == "ml_dtypes"
 
 
 def region_of(data: Any) -> Region:

@@ -50,6 +50,11 @@ class InMemory:
         return (data[at : at + CHUNK_BYTES] for at in range(0, size, CHUNK_BYTES))
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Text(Tensor):
+    """Strings that NumPy stored as text, and not as bytes."""
+
+
 def read_all(region: Region, offset: int = 0) -> bytes:
     return b"".join(chunk.data for chunk in region.read(offset, region.size - offset))
 
@@ -101,7 +106,8 @@ def numpy_layout(region: Region, offset: int, shape: tuple[int, ...], stored: DT
         return numpy_layout(region, offset, shape[::-1], stored, False).transpose(range(len(shape))[::-1])
     if stored.kind in "SU":
         _check_fits(region, offset + math.prod(shape) * max(1, stored.itemsize))
-        return Tensor(shape, STRING, lambda: _fixed_width(read_all(region, offset), shape, stored))
+        kind = Text if stored.kind == "U" else Tensor
+        return kind(shape, STRING, lambda: _fixed_width(read_all(region, offset), shape, stored))
     if stored.kind in "Mm" or stored.type is np.void:
         raw = stored.kind == "V" and stored.names is None
         hint = " (NumPy saves bfloat16 and 8-bit floats so, and does not record which)" if raw else ""

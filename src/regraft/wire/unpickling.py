@@ -3,7 +3,7 @@
 A name in the pickle becomes a `Global`, and a call a `Call`: inert records, which each format reads for what it knows.
 Python's own unpickler is not used, since it would load every array: here large byte strings stay in the file.
 
-A set comes back as a list. A string of Python 2 is `str` if it is ASCII, and otherwise `bytes`.
+A set comes back as `Members`. A string of Python 2 is `str` if it is ASCII, and otherwise `bytes`.
 """
 
 import codecs
@@ -11,7 +11,7 @@ import io
 import pickle
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -54,6 +54,18 @@ class Call:
         return self.function.name if isinstance(self.function, Global) else ""
 
 
+class Members(list[Any]):
+    """A set, whose members may be stand-ins. `kind` is "set" or "frozenset"."""
+
+    def __init__(self, items: Iterable[Any], kind: str) -> None:
+        super().__init__(items)
+        self.kind = kind
+
+
+class ByteArray(bytes):
+    """Bytes that were a `bytearray`."""
+
+
 def is_pickle(head: bytes) -> bool:
     """Protocols 0 and 1 have no mark, so they are known only by the name of a NumPy array in them."""
     if re.match(rb"\x80[\x02-\x05][\x95(\]}c]", head):
@@ -68,6 +80,15 @@ def unpickle(file: BinaryIO, path: Path | None = None, persistent: Callable[[Any
         return machine.run()
     except (LookupError, TypeError, ValueError, AttributeError, OverflowError, struct.error):
         raise RegraftError(f"the pickle is damaged near byte {file.tell():,}", AGAIN) from None
+
+
+def unpickle_all(file: BinaryIO, path: Path) -> Any:
+    """The pickles from the file's position to its end. Several, from one `dump` after another, come as a list."""
+    found, end = [unpickle(file, path)], path.stat().st_size
+    while (start := file.tell()) < end - 2 or file.read().strip():  # A pickle that is text may end in a new line.
+        file.seek(start)
+        found.append(unpickle(file, path))
+    return found[0] if len(found) == 1 else found
 
 
 class _Machine:
@@ -167,7 +188,8 @@ def as_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
 
 def _key(key: Any) -> Any:
     """Hashing nested tuples can take for ever, so such a key is replaced by a stand-in."""
-    return Call(None, (key,)) if isinstance(key, tuple) and any(isinstance(part, tuple) for part in key) else key
+    nested = isinstance(key, tuple) and any(isinstance(part, tuple | Members) for part in key)
+    return Call(None, (key,)) if nested or isinstance(key, Members) else key
 
 
 def _call(function: Any, args: Any, created: bool = False) -> Any:
@@ -178,19 +200,29 @@ def _call(function: Any, args: Any, created: bool = False) -> Any:
         match function.name, args:
             case "encode", (str(text), "latin1" | "latin-1"):
                 return text.encode("latin-1")
-            case "bytes" | "bytearray", ():
+            case "bytes", ():
                 return b""
+            case "bytearray", ():
+                return ByteArray()
             case "bytearray", (bytes() | InFile() as data,):
-                return data
+                return _mutable(data)
             case "set" | "frozenset", (list(items),):
-                return items
+                return Members(items, function.name)
             case "_reconstructor", (kind, _, dict(entries)):
                 return Call(kind, (), True, entries=entries)
             case "_reconstructor", (kind, _, list(items)):
                 return Call(kind, (), True, items=items)
             case "_reconstructor", (kind, _, base):
-                return Call(kind, base if isinstance(base, tuple) else (), True)
+                return Call(kind, base if isinstance(base, tuple) else () if base is None else (base,), True)
     return Call(function, args, created)
+
+
+def _created(kind: Any, args: Any, keywords: Any) -> Any:
+    return Call(Global("copyreg", "__newobj_ex__"), (kind, args, keywords)) if keywords else _call(kind, args, True)
+
+
+def _mutable(data: bytes | InFile) -> bytes | InFile:
+    return ByteArray(data) if isinstance(data, bytes) else data
 
 
 def _global(module: Any, name: Any) -> Global:
@@ -243,7 +275,7 @@ _VALUES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.SHORT_BINBYTES: lambda m: m.blob(1),
     pickle.BINBYTES: lambda m: m.blob(4),
     pickle.BINBYTES8: lambda m: m.blob(8),
-    pickle.BYTEARRAY8: lambda m: m.blob(8),
+    pickle.BYTEARRAY8: lambda m: _mutable(m.blob(8)),
     pickle.EMPTY_TUPLE: lambda m: (),
     pickle.TUPLE1: lambda m: (m.stack.pop(),),
     pickle.TUPLE2: lambda m: tuple(m.last(2)),
@@ -251,8 +283,8 @@ _VALUES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.TUPLE: lambda m: tuple(m.marked()),
     pickle.EMPTY_LIST: lambda m: [],
     pickle.LIST: lambda m: m.marked(),
-    pickle.EMPTY_SET: lambda m: [],
-    pickle.FROZENSET: lambda m: m.marked(),
+    pickle.EMPTY_SET: lambda m: Members([], "set"),
+    pickle.FROZENSET: lambda m: Members(m.marked(), "frozenset"),
     pickle.EMPTY_DICT: lambda m: {},
     pickle.DICT: lambda m: _dictionary(m.marked()),
     pickle.DUP: lambda m: m.stack[-1],
@@ -263,7 +295,7 @@ _VALUES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.STACK_GLOBAL: lambda m: _global(*m.last(2)),
     pickle.REDUCE: lambda m: _call(*m.last(2)),
     pickle.NEWOBJ: lambda m: _call(*[*m.last(2), True]),
-    pickle.NEWOBJ_EX: lambda m: _call(*[*m.last(3)[:2], True]),
+    pickle.NEWOBJ_EX: lambda m: _created(*m.last(3)),
     pickle.INST: lambda m: _instance([m.named(), *m.marked()]),
     pickle.OBJ: lambda m: _instance(m.marked()),
     pickle.PERSID: lambda m: m.external(m.line().decode()),

@@ -23,7 +23,8 @@ SHOWN = 50  # of each kind of difference; --json lists all
 def command(a: str, b: str, as_json: bool, **given: Any) -> int:
     """Compare two sets of weights by name, in any formats.
 
-    With no tolerance, values and dtypes must be equal. The exit status is 1 if they differ.
+    With no tolerance, values and dtypes must be equal. Metadata and plain values are compared if both formats have
+    them, and layers if both sides are graphs. The exit status is 1 if they differ.
 
     \b
     Examples:
@@ -45,14 +46,28 @@ def _report(result: Difference, a: str, b: str) -> Iterator[str]:
     if differing:
         rows = [[p.name, _what(p), number(p.error), number(p.relative_error)] for p in differing]
         yield from (*some(table(["tensor", "differs in", "error", "relative"], rows, right=(2, 3)), SHOWN + 1), "")
+    values = [[f"{pair.kind} {pair.name}", *_sides(pair.a, pair.b)] for pair in result.values]
+    layers = [[pair.name, pair.part, *_sides(pair.a, pair.b)] for pair in result.layers]
+    for heading, rows in ((["besides tensors", a, b], values), (["layer", "differs in", a, b], layers)):
+        if rows:
+            yield from (*some(table(heading, rows), SHOWN + 1), "")
+    yield _summary(result)
+
+
+def _sides(*texts: str | None) -> list[str]:
+    return ["(none)" if text is None else text for text in texts]
+
+
+def _summary(result: Difference) -> str:
     shared, alone = counted(len(result.tensors), "tensor"), len(result.only_in_a) + len(result.only_in_b)
     largest = f"; the largest error is {number(result.largest_error)}" if result.largest_error else ""
-    if not result.same:
-        yield f"different: {len(differing):,} of {shared} in common, and {alone:,} on one side only{largest}"
-    elif all(pair.status == "equal" for pair in result.tensors):
-        yield f"same: {shared}, all equal"
-    else:
-        yield f"same within the tolerance: {shared}{largest}"
+    if result.same:
+        all_equal = all(pair.status == "equal" for pair in result.tensors)
+        return f"same: {shared}, all equal" if all_equal else f"same within the tolerance: {shared}{largest}"
+    counts = {"other value": len(result.values), "layer": len({pair.name for pair in result.layers})}
+    others = "".join(f"{counted(count, noun)}, " for noun, count in counts.items() if count)
+    differing = sum(not pair.agrees for pair in result.tensors)
+    return f"different: {others}{differing:,} of {shared} in common, and {alone:,} on one side only{largest}"
 
 
 def _what(pair: Pair) -> str:

@@ -1,6 +1,6 @@
 """PyTorch's files: the zip archive, the two formats before it, plain pickles of tensors, and sharded models.
 
-Keys are joined with `.`, values that are not tensors are left out, and a whole module gives its `state_dict()`.
+Keys are joined with `.`, and a whole module gives its `state_dict()`. A copy keeps containers, plain values and ties.
 """
 
 from regraft.formats.pytorch.reader import matches, read

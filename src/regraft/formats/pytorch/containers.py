@@ -7,8 +7,9 @@ tar     the first releases, and torchvision's first models: the members `storage
 
 import io
 import struct
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
@@ -21,8 +22,16 @@ from regraft.wire.unpickling import unpickle
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
-def load_zip(path: Path) -> tuple[Any, tuple[str, ...]]:
-    """Also returns notes."""
+class Loaded(NamedTuple):
+    """`constants` and `files` are TorchScript's: the tensors that its code names, and its code and extra files."""
+
+    root: Any
+    notes: tuple[str, ...] = ()
+    constants: Any = ()
+    files: Mapping[str, Region] | None = None
+
+
+def load_zip(path: Path) -> Loaded:
     members = archive.members(path)
     main = next((member for name, member in members.items() if is_main_member(name)), None)
     if main is None:
@@ -32,20 +41,25 @@ def load_zip(path: Path) -> tuple[Any, tuple[str, ...]]:
         notes.append("it was saved without checksums, so damage to its values would not be noticed")
         for member in members.values():
             member.has_checksum = False
-    if f"{folder}constants.pkl" in members:
-        notes.append("it is TorchScript: the tensors of its modules are read, and not its code or constants")
     order = members.get(f"{folder}byteorder")
     swapped = order is not None and read_all(order) == b"big"
 
-    def storage(key: Any) -> Any:
-        match key:
-            case ("storage", kind, str(name), _, _):
-                if f"{folder}data/{name}" not in members:
-                    raise RegraftError(f"{path}: the zip member {folder}data/{name} is missing", AGAIN)
-                return Storage(storage_dtype(kind), members[f"{folder}data/{name}"], swapped=swapped)
-        return _source_reference(key)
+    def load(part: str) -> Any:
+        def storage(key: Any) -> Any:
+            match key:
+                case ("storage", kind, str(name), _, _):
+                    if f"{folder}{part}/{name}" not in members:
+                        raise RegraftError(f"{path}: the zip member {folder}{part}/{name} is missing", AGAIN)
+                    return Storage(storage_dtype(kind), members[f"{folder}{part}/{name}"], swapped=swapped)
+            return _source_reference(key)
 
-    return unpickle(io.BytesIO(read_all(main)), persistent=storage), tuple(notes)
+        return unpickle(io.BytesIO(read_all(members[f"{folder}{part}.pkl"])), persistent=storage)
+
+    if f"{folder}constants.pkl" not in members:
+        return Loaded(load("data"), tuple(notes))
+    inside = {name.removeprefix(folder): member for name, member in members.items()}
+    files = {name: m for name, m in inside.items() if name.startswith(("code/", "extra/")) and ".debug_pkl" not in name}
+    return Loaded(load("data"), tuple(notes), load("constants"), files)
 
 
 def is_main_member(name: str) -> bool:
@@ -78,6 +92,14 @@ def load_legacy(file: BinaryIO, whole: InFile | InMemory) -> Any:
         for user in users[name]:
             user.region = region
     return root
+
+
+def load_all_legacy(file: BinaryIO, whole: InFile) -> Any:
+    """Several, from one `torch.save` after another to an open file, come as a list."""
+    found = [load_legacy(file, whole)]
+    while file.tell() < whole.size:
+        found.append(load_legacy(file, whole))
+    return found[0] if len(found) == 1 else found
 
 
 def load_embedded(data: Any) -> Any:

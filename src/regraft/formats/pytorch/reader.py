@@ -1,17 +1,24 @@
 """Tell PyTorch's containers apart, and name the tensors in them."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import AGAIN, RegraftError, some
+from regraft.core.extras import Extras, Sections, digest
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.pytorch import containers
-from regraft.formats.pytorch.rebuilding import rebuild
+from regraft.formats.pytorch.rebuilding import is_tensor, rebuild
 from regraft.wire import archive, shards
 from regraft.wire.flattening import flatten
-from regraft.wire.stored import InFile
-from regraft.wire.unpickling import is_pickle, unpickle
+from regraft.wire.pickle_tree import Dialect
+from regraft.wire.stored import InFile, Region, read_all
+from regraft.wire.unpickling import Call, is_pickle, unpickle_all
+
+DIALECT = Dialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
 
 _MAGIC_FORMS = (containers.LEGACY_MAGIC.to_bytes(10, "little"), str(containers.LEGACY_MAGIC).encode())
 _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b"storages\0")
@@ -26,7 +33,7 @@ def read(path: Path, selection: Selection) -> Source:
     no_network = ("a PyTorch file holds weights and no graph", "export the model with torch.onnx.export")
     path = _meant(path)
     if shards.is_index(Probe(path)):
-        return Source("torch", *shards.read_sharded(path, lambda shard: _read_file(shard)[0]), no_network=no_network)
+        return Source("torch", *shards.read_sharded(path, _read_shard), no_network=no_network)
     weights, notes = _read_file(path)
     return Source("torch", (path,), weights, no_network=no_network, notes=notes + shards.lone_shard_notes(path))
 
@@ -50,19 +57,53 @@ def _container(probe: Probe) -> str | None:
     return None
 
 
+def _read_shard(path: Path) -> Weights:
+    weights, _ = _read_file(path)
+    if values := weights.value_names:
+        raise RegraftError(f"{path}: the shard holds values that are not tensors", *some(values), "name it alone")
+    return Weights(weights)
+
+
 def _read_file(path: Path) -> tuple[Weights, tuple[str, ...]]:
-    notes: tuple[str, ...] = ()
+    loaded = _load(path)
+    weights, notes = flatten(_with_constants(loaded), path, DIALECT)
+    if loaded.files is not None:
+        weights = weights.with_extras(_Script(loaded.files))
+    return weights, loaded.notes + notes
+
+
+def _load(path: Path) -> containers.Loaded:
     with path.open("rb") as file:
         match _container(Probe(path)):
             case "zip":
-                root, notes = containers.load_zip(path)
+                return containers.load_zip(path)
             case "legacy":
-                root = containers.load_legacy(file, InFile(path, 0, path.stat().st_size))
+                return containers.Loaded(containers.load_all_legacy(file, InFile(path, 0, path.stat().st_size)))
             case "tar":
-                root = containers.load_tar(path)
+                return containers.Loaded(containers.load_tar(path))
             case "pickle":
-                root = unpickle(file, path)
-            case _:
-                raise RegraftError(f"{path}: this is not a PyTorch file", AGAIN)
-    weights, left_out = flatten(root, path, ".", partial(rebuild, embedded=containers.load_embedded))
-    return weights, notes + left_out
+                return containers.Loaded(unpickle_all(file, path))
+    raise RegraftError(f"{path}: this is not a PyTorch file", AGAIN)
+
+
+def _with_constants(loaded: containers.Loaded) -> Any:
+    """Tracing and freezing turn tensors into constants, which TorchScript's code calls CONSTANTS.c0 and so on."""
+    root = loaded.root
+    if not loaded.constants:
+        return root
+    if not isinstance(root, Call) or not isinstance(root.state, dict) or not isinstance(loaded.constants, tuple):
+        raise RegraftError("its TorchScript constants belong to no module", AGAIN)
+    constants = {f"c{number}": constant for number, constant in enumerate(loaded.constants)}
+    return replace(root, state=root.state | {"CONSTANTS": constants})
+
+
+@dataclass(frozen=True)
+class _Script(Extras):
+    files: Mapping[str, Region]
+
+    @property
+    def summary(self) -> str:
+        return "the TorchScript code"
+
+    def sections(self) -> Sections:
+        return {"TorchScript file": {name: digest([read_all(file)]) for name, file in self.files.items()}}

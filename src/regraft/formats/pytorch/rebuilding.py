@@ -9,7 +9,7 @@ from regraft.core.dtypes import DType, dtype_named
 from regraft.core.tensor import Tensor
 from regraft.formats.pytorch.storages import TYPED, UNTYPED, Storage, damaged
 from regraft.wire.flattening import Inline, mapping_of
-from regraft.wire.pickled_arrays import as_array
+from regraft.wire.pickled_arrays import as_array, is_array
 from regraft.wire.stored import checked_shape, unreadable
 from regraft.wire.unpickling import Call, Global
 
@@ -19,6 +19,14 @@ _OPAQUE = np.dtype("V1")
 def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
     """One step: a wrapper gives what it wraps. `embedded` reads a storage that a plain pickle holds as bytes."""
     match value:
+        case Storage():
+            return value.whole()
+        case Call(name="_load_from_bytes", args=(data,)):
+            return embedded(data)
+        case Call() if is_array(value):
+            return _numbers(value)
+        case Call(module="torch.jit._pickle", args=(content, *_)):  # TorchScript's lists and dicts, with their types.
+            return content
         case Call(name="_reconstruct_persistent_obj", args=(meta,)):  # NVIDIA's modules, which carry their source.
             return _module((mapping_of(meta) or {}).get("state")) or value
         case Call(name="OptimizedModule", args=(compiled, *_)):  # torch.compile
@@ -30,7 +38,7 @@ def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
         case Call(state=dict(state)) if "_parameters" in state:
             return _module(state)
         case Call(state=dict(state)) if value.module.startswith("__torch__"):  # TorchScript.
-            return Inline({key: item for key, item in state.items() if isinstance(item, Call | list)})
+            return Inline({key: item for key, item in state.items() if isinstance(item, Call | list | tuple | dict)})
         case Call(name="Parameter" | "Variable", state=(data, _, _, _, _)):  # Before PyTorch 0.4.
             return data
         case Call(name="Parameter", args=(data, *_)):
@@ -42,6 +50,20 @@ def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
         case Call() if value.module.startswith("torch") and value.name.startswith("_rebuild_"):
             return _tensor(value.name.removeprefix("_rebuild_"), value.args)
     return value
+
+
+def is_tensor(value: Any) -> bool:
+    """A NumPy scalar is a plain value here, such as the best accuracy so far."""
+    if isinstance(value, Call):
+        return value.name == "_load_from_bytes" or (is_array(value) and value.name != "scalar")
+    return isinstance(value, Storage | Tensor)
+
+
+def _numbers(value: Call) -> Any:
+    """An array of numbers is a tensor, and an array of text or of records a plain value."""
+    array = as_array(value)
+    is_plain = value.name == "scalar" or (isinstance(array, Tensor) and array.dtype.type in (np.object_, np.void))
+    return None if is_plain else array
 
 
 def _tensor(kind: str, args: tuple[Any, ...]) -> Any:

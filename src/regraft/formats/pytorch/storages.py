@@ -65,6 +65,11 @@ class Storage:
         tensor = strided(self.region, start, shape, strides, dtype, self.swapped)
         return View.at(Place((self.region, dtype), start // dtype.itemsize, tuple(strides)), tensor)
 
+    def whole(self) -> Tensor:
+        if self.region is None:
+            raise damaged()
+        return self.view(0, (max(0, self.region.size - self.start) // self.dtype.itemsize,), (1,))
+
 
 def storage_dtype(kind: Any) -> DType:
     if not isinstance(kind, Global):

@@ -1,20 +1,29 @@
-"""Write PyTorch's zip format: tensors in a dict, flat or nested. It loads with `weights_only=True`."""
+"""Write PyTorch's zip format. It loads with `weights_only=True`, unless it is a copy of a file that did not."""
 
-import math
+from typing import Any
 
 from regraft.core import progress
-from regraft.core.dtypes import DType, dtype_name
+from regraft.core.dtypes import DType, dtype_name, is_float
+from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
+from regraft.core.views import Place
 from regraft.core.weights import Weights
-from regraft.formats.pytorch.storages import TYPED, UNTYPED
+from regraft.formats.pytorch.reader import DIALECT
+from regraft.formats.pytorch.sharing import storages_of
+from regraft.formats.pytorch.storages import TYPED, UNTYPED, Storage
 from regraft.wire import archive
-from regraft.wire.pickling import Persistent, pickled
+from regraft.wire.pickle_tree import Tree
+from regraft.wire.pickled_arrays import array_record, is_array, is_foreign
+from regraft.wire.pickling import Persistent, Streamed, pickled
+from regraft.wire.refilling import refilled
 from regraft.wire.unpickling import Call, Global
-from regraft.wire.writing import nested, raw_bytes
+from regraft.wire.writing import raw_bytes
 
 _CLASSES = {name: Global("torch", kind) for kind, name in TYPED.items()}
-_NO_HOOKS = Call(Global("collections", "OrderedDict"), ())
+_UNTYPED = Global("torch.storage", "UntypedStorage")
+_ORDERED_DICT = Global("collections", "OrderedDict")
+_REBUILD = {kind: Global("torch._utils", f"_rebuild_{kind}") for kind in ("tensor_v2", "tensor_v3", "parameter")}
 
 
 def holds(dtype: DType) -> bool:
@@ -22,24 +31,57 @@ def holds(dtype: DType) -> bool:
 
 
 def write(weights: Weights, stage: Stage) -> list[str]:
-    keys = {name: str(number) for number, name in enumerate(weights)}
-    tree = nested(weights, ".", lambda name: _record(weights[name], keys[name]))
-    records = {"data.pkl": b"".join(pickled(tree, protocol=2)), "byteorder": b"little", "version": b"3\n"}
-    with progress.task("writing", weights.nbytes) as advance, archive.created(stage.path()) as output:
+    tree = weights.extras_of(Tree, DIALECT.format)
+    arrays = {name for name, leaf in tree.leaves.items() if is_array(leaf.given)} if tree else set()
+    storages, places = storages_of({name: tensor for name, tensor in weights.items() if name not in arrays})
+
+    def record(name: str, given: Any) -> Any:
+        tensor = weights[name]
+        if name in arrays:
+            return _array(name, tensor, given)
+        return _wrapped(_view(tensor, places[name], storages[places[name].storage]), given, tensor.dtype)
+
+    root, aliases = refilled(weights, DIALECT, record)
+    records = {"data.pkl": b"".join(pickled(root, 2, aliases)), "byteorder": b"little", "version": b"3\n"}
+    total = sum(storage.nbytes for storage in storages.values())
+    with progress.task("writing", total) as advance, archive.created(stage.path()) as output:
         for name, content in records.items():
             archive.add_member(output, f"archive/{name}", len(content), [content], aligned=True)
-        for name, tensor in weights.items():
-            chunks = raw_bytes(tensor, advance)
-            archive.add_member(output, f"archive/data/{keys[name]}", tensor.nbytes, chunks, aligned=True)
+        for number, storage in storages.items():
+            chunks = raw_bytes(storage, advance)
+            archive.add_member(output, f"archive/data/{number}", storage.nbytes, chunks, aligned=True)
     return []
 
 
-def _record(tensor: Tensor, key: str) -> Call:
-    shape, name = tensor.shape, dtype_name(tensor.dtype)
-    strides = tuple(math.prod(size or 1 for size in shape[axis + 1 :]) for axis in range(len(shape)))
-    view = (0, shape, strides, False, _NO_HOOKS)
+def _array(name: str, tensor: Tensor, given: Call) -> Call:
+    if is_foreign(tensor.dtype):
+        raise RegraftError(f"{name} is a NumPy array, and NumPy has no {tensor.dtype}", "leave it out with --drop")
+    data = Streamed(tensor.nbytes, raw_bytes(tensor, lambda _: None))
+    return array_record(tensor.shape, tensor.dtype, data, given)
+
+
+def _view(tensor: Tensor, place: Place, storage: Tensor) -> Call:
+    name = dtype_name(tensor.dtype)
+    view = (place.offset, tensor.shape, place.strides, False, Call(_ORDERED_DICT, ()))
     if name in _CLASSES:
-        storage = Persistent(("storage", _CLASSES[name], key, "cpu", tensor.size))
-        return Call(Global("torch._utils", "_rebuild_tensor_v2"), (storage, *view))
-    storage = Persistent(("storage", Global("torch.storage", "UntypedStorage"), key, "cpu", tensor.nbytes))
-    return Call(Global("torch._utils", "_rebuild_tensor_v3"), (storage, *view, Global("torch", name)))
+        values = Persistent(("storage", _CLASSES[name], place.storage, "cpu", storage.size))
+        return Call(_REBUILD["tensor_v2"], (values, *view))
+    values = Persistent(("storage", _UNTYPED, place.storage, "cpu", storage.nbytes))
+    return Call(_REBUILD["tensor_v3"], (values, *view, Global("torch", name)))
+
+
+def _wrapped(view: Call, given: Any, dtype: DType) -> Any:
+    """A parameter stays one, a subclass stays that, and a tensor that needs gradients still does, if its type can."""
+    learns = is_float(dtype) or dtype.kind == "c"
+    match given:
+        case Storage():
+            return view.args[0]
+        case Call(name="_rebuild_parameter" | "_rebuild_parameter_with_state", args=(_, needs, *rest)):
+            return Call(given.function, (view, bool(needs) and learns, *rest))
+        case Call(name="Parameter"):
+            return Call(_REBUILD["parameter"], (view, learns, Call(_ORDERED_DICT, ())))
+        case Call(name="_rebuild_from_type" | "_rebuild_from_type_v2", args=(function, kind, tuple(inner), state)):
+            return Call(given.function, (view.function, kind, _wrapped(view, Call(function, inner), dtype).args, state))
+        case Call(name="_rebuild_tensor_v2" | "_rebuild_tensor_v3", args=(_, _, _, _, True, *_)):
+            return Call(view.function, (*view.args[:4], learns, *view.args[5:]))
+    return view

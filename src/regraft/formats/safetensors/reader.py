@@ -7,6 +7,7 @@ that is the only evidence of damage.
 import json
 import math
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import escaped, shape_text
 from regraft.core.weights import Weights
+from regraft.formats.safetensors.metadata import FORMAT, Metadata
 from regraft.formats.safetensors.types import MAX_HEADER_BYTES, METADATA, NAMES, PACKED
 from regraft.wire import shards
 from regraft.wire.stored import InFile, checked_shape, located, packed, unreadable
@@ -33,9 +35,21 @@ def matches(probe: Probe) -> bool:
 def read(path: Path, selection: Selection) -> Source:
     path = _meant(path) or path
     if shards.is_index(Probe(path)):
-        return Source("safetensors", *shards.read_sharded(path, lambda shard: _read_file(shard)[0]))
-    weights, metadata = _read_file(path)
-    return Source("safetensors", (path,), weights, facts=metadata, notes=shards.lone_shard_notes(path))
+        return _source(*_read_shards(path))
+    weights, entries = _read_file(path)
+    return _source((path,), weights, Metadata(entries), shards.lone_shard_notes(path))
+
+
+def _source(files: tuple[Path, ...], weights: Weights, metadata: Metadata, notes: tuple[str, ...] = ()) -> Source:
+    facts = {escaped(f"metadata {key}"): escaped(text[:200]) for key, text in metadata.entries.items()}
+    return Source(FORMAT, files, weights.with_extras(metadata), facts=facts, notes=notes)
+
+
+def _read_shards(index: Path) -> tuple[tuple[Path, ...], Weights, Metadata]:
+    read_shard = cache(_read_file)
+    files, weights = shards.read_sharded(index, lambda shard: read_shard(shard)[0])
+    entries = [(file.name, read_shard(file)[1]) for file in files[1:]]
+    return files, weights, Metadata.of_shards(entries, json.loads(index.read_bytes()).get("metadata"))
 
 
 def _meant(path: Path) -> Path | None:
@@ -68,9 +82,8 @@ def _read_file(path: Path) -> tuple[Weights, dict[str, str]]:
         reached = end
     if reached != data.size:
         raise RegraftError(f"{path}: {data.size - reached:,} bytes follow the header's last tensor", AGAIN)
-    facts = metadata if isinstance(metadata, dict) else {}
-    texts = {escaped(f"metadata {key}"): escaped(text[:200]) for key, text in facts.items() if isinstance(text, str)}
-    return Weights(tensors), texts
+    entries = metadata if isinstance(metadata, dict) else {}
+    return Weights(tensors), {key: text if isinstance(text, str) else json.dumps(text) for key, text in entries.items()}
 
 
 def _header(path: Path) -> tuple[dict[str, Any], InFile]:

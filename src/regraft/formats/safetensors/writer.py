@@ -14,6 +14,8 @@ from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
+from regraft.formats.safetensors.metadata import DEFAULT, FORMAT, Metadata
+from regraft.formats.safetensors.older import PRODUCER, older_shards, remove_older_shards
 from regraft.formats.safetensors.types import CODES, MAX_HEADER_BYTES, METADATA
 from regraft.wire.shards import INDEX_SUFFIX
 from regraft.wire.writing import raw_bytes, write_all
@@ -23,16 +25,24 @@ def holds(dtype: DType) -> bool:
     return _code(dtype) is not None
 
 
-def write(weights: Weights, stage: Stage, shard_size: int | None = None) -> list[str]:
-    """With more than `shard_size` bytes, write shards and an index under Hugging Face's names. No tensor is split."""
+def write(
+    weights: Weights, stage: Stage, shard_size: int | None = None, marks: Mapping[str, str] | None = None
+) -> list[str]:
+    """With more than `shard_size` bytes, write shards and an index under Hugging Face's names. No tensor is split.
+
+    `marks` are added to the metadata.
+    """
     if METADATA in weights:
         raise RegraftError(f"safetensors keeps the name {METADATA} for itself", "give it another with --rename")
     groups = [dict(weights.items())] if shard_size is None else _groups(weights, shard_size)
+    own = weights.extras_of(Metadata, FORMAT) or Metadata(DEFAULT)
+    metadata = Metadata({**own.entries, **(marks or {})}, own.index)
     with progress.task("writing", weights.nbytes) as advance:
         if len(groups) == 1:
-            _write_file(groups[0], stage.path(), advance)
+            remove_older_shards(stage)
+            _write_file(groups[0], metadata, stage.path(), advance)
         else:
-            _write_shards(groups, stage, advance)
+            _write_shards(groups, metadata, stage, advance)
     return []
 
 
@@ -52,37 +62,39 @@ def _groups(weights: Weights, shard_size: int) -> list[dict[str, Tensor]]:
     return groups
 
 
-def _write_shards(groups: list[dict[str, Tensor]], stage: Stage, advance: progress.Advance) -> None:
-    target = stage.target
-    if target.exists():
-        raise RegraftError(f"{target}: this file would be loaded in place of the new shards", "delete or rename it")
+def _write_shards(groups: list[dict[str, Tensor]], metadata: Metadata, stage: Stage, advance: progress.Advance) -> None:
+    target, older = stage.target, older_shards(stage.target)
     index = stage.path(target.name + INDEX_SUFFIX)
     homes: dict[str, str] = {}
     for number, group in enumerate(groups, 1):
         file = f"{target.stem}-{number:05}-of-{len(groups):05}.safetensors"
-        _write_file(group, stage.path(file), advance)
+        _write_file(group, metadata, stage.path(file, ours=lambda path: path.name in older), advance)
         homes |= dict.fromkeys(group, file)
-    total = sum(tensor.nbytes for group in groups for tensor in group.values())
-    index.write_bytes(json.dumps({"metadata": {"total_size": total}, "weight_map": homes}, indent=2).encode() + b"\n")
+    for stale in (target.name, *sorted(older - set(homes.values()))):
+        stage.remove(stale)
+    totals = {"total_size": sum(tensor.nbytes for group in groups for tensor in group.values())}
+    document = {"metadata": {**totals, **metadata.index}, "weight_map": homes, **PRODUCER}
+    index.write_bytes(json.dumps(document, indent=2).encode() + b"\n")
 
 
-def _write_file(tensors: Mapping[str, Tensor], path: Path, advance: progress.Advance) -> None:
+def _write_file(tensors: Mapping[str, Tensor], metadata: Metadata, path: Path, advance: progress.Advance) -> None:
     order = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize)
-    header = _header(tensors, order)
+    header = _header(tensors, order, metadata)
     with path.open("wb", buffering=CHUNK_BYTES // 4) as file:
         file.write(len(header).to_bytes(8, "little") + header)
         write_all(file.write, chain.from_iterable(raw_bytes(tensors[name], advance) for name in order))
 
 
-def _header(tensors: Mapping[str, Tensor], order: list[str]) -> bytes:
-    # transformers refuses a file that does not give its format.
-    entries: dict[str, object] = {METADATA: {"format": "pt"}, **dict.fromkeys(tensors)}
+def _header(tensors: Mapping[str, Tensor], order: list[str], metadata: Metadata) -> bytes:
+    entries: dict[str, object] = {METADATA: dict(metadata.entries)} if metadata.entries else {}
+    entries |= dict.fromkeys(tensors)
     end = 0
     for name in order:
         tensor = tensors[name]
         start, end = end, end + tensor.nbytes
         entries[name] = {"dtype": _code(tensor.dtype), "shape": tensor.shape, "data_offsets": (start, end)}
-    header = json.dumps(entries, ensure_ascii=False, check_circular=False, separators=(",", ":")).encode()
+    text = json.dumps(entries, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+    header = text.encode(errors="backslashreplace")
     if len(header) > MAX_HEADER_BYTES:
         raise RegraftError(f"{len(tensors):,} tensors are too many for one safetensors file", "use --shard-size")
     return header + b" " * (-len(header) % 8)

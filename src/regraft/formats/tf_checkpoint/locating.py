@@ -36,7 +36,7 @@ def matches(probe: Probe) -> bool:
     if path.is_dir() and not _index(path).is_file():
         if any((path / name).exists() for name in ("saved_model.pb", "saved_model.pbtxt")):
             return False
-        return _is_state(Probe(path / STATE_FILE)) or bool(_prefixes_in(path))
+        return _is_state(Probe(path / STATE_FILE)) or bool(prefixes_in(path))
     return _exists(path)
 
 
@@ -99,13 +99,13 @@ def _exists(prefix: Path) -> bool:
     return (pattern[1] if pattern else prefix.name) in map(_prefix_of, _beside(prefix))
 
 
-def _prefixes_in(folder: Path) -> list[str]:
+def prefixes_in(folder: Path) -> list[str]:
     files = (file for file in folder.iterdir() if not file.name.startswith("._"))  # macOS leaves those in archives.
     return sorted({_prefix_of(file.name) or file.name for file in files if ".data-0" in file.name or is_table(file)})
 
 
 def _only_one(folder: Path) -> Path:
-    prefixes = _prefixes_in(folder)
+    prefixes = prefixes_in(folder)
     if len(prefixes) != 1:
         raise RegraftError(
             f"{folder}: the folder has {len(prefixes)} checkpoints, and no state file that says which is meant",
@@ -122,7 +122,7 @@ def _from_state(state: Path) -> Path:
     for candidate in (parts, parts[-1:]):
         if stays_inside("/".join(candidate)) and _exists(folder.joinpath(*candidate)):
             return folder.joinpath(*candidate)
-    there = [str(folder / prefix) for prefix in _prefixes_in(folder)]
+    there = [str(folder / prefix) for prefix in prefixes_in(folder)]
     raise RegraftError(
         f"{state}: it names the checkpoint {named}, which is not in this folder",
         *(["name one that is:", *some(there)] if there else ["copy the checkpoint's files beside it"]),

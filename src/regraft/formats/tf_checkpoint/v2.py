@@ -18,12 +18,14 @@ from regraft.core.errors import AGAIN, RegraftError, some
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor, read_range
 from regraft.core.weights import Weights
+from regraft.formats.tf_checkpoint.extras import Objects, Opaque
 from regraft.formats.tf_checkpoint.objects import is_bookkeeping
 from regraft.formats.tf_checkpoint.slices import assembled, decode_slice
 from regraft.formats.tf_checkpoint.strings import decode_strings
 from regraft.wire.crc32c import extend, masked
 from regraft.wire.scanner import BYTES, FIXED32, VARINT, fields, varint
 from regraft.wire.shards import check_part
+from regraft.wire.stored import InFile
 from regraft.wire.table import Table
 from regraft.wire.tf_tensor import dtype_of, full_shape, known_dtype, type_name
 
@@ -38,22 +40,24 @@ def read_v2(prefix: Path) -> Source:
     index = Path(f"{prefix}.index")
     check_part(index, "it holds the names, types and shapes of the checkpoint's tensors")
     bundle = _Bundle(prefix, dict(Table(index)))
-    tensors, opaque = {}, []
+    tensors, opaque, kinds = {}, {}, []
     for key, record in bundle.records.items():
         if key[:1] in b"\0":  # The header, or a slice.
             continue
         name = key.decode(errors="backslashreplace")
         entry = _decode(record)
         if known_dtype(entry.get(TYPE, 0)) is None:
-            opaque.append(f"{name} ({type_name(entry.get(TYPE, 0))})")
+            opaque[name] = bundle.opaque(entry, name)
+            kinds.append(f"{name} ({type_name(entry.get(TYPE, 0))})")
         else:
             tensors[name] = bundle.sliced(key, entry, name) if SLICE in entry else bundle.tensor(entry, name)
+    bookkeeping = {name: tensor for name, tensor in tensors.items() if is_bookkeeping(name)}
     return Source(
         "tf-checkpoint",
         (index, *(shard.path for _, shard in sorted(bundle.shards.items()))),
-        Weights(tensors, bookkeeping=filter(is_bookkeeping, tensors)),
+        Weights(tensors, bookkeeping=bookkeeping, extras=[Objects(bookkeeping, opaque)]),
         facts={"version": "V2"},
-        notes=(f"left out what holds no plain values: {', '.join(some(opaque, 5))}",) if opaque else (),
+        notes=(f"besides tensors, it holds these entries: {', '.join(some(kinds, 5))}",) if opaque else (),
     )
 
 
@@ -120,6 +124,13 @@ class _Bundle:
             raise self._damaged(name, f"{count:,} values cannot take {size:,} bytes")
         read = shard.small if size <= _WINDOW_BYTES // 4 else shard.large
         return Tensor(shape, dtype, None, partial(read, name, offset, size, crc, dtype))
+
+    def opaque(self, entry: dict[int, Any], name: str) -> Opaque:
+        shard = self.shards.get(entry.get(SHARD, 0)) or self._open(entry.get(SHARD, 0), name)
+        data = InFile(shard.path, entry.get(OFFSET, 0), entry.get(SIZE, 0))
+        if data.start + data.size > shard.size:
+            raise RegraftError(f"{shard.path}: the file ends before {name} does", f"it is truncated: {AGAIN}")
+        return Opaque(entry.get(TYPE, 0), entry.get(SHAPE, b""), entry.get(CHECKSUM, 0), data)
 
     def sliced(self, key: bytes, entry: dict[int, Any], name: str) -> Tensor:
         shape, _, dtype = self._layout(entry, name)

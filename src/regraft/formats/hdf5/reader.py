@@ -1,16 +1,12 @@
-"""HDF5: Keras's `.h5`, `.weights.h5` and `.keras`, and any other file of datasets, such as Caffe's.
-
-A tensor is named by its dataset's path, and optimiser state is included. Nothing outside the file is ever opened: links
-to other files and datasets that are stored elsewhere are refused. HDF5 has checksums only where its writer asked for
-them; the zip around a `.keras` file always has one.
-"""
+"""Open an HDF5 file, alone or inside a `.keras` archive, and list its datasets."""
 
 import io
 import math
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,12 +16,17 @@ from regraft.core.dtypes import STRING, Array, DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import CHUNK_BYTES, Tensor
+from regraft.core.views import View
 from regraft.core.weights import Weights
-from regraft.wire import archive, shards
-from regraft.wire.stored import checked_shape, located, strings, unreadable
+from regraft.formats.hdf5.attributes import Attributes, array_attributes
+from regraft.formats.hdf5.keras_files import KerasFiles
+from regraft.formats.hdf5.links import objects
+from regraft.wire import archive, keras_names, shards
+from regraft.wire.stored import InFile, Region, checked_shape, located, read_all, strings, unreadable
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 _KERAS_MEMBER = "model.weights.h5"
+_ASSETS = "assets"
 _KERAS_MARKS = {"keras_version", "layer_names", "model_config", "model_weights", "layers", "vars"}
 _NO_NETWORK = (
     "regraft reads only the weights of a Keras file",
@@ -46,19 +47,34 @@ def matches(probe: Probe) -> bool:
 
 def read(path: Path, selection: Selection) -> Source:
     if shards.is_index(Probe(path)):
-        files, weights = shards.read_grouped(path, lambda shard: _read_file(shard).weights)
-        return Source("keras", files, weights, no_network=_NO_NETWORK)
-    return _read_file(path / _KERAS_MEMBER if path.is_dir() else path)
+        read_shard = cache(_read_file)
+        files, weights = shards.read_grouped(path, lambda shard: read_shard(shard).weights)
+        parts = [read_shard(file) for file in files[1:]]
+        weights = weights.with_extras(*(extras for part in parts for extras in part.weights.extras))
+        names = {key: name for part in parts for key, name in part.layer_names.items()}
+        return Source("keras", files, weights, no_network=_NO_NETWORK, layer_names=names)
+    if path.is_dir():
+        beside = [path / keras_names.CONFIG, *sorted((path / _ASSETS).rglob("*"))]
+        files = tuple(filter(Path.is_file, beside))
+        regions = {file.relative_to(path).as_posix(): InFile(file, 0, file.stat().st_size) for file in files}
+        source = _read_file(path / _KERAS_MEMBER, regions)
+        return replace(source, files=source.files + files)
+    members = archive.members(path) if Probe(path).head.startswith(b"PK") else {}
+    return _read_file(path, {n: m for n, m in members.items() if n.startswith((keras_names.CONFIG, f"{_ASSETS}/"))})
 
 
-def _read_file(path: Path) -> Source:
+def _read_file(path: Path, beside: Mapping[str, Region] | None = None) -> Source:
+    """`beside` are the other files of a `.keras` archive."""
     zipped = Probe(path).head.startswith(b"PK")
     store = _Zipped(path) if zipped else _Store(path)
+    config = read_all(beside[keras_names.CONFIG]) if beside and keras_names.CONFIG in beside else b""
     with store.opened() as file:
-        tensors = {name: located(tensor, f"{path}: {name}") for name, tensor in _datasets(file, store)}
+        tensors = _tensors(file, store, path)
         keras = zipped or not _KERAS_MARKS.isdisjoint([*file.attrs, *file])
+        names = keras_names.layer_names(file, tensors, config)
     kind, no_network = ("keras", _NO_NETWORK) if keras else ("hdf5", ())
-    return Source(kind, (path,), Weights(tensors), no_network=no_network, notes=shards.lone_shard_notes(path))
+    weights = Weights(tensors, extras=[Attributes(store.opened), *([KerasFiles(beside)] if beside else [])])
+    return Source(kind, (path,), weights, no_network=no_network, notes=shards.lone_shard_notes(path), layer_names=names)
 
 
 class _Store:
@@ -119,20 +135,35 @@ class _Window(io.FileIO):
         return super().tell() - self._start
 
 
-def _datasets(file: Any, store: _Store) -> Iterator[tuple[str, Tensor]]:
+def _tensors(file: Any, store: _Store, path: Path) -> dict[str, Tensor]:
+    """The names of one dataset are tied."""
+    tensors: dict[str, Tensor] = {}
+    firsts: dict[Any, str] = {}
+    for key, item in objects(file):
+        for name, tensor in _tensors_at(key, item, store):
+            if name in tensors:
+                raise RegraftError(f"two tensors would both be named {name}")
+            first = firsts.setdefault((key if item is None else item.id, name.removeprefix(_name(key))), name)
+            tensors[name] = View.whole((path, first), located(tensor, f"{path}: {name}"))
+    return tensors
+
+
+def _tensors_at(key: bytes, item: Any, store: _Store) -> Iterator[tuple[str, Tensor]]:
     import h5py
 
-    links: list[tuple[bytes, int]] = []
-    file.id.links.visit(lambda key, link: links.append((key, link.type)), info=True)
-    for key, kind in links:
-        name = key.decode(errors="backslashreplace")
-        if kind not in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT):
-            raise RegraftError(f"{name} is a link to another file, which is not followed")
-        if kind == h5py.h5l.TYPE_HARD and isinstance(item := file[key], h5py.Dataset) and item.shape is not None:
-            try:
-                yield name, _tensor(item, key, store)
-            except RegraftError as error:
-                raise error.within(name) from None
+    if item is None:
+        yield _name(key), unreadable((), np.dtype("V1"), "it is a link that leads nowhere")
+        return
+    try:
+        if isinstance(item, h5py.Dataset) and item.shape is not None:
+            yield _name(key), _tensor(item, key, store)
+        yield from array_attributes(key, item, store.opened)
+    except RegraftError as error:
+        raise error.within(_name(key)) from None
+
+
+def _name(key: bytes) -> str:
+    return key.decode(errors="backslashreplace")
 
 
 def _tensor(dataset: Any, key: bytes, store: _Store) -> Tensor:

@@ -1,0 +1,63 @@
+"""HDF5's attributes, named `PATH@NAME`. An array of numbers is a tensor, and any other is metadata, for `diff`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dtypes import Array
+from regraft.core.extras import Extras, Sections, brief
+from regraft.core.tensor import Tensor
+from regraft.formats.hdf5.links import objects
+from regraft.wire.stored import checked_shape
+
+Opener = Callable[[], AbstractContextManager[Any]]
+
+
+def array_attributes(path: bytes, item: Any, opened: Opener) -> Iterator[tuple[str, Tensor]]:
+    for key in item.attrs:
+        stored = item.attrs.get_id(key)
+        if _is_array(stored):
+            yield _name(path, key), _tensor(path, key, stored, opened)
+
+
+@dataclass(frozen=True)
+class Attributes(Extras):
+    opened: Opener
+
+    def sections(self) -> Sections:
+        with self.opened() as file:
+            values = {
+                _name(path, key): _text(item.attrs[key])
+                for path, item in objects(file)
+                for key in (() if item is None else item.attrs)
+                if not _is_array(item.attrs.get_id(key))
+            }
+        return {"attribute": values}
+
+
+def _is_array(stored: Any) -> bool:
+    return bool(stored.shape) and 0 not in stored.shape and stored.dtype.kind in "biufc"
+
+
+def _tensor(path: bytes, key: str, stored: Any, opened: Opener) -> Tensor:
+    dtype = np.dtype(stored.dtype.str).newbyteorder("=")
+
+    def load() -> Array:
+        with opened() as file:
+            return np.asarray(file[path or b"/"].attrs[key], dtype)
+
+    return Tensor(checked_shape(stored.shape), dtype, load)
+
+
+def _name(path: bytes, key: str | bytes) -> str:
+    name = key if isinstance(key, bytes) else key.encode(errors="surrogateescape")
+    return (path + b"@" + name).decode(errors="backslashreplace")
+
+
+def _text(value: Any) -> str:
+    """Older versions of h5py wrote bytes where newer ones write text."""
+    items = np.asarray(value).ravel().tolist()
+    return brief(", ".join(repr(i.decode(errors="backslashreplace") if isinstance(i, bytes) else i) for i in items))

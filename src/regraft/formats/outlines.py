@@ -1,0 +1,20 @@
+"""Each framework's module with `outline(source) -> Outline`, which describes the layers of its graphs."""
+
+import importlib
+
+from regraft.core.outline import Outline
+from regraft.core.source import Source
+
+OUTLINERS = {
+    "caffe": "caffe.outline",
+    "onnx": "onnx_outline",
+    "samediff": "samediff.outline",
+    "tensorflow": "tf_graph.outline",
+}
+
+
+def outline_of(source: Source) -> Outline:
+    assert source.network is not None
+    module = importlib.import_module(f"{__package__}.{OUTLINERS[source.network.framework]}")
+    outline: Outline = module.outline(source)
+    return outline

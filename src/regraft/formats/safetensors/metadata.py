@@ -1,0 +1,53 @@
+"""The text that a safetensors file holds beside its tensors, such as a LoRA's alpha."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from regraft.core.extras import Changes, Extras, Sections, brief
+
+FORMAT = "safetensors"
+DEFAULT = {"format": "pt"}  # transformers refuses a file whose metadata does not give its format.
+
+_TOTALS = ("total_size", "total_parameters")
+
+
+@dataclass(frozen=True)
+class Metadata(Extras):
+    """`index` is the metadata of a sharded model's index, without the totals that follow from the tensors."""
+
+    entries: Mapping[str, str]
+    index: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of_shards(cls, shards: Sequence[tuple[str, Mapping[str, str]]], index: Any) -> "Metadata":
+        """Where shards disagree, a later one's value is filed under the key and that shard's name."""
+        entries: dict[str, str] = {}
+        for file, own in shards:
+            for key, text in own.items():
+                if entries.setdefault(key, text) != text:
+                    entries[f"{key} ({file})"] = text
+        return cls(entries, {k: v for k, v in index.items() if k not in _TOTALS} if isinstance(index, dict) else {})
+
+    @property
+    def format(self) -> str:
+        return FORMAT
+
+    @property
+    def summary(self) -> str:
+        return "the metadata" if self.entries.keys() - DEFAULT.keys() else ""
+
+    def sections(self) -> Sections:
+        index = {key: brief(json.dumps(value, sort_keys=True)) for key, value in self.index.items()}
+        return {**self.written_sections(), **({"index metadata": index} if index else {})}
+
+    def written_sections(self) -> Sections:
+        return {"metadata": {key: brief(repr(text)) for key, text in {**DEFAULT, **self.entries}.items()}}
+
+    def ported(self, changes: Changes, target: "Metadata | None") -> "Metadata":
+        """The target knows which framework is to load the result, and the source knows about the values."""
+        if target is None:
+            return self
+        framework = {key: text for key, text in target.entries.items() if key in DEFAULT}
+        return Metadata({**target.entries, **self.entries, **framework}, {**target.index, **self.index})
