@@ -113,6 +113,11 @@ def test_a_list_that_nothing_reads_is_no_output(tmp_path):
     assert regraft.load(write(tmp_path, placeholder("x", 2), stray, node("y", "Neg", "x"))).outputs == ("y",)
 
 
+def test_a_quantiser_that_a_transform_left_behind_is_no_output(tmp_path):
+    stray = node("y_eightbit/x/quantize", "QuantizeV2", "x", "x", "x")
+    assert regraft.load(write(tmp_path, placeholder("x", 2), stray, node("y", "Neg", "x"))).outputs == ("y",)
+
+
 def test_a_branch_that_wants_another_rank_matters_only_when_taken(tmp_path):
     branches = node("in", "Switch", "x", "p") + node("no", "Neg", "in") + node("yes", "MatMul", "in:1", "in:1")
     path = write(

@@ -222,6 +222,11 @@ def drop_left_overs(e: _Evidence, names: Names) -> Names:
     return _preferring(names, lambda name: name in predictions or not _is_left_over(e.graph, e.nodes[name]))
 
 
+def drop_unused_quantisers(e: _Evidence, names: Names) -> Names:
+    """The graph transform `quantize_nodes` joins neighbouring 8-bit ops, and leaves the steps that lay between them."""
+    return _preferring(names, lambda name: e.nodes[name].op != "QuantizeV2" or "_eightbit" not in name)
+
+
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     if node.op in OF_SHAPE or _OF_A_LIST.fullmatch(node.op) or GRADIENT.search(node.name):
         return True
@@ -251,6 +256,7 @@ INFERENCE_RULES = (
     add_stored_results,
     drop_unsaved_copies,
     prefer_named_exports,
+    drop_unused_quantisers,
     prefer_results_of_inputs,
     prefer_results_of_what_is_fed,
     drop_left_overs,
