@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 CONFIG = "config.json"
+_OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
@@ -18,7 +19,8 @@ def layer_names(file: Any, tensors: Iterable[str], config: bytes = b"") -> dict[
     """From each layer's path in the open HDF5 file to its name, as in `{"layers/dense_1": "head"}`."""
     layers = {name.rpartition("/vars/")[0] for name in tensors} - {""}
     scopes = {layer[: end.start()] for layer in layers for end in re.finditer("/|$", layer)}
-    names = {path: name for path, name in _configured(_parsed(config), "") if path in scopes}
+    listing = _OF_KERAS_2_13 if _OF_KERAS_2_13 in scopes else "layers"
+    names = {path: name for path, name in _configured(_parsed(config), listing, "") if path in scopes}
     for path in sorted(scopes):
         group = file.get(f"{path}/vars")
         if group is not None and isinstance(name := group.attrs.get("name"), str):
@@ -38,14 +40,14 @@ def _field(item: object, key: str) -> object:
     return item.get(key) if isinstance(item, dict) else None
 
 
-def _configured(model: object, scope: str) -> Iterator[tuple[str, str]]:
+def _configured(model: object, listing: str, scope: str) -> Iterator[tuple[str, str]]:
     layers = _field(_field(model, "config"), "layers")
     counts: Counter[str] = Counter()
     for layer in layers if isinstance(layers, list) else ():
         kind, name = _field(layer, "class_name"), _field(_field(layer, "config"), "name")
         if isinstance(kind, str) and not str(_field(layer, "module")).startswith("keras.src.ops"):
             word = _WORD_START.sub("_", kind).lower()
-            path = f"{scope}layers/{word}_{counts[word]}" if counts[word] else f"{scope}layers/{word}"
-            counts[word] += 1
+            path = f"{scope}{listing}/{word}_{counts[word]}" if counts[word] else f"{scope}{listing}/{word}"
+            counts[word] += 2 if listing == _OF_KERAS_2_13 else 1
             yield from [(path, name)] if isinstance(name, str) else []
-            yield from _configured(layer, f"{path}/")
+            yield from _configured(layer, listing, f"{path}/")
