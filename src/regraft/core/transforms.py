@@ -21,7 +21,7 @@ class Transform:
     @property
     def step(self) -> str:
         """Its name in a recipe."""
-        return type(self).__name__.lower()
+        return re.sub(r"\B(?=[A-Z])", "_", type(self).__name__).lower()
 
 
 class Invertible(Transform, ABC):
@@ -150,6 +150,18 @@ class Sum(Transform):
 @dataclass(frozen=True)
 class Ratio(Transform):
     """A running sum over its count."""
+
+
+@dataclass(frozen=True)
+class WeightNorm(Transform):
+    """A weight, from its direction and its magnitude."""
+
+
+@dataclass(frozen=True)
+class Magnitude(Transform):
+    """The Euclidean norm over these axes."""
+
+    axes: Shape
 
 
 @dataclass(frozen=True)

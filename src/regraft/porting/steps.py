@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from regraft.core.dtypes import Array, dtype_name, dtype_named
+from regraft.core.dtypes import Array, DType, dtype_name, dtype_named, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
@@ -212,6 +212,44 @@ def ratio(tensors: Sequence[Tensor]) -> Tensor:
         return (divide(sums, by) if by else sums.map(np.zeros_like)).chunks()
 
     return Tensor(sums.shape, divide(sums, 1).dtype, stream=stream)
+
+
+@step("magnitude")
+def magnitude(tensor: Tensor, axes: Integers) -> Tensor:
+    """The Euclidean norm over these axes, which keep a size of 1."""
+    summed = tuple({_axis(axis, tensor.ndim) for axis in axes})
+    shape = tuple(1 if axis in summed else size for axis, size in enumerate(tensor.shape))
+    wide = Tensor(shape, np.dtype(np.float64), lambda: _lengths(tensor.numpy().astype(np.float64), summed))
+    return arithmetic.cast(wide, _real(tensor))
+
+
+@step("weight_norm", joins=True)
+def weight_norm(tensors: Sequence[Tensor]) -> Tensor:
+    """A direction, scaled to a magnitude along the axes on which that has a size of 1."""
+    direction, lengths = tensors[0], tensors[-1]
+    sizes = lengths.shape or (1,) * direction.ndim
+    fits = len(sizes) == direction.ndim and all(a in (1, b) for a, b in zip(sizes, direction.shape, strict=True))
+    if len(tensors) != 2 or not fits:
+        raise RegraftError("it takes a direction, and a magnitude whose sizes are the direction's or 1")
+    summed = tuple(axis for axis, size in enumerate(sizes) if size == 1)
+
+    def load() -> Array:
+        values = direction.numpy().astype(np.float64)
+        with np.errstate(all="ignore"):  # A direction of zeros gives NaN, as it does in PyTorch.
+            return values * (lengths.numpy().astype(np.float64) / _lengths(values, summed))
+
+    _real(lengths)
+    return arithmetic.cast(Tensor(direction.shape, np.dtype(np.float64), load), _real(direction))
+
+
+def _lengths(values: Array, axes: Integers) -> Array:
+    return np.asarray(np.sqrt(np.square(values).sum(axes, keepdims=True)))
+
+
+def _real(tensor: Tensor) -> DType:
+    if not is_float(tensor.dtype):
+        raise RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
+    return tensor.dtype
 
 
 def _axis(axis: int, ndim: int) -> int:
