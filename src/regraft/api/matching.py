@@ -8,6 +8,7 @@ from regraft.api.arguments import PathLike, Several, paths_of, several
 from regraft.api.converting_weights import open_like
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import watching
 from regraft.core.result import Result
 from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
@@ -45,6 +46,7 @@ class Match(Result):
 
 
 @refusing_os_errors()
+@watching()
 def match(
     *paths: PathLike,
     like: Several[PathLike],
