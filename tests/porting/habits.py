@@ -4,6 +4,7 @@ A builder fills in a `Port`. What it returns are the layers that names and shape
 """
 
 import itertools
+import re
 
 import numpy as np
 
@@ -365,6 +366,7 @@ def flax_vit(p):
     p.copy("Transformer/encoder_norm/scale", "norm.weight", 8)
     p.copy("Transformer/encoder_norm/bias", "norm.bias", 8)
     p.dense("head", "head", 8, 10)
+    return {f"blocks.{n}.attn.qkv" for n in range(3)}
 
 
 @model
@@ -472,7 +474,7 @@ def cells_written_out(p):
     p.dense("rnn/gru_cell/candidate", "gru.candidate", 10, 4)
     p.dense("rnn/basic_lstm_cell", "lstm.linear", 9, 20)
     p.dense("dense", "fc", 5, 3)
-    return {"lstm.linear"}
+    return {"lstm.linear", "gru.gates"}
 
 
 @model
@@ -597,7 +599,7 @@ def llama(p):
         p.copy(f"{old}/self_attention_layernorm/scale", f"{new}.input_layernorm.weight", 8)
         p.copy(f"{old}/feedforward_layernorm/scale", f"{new}.post_attention_layernorm.weight", 8)
     p.copy("sequence_output_layernorm/scale", "model.norm.weight", 8)
-    return {name.removesuffix(".weight") for name in p.target if "norm" in name}
+    return {name.removesuffix(".weight") for name in p.target if re.search("norm|[qk]_proj", name)}
 
 
 @model
@@ -720,4 +722,4 @@ def gated_blocks(p):
         p.dense(f"block_{n}/wi_1", f"layers.{n}.w3", 8, 16, bias=False)
         p.dense(f"block_{n}/wo", f"layers.{n}.w2", 16, 8, bias=False)
         p.norm(f"block_{n}/post_norm", f"layers.{n}.norm_out", 8)
-    return {f"layers.{n}.norm_{word}" for n in range(3) for word in ("in", "out")}
+    return {f"layers.{n}.{word}" for n in range(3) for word in ("norm_in", "norm_out", "w1", "w3")}

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import regraft
-from tests.porting import habits
+from tests.porting import differences, habits
 from tests.porting.sources import filled
 
 PAIRS = Path(__file__).parent / "fixtures" / "pairs.zip"
@@ -92,6 +92,87 @@ def test_a_habit_of_naming(matched, name, ordered):
     assert layers(matched.result.ambiguous) <= unsettled and not matched.result.unmatched
 
 
+@pytest.mark.parametrize("name", differences.MODELS)
+def test_what_only_running_could_settle_is_flagged_and_nothing_else(matched, name):
+    port = habits.Port()
+    unsettled = differences.MODELS[name](port)
+    assert matched(port.source, port.target, ordered=True) <= set(matched.result.ambiguous)
+    assert set(matched.result.ambiguous) == unsettled
+
+
+def test_flaxs_transposed_convolution_is_mirrored_both_ways(matched):
+    port = habits.Port()
+    differences.flax_decoder(port)
+    assert matched(port.source, port.target) == set() == matched(port.target, port.source)
+
+
+def test_kernels_that_fit_with_channels_first_or_last_are_doubted(matched, saved, tmp_path):
+    source = filled({"stem.weight": (8, 3, 3, 3), "fc.weight": (2, 8)})
+    regraft.convert(saved("torch.npz", source), output=tmp_path / "torch.safetensors")
+    matched(tmp_path / "torch.safetensors", source)
+    assert matched.result.ambiguous == ["stem.weight"]
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    """From fixtures/make_tied_and_normed.py and fixtures/make_keras_names.py."""
+    folder = tmp_path_factory.mktemp("files")
+    for name in ("tied_and_normed.zip", "keras_names.zip"):
+        with zipfile.ZipFile(PAIRS.with_name(name)) as archive:
+            archive.extractall(folder)
+    return folder
+
+
+def ported(source, like, folder):
+    result = regraft.match(source, like=like, output=folder / "port.toml")
+    regraft.convert(source, recipe=folder / "port.toml", like=like, output=folder / "ported.npz")
+    return result, dict(np.load(folder / "ported.npz"))
+
+
+@pytest.mark.parametrize("source", ["stored_once", "tied", "stored_twice"])
+def test_every_name_of_a_tied_tensor_gets_the_table(files, source, tmp_path):
+    result, got = ported(files / f"{source}.pt", files / "fresh_tied.pt", tmp_path)
+    want = arrays(files / "tied.pt")
+    assert not result.ambiguous and not result.unmatched
+    assert all(np.array_equal(got[name], want[name]) for name in want)
+
+
+def test_an_untied_source_does_not_fit_a_tied_target(files, tmp_path):
+    result, got = ported(files / "untied.pt", files / "fresh_tied.pt", tmp_path)
+    assert {"tokens.weight", "head.weight"} <= set(result.ambiguous)
+    assert np.array_equal(got["tokens.weight"], got["head.weight"])
+
+
+def test_logits_are_taken_to_be_tied_where_the_file_cannot_show_it(files, matched):
+    want = arrays(files / "tied.pt")
+    assert matched(files / "stored_once.pt", {n: x for n, x in want.items() if "again" not in n}) == set()
+    assert "head.weight" in matched.result.ambiguous and not matched.result.unmatched
+
+
+@pytest.mark.parametrize("target", ["plain", "hooked", "parametrised"])
+@pytest.mark.parametrize("source", ["hooked", "parametrised", "plain"])
+def test_weight_norm_is_applied_or_undone(files, source, target, tmp_path):
+    """PyTorch's own decomposition of a weight is the one with the weight as its direction."""
+    result, got = ported(files / f"{source}.pt", files / f"{target}.pt", tmp_path)
+    want = arrays(files / f"{target}{'_again' if source == 'plain' and target != 'plain' else ''}.pt")
+    assert not result.ambiguous and not result.unmatched and not result.unused
+    for name in want:
+        np.testing.assert_allclose(got[name], want[name], 1e-5, 1e-6, strict=True)
+
+
+@pytest.mark.parametrize("source", ["spectral", "pruned"])
+def test_a_weight_that_is_changed_when_it_runs_is_doubted(files, source, tmp_path):
+    result, _ = ported(files / f"{source}.pt", files / "plain.pt", tmp_path)
+    assert result.ambiguous == ["mix.weight"] and not result.unmatched
+
+
+@pytest.mark.parametrize("source", ["net.keras", "net.weights.h5", "config_only.keras"])
+def test_the_names_of_keras_3s_layers_settle_what_their_classes_cannot(files, source, matched):
+    want = dict(np.load(files / "named.npz"))
+    assert matched(files / source, dict(reversed(want.items())), ordered=True) == set()
+    assert not matched.result.ambiguous and not matched.result.unmatched
+
+
 def dense(names, shape=(4, 4)):
     """A source of TensorFlow's dense layers, and its true port. `names` maps the one's to the other's."""
     source = filled({f"{name}/kernel": shape for name in names})
@@ -117,7 +198,8 @@ BLOCKS = range(12)
                     ("decoder", "dec", "encdec_attention", "cross_attn"),
                 ]
                 for c, z in [("query", "wq"), ("key", "wk"), ("value", "wv"), ("output", "wo")]
-            },
+            }
+            | {"position_projection": "pos"},
             id="synonyms",
         ),
     ],
@@ -158,8 +240,9 @@ def test_a_square_tensor_of_no_convention_is_doubted(matched):
 def test_gpt2_stores_its_dense_layers_transposed_and_fused(matched):
     shapes = {"attn.c_attn": (4, 12), "attn.c_proj": (4, 4), "mlp.c_fc": (4, 16), "mlp.c_proj": (16, 4)}
     source = filled({f"h.0.{name}.weight": shape for name, shape in shapes.items()} | {"wte.weight": (9, 4)})
+    source |= filled({"wpe.weight": (7, 4)})
     source |= filled({f"h.0.{name}.bias": shape[1:] for name, shape in shapes.items()})
-    target = {"embed.weight": source["wte.weight"]}
+    target = {"embed.weight": source["wte.weight"], "pos.weight": source["wpe.weight"]}
     for role in ("weight", "bias"):
         parts = np.split(source[f"h.0.attn.c_attn.{role}"].T, 3)
         target |= {f"att.{letter}.{role}": part for letter, part in zip("qkv", parts, strict=True)}

@@ -2,7 +2,7 @@
 
 A kernel has its outputs last in TensorFlow and first in PyTorch and Caffe. A bias shows which, unless the kernel is
 square; then the model's other kernels of that spelling do, or else the spelling itself. A transposed convolution needs
-nothing of its own: both layouts swap its inputs and outputs alike.
+nothing of its own: both layouts swap its inputs and outputs alike. Flax's alone is stored as an ordinary one, mirrored.
 """
 
 import itertools
@@ -10,62 +10,57 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from enum import Enum, auto
 
-from regraft.core.weights import Weights
+from regraft.core.source import Source
+from regraft.core.transforms import Flip, Ratio, Rearrange, Transpose
 from regraft.porting.layouts import is_window, squeezed
 from regraft.porting.matching import recurrent
-from regraft.porting.matching.layers import (
-    BIAS,
-    HIDDEN,
-    MEAN,
-    NORM,
-    VARIANCE,
-    WEIGHT,
-    WEIGHTED,
-    Layer,
-    Shape,
-    View,
-    rearranged,
-    transposed,
-)
-from regraft.porting.matching.names import Name
+from regraft.porting.matching.layers import BIAS, HIDDEN, MEAN, NORM, VARIANCE, WEIGHT, WEIGHTED, Layer, View
+from regraft.porting.matching.names import given_name
 from regraft.porting.matching.roles import BARE, FACTOR, POINTWISE, Bundle, bundles
 
 _OUTPUTS_FIRST = ("weight", "blob")
 _CERTAIN = (*_OUTPUTS_FIRST, "kernel", "weights")
-_FUSED = ("qkv", "in_proj", "c_attn", "query_key_value")
-_EITHER_WAY = "it fits whether or not it is transposed, and neither its name nor the other layers show which is right"
 _GATES = "this is a recurrent cell, and the port must cut its gates in the same order"
-_INTERLEAVED = "query, key and value may be stored one after the other, as assumed here, or head by head"
+_MIRRORED = "it is taken for a transposed convolution of Flax, and mirrored; remove `flip` if it has transpose_kernel"
 
 
-def layers_of(weights: Weights) -> list[Layer]:
-    found = [part for bundle in bundles(weights) for part in _separated(bundle)]
-    habits: dict[str, set[bool]] = defaultdict(set)
-    for bundle in found:
-        if (last := _shown_last(bundle)) is not None:
-            habits[bundle.spelling].add(last)
-    return _scales_joined([_cell(bundle, habits) or _layer(bundle, habits) for bundle in found])
+class Dialect(Enum):
+    """How a model stores what it calls `weight`."""
+
+    PYTORCH = auto()
+    CHANNELS_LAST = auto()  # MLX's kernels are (out, height, width, in)
+    TRANSPOSED = auto()  # dense layers are (in, out), and no bias shows it
 
 
-def reconcile(sources: list[Layer], targets: list[Layer]) -> tuple[list[Layer], list[Layer]]:
-    """Where tensors can be read in several ways, choose the way that the other side has a layer for."""
-    fused = [any(map(_is_fused, layers)) for layers in (sources, targets)]
-    if not all(fused):
-        sources, targets = ([part for layer in layers for part in _unfused(layer)] for layers in (sources, targets))
-    sources = _chosen(sources, targets)
-    return sources, _chosen(targets, sources)
+class Conventions:
+    """One model's tensors, which can be read as layers in each of its `dialects`."""
 
+    def __init__(self, model: Source) -> None:
+        found = bundles(model.weights)
+        if model.layer_names:
+            found = [replace(bundle, name=given_name(bundle.name.text, model.layer_names)) for bundle in found]
+        self._bundles = [part for bundle in found for part in _separated(bundle)]
+        self._habits: dict[str, set[bool]] = defaultdict(set)
+        for bundle in self._bundles:
+            if (last := _shown_last(bundle)) is not None:
+                self._habits[bundle.spelling].add(last)
 
-def _chosen(layers: list[Layer], others: list[Layer]) -> list[Layer]:
-    wanted = {other.signature for other in others}
-    chosen = []
-    for layer in layers:
-        first, *more = [way for way in (layer, *layer.readings) if way.signature in wanted] or [layer]
-        if any(way.kind == first.kind and way.channels_last != first.channels_last for way in more):
-            first.views[WEIGHT] = replace(first.weight, doubt=_EITHER_WAY)
-        chosen.append(first)
-    return chosen
+    @property
+    def dialects(self) -> list[Dialect]:
+        weights = [bundle for bundle in self._bundles if bundle.spelling == "weight" and HIDDEN not in bundle.tensors]
+        ranks = {len(bundle.shapes[WEIGHT]) for bundle in weights}
+        shown = any(len(bundle.shapes[WEIGHT]) == 2 and _shown_last(bundle) is not None for bundle in weights)
+        return [
+            Dialect.PYTORCH,
+            *([Dialect.CHANNELS_LAST] if ranks & {3, 4, 5} else []),
+            *([Dialect.TRANSPOSED] if 2 in ranks and not shown else []),
+        ]
+
+    def layers(self, dialect: Dialect) -> list[Layer]:
+        habits = self._habits if dialect != Dialect.CHANNELS_LAST else self._habits | {"weight": {False}}
+        return _scales_joined([_cell(bundle, habits) or _layer(bundle, habits, dialect) for bundle in self._bundles])
 
 
 def _separated(bundle: Bundle) -> Iterator[Bundle]:
@@ -79,7 +74,7 @@ def _separated(bundle: Bundle) -> Iterator[Bundle]:
     for word, roles in (("depthwise", {WEIGHT: WEIGHT}), ("pointwise", {POINTWISE: WEIGHT, BIAS: BIAS})):
         tensors = {new: bundle.tensors[old] for old, new in roles.items() if old in bundle.tensors}
         shapes = {new: bundle.shapes[old] for old, new in roles.items() if old in bundle.tensors}
-        yield Bundle(Name(f"{bundle.name.text}/{word}"), bundle.position, tensors, shapes, "kernel")
+        yield Bundle(bundle.name.inside(word), bundle.position, tensors, shapes, "kernel")
 
 
 def _shown_last(bundle: Bundle) -> bool | None:
@@ -95,41 +90,57 @@ def _shown_last(bundle: Bundle) -> bool | None:
 def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
     """A cell with one kernel is a dense layer to a port that writes the cell out."""
     if (cell := recurrent.read(bundle)) and HIDDEN not in bundle.tensors:
-        dense = _layer(bundle, habits)
+        dense = _layer(bundle, habits, Dialect.PYTORCH)
         cell.readings = [replace(dense, views={role: replace(v, doubt=_GATES) for role, v in dense.views.items()})]
     return cell
 
 
-def _layer(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer:
-    views = {role: View((name,), bundle.shapes[role], doubt=bundle.doubt) for role, name in bundle.tensors.items()}
-    stored = bundle.shapes.get(WEIGHT, ())
-    slopes = bundle.spelling in (BARE, "gamma", "g", "scale") or (bundle.spelling == "blob" and stored[:3] == (1, 1, 1))
-    if len(stored) < 2 or (slopes and len(squeezed(stored)) < 2) or MEAN in views:
-        return Layer(bundle.name, NORM, _averaged(views), bundle.position)
+def _layer(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> Layer:
+    views = {role: View.of(name, bundle.shapes[role]) for role, name in bundle.tensors.items()}
+    views = {role: replace(view, doubt=bundle.doubt) for role, view in views.items()}
+    plain = Layer(bundle.name, WEIGHTED, views, bundle.position, spelling=bundle.spelling)
+    if _is_norm(bundle):
+        return replace(plain, kind=NORM, views=_averaged(views))
     if bundle.spelling == "old blob":
-        views[WEIGHT] = rearranged(bundle.tensors[WEIGHT], stored[2:], "1 1 o i", "o i")
-        return Layer(bundle.name, WEIGHTED, views, bundle.position)
-    if _is_table(bundle):
-        return Layer(bundle.name, WEIGHTED, views, bundle.position, table=True)
-    last, certain = _orientation(bundle, habits)
-    ways = [*_kernel_views(bundle, last), *([] if certain else _kernel_views(bundle, not last))]
-    if BIAS in views and len(views[BIAS].shape) == 2 and len(stored) == 3:
-        views[BIAS] = rearranged(bundle.tensors[BIAS], (math.prod(views[BIAS].shape),), "h d", "(h d)", h=stored[1])
+        return replace(plain, views=views | {WEIGHT: views[WEIGHT].then(Rearrange("1 1 o i -> o i"))})
+    if _is_table(bundle, dialect):
+        return replace(plain, table=True)
+    if BIAS in views and len(views[BIAS].shape) == 2 and len(bundle.shapes[WEIGHT]) == 3:
+        views[BIAS] = views[BIAS].then(Rearrange("h d -> (h d)"))
     layer, *readings = (
-        Layer(bundle.name, WEIGHTED, {**views, WEIGHT: way}, bundle.position, bool(way.forward)) for way in ways
+        replace(plain, views=views | {WEIGHT: way}, channels_last=bool(way.forward))
+        for way in _ways(bundle, habits, dialect)
     )
     layer.readings = readings
     return layer
 
 
-def _is_table(bundle: Bundle) -> bool:
+def _is_norm(bundle: Bundle) -> bool:
+    """Any layer that has only vectors counts as one, such as a PReLU."""
+    stored = bundle.shapes.get(WEIGHT, ())
+    slopes = bundle.spelling in (BARE, "gamma", "g", "scale") or (bundle.spelling == "blob" and stored[:3] == (1, 1, 1))
+    return len(stored) < 2 or (slopes and len(squeezed(stored)) < 2) or MEAN in bundle.tensors
+
+
+def _is_table(bundle: Bundle, dialect: Dialect) -> bool:
     """Tables are stored alike everywhere. PyTorch's need no telling apart, as its layout is the standard one."""
-    stored = bundle.shapes[WEIGHT]
-    if BIAS in bundle.tensors or bundle.spelling in _OUTPUTS_FIRST:
+    if BIAS in bundle.tensors or (bundle.spelling in _OUTPUTS_FIRST and dialect != Dialect.TRANSPOSED):
         return False
-    own = Name(bundle.name.parts[-1].text).meanings if bundle.name.parts else frozenset()
-    named = bool(own & {"embedding", "position", "token", "table"}) and len(squeezed(stored)) <= 2
+    named = bundle.name.is_of_a_table and len(squeezed(bundle.shapes[WEIGHT])) <= 2
     return bundle.spelling.startswith("embedding") or (named and bundle.spelling != "kernel")
+
+
+def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> list[View]:
+    """The ways in which a kernel may be stored, the likeliest first."""
+    plain = View.of(bundle.tensors[WEIGHT], bundle.shapes[WEIGHT])
+    rank = len(plain.shape)
+    if bundle.spelling == "weight" and dialect == Dialect.CHANNELS_LAST and rank > 2:
+        return [plain.then(Transpose((0, rank - 1, *range(1, rank - 1))))]
+    if bundle.spelling == "weight" and dialect == Dialect.TRANSPOSED and rank == 2:
+        return [plain.then(Transpose((1, 0))), plain]
+    last, certain = _orientation(bundle, habits)
+    usual, other = (_outputs_last(bundle, plain), [plain])[:: 1 if last else -1]
+    return usual if certain else [*usual, *other]
 
 
 def _orientation(bundle: Bundle, habits: Mapping[str, set[bool]]) -> tuple[bool, bool]:
@@ -147,48 +158,53 @@ def _orientation(bundle: Bundle, habits: Mapping[str, set[bool]]) -> tuple[bool,
     return usual, bundle.spelling in _CERTAIN and not habit
 
 
-def _kernel_views(bundle: Bundle, last: bool) -> list[View]:
-    """The likeliest first."""
-    name, stored, meanings = bundle.tensors[WEIGHT], bundle.shapes[WEIGHT], bundle.name.meanings
-    if not last:
-        return [View((name,), stored)]
-    *window, inputs, outputs = stored
-    views = [transposed(name, stored, (len(window) + 1, len(window), *range(len(window))))]
-    if not 0 < len(window) <= 3:
-        return views
-    if len(window) == 1 and (heads := _heads(name, stored, meanings)):
-        return [heads, *views]
-    axes = " ".join("dhw"[-len(window) :])
-    depthwise = rearranged(name, (inputs * outputs, 1, *window), f"{axes} c m", f"(c m) 1 {axes}", m=outputs)
-    biases = math.prod(bundle.shapes.get(BIAS, (0,)))
-    if "depthwise" in meanings or bundle.spelling.startswith("depthwise") or biases == inputs * outputs > outputs:
+def _outputs_last(bundle: Bundle, plain: View) -> list[View]:
+    *window, inputs, outputs = plain.shape
+    meanings, rank = bundle.name.meanings, len(window)
+    kernel = plain.then(Transpose((rank + 1, rank, *range(rank))))
+    if not 0 < rank <= 3:
+        return [kernel]
+    if rank == 1 and (heads := _heads(meanings)):
+        return [plain.then(heads), kernel]
+    axes = " ".join("dhw"[-rank:])
+    depthwise = plain.then(Rearrange(f"{axes} c m -> (c m) 1 {axes}"))
+    if _is_depthwise(bundle):
         grouped = inputs == 1 and outputs > 1  # an ordinary convolution with groups, which is the same either way
-        return views if grouped else [depthwise, *views]
+        return [kernel] if grouped else [depthwise, kernel]
     doubt = "a convolution stands for a dense layer here, whose inputs may be flattened in another order"
-    flat = rearranged(
-        name,
-        (outputs, math.prod(stored[:-1])),
-        f"{axes} i o",
-        f"o (i {axes})",
-        **dict(zip(axes.split(), window, strict=True)),
-    )
-    return [*views, *([depthwise] if outputs == 1 else []), replace(flat, doubt=doubt)]
+    flat = replace(plain.then(Rearrange(f"{axes} i o -> o (i {axes})")), doubt=doubt)
+    return [*_or_mirrored(bundle, plain, kernel), *([depthwise] if outputs == 1 else []), flat]
 
 
-def _heads(name: str, stored: Shape, meanings: frozenset[str]) -> View | None:
+def _is_depthwise(bundle: Bundle) -> bool:
+    *_, inputs, outputs = bundle.shapes[WEIGHT]
+    named = "depthwise" in bundle.name.meanings or bundle.spelling.startswith("depthwise")
+    return named or math.prod(bundle.shapes.get(BIAS, (0,))) == inputs * outputs > outputs
+
+
+def _or_mirrored(bundle: Bundle, plain: View, kernel: View) -> list[View]:
+    """Flax keeps its weights under `params`, and calls the layer `ConvTranspose` unless it is told a name."""
+    name, rank = bundle.name, len(plain.shape) - 2
+    automatic = name.own.startswith("convtranspose")
+    if "up" not in name.meanings or not (automatic or "params" in name.words):
+        return [kernel]
+    steps = Flip(tuple(range(rank))), Transpose((rank, rank + 1, *range(rank)))
+    mirrored = replace(plain.then(*steps), doubt=_MIRRORED)
+    return [mirrored] if automatic else [kernel, mirrored]
+
+
+def _heads(meanings: frozenset[str]) -> Rearrange | None:
     """Keras and Flax keep an attention layer's heads on an axis of their own."""
     if meanings & {"query", "key", "value"}:
-        return rearranged(name, (stored[1] * stored[2], stored[0]), "i h d", "(h d) i", h=stored[1])
-    if {"attention", "output"} <= meanings:
-        return rearranged(name, (stored[2], stored[0] * stored[1]), "h d o", "o (h d)", h=stored[0])
-    return None
+        return Rearrange("i h d -> (h d) i")
+    return Rearrange("h d o -> o (h d)") if {"attention", "output"} <= meanings else None
 
 
 def _averaged(views: dict[str, View]) -> dict[str, View]:
     """Caffe's statistics are sums, which its third blob counts."""
     if (factor := views.pop(FACTOR, None)) is not None:
         for role in (MEAN, VARIANCE):
-            views[role] = replace(views[role], tensors=views[role].tensors + factor.tensors, forward=("ratio = true",))
+            views[role] = replace(views[role], tensors=views[role].tensors + factor.tensors, cut=(Ratio(),))
     return views
 
 
@@ -201,24 +217,3 @@ def _scales_joined(layers: list[Layer]) -> list[Layer]:
             layer.views |= after.views
             joined.add(after)
     return [layer for layer in layers if layer not in joined]
-
-
-def _is_fused(layer: Layer) -> bool:
-    named = layer.name.text.lower().endswith(_FUSED)
-    return named and layer.kind == WEIGHTED and layer.shape[0] % 3 == 0 and WEIGHT in layer.views
-
-
-def _unfused(layer: Layer) -> Iterator[Layer]:
-    if not _is_fused(layer):
-        yield layer
-        return
-    rows, text = layer.shape[0] // 3, layer.name.text
-    scope = next(text[: -len(ending)] for ending in _FUSED if text.lower().endswith(ending))
-    doubt = _INTERLEAVED if text.lower().endswith("query_key_value") else ""
-    for piece, word in enumerate(("query", "key", "value")):
-        views = {}
-        for role, view in layer.views.items():
-            axis = -1 if view.forward else 0
-            cut = (f"slice = {{ axis = {axis}, start = {piece * rows}, stop = {(piece + 1) * rows} }}",)
-            views[role] = replace(view, shape=(rows, *view.shape[1:]), cut=cut, piece=piece, doubt=view.doubt or doubt)
-        yield Layer(Name(f"{scope}/{word}"), WEIGHTED, views, layer.position, layer.channels_last)

@@ -1,63 +1,56 @@
 """The stages of `match`, in order."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import replace
 
 from regraft.core.errors import RegraftError
 from regraft.core.source import Source
 from regraft.core.text import counted
-from regraft.porting.matching import conventions, ordering
+from regraft.porting.matching import ordering, ties
+from regraft.porting.matching.doubts import Port, doubted
 from regraft.porting.matching.flattening import flattens
-from regraft.porting.matching.layers import BIAS, COUNTER
+from regraft.porting.matching.layers import COUNTER
 from regraft.porting.matching.pairing import Group, Pair, pair_layers
+from regraft.porting.matching.readings import reconciled
 from regraft.porting.matching.transfers import Transfer, transfers
 
 
 def draft(source: Source, target: Source) -> list[Transfer]:
     """In the order of the target's layers, as far as that can be told."""
-    layers = Group(*conventions.reconcile(conventions.layers_of(source.weights), conventions.layers_of(target.weights)))
-    source_order, target_order = (
-        ordering.comparison(source, layers.sources),
-        ordering.comparison(target, layers.targets),
-    )
+    layers = ties.without_second_names(reconciled(source, target), target.weights)
+    source_order = ordering.comparison(source, layers.sources)
+    target_order = ordering.comparison(target, layers.targets)
     paired = {pair.target: pair for pair in pair_layers(layers, source_order, target_order)}
-    pairs = [paired[layer] for layer in ordering.arranged(list(paired), target_order)]
-    pairs = _judged(source, target, layers, pairs)
-    found = transfers([*pairs, *_tied(layers, pairs)], flattens(pairs, source_order), source.weights, target.weights)
-    return _fills_doubted(found, layers, target) + _namesakes(source, target, found)
+    pairs = _judged(source, target, layers, [paired[layer] for layer in ordering.arranged(list(paired), target_order)])
+    logits = ties.guessed(layers, pairs)
+    found = transfers([*pairs, *logits], flattens(pairs, source_order), source.weights, target.weights)
+    found = _fills_doubted(found, layers, target) + _namesakes(source, target, found)
+    found = doubted(found, Port(source, target, layers, pairs))
+    return ties.followed(found, source.weights, target.weights)
+
+
+def _kernels(layers: Group) -> int:
+    """On the side that has fewer."""
+    return min(sum(len(layer.signature[1]) > 1 for layer in side) for side in layers)
 
 
 def _judged(source: Source, target: Source, layers: Group, pairs: list[Pair]) -> list[Pair]:
     """One model may be a part of the other. The more that both have left over, the likelier a pair is chance."""
-    paired = Group([pair.source for pair in pairs], [pair.target for pair in pairs])
-    kernels = [min(sum(len(layer.signature[1]) > 1 for layer in side) for side in group) for group in (paired, layers)]
-    if not pairs or 2 * len(pairs) < min(map(len, layers)) or 2 * kernels[0] < kernels[1]:
+    paired = _kernels(Group([pair.source for pair in pairs], [pair.target for pair in pairs]))
+    possible = _kernels(layers)
+    if not pairs or 2 * len(pairs) < min(map(len, layers)) or 2 * paired < possible:
         raise RegraftError(
             f"{source.files[0]} and {target.files[0]} do not look like the same network",
             f"the source has {counted(len(layers.sources), 'layer')} and the target {len(layers.targets):,}, "
             f"and {len(pairs):,} can be paired by their shapes",
             "compare them with `regraft inspect`",
         )
-    if kernels[1] - kernels[0] <= max(2, kernels[1] // 4):
+    if possible - paired <= max(2, possible // 4):
         return pairs
     doubt = "the two models differ in many layers, so these shapes may agree by chance"
     return [
         pair if pair.doubt or pair.source.name == pair.target.name else replace(pair, doubt=doubt) for pair in pairs
     ]
-
-
-def _tied(layers: Group, pairs: list[Pair]) -> Iterator[Pair]:
-    """A language model's logits often use its table of tokens, which PyTorch then stores under both names."""
-    tables = [pair.source for pair in pairs if pair.source.table]
-    biases = {layer.shape: layer.views[BIAS] for layer in layers.sources if layer.views.keys() == {BIAS}}
-    filled = {pair.target for pair in pairs}
-    for layer in (layer for layer in layers.targets if layer not in filled):
-        fitting = [table for table in tables if table.signature == layer.signature]
-        if len(fitting) == 1 and layer.shape[0] > layer.shape[-1]:
-            bias = {BIAS: biases[layer.shape[:1]]} if BIAS in layer.views and layer.shape[:1] in biases else {}
-            doubt = f"the source has no such layer, so it is taken to be tied to {fitting[0].name.text}"
-            yield Pair(replace(fitting[0], views=fitting[0].views | bias), layer, doubt)
 
 
 def _fills_doubted(found: list[Transfer], layers: Group, target: Source) -> list[Transfer]:

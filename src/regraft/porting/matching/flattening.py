@@ -12,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from regraft.core.transforms import Rearrange
 from regraft.porting.matching.layers import BIAS, HIDDEN, NORM, RECURRENT, WEIGHTED, Layer
 from regraft.porting.matching.ordering import Comparison, Verdict, arranged, tangled
 from regraft.porting.matching.pairing import Pair
@@ -27,10 +28,10 @@ class Flatten:
     to_channels_first: bool = True
     shuffled: bool = False
 
-    def step(self, ndim: int) -> str:
+    def step(self, ndim: int) -> Rearrange:
         sides = ["(s c)", "(c s)"] if self.to_channels_first else ["(c s)", "(s c)"]
         before, after = (f"o {side}" if self.axis else f"{side}{' i' * (ndim > 1)}" for side in sides)
-        return f'rearrange = {{ pattern = "{before} -> {after}", c = {self.channels} }}'
+        return Rearrange(f"{before} -> {after}", (("c", self.channels),))
 
     @property
     def doubt(self) -> str:
@@ -131,11 +132,15 @@ def _before(layer: Layer, convolutions: list[Layer], order: Comparison) -> Flatt
     channels = next((width for width in fitting if _is_square(inputs // width)), fitting[0])
     if channels == 1:
         return None
-    # A map that was pooled to one cell may also be as wide as an earlier convolution, or as several branches together.
-    widths = [other.shape[0] for other in earlier]
-    branches = {sum(chosen) for count in range(2, 6) for chosen in itertools.combinations(widths[-8:], count)}
-    pooled = inputs in {*widths, *branches} and not _is_square(inputs // channels)
+    pooled = _may_be_pooled(inputs, earlier) and not _is_square(inputs // channels)
     return Flatten(1, 0 if pooled or layer.kind == RECURRENT else channels, inputs)
+
+
+def _may_be_pooled(inputs: int, convolutions: list[Layer]) -> bool:
+    """A map that was pooled to one cell is as wide as an earlier convolution, or as several branches together."""
+    widths = [layer.shape[0] for layer in convolutions]
+    branches = {sum(chosen) for count in range(2, 6) for chosen in itertools.combinations(widths[-8:], count)}
+    return inputs in {*widths, *branches}
 
 
 def _last_widths(convolutions: list[Layer], order: Comparison) -> list[int]:
@@ -158,7 +163,7 @@ def _widths(pair: Pair) -> tuple[int, int]:
 
 
 def _unfed_widths(maps: Sequence[Pair]) -> list[int]:
-    """The widths that a decoder may start from: more than a picture's, and given by no convolution."""
+    """The widths that a decoder may start from: more than an image's, and given by no convolution."""
     made, read = map(Counter, zip(*map(_widths, maps), strict=True))
     upward = {pair.source.shape[0] for pair in maps if _goes_up(pair)}
     return sorted((width for width in {*(read - made), *upward} if width > 3), reverse=True)

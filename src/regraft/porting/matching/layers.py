@@ -1,45 +1,62 @@
 """A layer, seen apart from the framework that stored it.
 
 Its tensors have roles, and a standard layout, which is PyTorch's. A view holds the steps that lead from a stored tensor
-to that layout and back, as the TOML that a recipe would have. So any framework ports to any other.
+to that layout, and their inverses lead back. So any framework ports to any other.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
+from regraft.core.transforms import Invertible, Shape, Transform, inverse
 from regraft.porting.layouts import squeezed
 from regraft.porting.matching.names import Name
 
-Shape = tuple[int, ...]
-Steps = tuple[str, ...]
+Steps = tuple[Transform, ...]
 
 # Kinds
 WEIGHTED, NORM, RECURRENT = "weighted", "norm", "recurrent"
 # Roles
 WEIGHT, BIAS, MEAN, VARIANCE, COUNTER = "weight", "bias", "mean", "variance", "counter"
-HIDDEN, HIDDEN_BIAS = "hidden weight", "hidden bias"
+HIDDEN, HIDDEN_BIAS, MAGNITUDE = "hidden weight", "hidden bias", "magnitude"
 
 
 @dataclass(frozen=True)
 class View:
-    """`shape` is in the standard layout.
+    """`shape` is in the standard layout, to which `forward` leads from the shape `stored`.
 
-    A tensor that holds several roles has a view for each: `cut` takes that one out, after which `forward` applies. The
-    other way, the roles are put side by side in the order of `piece`, along `axis`, and then `backward` applies.
+    `cut` comes first. It makes one tensor of several, or takes this role out of a tensor that holds others too. The
+    other way, such roles are put side by side in the order of `piece`, along `axis`, and then `backward` applies.
     """
 
     tensors: tuple[str, ...]
+    stored: Shape
     shape: Shape
-    forward: Steps = ()
-    backward: Steps = ()
+    forward: tuple[Invertible, ...] = ()
     cut: Steps = ()
     piece: int = 0
     axis: int = 0
     doubt: str = ""
 
+    @classmethod
+    def of(cls, name: str, stored: Shape, *steps: Invertible) -> "View":
+        return cls((name,), stored, stored).then(*steps)
+
+    def then(self, *steps: Invertible) -> "View":
+        shape = self.shape
+        for step in steps:
+            shape = step.result(shape)
+        return replace(self, shape=shape, forward=(*self.forward, *steps))
+
+    @property
+    def backward(self) -> Steps:
+        return inverse(self.forward, self.stored)
+
 
 @dataclass(eq=False)
 class Layer:
-    """`position` is its place in the file. `readings` are other ways to understand the same tensors."""
+    """`position` is its place in the file. `readings` are other ways to understand the same tensors.
+
+    `spelling` is how the file writes the role of its weight, such as `kernel`.
+    """
 
     name: Name
     kind: str
@@ -47,6 +64,7 @@ class Layer:
     position: int
     channels_last: bool = False
     table: bool = False
+    spelling: str = ""
     readings: list["Layer"] = field(default_factory=list)
 
     @property
@@ -67,16 +85,3 @@ class Layer:
         if self.kind == NORM or self.table:
             return self.kind, squeezed(shape)
         return self.kind, shape[:2] + squeezed(shape[2:]) if set(shape[2:]) <= {1} else shape
-
-
-def transposed(name: str, stored: Shape, order: Shape) -> View:
-    back = [order.index(axis) for axis in range(len(order))]
-    shape = tuple(stored[axis] for axis in order)
-    return View((name,), shape, (f"transpose = {list(order)}",), (f"transpose = {back}",))
-
-
-def rearranged(name: str, shape: Shape, stored: str, standard: str, **sizes: int) -> View:
-    """`sizes` are those that the way back needs."""
-    given = "".join(f", {axis} = {size}" for axis, size in sizes.items())
-    back = f'{{ pattern = "{standard} -> {stored}"{given} }}' if sizes else f'"{standard} -> {stored}"'
-    return View((name,), shape, (f'rearrange = "{stored} -> {standard}"',), (f"rearrange = {back}",))

@@ -1,6 +1,7 @@
 """What a layer's name says: its parts, their numbers, and the words that mean the same in every framework."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
@@ -57,6 +58,10 @@ _KINDS = """
 _GENERIC = frozenset(_KINDS.split())
 # `post_attention_norm` may belong to the attention or, as in Llama, to the MLP after it.
 _PHRASES = re.compile(r"multi_?head|feed_?forward|(down|up)_?sample|enc_dec|log_?var|post_(attention|attn)", re.I)
+_OF_A_CLASS = frozenset(["attention", "depthwise", "embedding", "up"])
+_OF_A_TABLE = frozenset(["embedding", "position", "token", "table"])
+_LISTS_OF_LAYERS = ("layers", "_layer_checkpoint_dependencies")
+_NUMBER = re.compile(r"_\d+$")
 _LETTERED = re.compile(r"(conv|bn|norm|fc|dense)_([a-d])$")
 
 
@@ -70,7 +75,10 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class Name:
+    """`path` is where the file keeps the layer, if that is not its name: Keras 3 files layers by class and order."""
+
     text: str
+    path: str = ""
 
     @cached_property
     def parts(self) -> tuple[Part, ...]:
@@ -88,12 +96,45 @@ class Name:
 
     @cached_property
     def meanings(self) -> frozenset[str]:
-        return frozenset(meaning for part in self.parts for meaning in meanings_of(part.words))
+        own = frozenset(meaning for part in self.parts for meaning in meanings_of(part.words))
+        return own | self.filed.meanings & _OF_A_CLASS if self.path else own
+
+    @cached_property
+    def filed(self) -> "Name":
+        return Name(self.path) if self.path else self
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """As they are written."""
+        return frozenset(word for name in (self, self.filed) for part in name.parts for word in part.words)
+
+    @property
+    def own(self) -> str:
+        """Its last part."""
+        return self.parts[-1].text.lower() if self.parts else ""
+
+    @property
+    def is_of_a_table(self) -> bool:
+        return bool(self.parts) and not _OF_A_TABLE.isdisjoint(meanings_of(self.parts[-1].words))
+
+    def inside(self, part: str) -> "Name":
+        return Name(f"{self.text}/{part}", self.path and f"{self.path}/{part}")
 
     @cached_property
     def scopes(self) -> list[tuple[Part, ...]]:
         """The name itself, and each scope around it out to the root."""
         return [self.parts[:depth] for depth in range(len(self.parts), -1, -1)]
+
+
+def given_name(path: str, names: Mapping[str, str]) -> Name:
+    """The path of a layer of Keras 3, with its name in place of its class. An attribute is as good as a name."""
+    steps = path.split("/")
+    parts = []
+    for depth, step in enumerate(steps):
+        name = names.get("/".join(steps[: depth + 1]), step)
+        by_class = (depth and steps[depth - 1] in _LISTS_OF_LAYERS) or _NUMBER.sub("", name) == _NUMBER.sub("", step)
+        parts.append(name if by_class else step)
+    return Name("/".join(parts), path)
 
 
 def meanings_of(words: tuple[str, ...]) -> list[str]:

@@ -8,6 +8,7 @@ encoder before a decoder, only ever give a guess.
 
 import itertools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cmp_to_key
 from typing import Any, NamedTuple
 
@@ -57,6 +58,8 @@ def fork(a: Layer, b: Layer) -> int:
 
 
 def comparison(model: Source, layers: Sequence[Layer]) -> Comparison:
+    if model.layer_names:
+        return _by_class
     return _by_file if _keeps_order(model, layers) else _by_names
 
 
@@ -118,6 +121,14 @@ def _by_file(a: Layer, b: Layer) -> Verdict:
     if not sign:
         return named
     return Verdict(sign, sign == named.sign if named.sure else not _may_be_side_by_side(a, b, fork(a, b)))
+
+
+def _by_class(a: Layer, b: Layer) -> Verdict:
+    """Keras 3 numbers the layers of each class by their depth, which interleaves branches. Names may know better."""
+    named, filed = _by_names(a, b), _by_names(*(replace(layer, name=layer.name.filed) for layer in (a, b)))
+    if named.sure or not filed.sure:
+        return named
+    return Verdict(filed.sign, not _may_be_side_by_side(a, b, fork(a, b)))
 
 
 def _by_names(one: Layer, other: Layer) -> Verdict:

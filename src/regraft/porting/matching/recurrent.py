@@ -12,10 +12,13 @@ which is what a port that writes the cell out has.
 
 from dataclasses import replace
 
-from regraft.porting.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, Steps, View, transposed
+from regraft.core.transforms import Add, Reorder, Reshape, Slice, Transpose
+from regraft.porting.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, View
 from regraft.porting.matching.roles import Bundle
 
 _RESET_BEFORE = "with one bias, a GRU resets before the matrix product, and with two after it: they compute differently"
+_OWN_CELL = "this cell is not TensorFlow's own, and may have its gates in another order"
+_TRANSPOSE = Transpose((1, 0))
 _FORGET_BIAS = "TensorFlow 1's cell adds forget_bias, 1 unless it was changed, when it runs; the file does not hold it"
 
 
@@ -32,34 +35,25 @@ def read(bundle: Bundle) -> Layer | None:
     return Layer(bundle.name, RECURRENT, views, bundle.position)
 
 
-def _reordered(view: View, blocks: list[int]) -> View:
-    """Each of the orders here is its own inverse."""
-    step: Steps = (f"reorder = {blocks}",)
-    return replace(view, forward=view.forward + step, backward=step + view.backward)
-
-
 def _rows_are_gates(bundle: Bundle) -> dict[str, View]:
-    views = {role: View((name,), bundle.shapes[role]) for role, name in bundle.tensors.items()}
-    return (
-        {role: _reordered(view, [0, 1, 3, 2]) for role, view in views.items()} if bundle.spelling == "blob" else views
-    )
+    steps = [Reorder((0, 1, 3, 2))] if bundle.spelling == "blob" else []
+    return {role: View.of(name, bundle.shapes[role], *steps) for role, name in bundle.tensors.items()}
 
 
 def _keras(bundle: Bundle) -> dict[str, View]:
-    views = {role: transposed(bundle.tensors[role], bundle.shapes[role], (1, 0)) for role in (WEIGHT, HIDDEN)}
+    views = {role: View.of(bundle.tensors[role], bundle.shapes[role], _TRANSPOSE) for role in (WEIGHT, HIDDEN)}
     units, rows = bundle.shapes[HIDDEN]
     if BIAS in bundle.tensors:
-        views[BIAS] = View((bundle.tensors[BIAS],), (rows,))
+        views[BIAS] = View.of(bundle.tensors[BIAS], (rows,))
     if rows != 3 * units:
         return views
-    views = {role: _reordered(view, [1, 0, 2]) for role, view in views.items()}
+    views = {role: view.then(Reorder((1, 0, 2))) for role, view in views.items()}
     if len(bundle.shapes.get(BIAS, ())) != 2:
         doubt = _RESET_BEFORE if BIAS in views else "the file does not say whether this GRU has reset_after"
         return {role: replace(view, doubt=doubt) for role, view in views.items()}
-    both = replace(views[BIAS], backward=("reshape = [2, -1]", "reorder = { blocks = [1, 0, 2], axis = 1 }"))
+    both = View.of(bundle.tensors[BIAS], (2, rows), Reorder((1, 0, 2), axis=1), Reshape((-1,)))
     for piece, role in enumerate((BIAS, HIDDEN_BIAS)):
-        cut = (f"slice = {{ axis = 0, start = {piece}, stop = {piece + 1} }}", "reshape = [-1]")
-        views[role] = replace(both, cut=cut, piece=piece)
+        views[role] = replace(both, shape=(rows,), cut=(Slice(0, piece, piece + 1),), piece=piece)
     return views
 
 
@@ -74,22 +68,16 @@ def _fused_gates(bundle: Bundle) -> int:
 def _tensorflow(bundle: Bundle, gates: int) -> dict[str, View]:
     rows, columns = bundle.shapes[WEIGHT]
     units = columns // gates
-    kernel = transposed(bundle.tensors[WEIGHT], (rows, columns), (1, 0))
+    kernel = View.of(bundle.tensors[WEIGHT], (rows, columns), _TRANSPOSE)
     views = {
-        WEIGHT: replace(
-            kernel, shape=(columns, rows - units), cut=(f"slice = {{ axis = 0, stop = {-units} }}",), axis=1
-        ),
-        HIDDEN: replace(
-            kernel, shape=(columns, units), cut=(f"slice = {{ axis = 0, start = {-units} }}",), piece=1, axis=1
-        ),
+        WEIGHT: replace(kernel, shape=(columns, rows - units), cut=(Slice(0, stop=-units),), axis=1),
+        HIDDEN: replace(kernel, shape=(columns, units), cut=(Slice(0, start=-units),), piece=1, axis=1),
     }
     if BIAS in bundle.tensors:
-        views[BIAS] = View((bundle.tensors[BIAS],), (columns,))
+        views[BIAS] = View.of(bundle.tensors[BIAS], (columns,))
     if gates == 1:
         return views
     if BIAS in views:
-        forward, backward = (
-            (f"add = {{ value = {one}, start = {2 * units}, stop = {3 * units} }}",) for one in (1, -1)
-        )
-        views[BIAS] = replace(views[BIAS], forward=forward, backward=backward, doubt=_FORGET_BIAS)
-    return {role: _reordered(view, [0, 2, 1, 3]) for role, view in views.items()}
+        views[BIAS] = replace(views[BIAS].then(Add(1, 2 * units, 3 * units)), doubt=_FORGET_BIAS)
+    doubt = "" if bundle.spelling in ("kernel", "weights") else _OWN_CELL
+    return {role: replace(view.then(Reorder((0, 2, 1, 3))), doubt=view.doubt or doubt) for role, view in views.items()}

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 
 from regraft.core.dtypes import is_float
 from regraft.core.slots import is_optimiser_state
+from regraft.core.transforms import Shape
 from regraft.core.weights import Weights
 from regraft.porting.layouts import squeezed, undecorated
-from regraft.porting.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MEAN, VARIANCE, WEIGHT, Shape
+from regraft.porting.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MAGNITUDE, MEAN, VARIANCE, WEIGHT
 from regraft.porting.matching.names import Name
 
 FACTOR, POINTWISE = "factor", "pointwise"
@@ -31,6 +32,10 @@ _WORDS = "|".join(sorted(_ROLES, key=len, reverse=True))
 _ROLE_LAST = re.compile(rf"(?P<path>.*?)(?:^|[/._])_?(?P<word>{_WORDS})", re.I | re.S)
 _ROLE_FIRST = re.compile(r"(?P<scope>.*[/.])?(?P<word>w|b|weights?|bias|biases)(?P<own>_\w+|[a-z]?\d+)", re.I | re.S)
 _RECURRENT = re.compile(r"(?P<path>.*?)\.?(?P<word>(?:weight|bias)_[ih]h)(?P<level>_l\d+)?(?P<back>_reverse)?", re.S)
+# PyTorch's weight norm, spectral norm and pruning rename a weight. Spectral norm's `weight_v` is a vector.
+_MAGNITUDE = re.compile(r"(?P<path>.*?)(^|\.)(weight_g|parametrizations\.weight\.original0)", re.S)
+_RENAMED = re.compile(r"(?P<path>.*?)(^|\.)(weight_orig|parametrizations\.weight\.original1?)", re.S)
+_DIRECTION = re.compile(r"(?P<path>.*?)(^|\.)weight_v", re.S)
 _NUMBERED = re.compile(r"(?P<path>.*?)(?P<keras>/vars)?/(?P<index>\d{1,2})", re.S)
 _NAMELESS = re.compile(r"(?P<scope>(.*/)?)Variable_(?P<number>\d{1,9})(?P<port>(:0)?)", re.S)
 _SHADOW = re.compile(r"/ExponentialMovingAverage$|seed_generator")
@@ -50,17 +55,26 @@ class Bundle:
 
 def bundles(weights: Weights) -> list[Bundle]:
     """In the order of the file. Optimiser state and tensors that are not floats belong to no layer."""
-    names = [name for name in weights if _is_learned(name, weights)]
-    positions = {name: at for at, name in enumerate(names)}
+    positions = {name: at for at, name in enumerate(name for name in weights if _is_learned(name, weights))}
     caffe = all(_NUMBERED.fullmatch(name) for name in weights)
     numbered: dict[tuple[str, bool], dict[int, str]] = defaultdict(dict)
+    named = []
+    for name in positions:
+        if (blob := _NUMBERED.fullmatch(undecorated(name))) and (blob["keras"] or caffe):
+            numbered[blob["path"], bool(blob["keras"])][int(blob["index"])] = name
+        else:
+            named.append(name)
+    found = _by_name(named, weights, positions)
+    for (path, keras), blobs in numbered.items():
+        found += _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
+    return sorted(found, key=lambda bundle: bundle.position)
+
+
+def _by_name(names: list[str], weights: Weights, positions: dict[str, int]) -> list[Bundle]:
     scopes: dict[str, list[Bundle]] = defaultdict(list)
     nameless = _nameless(weights)
     for name in names:
-        if (blob := _NUMBERED.fullmatch(undecorated(name))) and (blob["keras"] or caffe):
-            numbered[blob["path"], bool(blob["keras"])][int(blob["index"])] = name
-            continue
-        path, role, spelling = _split(undecorated(name))
+        path, role, spelling = _reparametrised(name, weights) or _split(undecorated(name))
         if kernel := nameless.get(name):
             path, role, spelling = undecorated(kernel), WEIGHT if name == kernel else BIAS, "w"
         # A kernel and a norm may share a scope, and so may two kernels.
@@ -71,10 +85,14 @@ def bundles(weights: Weights) -> list[Bundle]:
             scopes[path].append(bundle := Bundle(Name(path), positions[name]))
         _put(bundle, role, name, weights)
         bundle.spelling = spelling if role == WEIGHT else bundle.spelling
-    found = [bundle for scope in scopes.values() for bundle in scope]
-    for (path, keras), blobs in numbered.items():
-        found += _by_place(path, [name for _, name in sorted(blobs.items())], keras, weights, positions)
-    return sorted(found, key=lambda bundle: bundle.position)
+    return [bundle for scope in scopes.values() for bundle in scope]
+
+
+def _reparametrised(name: str, weights: Weights) -> tuple[str, str, str] | None:
+    if found := _MAGNITUDE.fullmatch(name):
+        return found["path"], MAGNITUDE, "weight"
+    found = _RENAMED.fullmatch(name) or (_DIRECTION.fullmatch(name) if f"{name[:-1]}g" in weights else None)
+    return (found["path"], WEIGHT, "weight") if found else None
 
 
 def _nameless(weights: Weights) -> dict[str, str]:
@@ -89,8 +107,12 @@ def _nameless(weights: Weights) -> dict[str, str]:
     return kernels
 
 
+def is_for_training(name: str) -> bool:
+    return is_optimiser_state(name) or _SHADOW.search(undecorated(name)) is not None
+
+
 def _is_learned(name: str, weights: Weights) -> bool:
-    if is_optimiser_state(name) or _SHADOW.search(undecorated(name)) or not weights[name].size:
+    if is_for_training(name) or not weights[name].size:
         return False
     return is_float(weights[name].dtype) or name.endswith("num_batches_tracked")
 
@@ -100,7 +122,8 @@ def _clash(bundle: Bundle, spelling: str, ndim: int) -> bool:
     kernel = len(squeezed(bundle.shapes.get(WEIGHT, ()))) > 1 and bundle.spelling not in _OF_A_NORM
     if spelling in _OF_A_NORM:
         return kernel
-    return ndim > 1 and any(_split(undecorated(name))[2] in _OF_A_NORM for name in bundle.tensors.values())
+    spellings = (_split(undecorated(name))[2] for role, name in bundle.tensors.items() if role != MAGNITUDE)
+    return ndim > 1 and not _OF_A_NORM.isdisjoint(spellings)
 
 
 def _put(bundle: Bundle, role: str, name: str, weights: Weights) -> None:

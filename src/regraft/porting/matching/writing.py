@@ -11,17 +11,20 @@ import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import NamedTuple
 
 from regraft.core.slots import is_optimiser_state
 from regraft.core.text import printable
+from regraft.core.transforms import Rearrange, Transform
 from regraft.porting.layouts import undecorated
 from regraft.porting.matching.numbering import Formula, formulas
 from regraft.porting.matching.transfers import Transfer
 from regraft.porting.patterns import Index, Pattern, literal
 
 WIDTH = 118
+_GUESSES = "# Names and shapes could not settle what is marked AMBIGUOUS: those are guesses. Check each one."
+_UNMATCHED = "UNMATCHED: these have no source, and keep their values from --like."
 _ENDING = re.compile(r"(?<=[/.])(?:vars/)?[^/.]*$|^[^/.]*$")
 
 
@@ -61,27 +64,41 @@ def recipe_text(about: str, transfers: Sequence[Transfer], source: Collection[st
     filled = {transfer.target for transfer in transfers}
     lines = ["version = 1", f"about = {_quoted(about)}", ""]
     if any(transfer.doubt for transfer in transfers):
-        lines += [
-            "# Names and shapes could not settle what is marked AMBIGUOUS: those are guesses. Check each one.",
-            "",
-        ]
-    unused = [name for name in source if name not in used]
-    state = [name for name in unused if is_optimiser_state(name)]
-    drops = [
-        *_listed("The optimiser's state.", state, source),
-        *_listed(
-            "The target has no place for these.", [name for name in unused if not is_optimiser_state(name)], source
-        ),
-    ]
-    unfilled = _listed(
-        "UNMATCHED: these have no source, and keep their values from --like.",
-        [n for n in target if n not in filled],
-        target,
-    )
-    for key, items in (("drop", drops), ("unfilled", unfilled)):
+        lines += [_GUESSES, ""]
+    unfilled = _listed(_UNMATCHED, [name for name in target if name not in filled], target)
+    for key, items in (("drop", _drops(source, used)), ("unfilled", unfilled)):
         lines += [f"{key} = [", *items, "]", ""] if items else []
     lines += _rules(_units(transfers), source)
     return "\n".join(lines).rstrip() + "\n"
+
+
+def _drops(source: Collection[str], used: Collection[str]) -> list[str]:
+    unused = [name for name in source if name not in used]
+    return [
+        *_listed("The optimiser's state.", [name for name in unused if is_optimiser_state(name)], source),
+        *_listed("The target has no place for these.", [n for n in unused if not is_optimiser_state(n)], source),
+    ]
+
+
+def _step(transform: Transform) -> str:
+    """A first parameter that stands alone needs no name, and one that has its default is left out."""
+    values = ((one, getattr(transform, one.name)) for one in fields(transform))
+    given = {one.name: value for one, value in values if value != one.default}
+    if isinstance(transform, Rearrange):
+        given = {"pattern": transform.pattern, **dict(transform.sizes)}
+    if len(given) > 1:
+        return f"{transform.step} = {{ {', '.join(f'{key} = {json.dumps(value)}' for key, value in given.items())} }}"
+    return f"{transform.step} = {json.dumps(next(iter(given.values()), True))}"
+
+
+def _keys(transfer: Transfer) -> list[str]:
+    """What a rule has besides `from` and `to`. TOML allows a key only once."""
+    if transfer.fresh:
+        return [f'fill = "{transfer.fresh.fill}"', f"shape = {list(transfer.fresh.shape)}"]
+    steps = [_step(transform) for transform in transfer.steps]
+    if len({transform.step for transform in transfer.steps}) < len(steps):
+        return [f"steps = [{', '.join(f'{{ {step} }}' for step in steps)}]"]
+    return steps
 
 
 def _quoted(text: str) -> str:
@@ -124,16 +141,13 @@ def _units(transfers: Sequence[Transfer]) -> list[_Unit]:
     units: dict[tuple[str, str], _Unit] = {}
     for transfer in transfers:
         key = (
-            _scope(transfer.sources) if transfer.sources else homes.get(transfer.beside, ""),
+            homes.get(transfer.fresh.beside, "") if transfer.fresh else _scope(transfer.sources),
             _scope([transfer.target]),
         )
         unit = units.setdefault(key, _Unit(*key))
         endings = tuple(name[len(unit.source) :] for name in transfer.sources)
-        steps = list(transfer.steps)
-        if len({step.split()[0] for step in steps}) < len(steps):
-            steps = [f"steps = [{', '.join(f'{{ {step} }}' for step in steps)}]"]
         shared = ["shared = true"] if any(readers[name] > 1 for name in transfer.sources) else []
-        unit.body.append(_Rule(endings, transfer.target[len(unit.target) :], (*steps, *shared)))
+        unit.body.append(_Rule(endings, transfer.target[len(unit.target) :], (*_keys(transfer), *shared)))
         if transfer.doubt:
             unit.doubts[transfer.doubt] = None
     return list(units.values())
