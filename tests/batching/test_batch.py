@@ -64,7 +64,7 @@ def test_a_killed_batch_goes_on_where_it_was(zoo):
             time.sleep(0.05)
         time.sleep(0.2)
         process.kill()
-    Path("out/.regraft-leftover").mkdir()
+    Path("out/.regraft-leftover/new").mkdir(parents=True)
     assert statuses(regraft.batch(path, output="out")) == {"first.npz": "unchanged", "second.npz": "converted"}
     assert not Path("out/.regraft-leftover").exists()
 
@@ -148,5 +148,6 @@ def test_a_folder_that_has_a_newer_checkpoint_is_redone(zoo):
     for step in (1, 2):
         np.savez("w.npz", step=step)
         regraft.convert("w.npz", output=zoo / f"train/model-{step}.ckpt")
+        (zoo / "train/checkpoint").write_text(f'model_checkpoint_path: "model-{step}.ckpt"')
         regraft.batch(zoo / "models.toml", output="out")
         assert np.load("out/last.npz")["step"] == step

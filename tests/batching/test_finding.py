@@ -37,9 +37,19 @@ def found(zoo, graphs=True):
 def test_caffe_pairs(zoo, caffe, files, pairs):
     caffe(*(zoo / name for name in files.split()))
     models, skipped = found(zoo)
-    assert {name: paths[0].removesuffix(".prototxt") for name, paths in models.items()} == pairs
+    assert {name: paths[0].removesuffix(".prototxt") for name, paths in models.items() if len(paths) == 2} == pairs
     used = {name for paths in models.values() for name in paths}
     assert set(skipped) == {PurePath(name).name for name in files.split()} - used
+
+
+@pytest.mark.parametrize(
+    ("files", "said"),
+    [("net.caffemodel", "no prototxt was found"), ("a.prototxt b.prototxt net.caffemodel", "a.prototxt or b.prototxt")],
+)
+def test_a_model_that_cannot_be_paired_fails_the_batch(cli, zoo, caffe, files, said):
+    caffe(*(zoo / name for name in files.split()))
+    done = cli("batch", zoo, "-o", "out", "--to", "onnx", status=2)
+    assert said in done.stdout + done.stderr
 
 
 def test_a_model_of_many_files_counts_once(zoo):

@@ -7,11 +7,12 @@ process, and not here.
 import os
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path, PurePath
 
 from regraft import formats
 from regraft.batching.jobs import Found, Skipped
-from regraft.batching.pairing import is_network, pair_caffe
+from regraft.batching.pairing import doubt_between, is_network, pair_caffe
 from regraft.core.errors import RegraftError
 from regraft.wire.shards import index_of
 
@@ -52,12 +53,15 @@ class Finder:
         start = len(self.models)
         self._sort(files)
         self._pair()
-        flat = [Found(m.paths, PurePath(m.name.name), PurePath(m.full_name.name)) for m in self.models[start:]]
+        flat = [
+            replace(m, name=PurePath(m.name.name), full_name=PurePath(m.full_name.name)) for m in self.models[start:]
+        ]
         self.models[start:] = flat
 
     def _folders(self) -> Iterator[tuple[Path, list[Path]]]:
         def unreadable(error: OSError) -> None:
-            self.skipped.append(Skipped(Path(error.filename), f"cannot be read: {error.strerror}"))
+            folder = Path(error.filename)
+            self._add(folder, (folder,), problem=f"the folder cannot be read: {error.strerror}")
 
         seen = {self.leave_out}
         for top, folders, names in os.walk(self._root, onerror=unreadable, followlinks=True):
@@ -118,10 +122,13 @@ class Finder:
         metas = [path for path in parts if path.suffix.lower() == ".meta"]
         data = [path for path in parts if path not in metas][-1:]
         graph = (metas or texts) if self.graphs or not data else []
-        if self.graphs and len(graph) != 1:
+        stem = re.sub(r"(?i)\.ckpt$", "", prefix.name)
+        if self.graphs and not graph:
             self.skipped.append(Skipped(prefix, "a checkpoint with no .meta file to give its graph"))
+        elif len(graph) > 1:
+            self._add(prefix, (prefix,), stem, doubt_between(graph))
         else:
-            self._add(prefix, (*graph, *data), stem=re.sub(r"(?i)\.ckpt$", "", prefix.name))
+            self._add(prefix, (*graph, *data), stem)
 
     def _pair(self) -> None:
         pairs, reasons = pair_caffe(self._networks, self._caffe_weights)
@@ -130,16 +137,17 @@ class Finder:
             if weights in pairs:
                 self._add(weights, (pairs[weights], weights), stem)
             elif self.graphs:
-                self.skipped.append(Skipped(weights, reasons[weights]))
+                self._add(weights, (weights,), stem, reasons[weights])
             else:
                 self._add(weights, (weights,), stem)
         used = set(pairs.values())
         self.skipped += [Skipped(path, "no weights were paired with it") for path in self._networks if path not in used]
 
-    def _add(self, path: Path, paths: tuple[Path, ...], stem: str | None = None) -> None:
+    def _add(self, path: Path, paths: tuple[Path, ...], stem: str | None = None, problem: str = "") -> None:
         inside = path != self._root and path.is_relative_to(self._root)
         folder = self._place / path.parent.relative_to(self._root) if inside else self._place.parent
-        self.models.append(Found(paths, folder / (stem or path.stem), folder / (path.name or stem or "model")))
+        names = folder / (stem or path.stem), folder / (path.name or stem or "model")
+        self.models.append(Found(paths, *names, problem=problem))
 
 
 def _has_saved_model(files: list[Path]) -> bool:

@@ -9,12 +9,16 @@ from typing import Any, Literal
 
 @dataclass(frozen=True)
 class Found:
-    """A model. `name` is its place in the output tree, with no extension; `full_name` is used if two share that."""
+    """A model. `name` is its place in the output tree, with no extension; `full_name` is used if two share that.
+
+    `problem` says why it is bound to fail, as when its graph cannot be told.
+    """
 
     paths: tuple[Path, ...]
     name: PurePath
     full_name: PurePath
     options: Mapping[str, Any] = field(default_factory=dict)
+    problem: str = ""
 
 
 @dataclass(frozen=True)

@@ -39,10 +39,14 @@ def pair_caffe(networks: Sequence[Path], weights: Sequence[Path]) -> tuple[dict[
         if len(chosen) == 1:
             pairs[path] = chosen[0]
         elif chosen:
-            reasons[path] = f"it could belong to {' or '.join(p.name for p in chosen[:4])}: say which in a manifest"
+            reasons[path] = doubt_between(chosen)
         else:
-            reasons[path] = "no prototxt was found for it"
+            reasons[path] = "no prototxt was found for it: name one in a manifest"
     return pairs, reasons
+
+
+def doubt_between(graphs: Sequence[Path]) -> str:
+    return f"it could belong to {' or '.join(path.name for path in graphs[:4])}: say which in a manifest"
 
 
 def _best(weights: Path, networks: list[Path]) -> list[Path]:

@@ -96,12 +96,16 @@ def _hidden_folder(target: Path) -> Iterator[Path]:
     try:
         with _locked(folder):
             (folder / "new").mkdir()
-            for other in target.parent.glob(f"{PREFIX}*"):
-                if other != folder and _clear_unless_running(other) and other.name.startswith(prefix):
-                    raise RegraftError(f"{target}: another run of regraft is writing it", "wait for that one to end")
+            if any(other != folder and other.name.startswith(prefix) for other in clear_abandoned(target.parent)):
+                raise RegraftError(f"{target}: another run of regraft is writing it", "wait for that one to end")
             yield folder
     finally:
         shutil.rmtree(folder, ignore_errors=True)
+
+
+def clear_abandoned(parent: Path) -> list[Path]:
+    """Remove what killed runs left in a folder, and return the hidden folders of those that still run."""
+    return [folder for folder in parent.glob(f"{PREFIX}*") if _clear_unless_running(folder)]
 
 
 def _locked(folder: Path) -> AbstractContextManager[object]:

@@ -11,7 +11,9 @@ from regraft.core.errors import some
 
 
 @click.command("batch")
-@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH)
+@click.argument(
+    "paths", metavar="PATH...", nargs=-1, required=True, type=options.PATH, callback=options.expand_patterns
+)
 @click.option("-o", "--output", metavar="FOLDER", required=True, type=options.PATH, help="It mirrors the input tree.")
 @click.option("--to", metavar="FORMAT", help="As for convert. A manifest may give each model its own.")
 @click.option("--jobs", type=click.IntRange(min=1), default=1, metavar="N", help="Local processes.  [default: 1]")
