@@ -59,7 +59,7 @@ def run_command(command: click.Command, args: Sequence[str] | None = None, name:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with terminal.showing_progress():
-            sys.exit(command.main(args, prog_name=name, standalone_mode=False) or 0)
+            sys.exit(command.main(args, prog_name=name, standalone_mode=False, windows_expand_args=False) or 0)
     except click.Abort:
         _fail("interrupted", INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as error:

@@ -1,5 +1,7 @@
 """Flags that several commands share. Each has the name of the Python function's keyword, and is passed on as typed."""
 
+import glob
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +22,14 @@ def together(*decorators: Decorator) -> Decorator:
     return decorate
 
 
-model = click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=PATH)
+def expand_patterns(context: click.Context, parameter: click.Parameter, paths: tuple[str, ...]) -> tuple[str, ...]:
+    """Windows' shells leave `*.caffemodel` to the program. Only paths are expanded: `--keep conv*` names tensors."""
+    if sys.platform != "win32":
+        return paths
+    return tuple(found for path in paths for found in sorted(glob.glob(path)) or [path])  # noqa: PTH207
+
+
+model = click.argument("paths", metavar="MODEL...", nargs=-1, required=True, type=PATH, callback=expand_patterns)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON document.")
 fetch = click.option("--fetch", metavar="NAME", multiple=True, help="A tensor to compute, in place of the outputs.")
 shape = click.option(
