@@ -42,7 +42,7 @@ def test_saving_does_not_ignore_an_option_of_loading():
 
 def test_pixels_of_more_than_eight_bits_are_never_clipped(tmp_path):
     model = echo(tmp_path / "e.onnx", "1,1,2,2")
-    (tmp_path / "deep.pgm").write_bytes(b"P5 1 1 65535 \xc8\x00")
+    (tmp_path / "deep.pgm").write_bytes(b"P5 1 1 65535 \xc8\xc8")
     assert (regraft.run(model, input="deep.pgm").outputs["y"] == 200).all()
     Image.new("F", (2, 2), 0.5).save("floats.tif")
     with pytest.raises(regraft.RegraftError, match="no known range"):
@@ -98,7 +98,7 @@ def test_a_folder_gives_one_row_a_picture_resized_and_in_order(tmp_path, batch):
     (tmp_path / "in").mkdir()
     (tmp_path / "in/notes.txt").write_text("not a picture")
     Image.new("RGB", (9, 7), (10, 10, 10)).save("in/a.PNG")
-    Image.new("I;16", (3, 3), 200 << 8).save("in/b.png")
+    Image.new("I;16", (3, 3), 200 * 257).save("in/b.png")
     result = regraft.run(echo(tmp_path / "e.onnx", f"{batch},1,2,2"), input="in", top=1)
     np.testing.assert_array_equal(result.outputs["y"], np.repeat([10, 200], 4).reshape(2, 1, 2, 2))
     assert [ranking.sample.name for ranking in result.top] == ["a.PNG", "b.png"]
@@ -113,7 +113,7 @@ def test_a_folder_gives_one_row_a_picture_resized_and_in_order(tmp_path, batch):
         (["--input", "x=[[1,2]]"], "x takes (?, 3), and was given (1, 2)"),
         (["--input", "x.npy", "--input", "x=x.npy"], "must say which input"),
         (["--input", "y.npy"], "y.npy: no such file"),
-        (["--input", "a.png"], "not the shape of a picture"),
+        (["--input", "a.png"], "not the shape of an image"),
         (["--input", "x.npy", "-o", "x.npy"], "one of the inputs"),
         (["--input", "x.npy", "--all", "-o", "out.npy"], "use .npz"),
         (["--input", "x.npy", "-o", "out.csv"], ".npz, .npy or .txt"),

@@ -1,7 +1,6 @@
 """`regraft batch`."""
 
 import json
-import shutil
 import sys
 from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
@@ -73,6 +72,7 @@ def batch(
     folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(folder, regraft.__version__)
     outcomes = {job.output: earlier for job in work if (earlier := journal.earlier(job))}
+    outcomes |= {job.output: Outcome("failed", [m.problem]) for m, job in zip(models, work, strict=True) if m.problem}
     left = [job for job in work if job.output not in outcomes]
     try:
         with progress.task("converting", len(left)) as advance, closing(_run(left, terms, jobs, scheduler)) as done:
@@ -83,8 +83,7 @@ def batch(
                 advance(1)
     finally:
         for parent in {target.parent for target in targets}:  # a killed process cannot tidy up after itself
-            for leftover in parent.glob(f"{staging.PREFIX}*"):
-                shutil.rmtree(leftover, ignore_errors=True)
+            staging.clear_abandoned(parent)
 
     ended = [outcomes[job.output] for job in work]
     entries = [

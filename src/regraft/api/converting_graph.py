@@ -32,6 +32,8 @@ class WrittenGraph:
         graph = written.graph
         renamed = [f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()]
         notes = [*renamed, *graph.notes, *written.notes]
+        if written.keeps_state:
+            return cls(files, written.tensors, graph.inputs, graph.results, notes, {})
         return cls(files, written.tensors, graph.inputs, graph.outputs, notes, graph.state)
 
 

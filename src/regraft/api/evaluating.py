@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from regraft.graph.preprocessing import Preprocessing
     from regraft.runtime.session import LayerTime, Session
 
-# Caffe and ND4J take any size that the layers allow. These two hold a caller to the declared one.
-_BINDING = ("tensorflow", "onnx")
-
 
 class Evaluator:
     """Fixed names to feed and fetch. The graph is built for the shapes that are fed, and kept while they stay.
@@ -71,16 +68,7 @@ class Evaluator:
         return self._session_for(arrays).profile(arrays)
 
     def fitted(self, given: Mapping[str, Any]) -> dict[str, Array]:
-        arrays = {}
-        for name, values in given.items():
-            port = self.survey.inputs.get(name, Port())
-            arrays[name] = feeds.cast(name, values, port)
-            feeds.check_shape(name, arrays[name].shape, self.reshaped.get(name, port), self.insists(name))
-        return arrays
-
-    def insists(self, name: str) -> bool:
-        """Whether an input takes only the sizes that are declared for it."""
-        return name in self.reshaped or self.opened.framework in _BINDING
+        return feeds.fitted(given, self.survey.inputs, self.reshaped, self.opened.strict_shapes)
 
     def _session_for(self, arrays: Mapping[str, Array], carried: Collection[str] = ()) -> "Session":
         from regraft.graph.preprocessing import bake
@@ -93,7 +81,9 @@ class Evaluator:
             if self.preprocessing is not None:
                 bake(graph, self.preprocessing, self.opened.framework)
             self.notes = graph.notes
-            self._session, self._shapes = Session(graph, self.providers), shapes
+            session = Session(graph, self.providers)
+            session.require_providers()
+            self._session, self._shapes = session, shapes
         return self._session
 
     def _unusual_shapes(self, arrays: Mapping[str, Array]) -> list[str]:

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,12 +13,13 @@ from regraft.api.arguments import PathLike, check_seed, literal
 from regraft.api.opening import Opened
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, check_choice
-from regraft.core.request import Port, Shape
+from regraft.core.request import ImageTransform, Port, Shape
 from regraft.core.source import Probe, Selection
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
+    from regraft.graph.common import Value
     from regraft.graph.preprocessing import Preprocessing
 
 Numbers = float | Sequence[float] | Array | PathLike | None
@@ -28,18 +29,25 @@ Numbers = float | Sequence[float] | Array | PathLike | None
 class Feed:
     """What the user gives a model.
 
-    pictures for inputs fed from picture files, which are read one at a time.
+    outputs  what will be fetched.
+    pictures for inputs fed from image files, which are read one at a time.
     ports    each input's type, with the user's shape if there is one.
     reshaped the inputs that the user gave a shape.
     files    all that was read, which no output may replace.
     """
 
-    framework: str
+    opened: Opened
+    outputs: Sequence[str] = ()
     arrays: dict[str, Any] = field(default_factory=dict)
     pictures: dict[str, list[Path]] = field(default_factory=dict)
+    transforms: dict[str, ImageTransform] = field(default_factory=dict)
     ports: dict[str, Port] = field(default_factory=dict)
     reshaped: dict[str, Port] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+
+    @property
+    def framework(self) -> str:
+        return self.opened.framework
 
     @property
     def names(self) -> list[str]:
@@ -47,26 +55,76 @@ class Feed:
 
     @property
     def samples(self) -> list[Path]:
-        """The pictures that each get a run of their own."""
+        """The images that each get a run of their own."""
         return max(self.pictures.values(), key=len, default=[])
 
-    def batches(self) -> Iterator[dict[str, Any]]:
-        for index in range(len(self.samples) or 1):
-            chosen = {name: files[index % len(files)] for name, files in self.pictures.items()}
-            yield self.arrays | {name: self._picture(name, path) for name, path in chosen.items()}
+    @property
+    def copies(self) -> dict[str, int]:
+        """An input that insists on a batch of several gets as many copies of its image."""
+        strict = (name for name in self.pictures if self.opened.strict_shapes or name in self.reshaped)
+        shapes = {name: self.ports[name].shape or () for name in strict}
+        return {name: shape[0] for name, shape in shapes.items() if len(shape) == 4 and shape[0]}
 
-    def _picture(self, name: str, path: Path) -> Array:
-        from regraft.graph.preprocessing import channel_axis
-        from regraft.runtime.pictures import read_picture
+    def batches(self) -> Iterator[dict[str, Array]]:
+        """The arrays of each run, cast and checked."""
+        axes = {name: self._channel_axis(name) for name in self.pictures}
+        for index in range(len(self.samples) or 1):
+            images = {
+                name: self._image(name, files[index % len(files)], axes[name]) for name, files in self.pictures.items()
+            }
+            yield feeds.fitted(self.arrays | images, self.ports, self.reshaped, self.opened.strict_shapes)
+
+    def preprocessing(self, mean: Numbers, scale: Numbers, bgr: bool) -> "Preprocessing | None":
+        """What the flags ask for. For an image file, the model's own data layer stands in for each that is left out."""
+        for name, own in self.transforms.items():
+            if own.unknown and mean is None and scale is None and not bgr:
+                raise RegraftError(
+                    f"the data layer of {name} prepares images in a way that is not known: {own.unknown[0]}",
+                    "say how with --mean, --scale and --bgr, or give the prepared values as a .npy file",
+                )
+            if mean is None:
+                mean = self._mean_file(name, own.mean_file) if own.mean_file else own.mean or None
+            scale = own.scale if scale is None and own.scale != 1 else scale
+            bgr = bgr or own.bgr
+        steps = preprocessing_of(mean, scale, bgr, self.files)
+        if steps is not None and steps.mean is not None and steps.mean.ndim == 3:  # it has the training images' size
+            size = steps.mean.shape[1], steps.mean.shape[2]
+            self.transforms = {name: replace(own, size=own.size or size) for name, own in self.transforms.items()}
+        return steps
+
+    def _mean_file(self, name: str, spelt: str) -> Path:
+        """The model's path is from wherever it was trained, so only its last part is looked for, beside the model."""
+        path = self.opened.files[0].parent / PureWindowsPath(spelt).name
+        if not path.is_file():
+            raise RegraftError(
+                f"the data layer of {name} subtracts the mean image {spelt}, which is not beside the model",
+                "give it as --mean FILE, or its average as --mean B,G,R",
+            )
+        return path
+
+    def _channel_axis(self, name: str) -> int:
+        from regraft.graph.channels import channel_axis
+
+        def value() -> "Value | None":
+            return next(x for x in self.opened.build(self.ports, self.outputs).model.graph.inputs if x.name == name)
 
         shape = self.ports[name].shape
-        axis = channel_axis(shape, self.framework)
-        if shape is None or axis is None:
+        axis = channel_axis(shape, self.framework, value)
+        if axis is None:
             raise RegraftError(
-                f"{path}: {name} takes {shape_text(shape)}, which is not the shape of a picture",
-                "give a .npy file, or the picture's shape with --shape",
+                f"{self.pictures[name][0]}: {name} takes {shape_text(shape)}, which is not the shape of an image",
+                "give a .npy file, or the image's shape with --shape",
             )
-        return read_picture(path, shape, axis)
+        return axis
+
+    def _image(self, name: str, path: Path, axis: int) -> Array:
+        from regraft.runtime.images import read_image
+
+        port = self.ports[name]
+        pixels = read_image(path, port.shape or (), axis, self.transforms.get(name))
+        if port.dtype is not None and port.dtype.kind in "iu":
+            pixels = pixels.round()
+        return pixels.repeat(self.copies.get(name, 1), 0)
 
 
 def gather(
@@ -79,9 +137,8 @@ def gather(
 ) -> Feed:
     check_choice("fill", fill, feeds.FILLS)
     check_seed(seed)
-    feed = Feed(
-        opened.framework, reshaped={n: p for n, p in opened.ports(shapes, outputs).items() if p.shape is not None}
-    )
+    reshaped = {name: port for name, port in opened.ports(shapes, outputs).items() if port.shape is not None}
+    feed = Feed(opened, outputs, reshaped=reshaped)
     values: dict[str, Any] = {}
     for name, value in sorted(_items(given, feed.files), key=lambda item: not item[0]):
         name = name or opened.only_input("--input", outputs, list(values))
@@ -95,6 +152,7 @@ def gather(
         port = feed.ports[name] = Port(feed.reshaped.get(name, declared).shape, declared.dtype)
         if isinstance(value := values.get(name), _Pictures):
             feed.pictures[name] = value.files
+            feed.transforms |= {name: survey.images[name]} if name in survey.images else {}
         elif isinstance(value, _Typed):
             feed.arrays[name] = _laid_out(name, value.array, port, generator)
         elif name in values:
@@ -154,9 +212,9 @@ def _split(item: Any) -> tuple[str, Any]:
 
 def _from_file(name: str, path: Path, files: list[Path]) -> Iterator[tuple[str, Any]]:
     if path.is_dir():
-        from regraft.runtime.pictures import pictures_in
+        from regraft.runtime.images import images_in
 
-        found = pictures_in(path)
+        found = images_in(path)
         files += found
         yield name, _Pictures(found)
         return

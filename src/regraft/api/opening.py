@@ -46,6 +46,11 @@ class Opened:
     def framework(self) -> str:
         return "" if self.source.network is None else self.source.network.framework
 
+    @property
+    def strict_shapes(self) -> bool:
+        """Caffe and ND4J take any size that the layers allow. The others hold a caller to the declared one."""
+        return self.framework in ("tensorflow", "onnx")
+
     def survey(self, inputs: Mapping[str, Port] | None = None, outputs: Sequence[str] = ()) -> Survey:
         return lower.survey(self.source, self._request(inputs or {}, outputs, every=False))
 
@@ -62,7 +67,35 @@ class Opened:
 
     def ports(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, Port]:
         """`--shape`s as a request's inputs. One with no name is for the only input."""
-        return {name or self.only_input("--shape", outputs): Port(shape) for name, shape in shapes.items()}
+        ports = {name or self.only_input("--shape", outputs): Port(shape) for name, shape in shapes.items()}
+        if ports:
+            self._check_batches(ports, outputs)
+        return ports
+
+    def _check_batches(self, ports: Mapping[str, Port], outputs: Sequence[str]) -> None:
+        """A graph that has its batch size built in would pour the examples of another batch into one."""
+        from regraft.graph.common import layer_of
+        from regraft.graph.fixed_sizes import batch_fixer
+
+        survey = self.survey(dict.fromkeys(ports, Port()), outputs)
+        batches, dynamic = {}, dict(ports)
+        for name, port in survey.inputs.items():
+            old, new = port.shape or (), ports.get(name, Port()).shape or ()
+            changed = len(old) == len(new) > 1 and old[0] != new[0] and (new[0] is None or self.strict_shapes)
+            if changed and old[0] is not None:
+                batches[name], dynamic[name] = old[0], Port((None, *new[1:]))
+        if not batches or survey.blockers:
+            return
+        try:
+            graph = self.build(dynamic, outputs)
+        except RegraftError:  # the graph that was asked for is built next, and has its own say
+            return
+        if (node := batch_fixer(graph, batches.values())) is not None:
+            (name, size), layer = next(iter(batches.items())), layer_of(node)
+            raise RegraftError(
+                f"--shape {name}: the graph has a batch of {size} built in, at {layer.name or layer.type}",
+                "with another batch it would mix the examples or fail: keep that size, and run one batch at a time",
+            )
 
     def only_input(self, flag: str, outputs: Sequence[str] = (), taken: Sequence[str] = ()) -> str:
         left = [name for name in self.survey(dict.fromkeys(taken, Port()), outputs).inputs if name not in taken]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 import regraft
 from regraft.api.opening import Opened
 from regraft.core.tensor import read_range
+from regraft.core.text import escaped
 
 if TYPE_CHECKING:
     from regraft.graph.preprocessing import Preprocessing
@@ -43,5 +44,5 @@ def _digests(files: Sequence[Path], unwanted: threading.Event) -> str:
             if unwanted.is_set():
                 return ""
             digest.update(chunk.data)
-        lines.append(f"{path.name} (sha256 {digest.hexdigest()})")
+        lines.append(f"{escaped(path.name)} (sha256 {digest.hexdigest()})")
     return ", ".join(lines)

@@ -11,7 +11,7 @@ import numpy as np
 from regraft import formats
 from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several, shapes_of
 from regraft.api.evaluating import Evaluator
-from regraft.api.feeding import Feed, Numbers, gather, preprocessing_of
+from regraft.api.feeding import Feed, Numbers, gather
 from regraft.api.opening import Loading, open_model
 from regraft.core import progress
 from regraft.core.dtypes import Array
@@ -88,7 +88,7 @@ def run(
     """Run a model. `input` is an array, a file, a folder of pictures, or a mapping from names to those."""
     opened, fetches = open_model(paths, **loading), several(fetch)
     feed = gather(opened, input, shapes_of(shape), fetches, fill, seed)
-    steps = preprocessing_of(mean, scale, bgr, feed.files)
+    steps = feed.preprocessing(mean, scale, bgr)
     inputs = (*opened.files, *feed.files, *paths_of(labels))
     target = None if output is None else _target(paths_of(output)[0], inputs)
     names = None if labels is None else _labels(paths_of(labels)[0])
@@ -134,11 +134,8 @@ def _run_each(evaluate: Evaluator, feed: Feed) -> list[dict[str, Array]]:
     each = []
     with progress.task("pictures" if feed.samples else "model", len(feed.samples) or None) as advance:
         for arrays in feed.batches():
-            # A network that insists on a batch of several gets copies of the picture.
-            sizes = {name: feed.ports[name].shape or () for name in feed.pictures if evaluate.insists(name)}
-            batch = {name: shape[0] for name, shape in sizes.items() if len(shape) == 4 and shape[0]}
-            results = evaluate(arrays | {name: arrays[name].repeat(size, 0) for name, size in batch.items()})
-            each.append({n: y[:1] if y.ndim and len(y) in batch.values() else y for n, y in results.items()})
+            results = evaluate(arrays).items()
+            each.append({name: y[:1] if y.ndim and len(y) in feed.copies.values() else y for name, y in results})
             advance(1)
     return each
 

@@ -59,6 +59,25 @@ class Blocker:
 
 
 @dataclass(frozen=True)
+class ImageTransform:
+    """What a model's own data layer does to an image file before the input sees it, in this order.
+
+    size     the height and width to which it is resized.
+    crop     the side of the square that is cut from its centre, or 0.
+    mean     in the network's channel order, or else in `mean_file`, as the model spells that path.
+    unknown  settings of the layer whose effect is not known.
+    """
+
+    size: tuple[int, int] | None = None
+    crop: int = 0
+    bgr: bool = False
+    mean: tuple[float, ...] = ()
+    mean_file: str = ""
+    scale: float = 1.0
+    unknown: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Survey:
     """A source graph as a request sees it.
 
@@ -66,6 +85,7 @@ class Survey:
     optional inputs that have a default, and were not named in the request.
     ops      how often each op occurs in the whole file.
     blockers the ops on the way to `outputs` that cannot be lowered.
+    images   for inputs that the model itself would fill from image files, how it prepares them.
     """
 
     inputs: Mapping[str, Port]
@@ -73,3 +93,4 @@ class Survey:
     ops: Mapping[str, int]
     blockers: tuple[Blocker, ...] = ()
     optional: Mapping[str, Port] = field(default_factory=dict)
+    images: Mapping[str, ImageTransform] = field(default_factory=dict)

@@ -32,11 +32,15 @@ class Export:
 
 @dataclass(frozen=True)
 class Written:
-    """The graph that a writer chose, how many tensors its files hold, and what the user should know."""
+    """The graph that a writer chose, how many tensors its files hold, and what the user should know.
+
+    `keeps_state` is set if what was written carries its state itself, and has no inputs and outputs for it.
+    """
 
     graph: "Graph"
     tensors: int
     notes: list[str]
+    keeps_state: bool = False
 
 
 def writer(name: str) -> ModuleType:

@@ -60,8 +60,7 @@ class Graph:
     @property
     def inputs(self) -> dict[str, Port]:
         """Those that must be fed."""
-        needed = (x for x in self.model.graph.inputs if x.const_value is None and default_of(x) is None)
-        return {value.name or "": port_of(value) for value in needed}
+        return {value.name or "": port_of(value) for value in self.model.graph.inputs if is_required(value)}
 
     @property
     def defaults(self) -> dict[str, Tensor]:
@@ -71,6 +70,11 @@ class Graph:
     @property
     def outputs(self) -> dict[str, Port]:
         return {value.name or "": port_of(value) for value in self.model.graph.outputs}
+
+    @property
+    def results(self) -> dict[str, Port]:
+        """The outputs, without those that only hand on state."""
+        return {name: port for name, port in self.outputs.items() if name not in self.state.values()}
 
     @property
     def notes(self) -> list[str]:
@@ -91,6 +95,11 @@ def origin_of(value: Value) -> Origin:
 def default_of(value: Value) -> Tensor | None:
     default: Tensor | None = value.meta.get("default")
     return default
+
+
+def is_required(value: Value) -> bool:
+    """Whether an input must be fed."""
+    return value.const_value is None and default_of(value) is None
 
 
 def shape_of(value: Value) -> Shape | None:

@@ -11,7 +11,8 @@ from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.graph.assembly import Namer
-from regraft.graph.common import Graph, Layer, Value, dtype_of, shape_of
+from regraft.graph.channels import channel_axis
+from regraft.graph.common import Graph, Layer, Value, dtype_of, is_required, shape_of
 from regraft.graph.initialisers import initialiser
 
 
@@ -28,23 +29,12 @@ class Preprocessing:
     bgr: bool = False
 
 
-def channel_axis(shape: Shape | None, framework: str) -> int | None:
-    """Where a picture, or a batch of them, has its channels. None if the shape is not a picture's."""
-    if shape is None or len(shape) not in (3, 4):
-        return None
-    first, last = len(shape) - 3, len(shape) - 1
-    if framework == "caffe":
-        return first if len(shape) == 4 else None
-    axes = (last, first) if framework == "tensorflow" else (first, last)
-    return next((axis for sizes in ((1, 3, 4), (None,)) for axis in axes if shape[axis] in sizes), None)
-
-
 def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
     """The ops that this adds mean the same in every opset since 7."""
     main = graph.model.graph
     source = _picture_input(graph, framework)
     shape, dtype = shape_of(source), dtype_of(source)
-    axis = channel_axis(shape, framework)
+    axis = channel_axis(shape, framework, lambda: source)
     if not is_float(dtype) and (steps.mean is not None or steps.scale is not None):
         raise RegraftError(f"{source.name} takes {dtype}, so --mean and --scale cannot apply to it")
     plan: list[tuple[str, str, Array, dict[str, int]]] = []
@@ -73,8 +63,10 @@ def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
 
 
 def _picture_input(graph: Graph, framework: str) -> Value:
-    inputs = [value for value in graph.model.graph.inputs if value.name in graph.inputs]
-    pictures = [value for value in inputs if channel_axis(shape_of(value), framework) is not None] or inputs
+    inputs = [value for value in graph.model.graph.inputs if is_required(value)]
+    pictures = [
+        value for value in inputs if channel_axis(shape_of(value), framework, lambda: None) is not None
+    ] or inputs
     if len(pictures) != 1:
         names = ", ".join(value.name or "" for value in pictures) or "none"
         raise RegraftError(f"--mean, --scale and --bgr need exactly one input that is a picture; there are: {names}")

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,18 @@ from regraft.core.text import shape_text
 
 FILLS = ("ones", "zeros", "random")
 FILLED_ELEMENTS = 1 << 31
+
+
+def fitted(
+    given: Mapping[str, Any], declared: Mapping[str, Port], reshaped: Mapping[str, Port], strict: bool
+) -> dict[str, Array]:
+    """Cast and check what is fed. A shape that the user gave binds, and a declared one does if `strict`."""
+    arrays = {}
+    for name, values in given.items():
+        port = declared.get(name, Port())
+        arrays[name] = cast(name, values, port)
+        check_shape(name, arrays[name].shape, reshaped.get(name, port), strict or name in reshaped)
+    return arrays
 
 
 def cast(name: str, values: Any, port: Port) -> Array:

@@ -27,6 +27,8 @@ import onnxruntime
 onnxruntime.disable_telemetry_events()
 onnxruntime.set_default_logger_severity(4)
 
+_CPU = "CPUExecutionProvider"
+
 
 @dataclass(frozen=True)
 class LayerTime:
@@ -55,6 +57,16 @@ class Session:
         names = (output.name for output in self._session.get_outputs())
         return {asked.get(name, name): _result(name, value) for name, value in zip(names, results, strict=True)}
 
+    def require_providers(self) -> None:
+        """Refuse if a provider that the user named has left every node to others. A graph may have no node at all."""
+        parts = self._session.get_provider_graph_assignment_info() if self._providers else []
+        idle = [name for name in self._providers if name not in {_CPU, *(part.ep_name for part in parts)}]
+        if idle and parts:
+            raise RegraftError(
+                f"{idle[0]} can run no node of this graph, so all of it would run on another provider",
+                "leave it out of --provider",
+            )
+
     def profile(self, feeds: Mapping[str, Array]) -> list[LayerTime]:
         """Time by source layer, in the order of computing: the second of two runs, with nothing fused."""
         with tempfile.TemporaryDirectory() as folder:
@@ -79,6 +91,7 @@ class Session:
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(bool(self._providers))))
         model, stored = skeleton(self.graph)
         weights = []
         with progress.task("loading", sum(tensor.nbytes for _, tensor in stored)) as advance:
@@ -93,7 +106,7 @@ class Session:
             chosen = [(name, {"use_tf32": "0"} if name.startswith("CUDA") else {}) for name in self._providers]
             with _refusing("ONNX Runtime cannot run this graph"):
                 session = onnxruntime.InferenceSession(
-                    model.SerializeToString(), options, chosen or [("CPUExecutionProvider", {})], enable_fallback=False
+                    model.SerializeToString(), options, chosen or [(_CPU, {})], enable_fallback=False
                 )
         if failed := [name for name in self._providers if name not in session.get_providers()]:
             raise RegraftError(f"{failed[0]} is installed but did not start", "check its driver and its libraries")

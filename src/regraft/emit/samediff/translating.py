@@ -9,10 +9,22 @@ import onnx_ir as ir
 import regraft.emit.samediff.ops  # noqa: F401 (it fills WRITERS)
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
+from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.emit.samediff.program import LONGEST_TABLE, OPEN_SIZES, Program, Step, Var
 from regraft.emit.samediff.registry import WRITERS, Node
-from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, origin_of, shape_of, subgraphs
+from regraft.graph.common import (
+    Graph,
+    Value,
+    attributes_of,
+    default_of,
+    dtype_of,
+    is_required,
+    layer_of,
+    origin_of,
+    shape_of,
+    subgraphs,
+)
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.knowledge import Knowledge
 from regraft.wire.samediff import Kind
@@ -30,10 +42,11 @@ def translate(graph: Graph) -> tuple[dict[str, Var], list[Step], dict[str, Var]]
     main, translator = graph.model.graph, _Translator()
     scope: Scope = ChainMap()
     for value in main.inputs:
-        if value.const_value is None:
+        if is_required(value):
             scope[value] = Var(value.name or "", Kind.PLACEHOLDER, dtype_of(value), shape_of(value))
     inputs = {x.name: x for x in scope.values()}
     scope.update({value: _with_sizes_checked(translator.sd, x) for value, x in scope.items()})
+    scope.update({x: _state(translator.sd, x, start) for x in main.inputs if (start := default_of(x)) is not None})
     results = translator.block(main, scope)
     translator.refuse_faults()
     outputs: dict[str, Var] = {}
@@ -45,6 +58,14 @@ def translate(graph: Graph) -> tuple[dict[str, Var], list[Step], dict[str, Var]]
         if x.dtype.name not in _LOADABLE:
             raise RegraftError(f"{name} is {dtype_name(x.dtype)}, which ND4J cannot take")
     return inputs, translator.sd.steps, outputs
+
+
+def _state(sd: Program, value: Value, start: Tensor) -> Var:
+    """A placeholder has no default, so state is a constant that the caller sets. The copy is never folded."""
+    sd.scope = value.name or ""
+    x = sd.copy(Var(sd.scope, Kind.CONSTANT, start.dtype, start.shape, start), start.dtype)
+    x.shape = shape_of(value)
+    return x
 
 
 def _with_sizes_checked(sd: Program, x: Var) -> Var:

@@ -82,6 +82,9 @@ def _class(module: ModuleClass) -> Iterator[str]:
         yield ""
     yield from lines("def ", name("forward")(name("self"), *module.inputs), 1, ":")
     yield from body_lines(module.body, 2)
+    if states := [member for member in members if member.kind == "state"]:
+        yield from ("", f"{INDENT}def reset(self):", f'{INDENT * 2}"""Make the next call a first one."""')
+        yield from (f"{INDENT * 2}{text(state)}.reset()" for state in states)
 
 
 def _member(member: Member) -> list[str]:

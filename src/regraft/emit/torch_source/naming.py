@@ -20,7 +20,7 @@ ATTRIBUTES = _KEYWORDS | frozenset(
     "float forward get_buffer get_extra_state get_parameter get_submodule half ipu load_state_dict modules mtia "
     "named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer "
     "register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook "
-    "register_module register_parameter register_state_dict_pre_hook set_extra_state set_submodule share_memory "
+    "register_module register_parameter register_state_dict_pre_hook reset set_extra_state set_submodule share_memory "
     "state_dict to to_empty train training type xpu zero_grad".split()
 )
 

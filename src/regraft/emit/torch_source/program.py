@@ -3,6 +3,7 @@
 import functools
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import takewhile
 
 import numpy as np
 
@@ -10,10 +11,11 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.emit.torch_source import blocks, idioms, naming, ops, tidying  # noqa: F401 (ops and idioms register)
-from regraft.emit.torch_source.members import Member, ModuleClass, members_in
+from regraft.emit.torch_source.facts import holds
+from regraft.emit.torch_source.members import Constructor, Member, ModuleClass, Stored, members_in
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, expr, flattened, name, torch, walk
 from regraft.emit.torch_source.translator import Translator
-from regraft.graph.common import Graph, shape_of
+from regraft.graph.common import Graph, Value, default_of, shape_of
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,15 @@ class Program:
     state: dict[str, Tensor]
 
 
-def translate(graph: Graph) -> tuple[ModuleClass, list[str]]:
-    """The network as one flat class, and notes for the user. Every op that has no PyTorch form is listed at once."""
+def translate(graph: Graph) -> ModuleClass:
+    """The network as one flat class. Every op that has no PyTorch form is listed at once."""
     main = graph.model.graph
     t = Translator(main)
     for value, var in t.inputs.items():
         var.public = True
         if (shape := shape_of(value)) and var.holds != "list":
             t.body.append(Statement("do", (), name("check_shape")(var, shape)))
+    states = {x.name: _recall(t, x, start) for x in main.inputs if (start := default_of(x)) is not None}
     t.translate(main)
     if t.refusals:
         lines = [
@@ -42,21 +45,35 @@ def translate(graph: Graph) -> tuple[ModuleClass, list[str]]:
             *some(lines, 40),
             "cut the graph before them with --fetch, or convert to .onnx",
         )
-    results = tuple(t(value) for value in main.outputs)
-    for value, result in zip(main.outputs, results, strict=True):
+    outputs = {value.name or "": value for value in main.outputs}
+    for state, carrier in graph.state.items():
+        t.body.append(Statement("do", (), states[state].attribute("keep")(t(outputs[carrier]))))
+    returned = [value for value in main.outputs if value.name not in graph.state.values()]
+    results = tuple(t(value) for value in returned)
+    for value, result in zip(returned, results, strict=True):
         if isinstance(result, Var) and not result.public and results[1:]:
             result.hint, result.public = value.name or "", True
     t.body.append(Statement("return", (), expr(results) if results[1:] else results[0]))
     tidying.drop_unused(t.body)
     title = Symbol("name", "")
     title.text = "Net"
-    return ModuleClass(title, list(t.inputs.values()), t.body, t.anchor), list(t.notes)
+    return ModuleClass(title, list(t.inputs.values()), t.body, t.anchor)
+
+
+def _recall(t: Translator, x: Value, start: Tensor) -> Member:
+    """Read a state into a variable of its own, before anything replaces it."""
+    made = Constructor.of(name("State"), {"dtype": torch.float32}, shape=start.shape, dtype=t.dtype(x))
+    member = Member(x.name or "", "state", made, {"start": Stored(start)})
+    t.terms[x] = var = Var(x.name or "", holds(x), mutable=True)
+    t.body.append(Statement("assign", (var,), member()))
+    return member
 
 
 def arrange(net: ModuleClass) -> Program:
     """Fold the repeats of a flat class, and name everything."""
     ties = _ties(members_in(net.body))
-    classes = [*blocks.fold_repeats(net, {member for tie in ties for member, _ in tie}), net]
+    states = {member for member in members_in(net.body) if member.kind == "state"}
+    classes = [*blocks.fold_repeats(net, {member for tie in ties for member, _ in tie} | states), net]
     members = members_in(net.body)
     naming.name_members(members)
     net.ties = [(_attribute(*copy), _attribute(*tie[0])) for tie in ties for copy in tie[1:]]
@@ -75,9 +92,8 @@ def _anchor_to_weight(net: ModuleClass, state: dict[str, Tensor]) -> None:
         weight = torch.empty(0) if path is None else functools.reduce(Expr.attribute, path, name("self"))
         for statement in net.body:
             statement.rewrite({ANCHOR: net.anchor})
-        net.body.insert(
-            sum(statement.form == "do" for statement in net.body), Statement("assign", (net.anchor,), weight)
-        )
+        checks = list(takewhile(lambda statement: statement.form == "do", net.body))
+        net.body.insert(len(checks), Statement("assign", (net.anchor,), weight))
 
 
 def _ties(members: list[Member]) -> list[list[tuple[Member, str]]]:

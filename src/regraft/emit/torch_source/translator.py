@@ -20,7 +20,7 @@ from regraft.emit.torch_source.facts import Facts, Unsupported, holds
 from regraft.emit.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.emit.torch_source.ordering import depth_first
 from regraft.emit.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
-from regraft.graph.common import Value, attributes_of, dtype_of, layer_of, origin_of, static_shape
+from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
 from regraft.graph.knowledge import SIZES
 
 Handler = Callable[..., Any]
@@ -76,11 +76,10 @@ class Translator(Facts):
         self.calls: dict[Value, Call] = {}
         self.natural: set[Number] = set()  # variables whose number is never negative
         self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
-        self.notes: dict[str, None] = {}
         self.node: ir.Node
         self._members: dict[Any, Member] = {}
         self._sizes: dict[Number, tuple[Value, int]] = {}
-        self.inputs = {x: Var(x.name or "", holds(x)) for x in graph.inputs if x.const_value is None}
+        self.inputs = {x: Var(x.name or "", holds(x)) for x in graph.inputs if is_required(x)}
         self.terms.update(self.inputs)
         tensors = [var for var in self.inputs.values() if var.holds in _DTYPES]
         if any(self.trains(x) and holds(x) == "float32" for x in graph.initializers.values()):

@@ -53,6 +53,12 @@ def attach(layers: Sequence[Layer], stored: Stored) -> list[Layer]:
     return attached
 
 
+def is_affine_norm(settings: Settings) -> bool:
+    """NVCaffe's BatchNorm may hold its own scale and bias."""
+    p = settings.batch_norm_param
+    return bool(p.scale_bias or "scale_filler" in p or "bias_filler" in p)
+
+
 def _specs(layer: Layer) -> list[Settings]:
     try:
         return layer.settings.all("param")
@@ -84,7 +90,7 @@ def _declared_slots(layer: Layer, settings: Settings) -> list[_Slot]:
             return _weight_and_bias(settings.embed_param, 2)
         case "BatchNorm":
             unread = not settings.batch_norm_param.get("use_global_stats", layer.phase == "TEST")
-            return [_Slot(1, _constant(0) if unread else None)] * 3
+            return [_Slot(1)] * 5 if is_affine_norm(settings) else [_Slot(1, _constant(0) if unread else None)] * 3
         case "Scale":
             p = settings.scale_param
             rank = p.num_axes if learned else -1

@@ -1,8 +1,8 @@
 """A Caffe network: its layers for one phase, stage and level, in the order that they run."""
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from regraft.core.errors import RegraftError, nearest
@@ -47,11 +47,15 @@ class Layer:
 
 @dataclass(frozen=True)
 class Net:
-    """`binary` is set if the graph comes from a caffemodel, and `has_weights` unless it is a prototxt alone."""
+    """`binary` is set if the graph comes from a caffemodel, and `has_weights` unless it is a prototxt alone.
+
+    `unused` are the stored tensors that belong to no layer of the prototxt, in any phase.
+    """
 
     layers: tuple[Layer, ...]
     binary: bool
     has_weights: bool
+    unused: Mapping[str, Tensor] = field(default_factory=dict)
 
     framework: ClassVar[str] = "caffe"
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,22 +30,30 @@ def caffemodel(path: Path, selection: Selection) -> Source:
     source = Source(_FORMAT, (path,), _weights(layers), facts=_facts(fields))
     if not any(layer.tops for layer in layers):
         return replace(source, no_network=("it holds weights, but no graph", "give its .prototxt as well"))
-    return replace(source, network=Net(tuple(layers), binary=True, has_weights=True), notes=_training_notes(layers))
+    if _was_saved_in_training(layers) and (selection.phase or "").upper() != "TRAIN":
+        reason = "its own graph is the one for training, which normalises by each batch"
+        return replace(source, no_network=(reason, "give the deploy prototxt as well, or add --phase train"))
+    return replace(source, network=Net(tuple(layers), binary=True, has_weights=True))
 
 
 def prototxt(path: Path, selection: Selection) -> Source:
     fields = text.parse(path.read_bytes())
     _check_outline(fields)
-    layers = network.chosen_layers(legacy.current_layers(fields), Settings.of("NetParameter", fields).state, selection)
+    every_layer = legacy.current_layers(fields)
+    layers = network.chosen_layers(every_layer, Settings.of("NetParameter", fields).state, selection)
 
-    def with_weights(stored: learned.Stored | None) -> Source:
+    def with_weights(stored: learned.Stored | None, unused: Mapping[str, Tensor]) -> Source:
         attached = learned.attach(layers, stored or {})
-        net = Net(tuple(attached), binary=False, has_weights=stored is not None)
+        net = Net(tuple(attached), binary=False, has_weights=stored is not None, unused=unused)
         notes = () if stored is None else _notes(attached, stored)
         return Source(_FORMAT, (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
 
     def join(weights: Source) -> Source:
-        joined = with_weights(_by_layer(weights))
+        stored = _by_layer(weights)
+        names = (str(name) for layer in every_layer for name in layer.get("name", ()))
+        used = {tensor for name in names for tensor in stored.get(name, {}).values()}
+        own = (item for item in weights.weights.items() if not item[0].startswith("diff/"))
+        joined = with_weights(stored, {name: tensor for name, tensor in own if tensor not in used})
         if weights.weights and not joined.weights:
             raise RegraftError(
                 f"{weights.files[0]}: none of its weights belongs to a layer of {path.name}",
@@ -53,7 +61,7 @@ def prototxt(path: Path, selection: Selection) -> Source:
             )
         return joined
 
-    return replace(with_weights(None), join=join)
+    return replace(with_weights(None, {}), join=join)
 
 
 def _check_outline(fields: Fields) -> None:
@@ -96,11 +104,11 @@ def _facts(fields: Fields) -> dict[str, str]:
     return {"name": name} if name else {}
 
 
-def _training_notes(layers: Sequence[Layer]) -> tuple[str, ...]:
-    norms = (layer.settings.batch_norm_param for layer in layers if layer.type == "BatchNorm")
-    if all(p.get("use_global_stats", True) for p in norms):
-        return ()
-    return ("its own graph normalises by each batch, as in training: to run it, give the deploy prototxt as well",)
+def _was_saved_in_training(layers: Sequence[Layer]) -> bool:
+    norms = (layer.settings for layer in layers if layer.type == "BatchNorm")
+    return any(
+        s.get("phase", "TRAIN") == "TRAIN" and not s.batch_norm_param.get("use_global_stats", True) for s in norms
+    )
 
 
 def _notes(layers: Sequence[Layer], stored: learned.Stored) -> tuple[str, ...]:

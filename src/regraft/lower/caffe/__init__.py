@@ -9,6 +9,7 @@ from regraft.formats.caffe.network import Net
 from regraft.lower.caffe import layers  # noqa: F401 (importing it registers them)
 from regraft.lower.caffe.blockers import blockers
 from regraft.lower.caffe.building import build
+from regraft.lower.caffe.feeds import image_transform, is_feed
 from regraft.lower.caffe.flow import plan
 from regraft.lower.registry import caffe_layer
 
@@ -21,12 +22,14 @@ def survey(source: Source, request: Request) -> Survey:
     needed = plan(net, request, table)
     inputs = {name: needed.declared[version] for name, version in needed.inputs.items()}
     ops = Counter(layer.type for layer in net.layers)
-    return Survey(inputs, tuple(needed.outputs), ops, blockers(net, needed, table))
+    readers = (layer for layer in net.layers if layer.tops and layer.tops[0] in inputs and is_feed(layer, table))
+    images = {layer.tops[0]: own for layer in readers if (own := image_transform(layer, inputs[layer.tops[0]].shape))}
+    return Survey(inputs, tuple(needed.outputs), ops, blockers(net, needed, table), images=images)
 
 
 def lower(source: Source, request: Request) -> "Graph":
     table = caffe_layer.table(request.plugins)
-    return build(plan(_net(source), request, table), request, table)
+    return build(_net(source), plan(_net(source), request, table), request, table)
 
 
 def _net(source: Source) -> Net:

@@ -4,32 +4,31 @@ import inspect
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port, Request
 from regraft.core.text import counted
 from regraft.formats.caffe.learned import CONVOLUTIONS
-from regraft.formats.caffe.network import Blob, Layer
+from regraft.formats.caffe.network import Layer, Net
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.lower.caffe.axes import reshape
 from regraft.lower.caffe.blockers import is_built_in
 from regraft.lower.caffe.feeds import lookup_name
 from regraft.lower.caffe.flow import FLOAT, Plan, Version
-from regraft.lower.caffe.node import Node
+from regraft.lower.caffe.node import Node, Shared
+from regraft.lower.pins import cast_pin
 from regraft.lower.registry import Lowering, plugin_failure
 
 
-def build(plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
+def build(net: Net, plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
     g = Builder()
     values: dict[Version, Value] = {}
     for name, version in plan.inputs.items():
         shape = request.inputs.get(name, Port()).shape
         values[version] = g.input(name, FLOAT, plan.declared[version].shape if shape is None else shape)
     varying = set(values)
-    values |= {version: g.constant(np.asarray(request.pins[name], FLOAT)) for name, version in plan.pins.items()}
-    made: dict[Blob, Value] = {}
+    values |= {version: g.constant(cast_pin(name, request.pins[name], FLOAT)) for name, version in plan.pins.items()}
+    shared = Shared(net.unused, request.carried)
     every: dict[str, Value] = {}
     for step in plan.steps:
         layer, bottoms = step.layer, [values[version] for version in step.bottoms]
@@ -37,7 +36,7 @@ def build(plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
             if step.echo:
                 tops = [reshape(g, bottoms[0], g.sizes(bottoms[1]))]
             else:
-                tops = _apply(g, layer, table[lookup_name(layer, table)], bottoms, made)
+                tops = _apply(g, layer, table[lookup_name(layer, table)], bottoms, shared)
         for version, value in zip(step.tops, tops, strict=True):
             if version not in values and not varying.isdisjoint(step.bottoms):
                 varying.add(version)
@@ -46,11 +45,11 @@ def build(plan: Plan, request: Request, table: Mapping[str, Lowering]) -> Graph:
     g.names.update({name: values[version] for name, version in plan.final.items() if version in values})
     outputs = {name: values[version] for name, version in plan.outputs.items()}
     inner = {name: value for name, value in every.items() if request.every and name not in outputs}
-    return g.finish(inner | outputs)
+    return g.finish(inner | outputs, shared.state)
 
 
-def _apply(g: Builder, layer: Layer, lowering: Lowering, bottoms: list[Value], made: dict[Blob, Value]) -> list[Value]:
-    node = Node(g, layer, made)
+def _apply(g: Builder, layer: Layer, lowering: Lowering, bottoms: list[Value], shared: Shared) -> list[Value]:
+    node = Node(g, layer, shared)
     try:
         inspect.signature(lowering).bind(g, node, *bottoms)
     except TypeError:

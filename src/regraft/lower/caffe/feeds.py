@@ -1,10 +1,13 @@
-"""Which layers only bring data in, and the shapes that they declare. Their tops are inputs, already transformed."""
+"""Which layers only bring data in, and the shapes that they declare. Their tops are inputs, already transformed.
+
+An image file that is fed to such a top stands for what the layer would read, and goes through its transform.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from regraft.core.errors import RegraftError
-from regraft.core.request import Shape
+from regraft.core.request import ImageTransform, Shape
 from regraft.core.text import counted
 from regraft.formats.caffe.network import Layer
 from regraft.formats.caffe.settings import Settings
@@ -43,8 +46,28 @@ def declared_shapes(layer: Layer, layers: Sequence[Layer]) -> list[Shape | None]
         p = getattr(settings, _PICTURE_BLOCKS[layer.type])
         crop = settings.transform_param.crop_size or p.crop_size
         height, width = crop or p.get("new_height", 0), crop or p.get("new_width", 0)
-        shapes += [_open([p.batch_size, _channels(layer.tops[0], layers), height, width]), _open([p.batch_size])]
+        channels = _stated_channels(layer) or _channels(layer.tops[0], layers)
+        shapes += [_open([p.batch_size, channels, height, width]), _open([p.batch_size])]
     return (shapes + [None] * count)[:count]
+
+
+def image_transform(layer: Layer, shape: Shape | None) -> ImageTransform | None:
+    """Caffe decodes images with OpenCV, as BGR. Old files have the transform's fields in the layer's own block."""
+    settings, block = layer.settings, _PICTURE_BLOCKS.get(layer.type)
+    if layer.type in ("Input", "DummyData", "HDF5Data") or not (block or "transform_param" in settings):
+        return None
+    new = settings.transform_param
+    old = getattr(settings, block) if block else new
+    size = old.get("new_height", 0), old.get("new_width", 0)
+    return ImageTransform(
+        size=size if all(size) else None,
+        crop=new.crop_size or old.crop_size,
+        bgr=shape is None or shape[1:2] != (1,),
+        mean=tuple(new.mean_value),
+        mean_file=new.mean_file or old.mean_file,
+        scale=new.get("scale", old.scale),
+        unknown=tuple(new.oddities()),
+    )
 
 
 def dummy_shapes(p: Settings, count: int) -> list[tuple[int, ...]]:
@@ -63,6 +86,13 @@ def one_each(p: Settings, name: str, count: int) -> list[Any]:
 
 def _open(sizes: Sequence[int]) -> Shape:
     return tuple(size if size > 0 else None for size in sizes)
+
+
+def _stated_channels(layer: Layer) -> int:
+    if layer.type == "ImageData":
+        return 3 if layer.settings.image_data_param.is_color else 1
+    transform = layer.settings.transform_param
+    return 1 if transform.force_gray else 3 if transform.force_color else 0
 
 
 def _channels(blob: str, layers: Sequence[Layer]) -> int:

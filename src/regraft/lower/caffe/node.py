@@ -1,7 +1,8 @@
 """What a layer's function is told about its layer."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -22,13 +23,30 @@ Sizes = Sequence[int | None]
 _MAX_FILLED = 1 << 28
 
 
+@dataclass
+class Shared:
+    """What the layers of one build have in common.
+
+    unused   stored tensors that no layer takes.
+    carried  state that earlier calls have left.
+    blobs    the value of each learned array, so that layers that share one hold the same.
+    state    the next value of each state.
+    """
+
+    unused: Mapping[str, Tensor]
+    carried: Collection[str]
+    blobs: dict[Blob, Value] = field(default_factory=dict)
+    state: dict[str, Value] = field(default_factory=dict)
+
+
 class Node:
     """`layer.convolution_param` is a block of settings, and `layer.blob(0)` a learned array."""
 
-    def __init__(self, g: Builder, layer: Layer, made: dict[Blob, Value]) -> None:
+    def __init__(self, g: Builder, layer: Layer, shared: Shared) -> None:
         self.name, self.type, self.phase = layer.name, layer.type, layer.phase
         self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings
-        self._g, self._blobs, self._made = g, layer.blobs, made
+        self._g, self._blobs, self._made = g, layer.blobs, shared.blobs
+        self.shared = shared
         self._used: set[int] = set()
 
     def __getattr__(self, name: str) -> Any:
@@ -60,10 +78,22 @@ class Node:
         blob = self._blobs[index]
         if blob.tensor is None:
             assert blob.filler is not None
-            return _filled(blob.filler, shape)
+            return self._unless_misnamed(_filled(blob.filler, shape), index)
         if blob.loose and shape is not None and known_count(tuple(shape)) == blob.tensor.size:
             return blob.tensor.reshape([size or 0 for size in shape]).astype(FLOAT)
         return (blob.tensor if shape is None else _fitted(blob.tensor, shape, index)).astype(FLOAT)
+
+    def _unless_misnamed(self, filled: Tensor, index: int) -> Tensor:
+        """Caffe would run the layer on its filler. But stored weights that fit it are most likely its own."""
+        for name, tensor in self.shared.unused.items() if self.type != "BatchNorm" else ():
+            place = name.rpartition("/")[2]
+            if tensor.size == filled.size and (place == str(index) or not place.isdigit()):
+                raise RegraftError(
+                    f"no weights are stored under its name, while {name} would fit it and goes unused",
+                    "weights go by layer name: if they are this layer's, give it that name in the prototxt",
+                    f"if not, leave them out first: regraft convert WEIGHTS --drop '{name}' -o kept.npz",
+                )
+        return filled
 
     def is_stored(self, index: int) -> bool:
         return index < len(self._blobs) and self._blobs[index].tensor is not None

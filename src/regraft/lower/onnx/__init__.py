@@ -13,9 +13,10 @@ from regraft.core.request import Blocker, Port, Request, Survey
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx import OnnxNetwork
-from regraft.graph.common import Graph, Origin, Value, dtype_of, onnx_type, port_of, subgraphs
+from regraft.graph.common import Graph, Origin, Value, onnx_type, port_of, subgraphs
 from regraft.graph.initialisers import initialiser, role_by_name
 from regraft.lower.onnx.checking import check
+from regraft.lower.pins import cast_pin
 
 _STANDARD = ("", "ai.onnx")
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "com.microsoft")
@@ -129,10 +130,7 @@ def _reads(node: ir.Node) -> list[Value]:
 def _feed(old: Value, request: Request) -> Value:
     name = old.name or ""
     if name in request.pins:
-        pin = request.pins[name]
-        cast = pin if old.dtype is None else pin.astype(dtype_of(old))
-        if not is_float(cast.dtype) and (cast != pin).any():
-            raise RegraftError(f"--pin {name}: it takes {cast.dtype}, which cannot hold {pin.tolist()}")
+        cast = cast_pin(name, request.pins[name], port_of(old).dtype)
         return initialiser(Tensor.of(cast), name=name)
     port = request.inputs.get(name, Port())
     kind = old.type or (None if port.dtype is None else ir.TensorType(onnx_type(port.dtype)))

@@ -15,6 +15,7 @@ from regraft.graph.common import Graph, Value
 from regraft.graph.initialisers import role_by_name
 from regraft.lower.dataflow import STRUCTURAL, Pruned, prune, walk
 from regraft.lower.dataflow.lists import Item, TensorList
+from regraft.lower.pins import cast_pin
 from regraft.lower.registry import Lowering, samediff_op
 from regraft.lower.samediff.nodes import Nodes
 from regraft.lower.samediff.ops.tensor_arrays import write_of
@@ -32,7 +33,8 @@ class _Job:
         self.lowerings = samediff_op.table(request.plugins)
         self.nodes = Nodes(source.network, self.lowerings)
         self.fed = {self._variable(name): name for name in request.inputs}
-        self.pins = {self._variable(name): pin for name, pin in request.pins.items()}
+        pinned = {self._variable(name): pin for name, pin in request.pins.items()}
+        self.pins = {name: cast_pin(name, pin, self.variables[name].dtype) for name, pin in pinned.items()}
         wanted = request.outputs or source.network.outputs or self.nodes.likely_outputs()
         self.outputs = {name: self._variable(name) for name in wanted}
         if not self.outputs:
@@ -40,7 +42,7 @@ class _Job:
         placeholders = (name for name, variable in self.variables.items() if variable.kind == Kind.PLACEHOLDER)
         refs = self.nodes.refs
         self.given = {refs[name]: name for name in (*placeholders, *self.fed, *self.pins)}
-        pins = {refs[name]: pin.astype(self.variables[name].dtype) for name, pin in self.pins.items()}
+        pins = {refs[name]: pin for name, pin in self.pins.items()}
         self.pruned: Pruned = prune(self.nodes.nodes, [refs[name] for name in self.outputs.values()], self.given, pins)
 
     def _variable(self, name: str) -> str:
@@ -86,7 +88,7 @@ def lower(source: Source, request: Request) -> Graph:
         shape, declared = request.inputs.get(spelling, Port()).shape, job.declared(name)
         given[refs[name]] = g.input(spelling, job.variables[name].dtype, declared.shape if shape is None else shape)
     fed = set(given)
-    given |= {refs[name]: g.constant(pin.astype(job.variables[name].dtype)) for name, pin in job.pins.items()}
+    given |= {refs[name]: g.constant(pin) for name, pin in job.pins.items()}
     values = walk(g, job.pruned, given, partial(_apply, job.lowerings), write_of)
     names = {ref: name for name, ref in refs.items()}
     g.names.update((names[ref], value) for ref, value in values.items() if ref in names)

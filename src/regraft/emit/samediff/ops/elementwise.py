@@ -7,6 +7,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.emit.samediff.program import BOOL, FLOAT64, Program, Var
 from regraft.emit.samediff.registry import Node, writes
+from regraft.graph.common import GUARD
 
 _UNARY = {
     op: op.lower()
@@ -186,3 +187,8 @@ def softplus(sd: Program, node: Node, x: Var) -> Var:
 @writes("Mish")
 def mish(sd: Program, node: Node, x: Var) -> Var:
     return sd.binary("multiply", x, sd.each("tanh", softplus(sd, node, x)))
+
+
+@writes(GUARD)
+def guard(sd: Program, node: Node, x: Var, ok: Var) -> Var:
+    return sd.checked(x, sd.unsqueeze(ok, [0]), f"{sd.scope} {node.attr('message')}")

@@ -43,11 +43,9 @@ def dropout(t: Translator, node: ir.Node) -> Expr | None:
         ):
             continue
         rate = t.number(found["rate"]) if "rate" in found else 1 - t.number(found["keep"])
-        if isinstance(rate, Expr):  # the caller says how much is dropped, as in the source
-            return F.dropout(t(x), rate)
-        if rate:
-            t.notes["the source drops out on every run; here that happens only after train()"] = None
-        return dropout_layer(t, x, float(f"{rate:.6g}"), layer_of(node).name.rpartition("/")[0])
+        if isinstance(rate, Expr) or rate:  # the source drops out on every run, so `eval()` must not turn it off
+            return F.dropout(t(x), rate if isinstance(rate, Expr) else float(f"{rate:.6g}"))
+        return dropout_layer(t, x, 0.0, layer_of(node).name.rpartition("/")[0])
     return None
 
 

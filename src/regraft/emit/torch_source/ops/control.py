@@ -8,7 +8,7 @@ import onnx_ir as ir
 from regraft.emit.torch_source.facts import Unsupported, holds
 from regraft.emit.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
 from regraft.emit.torch_source.translator import Translator, translates
-from regraft.graph.common import Value, static_shape
+from regraft.graph.common import GUARD, Value, layer_of, static_shape
 
 
 @translates("If")
@@ -193,3 +193,8 @@ def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 
     if lengths is None:
         return name("list")(t(x).split(1, axis) if keepdims else t(x).unbind(axis))
     return name("list")(t(x).split(t.sizes(lengths) if t.rank(lengths) else t.number(lengths), axis))
+
+
+@translates(GUARD)
+def guard(t: Translator, x: Value, ok: Value, *, message: str) -> Expr:
+    return name("checked")(t(x), t.operand(ok, [ok]), f"{layer_of(t.node).name}: {message}")

@@ -31,7 +31,7 @@ class _Window:
             _per_axis(p, "kernel_size", "kernel", 0, axes),
             _per_axis(p, "stride", "stride", 1, axes),
             _per_axis(p, "pad", "pad", 0, axes),
-            _per_axis(p, "dilation", "dilation", 1, axes),
+            _dilations(p, axes),
         )
         require(all(window.kernel + window.strides + window.dilations), "kernel, stride and dilation must be positive")
         return window
@@ -59,6 +59,15 @@ class _Window:
             require(overshoot < stride, f"a bottom of shape {shape_text(shape)} is too small for it")
             ends.append(pad + overshoot)
         return ends
+
+
+def _dilations(p: Settings, axes: int) -> list[int]:
+    """DeepLab's fork calls a dilation a hole."""
+    if not any(name in p for name in ("hole", "hole_h", "hole_w")):
+        return _per_axis(p, "dilation", "dilation", 1, axes)
+    holes = _per_axis(p, "hole", "hole", 1, axes)
+    require("dilation" not in p or one_each(p, "dilation", axes) == holes, "its hole and its dilation differ")
+    return holes
 
 
 def _per_axis(p: Settings, name: str, stem: str, default: int, axes: int) -> list[int]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from regraft.core.errors import RegraftError
+from regraft.formats.caffe.learned import is_affine_norm
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.caffe.axes import aligned, canonical, require, require_pictures, reshape
@@ -18,6 +19,8 @@ _PSPNET_FIELDS = ("slope_filler", "bias_filler", "frozen", "momentum", "eps")
 def batch_norm(g: Builder, layer: Node, x: Value) -> Value:
     """The first two blobs are running sums, and the third is their divisor. If that is 0, mean and variance are too."""
     p = layer.batch_norm_param
+    if is_affine_norm(layer.settings) or layer.is_stored(4):
+        return _affine_batch_norm(g, layer, x)
     mean = layer.tensor(0, (g.shape(x)[canonical(g, x, 1)],))
     variance, divisor = layer.tensor(1, mean.shape), layer.tensor(2, (1,)).numpy()[0]
     if not p.get("use_global_stats", layer.phase == "TEST"):
@@ -29,6 +32,23 @@ def batch_norm(g: Builder, layer: Node, x: Value) -> Value:
     ]
     ones, zeros = np.ones(mean.shape, FLOAT), np.zeros(mean.shape, FLOAT)
     return g.op("BatchNormalization", x, ones, zeros, *statistics, epsilon=p.eps, momentum=p.moving_average_fraction)
+
+
+def _affine_batch_norm(g: Builder, layer: Node, x: Value) -> Value:
+    """NVCaffe's: a mean, a variance, an unused number, a scale and a bias. Up to 0.15 the last two came first.
+
+    The phase alone chooses the stored statistics, and `eps` is at least 1e-5.
+    """
+    p, shape = layer.batch_norm_param, (g.shape(x)[canonical(g, x, 1)],)
+    older = layer.tensor(4).size == 1 and layer.tensor(2).size > 1
+    places = (0, 1, 2, 3) if older else (3, 4, 0, 1)
+    if not older and (factor := layer.tensor(2, (1,)).numpy()[0]) != 1:
+        raise RegraftError(f"its third blob is {factor:g}: NVCaffe would ignore that, and other forks divide by it")
+    scale, bias, *statistics = (layer.blob(index, shape) for index in places)
+    eps = max(p.eps, 1e-5)
+    if layer.phase == "TEST":
+        return g.op("BatchNormalization", x, scale, bias, *statistics, epsilon=eps, momentum=p.moving_average_fraction)
+    return g.op("Add", g.op("Mul", _by_batch(g, x, eps)[0], aligned(g, scale, x, 1)), aligned(g, bias, x, 1))
 
 
 def _by_batch(g: Builder, x: Value, eps: float) -> list[Value]:

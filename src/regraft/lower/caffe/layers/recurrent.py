@@ -2,17 +2,21 @@
 
 Bottoms are the sequence (time, streams, ...), the flags `cont` (time, streams), then perhaps a static input, and with
 `expose_hidden` the first states. `cont` multiplies the state before each step, so a 0 resets one stream at any time.
-ONNX's own LSTM cannot do that, and the steps are spelt out. Caffe keeps the last state for its next call, while here
-every run starts from zeros unless the states are exposed.
+ONNX's own LSTM cannot do that, and the steps are spelt out. Unless they are exposed, the last states are
+kept for the next call.
 """
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from regraft.core.request import known_count
+from regraft.core.tensor import Tensor
 from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.caffe.axes import Size, flatten, require, require_equal, reshape
+from regraft.lower.caffe.flow import FLOAT
 from regraft.lower.caffe.node import Node
 from regraft.lower.registry import caffe_layer
 
@@ -32,7 +36,7 @@ def lstm(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[V
         gates = g.op("Add", term, g.op("Gemm", g.op("Mul", before[0], flags), recurrent, transB=1))
         return _unit(g, before[1], gates, flags)[::-1]
 
-    return _scan(g, cell, terms, cont, states)
+    return _keep(layer, _scan(g, cell, terms, cont, states))
 
 
 @caffe_layer("LSTMUnit")
@@ -59,7 +63,7 @@ def rnn(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[Va
     def cell(term: Value, flags: Value, before: Sequence[Value]) -> list[Value]:
         return [g.op("Tanh", g.op("Add", term, g.op("Gemm", g.op("Mul", before[0], flags), recurrent, transB=1)))]
 
-    hidden, last = _scan(g, cell, terms, cont, states)
+    hidden, last = _keep(layer, _scan(g, cell, terms, cont, states))
     return [g.op("Tanh", _project(g, layer, hidden, index + 1, width)), last]
 
 
@@ -79,9 +83,32 @@ def _inputs(
         terms = g.op("Add", terms, g.op("Gemm", flatten(g, rest[0]), weight, transB=1))
     for state in rest[statics:]:
         require_equal(g.shape(state), (1, g.shape(x)[1], p.num_output))
-    given = [g.op("Squeeze", state, [0]) for state in rest[statics:]]
-    zeros = g.op("Expand", g.constant(0.0), g.ints([g.size(x, 1), p.num_output]))
-    return terms, given or [zeros] * states, 2 + statics
+    given = rest[statics:] or [_kept_state(g, layer, name, g.size(x, 1)) for name in _state_names(layer)[:states]]
+    return terms, [g.op("Squeeze", state, [0]) for state in given], 2 + statics
+
+
+def _state_names(layer: Node) -> list[str]:
+    return [f"{layer.tops[0]}/{part}" for part in ("h", "c")]
+
+
+def _kept_state(g: Builder, layer: Node, name: str, streams: Size) -> Value:
+    """If the number of streams has changed, Caffe's memory keeps its first rows, or is made anew if it must grow."""
+    width = layer.recurrent_param.num_output
+    fixed = streams if isinstance(streams, int) and name not in layer.shared.carried else None
+    zeros = Tensor.of(np.broadcast_to(FLOAT.type(0), (1, fixed or 1, width)))
+    state = g.input(name, FLOAT, (1, fixed, width), zeros)
+    if fixed is not None:
+        return state
+    enough = g.cast(g.op("GreaterOrEqual", g.size(state, 1), streams), FLOAT)
+    spare = g.op("Expand", g.constant(0.0), g.ints([1, streams, width]))
+    rows = g.op("Slice", g.op("Concat", g.op("Mul", state, enough), spare, axis=1), [0], g.ints([streams]), [1])
+    return g.declare(rows, (1, streams if isinstance(streams, int) else None, width))
+
+
+def _keep(layer: Node, results: list[Value]) -> list[Value]:
+    if not layer.recurrent_param.expose_hidden:
+        layer.shared.state.update(zip(_state_names(layer), results[1:], strict=False))
+    return results
 
 
 def _project(g: Builder, layer: Node, x: Value, index: int, width: int) -> Value:
