@@ -81,6 +81,10 @@ def _tensors(pair: Pair) -> list[str]:
     return [view.tensors[0] for view in pair.target.views.values()]
 
 
+def _has_bias(pair: Pair) -> bool:
+    return BIAS in pair.source.views or BIAS in pair.target.views
+
+
 def _meanings(pair: Pair) -> frozenset[str]:
     return pair.source.name.meanings | pair.target.name.meanings
 
@@ -197,16 +201,18 @@ def biases_that_differ(port: Port) -> Doubts:
 
 def scales_from_one(port: Port) -> Doubts:
     """Gemma and others store a norm's scale less one. A plain scale starts at one and stays positive."""
-    norms = [pair for pair in port.pairs if all(map(_is_scaling_norm, _sides(pair)))]
-    norms = [pair for pair in norms if any(_is_named_a_norm(layer) for layer in _sides(pair))]
-    rms = [pair for pair in norms if not any(BIAS in layer.views for layer in _sides(pair))]
-    if not port.foreign or not norms:
-        return
-    plain = _are_plain(port.source, [p.source for p in rms]) and _are_plain(port.target, [p.target for p in rms])
-    doubtful = norms if _start_at_zero(port.target, [pair.target for pair in norms], port) else [] if plain else rms
-    for pair in doubtful:
+    norms = [p for p in port.pairs if all(map(_is_scaling_norm, _sides(p))) and any(map(_is_named_a_norm, _sides(p)))]
+    for pair in _maybe_offset(port, norms) if port.foreign and norms else ():
         reason = "one model may store this scale as an offset from one; if so, add `add = 1` or `add = -1`"
         yield pair.target.weight.tensors, reason
+
+
+def _maybe_offset(port: Port, norms: list[Pair]) -> list[Pair]:
+    if _start_at_zero(port.target, [pair.target for pair in norms], port):
+        return norms
+    rms = [pair for pair in norms if not _has_bias(pair)]
+    plain = _are_plain(port.source, [p.source for p in rms]) and _are_plain(port.target, [p.target for p in rms])
+    return [] if plain else rms
 
 
 def _is_scaling_norm(layer: Layer) -> bool:
@@ -236,17 +242,24 @@ def _start_at_zero(model: Source, norms: list[Layer], port: Port) -> bool:
 
 def folded_into_a_neighbour(port: Port) -> Doubts:
     """A bias that the target lacks belongs in the next norm's mean, and a norm that it lacks in the kernel before."""
-    partners, mate_of = {pair.source: pair for pair in port.pairs}, mates(port.layers.sources)
-    kernels: dict[int, list[Pair]] = defaultdict(list)
-    for pair in port.pairs:
-        if pair.source.kind == WEIGHTED and (BIAS in pair.source.views or BIAS in pair.target.views):
-            kernels[pair.source.shape[0]].append(pair)
-    for norm in (layer for layer in port.layers.sources if MEAN in layer.views):
-        before = [p for p in kernels.get(max(norm.shape, default=0), ()) if mate_of.get(norm, p.source) is p.source]
+    partners = {pair.source: pair.target for pair in port.pairs}
+    for norm, before in _biased_before_batch_norms(port):
         if norm not in partners:
             yield [x for p in before for x in _tensors(p)], f"{norm.name.text} is unused, and may need folding into it"
-        elif MEAN in partners[norm].target.views and any(BIAS not in pair.target.views for pair in before):
-            yield partners[norm].target.views[MEAN].tensors, "an unused bias before it may need taking from this mean"
+        elif MEAN in partners[norm].views and any(BIAS not in pair.target.views for pair in before):
+            yield partners[norm].views[MEAN].tensors, "an unused bias before it may need taking from this mean"
+
+
+def _biased_before_batch_norms(port: Port) -> Iterator[tuple[Layer, list[Pair]]]:
+    """Each batch norm of the source, and the kernels with a bias that may come just before it."""
+    mate_of = mates(port.layers.sources)
+    kernels: dict[int, list[Pair]] = defaultdict(list)
+    for pair in port.pairs:
+        if pair.source.kind == WEIGHTED and _has_bias(pair):
+            kernels[pair.source.shape[0]].append(pair)
+    for norm in (layer for layer in port.layers.sources if MEAN in layer.views):
+        as_wide = kernels.get(max(norm.shape, default=0), ())
+        yield norm, [pair for pair in as_wide if mate_of.get(norm, pair.source) is pair.source]
 
 
 RULES = (
@@ -270,13 +283,17 @@ def _left_over_beside(port: Port, found: list[Transfer]) -> Doubts:
         for pair in port.pairs:
             if pair.source.kind == WEIGHTED and (scope := _own_scope(_sides(pair)[side])):
                 owners[scope].append(pair)
-        tied = {name for names in model.weights.ties for name in names}
-        roles = {view.tensors[0] for pair in port.pairs for view in _sides(pair)[side].views.values()}
-        for name in sorted(model.weights.keys() - taken[side] - tied - roles):
+        for name in _left_over(model, taken[side], [_sides(pair)[side] for pair in port.pairs]):
             scopes = (name[: end.start()] for end in _SCOPE.finditer(name))
-            owner = next((owners[scope] for scope in scopes if len(owners.get(scope, ())) == 1), None)
-            if owner and not is_for_training(name) and not name.endswith("num_batches_tracked"):
+            if owner := next((owners[scope] for scope in scopes if len(owners.get(scope, ())) == 1), None):
                 yield owner[0].target.weight.tensors, f"{name} is left over, and may change what this layer computes"
+
+
+def _left_over(model: Source, taken: set[str], paired: list[Layer]) -> list[str]:
+    tied = {name for names in model.weights.ties for name in names}
+    roles = {view.tensors[0] for layer in paired for view in layer.views.values()}
+    names = sorted(model.weights.keys() - taken - tied - roles)
+    return [name for name in names if not is_for_training(name) and not name.endswith("num_batches_tracked")]
 
 
 def _own_scope(layer: Layer) -> str:

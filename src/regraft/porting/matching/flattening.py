@@ -54,7 +54,7 @@ def flattens(pairs: Sequence[Pair], order: Comparison) -> dict[Layer, Flatten]:
     if not any(pair.source.channels_last != pair.target.channels_last for pair in maps):
         return {}
     layers = arranged([pair.source for pair in pairs], order)
-    flat = [layer for layer in layers if layer.kind != NORM and len(layer.shape) == 2 and not layer.table]
+    flat = list(filter(_is_flat, layers))
     found = _unflattened(layers, flat, maps) | _flattened(layers, flat, maps, order) if flat else _shuffled(maps)
     doubted = {pair.source for pair in pairs for side in (pair.source, pair.target) if side.weight.doubt}
     forward = maps[0].source.channels_last
@@ -117,6 +117,10 @@ def _norms(layers: Sequence[Layer]) -> dict[int, list[Layer]]:
         if layer.kind == NORM and len(layer.signature[1]) == 1:
             norms.setdefault(math.prod(layer.shape), []).append(layer)
     return norms
+
+
+def _is_flat(layer: Layer) -> bool:
+    return layer.kind != NORM and len(layer.shape) == 2 and not layer.table
 
 
 def _is_convolution(layer: Layer) -> bool:

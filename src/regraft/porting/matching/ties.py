@@ -40,10 +40,14 @@ def guessed(layers: Group, pairs: Sequence[Pair]) -> Iterator[Pair]:
     filled = {pair.target for pair in pairs}
     for layer in (layer for layer in layers.targets if layer not in filled):
         fitting = [table for table in tables if table.signature == layer.signature]
-        if len(fitting) == 1 and (layer.shape[0] > layer.shape[-1] or "head" in layer.name.meanings):
+        if len(fitting) == 1 and _may_give_logits(layer):
             bias = {BIAS: biases[layer.shape[:1]]} if BIAS in layer.views and layer.shape[:1] in biases else {}
             doubt = f"the source has no such layer, so it is taken to be tied to {fitting[0].name.text}"
             yield Pair(replace(fitting[0], views=fitting[0].views | bias), layer, doubt)
+
+
+def _may_give_logits(layer: Layer) -> bool:
+    return layer.shape[0] > layer.shape[-1] or "head" in layer.name.meanings
 
 
 def _is_table(layer: Layer) -> bool:

@@ -189,14 +189,17 @@ def _block(block: list[Formula], kind: list[_Unit], tables: Iterator[str]) -> It
         yield from _group(pattern + literal(formula.source_tail), template + literal(formula.target_tail), body)
 
 
+def _formulas(kind: list[_Unit]) -> Iterator[Formula]:
+    """For the settled units, and apart from them for those in doubt."""
+    for doubted, fewest in ((False, 2), (True, 3)):
+        rows = [at for at, unit in enumerate(kind) if bool(unit.doubts) == doubted]
+        for formula in formulas([(kind[at].source, kind[at].target) for at in rows], fewest):
+            yield formula._replace(rows=[rows[row] for row in formula.rows])
+
+
 def _safe_formulas(kinds: list[list[_Unit]], source: Collection[str]) -> list[list[Formula]]:
     """For each kind, the formulas that match no name but those that they stand for."""
-    found: list[tuple[int, Formula]] = []
-    for number, kind in enumerate(kinds):
-        for doubted, fewest in ((False, 2), (True, 3)):
-            rows = [at for at, unit in enumerate(kind) if bool(unit.doubts) == doubted]
-            for formula in formulas([(kind[at].source, kind[at].target) for at in rows], fewest):
-                found.append((number, formula._replace(rows=[rows[row] for row in formula.rows])))
+    found = [(number, formula) for number, kind in enumerate(kinds) for formula in _formulas(kind)]
     endings = [kind[0].endings for kind in kinds]
     index = Index(
         (Pattern(f.pattern + literal(f.source_tail + end)), at)
