@@ -51,6 +51,30 @@ def learned_positions(p):
 
 
 @model
+def learned_positions_in_the_vision_tower_alone(p):
+    linear(p, "vision.pos_emb", "vision.embeddings.position", 20, 8)
+    for x in "qkv":
+        linear(p, f"vision.attn.w{x}", f"vision.blocks.attn.{x}_proj", 8, 8)
+    linear(p, "vision.attn.wo", "vision.blocks.attn.o_proj", 8, 8)
+    return attention(p, halves_of_a_head)
+
+
+@model
+def position_wise_mlp(p):
+    linear(p, "pos_ffn.w_1", "mlp.fc1", 12, 8), linear(p, "pos_ffn.w_2", "mlp.fc2", 8, 12)
+    return attention(p, halves_of_a_head)
+
+
+@model
+def rotary_attention_of_keras_hub(p):
+    linear(p, "head", "head", 3, 8)
+    for word in ("query", "key"):
+        kernel = p.new(f"attention/_{word}_dense/kernel", 8, 2, 4)
+        p.target[f"attention.w{word[0]}.weight"] = kernel.reshape(8, 2, 2, 2).swapaxes(2, 3).reshape(8, 8).T
+    return {"attention.wq.weight", "attention.wk.weight"}
+
+
+@model
 def one_implementation_in_a_wrapper(p):
     for name in ("q_proj", "k_proj", "v_proj", "o_proj"):
         linear(p, f"module.attn.{name}", f"attn.{name}", 8, 8)

@@ -23,7 +23,7 @@ from regraft.porting.matching.roles import BARE, is_for_training
 from regraft.porting.matching.transfers import Transfer
 
 _ROTARY_WORDS = frozenset(["rope", "rotary", "freq", "freqs"])
-_STOCK_ATTENTION = re.compile(r"in_proj_(weight|bias)$|multi_?head_?(dotproduct)?attention|_(query|key)_dense", re.I)
+_STOCK_ATTENTION = re.compile(r"in_proj_(weight|bias)$|multi_?head_?(dotproduct)?attention", re.I)
 _IN_PARTS = re.compile(r"gate_?up|glu|kv(_proj)?$|modulation|ada_?ln|film|scale_?shift", re.I)
 _CELL_WORDS = frozenset(["lstm", "gru"])
 _OF_TENSORFLOW = re.compile(r":0$|/vars/\d|/\.ATTRIBUTES/|/(gamma|moving_mean|weights|biases)$|(^|/)conv\dd(_\w+)?/")
@@ -48,14 +48,6 @@ class Port:
     @cached_property
     def dense(self) -> list[Pair]:
         return [pair for pair in self.pairs if pair.source.kind == WEIGHTED and len(pair.source.signature[1]) == 2]
-
-    @cached_property
-    def words(self) -> set[str]:
-        """Of all names on both sides, with what they mean."""
-        names = (Name(name) for model in (self.source, self.target) for name in model.weights)
-        return {
-            word for name in (*names, *(x.name for x in self.layers.sources)) for word in name.words | name.meanings
-        }
 
 
 def doubted(found: list[Transfer], port: Port) -> list[Transfer]:
@@ -91,18 +83,50 @@ def _meanings(pair: Pair) -> frozenset[str]:
 
 def rotary_rows(port: Port) -> Doubts:
     """Rotary positions pair each row of a head with its neighbour, or with the row half a head on."""
-    convolutions = sum(len(pair.source.signature[1]) > 2 for pair in port.pairs)
-    other_positions = not port.words.isdisjoint(["position", "relative"]) or convolutions > len(port.dense)
-    if other_positions and port.words.isdisjoint(_ROTARY_WORDS):
-        return
-    for pair in port.foreign:
-        attends = _meanings(pair) & {"query", "key"} or any(map(is_fused, _sides(pair)))
-        stock = any(_STOCK_ATTENTION.search(layer.weight.tensors[0]) for layer in _sides(pair))
-        if attends and not stock and "cross" not in _meanings(pair):
-            reason = (
-                "if positions are rotary, the models may order the rows of a head differently; they are not reordered"
-            )
-            yield _tensors(pair), reason
+    reason = "if positions are rotary, the models may order the rows of a head differently; they are not reordered"
+    attending = [pair for pair in port.foreign if _may_be_rotated(pair)]
+    for pair in attending if _mentions_rotation(port) else _with_no_other_positions(port, attending):
+        yield _tensors(pair), reason
+
+
+def _may_be_rotated(pair: Pair) -> bool:
+    stock = any(_STOCK_ATTENTION.search(layer.weight.tensors[0]) for layer in _sides(pair))
+    return any(map(_attends, _sides(pair))) and not stock and "cross" not in _meanings(pair)
+
+
+def _attends(layer: Layer) -> bool:
+    return not layer.name.meanings.isdisjoint(["query", "key"]) or is_fused(layer)
+
+
+def _mentions_rotation(port: Port) -> bool:
+    names = (layer.name for layers in port.layers for layer in layers)
+    return any(not name.words.isdisjoint(_ROTARY_WORDS) for name in names)
+
+
+def _with_no_other_positions(port: Port, attending: list[Pair]) -> list[Pair]:
+    """Convolutions tell positions, and so does a table. One in a vision tower says nothing of the text's attention."""
+    if sum(len(pair.source.signature[1]) > 2 for pair in port.pairs) > len(port.dense):
+        return []
+    towers = [_towers_with_positions(layers) for layers in port.layers]
+
+    def has_positions(pair: Pair) -> bool:
+        sides = zip(_sides(pair), towers, strict=True)
+        return any(towers) and all(not own.isdisjoint(layer.name.scopes) for layer, own in sides if own)
+
+    return [pair for pair in attending if not has_positions(pair)]
+
+
+def _towers_with_positions(layers: Sequence[Layer]) -> set[tuple[Part, ...]]:
+    """Around each table of positions, the innermost scope that holds attention and lies in no numbered block."""
+    scopes = {scope for layer in layers if _attends(layer) for scope in layer.name.scopes}
+    towers = {scope for scope in scopes if not any(part.numbers for part in scope)}
+    tables = (layer.name for layer in layers if _is_of_positions(layer.name))
+    return {next((scope for scope in table.scopes if scope in towers), ()) for table in tables}
+
+
+def _is_of_positions(name: Name) -> bool:
+    """`pos_ffn` and `position_wise` are names of the MLP."""
+    return not name.meanings.isdisjoint(["position", "relative"]) and name.meanings.isdisjoint(["mlp", "wise"])
 
 
 def fused_attention(port: Port) -> Doubts:
