@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from regraft.core.dtypes import Array
 from regraft.core.result import NOT_IN_JSON
@@ -82,6 +83,9 @@ class Loss:
     db: float
 
 
+Named = TypeVar("Named", First, Loss, Pair)
+
+
 @dataclass(frozen=True)
 class Findings:
     """`faults` and `layers` are in the source's order, and `first` and `cause` are those of the first fault.
@@ -103,6 +107,22 @@ class Findings:
 
     def __bool__(self) -> bool:
         return self.agrees
+
+    def mirrored(self) -> "Findings":
+        """With the names of the two sides exchanged."""
+        faults = [Fault(_exchanged(x.first), x.cause, list(map(_exchanged_pair, x.path))) for x in self.faults]
+        layers, outputs = (list(map(_exchanged_pair, pairs)) for pairs in (self.layers, self.outputs))
+        first, losses = faults[0].first if faults else None, list(map(_exchanged, self.losses))
+        return Findings(self.agrees, first, self.cause, layers, outputs, self.tolerance, self.notes, faults, losses)
+
+
+def _exchanged(each: Named) -> Named:
+    layers = {"source_layer": each.port_layer, "port_layer": each.source_layer}
+    return replace(each, source=each.port, port=each.source, **layers)
+
+
+def _exchanged_pair(pair: Pair) -> Pair:
+    return replace(_exchanged(pair), shape=pair.port_shape, port_shape=pair.shape)
 
 
 def headline(findings: Findings) -> str:

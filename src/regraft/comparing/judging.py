@@ -1,55 +1,236 @@
 """From two traces to a verdict, or to the reason why there is none."""
 
-from collections.abc import Callable, Mapping
+import math
 
 import numpy as np
 
-from regraft.comparing import diagnosis, evidence
+from regraft.comparing import diagnosis, locating, measures, placing, quantisation, rounding
+from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.evidence import Undecided
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Cause, Findings
 from regraft.comparing.fresh import Fresh
+from regraft.comparing.last_resort import LastResort
 from regraft.comparing.pairing import Pairing
+from regraft.comparing.placing import Site
+from regraft.comparing.quantisation import QuantisedPairing
 from regraft.comparing.reporting import Report
 from regraft.comparing.traces import Trace
-from regraft.core.dtypes import Array, dtype_name, is_float
-from regraft.core.errors import some
+from regraft.comparing.wiring import MOVING
+from regraft.core.dtypes import is_float
+from regraft.core.errors import RegraftError
+from regraft.core.text import counted, shape_text
 
-TOLERANCE = 1e-4
-_COARSE = {"bfloat16": 5e-2, "float16": 1e-2}
-_DRIFT = 1000  # how far the outputs may be beyond one estimate of the whole network's rounding noise
+_MOST_FAULTS = 200
+_FAR = 0.02  # outputs that are further apart than this, and than five tolerances, do not agree
+_UNLIKELY = 60  # how far the outputs may be beyond one estimate of the whole network's rounding
+
+
+class Drift(Undecided):
+    """Each layer agrees when both sides give it the same values, and yet the outputs are far apart."""
 
 
 @np.errstate(all="ignore")
-def judge(
-    source: Trace,
-    port: Trace,
-    moved: bool,
-    tolerance: float | None,
-    fresh: Fresh,
-    vary: Callable[[], Mapping[str, Array]] | None = None,
-) -> Findings:
-    """`vary` gives the source's outputs for other inputs. With a `tolerance`, nothing below it counts as a fault."""
+def judge(source: Trace, port: Trace, moved: bool, tolerance: float | None, fresh: Fresh) -> Findings:
+    """With a `tolerance`, nothing below it counts as a fault. Causes are proved on `fresh` runs."""
     _refuse_nans(source)
-    pairing = Pairing(source, port, _tolerance(source, port) if tolerance is None else tolerance, moved)
-    outputs = source.wiring.outputs
-    if not all(name in pairing.pairs and pairing.vouches(name) for name in outputs):
-        pairing.restart()
-    unpaired = [name for name in outputs if name not in pairing.pairs]
-    if unpaired and port.evaluate:
+    pairing = Pairing(source, port, tolerance, moved)
+    pairing.restart()
+    if pairing.unpaired() and port.evaluate:
+        if quantisation.is_quantised(pairing.outputs.theirs, port):
+            return _Inquiry(QuantisedPairing(source, port, tolerance, moved), fresh).findings()
+        if quantisation.is_quantised(pairing.outputs.ours, source):
+            mirror = QuantisedPairing(port, source, tolerance, moved, side="source")
+            return _Inquiry(mirror, lambda: None).findings().mirrored()
         pairing.distrust_selections()
-    report = Report(pairing)
-    if tolerance is None and (found := diagnosis.subtle(pairing)):
-        return report.of_diagnosis(found)
-    suspicious = report.lost and (report.unexplained or (unpaired and not port.partial))
-    provable = unpaired or any(source.values[name].size for name in outputs)  # empty outputs confirm no cause
-    found = diagnosis.diagnose(pairing, report.reach()) if suspicious and provable else None
-    if found and (unpaired or found.complete):  # against outputs that agree, only a whole explanation counts
-        return report.of_diagnosis(found)
-    if unpaired:
-        return report.of_unknown(*report.locate(unpaired))
-    if drifted := _drifted(pairing):
-        return report.of_unknown(drifted, pairing.pairs[drifted].name)
-    return report.of_agreement(_shortcomings(pairing, vary) if vary else [])
+    return _Inquiry(pairing, fresh).findings()
+
+
+class _Inquiry:
+    """Places one fault at a time, gives the source the port's values after it, and goes on."""
+
+    def __init__(self, pairing: Pairing, fresh: Fresh) -> None:
+        self.pairing, self.source, self.port, self.fresh = pairing, pairing.source, pairing.port, fresh
+        self.report = Report(pairing)
+
+    def findings(self) -> Findings:
+        self._pass_faults()
+        if isinstance(self.pairing, QuantisedPairing):
+            self.pairing.account(self.report)
+        else:
+            self._pass_hidden_fault()
+            self._pass_subtle_faults()
+        if not len(self.report):
+            self._check_drift()
+        return self.report.findings()
+
+    def _pass_faults(self) -> None:
+        for _ in range(len(self.source.wiring.varying)):
+            if not self.pairing.unpaired():
+                return
+            if len(self.report) >= _MOST_FAULTS:
+                self.report.notes.append(f"only the first {_MOST_FAULTS} faults were sought")
+                return
+            try:
+                self._pass_fault()
+            except Undecided:
+                if not len(self.report):
+                    raise
+                names = ", ".join(self.source.label(name).name for name in self.pairing.unpaired())
+                self.report.notes.append(f"these outputs could not be paired, so more may be wrong: {names}")
+                return
+            self.pairing.restart()
+
+    def _pass_fault(self) -> None:
+        pairing, resort = self.pairing, LastResort(self.pairing)
+        site = placing.place(pairing)
+        if site and isinstance(pairing, QuantisedPairing) and pairing.excuses(site):
+            return
+        if site:
+            pairing.focus(site.source, site.port)
+        if resort.lost and (resort.unexplained or not self.port.partial):
+            at = site.source if site and self.port.evaluate else None
+            found = self._diagnose(resort.reach(), at)
+            if found and not found.explained.keys() <= pairing.grafted:
+                self._add_diagnosis(found)
+                return
+        if site is None:
+            resort.refuse_strangers()
+            site = resort.place()
+            pairing.focus(site.source, site.port)
+            if isinstance(pairing, QuantisedPairing) and pairing.excuses(site):
+                return
+        self._add_unexplained(site, resort)
+
+    def _diagnose(self, reach: int, at: str | None) -> diagnosis.Diagnosis | None:
+        if isinstance(self.pairing, QuantisedPairing) and (at is None or self.pairing.side == "source"):
+            return None  # among the noise, a cause is sought only for a fault that is certain
+        return diagnosis.diagnose(self.pairing, reach, self.fresh, at=at)
+
+    def _pass_hidden_fault(self) -> None:
+        """Behind outputs that agree but vouch for nothing, such as saturated ones, only a whole explanation counts."""
+        resort = LastResort(self.pairing)
+        provable = any(self.source.value(name).size for name in self.source.wiring.outputs)
+        if provable and not len(self.report) and resort.lost and resort.unexplained:
+            found = self._diagnose(resort.reach(), None)
+            if found and found.complete:
+                self._add_diagnosis(found)
+
+    def _pass_subtle_faults(self) -> None:
+        last = None
+        while self.pairing.chosen is None and len(self.report) < _MOST_FAULTS:
+            found = diagnosis.subtle(self.pairing, self.fresh, after=last)
+            if found is None or found.explained.keys() <= self.pairing.grafted:
+                return
+            self._add_diagnosis(found)
+            last = found.compared
+
+    def _add_diagnosis(self, found: diagnosis.Diagnosis) -> None:
+        trial = found.trial
+        cause = Cause(trial.kind, trial.finding, f"at {self.port.label(found.port).layer}: {trial.fix}", found.after)
+        self.report.add(found.source, found.port, cause, found.compared, found.before)
+        self.pairing.graft(found.explained)
+
+    def _add_unexplained(self, site: Site, resort: LastResort) -> None:
+        misplaced = next(filter(None, (rule(site) for rule in (self._reordered, self._renamed))), None)
+        layers = self.port.label(site.port).layer, self.source.label(site.source).layer
+        fix = "compare the weights and the settings of {} with those of {}".format(*layers)
+        cause, grafts = misplaced or (Cause("unknown", "no known mistake reproduces the port", fix), site.grafts)
+        self.report.add(site.source, site.port, cause)
+        if not misplaced:
+            self._note_blind_spots(site, resort)
+        if grafts:
+            self.pairing.graft(grafts)
+        else:
+            self.report.followed |= {} if self.pairing.grafted else resort.followed
+            self.pairing.abandon(site.source)
+
+    def _reordered(self, site: Site) -> tuple[Cause, dict[str, Counterpart]] | None:
+        """An output with the right values in another order."""
+        pair = locating.beside(self.pairing, site.source, site.port)
+        if pair is None or site.source not in self.source.wiring.outputs or (error := self._proof(site, pair)) is None:
+            return None
+        fix = f"view the port's output as {shape_text(pair.arrangement.view)}, and permute it by {pair.arrangement.axes}"
+        cause = Cause("flatten-order", "the port's output has the right values in another order", fix, error)
+        return cause, {site.source: pair}
+
+    def _renamed(self, site: Site) -> tuple[Cause, dict[str, Counterpart]] | None:
+        """Outputs that have the right values under each other's names."""
+        pairing, grafts, errors = self.pairing, {}, []
+        for name in filter(pairing.outputs.is_bound, pairing.unpaired()):
+            others = (x for x in self.port.wiring.outputs if x not in pairing.outputs.candidates(name))
+            for pair in filter(None, (locating.beside(pairing, name, other, plain=True) for other in others)):
+                if name not in grafts and (error := self._proof(Site(name, pair.name), pair)) is not None:
+                    grafts[name] = pair
+                    errors.append(error)
+        if site.source not in grafts:
+            return None
+        told = (f"{self.source.label(x).name} under the name {self.port.label(y.name).name}" for x, y in grafts.items())
+        fix = "give the port's outputs the source's names and order"
+        return Cause("output-order", f"the port gives {' and '.join(told)}", fix, max(errors)), grafts
+
+    def _proof(self, site: Site, pair: Counterpart) -> float | None:
+        """The error of a pair on fresh inputs, if it agrees on both."""
+        tolerance = self.pairing.outputs.tolerance(site.source, pair.name)
+        if not pair.error <= tolerance:
+            return None
+        again = self.pairing.on(*traces) if (traces := self.fresh()) else self.pairing
+        if again.port.value(pair.name).shape != self.port.value(pair.name).shape:
+            return None
+        ours = again.current(site.source).clean
+        error = measures.error(ours, again.counterpart(pair)) if ours.shape == pair.arrangement.shape else math.inf
+        return error if error <= tolerance else None
+
+    def _note_blind_spots(self, site: Site, resort: LastResort) -> None:
+        wiring, notes = self.source.wiring, self.report.notes
+        depths = wiring.depths(resort.lost)
+        if self.port.evaluate is None and (unseen := depths.get(site.source, 0) - 1) > 0:
+            notes.append(f"the fault may be earlier: the port hides {counted(unseen, 'layer')} before this one")
+        later = max((depths.get(name, 0) for name in wiring.descendants([site.source])), default=0)
+        if not site.grafts and later > depths.get(site.source, 0):
+            layer = self.source.label(site.source).layer
+            notes.append(f"the two sides do not meet again after {layer}, so later layers may hold more faults")
+        if self.port.partial and all(wiring.op(name) in ("", *MOVING) for name in self.pairing.pairs):
+            notes.append("no layer agrees: check that the activations come from this very input")
+
+    def _check_drift(self) -> None:
+        """Of outputs that agree only when each layer is given the port's values."""
+        pairing, wiring = self.pairing, self.source.wiring
+        errors = {name: self._whole_error(name) for name in wiring.outputs if name in pairing.restarted}
+        for name, error in errors.items():
+            if is_float(self.source.value(name).dtype) and error > _UNLIKELY * self._whole_rounding(name):
+                first = next(each for each in wiring.varying if each in pairing.restarted)
+                finding = "each layer is almost right, but their errors add up to more than rounding explains"
+                fix = "look for an approximation or a constant that differs in every layer"
+                self.report.add(first, pairing.pairs[first].name, Cause("unknown", finding, fix))
+                return
+        for name, error in errors.items():
+            if error > max(_FAR, 5 * pairing.tolerance_of(name)):
+                raise Drift(
+                    f"every layer agrees, but the outputs drift far apart: {self.source.label(name).name} by {error:.1e}",
+                    "this network amplifies rounding, so even a correct port gives other results on this input",
+                    "give a real --input, or compare an earlier tensor with --fetch NAME",
+                )
+        if errors:
+            self.report.notes.append(
+                f"this network amplifies rounding: the outputs are {max(errors.values()):.1e} apart, "
+                "though each layer agrees when both sides give it the same values"
+            )
+
+    def _whole_error(self, name: str) -> float:
+        """Between the two runs as they were. For whole numbers, it is the share that differ."""
+        ours, theirs = self.source.value(name), self.pairing.counterpart(self.pairing.pairs[name])
+        if ours.shape != theirs.shape:
+            return 1
+        return measures.error(ours, theirs) if is_float(ours.dtype) else float(np.mean(ours != theirs))
+
+    def _whole_rounding(self, name: str) -> float:
+        source, precision = self.source, self.pairing.outputs.precision(name, self.pairing.pairs[name].name)
+        try:
+            everything = source.wiring.ancestors([name])
+            moves = rounding.deviation(source, name, source.value(name), everything, source.value, precision)
+        except RegraftError:
+            return math.inf
+        return max(precision.jitter, float(moves.max(initial=0)) / source.sketch(name).scale)
 
 
 def _refuse_nans(source: Trace) -> None:
@@ -61,40 +242,3 @@ def _refuse_nans(source: Trace) -> None:
             f"the source itself gives NaN, first at {source.label(first).name}",
             "there is nothing to compare the port with: check the source's weights, or give a real input with --input",
         )
-
-
-def _tolerance(*traces: Trace) -> float:
-    """By the coarsest floats that either side computes or stores."""
-    dtypes = {trace.values[name].dtype for trace in traces for name in trace.floats}
-    dtypes |= {tensor.dtype for trace in traces for tensor in trace.wiring.stored.values() if tensor.size > 1}
-    return max(_COARSE.get(dtype_name(dtype), TOLERANCE) for dtype in {np.dtype(np.float32), *dtypes})
-
-
-def _drifted(pairing: Pairing) -> str | None:
-    """The first restarted tensor, if the outputs are further apart than rounding can have taken them."""
-    for name in pairing.source.wiring.outputs:
-        if name in pairing.restarted and pairing.whole_error(name) > _DRIFT * pairing.noise(name, whole=True):
-            return pairing.restarted[0]
-    return None
-
-
-def _shortcomings(pairing: Pairing, vary: Callable[[], Mapping[str, Array]]) -> list[str]:
-    """Refuses if no output is evidence. A few class numbers are, if the scores that they come from agree."""
-    source, other = pairing.source, vary()
-    reasons = []
-    for name in source.wiring.outputs:
-        witnesses = [name]
-        if not is_float(source.values[name].dtype):
-            behind = source.wiring.ancestors([name], set(source.floats).__contains__)
-            scores = [parent for each in behind for parent in source.wiring.parents(each) if parent not in behind]
-            witnesses += [each for each in scores if each in pairing.pairs]
-        found = [evidence.shortcoming(source, each, other, pairing.tolerance) for each in witnesses]
-        if all(found):
-            reasons.append(f"the output {source.label(name).name} {found[0]}")
-    if len(reasons) == len(source.wiring.outputs):
-        raise Undecided(
-            "no difference was found, but these outputs could not have shown one",
-            *some(reasons, 5),
-            "give a real --input, in the range that the model expects, or compare an earlier tensor with --fetch NAME",
-        )
-    return [f"{reason}, so it is no evidence" for reason in reasons]

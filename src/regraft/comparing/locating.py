@@ -9,6 +9,7 @@ from regraft.comparing import measures
 from regraft.comparing.arranging import Arrangement, output_arrangements, probes
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.findings import Heat
+from regraft.comparing.measures import Sketch
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING
@@ -31,76 +32,66 @@ def follow(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) ->
         for place, name in enumerate(names):
             middle = place * len(others) // len(names)
             for other in others[max(0, middle - window) : middle + window]:
-                likeness, arrangement, error = _likeness(source, name, port, other)
-                if likeness > math.tanh(4.5 / math.sqrt(max(1e-3, min(size, 64) - 3))):
+                likeness, arrangement, error = _likeness(source.sketch(name), port.sketch(other))
+                if likeness > _chance(size):
                     kin = source.wiring.op(name) == port.wiring.op(other)
                     scored.append((likeness - 0.1 * min(1, error) + 0.02 * kin, name, other, arrangement))
     found: dict[str, Counterpart] = {}
     taken = set()
     for _, name, other, arrangement in sorted(scored, key=lambda entry: -entry[0]):
         if name not in found and other not in taken:
-            found[name] = Counterpart(other, arrangement, _error(source, name, port, other, arrangement))
+            found[name] = Counterpart(other, arrangement, _error(source.sketch(name), port.sketch(other), arrangement))
             taken.add(other)
     return {name: found[name] for name in lost if name in found}
 
 
-def beside(source: Trace, name: str, port: Trace, other: str, plain: bool = False) -> Counterpart | None:
+def beside(pairing: Pairing, name: str, other: str, plain: bool = False) -> Counterpart | None:
     """Two tensors in the arrangement that suits them best, or the `plain` one. None if their sizes differ."""
-    if source.values[name].size != port.values[other].size or not source.values[name].size:
+    ours, theirs = pairing.current(name), pairing.port.sketch(other)
+    if ours.clean.size != theirs.clean.size or not ours.clean.size:
         return None
-    plainest = output_arrangements(source.values[name].shape, port.values[other].shape, moved=False) if plain else []
-    arrangement = plainest[0] if plainest else _likeness(source, name, port, other)[1]
-    return Counterpart(other, arrangement, _error(source, name, port, other, arrangement))
+    plainest = output_arrangements(ours.clean.shape, theirs.clean.shape, moved=False) if plain else []
+    arrangement = plainest[0] if plainest else _likeness(ours, theirs)[1]
+    return Counterpart(other, arrangement, _error(ours, theirs, arrangement))
 
 
-def first_by_place(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) -> tuple[str, str] | None:
-    """The first layer on each side after the last agreement. Of a folded layer, the part that is nearest the port's."""
-    source, port = pairing.source, pairing.port
-    ours, theirs = _layers(source, lost), _layers(port, unexplained)
-    if not ours or not theirs:
-        return None
-    kindred = source.wiring.op(ours[0]) == port.wiring.op(theirs[0])
-    for name in ours[:8]:
-        for other in (other for other in theirs[:8] if port.values[other].size == source.values[name].size):
-            if kindred and source.wiring.op(name) != port.wiring.op(other):
-                return ours[0], theirs[0]
-            parts = [step.output for step in source.wiring.chain(source.wiring.maker[name]) if step.output in lost]
-            errors = {part: pair.error for part in parts if (pair := beside(source, part, port, other))}
-            return min(errors, key=errors.__getitem__), other
-    return ours[0], theirs[0]
+def alike(ours: Sketch, theirs: Sketch) -> Arrangement | None:
+    """The arrangement in which two tensors of one size are too much alike for chance."""
+    likeness, arrangement, _ = _likeness(ours, theirs)
+    return arrangement if likeness > _chance(ours.clean.size) else None
 
 
 def describe(pairing: Pairing, name: str, other: str, pair: Counterpart | None) -> tuple[str, Heat | None]:
     """Where the error sits, in words and as a map."""
-    source, port = pairing.source, pairing.port
+    source, port, ours = pairing.source, pairing.port, pairing.current(name)
     if pair is None:
-        shapes = shape_text(port.shape(other)), shape_text(source.shape(name))
-        return "in the shape: {} in the port, {} in the source".format(*shapes), None
-    want = _channels_first(source, name, source.sketch(name).clean)
+        shape = tuple(ours.clean.shape[axis] for axis in source.label(name).layout or range(ours.clean.ndim))
+        return f"in the shape: {shape_text(port.shape(other))} in the port, {shape_text(shape)} in the source", None
+    want = _channels_first(source, name, ours.clean)
     got = _channels_first(source, name, pair.arrangement(port.sketch(other).clean))
     odd = _channels_first(source, name, np.isnan(pair.arrangement(measures.numeric(port.values[other]))))
-    errors = np.where(odd, np.inf, np.abs(got - want) / source.sketch(name).scale)
+    errors = np.where(odd, np.inf, np.abs(got - want) / ours.scale)
     wrong = errors > min(pairing.tolerance, errors.max() / 20)
     detail = f"; the port gives NaN {_region(odd)}" if odd.any() else _relation(want, got)
     return _region(wrong) + detail, _heat(errors)
 
 
-def _layers(trace: Trace, names: Sequence[str]) -> list[str]:
-    floats = set(trace.floats)
-    return [name for name in names if name in floats and trace.wiring.op(name) not in MOVING | {"Pad"}]
-
-
 def _by_size(trace: Trace, names: Sequence[str]) -> dict[int, list[str]]:
     groups: dict[int, list[str]] = {}
-    for name in _layers(trace, names):
-        if not trace.wiring.next_affine(name) and not trace.label(name).inner:
+    for name in filter(set(trace.floats).__contains__, names):
+        moves = trace.wiring.op(name) in MOVING | {"Pad"}
+        if not moves and not trace.wiring.next_affine(name) and not trace.label(name).inner:
             groups.setdefault(trace.values[name].size, []).append(name)
     return groups
 
 
-def _likeness(source: Trace, name: str, port: Trace, other: str) -> tuple[float, Arrangement, float]:
+def _chance(size: int) -> float:
+    """A correlation that unrelated tensors do not reach."""
+    return math.tanh(4.5 / math.sqrt(max(1e-3, min(size, 64) - 3)))
+
+
+def _likeness(ours: Sketch, theirs: Sketch) -> tuple[float, Arrangement, float]:
     """On a sample: the best correlation, its arrangement and its error. If all are poor, the plainest that fits."""
-    ours, theirs = source.sketch(name), port.sketch(other)
     arrangements, places, origins = probes(ours.shapes, theirs.shapes)
     want, got = ours.clean.ravel()[places].astype(np.float64), theirs.clean.ravel()[origins].astype(np.float64)
     a, b = want - want.mean(), got - got.mean(axis=1, keepdims=True)
@@ -111,8 +102,7 @@ def _likeness(source: Trace, name: str, port: Trace, other: str) -> tuple[float,
     return float(correlations[best]), arrangements[best], float(np.abs(got[best] - want).max() / ours.scale)
 
 
-def _error(source: Trace, name: str, port: Trace, other: str, arrangement: Arrangement) -> float:
-    ours, theirs = source.sketch(name), port.sketch(other)
+def _error(ours: Sketch, theirs: Sketch, arrangement: Arrangement) -> float:
     return math.nan if theirs.nans > ours.nans else ours.error(arrangement(theirs.clean))
 
 

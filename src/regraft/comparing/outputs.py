@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from regraft.comparing import measures, parts
 from regraft.comparing.arranging import Arrangement, output_arrangements
 from regraft.comparing.catalogue import Counterpart
-from regraft.comparing.precision import Precisions
+from regraft.comparing.precision import Precision, Precisions
 from regraft.comparing.traces import Trace
 from regraft.core.dtypes import Array, is_float
 
@@ -65,7 +65,13 @@ class Outputs:
         return OutputCheck(others, {name: self.tolerance(name, other) for name, other in others.items()}, self._moved)
 
     def tolerance(self, name: str, other: str = "") -> float:
-        return self._tolerance or max(self.ours[name], self.theirs[other]).tolerance
+        return self._tolerance or self.precision(name, other).tolerance
+
+    def precision(self, name: str, other: str) -> Precision:
+        return max(self.ours[name], self.theirs[other])
+
+    def is_bound(self, name: str) -> bool:
+        return name in self._bound
 
     def candidates(self, name: str) -> list[str]:
         """The port's tensors that may stand for the source's output."""
@@ -73,25 +79,28 @@ class Outputs:
             return [self._bound[name]]
         return [other for other in self._port.ends if other not in self._bound.values()]
 
-    def find(self, name: str, array: Array, within: float | None = None) -> Counterpart | None:
-        """The port's output that agrees with these values of the source's, `within` an error or else the tolerances."""
-        return min(self.matches(name, array, within), key=lambda pair: pair.error, default=None)
-
     def matches(self, name: str, array: Array, within: float | None = None) -> Iterator[Counterpart]:
+        """The port's outputs that agree with these values in every part, `within` an error or else the tolerances."""
+        for pair in self.close(name, array, within):
+            gaps = self.gaps(name, array, pair.name, pair.arrangement) if 0 < pair.error < math.inf else []
+            if all(gap.error <= (within or gap.tolerance) for gap in gaps):
+                yield replace(pair, error=max([pair.error, *(gap.error for gap in gaps)]))
+
+    def close(self, name: str, array: Array, within: float | None = None) -> Iterator[Counterpart]:
+        """Those that agree as a whole. Whole numbers must be equal."""
         for other in self.candidates(name):
             theirs = self._port.value(other)
             bound = (within or self.tolerance(name, other)) if is_float(array.dtype) or within == math.inf else 0
             for arrangement in output_arrangements(array.shape, theirs.shape, self._moved):
-                error = measures.error(array, arrangement(theirs))
-                if error <= bound:
-                    gaps = self.gaps(name, array, other, arrangement) if 0 < error < math.inf else []
-                    if all(gap.error <= (within or gap.tolerance) for gap in gaps):
-                        yield Counterpart(other, arrangement, max([error, *(gap.error for gap in gaps)]))
+                if (error := measures.error(array, arrangement(theirs))) <= bound:
+                    yield Counterpart(other, arrangement, error)
 
-    def gaps(self, name: str, array: Array, other: str, arrangement: Arrangement) -> list[Gap]:
+    def gaps(self, name: str, array: Array, other: str, arrangement: Arrangement, by_parts: bool = True) -> list[Gap]:
         """Of the whole tensor, of the parts that either graph joined, and of those that only the values show."""
-        joined = self._joined(name, array, other, arrangement)
-        return _gaps(array, arrangement(self._port.value(other)), self.tolerance(name, other), joined)
+        theirs, whole = arrangement(self._port.value(other)), self.tolerance(name, other)
+        if not by_parts and name not in self._source.wiring.outputs:
+            return _gaps(array, theirs, whole)[:1]
+        return _gaps(array, theirs, whole, self._joined(name, array, other, arrangement))
 
     def _joined(self, name: str, array: Array, other: str, arrangement: Arrangement) -> Iterator[tuple[Array, float]]:
         """Each part's mask and tolerance."""

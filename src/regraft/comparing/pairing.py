@@ -5,93 +5,121 @@ folded BatchNorm, a fused bias or a reordered flatten looks.
 
 A deep network amplifies rounding until two correct runs drift apart. So a tensor that finds no counterpart is computed
 again from the *port's* values of the last tensors that did, the anchors. What is left is the error of that layer alone.
+A fault is passed in the same way: the port's wrong values are grafted into the source, and become anchors.
 """
 
 import copy
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 
-from regraft.comparing import measures
-from regraft.comparing.arranging import output_arrangements
+from regraft.comparing import rounding
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import blinded, telling
+from regraft.comparing.measures import Sketch
+from regraft.comparing.outputs import Outputs
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, WEIGHTY
-from regraft.core.dtypes import Array, is_float
+from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 
 _RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
 _THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _LOOSE = 0.05  # no error above this is put down to rounding
-_MARGIN = 16  # how far an error may exceed one estimate of the rounding noise
-_JITTER = 4e-7  # a few units in float32's last place
-_REACH = 6  # weighty steps that may lie between two anchors of a port with a graph
+_REACH = 7  # weighty steps that may lie between two anchors of a port with a graph
 
 
 class Pairing:
     """`pairs` maps source tensors to their counterparts. Those in `restarted` agree only when computed from anchors.
 
+    Those in `grafted` do not agree, but the source goes on from the port's values.
     `moved` says that the port's inputs have another layout than the source's.
+    A `chosen` tolerance replaces those that the precisions give. `tolerance` is the one that holds at `focus`.
     """
 
-    def __init__(self, source: Trace, port: Trace, tolerance: float, moved: bool) -> None:
-        self.source, self.port, self.tolerance, self.moved = source, port, tolerance, moved
+    def __init__(self, source: Trace, port: Trace, chosen: float | None, moved: bool) -> None:
+        self.chosen, self.moved = chosen, moved
+        self._take(source, port)
         self.pairs: dict[str, Counterpart] = {}
-        self.restarted: list[str] = []
+        self.restarted: set[str] = set()
+        self.grafted: set[str] = set()
         self._taken: set[str] = set()
-        self._replayed: dict[str, Any] = {}
-        self._catalogue = Catalogue(port, [name for name in port.floats if telling(port, name, tolerance)])
+        self._abandoned: set[str] = set()
+        self._original: Pairing | None = None
+        self._resized = False
         outputs = source.wiring.outputs
+        self.tolerance = self._coarsest = max(self.outputs.tolerance(x, y) for x in outputs for y in ("", *port.ends))
         self._telling = {
-            name for name in (*source.floats, *outputs) if telling(source, name, tolerance, name in outputs)
+            name for name in (*source.floats, *outputs) if telling(source, name, self._own(name), name in outputs)
         }
         self._comparable = self._telling | set(outputs)
-        self._telling -= blinded(source, tolerance)
+        self._telling -= blinded(source, self.tolerance)
         ends = (source.wiring.maker.get(source.wiring.root(name)) for name in outputs if port.evaluate)
         squashing = (step for step in ends if step and step.op in ("Sigmoid", "Softmax"))
         self._logits = {step.output: step.inputs[0] for step in squashing if step.inputs[0] in self._telling}
-        for name in dict.fromkeys([*source.wiring.varying, *source.wiring.outputs]):
+        self._by_parts = self._hiding_errors()
+        for name in dict.fromkeys([*source.wiring.varying, *outputs]):
             if name in self._comparable:
-                self._note(name, self.find(name, source.values[name], tolerance))
+                self._note(name, self.find(name, source.value(name)))
 
-    def tolerance_of(self, name: str) -> float:
-        """For a tensor of the source."""
-        return self.tolerance
-
-    def on(self, source: Trace, port: Trace) -> "Pairing":
+    def on(self, source: Trace, port: Trace) -> Self:
         """The same pairs and anchors between two other runs, with no search."""
         other = copy.copy(self)
-        other.source, other.port, other._replayed = source, port, {}
-        other._catalogue = Catalogue(port, [name for name in port.floats if telling(port, name, self.tolerance)])
+        other._take(source, self._original.on(port, source)._as_replayed() if self._original else port)
         return other
 
     def mirrored(self) -> "Pairing":
-        """With the sides exchanged."""
-        mirror = Pairing(self.port, self.source, self.tolerance, self.moved)
+        """With the sides exchanged, and the faults that are already placed left behind."""
+        mirror = Pairing(self.port, self._as_replayed(), self.chosen, self.moved)
+        mirror._original, mirror.tolerance = self, self.tolerance
         mirror.restart()
         return mirror
 
+    def tolerance_of(self, name: str) -> float:
+        """For a tensor of the source. While it has no counterpart, the port's next tensors count as one."""
+        others = [self.pairs[name].name] if name in self.pairs else self._port_frontier()
+        return max(self.outputs.tolerance(name, other) for other in ("", *others))
+
+    def focus(self, name: str, other: str) -> None:
+        self.tolerance = self.outputs.tolerance(name, other)
+
     def restart(self) -> None:
         """Give each tensor that is unaccounted for a second chance, from the anchors."""
-        wiring, lost = self.source.wiring, self.lost()
-        depths: dict[str, int] = {}
-        for name in lost:
+        wiring, depths = self.source.wiring, dict[str, int]()
+        for name in self.lost():
             before = (depths.get(parent, 0) for parent in wiring.parents(name) if not self.anchored(parent))
             depths[name] = max(before, default=0) + (wiring.op(name) in WEIGHTY)
             within_reach = depths[name] <= _REACH or not self.port.evaluate
             if within_reach and name in self._comparable and name not in self.pairs:
-                self._note(name, self._find_again(name))
+                with suppress(RegraftError):  # a step that cannot run alone gets no second chance
+                    self._note(name, self._find_again(name))
                 if name in self.pairs:
-                    self.restarted.append(name)
+                    self.restarted.add(name)
+                    self._forget(name)
+
+    def graft(self, pairs: Mapping[str, Counterpart]) -> None:
+        """From now on, the source has the port's values for these tensors."""
+        for name, pair in pairs.items():
+            self._note(name, replace(pair, error=0))
+            self.grafted.add(name)
+            self._resized |= pair.arrangement.shape != np.shape(self.source.value(name))
+        self._replayed.clear()
+
+    def abandon(self, name: str) -> None:
+        """Look no further at the outputs that come from a tensor."""
+        wiring = self.source.wiring
+        self._abandoned |= {output for output in wiring.outputs if name in wiring.ancestors([output])}
 
     def distrust_selections(self) -> None:
         """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing.
 
         A threshold with no weights since the last agreement is only a part of an activation.
         """
-        wiring, floats = self.source.wiring, set(self.source.floats)
+        wiring, floats = self.source.wiring, set(self.source.floats) & self.source.wiring.data
         picked: set[str] = set()
         for name in wiring.varying:
             op, parents = wiring.op(name), wiring.parents(name)
@@ -101,34 +129,41 @@ class Pairing:
                 picked.add(name)
         self._telling -= picked
 
+    def unpaired(self) -> list[str]:
+        """The outputs that still need an explanation."""
+        return [name for name in self.source.wiring.outputs if name not in self.pairs and name not in self._abandoned]
+
     def lost(self) -> list[str]:
         """The source's tensors that have no counterpart, and lead to none that is evidence."""
         wiring = self.source.wiring
-        covered = wiring.ancestors(name for name in self.pairs if self.vouches(name))
-        return [name for name in wiring.varying if name not in covered and name in wiring.maker]
+        needed = wiring.ancestors(name for name in wiring.outputs if name not in self._abandoned)
+        needed -= wiring.ancestors(name for name in self.pairs if self.vouches(name))
+        return [name for name in wiring.varying if name in needed and name in wiring.maker]
 
     def unexplained(self) -> list[str]:
         """The same among the port's tensors."""
         wiring = self.port.wiring
         paired = [pair.name for name, pair in self.pairs.items() if self.vouches(name)]
-        covered = wiring.ancestors([*paired, *wiring.inputs])
+        covered, needed = wiring.ancestors([*paired, *wiring.inputs]), wiring.ancestors(self.port.ends)
         names = [name for name in self.port.floats if wiring.root(name) not in covered]
-        return names if wiring.steps else self._without_copies(names, covered)
+        return [name for name in names if name in needed] if wiring.steps else self._without_copies(names, covered)
 
     def vouches(self, name: str) -> bool:
         """Whether agreement here speaks for all that came before. That of a saturated output does not.
 
         Nor do probabilities speak for their logits, for they hide much of an error even short of saturation.
         """
+        if name in self.grafted:
+            return True
         wiring = self.source.wiring
-        logits = self._logits.get(wiring.root(name))
+        logits = self._logits.get(wiring.root(name)) if self._logits else None
         return name in self._telling and (logits is None or any(each in self.pairs for each in wiring.earlier(logits)))
 
     def anchored(self, name: str) -> bool:
         """A tensor that may be folded into the next is no anchor: its counterpart may be the next one's."""
         wiring = self.source.wiring
-        if name not in self.pairs or name not in wiring.maker:
-            return name not in wiring.maker
+        if name not in self.pairs or name not in wiring.maker or name in self.grafted:
+            return name not in wiring.maker or name in self.grafted
         moved = wiring.op(name) in MOVING and any(earlier in self.pairs for earlier in list(wiring.earlier(name))[1:])
         return not moved and wiring.next_affine(name) is None and self.vouches(name)
 
@@ -139,86 +174,138 @@ class Pairing:
     def anchor(self, name: str) -> Any:
         """What the port has for an anchor, and what the source has for any other tensor."""
         own = self.source.value(name)
-        if name not in self.pairs or name not in self.source.wiring.maker or not self.anchored(name):
+        made = name in self.source.wiring.maker or name in self.grafted
+        if name not in self.pairs or not made or not self.anchored(name):
             return own
-        return self.pairs[name].arrangement(self.port.values[self.pairs[name].name]).astype(own.dtype, copy=False)
+        return self.counterpart(self.pairs[name]).astype(own.dtype, copy=False)
+
+    def counterpart(self, pair: Counterpart) -> Array:
+        """The port's values, in the source's arrangement."""
+        return pair.arrangement(self.port.value(pair.name))
 
     def replayed(self, name: str) -> Any:
         """What the source makes of the anchors."""
+        wiring = self.source.wiring
+        if name not in wiring.maker:
+            return self.source.value(name)
         if name not in self._replayed:
-            stretch = self.source.wiring.ancestors([name], lambda each: each in self._replayed or self.anchored(each))
-            for step in self.source.wiring.in_order(stretch):
+            stretch = wiring.ancestors([name], lambda each: each in self._replayed or self.anchored(each))
+            for step in wiring.in_order(stretch):
                 self._replayed.update(self.source.run(step, map(self.given, step.inputs)))
         return self._replayed[name]
 
     def given(self, name: str) -> Any:
-        """A tensor as an input to a replayed step."""
-        between = name in self.source.wiring.varying and not self.anchored(name)
+        """A tensor as an input to a replayed step. After a graft of another shape, sizes are worked out again."""
+        wiring = self.source.wiring
+        between = not self.anchored(name) if name in wiring.varying else self._resized and name in wiring.measured
         return self.replayed(name) if between else self.anchor(name)
 
-    def noise(self, name: str, whole: bool = False) -> float:
-        """How much a tensor moves when each one since the anchors, or in the `whole` network, is rounded otherwise."""
-        random = np.random.default_rng(0)
-        start: Callable[[str], Any] = self.source.value if whole else self.anchor
-        values: dict[str, Any] = {}
+    def current(self, name: str) -> Sketch:
+        """A tensor as it is replayed or, if its step cannot run alone, as the source had it."""
+        try:
+            return self.source.sketch_as(name, self.replayed(name))
+        except RegraftError:
+            return self.source.sketch(name)
 
-        def shaken(each: str) -> Any:
-            array = values[each] if each in values else start(each)
-            if each not in self.source.wiring.varying or not isinstance(array, np.ndarray) or not is_float(array.dtype):
-                return array
-            return np.asarray(array * (1 + _JITTER * random.standard_normal(array.shape, np.float32)), array.dtype)
-
-        wiring = self.source.wiring
-        calm = self.source.sketch_as(name, self.source.values[name] if whole else self.replayed(name))
-        errors = []
-        for _ in range(2):
-            for step in wiring.in_order(wiring.ancestors([name]) if whole else self.stretch([name])):
-                values.update(self.source.run(step, map(shaken, step.inputs)))
-            same_shape = values[name].shape == calm.clean.shape
-            errors.append(calm.error(measures.Sketch(values[name]).clean) if same_shape else 1.0)
-        return max(errors)
-
-    def whole_error(self, name: str) -> float:
-        """Of a paired tensor, between the two runs as they were."""
-        pair = self.pairs[name]
-        return measures.error(self.source.values[name], pair.arrangement(self.port.values[pair.name]))
-
-    def find_output(self, name: str, array: Array, within: float) -> Counterpart | None:
+    def find_output(self, name: str, array: Array, within: float | None = None) -> Counterpart | None:
         """The port's output that agrees with these values of the source's output `name`."""
-        exact, found = not is_float(array.dtype), []
-        for other in self.port.ends:
-            theirs = self.port.values[other]
-            for arrangement in output_arrangements(array.shape, theirs.shape, self.moved):
-                error = measures.error(array, arrangement(theirs))
-                if error <= (0 if exact else within):
-                    found.append(Counterpart(other, arrangement, error))
+        found = self.outputs.matches(name, array, within)
         return min(found, key=lambda pair: (pair.error, pair.name in self._taken), default=None)
 
-    def find(self, name: str, array: Array, within: float) -> Counterpart | None:
-        """The port's tensor that agrees with these values of the source's tensor `name`."""
-        source, port = self.source, self.port
-        if name in source.wiring.outputs:
+    def find(self, name: str, array: Array, within: float | None = None) -> Counterpart | None:
+        """The port's tensor that agrees with these values of the source's, `within` an error or else the tolerance."""
+        if name in self.source.wiring.outputs:
             return self.find_output(name, array, within)
+        found = self._closest(name, array, within or self._coarsest)
+        if found is None or found.error > (within or self.outputs.tolerance(name, found.name)):
+            return None
+        gaps = self.outputs.gaps(name, array, found.name, found.arrangement) if name in self._by_parts else []
+        return found if all(gap.error <= (within or gap.tolerance) for gap in gaps) else None
+
+    def supports(self, name: str, array: Array) -> Counterpart | None:
+        """The port's tensor that is near enough to these values to show that a graft before them was right."""
+        found = self.find(name, array, min(_LOOSE, 10 * self._coarsest))
+        return found if found and (name in self.source.wiring.outputs or name in self._telling) else None
+
+    def _take(self, source: Trace, port: Trace) -> None:
+        self.source, self.port = source, port
+        self.outputs = Outputs(source, port, self.moved, self.chosen)
+        self._replayed: dict[str, Any] = {}
+        self.__dict__.pop("catalogue", None)
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        """The port's tensors that can be evidence."""
+        port, tolerance = self.port, self.outputs.tolerance
+        return Catalogue(port, [name for name in port.floats if telling(port, name, tolerance("", name))])
+
+    def _own(self, name: str) -> float:
+        return self.outputs.tolerance(name)
+
+    def _port_frontier(self) -> list[str]:
+        wiring, unexplained = self.port.wiring, self.unexplained()
+        return [name for name, depth in wiring.depths(unexplained).items() if depth <= 1]
+
+    def _hiding_errors(self) -> set[str]:
+        """The last layer of each output that differs in a small part alone. Its tensors are judged by parts too."""
+        source, wiring = self.source, self.source.wiring
+        doubtful = [name for name in wiring.outputs if name in wiring.maker and not self.find(name, source.value(name))]
+        hiding = [name for name in doubtful if any(self.outputs.close(name, source.value(name), self._coarsest))]
+        tail = wiring.ancestors(hiding, lambda name: wiring.op(name) in WEIGHTY)
+        return tail.union(*map(wiring.parents, tail))
+
+    def _closest(self, name: str, array: Array, within: float) -> Counterpart | None:
+        source, op = self.source, self.port.wiring.op
         moving = source.wiring.op(name) in MOVING
         sketch = source.sketch(name) if array is source.values[name] else source.sketch_as(name, array)
-        return self._catalogue.find(
-            sketch, within, lambda other: ((port.wiring.op(other) in MOVING) != moving, other in self._taken)
-        )
+        return self.catalogue.find(sketch, within, lambda other: ((op(other) in MOVING) != moving, other in self._taken))
+
+    def _find_again(self, name: str) -> Counterpart | None:
+        array, wiring, loose = self.replayed(name), self.source.wiring, max(_LOOSE, self._coarsest)
+        if name in wiring.outputs:
+            found = min(self.outputs.close(name, array, loose), key=lambda pair: pair.error, default=None)
+        else:
+            found = self._closest(name, array, loose) if array.size else None
+        if found is None:
+            return None
+        if found.error > self.outputs.tolerance(name, found.name):
+            return found if wiring.next_affine(name) is None and self._is_rounding(name, found) else None
+        by_parts = found.error and (name in wiring.outputs or name in self._by_parts)
+        return found if not by_parts or self._is_rounding(name, found) else None
+
+    def _is_rounding(self, name: str, found: Counterpart) -> bool:
+        """Whether each part that is beyond its tolerance moves as much when the source is rounded otherwise."""
+        array, whole = self.replayed(name), self.outputs.precision(name, found.name)
+        gaps = self.outputs.gaps(name, array, found.name, found.arrangement, name in self._by_parts)
+        beyond = [(gap, whole.narrowed(gap.tolerance)) for gap in gaps if gap.error > gap.tolerance]
+        for precision in {precision for _, precision in beyond}:
+            moves = rounding.deviation(self.source, name, array, self.stretch([name]), self.given, precision)
+            own = (gap for gap, each in beyond if each == precision)
+            if any(gap.error * gap.scale > moves.max(where=gap.mask, initial=0) for gap in own):
+                return False
+        return True
+
+    def _as_replayed(self) -> Trace:
+        """The source as if it had had the anchors all along, up to a few layers past them."""
+        if not self.restarted and not self.grafted:
+            return self.source
+        wiring, values = self.source.wiring, dict(self.source.values)
+        for name, pair in self.pairs.items():
+            values[name] = self.counterpart(pair)
+        for name in (name for name, depth in wiring.depths(self.lost()).items() if depth <= _REACH):
+            with suppress(RegraftError):
+                values[name] = self.replayed(name)
+        return Trace(wiring, values, self.source.evaluate)
 
     def _follows_weights(self, name: str) -> bool:
         wiring = self.source.wiring
         return any(wiring.op(each) in WEIGHTY for each in wiring.ancestors([name], self.pairs.__contains__))
 
-    def _find_again(self, name: str) -> Counterpart | None:
-        try:
-            array = self.replayed(name)
-            found = self.find(name, array, max(_LOOSE, self.tolerance)) if array.size else None
-            if found and found.error > self.tolerance:
-                folded = self.source.wiring.next_affine(name) is not None
-                return None if folded or found.error > _MARGIN * self.noise(name) else found
-        except RegraftError:  # a step that cannot run alone gets no second chance
-            return None
-        return found
+    def _forget(self, name: str) -> None:
+        """What led up to an anchor is not needed again."""
+        if self.anchored(name):
+            for each in self.stretch([name]):
+                self._replayed.pop(each, None)
 
     def _note(self, name: str, found: Counterpart | None) -> None:
         if found:

@@ -17,14 +17,18 @@ _INTEGER_PRODUCTS = ("ConvInteger", "MatMulInteger")
 
 @dataclass(frozen=True, order=True)
 class Precision:
-    """`tolerance` is the error that needs no explanation. `rounding` is the relative error of one stored value."""
+    """`tolerance` is the error that needs no explanation. `jitter` is a generous relative error for one value."""
 
     tolerance: float
-    rounding: float
+    jitter: float
+
+    def narrowed(self, tolerance: float) -> "Precision":
+        """That of a part which is held to `tolerance`."""
+        return max(each for each in (SINGLE, *_COARSE.values()) if each == SINGLE or (each <= self and each.tolerance <= tolerance))
 
 
-SINGLE = Precision(TOLERANCE, 4e-7)
-_COARSE = {"float16": Precision(1e-2, 3e-4), "bfloat16": Precision(5e-2, 2.5e-3)}
+SINGLE = Precision(TOLERANCE, 6e-6)
+_COARSE = {"float16": Precision(1e-2, 1.5e-3), "bfloat16": Precision(5e-2, 1e-2)}
 
 
 class Precisions:
@@ -39,11 +43,16 @@ class Precisions:
         for step in wiring.steps:
             if step.op not in ("Shape", "Size"):
                 self._found.update(dict.fromkeys(step.outputs, self._coarsest([*step.inputs, *step.outputs])))
-                if quantises(step) or not self.quantised.isdisjoint(step.inputs):
+                if quantises(step) or self._widens_levels(step) or not self.quantised.isdisjoint(step.inputs):
                     self.quantised.update(filter(None, step.outputs))
 
     def __getitem__(self, name: str) -> Precision:
         return self._found.get(name) or max(self._floor, self._own(name))
+
+    def _widens_levels(self, step: Step) -> bool:
+        """Weights that are stored as small integers, and scaled by plain arithmetic."""
+        weight = self._trace.wiring.stored.get(step.inputs[0]) if step.op == "Cast" else None
+        return weight is not None and weight.dtype == np.int8 and len(weight.shape) > 1
 
     def _coarsest(self, names: Iterable[str]) -> Precision:
         return max([SINGLE, *(self._found.get(name) or self._own(name) for name in names if name)])

@@ -5,6 +5,7 @@ A tensor *varies* if it depends on the values of an input, and not only on its s
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from regraft.core.tensor import Tensor
@@ -14,6 +15,12 @@ MOVING = RESHAPING | {"Transpose"}
 AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
 WEIGHTY = frozenset(["Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan"])
 _BLIND = frozenset(["Shape", "Size"])
+_PRODUCTS = frozenset(["Einsum", "Gemm", "MatMul"])
+
+
+def kindred(op: str, other: str) -> bool:
+    """Whether two ops may be the same layer."""
+    return op == other or {op, other} <= _PRODUCTS or {op, other} <= MOVING
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +74,36 @@ class Wiring:
             if step.op not in _BLIND and any(name in self.varying for name in step.inputs):
                 self.varying.update(dict.fromkeys(filter(None, step.outputs)))
 
+    @cached_property
+    def data(self) -> set[str]:
+        """The varying tensors that are no mere helpers, as masks, positions and lengths are.
+
+        Data is what a layer with weights gives, what is computed from that, and what leads up to a product with them.
+        """
+        if not self.steps:
+            return set(self.varying)
+        layers = [step for step in self.steps if step.output in self.varying and self.is_layer(step)]
+        found = self.descendants(name for step in layers for name in step.outputs if name)
+        fed = [step.inputs[0] for step in layers if step.op != "Gather" and step.inputs[0] not in found]
+        found |= self.descendants(self.ancestors(name for name in fed if name in self.varying))
+        return found if layers else set(self.varying)
+
+    @cached_property
+    def measured(self) -> set[str]:
+        """The tensors that depend on the shape of a varying one, and not on its values."""
+        found: set[str] = set()
+        for step in (step for step in self.steps if step.output not in self.varying):
+            if any(name in found or name in self.varying for name in step.inputs):
+                found.update(filter(None, step.outputs))
+        return found
+
+    def is_layer(self, step: Step) -> bool:
+        """A product with weights, or a look-up in a table of them."""
+        if step.op == "Gather":
+            return step.inputs[0] not in self.varying and bool(self.weights(step))
+        fixed = (name for name in step.inputs if name and name not in self.varying)
+        return step.op in WEIGHTY and (any(fixed) or step.op in ("Loop", "Scan"))
+
     def users(self, name: str) -> Sequence[Step]:
         return self._users.get(name, ())
 
@@ -88,6 +125,14 @@ class Wiring:
             fresh = {parent for parent in self.parents(waiting.pop()) if parent not in found and not stop(parent)}
             found |= fresh
             waiting += fresh
+        return found
+
+    def descendants(self, names: Iterable[str]) -> set[str]:
+        """`names` and the varying tensors that come from them."""
+        found = set(names)
+        for step in self.steps:
+            if step.output in self.varying and not found.isdisjoint(step.inputs):
+                found.update(filter(None, step.outputs))
         return found
 
     def in_order(self, names: Iterable[str]) -> list[Step]:
@@ -140,9 +185,16 @@ class Wiring:
 
     def depths(self, names: Iterable[str]) -> dict[str, int]:
         """For each of `names`, the most convolutions and matrix products that a path within them has up to it."""
+        return self._depths(names, lambda step: step.op in WEIGHTY)
+
+    def layer_depths(self, names: Iterable[str]) -> dict[str, int]:
+        """The same, of those with weights alone. It does not depend on how attention is written."""
+        return self._depths(names, self.is_layer)
+
+    def _depths(self, names: Iterable[str], counts: Callable[[Step], bool]) -> dict[str, int]:
         wanted = set(names)
         depths: dict[str, int] = {}
         for name in filter(wanted.__contains__, self.varying):
             before = max((depths.get(parent, 0) for parent in self.parents(name)), default=0)
-            depths[name] = before + (self.op(name) in WEIGHTY)
+            depths[name] = before + (name in self.maker and counts(self.maker[name]))
         return depths

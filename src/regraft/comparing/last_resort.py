@@ -1,0 +1,123 @@
+"""Place a difference after which the two sides never meet again, or refuse to call it one."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from regraft.comparing import locating
+from regraft.comparing.catalogue import Catalogue, Counterpart
+from regraft.comparing.evidence import Undecided
+from regraft.comparing.pairing import Pairing
+from regraft.comparing.placing import Site, first_layers
+from regraft.comparing.traces import Trace
+from regraft.comparing.wiring import Label, Wiring
+from regraft.core.errors import RegraftError, some
+from regraft.core.text import shape_text
+
+
+class LastResort:
+    def __init__(self, pairing: Pairing) -> None:
+        self.pairing, self.source, self.port = pairing, pairing.source, pairing.port
+        self.lost, self.unexplained, self.unpaired = pairing.lost(), pairing.unexplained(), pairing.unpaired()
+        taken = {pairing.pairs[name].name for name in self.source.wiring.outputs if name in pairing.pairs}
+        self.free = [name for name in self.port.wiring.outputs if name not in taken]
+        self.computed = [x for x in pairing.pairs if self.source.wiring.root(x) not in self.source.wiring.inputs]
+
+    @cached_property
+    def followed(self) -> dict[str, Counterpart]:
+        return locating.follow(self.pairing, self.lost, self.unexplained)
+
+    def reach(self) -> int:
+        """How many weighty steps may hide a mistake. A port without a graph may have given few tensors, far apart."""
+        if self.port.evaluate:
+            return 0
+        depths = self.source.wiring.depths(self.lost)
+        return depths[next(iter(self.followed))] if self.followed else max(depths.values(), default=0)
+
+    def refuse_strangers(self) -> None:
+        if not self.computed and not self.followed and not self._shares_weights():
+            raise RegraftError(
+                "the source and the port have nothing in common: no tensor and no weight is alike",
+                "they are different networks, or the port's weights were never loaded",
+                "if the port is an .npz of activations, it must come from the same input: give that with --input",
+            )
+
+    def place(self) -> Site:
+        found = self._in_dump() if self.port.partial else self._in_run()
+        if found is None:
+            raise self._unpaired()
+        return Site(*found)
+
+    def _alike(self) -> list[tuple[str, str]]:
+        """Outputs that may stand for each other: those of one size, or of one name."""
+        pairs = [(a, b) for a in self.unpaired for b in self.pairing.outputs.candidates(a) if b in self.free]
+        same_size = [(a, b) for a, b in pairs if self.source.value(a).size == self.port.value(b).size]
+        return same_size + [(a, b) for a, b in pairs if self.pairing.grafted and len(self.free) == 1]
+
+    def _in_dump(self) -> tuple[str, str] | None:
+        """A wrong layer may resemble nothing. In a dump that is in order, it comes before the first that does."""
+        source, port = self.source, self.port
+        if not self.followed:
+            fitting = ((a, b) for a, b in self._alike() if source.shape(a)[1:] == port.shape(b)[1:])
+            return next(((a, b) for a, b in fitting if b in self.unexplained or self.pairing.outputs.is_bound(a)), None)
+        name, pair = next(iter(self.followed.items()))
+        earlier = self.unexplained[: self.unexplained.index(pair.name)]
+        first = first_layers(self.pairing, self._lost_first()[:-1], earlier)
+        return first if first and sorted(source.shape(first[0])) == sorted(port.shape(first[1])) else (name, pair.name)
+
+    def _in_run(self) -> tuple[str, str] | None:
+        alike, first = self._alike(), None
+        if inside := self._held_inside():
+            if not alike:
+                raise Undecided(
+                    f"the port goes on past {self.port.label(inside).layer}, which gives the source's output",
+                    "to compare only as far as the source goes, add "
+                    + " ".join(f"--fetch {self.source.label(name).name}" for name in self.unpaired),
+                )
+        elif self.unexplained and (alike or len(self.free) == len(self.unpaired) or self.followed):
+            first = first_layers(self.pairing, *self._leading_to(alike[0] if alike else None))
+        return first or next(iter(alike), None)
+
+    def _leading_to(self, outputs: tuple[str, str] | None) -> tuple[Sequence[str], Sequence[str]]:
+        """What each side has that is unaccounted for, on the way to a pair of outputs."""
+        if not self.port.evaluate:
+            return self._lost_first() if self.followed else self.lost[-1:], self.unexplained
+        if outputs is None:
+            return self.lost, self.unexplained
+        ours, theirs = self.source.wiring.ancestors(outputs[:1]), self.port.wiring.ancestors(outputs[1:])
+        return [x for x in self.lost if x in ours], [x for x in self.unexplained if x in theirs]
+
+    def _unpaired(self) -> Undecided:
+        source, port, last = self.source, self.port, self.computed[-1] if self.computed else None
+        given = (f"{port.label(name).name} {shape_text(port.shape(name))}" for name in self.free)
+        return Undecided(
+            "no difference was found, but these outputs of the source could not be paired",
+            *some(f"{source.label(name).name} {shape_text(source.shape(name))}" for name in self.unpaired),
+            "the port gives " + ", ".join(some(given, 4)),
+            f"to compare only as far as the port goes, add --fetch {source.label(last).name}" if last else "",
+        )
+
+    def _lost_first(self) -> list[str]:
+        """What is lost up to the first tensor that still resembles one of the port's."""
+        before = self.source.wiring.ancestors([next(iter(self.followed))])
+        return [name for name in self.lost if name in before]
+
+    def _held_inside(self) -> str | None:
+        """If each unpaired output is an inner tensor of the port, the last of those."""
+        inner = Catalogue(self.port, [x for x in self.port.floats if x not in self.port.wiring.outputs])
+        ends = {self.port.wiring.root(name) for name in self.port.wiring.outputs}
+        found = None
+        for name in self.unpaired:
+            found = inner.find(self.pairing.current(name), self.pairing.tolerance) if name in self.source.floats else None
+            if found is None or self.port.wiring.root(found.name) in ends:
+                return None
+        return found.name if found else None
+
+    def _shares_weights(self) -> bool:
+        ours, theirs = (_weights(trace) for trace in (self.source, self.port))
+        catalogue = Catalogue(theirs, theirs.floats)
+        return any(ours.sketch(x).spread > 0.1 and catalogue.find(ours.sketch(x), 1e-3) for x in ours.floats)
+
+
+def _weights(trace: Trace) -> Trace:
+    arrays = {name: trace.value(name) for name, tensor in trace.wiring.stored.items() if tensor.size > 4}
+    return Trace(Wiring((), (), {name: Label(name, name, "") for name in arrays}), arrays)
