@@ -71,7 +71,7 @@ def output_arrangements(ours: Sizes, theirs: Sizes, moved: bool) -> list[Arrange
         return []
     rank = len(theirs)
     orders = [*channel_moves(rank)] if moved or ours != theirs else []
-    if ours != theirs and rank > 1:
+    if (ours != theirs and rank > 1) or (moved and rank == 3):
         orders.append((1, 0, *range(2, rank)))  # time first or batch first
     fitting = [axes for axes in orders if tuple(theirs[axis] for axis in axes) == ours]
     if ours == theirs or sorted(ours) != sorted(theirs) or _squeezed(ours) == _squeezed(theirs):

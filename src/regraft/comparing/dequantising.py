@@ -1,4 +1,4 @@
-"""A quantised trace in real numbers, so that its tensors can be compared with those of the network that it came from."""
+"""A quantised trace in real numbers, so that its tensors can be compared with those of a float network."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -53,7 +53,9 @@ class Dequantised(Trace):
                 for name in filter(None, step.outputs):
                     self.grids[name] = grid
                     if not is_float(values[name].dtype) and name not in raw.wiring.outputs:
-                        values[name] = (values[name].astype(np.float32) - np.float32(grid.zero)) * np.float32(grid.scale)
+                        values[name] = (values[name].astype(np.float32) - np.float32(grid.zero)) * np.float32(
+                            grid.scale
+                        )
         wiring, steps = raw.wiring, [_plain(step) for step in raw.wiring.steps]
         super().__init__(Wiring(wiring.inputs, wiring.outputs, wiring.labels, steps, wiring.stored), values, _refuse)
         self.ends = raw.ends

@@ -149,7 +149,9 @@ class _Inquiry:
         pair = locating.beside(self.pairing, site.source, site.port)
         if pair is None or site.source not in self.source.wiring.outputs or (error := self._proof(site, pair)) is None:
             return None
-        fix = f"view the port's output as {shape_text(pair.arrangement.view)}, and permute it by {pair.arrangement.axes}"
+        fix = (
+            f"view the port's output as {shape_text(pair.arrangement.view)}, and permute it by {pair.arrangement.axes}"
+        )
         cause = Cause("flatten-order", "the port's output has the right values in another order", fix, error)
         return cause, {site.source: pair}
 
@@ -206,7 +208,7 @@ class _Inquiry:
         for name, error in errors.items():
             if error > max(_FAR, 5 * pairing.tolerance_of(name)):
                 raise Drift(
-                    f"every layer agrees, but the outputs drift far apart: {self.source.label(name).name} by {error:.1e}",
+                    f"each layer agrees, but the output {self.source.label(name).name} drifts far apart, by {error:.1e}",
                     "this network amplifies rounding, so even a correct port gives other results on this input",
                     "give a real --input, or compare an earlier tensor with --fetch NAME",
                 )

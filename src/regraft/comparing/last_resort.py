@@ -107,7 +107,9 @@ class LastResort:
         ends = {self.port.wiring.root(name) for name in self.port.wiring.outputs}
         found = None
         for name in self.unpaired:
-            found = inner.find(self.pairing.current(name), self.pairing.tolerance) if name in self.source.floats else None
+            found = (
+                inner.find(self.pairing.current(name), self.pairing.tolerance) if name in self.source.floats else None
+            )
             if found is None or self.port.wiring.root(found.name) in ends:
                 return None
         return found.name if found else None

@@ -258,7 +258,9 @@ class Pairing:
         source, op = self.source, self.port.wiring.op
         moving = source.wiring.op(name) in MOVING
         sketch = source.sketch(name) if array is source.values[name] else source.sketch_as(name, array)
-        return self.catalogue.find(sketch, within, lambda other: ((op(other) in MOVING) != moving, other in self._taken))
+        return self.catalogue.find(
+            sketch, within, lambda other: ((op(other) in MOVING) != moving, other in self._taken)
+        )
 
     def _find_again(self, name: str) -> Counterpart | None:
         array, wiring, loose = self.replayed(name), self.source.wiring, max(_LOOSE, self._coarsest)

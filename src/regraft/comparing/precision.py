@@ -24,7 +24,11 @@ class Precision:
 
     def narrowed(self, tolerance: float) -> "Precision":
         """That of a part which is held to `tolerance`."""
-        return max(each for each in (SINGLE, *_COARSE.values()) if each == SINGLE or (each <= self and each.tolerance <= tolerance))
+        return max(
+            each
+            for each in (SINGLE, *_COARSE.values())
+            if each == SINGLE or (each <= self and each.tolerance <= tolerance)
+        )
 
 
 SINGLE = Precision(TOLERANCE, 6e-6)

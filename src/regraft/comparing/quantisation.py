@@ -1,7 +1,7 @@
 """Judge a quantised port layer by layer, against the noise that its own levels must cause.
 
 Each layer of the source is given the port's dequantised inputs. The noise to expect is measured by running the port's
-layer again with its levels and integer weights moved by one step. An error beyond that is a fault, and any other a loss.
+layer again with its levels and integer weights moved by one step. A larger error is a fault, and any other a loss.
 """
 
 import math
@@ -83,7 +83,7 @@ class QuantisedPairing(Pairing):
         return found if found and self._relative(sketch, found) < 2 * _TOLERANCE else None
 
     def excuses(self, site: Site) -> bool:
-        """Pass a difference that quantisation explains after all, by a wider margin or by a range that is too narrow."""
+        """Pass a difference that quantisation explains after all, by a wider margin or by too narrow a range."""
         name, pair = next(iter(site.grafts.items()), (site.source, None))
         pair = pair or locating.beside(self, name, site.port)
         ours = self.current(name)
@@ -191,7 +191,7 @@ class QuantisedPairing(Pairing):
         return min(scored, key=lambda entry: entry[0])[1] if scored else None
 
     def _clipped(self, array: Array, other: str) -> Array:
-        """To the range of the port's tensor. A limit of zero is left out, as it stands for a ReLU, except in an input."""
+        """To the range of the port's tensor. Except in an input, a limit of zero stands for a ReLU, and is left out."""
         if (grid := self.port.grids.get(other)) is None:
             return array
         rectifies = grid.low > -grid.scale and self.port.wiring.root(other) not in self.port.wiring.inputs
@@ -231,13 +231,18 @@ class QuantisedPairing(Pairing):
         if other not in values or values[other].shape != raw.values[other].shape:
             return 0
         moves = _rms(Sketch(values[other]).clean - Sketch(raw.values[other]).clean)
-        return moves if is_float(values[other].dtype) or other not in self.port.grids else moves * self.port.grids[other].scale
+        return (
+            moves
+            if is_float(values[other].dtype) or other not in self.port.grids
+            else moves * self.port.grids[other].scale
+        )
 
     def _clips_inside(self, other: str) -> bool:
         """Whether values are cut off at a tensor that the source has no counterpart of."""
         own = set(self.port.wiring.earlier(self._quantiser(other) or other))
         return any(map(self._is_clipped, self._since_anchors(other) - own)) and not any(
-            self.port.wiring.is_layer(self.port.wiring.maker[x]) for x in self._since_anchors(other) - {self._computing(other)}
+            self.port.wiring.is_layer(self.port.wiring.maker[x])
+            for x in self._since_anchors(other) - {self._computing(other)}
         )
 
     def _is_clipped(self, other: str) -> bool:

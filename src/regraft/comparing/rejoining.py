@@ -71,7 +71,9 @@ class Rejoining:
         return weak
 
     def _explained(self) -> set[str]:
-        return self.port.wiring.ancestors(x.name for name, x in self.pairing.pairs.items() if self.pairing.vouches(name))
+        return self.port.wiring.ancestors(
+            x.name for name, x in self.pairing.pairs.items() if self.pairing.vouches(name)
+        )
 
     def _is_past(self, name: str, earlier: str) -> bool:
         return self.ours[name] > self.ours[earlier] and earlier in self.pairing.stretch([name])

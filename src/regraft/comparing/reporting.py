@@ -47,14 +47,18 @@ class Report:
         error = pair.error if pair and math.isinf(error) else error
         where, heat = locating.describe(self.pairing, compared, other, pair)
         first = First(ours.name, theirs.name, ours.layer, theirs.layer, error if pair else None, where, heat)
-        self._entries.append(_Entry(name, compared, self._pair(compared, other, first.error, False), Fault(first, cause)))
+        self._entries.append(
+            _Entry(name, compared, self._pair(compared, other, first.error, False), Fault(first, cause))
+        )
 
     def findings(self) -> Findings:
         pairing, rows = self.pairing, self._layers()
         shown = list(rows.values()), self._outputs(), self._tolerance(), self.notes
         if not self._entries:
             self._note_extra_outputs()
-            return Findings(True, None, None, *shown, [], self.losses, outputs_agree=pairing.outputs.check(pairing.pairs))
+            return Findings(
+                True, None, None, *shown, [], self.losses, outputs_agree=pairing.outputs.check(pairing.pairs)
+            )
         order = {name: place for place, name in enumerate(self.source.wiring.varying)}
         entries = sorted(self._entries, key=lambda entry: order.get(entry.name, len(order)))
         faults = [replace(entry.fault, path=self._path(entry, rows)) for entry in entries]
@@ -65,7 +69,9 @@ class Report:
     def _follows_last(self, name: str) -> bool:
         """Whether no layer with weights lies between the last fault and this tensor."""
         wiring, last = self.source.wiring, self._entries[-1].name
-        return last in wiring.ancestors([name], lambda x: x != last and x in wiring.maker and wiring.is_layer(wiring.maker[x]))
+        return last in wiring.ancestors(
+            [name], lambda x: x != last and x in wiring.maker and wiring.is_layer(wiring.maker[x])
+        )
 
     def _ends_agree(self) -> bool:
         return all(name in self.pairing.pairs for name in self.source.wiring.outputs)
