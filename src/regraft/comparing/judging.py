@@ -13,6 +13,7 @@ from regraft.comparing.last_resort import LastResort
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.placing import Site
 from regraft.comparing.quantisation import QuantisedPairing
+from regraft.comparing.rejoining import Support
 from regraft.comparing.reporting import Report
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING
@@ -82,6 +83,7 @@ class _Inquiry:
 
     def _pass_fault(self) -> None:
         pairing, resort = self.pairing, LastResort(self.pairing)
+        resort.refuse_longer_port()
         site = placing.place(pairing)
         if site and isinstance(pairing, QuantisedPairing) and pairing.excuses(site):
             return
@@ -93,8 +95,9 @@ class _Inquiry:
             if found and not found.explained.keys() <= pairing.grafted:
                 self._add_diagnosis(found)
                 return
-        if site is None:
+        if not len(self.report) and (site is None or site.support < Support.STRONG):
             resort.refuse_strangers()
+        if site is None:
             site = resort.place()
             pairing.focus(site.source, site.port)
             if isinstance(pairing, QuantisedPairing) and pairing.excuses(site):

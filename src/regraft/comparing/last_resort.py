@@ -41,6 +41,14 @@ class LastResort:
                 "if the port is an .npz of activations, it must come from the same input: give that with --input",
             )
 
+    def refuse_longer_port(self) -> None:
+        if not self.port.partial and not self._alike() and (inside := self._held_inside()):
+            raise Undecided(
+                f"the port goes on past {self.port.label(inside).layer}, which gives the source's output",
+                "to compare only as far as the source goes, add "
+                + " ".join(f"--fetch {self.source.label(name).name}" for name in self.unpaired),
+            )
+
     def place(self) -> Site:
         found = self._in_dump() if self.port.partial else self._in_run()
         if found is None:
@@ -48,10 +56,10 @@ class LastResort:
         return Site(*found)
 
     def _alike(self) -> list[tuple[str, str]]:
-        """Outputs that may stand for each other: those of one size, or of one name."""
+        """Outputs that may stand for each other: those of one size, unless a fault has changed the sizes."""
         pairs = [(a, b) for a in self.unpaired for b in self.pairing.outputs.candidates(a) if b in self.free]
         same_size = [(a, b) for a, b in pairs if self.source.value(a).size == self.port.value(b).size]
-        return same_size + [(a, b) for a, b in pairs if self.pairing.grafted and len(self.free) == 1]
+        return same_size or [(a, b) for a, b in pairs if self.pairing.resized and len(self.free) == 1]
 
     def _in_dump(self) -> tuple[str, str] | None:
         """A wrong layer may resemble nothing. In a dump that is in order, it comes before the first that does."""
@@ -66,14 +74,8 @@ class LastResort:
 
     def _in_run(self) -> tuple[str, str] | None:
         alike, first = self._alike(), None
-        if inside := self._held_inside():
-            if not alike:
-                raise Undecided(
-                    f"the port goes on past {self.port.label(inside).layer}, which gives the source's output",
-                    "to compare only as far as the source goes, add "
-                    + " ".join(f"--fetch {self.source.label(name).name}" for name in self.unpaired),
-                )
-        elif self.unexplained and (alike or len(self.free) == len(self.unpaired) or self.followed):
+        comparable = alike or len(self.free) == len(self.unpaired) or self.followed
+        if self.unexplained and comparable and not self._held_inside():
             first = first_layers(self.pairing, *self._leading_to(alike[0] if alike else None))
         return first or next(iter(alike), None)
 

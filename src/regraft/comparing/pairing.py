@@ -50,7 +50,7 @@ class Pairing:
         self._taken: set[str] = set()
         self._abandoned: set[str] = set()
         self._original: Pairing | None = None
-        self._resized = False
+        self.resized = False
         outputs = source.wiring.outputs
         self.tolerance = self._coarsest = max(self.outputs.tolerance(x, y) for x in outputs for y in ("", *port.ends))
         self._telling = {
@@ -106,7 +106,7 @@ class Pairing:
         for name, pair in pairs.items():
             self._note(name, replace(pair, error=0))
             self.grafted.add(name)
-            self._resized |= pair.arrangement.shape != np.shape(self.source.value(name))
+            self.resized |= pair.arrangement.shape != np.shape(self.source.value(name))
         self._replayed.clear()
 
     def abandon(self, name: str) -> None:
@@ -197,7 +197,7 @@ class Pairing:
     def given(self, name: str) -> Any:
         """A tensor as an input to a replayed step. After a graft of another shape, sizes are worked out again."""
         wiring = self.source.wiring
-        between = not self.anchored(name) if name in wiring.varying else self._resized and name in wiring.measured
+        between = not self.anchored(name) if name in wiring.varying else self.resized and name in wiring.measured
         return self.replayed(name) if between else self.anchor(name)
 
     def current(self, name: str) -> Sketch:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from regraft.comparing import locating
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.rejoining import Rejoin, Rejoining
+from regraft.comparing.rejoining import Rejoin, Rejoining, Support
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import MOVING, kindred
 
@@ -21,6 +21,7 @@ class Site:
     source: str
     port: str
     grafts: Mapping[str, Counterpart] = field(default_factory=dict)
+    support: Support = Support.NONE
 
 
 def place(pairing: Pairing) -> Site | None:
@@ -32,12 +33,12 @@ def place(pairing: Pairing) -> Site | None:
     rejoin = _one_branch(pairing, rejoin, lost, unexplained) or rejoin
     grafts = {rejoin.name: rejoin.pair}
     if not pairing.port.evaluate:
-        return Site(rejoin.name, rejoin.pair.name, grafts)
+        return Site(rejoin.name, rejoin.pair.name, grafts, rejoin.support)
     ours = pairing.source.wiring.ancestors([rejoin.name], lambda name: name not in lost)
     theirs = pairing.port.wiring.ancestors([rejoin.pair.name])
     before = [x for x in search.lost if x in ours], [x for x in search.unexplained if x in theirs]
     first = first_layers(pairing, *before) or (next(iter(layers(pairing.source, before[0])), rejoin.name), "")
-    return Site(first[0], first[1] or rejoin.pair.name, grafts)
+    return Site(first[0], first[1] or rejoin.pair.name, grafts, rejoin.support)
 
 
 def first_layers(pairing: Pairing, lost: Sequence[str], unexplained: Sequence[str]) -> tuple[str, str] | None:
@@ -91,4 +92,4 @@ def _one_branch(pairing: Pairing, rejoin: Rejoin, lost: set[str], unexplained: s
     pair = locating.beside(pairing, name, twin)
     if pair is None and pairing.port.values[twin].shape == pairing.port.values[rejoin.pair.name].shape:
         pair = Counterpart(twin, rejoin.pair.arrangement, 0)
-    return Rejoin(name, pair) if pair else None
+    return Rejoin(name, pair, rejoin.support) if pair else None

@@ -40,9 +40,9 @@ class Precisions:
 
     def __init__(self, trace: Trace) -> None:
         self._trace, wiring = trace, trace.wiring
+        self._found: dict[str, Precision] = {}
         inner = (name for name in trace.floats if trace.partial or name not in wiring.outputs)
         self._floor = SINGLE if wiring.steps else self._coarsest([*inner, *wiring.stored])
-        self._found: dict[str, Precision] = {}
         self.quantised: set[str] = set()
         for step in wiring.steps:
             if step.op not in ("Shape", "Size"):

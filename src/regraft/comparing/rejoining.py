@@ -41,6 +41,7 @@ class Support(IntEnum):
 class Rejoin:
     name: str
     pair: Counterpart
+    support: Support
 
 
 class Rejoining:
@@ -64,10 +65,10 @@ class Rejoining:
                 break
             support = self._support(name, pair)
             if support == Support.STRONG:
-                return Rejoin(name, pair)
+                return Rejoin(name, pair, support)
             later = weak is None or weak.name in self.source.wiring.ancestors([name], self.pairing.anchored) - {name}
             if support == Support.WEAK and level and later:
-                weak = Rejoin(name, pair)
+                weak = Rejoin(name, pair, support)
         return weak
 
     def _explained(self) -> set[str]:
