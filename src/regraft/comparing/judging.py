@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.comparing import diagnosis, locating, measures, placing, quantisation, rounding
 from regraft.comparing.catalogue import Counterpart
-from regraft.comparing.evidence import Undecided
+from regraft.comparing.evidence import Drift, Undecided
 from regraft.comparing.findings import Cause, Findings
 from regraft.comparing.fresh import Fresh
 from regraft.comparing.last_resort import LastResort
@@ -24,10 +24,6 @@ from regraft.core.text import counted, shape_text
 _MOST_FAULTS = 200
 _FAR = 0.02  # outputs that are further apart than this, and than five tolerances, do not agree
 _UNLIKELY = 60  # how far the outputs may be beyond one estimate of the whole network's rounding
-
-
-class Drift(Undecided):
-    """Each layer agrees when both sides give it the same values, and yet the outputs are far apart."""
 
 
 @np.errstate(all="ignore")
