@@ -207,7 +207,7 @@ class _Inquiry:
         for name, error in errors.items():
             if error > max(_FAR, 5 * pairing.tolerance_of(name)):
                 raise Drift(
-                    f"each layer agrees, but the output {self.source.label(name).name} drifts far apart, by {error:.1e}",
+                    f"each layer agrees, but the output {self.source.label(name).name} drifts apart, by {error:.1e}",
                     "this network amplifies rounding, so even a correct port gives other results on this input",
                     "give a real --input, or compare an earlier tensor with --fetch NAME",
                 )
