@@ -143,6 +143,18 @@ def test_an_untied_source_does_not_fit_a_tied_target(files, tmp_path):
     assert np.array_equal(got["tokens.weight"], got["head.weight"])
 
 
+@pytest.mark.parametrize(
+    ("shapes", "target", "doubted"),
+    [
+        ({"encoder.weight": (3, 6), "encoder.bias": (3,)}, "transposed_tie", {"encoder.weight"}),
+        ({"in_proj_weight": (12, 4), "pos.weight": (7, 4)}, "key_is_query", {"query.weight", "key.weight"}),
+    ],
+)
+def test_a_tie_that_would_undo_a_ported_tensor_is_doubted(files, saved, tmp_path, shapes, target, doubted):
+    result, _ = ported(saved("in.npz", filled(shapes)), files / f"{target}.pt", tmp_path)
+    assert {pair.target for pair in result.pairs if pair.doubt} == doubted
+
+
 def test_logits_are_taken_to_be_tied_where_the_file_cannot_show_it(files, matched):
     want = arrays(files / "tied.pt")
     assert matched(files / "stored_once.pt", {n: x for n, x in want.items() if "again" not in n}) == set()

@@ -3,12 +3,13 @@
 A tied model loads each name in turn into one tensor. So all names must get one value, or the last undoes the others.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.porting.layouts import squeezed
 from regraft.porting.matching.layers import BIAS, NORM, Layer
@@ -64,7 +65,23 @@ def followed(found: list[Transfer], source: Weights, target: Weights) -> list[Tr
         if offers := sorted((rules[name] for name in names if name in rules), key=lambda offer: not offer.sources):
             rule = _reconciled(offers, spare, source)
             rules |= {name: replace(rule, target=name) for name in names}
+    for name, other in _other_views(target):
+        if name in rules:
+            doubt = f"it shares its memory with {other} in another layout, and loading keeps only the later of the two"
+            rules[name] = replace(rules[name], doubt="; ".join(filter(None, [rules[name].doubt, doubt])))
     return list(rules.values())
+
+
+def _other_views(target: Weights) -> Iterator[tuple[str, str]]:
+    """Names that begin at one place in memory and are no plain tie, such as a decoder and its encoder's transpose."""
+    starts: dict[object, dict[str, object]] = defaultdict(dict)
+    for name, tensor in target.items():
+        if isinstance(tensor, View) and tensor.size:
+            starts[tensor.place.storage, tensor.place.offset][name] = tensor.shape, tensor.place.strides
+    for layouts in starts.values():
+        examples = {layout: name for name, layout in layouts.items()}
+        for name, own in layouts.items() if len(examples) > 1 else ():
+            yield name, next(other for layout, other in examples.items() if layout != own)
 
 
 def _reconciled(offers: list[Transfer], spare: list[str], source: Weights) -> Transfer:
@@ -72,15 +89,21 @@ def _reconciled(offers: list[Transfer], spare: list[str], source: Weights) -> Tr
     first = offers[0]
     if not first.sources:
         return first
-    chosen, size = first.sources[0], sorted(squeezed(source[first.sources[0]].shape))
+    chosen, names = first.sources[0], ", ".join(offer.target for offer in offers)
+    if any(offer.sources == first.sources and offer.steps != first.steps for offer in offers):
+        return replace(first, doubt=f"the target ties {names}, but they are made from {chosen} in different ways")
     others = [name for offer in offers[1:] for name in offer.sources if name not in first.sources]
-    others += [
-        name for name in spare if len(size) > 1 and sorted(squeezed(source[name].shape)) == size and _is_head(name)
-    ]
+    others += _heads_like(chosen, spare, source)
     if rival := next((name for name in others if not _are_equal(source, chosen, name)), None):
-        names = ", ".join(offer.target for offer in offers)
         return replace(first, doubt=f"the target ties {names}, but {chosen} and {rival} differ in the source")
     return first
+
+
+def _heads_like(table: str, spare: list[str], source: Weights) -> list[str]:
+    """Unused layers of logits that have this table's sizes."""
+    sizes = sorted(squeezed(source[table].shape))
+    alike = (name for name in spare if sorted(squeezed(source[name].shape)) == sizes)
+    return list(filter(_is_head, alike)) if len(sizes) > 1 else []
 
 
 def _is_head(name: str) -> bool:
@@ -92,4 +115,4 @@ def _are_equal(source: Weights, one: str, other: str) -> bool:
     if any({one, other} <= set(names) for names in source.ties):
         return True
     a, b = source[one].numpy(), source[other].numpy()
-    return np.array_equal(a, b) or np.array_equal(a, b.T)
+    return np.array_equal(a, b if a.shape == b.shape else b.T)
