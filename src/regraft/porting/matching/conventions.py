@@ -22,7 +22,7 @@ from regraft.porting.matching.roles import BARE, FACTOR, POINTWISE, Bundle, bund
 
 _OUTPUTS_FIRST = ("weight", "blob")
 _CERTAIN = (*_OUTPUTS_FIRST, "kernel", "weights")
-_GATES = "this is a recurrent cell, and the port must cut its gates in the same order"
+GATES = "this is a recurrent cell, and the port must cut its gates in the same order"
 _MIRRORED = "it is taken for a transposed convolution of Flax, and mirrored; remove `flip` if it has transpose_kernel"
 
 
@@ -91,7 +91,7 @@ def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
     """A cell with one kernel is a dense layer to a port that writes the cell out."""
     if (cell := recurrent.read(bundle)) and HIDDEN not in bundle.tensors:
         dense = _layer(bundle, habits, Dialect.PYTORCH)
-        cell.readings = [replace(dense, views={role: replace(v, doubt=_GATES) for role, v in dense.views.items()})]
+        cell.readings = [replace(dense, views={role: replace(v, doubt=GATES) for role, v in dense.views.items()})]
     return cell
 
 

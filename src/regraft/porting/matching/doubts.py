@@ -15,6 +15,7 @@ import numpy as np
 from regraft.core.source import Source
 from regraft.porting.layouts import TENSORFLOW, signs
 from regraft.porting.matching.anchors import mates
+from regraft.porting.matching.conventions import GATES
 from regraft.porting.matching.layers import BIAS, MEAN, NORM, WEIGHT, WEIGHTED, Layer
 from regraft.porting.matching.names import Name, Part
 from regraft.porting.matching.pairing import Group, Pair
@@ -182,7 +183,7 @@ def gates_of_a_cell(port: Port) -> Doubts:
     for pair in port.foreign:
         words = {word for layer in _sides(pair) for part in layer.name.parts[-2:] for word in part.words}
         if pair.source.kind == WEIGHTED and not words.isdisjoint(_CELL_WORDS) and "candidate" not in words:
-            yield _tensors(pair), "this is a recurrent cell, and the port must cut its gates in the same order"
+            yield _tensors(pair), GATES
 
 
 def mirrored_kernels(port: Port) -> Doubts:
