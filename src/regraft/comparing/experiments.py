@@ -38,7 +38,8 @@ _SMALL = 20_000  # elements, below which a trial costs less than ruling it out
 class Trial:
     """`make` gives the tensors as the mistake makes them. `finding` and `fix` are for the reader, should it win.
 
-    A trial that `omits` something must explain more than a port's half-way result, which lacks it rightly.
+    A trial that `omits` something must explain more than a port's half-way result, which lacks it rightly. One that
+    makes a change in two places must explain the tensor `until`, or a later one, or else only its first half is shown.
     """
 
     kind: str
@@ -46,6 +47,7 @@ class Trial:
     finding: str
     fix: str
     omits: bool = False
+    until: str = ""
 
 
 def redo(step: Step, inputs: Mapping[int, Any] | None = None, op: str = "", **attrs: Any) -> Make:

@@ -56,7 +56,10 @@ class Outcome:
         If one does not, the mistake would spoil something that agrees, or that nobody has looked at.
         """
         lab, wiring = self.lab, self.lab.wiring
-        waiting, seen = list(self.starts & self._before(*self.explained)), set()
+        shown = self._before(*self.explained)
+        if self.trial.until and self.trial.until not in shown:
+            return False
+        waiting, seen = list(self.starts & shown), set()
         while waiting:
             name = waiting.pop()
             readers = [step for step in wiring.readers(name) if not lab.useful.isdisjoint(step.outputs)]

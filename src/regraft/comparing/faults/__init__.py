@@ -26,7 +26,8 @@ InBlock = Callable[[Lab, Sequence[Step]], Iterator[Trial]]
 InStep = Callable[[Lab, Step], Iterator[Trial]]
 ToTensor = Callable[[Lab, str], Iterator[Trial]]
 
-IN_BLOCK: tuple[InBlock, ...] = (attention.trials,)
+# A norm that has moved also looks like one that is left out, so it is tried before that.
+IN_BLOCK: tuple[InBlock, ...] = (residuals.norm_places, attention.trials)
 
 # These may leave an error that is below any workable tolerance.
 SUBTLE: tuple[InStep, ...] = (numbers.epsilon, activations.another)
@@ -61,7 +62,7 @@ IN_STEP: tuple[InStep, ...] = (
     numbers.scaled_layer,
 )
 
-AFTER_STEPS: tuple[InBlock, ...] = (norms.trials, residuals.norm_places)
+AFTER_STEPS: tuple[InBlock, ...] = (norms.trials,)
 
 # These try every other layer's weights, so they wait until all else has failed.
 COSTLY: tuple[InStep, ...] = (weights.swapped_layers, weights.swapped_alone)

@@ -101,21 +101,21 @@ def _completes(wiring: Wiring, step: Step, inside: set[str]) -> bool:
 
 
 def among(lab: Lab, steps: Sequence[Step]) -> list[Norm]:
-    """The norms that hold one of these steps."""
+    """The norms that hold one of these steps. One may be listed again from a later start, as after a bias."""
     wiring, near = lab.wiring, {step.output for step in steps}
     inner = wiring.ancestors(near, lambda name: wiring.op(name) not in _PARTS | _WHOLE)
     latest = [step.output for step in wiring.in_order(inner)[-len(near) - _LONGEST :]]
     starts = dict.fromkeys(parent for name in latest for parent in wiring.parents(name))
-    found: dict[str, Norm] = {}
-    for norm in filter(None, (reading(wiring, start) for start in starts)):
-        if not near.isdisjoint(step.output for step in norm.steps):
-            found.setdefault(norm.end, norm)
-    return list(found.values())
+    found = filter(None, (reading(wiring, start) for start in starts))
+    return [norm for norm in found if not near.isdisjoint(step.output for step in norm.steps)]
 
 
 def trials(lab: Lab, steps: Sequence[Step]) -> Iterator[Trial]:
+    """Each norm starts at the earliest tensor from which a formula gives its result."""
+    done = set()
     for norm in among(lab, steps):
-        if norm.steps[0].op != "BatchNormalization" and (own := norm.formula(lab)):
+        if norm.end not in done and norm.steps[0].op != "BatchNormalization" and (own := norm.formula(lab)):
+            done.add(norm.end)
             yield from _others(lab, norm, own)
 
 

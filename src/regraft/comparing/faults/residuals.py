@@ -37,9 +37,11 @@ def norm_places(lab: Lab, steps: Sequence[Step]) -> Iterator[Trial]:
             if total.output not in lab.scope:
                 continue
             if before and before.end in wiring.ancestors([total.output], start.__eq__):
-                yield lab.setting("residual", partial(_norm_last, before, total), "the norm", _PRE, _POST)
+                trial = lab.setting("residual", partial(_norm_last, before, total), "the norm", _PRE, _POST)
+                yield replace(trial, until=total.output)
             elif after:
-                yield lab.setting("residual", partial(_norm_first, after, total, start), "the norm", _POST, _PRE)
+                trial = lab.setting("residual", partial(_norm_first, after, total, start), "the norm", _POST, _PRE)
+                yield replace(trial, until=after.end)
 
 
 def _norm_last(norm: Norm, total: Step, lab: Lab) -> Values:
