@@ -13,8 +13,8 @@ from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED
 from regraft.lower.dataflow import STRUCTURAL, Pruned
 from regraft.lower.dataflow.guards import Side
 from regraft.lower.dataflow.tracing import reach
-from regraft.lower.tensorflow.guessing import WEIGHTED
 from regraft.lower.tensorflow.inlining import FUNCTIONAL, MAX_CALL_DEPTH
+from regraft.lower.tensorflow.trained_layers import WEIGHTED
 from regraft.lower.tensorflow.variables import PROBLEM, changes_in_the_way
 
 _REASONS = {

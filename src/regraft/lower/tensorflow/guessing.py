@@ -19,7 +19,6 @@ from regraft.lower.tensorflow.inlining import ADDED, ORIGINAL_OP
 from regraft.lower.tensorflow.losses import Losses
 from regraft.lower.tensorflow.ports import GRADIENT
 from regraft.lower.tensorflow.predictions import Prediction, Predictions
-from regraft.lower.tensorflow.trained_layers import WEIGHTED as WEIGHTED
 from regraft.lower.tensorflow.trained_layers import Layers
 from regraft.lower.tensorflow.variables import PROBLEM, UNSAVED
 
