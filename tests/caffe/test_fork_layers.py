@@ -274,3 +274,18 @@ def test_a_depthwise_convolution_may_have_several_filters_a_channel(run):
     kernel = normal(12, 1, 1, 1, seed=2)
     got = run(conv("x", "y", "kernel_size: 1 bias_term: false", 12, "ConvolutionDepthwise"), [kernel], x=X)
     close(got, X.repeat(2, 1) * kernel[:, 0])
+
+
+@pytest.mark.parametrize("order", ["mean variance one scale bias", "scale bias mean variance one"])
+def test_nvcaffes_batch_norm(run, order):
+    x = normal(2, 3, 2, 2)
+    blobs = {"mean": [1, 2, 3], "variance": [4, 9, 16], "one": [1], "scale": [2, 3, 5], "bias": [7, 8, 9]}
+    got = run(layer("BatchNorm", "x", "y", "batch_norm_param { scale_bias: true }"), map(blobs.get, order.split()), x=x)
+    mean, variance, _, scale, bias = (np.reshape(blob, (-1, 1, 1)) for blob in blobs.values())
+    np.testing.assert_allclose(got, (x - mean) / np.sqrt(variance + 1e-5) * scale + bias, rtol=1e-5)
+
+
+def test_a_hole_is_a_dilation(run):
+    x = normal(1, 1, 3, 3)
+    got = run(conv("x", "y", "kernel_size: 2 hole: 2 bias_term: false", outputs=1), [np.ones((1, 1, 2, 2))], x=x)
+    np.testing.assert_allclose(got.item(), x[0, 0, ::2, ::2].sum(), rtol=1e-5)

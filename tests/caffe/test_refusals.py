@@ -107,3 +107,19 @@ def test_a_forks_caffemodel_gives_weights_but_needs_its_prototxt_to_run(cli, tmp
     assert "y/0" in cli("inspect", tmp_path / "net.caffemodel").stdout
     said = cli("run", tmp_path / "net.caffemodel", "--shape", "x=1,1,2,2", "--fill", "ones", status=2).stderr
     assert "give the .prototxt" in said
+
+
+def test_a_layer_does_not_run_on_its_filler_while_weights_that_fit_it_go_unused(cli, files):
+    layers = dense("x", "h") + layer("Scale", "h", "y")
+    paths = files(PICTURE, layers, h=[MATRIX, BIAS], scale=[BIAS * 2])
+    assert "scale/0 would fit it" in cli("run", *paths, "--fill", "ones", status=2).stderr
+
+
+def test_a_training_snapshot_alone_needs_its_phase(cli, tmp_path):
+    net = get_caffe_pb().NetParameter()
+    net.layer.add(name="x", type="Input", top=["x"], input_param={"shape": [{"dim": [2, 1]}]})
+    norm = {"batch_norm_param": {"use_global_stats": False}, "blobs": [{"shape": {"dim": [1]}, "data": [1]}] * 3}
+    net.layer.add(name="y", type="BatchNorm", bottom=["x"], top=["y"], phase="TRAIN", **norm)
+    (path := tmp_path / "net.caffemodel").write_bytes(net.SerializeToString())
+    assert "deploy prototxt" in cli("run", path, "--fill", "ones", status=2).stderr
+    cli("run", path, "--fill", "ones", "--phase", "train")

@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -138,3 +139,23 @@ def test_a_value_that_the_input_cannot_hold_is_refused(tmp_path, dtype, value):
 
 def test_a_pin_that_the_input_cannot_hold_is_refused(cli, tmp_path):
     assert "cannot hold" in cli("run", echo(tmp_path / "e.onnx", "1", "int32"), "--pin", "x=[0.5]", status=2).stderr
+
+
+def test_a_provider_that_runs_no_node_is_refused():
+    with pytest.raises(regraft.RegraftError, match="can run no node"):
+        regraft.run("my model.ONNX", fill="ones", provider="azure")
+
+
+def test_a_batch_that_the_graph_has_built_in_stays(tmp_path):
+    text = "g (float[1,2,2] x) => (float[1,4] y) { flat = Reshape(x, sizes)\n y = Softmax(flat) }"
+    model = save_onnx(tmp_path / "fixed.onnx", text, {"sizes": [1, -1]})
+    with pytest.raises(regraft.RegraftError, match="batch of 1 built in"):
+        regraft.convert(model, output="open.onnx", shape="x=?,2,2")
+
+
+def test_on_windows_only_paths_are_patterns(cli, monkeypatch):
+    np.savez("weights.npz", conv1=X, dense=X)
+    np.save("conv9.npy", X)
+    monkeypatch.setattr("regraft.cli.options.sys", SimpleNamespace(platform="win32"))
+    cli("convert", "weig*.npz", "--keep", "conv*", "-o", "kept.npz")
+    assert list(np.load("kept.npz")) == ["conv1"]

@@ -174,3 +174,23 @@ def test_exporting_never_looks_for_torch(tmp_path):
 def test_the_docs_show_what_is_written(tmp_path):
     text = export(regraft.load(*DEMO), tmp_path / "digits.py")
     assert f"```python\n{text}```" in (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text("utf-8")
+
+
+def test_only_its_own_weights_are_replaced(tmp_path):
+    for _ in range(2):
+        regraft.convert(*DEMO, output=tmp_path / "net.py")
+    regraft.convert(DEMO[1], output=tmp_path / "net.safetensors")
+    theirs = (tmp_path / "net.safetensors").read_bytes()
+    with pytest.raises(regraft.RegraftError, match="did not write"):
+        regraft.convert(*DEMO, output=tmp_path / "net.py")
+    assert (tmp_path / "net.safetensors").read_bytes() == theirs
+
+
+def test_dropout_that_the_source_always_applies_stays_on(tmp_path):
+    model = parsed(
+        """g (float[2, 3] x) => (float[2, 3] y) <float keep = {0.75}> {
+        noise = RandomUniformLike(x) sum = Add(keep, noise) mask = Floor(sum)
+        scaled = Div(x, keep) y = Mul(scaled, mask)
+        }"""
+    )
+    assert "F.dropout(x, 0.25)" in export(model, tmp_path / "net.py")
