@@ -21,9 +21,14 @@ def b(tmp_path):
     return tmp_path / "port.onnx"
 
 
-def test_rounding_that_grows_without_bound_is_no_fault(a, b):
-    verdict = regraft.verify(chaotic(a, 60), against=chaotic(b, 60, shuffled=True))
-    assert verdict.outputs[0].error > 1e-2
+def test_outputs_that_drift_far_apart_do_not_agree(cli, a, b):
+    said = cli("verify", chaotic(a, 60), "--against", chaotic(b, 60, shuffled=True), status=2).stderr
+    assert "each layer agrees, but the output x60 drifts apart" in said
+
+
+def test_rounding_that_grows_past_the_tolerance_is_no_fault(a, b):
+    verdict = regraft.verify(chaotic(a, 20), against=chaotic(b, 20, shuffled=True))
+    assert verdict.outputs[0].error > verdict.tolerance
     assert verdict.agrees
     assert "amplifies rounding" in verdict.notes[0]
 

@@ -16,6 +16,7 @@ from regraft.core.tensor import Tensor
 from regraft.graph import layout
 from regraft.graph.common import Graph, Value, attributes_of, layer_of, subgraphs
 from regraft.graph.gaps import close_gaps
+from regraft.graph.gaps.tails import spelt_sigmoid
 from regraft.graph.initialisers import tensor_of
 from regraft.runtime.session import Session
 
@@ -42,7 +43,7 @@ class Program:
             _forget_shapes(main)
         else:
             RemoveUnusedNodesPass()(model)  # the views in the source's layout
-        steps = [_step(node) for node in main if node.op_type != "Constant" or node.outputs[0] in wanted]
+        steps = _steps([node for node in main if node.op_type != "Constant" or node.outputs[0] in wanted])
         stored = _stored(main) | graph.defaults
         self.wiring = Wiring(graph.inputs, (value.name or "" for value in wanted), labels, steps, stored)
         if inner:
@@ -72,6 +73,15 @@ def _forget_shapes(main: ir.Graph) -> None:
     for value in (*main.inputs, *(value for node in main.all_nodes() for value in node.outputs)):
         if value.const_value is None:
             value.shape = None
+
+
+def _steps(nodes: Sequence[ir.Node]) -> list[Step]:
+    """A sigmoid that a workaround has spelt out is one step, so that it is still known to saturate."""
+    spelt = {node: found for node in nodes if (found := spelt_sigmoid(node))}
+    hidden = {each for _, inner in spelt.values() for each in inner}
+    steps = {node: _step(node) for node in nodes if node not in hidden}
+    steps |= {node: Step("Sigmoid", (x.name or "",), steps[node].outputs) for node, (x, _) in spelt.items()}
+    return list(steps.values())
 
 
 def _step(node: ir.Node) -> Step:

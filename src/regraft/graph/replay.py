@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.graph import control
+from regraft.graph import control, layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import (
     GUARD,
@@ -85,6 +85,8 @@ class _Player:
             return control.cond(self.g, given[0], then, otherwise)
         if node.op_type == "Loop":
             return self._loop(node.attributes["body"].as_graph(), inputs, scope)
+        if layout.under(node.outputs[0]) is not None:
+            return [self.g.channels_last(given[0])]
         if subgraphs(node):
             raise RegraftError("it is not supported")
         return self.g.ops(node.op_type, len(node.outputs), *inputs, **attributes_of(node))

@@ -42,13 +42,37 @@ def _is_swish(sigmoid: ir.Node) -> bool:
 
 
 def is_exposed_sigmoid(node: ir.Node) -> bool:
-    return node.op_type == "Sigmoid" and not (_is_swish(node) and _only_feeds_layers(node))
+    if node.op_type != "Sigmoid" or _maker(node.inputs[0], "Abs"):
+        return False
+    return not (_is_swish(node) and _only_feeds_layers(node))
 
 
 def sigmoid_by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+    """exp(min(x, 0)) * sigmoid(|x|). Both factors lie between 0 and 1, so the graph can still be quantised."""
     x = Term(g, inputs[0])
     wide = x.cast(np.promote_types(g.dtype(x.value), np.float32))
-    return [((-wide).op("Exp") + 1).op("Reciprocal").like(x).value]
+    return [(wide.op("Min", 0).op("Exp") * wide.op("Abs").op("Sigmoid")).like(x).value]
+
+
+def spelt_sigmoid(node: ir.Node) -> tuple[Value, list[ir.Node]] | None:
+    """If `node` ends that formula: its argument, and the nodes before it, which nothing else reads."""
+    if node.op_type != "Mul":
+        return None
+    exp, sigmoid = _maker(node.inputs[0], "Exp"), _maker(node.inputs[1], "Sigmoid")
+    if exp is None or sigmoid is None:
+        return None
+    least, size = _maker(exp.inputs[0], "Min"), _maker(sigmoid.inputs[0], "Abs")
+    if least is None or size is None or (x := size.inputs[0]) is None or least.inputs[:-1] != (x,):
+        return None
+    bound = least.inputs[-1] and ir.convenience.get_const_tensor(least.inputs[-1])
+    inner = [least, exp, size, sigmoid]
+    shared = any(len(y.uses()) > 1 or y.is_graph_output() for each in inner for y in each.outputs)
+    return None if shared or bound is None or bound.numpy().tolist() != 0 else (x, inner)
+
+
+def _maker(value: Value | None, op: str) -> ir.Node | None:
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type == op else None
 
 
 def is_exposed_erfc(node: ir.Node) -> bool:
