@@ -1,12 +1,12 @@
 """Write a graph in any format that holds one."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft import emit
-from regraft.api.graph_readback import check_graph, require_reader
+from regraft.api.graph_readback import Verified, check_graph, require_reader
 from regraft.api.opening import Opened
 from regraft.api.provenance import provenance
 from regraft.core import progress
@@ -26,6 +26,7 @@ class WrittenGraph:
     outputs: dict[str, Port]
     notes: list[str]
     state: dict[str, str]
+    verified: Verified | None = None
 
     @classmethod
     def of(cls, written: emit.Written, files: list[Path]) -> "WrittenGraph":
@@ -64,9 +65,9 @@ def write_graph(
     unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
     with staged(target, inputs) as stage, provenance(opened, steps) as origin:
         written = emit.writer(to).write(emit.Export(build, unshaped, origin), stage)
-        if verify:
-            written.notes.append(check_graph(opened, stage, to, written.graph.inputs, fetches, steps))
-    return WrittenGraph.of(written, stage.files)
+        verified = check_graph(opened, stage, to, written.graph, fetches, steps) if verify else None
+    written.notes.extend([verified.note] if verified else [])
+    return replace(WrittenGraph.of(written, stage.files), verified=verified)
 
 
 def _graph(

@@ -6,16 +6,33 @@ cannot prove that reading right: for that, `verify` against activations from the
 
 import importlib.util
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft.api.opening import Opened, open_model
+from regraft.core.dtypes import Array
 from regraft.core.errors import UNWRITTEN, RegraftError
 from regraft.core.request import Port
+from regraft.core.result import NOT_IN_JSON
 from regraft.core.staging import Stage
+from regraft.core.text import counted
 
 if TYPE_CHECKING:
+    from regraft.comparing.verification import Outcome
     from regraft.graph.common import Graph
     from regraft.graph.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Verified:
+    """The outputs agreed on each input in `tried`. `error` is their largest on the first, and over calls with state."""
+
+    error: float
+    tolerance: float
+    tried: list[str]
+    note: str = field(metadata=NOT_IN_JSON)
 
 
 def require_reader(to: str) -> None:
@@ -28,38 +45,70 @@ def require_reader(to: str) -> None:
 
 
 def check_graph(
-    opened: Opened,
-    stage: Stage,
-    to: str,
-    inputs: Mapping[str, Port],
-    fetches: Sequence[str],
-    steps: "Preprocessing | None",
-) -> str:
-    """Run the written graph beside the source, on noise for its `inputs`. Returns a note with the result."""
-    from regraft.api.sides import graph_side, module_side
+    opened: Opened, stage: Stage, to: str, graph: "Graph", fetches: Sequence[str], steps: "Preprocessing | None"
+) -> Verified:
+    """Run the file that was written from `graph` beside the source, on noise."""
+    from regraft.api.state_readback import CALLS
     from regraft.comparing.findings import headline
-    from regraft.comparing.sides import GraphSide
-    from regraft.comparing.verification import Verification
-    from regraft.graph.preprocessing import bake
 
-    outputs = opened.survey(inputs, fetches).outputs
-
-    def build(ports: Mapping[str, Port]) -> "Graph":
-        graph = opened.build(ports, outputs, every=True)
-        if steps is not None:
-            bake(graph, steps, opened.framework)
-        return graph
-
+    readback = _Readback(opened, stage.path(), to == "torch-source", graph, fetches, steps)
     try:
-        path = stage.path()
-        written = module_side(path) if to == "torch-source" else graph_side(open_model([path]))
-        outcome = Verification(GraphSide(inputs, outputs, build)).against(written)
-        findings, told = outcome.findings, outcome.input
+        outcome = readback.first_calls()
+        findings = outcome.findings
+        later = readback.error_over_calls(outcome.arrays) if findings.agrees and graph.state else 0.0
     except RegraftError as error:
-        advice = "then `regraft verify --input FILE` can check it on a real input"
+        advice = "without --verify it is written, and `regraft verify --input FILE` can check it on a real input"
         lines = [line for line in error.args if "--input" not in line]
         raise RegraftError(f"{stage.target}: it could not be verified", *lines, UNWRITTEN, advice) from error
+    summary = f"{stage.target}: it does not compute what the source does, which is a fault in regraft"
     if findings.cause:
-        summary = f"{stage.target}: it does not compute what the source does, which is a fault in regraft"
-        raise RegraftError(summary, headline(findings), findings.cause.finding, UNWRITTEN)
-    return "; ".join([f"verified: read back and run on {told}, it {headline(findings)}", *findings.notes])
+        raise RegraftError(summary, headline(findings), findings.cause.finding, f"on {outcome.input}", UNWRITTEN)
+    if later > findings.tolerance:
+        raise RegraftError(summary, f"with its state carried from call to call, the error is {later:.1e}", UNWRITTEN)
+    tried = outcome.tried + [f"{CALLS} calls in a row, with the state carried over"] * bool(graph.state)
+    told = f"verified: read back and run on {counted(len(tried), 'input')}, it {headline(findings)}"
+    worst = max(later, *(pair.error or 0.0 for pair in findings.outputs))
+    return Verified(worst, findings.tolerance, tried, "; ".join([told, *findings.notes]))
+
+
+@dataclass(frozen=True)
+class _Readback:
+    """`path` was written from `graph`. PyTorch source `is_module`, and is run, as regraft has just made it."""
+
+    opened: Opened
+    path: Path
+    is_module: bool
+    graph: "Graph"
+    fetches: Sequence[str]
+    steps: "Preprocessing | None"
+
+    def first_calls(self) -> "Outcome":
+        from regraft.api.sides import graph_side, module_side
+        from regraft.comparing.sides import GraphSide
+        from regraft.comparing.verification import Verification
+
+        inputs, state = self.graph.inputs, self.graph.state
+        results = [name for name in self.graph.outputs if name not in state.values()] if state else []
+        written = module_side(self.path) if self.is_module else graph_side(open_model([self.path]), None, results)
+        source = GraphSide(inputs, self._outputs, partial(self._source, every=True), with_state=False)
+        declared = self.opened.survey(dict.fromkeys(inputs, Port()), self.fetches).inputs
+        return Verification(source, declared=declared).against(written)
+
+    def error_over_calls(self, arrays: Mapping[str, Array]) -> float:
+        from regraft.api import state_readback as calls
+
+        source = self._source({name: Port(x.shape, x.dtype) for name, x in arrays.items()}, every=False)
+        written = calls.module_calls(self.path) if self.is_module else calls.file_calls(self.path, self.graph.state)
+        return calls.error_over_calls(calls.graph_calls(source, source.state), written, arrays)
+
+    @cached_property
+    def _outputs(self) -> Sequence[str]:
+        return self.opened.survey(self.graph.inputs, self.fetches).outputs
+
+    def _source(self, ports: Mapping[str, Port], every: bool) -> "Graph":
+        from regraft.graph.preprocessing import bake
+
+        source = self.opened.build(ports, self._outputs, every=every)
+        if self.steps is not None:
+            bake(source, self.steps, self.opened.framework)
+        return source

@@ -85,8 +85,22 @@ def verify(
         from regraft.comparing.page import page
 
         with staged(target, files) as stage:
-            stage.path().write_text(page(findings, *sides.names, outcome.input), "utf-8")
+            text = page(findings, *sides.names, outcome.input, _preprocessing_text(steps), outcome.tried)
+            stage.path().write_text(text, "utf-8")
     return Verdict(**vars(findings), input=outcome.input, tried=outcome.tried, html=target)
+
+
+def _preprocessing_text(steps: "Preprocessing | None") -> str:
+    if steps is None:
+        return ""
+
+    def numbers(values: Array) -> str:
+        return "the mean image" if values.ndim > 1 else ", ".join(f"{value:.6g}" for value in values.flat)
+
+    words = ["RGB to BGR"] if steps.bgr else []
+    words += [] if steps.mean is None else [f"subtract {numbers(steps.mean)}"]
+    words += [] if steps.scale is None else [f"multiply by {numbers(steps.scale)}"]
+    return "; then ".join(words)
 
 
 def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":

@@ -7,12 +7,13 @@ from functools import cache
 
 import numpy as np
 
-from regraft.comparing import bridging
+from regraft.comparing import bridging, measures
 from regraft.comparing.bridging import Bridge
 from regraft.comparing.draws import Arrays, Draw
 from regraft.comparing.findings import Findings
 from regraft.comparing.fresh import Fresh, resembling
 from regraft.comparing.judging import judge
+from regraft.comparing.precision import TOLERANCE
 from regraft.comparing.sides import Side
 from regraft.comparing.traces import Trace
 from regraft.comparing.wiring import Wiring
@@ -20,10 +21,6 @@ from regraft.core import progress
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import Port
-
-_RANDOM = frozenset(
-    ["Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
-)
 
 
 class SourceFailed(RegraftError):
@@ -66,9 +63,10 @@ class Judge:
             return self.source.run(arrays)
 
     def _refuse_random(self, ours: Trace) -> None:
-        if any(step.op in _RANDOM for step in ours.wiring.steps):
-            again = self.source.run({name: ours.values[name] for name in self.source.inputs})
-            if not all(np.array_equal(x, ours.value(name), equal_nan=is_float(x.dtype)) for name, x in again.items()):
+        """A recorded module does not show its random steps, so every source is simply run again."""
+        for name, again in self.run({name: ours.values[name] for name in self.source.inputs}).items():
+            before = np.asarray(ours.value(name))
+            if before.shape != again.shape or (before.dtype != STRING and measures.error(before, again) > TOLERANCE):
                 raise RegraftError(
                     "the source is random: two runs on the same input give different outputs",
                     "turn its dropout off with --pin or --input, or compare an earlier tensor with --fetch NAME",

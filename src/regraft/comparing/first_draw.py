@@ -94,7 +94,13 @@ def _draws(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
     dtypes = {x: given.arrays[x].dtype if x in given.arrays else port.dtype for x, port in source.inputs.items()}
     ports = {name: Port(shape, dtypes[name]) for name, shape in shapes.items()}
     taken = {link.name: theirs[other].dtype for other, link in comparison.bridge.items()}
-    roles = input_roles(ports, taken, given.arrays, comparison.judge.wiring(ports))
+    try:
+        wiring = comparison.judge.wiring(ports)
+    except SourceFailed:  # a live module may refuse made-up values, and take the user's
+        if given.arrays.keys() < ports.keys():
+            raise
+        wiring = comparison.judge.trace(given.arrays).wiring
+    roles = input_roles(ports, taken, given.arrays, wiring)
     return Draws(roles, dtypes, given, set(ports) - set(taken), comparison.judge.seed)
 
 
