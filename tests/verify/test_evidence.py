@@ -22,8 +22,9 @@ def with_head(path, end, outputs, bias, seed=4):
         ("score = Relu(raw) y = Concat<axis = 1>(z, score)", "float[1, 16] y", "the part score of the output y"),
         ("n = Neg(raw) s = Sigmoid(n) y = Concat<axis = 1>(z, s)", "float[1, 16] y", "part s .* is saturated"),
         ("both = Concat<axis = 1>(z, raw) y = Relu(both)", "float[1, 16] y", "of the output y is constant"),
+        ("n = Neg(raw) both = Concat<axis = 1>(z, n) y = Sigmoid(both)", "float[1, 16] y", "part n .* is saturated"),
     ],
-    ids=["output", "part", "saturated-part", "part-that-dies-after-the-join"],
+    ids=["output", "part", "saturated-part", "dead-after-the-join", "saturated-after-the-join"],
 )
 def test_one_dead_head_is_enough_to_withhold_the_verdict(tmp_path, end, outputs, words):
     path = with_head(tmp_path / "net.onnx", end, outputs, -1e5)

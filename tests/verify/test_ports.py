@@ -59,10 +59,17 @@ def test_the_fix_says_what_to_change(ports, name, words):
     assert words in regraft.verify(*source_of(ports, CASES[name]["source"]), against=ports / f"{name}.onnx").cause.fix
 
 
-@pytest.mark.parametrize("network", ["resnet", "mobilenet", "unet", "transformer", "lstm", "caffenet"])
+@pytest.mark.parametrize("network", ["resnet", "mobilenet", "unet", "transformer", "lstm"])
 def test_the_real_frameworks_own_output_is_a_port(ports, network):
     saved = np.load(ports / f"{network}.npz")
     assert regraft.verify(*source_of(ports, network), against={"input": saved["x"], "y": saved["y"]}).agrees
+
+
+def test_an_output_that_was_saved_behind_a_dead_layer_proves_nothing(ports):
+    """On this input the last ReLU gives only zeros, so the output is the softmax of a bias."""
+    saved = np.load(ports / "caffenet.npz")
+    with pytest.raises(regraft.RegraftError, match="prob is constant"):
+        regraft.verify(*source_of(ports, "caffenet"), against={"input": saved["x"], "y": saved["y"]})
 
 
 def test_a_tolerance_lets_a_tiny_fault_pass(ports):

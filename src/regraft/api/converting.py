@@ -10,6 +10,7 @@ from regraft.api.arguments import Pairs, PathLike, Several, check_seed, paths_of
 from regraft.api.converting_graph import write_graph
 from regraft.api.converting_weights import Porting, port_weights, write_weights
 from regraft.api.feeding import Numbers, preprocessing_of
+from regraft.api.graph_readback import Verified
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, check_choice, refusing_os_errors
 from regraft.core.file_versions import watching
@@ -38,6 +39,7 @@ class Conversion(Result):
 
     `account` says what became of each tensor. Weights have one when they were ported, and in a dry run.
     `state` gives, for each input that the model keeps between calls, the output to feed there in the next call.
+    `verified` is what `verify=True` measured for a graph.
     """
 
     format: str
@@ -48,6 +50,7 @@ class Conversion(Result):
     notes: list[str]
     account: Account | None = None
     state: dict[str, str] = field(default_factory=dict)
+    verified: Verified | None = None
 
 
 @refusing_os_errors()
@@ -90,9 +93,8 @@ def convert(
         steps = preprocessing_of(mean, scale, bgr, inputs)
         written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run, verify)
         notes += written.notes
-        return Conversion(
-            to, written.files, written.tensors, written.inputs, written.outputs, notes, state=written.state
-        )
+        ports = written.inputs, written.outputs
+        return Conversion(to, written.files, written.tensors, *ports, notes, None, written.state, written.verified)
     _refuse_unused(to, "a graph", fetch=several(fetch), shape=shapes_of(shape), mean=mean, scale=scale, bgr=bgr)
     weights, account = opened.source.weights, None
     if porting != Porting() or dry_run:

@@ -87,8 +87,8 @@ class _Readback:
         from regraft.comparing.sides import GraphSide
         from regraft.comparing.verification import Verification
 
-        inputs, state = self.graph.inputs, self.graph.state
-        results = [name for name in self.graph.outputs if name not in state.values()] if state else []
+        inputs = self.graph.inputs
+        results = list(self.graph.results) if self.graph.state else []
         written = module_side(self.path) if self.is_module else graph_side(open_model([self.path]), None, results)
         source = GraphSide(inputs, self._outputs, partial(self._source, every=True), with_state=False)
         declared = self.opened.survey(dict.fromkeys(inputs, Port()), self.fetches).inputs
@@ -98,8 +98,8 @@ class _Readback:
         from regraft.api import state_readback as calls
 
         source = self._source({name: Port(x.shape, x.dtype) for name, x in arrays.items()}, every=False)
-        written = calls.module_calls(self.path) if self.is_module else calls.file_calls(self.path, self.graph.state)
-        return calls.error_over_calls(calls.graph_calls(source, source.state), written, arrays)
+        written = calls.module_calls(self.path) if self.is_module else calls.file_calls(self.path, self.graph)
+        return calls.error_over_calls(calls.graph_calls(source, source), written, arrays)
 
     @cached_property
     def _outputs(self) -> Sequence[str]:

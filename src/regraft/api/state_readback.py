@@ -1,7 +1,7 @@
 """`convert --verify` for a graph with state. The first call starts from the defaults, so only later ones test it."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ from regraft.comparing.calls import named_results, users_code
 from regraft.comparing.draws import Arrays
 from regraft.comparing.fresh import resembling
 from regraft.core.dtypes import Array
+from regraft.core.request import Port
 from regraft.graph.common import Graph
 from regraft.runtime.session import Session
 
@@ -31,9 +32,10 @@ def error_over_calls(ours: Call, theirs: Call, arrays: Arrays) -> float:
     return max(errors)
 
 
-def graph_calls(graph: Graph, state: Mapping[str, str]) -> Call:
-    """`state` says which output to feed to which input. Those outputs come last."""
-    session, carried = Session(graph), dict[str, Array]()
+def graph_calls(graph: Graph, declared: Graph) -> Call:
+    """`declared` says where the state starts, and which output to feed to which input. Those outputs come last."""
+    session, state = Session(graph), declared.state
+    carried = {name: declared.defaults[name].numpy() for name in state}
 
     def call(arrays: Arrays) -> list[Array]:
         outputs = session.run({**arrays, **carried})
@@ -43,8 +45,10 @@ def graph_calls(graph: Graph, state: Mapping[str, str]) -> Call:
     return call
 
 
-def file_calls(path: Path, state: Mapping[str, str]) -> Call:
-    return graph_calls(open_model([path]).build({}), state)
+def file_calls(path: Path, written: Graph) -> Call:
+    """An input that has a default is read as a constant, unless it is named."""
+    fed = dict.fromkeys([*written.inputs, *written.state], Port())
+    return graph_calls(open_model([path]).build(fed), written)
 
 
 def module_calls(path: Path) -> Call:

@@ -10,11 +10,13 @@ from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
 from regraft.comparing.parts import Part, joined_parts
 from regraft.comparing.traces import Trace
+from regraft.comparing.wiring import MOVING
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import some
 
 Arrays = Mapping[str, Array]
 
+_ACTIVATIONS = frozenset(["Clip", "HardSigmoid", "Relu", "Sigmoid", "Softsign", "Tanh"])  # each can flatten one part
 _STILL = 1e-6  # values that move less than this with the input have not moved
 
 
@@ -124,7 +126,7 @@ class OutputEvidence:
         wiring, told = trace.wiring, f"the output {trace.label(name).name}"
         if name not in wiring.varying or np.asarray(trace.value(name)).dtype == STRING:
             return
-        for part in joined_parts(trace, name) or [Part(name, np.empty(0, bool))]:
+        for part in joined_parts(trace, name, MOVING | _ACTIVATIONS) or [Part(name, np.empty(0, bool))]:
             held = [each for each in wiring.earlier(part.tensor) if each in trace.values]
             labels = next((each for each in held if not is_float(trace.values[each].dtype)), None)
             if labels and part.mask.size and self._is_vouched_for(trace, labels, paired):
@@ -132,7 +134,7 @@ class OutputEvidence:
             inputs = wiring.ancestors([part.tensor]).intersection(wiring.inputs) if wiring.steps else set(wiring.inputs)
             whole = part.tensor == name
             words = told if whole else f"the part {trace.label(part.tensor).name} of {told}"
-            op = wiring.op(wiring.root(part.tensor))
+            op = part.activation or wiring.op(wiring.root(part.tensor))
             yield _Subject(words, name, None if whole else part.mask, op, inputs, labels is not None)
 
     def _is_vouched_for(self, trace: Trace, name: str, paired: set[str]) -> bool:

@@ -17,27 +17,27 @@ _LEVELS = 3
 
 @dataclass(frozen=True)
 class Part:
-    """`array[part.mask]` are the values that came from `tensor`."""
+    """`array[part.mask]` are the values that came from `tensor`. An `activation` may have followed the join."""
 
     tensor: str
     mask: Array
+    activation: str = ""
 
 
-def joined_parts(trace: Trace, name: str) -> list[Part]:
-    """What the graph concatenated to make a tensor, without constants. One that is not joined is its own only part."""
-    tensors: list[str] = []
+def joined_parts(trace: Trace, name: str, through: frozenset[str] = MOVING) -> list[Part]:
+    """What the graph concatenated to make a tensor, without constants. One that is not joined is its own only part.
+
+    The join is sought `through` these ops, which move values or change each by itself.
+    """
+    found: list[tuple[str, str]] = []
     try:
-        numbers = _numbered(trace, name, tensors)
+        numbers = _numbered(trace, name, through, found)
     except (KeyError, RegraftError):  # the trace holds only outputs, or a step cannot run alone
-        tensors = []
-    if len(tensors) < 2:
+        found = []
+    if len(found) < 2:
         return [Part(name, np.broadcast_to(True, np.shape(trace.value(name))))]
-    parts = (Part(tensor, numbers == number) for number, tensor in enumerate(tensors))
+    parts = (Part(tensor, numbers == number, last) for number, (tensor, last) in enumerate(found))
     return [part for part in parts if part.tensor in trace.wiring.varying and part.mask.any()]
-
-
-def is_joined(trace: Trace, name: str) -> bool:
-    return trace.wiring.op(trace.wiring.root(name)) == "Concat"
 
 
 def small_parts(array: Array) -> Iterator[Array]:
@@ -62,16 +62,16 @@ def _in_runs(flags: Array, length: int) -> Array:
     return np.convolve(np.convolve(flags, window, "valid") == length, window) > 0
 
 
-def _numbered(trace: Trace, name: str, tensors: list[str]) -> Array:
-    """For each value, the place in `tensors`, which this extends, of the tensor that it came from."""
-    if not is_joined(trace, name):
-        tensors.append(name)
-        return np.full(np.shape(trace.value(name)), len(tensors) - 1, np.int32)
+def _numbered(trace: Trace, name: str, through: frozenset[str], found: list[tuple[str, str]], last: str = "") -> Array:
+    """For each value, the place in `found`, which this extends, of its tensor and the `last` activation after that."""
+    if trace.wiring.op(list(trace.wiring.earlier(name, through))[-1]) != "Concat":
+        found.append((name, last))
+        return np.full(np.shape(trace.value(name)), len(found) - 1, np.int32)
     step = trace.wiring.maker[name]
     if step.op == "Concat":
-        return np.concatenate([_numbered(trace, each, tensors) for each in step.inputs], step.attrs["axis"])
-    assert step.op in MOVING
-    numbers = _numbered(trace, step.inputs[0], tensors)
+        pieces = [_numbered(trace, each, through, found, last) for each in step.inputs]
+        return np.concatenate(pieces, step.attrs["axis"])
+    numbers = _numbered(trace, step.inputs[0], through, found, last or ("" if step.op in MOVING else step.op))
     if step.op == "Transpose":
         return numbers.transpose(step.attrs.get("perm"))
     return numbers.reshape(trace.values[name].shape)
