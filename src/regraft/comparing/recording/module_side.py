@@ -1,7 +1,7 @@
 """A live module as a source or a port. It runs in eval mode, as on its first call, and is left as it was found."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from numbers import Number
 from typing import TypeAlias
@@ -12,6 +12,7 @@ import torch
 from regraft.comparing.calls import Arguments, named_results, users_code
 from regraft.comparing.recording.recorder import Recorder
 from regraft.comparing.recording.replay import Replayer
+from regraft.comparing.recording.restoring import as_found
 from regraft.comparing.recording.tape import Scope, Tape
 from regraft.comparing.recording.tensors import TorchTensor, numpy_dtype, to_array, to_tensor
 from regraft.comparing.traces import Trace, ends_only
@@ -57,7 +58,7 @@ class ModuleSide:
         if self._fetches:
             values = self._record(arrays).values
             return {name: values[name] for name in self._fetches}
-        with _as_found(self._module):
+        with as_found(self._module):
             results = self._results(self._fed(arrays))
             results |= {f"{name}/next": self._module.get_buffer(name) for name in self._state}
             return {name: to_array(tensor) for name, tensor in results.items()}
@@ -74,7 +75,7 @@ class ModuleSide:
 
     def _record(self, arrays: Mapping[str, Array]) -> Trace:
         recorder = Recorder(tape := Tape())
-        with _as_found(self._module), _followed(self._module, tape):
+        with as_found(self._module), _followed(self._module, tape):
             fed = self._fed(arrays)
             for name, tensor in fed.items():
                 recorder.know(tensor, tape.input(name))
@@ -129,37 +130,6 @@ def suitable_dtype(module: Module, dtype: DType) -> DType:
 def _weights(module: Module) -> Iterator[tuple[str, TorchTensor]]:
     yield from module.named_parameters()
     yield from module.named_buffers()
-
-
-@contextmanager
-def _as_found(module: Module) -> Iterator[None]:
-    """The module runs on copies of its buffers, and gets its attributes back, so that no call sees another's state.
-
-    The fast paths of nn.MultiheadAttention and nn.TransformerEncoder are off, as they are in training and in an export.
-    """
-    with ExitStack() as undo, torch.no_grad():
-        for part in module.modules():
-            if isinstance(part, torch.jit.ScriptModule):
-                if hasattr(part, "training"):
-                    undo.callback(setattr, part, "training", part.training)
-            else:
-                undo.callback(_restore, part._buffers, dict(part._buffers))
-                undo.callback(_restore, vars(part), dict(vars(part)))
-        if any(getattr(part, "training", False) for part in module.modules()):
-            with suppress(NotImplementedError):  # an exported program is in the mode that it was exported in
-                module.eval()
-                undo.callback(module.train, True)
-        for buffer in module.buffers():
-            undo.callback(setattr, buffer, "data", buffer.data)
-            buffer.data = buffer.data.clone()
-        undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
-        torch.backends.mha.set_fastpath_enabled(False)
-        yield
-
-
-def _restore(attributes: dict[str, object], saved: Mapping[str, object]) -> None:
-    attributes.clear()
-    attributes.update(saved)
 
 
 @contextmanager
