@@ -130,6 +130,11 @@ def recurrent():
     return Function(each_part, lstm, nn.GRU(5, 6), nn.RNN(5, 2, bias=False, nonlinearity="relu"))
 
 
+def packed(x, layer):
+    x, _ = layer(nn.utils.rnn.pack_padded_sequence(x, [2, 3], batch_first=True, enforce_sorted=False))
+    return nn.utils.rnn.pad_packed_sequence(x, batch_first=True, padding_value=7)[0]
+
+
 def small():
     layers = nn.Conv2d(4, 3, 3), nn.BatchNorm2d(3), nn.ReLU(inplace=True), nn.Dropout(), nn.Flatten(), nn.Linear(168, 2)
     return nn.Sequential(*layers)
@@ -157,6 +162,7 @@ CASES = {
     "attention": (lambda: Function(attention), IMAGE),
     "encoder": (encoder, IMAGE),
     "recurrent": (recurrent, ROWS),
+    "packed": (lambda: Function(packed, nn.LSTM(5, 3, 2, bidirectional=True)), ROWS),
     "no-twin": (lambda: Function(lambda x: torch.fft.rfft(x.roll(1, 0)).abs().clone().digamma_()), ROWS),
     "numpy": (lambda: Function(lambda x: torch.from_numpy(np.sin((x + 1).numpy())) * 2), ROWS),
     "small": (small, IMAGE),
@@ -195,7 +201,7 @@ def described(module, x):
     assert list(outputs) == list(trace.wiring.outputs)
     wiring = trace.wiring
     return {
-        "real": all(np.array_equal(trace.value(name), array) for name, array in outputs.items()),
+        "real": max(error(trace.value(name), array) for name, array in outputs.items()),
         "input": error(trace.values["x"], x.astype(trace.values["x"].dtype)),
         "vary": all(name in wiring.varying for name in outputs),
         "ops": [step.op for step in wiring.steps if step.output in wiring.varying],

@@ -201,9 +201,10 @@ def _is_raw(lab: Lab, name: str) -> bool:
 
 
 def _diagnosis(proof: Proof, wrong: Sequence[str]) -> Diagnosis:
-    """Steps that only move values are not layers, unless padding is the fault."""
+    """Masks, and steps that only move values, are not layers, unless padding is the fault."""
     lab, trial, explained = proof.outcome.lab, proof.outcome.trial, proof.outcome.explained
     passive = MOVING if trial.kind == "padding" else MOVING | {"Pad"}
+    wrong = [name for name in wrong if getattr(lab.ours.values[name], "dtype", None) != np.bool_]
     computed = [name for name in explained if name in lab.wiring.maker] or list(explained)
     first, compared = (
         next((name for name in names if lab.wiring.op(name) not in passive), names[0])

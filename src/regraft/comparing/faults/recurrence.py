@@ -15,6 +15,7 @@ from regraft.comparing.wiring import WEIGHTY, Step, Wiring
 from regraft.core.dtypes import Array
 
 _NAMES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}
+_PACKING = "aten::_pack_padded_sequence"
 _RESETS = ("before the product", "after the product")
 _PLACES = ("first", "second", "third", "fourth")
 
@@ -39,14 +40,18 @@ def masking(lab: Lab, step: Step) -> Iterator[Trial]:
     fix = "run through the padded steps too" if lab.mirrored else fix
     if step.op in (*_NAMES, "RNN") and step.inputs[4:5] and step.inputs[4] in wiring.varying:
         yield Trial("masking", redo(step, {4: None}), finding, fix)
-    if step.op not in (*_NAMES, "Loop", "RNN", "Scan", "Where"):
+    if step.op == _PACKING:
+        sizes, lengths = lab.value(step.inputs[0]).shape, lab.value(step.inputs[1])
+        whole = np.full_like(lengths, sizes[0] * sizes[1] // len(lengths))  # the batch is either of the first two axes
+        yield Trial("masking", redo(step, {1: whole}), finding, fix)
+    unrolled = step.op == "Where" and _keeps_state(wiring, step)
+    if not unrolled and step.op not in (*_NAMES, "Loop", "RNN", "Scan"):
         return
     before = wiring.ancestors([step.output], lambda name: wiring.op(name) in WEIGHTY)
     masks = [name for name in wiring.varying if name in before and lab.ours.values[name].dtype == bool]
     for mask in (name for name in masks if set(wiring.parents(name)).isdisjoint(masks)):
-        if step.op != "Where" or _keeps_state(wiring, step):
-            for everywhere in (True, False):
-                yield Trial("masking", partial(_unmasked, mask, everywhere), finding, fix)
+        for everywhere in (True, False):
+            yield Trial("masking", partial(_unselected if unrolled else _unmasked, mask, everywhere), finding, fix)
 
 
 def _unmasked(mask: str, value: bool, lab: Lab) -> Values:
@@ -58,9 +63,19 @@ def _unmasked(mask: str, value: bool, lab: Lab) -> Values:
     return lab.through({mask: np.full_like(lab.value(mask), value)}, *reached)
 
 
+def _unselected(mask: str, value: bool, lab: Lab) -> Values:
+    """Only the selections in the scope change. The earlier steps of an unrolled cell had no padding, and agree."""
+    wiring = lab.wiring
+    masked = wiring.descendants([mask]) | {mask}
+    flags = [step.inputs[0] for step in wiring.in_order(lab.scope) if step.op == "Where" and step.inputs[0] in masked]
+    values = lab.through({mask: np.full_like(lab.value(mask), value)}, *flags)
+    return {name: values[name] for name in flags}
+
+
 def _keeps_state(wiring: Wiring, step: Step) -> bool:
-    """In an unrolled cell, a selection whose result is the other choice of the next step's selection."""
-    return any(later.op == "Where" and later.inputs[2] == step.output for later in wiring.readers(step.output))
+    """In an unrolled cell, the result of each step's selection is a choice of the next one's."""
+    neighbours = *map(wiring.op, step.inputs[1:]), *(later.op for later in wiring.readers(step.output))
+    return "Where" in neighbours
 
 
 def variant(lab: Lab, step: Step) -> Iterator[Trial]:

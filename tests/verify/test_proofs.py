@@ -1,0 +1,53 @@
+"""A cause must hold on inputs that played no part in finding it, and an experiment must stay within its budget."""
+
+import numpy as np
+import pytest
+
+import regraft
+from regraft.api.opening import open_model
+from regraft.api.sides import graph_side
+from regraft.comparing.budget import Budget
+from regraft.core.errors import RegraftError
+from tests.models import save_onnx
+from tests.verify.networks import normal, two_layers
+
+X = normal(1, 12, seed=5)
+
+
+@pytest.mark.parametrize(
+    ("factor", "kind"),
+    [
+        pytest.param(f"Constant<value_float = {X.max()}>()", "scale", id="a-constant"),
+        pytest.param("ReduceMax(x)", "unknown", id="the-same-number-on-this-input-only"),
+    ],
+)
+def test_a_fitted_factor_must_hold_on_fresh_inputs(tmp_path, factor, kind):
+    port = two_layers(tmp_path / "b.onnx", f"factor = {factor} scaled = Mul(h, factor) a = Relu(scaled)")
+    assert regraft.verify(two_layers(tmp_path / "a.onnx"), against=port, input=X).cause.kind == kind
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """Each box that is kept gets a crop of 10,000 values. The recorded run keeps two."""
+    text = """net (float[N] boxes, int64[2] size) => (float[N, 10000] crops, float[H, W] canvas) {
+        column = Unsqueeze(boxes, last)
+        crops = Mul(column, image)
+        canvas = ConstantOfShape(size)
+    }"""
+    path = save_onnx(tmp_path / "a.onnx", text, {"image": normal(10_000), "last": [-1]})
+    return graph_side(open_model((path,))).trace({"boxes": normal(2), "size": np.array([3, 4])})
+
+
+@pytest.mark.parametrize(
+    ("name", "modest", "vast"),
+    [
+        pytest.param("crops", np.ones((20, 1), np.float32), np.ones((500_000, 1), np.float32), id="a-larger-input"),
+        pytest.param("canvas", np.array([30, 40]), np.array([100_000, 100_000]), id="a-stated-size"),
+    ],
+)
+def test_a_step_that_would_fill_the_memory_is_not_run(detector, name, modest, vast):
+    step, budget = detector.wiring.maker[name], Budget(detector, runs=1)
+    others = [detector.value(each) for each in step.inputs[1:]]
+    budget.admit(detector, step, [modest, *others])
+    with pytest.raises(RegraftError, match="might not fit in memory"):
+        budget.admit(detector, step, [vast, *others])
