@@ -91,6 +91,8 @@ class _Inquiry:
             if found and not found.explained.keys() <= pairing.grafted:
                 self._add_diagnosis(found)
                 return
+        if len(pairing.with_near_misses().pairs) > len(pairing.pairs) and self._pass_subtle_faults():
+            return  # what shows here may be the tail of a faint fault further up
         if not len(self.report) and (site is None or site.support < Support.STRONG):
             resort.refuse_strangers()
         if site is None:
@@ -114,14 +116,16 @@ class _Inquiry:
             if found and found.complete:
                 self._add_diagnosis(found)
 
-    def _pass_subtle_faults(self) -> None:
-        last = None
-        while self.pairing.chosen is None and len(self.report) < _MOST_FAULTS:
-            found = diagnosis.subtle(self.pairing, self.fresh, after=last)
+    def _pass_subtle_faults(self) -> bool:
+        """Those within the tolerance count only with a proven cause. Returns whether there was one."""
+        last, sought = None, self.pairing.chosen is None and not isinstance(self.pairing, QuantisedPairing)
+        while sought and len(self.report) < _MOST_FAULTS:
+            found = diagnosis.subtle(self.pairing.with_near_misses(), self.fresh, after=last)
             if found is None or found.explained.keys() <= self.pairing.grafted:
-                return
+                break
             self._add_diagnosis(found)
             last = found.compared
+        return last is not None
 
     def _add_diagnosis(self, found: diagnosis.Diagnosis) -> None:
         trial = found.trial

@@ -30,6 +30,8 @@ from regraft.core.errors import RegraftError
 _RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
 _THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _LOOSE = 0.05  # no error above this is put down to rounding
+_FAINT = 30  # tolerances, up to which an error may fade below one in later layers
+_JUMP = 10
 _REACH = 7  # weighty steps that may lie between two anchors of a port with a graph
 
 
@@ -78,6 +80,19 @@ class Pairing:
         mirror._original, mirror.tolerance = self, self.tolerance
         mirror.restart()
         return mirror
+
+    def with_near_misses(self) -> Self:
+        """A faint fault may exceed the tolerance where it starts, and fade below it. This pairs where it starts too."""
+        wiring, other = self.source.wiring, copy.copy(self)
+        other.pairs, other._taken, other._replayed = dict(self.pairs), set(self._taken), {}
+        skipped = self.stretch(filter(self._follows_jump, self.pairs)) - self.pairs.keys()
+        for name in (name for name in wiring.varying if name in skipped and name in self._telling):
+            with suppress(RegraftError):
+                if name not in wiring.outputs and wiring.next_affine(name) is None:
+                    found = other._closest(name, other.replayed(name), min(_LOOSE, _FAINT * self._own(name)))
+                    other._note(name, found if found and found.name not in other._taken else None)
+        other._replayed.clear()
+        return other
 
     def tolerance_of(self, name: str) -> float:
         """For a tensor of the source. While it has no counterpart, the port's next tensors count as one."""
@@ -298,6 +313,14 @@ class Pairing:
             with suppress(RegraftError):
                 values[name] = self.replayed(name)
         return Trace(wiring, values, self.source.evaluate)
+
+    def _follows_jump(self, name: str) -> bool:
+        """Whether a pair's error is near its tolerance, and far above those of the anchors that it comes from."""
+        error, wiring = self.pairs[name].error, self.source.wiring
+        if error * _JUMP < self.tolerance_of(name) or not self.anchored(name):
+            return False
+        anchors = (x for each in self.stretch([name]) for x in wiring.parents(each) if self.anchored(x))
+        return all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
 
     def _follows_weights(self, name: str) -> bool:
         wiring = self.source.wiring
