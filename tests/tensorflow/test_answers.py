@@ -9,7 +9,7 @@ from tests.tensorflow.graphs import assert_same, open_case, run_onnx
 from tools import oracles
 
 FIXTURES = Path(__file__).parent / "fixtures"
-REFUSED = {"counter_that_is_read_back", "python_in_a_branch", "state_read_after_it_is_written"}  # see test_refusals.py
+REFUSED = {"python_in_a_branch"}  # see test_refusals.py
 
 
 def names_in(archive):
@@ -30,7 +30,8 @@ def test_runs_as_tensorflow_does(name, cases):
 def test_converts_with_no_shapes_given(name, cases, tmp_path):
     model, inputs, expected = open_case(cases / name)
     model.save(tmp_path / "model.onnx", outputs=list(expected))
-    assert_same(run_onnx(tmp_path / "model.onnx", inputs), expected)
+    got = run_onnx(tmp_path / "model.onnx", inputs)
+    assert_same({name: y for name, y in got.items() if not name.endswith("/next")}, expected)
 
 
 @pytest.mark.parametrize("name", sorted({*NAMES} - {"loop_variables_that_swap_and_grow"}))  # some of its are constants

@@ -66,10 +66,8 @@ def test_a_huge_constant_is_listed_but_never_written(cli, tmp_path):
 @pytest.mark.parametrize(
     ("name", "flags", "words"),
     [
-        ("counter_that_is_read_back", [], "changes state"),
-        ("state_read_after_it_is_written", [], "changes state"),
         ("python_in_a_branch", [], "--pin training=false"),
-        ("python_in_a_branch", ["--pin", "training=2"], "cannot be pinned"),
+        ("python_in_a_branch", ["--pin", "training=2"], "cannot hold 2"),
         ("python_in_a_branch", ["--fetch", "cond/mul"], "inside a branch on training"),
         ("python_in_a_branch", ["--fetch", "cond/mul", "--pin", "training=true"], "not taken"),
         ("lstm_of_fixed_length", ["--fetch", "rnn/while/lstm_cell/Tanh"], "inside a loop"),

@@ -128,7 +128,13 @@ def _provider(name: str) -> str:
 def _taken(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
     taken = {port.name: feeds[port.name] for port in session.get_inputs()}
     taken |= {port.name: feeds[port.name] for port in session.get_overridable_initializers() if port.name in feeds}
-    return {name: x.astype(bytes).astype(str) if x.dtype == STRING else x for name, x in taken.items()}
+    return {name: _as_text(x) if x.dtype == STRING else x for name, x in taken.items()}
+
+
+def _as_text(strings: Array) -> Array:
+    """ONNX Runtime takes strings only as `str`."""
+    words = [word.decode() if isinstance(word, bytes) else word for word in strings.flat]
+    return np.array(words, STRING).reshape(strings.shape)
 
 
 def _result(name: str, value: Any) -> Array:

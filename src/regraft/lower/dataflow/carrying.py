@@ -98,8 +98,8 @@ def _both_branches(g: Builder, predicate: Value, then: Branch, otherwise: Branch
 
     results = control.cond(g, predicate, partial(plain, then), partial(plain, otherwise))
     forms = [_join(Form.of(g, a), Form.of(g, b)) for a, b in zip(*built, strict=True)]
-    if not any(forms):
-        return list(results)
+    if not any(forms):  # what both branches only hand on needs no If
+        return [a if a is b else result for a, b, result in zip(*built, results, strict=True)]
 
     def parts(branch: Branch) -> list[Value]:
         built.append(_formed(g, branch(), forms))

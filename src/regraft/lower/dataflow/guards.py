@@ -12,7 +12,7 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.lower.dataflow.tracing import IDENTITY, SWITCHES, Tracer, post_order
 
-MAX_NESTING = 24
+MAX_NESTING = 120  # `tf.case` nests once for each of its branches; `walker` has a lower limit for other nesting
 MAX_LOOP_NESTING = 6
 
 

@@ -2,7 +2,7 @@
 
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -14,9 +14,13 @@ from regraft.lower.dataflow import carrying
 from regraft.lower.dataflow.lists import Item, TensorList
 from regraft.lower.dataflow.pruning import Pruned
 from regraft.lower.dataflow.schedule import Block, Choice, Loop, Scheduler, Writes, operands
-from regraft.lower.dataflow.tracing import STRUCTURAL, SWITCHES
+from regraft.lower.dataflow.tracing import STRUCTURAL, SWITCHES, reach
+
+MAX_BUILT_NESTING = 24  # protobuf does not parse an ONNX file that nests much deeper
+_LONGEST_LADDER = 8
 
 Scope = ChainMap[Ref, Item]
+Arm = Callable[[], list[Item]]
 
 
 def walk(
@@ -39,11 +43,12 @@ def walk(
     return {ref: x for ref, x in scope.items() if isinstance(x, Value) and pruned.guards.of(ref) == frozenset()}
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Walker:
     g: Builder
     pruned: Pruned
     apply: Callable[..., Any]
+    depth: int = 0
 
     @cached_property
     def _read_of(self) -> Mapping[str, list[Ref]]:
@@ -89,26 +94,65 @@ class _Walker:
 
     def _choice(self, choice: Choice, scope: Scope) -> dict[Ref, Item]:
         g = self.g
-        counted = [merge for merge in choice.merges if Ref(merge.name, 1) in self.pruned.read]
-
-        def branch(slot: int) -> list[Item]:
-            block = choice.branches[slot]
-            taken = dict(zip(choice.merges, block.results, strict=True))
-            return [*self.run(block, scope.new_child()), *(self._position(merge, taken[merge]) for merge in counted)]
-
-        def from_slot(slot: int) -> list[Item]:
-            if slot == len(choice.branches) - 1:
-                return branch(slot)
-            return carrying.cond(g, g.op("Equal", chosen, slot), partial(branch, slot), partial(from_slot, slot + 1))
-
         with g.layer(str(choice), "If"):
             chosen = _tensor(self._value(choice.predicate, scope))
-            if choice.switch.op == "Switch":
-                results = carrying.cond(g, _truth(g, chosen), partial(branch, 1), partial(branch, 0))
+            arms: list[Arm] = [partial(self._branch, choice, slot, scope) for slot in range(len(choice.branches))]
+            if choice.switch.op != "Switch":
+                outside = g.op("Less", chosen, 0)  # any index out of range takes the last branch
+                results = self._tree(g.op("Where", outside, len(arms) - 1, chosen), arms)
+            elif _rungs(choice) > _LONGEST_LADDER:
+                flags, arms = self._ladder(choice, scope)
+                results = self._tree(_first_true(g, flags), arms)
             else:
-                results = from_slot(0)
-        refs = [*(Ref(merge.name) for merge in choice.merges), *(Ref(merge.name, 1) for merge in counted)]
-        return dict(zip(refs, results, strict=True))
+                results = self._cond(_truth(g, chosen), arms[1], arms[0])
+        return dict(zip(self._results_of(choice), results, strict=True))
+
+    def _results_of(self, choice: Choice) -> list[Ref]:
+        positions = (Ref(merge.name, 1) for merge in choice.merges)
+        return [*(Ref(merge.name) for merge in choice.merges), *(ref for ref in positions if ref in self.pruned.read)]
+
+    def _branch(self, choice: Choice, slot: int, scope: Scope) -> list[Item]:
+        return self._with_positions(choice, slot, self.run(choice.branches[slot], scope.new_child()))
+
+    def _with_positions(self, choice: Choice, slot: int, results: list[Item]) -> list[Item]:
+        taken = zip(choice.merges, choice.branches[slot].results, strict=True)
+        return [*results, *(self._position(x, ref) for x, ref in taken if Ref(x.name, 1) in self.pruned.read)]
+
+    def _cond(self, flag: Value, then: Arm, otherwise: Arm) -> list[Item]:
+        if self.depth >= MAX_BUILT_NESTING:
+            raise RegraftError("branches nest too deeply", f"at most {MAX_BUILT_NESTING} levels are supported")
+        self.depth += 1
+        try:
+            return carrying.cond(self.g, flag, then, otherwise)
+        finally:
+            self.depth -= 1
+
+    def _tree(self, index: Value, arms: Sequence[Arm], first: int = 0) -> list[Item]:
+        """The results of one of `arms`, which are counted from `first`. Halving them keeps the nesting shallow."""
+        if len(arms) == 1:
+            return arms[0]()
+        half = len(arms) // 2
+        low, high = (
+            partial(self._tree, index, arms[:half], first),
+            partial(self._tree, index, arms[half:], first + half),
+        )
+        return self._cond(self.g.op("Less", index, first + half), low, high)
+
+    def _ladder(self, choice: Choice, scope: Scope) -> tuple[list[Value], list[Arm]]:
+        """The conditions of an `if`, `elif`, ..., `else`, and its branches."""
+        flag = _truth(self.g, _tensor(self._value(choice.predicate, scope)))
+        then, block = partial(self._branch, choice, 1, scope), choice.branches[0]
+        if (rung := _next_rung(choice)) is None:
+            return [flag], [then, partial(self._branch, choice, 0, scope)]
+        at, inside = block.steps.index(rung), scope.new_child()
+        self.run(Block(block.steps[:at], (), ()), inside)
+        flags, arms = self._ladder(rung, inside)
+
+        def finished(arm: Arm) -> list[Item]:
+            made = inside.new_child(dict(zip(self._results_of(rung), arm(), strict=True)))
+            return self._with_positions(choice, 0, self.run(replace(block, steps=block.steps[at + 1 :]), made))
+
+        return [flag, *flags], [then, *(partial(finished, arm) for arm in arms)]
 
     def _loop(self, loop: Loop, scope: Scope) -> dict[Ref, Item]:
         state = {ref: self._value(first, scope) for ref, first in loop.start.items()}
@@ -125,6 +169,24 @@ class _Walker:
             results = carrying.loop(self.g, start, condition, partial(run, loop.body), collected)
         final = state | dict(zip([*loop.carried, *loop.collected], results, strict=True))
         return {exit: final[variable] for exit, variable in loop.exits.items()}
+
+
+def _next_rung(choice: Choice) -> Choice | None:
+    """The condition that a branch for false consists of, if it computes nothing else."""
+    steps = choice.branches[0].steps
+    busy = [step for step in steps if not isinstance(step, Node) or step.op not in (*STRUCTURAL, "Const")]
+    return busy[0] if len(busy) == 1 and isinstance(busy[0], Choice) and busy[0].switch.op == "Switch" else None
+
+
+def _rungs(choice: Choice) -> int:
+    return len(reach([choice], lambda rung: filter(None, [_next_rung(rung)])))
+
+
+def _first_true(g: Builder, flags: Sequence[Value]) -> Value:
+    index = g.constant(len(flags))
+    for position, flag in reversed(list(enumerate(flags))):
+        index = g.op("Where", g.op("Reshape", flag, []), position, index)
+    return index
 
 
 def _tensor(item: Item) -> Value:

@@ -13,14 +13,16 @@ from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.initialisers import role_by_name
-from regraft.lower.dataflow import STRUCTURAL, Pruned, prune, walk
+from regraft.lower.dataflow import STRUCTURAL, Pruned, assertions, prune, walk
 from regraft.lower.dataflow.lists import Item, TensorList
+from regraft.lower.dataflow.regions import Regions
 from regraft.lower.pins import cast_pin
 from regraft.lower.registry import Lowering, samediff_op
 from regraft.lower.samediff.nodes import Nodes
 from regraft.lower.samediff.ops.tensor_arrays import write_of
 from regraft.wire.samediff import Kind, Network
 
+_CHECKS = frozenset(["Assert", "check_numerics"])
 _REMEDY = "fetch the tensors before it with --fetch, feed those after it with --input, or define it with --plugin"
 
 
@@ -30,7 +32,7 @@ class _Job:
     def __init__(self, source: Source, request: Request) -> None:
         assert isinstance(source.network, Network)
         self.variables, self.request = source.network.variables, request
-        self.lowerings = samediff_op.table(request.plugins)
+        self.lowerings = samediff_op.table(request.plugins) | assertions.LOWERINGS
         self.nodes = Nodes(source.network, self.lowerings)
         self.fed = {self._variable(name): name for name in request.inputs}
         pinned = {self._variable(name): pin for name, pin in request.pins.items()}
@@ -44,6 +46,20 @@ class _Job:
         self.given = {refs[name]: name for name in (*placeholders, *self.fed, *self.pins)}
         pins = {refs[name]: pin for name, pin in self.pins.items()}
         self.pruned: Pruned = prune(self.nodes.nodes, [refs[name] for name in self.outputs.values()], self.given, pins)
+        self.passed = self._add_assertions()
+
+    def _add_assertions(self) -> Ref | None:
+        """Returns the flag that needs them all. A cut goes past the inputs before it, and past their assertions."""
+        plain, tracer = self.pruned, self.pruned.guards.tracer
+        if not any(node.op in _CHECKS for node in plain.guards.order):
+            return None
+        named = {*self.fed, *self.pins}
+        cut = any(self.variables[name].kind == Kind.RESULT for name in named)
+        unfed = [ref for ref, name in self.given.items() if cut and ref not in plain.read and name not in named]
+        regions = Regions(plain.guards)
+        passed = assertions.all_passed(regions, assertions.checks_to_run(regions, _CHECKS, unfed))
+        self.pruned = prune(regions.nodes, [*plain.outputs, passed], tracer.given, tracer.pins)
+        return passed
 
     def _variable(self, name: str) -> str:
         """Imported graphs keep TensorFlow's names, where `op:0` is `op`."""
@@ -93,6 +109,8 @@ def lower(source: Source, request: Request) -> Graph:
     names = {ref: name for name, ref in refs.items()}
     g.names.update((names[ref], value) for ref, value in values.items() if ref in names)
     outputs = {spelling: values[refs[name]] for spelling, name in job.outputs.items()}
+    if job.passed is not None:
+        outputs = assertions.guard_outputs(g, outputs, values[job.passed])
     if request.every:
         wanted = {refs[name] for name in job.outputs.values()} | fed
         inner = [ref for ref in _dependent(job.pruned, fed, values) if ref in names and ref not in wanted]
@@ -104,7 +122,7 @@ def _apply(lowerings: Mapping[str, Lowering], g: Builder, node: Node, *inputs: I
     """ND4J allocates a result in its declared type, whatever the op would give."""
     made = lowerings[node.op](g, node, *inputs)
     results = [made] if isinstance(made, Value | TensorList) else made
-    declared = zip(results, node.attrs["dtypes"], strict=False)
+    declared = zip(results, node.attrs.get("dtypes", [None]), strict=False)
     return [g.cast(y, dtype) if isinstance(y, Value) and dtype is not None else y for y, dtype in declared]
 
 

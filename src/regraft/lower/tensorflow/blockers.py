@@ -13,14 +13,19 @@ from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED
 from regraft.lower.dataflow import STRUCTURAL, Pruned
 from regraft.lower.dataflow.guards import Side
 from regraft.lower.dataflow.tracing import reach
-from regraft.lower.tensorflow.inlining import FUNCTIONAL, MAX_CALL_DEPTH
+from regraft.lower.tensorflow.inlining import FUNCTIONAL, MAX_CALL_DEPTH, ORIGINAL_OP
+from regraft.lower.tensorflow.list_ops import writes_outside_the_flow
 from regraft.lower.tensorflow.trained_layers import WEIGHTED
-from regraft.lower.tensorflow.variables import PROBLEM, changes_in_the_way
+from regraft.lower.tensorflow.variables import PROBLEM
 
 _REASONS = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),
     **dict.fromkeys(FUNCTIONAL, f"its function is missing, calls itself, or lies over {MAX_CALL_DEPTH} calls deep"),
     **dict.fromkeys(["StackPopV2", "StackPushV2", "StackV2", "TensorArrayGradV3"], "it is part of a loop's gradient"),
+    **dict.fromkeys(
+        ["StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong"],
+        "it hashes the bytes of a string, as for a table's out-of-vocabulary buckets, and ONNX cannot read those",
+    ),
     "XlaCallModule": "it holds a compiled StableHLO program, not TensorFlow ops",
 }
 
@@ -28,8 +33,8 @@ _REASONS = {
 def blockers(pruned: Pruned, supported: Collection[str]) -> tuple[Blocker, ...]:
     stopped: defaultdict[str, list[Node]] = defaultdict(list)
     for node in pruned.nodes.values():
-        if node.op not in supported and node.op not in STRUCTURAL:
-            stopped[node.op].append(node)
+        if PROBLEM in node.attrs or (node.op not in supported and node.op not in STRUCTURAL):
+            stopped[node.attrs.get(ORIGINAL_OP, node.op) if node.op in STRUCTURAL else node.op].append(node)
     cuts = _Cuts(pruned, [node.name for nodes in stopped.values() for node in nodes if PROBLEM not in node.attrs])
     found = []
     for op, nodes in stopped.items():
@@ -37,7 +42,7 @@ def blockers(pruned: Pruned, supported: Collection[str]) -> tuple[Blocker, ...]:
             continue
         reason, *remedy = nodes[0].attrs.get(PROBLEM) or (_REASONS.get(op, "not supported"), cuts.avoiding(nodes))
         found.append(Blocker(op, tuple(node.name for node in nodes), reason, " ".join(remedy)))
-    return (*found, *_hollow_constants(pruned), *_changes(pruned))
+    return (*found, *_hollow_constants(pruned), *writes_outside_the_flow(pruned))
 
 
 def _hollow_constants(pruned: Pruned) -> Iterator[Blocker]:
@@ -50,12 +55,6 @@ def _hollow_constants(pruned: Pruned) -> Iterator[Blocker]:
             f"it declares the huge shape {shape_text(largest.shape)}, but the file does not hold its values",
             f"at most {bytes_text(FILL_LIMIT)} of constants are filled in from repeated values",
         )
-
-
-def _changes(pruned: Pruned) -> Iterator[Blocker]:
-    if change := next(changes_in_the_way(pruned), None):
-        reason = f"it changes state that {change.reader} then reads"
-        yield Blocker(change.writer.op, (change.writer.name,), reason, f"feed that value: --input {change.reader}=FILE")
 
 
 class _Cuts:

@@ -1,4 +1,4 @@
-"""A network made ready for any request: its functions inlined, its variables given values, its names resolvable."""
+"""A network made ready for any request: functions inlined, variables and tables filled, and names resolvable."""
 
 from collections import defaultdict
 from collections.abc import Mapping
@@ -7,11 +7,13 @@ from weakref import WeakKeyDictionary
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Port
+from regraft.core.request import Port, Shape
 from regraft.formats.tf_graph.network import Network, Signature, parse_ref
 from regraft.lower.tensorflow import ports
 from regraft.lower.tensorflow.inlining import ADDED, flatten
-from regraft.lower.tensorflow.variables import with_values
+from regraft.lower.tensorflow.loading import loaded
+from regraft.lower.tensorflow.state import variable_op
+from regraft.lower.tensorflow.variables import SHAPE
 
 _made: "WeakKeyDictionary[Network, FlatGraph]" = WeakKeyDictionary()
 
@@ -21,7 +23,7 @@ class FlatGraph:
 
     def __init__(self, network: Network) -> None:
         nodes, self.ops = flatten(network)
-        self.nodes = with_values(nodes, network)
+        self.nodes = loaded(nodes, network)
         self.signature = network.signature or Signature({}, {})
         self.inputs: dict[Ref, Port] = {}
         for node in self.nodes.values():
@@ -79,6 +81,25 @@ class FlatGraph:
 
     def name_of_input(self, ref: Ref) -> str:
         return next((key for key, theirs in self.signature.inputs.items() if self.own(theirs) == ref), str(ref))
+
+    def is_computed(self, ref: Ref) -> bool:
+        node = self.nodes[ref.node]
+        return node.op != "PlaceholderWithDefault" and not variable_op(node)
+
+    def name_of_state(self, variable: str) -> str:
+        taken = variable in self.signature.inputs or variable in self.signature.outputs
+        return f"{variable}:0" if taken else variable
+
+    def state_shape(self, variable: str, first: tuple[int, ...]) -> Shape:
+        """A size is dynamic if the variable does not declare it, or if an assignment may change it."""
+        declared = self.nodes[variable].attrs.get(SHAPE)
+        assigns = (node for node, position in self.users.get(Ref(variable), ()) if node.op == "Assign" and not position)
+        loose = any(not node.attrs.get("validate_shape", True) for node in assigns)
+        return (
+            declared
+            if isinstance(declared, tuple) and len(declared) == len(first) and not loose
+            else (None,) * len(first)
+        )
 
     def port(self, ref: Ref) -> Port:
         """The type of a tensor that is fed."""

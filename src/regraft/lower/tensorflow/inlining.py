@@ -19,11 +19,11 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.tf_graph.network import Function, Network
+from regraft.lower.dataflow.regions import ADDED as ADDED
 
-MAX_CALL_DEPTH = 64
+MAX_CALL_DEPTH = 128
 MAX_INLINED_NODES = 500_000
 
-ADDED = "_added"  # marks the nodes that only connect a function to its caller
 ORIGINAL_OP = "_op"
 
 _CALLS = {"PartitionedCall": ("f",), "StatefulPartitionedCall": ("f",)}
@@ -165,8 +165,8 @@ class _Inliner:
         nexts = [self._fresh(f"{node.name}/next") for _ in node.inputs]
         enters = [self._added(f"{node.name}/enter", "Enter", [x], node.control, frame) for x in node.inputs]
         merges = [self._added(f"{node.name}/merge", "Merge", [x, Ref(y)]) for x, y in zip(enters, nexts, strict=True)]
-        flags, _ = self._call(names[0], merges, self._inner(node, "cond", place))
-        going = self._added(f"{node.name}/going", "LoopCond", flags, [ref.node for ref in merges[:1]])
+        flags, checks = self._call(names[0], merges, self._inner(node, "cond", place))
+        going = self._added(f"{node.name}/going", "LoopCond", flags, [*(ref.node for ref in merges[:1]), *checks])
         switches = [self._added(f"{node.name}/switch", "Switch", [merge, going]) for merge in merges]
         made, effects = self._call(names[1], [Ref(x.node, 1) for x in switches], self._inner(node, "body", place))
         if len(made) != len(nexts):

@@ -3,17 +3,20 @@
 A TensorArray is a handle to mutable state, and a `flow` that orders the ops on it. The list travels along the flow.
 """
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from regraft.core.dataflow import Node
+from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.request import Blocker
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
+from regraft.lower.dataflow.guards import both
 from regraft.lower.dataflow.lists import Blank, Dense, Item, Ragged, TensorList
 from regraft.lower.dataflow.tracing import reach
 from regraft.lower.registry import tensorflow_op
@@ -22,6 +25,7 @@ UNIFORM = "_uniform"  # on a write: the list's items all have one shape
 
 # Which input of an op is the list. For TensorArrays it is the last.
 _WRITES = {"TensorArrayWriteV2": -1, "TensorArrayWriteV3": -1, "TensorListPushBack": 0, "TensorListSetItem": 0}
+_ARRAY_WRITES = ("TensorArrayWrite", "TensorArrayScatter", "TensorArraySplit")
 _STACKS = {"TensorArrayGatherV2": -1, "TensorArrayGatherV3": -1, "TensorListGather": 0, "TensorListStack": 0}
 
 
@@ -47,6 +51,25 @@ def uniform_writes(pruned: Pruned) -> Collection[str]:
 
     stacked = reach((name for name, node in nodes.items() if node.op in _STACKS), earlier)
     return {name for name, node in nodes.items() if node.op in _WRITES and (name in stacked or is_declared(node))}
+
+
+def writes_outside_the_flow(pruned: Pruned) -> Iterator[Blocker]:
+    """Writes to a TensorArray that only a control edge puts before a read of it. The list does not follow those."""
+    guards, tracer = pruned.guards, pruned.guards.tracer
+    unneeded = (x for x in guards.order if x.name not in pruned.nodes and guards.of(Ref(x.name)) is not None)
+    writers = [x for x in unneeded if x.inputs and x.op.startswith(_ARRAY_WRITES)]
+    followers: defaultdict[str, list[str]] = defaultdict(list)
+    for node in guards.order if writers else ():
+        for before in (*(ref.node for ref in node.inputs), *node.control):
+            followers[before].append(node.name)
+    for writer in writers:
+        later = (pruned.nodes[x] for x in reach([writer.name], followers.__getitem__) if x in pruned.nodes)
+        for reader in (x for x in later if takes_lists(x.op) and x.inputs):
+            same = tracer.source(reader.inputs[0]) == tracer.source(writer.inputs[0])
+            if same and both(guards.of_node[reader.name], guards.of_node[writer.name]) is not None:
+                reason = f"it changes an array that {reader.name} then reads without its flow"
+                yield Blocker(writer.op, (writer.name,), reason, f"feed that value: --input {reader.name}=FILE")
+                return
 
 
 def as_write(node: Node) -> Write | None:

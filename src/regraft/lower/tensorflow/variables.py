@@ -1,4 +1,4 @@
-"""Give each variable its value, and find the graphs whose results would depend on changing one.
+"""Give each variable the value that it has before the init op runs.
 
 With a checkpoint, the graph's own restore ops say which key, or slice of one, goes into which variable; initialisers
 are never used. With none, a variable takes its initialiser, if that is constant and no saver would restore it.
@@ -7,7 +7,7 @@ are never used. With none, a variable takes its initialiser, if that is constant
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,27 +20,24 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.core.weights import Weights
 from regraft.formats.tf_graph.network import VARIABLES, Network
-from regraft.lower.dataflow import Pruned
-from regraft.lower.dataflow.guards import both
 from regraft.lower.dataflow.tracing import Tracer, reach
 from regraft.lower.tensorflow.inlining import ORIGINAL_OP
+from regraft.lower.tensorflow.update_ops import ASSIGNS, updates_in_place
 
-PROBLEM = "_problem"  # on a variable that has no value: why, and what to do
+SHAPE = "_shape"  # on a variable: the shape that it is declared with
+PROBLEM = "_problem"  # on a node that cannot run, such as a variable with no value: why, and what to do
 UNSAVED = (
     "it was not saved, and its key in the checkpoint is another variable's",
     "the graph may hold several copies of the network: fetch from the one that was saved",
 )
 
-_ASSIGNS = ("Assign", "AssignVariableOp")
-_WRITERS = ("Assign", "Apply", "SparseApply", "ResourceApply", "ResourceSparseApply", "ResourceScatter", "CountUpTo")
-_SCATTERS = ("Add", "Sub", "Mul", "Div", "Min", "Max", "Update", "NdAdd", "NdSub", "NdUpdate")
-_NOT_CONSTANT = ("Random", "Truncated", "Parameterized", "Multinomial", "Placeholder", "Restore", "PyFunc", "Iterator")
+NOT_CONSTANT = ("Random", "Truncated", "Parameterized", "Multinomial", "Placeholder", "Restore", "PyFunc", "Iterator")
 _UNNAMED = re.compile(r"Variable(_\d+)?")
 _ATHOS_INITIALISER = "init_constvars"
 _GIVE_CHECKPOINT = "the graph is not frozen: give its checkpoint too, as in `regraft run graph.pb model.ckpt`"
 
 
-class _Stored(NamedTuple):
+class Stored(NamedTuple):
     """`part` is empty, or the whole shape and then `start,length` or `-` for each axis, as in `27 4 9,9:-`."""
 
     key: str
@@ -51,9 +48,39 @@ def with_values(nodes: Mapping[str, Node], network: Network) -> dict[str, Node]:
     """A variable becomes a constant or a copy of its initialiser, or else is marked with its problem."""
     variables = [node for node in nodes.values() if node.op in VARIABLES]
     if not variables:
-        return dict(nodes)
+        return {**nodes, **_frozen_variables(nodes)}
     finder = _Finder(nodes, network)
-    return {**nodes, **{node.name: finder.valued(node) for node in variables}}
+    return {**nodes, **_frozen_variables(nodes), **{node.name: finder.valued(node) for node in variables}}
+
+
+def _frozen_variables(nodes: Mapping[str, Node]) -> dict[str, Node]:
+    """Freezing makes a constant of every variable, also of one that the graph still updates."""
+    tracer = Tracer(nodes, (), {})
+    targets = (tracer.producer(tracer.source(node.inputs[0])) for node in nodes.values() if updates_in_place(node))
+    values = ((node, node.attrs.get("value")) for node in targets if node is not None and node.op == "Const")
+    return {
+        node.name: replace(node, attrs={**node.attrs, ORIGINAL_OP: "VariableV2", SHAPE: value.shape})
+        for node, value in values
+        if isinstance(value, Tensor)
+    }
+
+
+def stored_at(tracer: Tracer, ref: Ref) -> Stored | None:
+    """What of the checkpoint a tensor is, if a restore op gives it."""
+    ref = tracer.original(ref)
+    restore = tracer.producer(ref)
+    if restore is None or restore.op not in ("Restore", "RestoreSlice", "RestoreV2"):
+        return None
+    words = [_string(tracer, x, ref.slot) for x in restore.inputs[1:3]]
+    return Stored(*words) if words and words[0] else None
+
+
+def _string(tracer: Tracer, ref: Ref, index: int) -> str:
+    node = tracer.producer(tracer.original(ref))
+    value = node.attrs.get("value") if node is not None and node.op == "Const" else None
+    if not isinstance(value, Tensor) or value.dtype.kind != "O" or not index < value.size <= len(tracer.nodes):
+        return ""
+    return str(value.numpy().flat[index].decode(errors="replace"))
 
 
 class _Finder:
@@ -61,7 +88,7 @@ class _Finder:
         self._nodes, self._network, self._tracer = nodes, network, Tracer(nodes, (), {})
         self._assigns: defaultdict[str, list[Node]] = defaultdict(list)
         for node in nodes.values():
-            if node.op in _ASSIGNS and len(node.inputs) == 2:
+            if node.op in ASSIGNS and len(node.inputs) == 2:
                 self._assigns[self._tracer.original(node.inputs[0]).node].append(node)
         # `tf.saved_model.save` on a Keras 3 model restores a copy of each variable, and leaves out the variable itself.
         self._twins: defaultdict[str, list[Node]] = defaultdict(list)
@@ -88,28 +115,17 @@ class _Finder:
         node = self._nodes[name]
         return [other for other in (*(ref.node for ref in node.inputs), *node.control) if other in self._nodes]
 
-    def _restores(self, variable: Node) -> Iterator[tuple[Node, _Stored]]:
+    def _restores(self, variable: Node) -> Iterator[tuple[Node, Stored]]:
         for assign in self._assigns[variable.name]:
-            ref = self._tracer.original(assign.inputs[1])
-            restore = self._tracer.producer(ref)
-            if restore is not None and restore.op in ("Restore", "RestoreSlice", "RestoreV2"):
-                words = [self._string(x, ref.slot) for x in restore.inputs[1:3]]
-                if words and words[0]:
-                    yield assign, _Stored(*words)
+            if (stored := stored_at(self._tracer, assign.inputs[1])) is not None:
+                yield assign, stored
 
-    def _string(self, ref: Ref, index: int) -> str:
-        node = self._tracer.producer(self._tracer.original(ref))
-        value = node.attrs.get("value") if node is not None and node.op == "Const" else None
-        if not isinstance(value, Tensor) or value.dtype.kind != "O" or not index < value.size <= len(self._nodes):
-            return ""
-        return str(value.numpy().flat[index].decode(errors="replace"))
-
-    def _stored(self, variable: Node, checkpoint: Weights) -> _Stored:
+    def _stored(self, variable: Node, checkpoint: Weights) -> Stored:
         restores = list(self._restores(variable))
         candidates = [stored for assign, stored in restores if assign.name in self._of_saver]
         candidates = candidates or self._unclaimed([stored for _, stored in restores])
         candidates = candidates or [stored for twin in self._twins[variable.name] for _, stored in self._restores(twin)]
-        own = [_Stored(name) for name in (variable.name, f"{variable.name}:0")]
+        own = [Stored(name) for name in (variable.name, f"{variable.name}:0")]
         found = list(dict.fromkeys(stored for stored in candidates or own if stored.key in checkpoint))
         if not found:
             key = (candidates or own)[0].key
@@ -120,14 +136,14 @@ class _Finder:
             raise RegraftError(f"the graph's savers restore it from both {keys}", "give its .meta file in its place")
         return own[0] if own[0] in found else found[0]
 
-    def _unclaimed(self, candidates: list[_Stored]) -> list[_Stored]:
+    def _unclaimed(self, candidates: list[Stored]) -> list[Stored]:
         """What other savers would restore. A key that the meta graph's own saver wrote is another variable's."""
         if candidates and all(stored in self._saved for stored in candidates):
             raise RegraftError(*UNSAVED)
         return [stored for stored in candidates if stored not in self._saved]
 
     @cached_property
-    def _saved(self) -> set[_Stored]:
+    def _saved(self) -> set[Stored]:
         variables = (node for node in self._nodes.values() if node.op in VARIABLES)
         return {stored for x in variables for assign, stored in self._restores(x) if assign.name in self._of_saver}
 
@@ -141,19 +157,23 @@ class _Finder:
             raise RegraftError("a variable with no value", _GIVE_CHECKPOINT)
         first = self._tracer.producer(self._tracer.original(value))
         if first is not None and first.op == "Const":
-            return Node(variable.name, "Const", attrs={**first.attrs, ORIGINAL_OP: variable.op})
-        return Node(variable.name, "Identity", (value,), attrs={ORIGINAL_OP: variable.op})
+            return Node(variable.name, "Const", attrs={**first.attrs, **_marks(variable)})
+        return Node(variable.name, "Identity", (value,), attrs=_marks(variable))
 
     def _is_constant(self, ref: Ref) -> bool:
         ops = {self._nodes[name].op.removeprefix("Stateless") for name in self._run_by(ref.node)}
-        return not any(op.startswith(_NOT_CONSTANT) for op in ops)
+        return not any(op.startswith(NOT_CONSTANT) for op in ops)
+
+
+def _marks(variable: Node) -> dict[str, object]:
+    return {ORIGINAL_OP: variable.op, SHAPE: variable.attrs.get("shape")}
 
 
 def _constant(variable: Node, value: Tensor) -> Node:
-    return Node(variable.name, "Const", attrs={"value": value, "dtype": value.dtype, ORIGINAL_OP: variable.op})
+    return Node(variable.name, "Const", attrs={"value": value, "dtype": value.dtype, **_marks(variable)})
 
 
-def _load(stored: _Stored, checkpoint: Weights) -> Tensor:
+def _load(stored: Stored, checkpoint: Weights) -> Tensor:
     whole = checkpoint[stored.key]
     if not stored.part:
         return whole
@@ -184,50 +204,3 @@ def _fitting(variable: Node, value: Tensor) -> Tensor:
             "give the checkpoint that was saved from this graph",
         )
     return value
-
-
-@dataclass(frozen=True)
-class Change:
-    """`writer` changes some state before `reader` reads it."""
-
-    writer: Node
-    reader: str
-
-
-def changes_in_the_way(pruned: Pruned) -> Iterator[Change]:
-    """An update behind a control edge is dropped, which is right only if no result reads what it wrote."""
-    guards, tracer = pruned.guards, pruned.guards.tracer
-    writers = [
-        n for n in guards.order if _writes(n) and n.name not in pruned.nodes and guards.of(Ref(n.name)) is not None
-    ]
-    if not writers:
-        return
-    followers: defaultdict[str, list[str]] = defaultdict(list)
-    for node in guards.order:
-        for before in (*(ref.node for ref in node.inputs), *node.control):
-            followers[before].append(node.name)
-    readers: defaultdict[Ref, set[str]] = defaultdict(set)
-    for node in pruned.nodes.values():
-        for ref in node.inputs:
-            if _reads(node, tracer.producer(ref)):
-                readers[tracer.source(ref)].add(node.name)
-    for writer in writers:
-        if state := readers.get(tracer.source(writer.inputs[0])):
-            for name in reach([writer.name], followers.__getitem__):
-                if name in state and both(guards.of_node[name], guards.of_node[writer.name]) is not None:
-                    yield Change(writer, name)
-                    break
-
-
-def _writes(node: Node) -> bool:
-    scatters = node.op.startswith("Scatter") and node.op.removeprefix("Scatter") in _SCATTERS
-    arrays = node.op.startswith(("TensorArrayWrite", "TensorArrayScatter", "TensorArraySplit"))
-    return bool(node.inputs) and (node.op.startswith(_WRITERS) or node.op.endswith("SliceAssign") or scatters or arrays)
-
-
-def _reads(node: Node, producer: Node | None) -> bool:
-    """Passing a resource's handle on is not reading it."""
-    if node.op not in ("Identity", "Enter", "Exit", "Merge", "NextIteration", "Switch"):
-        return True
-    of_reference = producer is not None and producer.attrs.get(ORIGINAL_OP) in ("Variable", "VariableV2")
-    return of_reference or node.attrs.get(ORIGINAL_OP) == "ReadVariableOp"

@@ -12,6 +12,7 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.terms import Term, compute, where
+from regraft.lower.dataflow.assertions import assertion
 from regraft.lower.registry import samediff_op
 from regraft.lower.samediff.ops.arguments import argument, result_dtype, setting, tensorflow
 
@@ -192,11 +193,14 @@ def same(g: Builder, node: Node, *xs: Value) -> list[Value]:
 
 
 @samediff_op("check_numerics")
-def checked(g: Builder, node: Node, x: Value, message: Value | None = None) -> Value:
-    return x
+def checked(g: Builder, node: Node, x: Value, message: Value | None = None) -> Any:
+    return tensorflow(g, "CheckNumerics", x)
 
 
-@samediff_op("noop", "Assert")
+samediff_op("Assert")(assertion)
+
+
+@samediff_op("noop")
 def nothing(g: Builder, node: Node, *inputs: Value) -> Value:
     return g.constant(True)
 
