@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,7 @@ from regraft.lower.tensorflow.blockers import blockers
 from regraft.lower.tensorflow.dilation import Dilations
 from regraft.lower.tensorflow.effects import Effects, with_effects
 from regraft.lower.tensorflow.flat import FlatGraph
+from regraft.lower.tensorflow.groups import check_groups
 from regraft.lower.tensorflow.guessing import likely_outputs
 from regraft.lower.tensorflow.inlining import ADDED
 from regraft.lower.tensorflow.ops.spectra import complex_arithmetic, is_complex_arithmetic
@@ -55,7 +57,15 @@ def survey(source: Source, request: Request) -> Survey:
 
 
 def lower(source: Source, request: Request) -> Graph:
-    use, g, lowerings = _Use.of(source, request), Builder(), _lowerings(request)
+    use = _Use.of(source, request)
+    graph = _built(use, request)
+    declared = {name: use.graph.likely_port(use.inputs[name]) for name in request.inputs}
+    check_groups(graph, request, declared, partial(_built, use))
+    return graph
+
+
+def _built(use: "_Use", request: Request) -> Graph:
+    g, lowerings = Builder(), _lowerings(request)
     given = {ref: g.constant(value) for ref, value in use.pins.items()}
     for name, ref in use.inputs.items():
         given[ref] = _input(g, name, use.graph.likely_port(ref), request.inputs.get(name, Port()))
