@@ -51,7 +51,7 @@ def test_op(op, run, request, tmp_path):
 
 
 def test_every_written_op_has_cases():
-    assert WRITERS.keys() == graphs.FAMILIES.keys()
+    assert WRITERS.keys() - {"Guard"} == graphs.FAMILIES.keys()  # regraft's own op, which no ONNX file has
 
 
 @pytest.mark.parametrize("case", cases("frozen"))

@@ -11,7 +11,7 @@ import onnxruntime
 import pytest
 
 import regraft
-from tests.tensorflow.graphs import op_counts, paths_in
+from tests.tensorflow.graphs import constant, node, op_counts, paths_in, placeholder, write
 from tools import oracles
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -111,6 +111,29 @@ def test_updates_in_a_branch_that_is_pinned_away_are_no_state(effects, cli, tmp_
 def test_a_failed_assertion_gives_its_message(effects):
     with pytest.raises(regraft.RegraftError, match="scale the image"):
         regraft.load(*paths_in(effects / "assertion_on_values")).run({"x": [255]}, "y0")
+
+
+@pytest.mark.parametrize("name", ["assertion_on_values", "checks_behind_control_edges"])
+@pytest.mark.parametrize("route", [["fb"], ["onnx", "fb"], ["fb", "onnx"], ["onnx", "onnx"]], ids="-".join)
+def test_an_assertion_survives_each_further_conversion(name, route, effects, tmp_path):
+    model = regraft.load(*paths_in(effects / name))
+    for step, suffix in enumerate(route):
+        model.save(tmp_path / f"{step}.{suffix}", outputs=fetches_of(effects / name))
+        model = regraft.load(tmp_path / f"{step}.{suffix}")
+    assert_calls(model, effects / name)
+
+
+def test_a_check_acts_though_only_the_shape_of_its_result_is_read(tmp_path):
+    nodes = placeholder("x", 2), node("check", "CheckNumerics", "x", message='s: "logits"'), node("y", "Shape", "check")
+    model = regraft.load(write(tmp_path, *nodes))
+    assert model.run({"x": [1, 2]}, "y")["y"].tolist() == [2]
+    with pytest.raises(regraft.RegraftError, match="logits"):
+        model.run({"x": [1, np.nan]}, "y")
+
+
+def test_a_frozen_variable_that_the_graph_updates_is_state(tmp_path):
+    model = regraft.load(write(tmp_path, placeholder("x"), constant("v", 10), node("y", "AssignAdd", "v", "x")))
+    assert [model.run({"x": 2}, "y")["y"] for _ in range(2)] == [12, 14]
 
 
 def test_assertions_that_the_shapes_settle_leave_no_node(effects, tmp_path):

@@ -13,6 +13,7 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import OPSET, Graph, Value, attributes_of
+from regraft.graph.gaps import guards
 from regraft.graph.initialisers import initialiser
 from regraft.graph.replay import replay
 from regraft.graph.serialising import skeleton
@@ -69,6 +70,8 @@ def _upgraded(graph: Graph, version: int) -> Graph:
 
 def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
     op, attrs = node.op_type, attributes_of(node)
+    if guarded := guards.read_back(g, node, inputs):
+        return guarded
     if op == "Constant":
         (value,) = attrs.values()
         array = value.numpy() if "value" in attrs else np.asarray(g.known(g.constant(value)))

@@ -24,3 +24,15 @@ def fail_by_index(g: Builder, node: ir.Node, inputs: Sequence[Value]) -> list[Va
     y = g.op("Squeeze", g.op("Unsqueeze", x, [0]), axes)
     y.shape = None if x.shape is None else x.shape.copy()
     return [y]
+
+
+def read_back(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> list[Value] | None:
+    """The guard that `fail_by_index` wrote into a file, if `node` is its `Squeeze`. Other writers have their own."""
+    axes = inputs[-1] if node.op_type == "Squeeze" else None
+    gather = None if axes is None else axes.producer()
+    if gather is None or gather.op_type != "Gather":
+        return None
+    (table, index), (_, marked, message) = gather.inputs, layer_of(gather).name.partition(GUARD_FAILED)
+    if not marked or table is None or (known := g.known(table)) is None or known.tolist() != [0]:
+        return None
+    return [g.guard(g.op("Squeeze", inputs[0], [0]), g.op("Equal", index, 0), message)]
