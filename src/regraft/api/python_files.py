@@ -55,7 +55,7 @@ def open_python(given: PathLike, weights: Sequence[PathLike] = ()) -> Live:
     opened = open_model(tuple(weights))
     state = {name: to_tensor(tensor.numpy()) for name, tensor in opened.source.weights.items()}
     with users_code(f"loading {weights[0]} into {given}"):
-        live.function.load_state_dict(state)
+        live.function.load_state_dict(state)  # type: ignore[attr-defined]
     return Live(live.function, live.name, (*live.files, *opened.files), live.inputs, live.outputs)
 
 

@@ -98,7 +98,7 @@ def _work(trace: Trace, step: Step) -> int:
     if step.op not in WEIGHTY or not size:
         return size
     weights = sum(trace.wiring.stored[name].size for name in trace.wiring.weights(step))
-    shape = np.shape(trace.values.get(step.output)) or (1,)
+    shape = np.shape(trace.values.get(step.output, 0)) or (1,)
     channels = shape[1] if step.op.startswith("Conv") else shape[-1]
     return size + weights + size * weights // max(1, channels) // _PRODUCTS_PER_ELEMENT
 

@@ -112,7 +112,7 @@ def _same_shapes(outcome: Outcome, other: Pairing) -> bool:
     ours |= {parent for name in ours for parent in lab.wiring.parents(name)}
     theirs = [found.name for name in ours if (found := outcome.explained.get(name) or lab.pairing.pairs.get(name))]
     sides = (ours, lab.ours, other.source), (theirs, lab.theirs, other.port)
-    return all(np.shape(a.values.get(x)) == np.shape(b.values.get(x)) for names, a, b in sides for x in names)
+    return all(np.shape(a.values.get(x, 0)) == np.shape(b.values.get(x, 0)) for names, a, b in sides for x in names)
 
 
 def _until_refused(trials: Iterable[Trial]) -> Iterator[Trial]:

@@ -72,7 +72,7 @@ class Norm:
 
 def reading(wiring: Wiring, start: str) -> Norm | None:
     """The norm of a tensor: the steps that depend on it alone, up to the last scale or shift."""
-    inside, steps = {start}, []
+    inside, steps = {start}, list[Step]()
     waiting = list(wiring.readers(start))
     while waiting and len(steps) < _LONGEST:
         step = min(waiting, key=wiring.place.__getitem__)

@@ -53,7 +53,7 @@ def _identities(items: Sequence[Any], container: object) -> list[int]:
     return [id(each) for item in items for each in (item if isinstance(container, dict) else [item])]
 
 
-class _CopyOnWrite(TorchDispatchMode):
+class _CopyOnWrite(TorchDispatchMode):  # type: ignore[misc]
     """Saves a tensor just before an op first writes to it, as `nn.Embedding(max_norm=...)` does to its weight.
 
     To copy every parameter beforehand would double the memory.

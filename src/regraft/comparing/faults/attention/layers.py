@@ -34,7 +34,7 @@ class Layer:
     def read(self, lab: Lab) -> Attention:
         """Raises ValueError if the axes are not those of attention."""
         *operands, result = _letters(lab, self.scores)
-        *batch, query, key = result
+        *batch, query, key = list(result)
         (feature,) = set(operands[0]) - set(result)
         names = self.scores.inputs[:: 1 if query in operands[0] else -1]
         sizes = self._batch_and_heads(lab)
@@ -112,7 +112,7 @@ def _layer(wiring: Wiring, softmax: Step) -> Layer | None:
     for _ in range(_MOST_BETWEEN):
         readers = wiring.readers(name)
         if context := next((step for step in readers if _is_product(wiring, step)), None):
-            return scores and Layer(scores, softmax, context, name)
+            return Layer(scores, softmax, context, name) if scores else None
         if not readers or readers[-1].op in WEIGHTY:
             break
         name = readers[-1].output

@@ -62,7 +62,7 @@ def _set(**fields: Any) -> Change:
 
 
 def _each(function: Callable[[Array], Array], own: Attention, roles: Sequence[str] = _ROLES) -> Attention:
-    return replace(own, **{role: function(getattr(own, role)) for role in roles})
+    return _set(**{role: function(getattr(own, role)) for role in roles})(own)
 
 
 def _masks(lab: Lab, own: Attention) -> Iterator[Mistake]:
