@@ -29,6 +29,7 @@ from regraft.core.errors import RegraftError
 
 _RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
 _THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
+_SLICING = frozenset(["Gather", "Slice"])
 _LOOSE = 0.05  # no error above this is put down to rounding
 _FAINT = 30  # tolerances, up to which an error may fade below one in later layers
 _JUMP = 10
@@ -133,13 +134,15 @@ class Pairing:
         """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing.
 
         A threshold with no weights since the last agreement is only a part of an activation.
+        A slice may miss a fault too, as a decoder's first position misses one in attention.
         """
         wiring, floats = self.source.wiring, set(self.source.floats) & self.source.wiring.data
-        picked: set[str] = set()
+        picked, lost = set[str](), {*self.lost(), *self.unpaired()}
         for name in wiring.varying:
             op, parents = wiring.op(name), wiring.parents(name)
             unpaired = (x for x in parents if x in floats and self.pairs.keys().isdisjoint(wiring.earlier(x)))
             selects = op in _RANKING or (op in _THRESHOLDING and self._follows_weights(name))
+            selects = selects or (op in _SLICING and self._is_needed_whole(wiring.maker[name].inputs[0], lost))
             if not picked.isdisjoint(parents) or (selects and any(unpaired)):
                 picked.add(name)
         self._telling -= picked
@@ -321,6 +324,11 @@ class Pairing:
             return False
         anchors = (x for each in self.stretch([name]) for x in wiring.parents(each) if self.anchored(x))
         return all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
+
+    def _is_needed_whole(self, name: str, lost: set[str]) -> bool:
+        """Whether a tensor is lost as an output, or is read whole by a step that is lost."""
+        readers = self.source.wiring.readers(name)
+        return name in lost or any(step.op not in _SLICING and step.output in lost for step in readers)
 
     def _follows_weights(self, name: str) -> bool:
         wiring = self.source.wiring
