@@ -68,3 +68,14 @@ def test_a_published_model_survives_every_writer(model, tmp_path, cli):
         cli("diff", source, files[0])
         for file in files:
             Path(file).unlink()
+
+
+def test_pytorch_loads_from_a_copy_what_it_loads_from_the_source(tmp_path):
+    failures = json.loads(oracles.run("torch", FIXTURES / "real_torch_copies.py", tmp_path).splitlines()[-1])
+    assert failures and not any(failures.values()), "\n".join(filter(None, failures.values()))
+
+
+def test_tensorflow_2_restores_copies_by_every_path(tmp_path):
+    command = [sys.executable, "-m", "regraft", "convert"]
+    results = json.loads(oracles.run("modern", FIXTURES / "real_tf_copies.py", tmp_path, *command).splitlines()[-1])
+    assert results == dict.fromkeys(["plain", "renamed", "iterator", "dropped", "moved", "like"], True)
