@@ -36,31 +36,13 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
         return tensor
     if STRING in (dtype, tensor.dtype) or (tensor.dtype.kind == "c" and dtype.kind != "c"):
         raise RegraftError(f"{dtype_name(tensor.dtype)} cannot be cast to {dtype_name(dtype)}")
-
-    def stream() -> Iterator[Array]:
-        had_values = has_values = False
-        for chunk in tensor.chunks():
-            wide = _widened(chunk)
-            result = _narrowed(wide, dtype)
-            if not has_values:
-                had_values, has_values = had_values or bool(wide.any()), bool(_widened(result).any())
-            yield result
-        if had_values and not has_values:
-            raise Overflow(f"all of its values would become zero in {dtype.name}", _WIDER)
-
-    return Tensor(tensor.shape, dtype, stream=stream)
+    return _rounded(tensor, dtype, lambda wide: wide)
 
 
 def calculate(tensor: Tensor, operation: Callable[[Array, float], Array], operand: float) -> Tensor:
     """In the tensor's own precision, as its framework would, but in no less than float32."""
     _need_floats(tensor)
-
-    def apply(chunk: Array) -> Array:
-        wide = _widened(chunk)
-        with np.errstate(all="ignore"):
-            return _narrowed(operation(wide, operand), tensor.dtype, wide)
-
-    return tensor.map(apply)
+    return _rounded(tensor, tensor.dtype, lambda wide: operation(wide, operand))
 
 
 def total(tensors: Sequence[Tensor]) -> Tensor:
@@ -76,6 +58,25 @@ def total(tensors: Sequence[Tensor]) -> Tensor:
     return Tensor(first.shape, first.dtype, load)
 
 
+def _rounded(tensor: Tensor, dtype: DType, operation: Callable[[Array], Array]) -> Tensor:
+    """The results of `operation` on each widened chunk, rounded to `dtype`."""
+
+    def stream() -> Iterator[Array]:
+        had_values = has_values = False
+        for chunk in tensor.chunks():
+            wide = _widened(chunk)
+            with np.errstate(all="ignore"):
+                exact = operation(wide)
+            result = _narrowed(exact, dtype, wide)
+            if not has_values:
+                had_values, has_values = had_values or bool(exact.any()), bool(_widened(result).any())
+            yield result
+        if had_values and not has_values:
+            raise Overflow(f"all of its values would become zero in {dtype.name}", _WIDER)
+
+    return Tensor(tensor.shape, dtype, stream=stream)
+
+
 def _need_floats(tensor: Tensor) -> None:
     if not is_float(tensor.dtype) and tensor.dtype.kind != "c":
         raise RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
@@ -85,9 +86,8 @@ def _widened(values: Array) -> Array:
     return values.astype(np.float32) if is_float(values.dtype) and values.itemsize < 4 else values
 
 
-def _narrowed(values: Array, dtype: DType, before: Array | None = None) -> Array:
-    """`before` are the values that these were computed from, if any."""
-    before = values if before is None else before
+def _narrowed(values: Array, dtype: DType, before: Array) -> Array:
+    """`before` are the values that these were computed from."""
     with np.errstate(all="ignore"):
         result = values.astype(dtype, copy=False)
         if is_float(dtype) or dtype.kind == "c":

@@ -120,15 +120,28 @@ class Tree(Extras):
 
     def written_sections(self) -> Sections:
         describer, values = self._describer(), dict[str, str]()
-        sections = {self.dialect.kind: values}
         for keys, (holder, key, node) in self.walk():
             if isinstance(node, Leaf) and (attributes := attributes_of(node.given)):
                 values |= describer.values(self._name(keys), attributes)
             elif isinstance(node, Plain) and (holder, key) == ("attributes", MODULE_VERSIONS):
-                sections[f"module version in {self._name(keys)}"] = describer.values("", node.given)
+                for path, version in self._telling_versions(keys[:-1], node.given):
+                    values |= describer.values(self._name((*keys, path) if path else keys), version)
             elif isinstance(node, Plain):
                 values |= describer.values(self._name(keys), node.given)
-        return sections
+        return {self.dialect.kind: values}
+
+    def _telling_versions(self, keys: Keys, versions: Any) -> Iterator[tuple[str, Any]]:
+        """Those without which the tensors of the state dict at `keys` could load differently.
+
+        No version counts as 1, and a normalisation layer's 2 says no more than that it has `num_batches_tracked`.
+        """
+        entries = _entries_of(versions) or {}
+        names = {str(own[-1]) for own in self.nesting.values() if own[:-1] == keys}
+        holders = {"", *(name[:at] for name in names for at, letter in enumerate(name) if letter == ".")}
+        for path in (path for path in entries if path in holders):
+            usual = 2 if f"{path}.num_batches_tracked".removeprefix(".") in names else 1
+            if entries[path] != {"version": usual}:
+                yield path, entries[path]
 
     def ported(self, changes: Changes, target: "Tree | None") -> "Tree | None":
         """A recipe's result keeps the values around it only if some tensor has stayed where it was."""
@@ -169,6 +182,11 @@ def attributes_of(tensor: Any) -> Any:
     return tensor.args[-1] if isinstance(tensor, Call) and tensor.name in carriers and tensor.args else None
 
 
+def _entries_of(versions: Any) -> dict[Any, Any] | None:
+    entries = versions.entries if isinstance(versions, Call) else versions
+    return entries if isinstance(entries, dict) else None
+
+
 def _walk(keys: Keys, child: Child) -> Iterator[tuple[Keys, Child]]:
     yield keys, child
     if isinstance(child.node, Branch):
@@ -203,8 +221,8 @@ class _Pruning:
 
     def _renamed_versions(self, versions: Any, keys: Keys) -> Any:
         """The versions are filed under the modules' paths, which change with the names of their tensors."""
-        entries = versions.entries if isinstance(versions, Call) else versions
-        if not isinstance(entries, dict):
+        entries = _entries_of(versions)
+        if entries is None:
             return versions
         paths: dict[str, str] = {}
         for old, new in self.moved.items():

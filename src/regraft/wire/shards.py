@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from regraft.core import file_versions
 from regraft.core.errors import AGAIN, RegraftError, some
 from regraft.core.source import Probe
 from regraft.core.weights import Weights
@@ -24,9 +25,10 @@ def stays_inside(name: str) -> bool:
 
 
 def check_part(path: Path, needed_for: str) -> None:
-    """Refuse a file of a model that is missing, or that is a stand-in for it."""
+    """Refuse a file of a model that is missing, or that is a stand-in for it. From here on it must not change."""
     if not path.is_file():
         raise RegraftError(f"{path}: this file is missing", needed_for, "copy all of the model's files into one folder")
+    file_versions.watch(file_versions.versions_of([path]))
     refuse_pointer(Probe(path))
 
 

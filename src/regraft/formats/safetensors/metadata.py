@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from regraft.core.extras import Changes, Extras, Sections, brief
@@ -15,10 +15,13 @@ _TOTALS = ("total_size", "total_parameters")
 
 @dataclass(frozen=True)
 class Metadata(Extras):
-    """`index` is the metadata of a sharded model's index, without the totals that follow from the tensors."""
+    """`index` is the metadata of a sharded model's index, without the totals that follow from the tensors.
+
+    It is None for a single file, which has no place for it.
+    """
 
     entries: Mapping[str, str]
-    index: Mapping[str, Any] = field(default_factory=dict)
+    index: Mapping[str, Any] | None = None
 
     @classmethod
     def of_shards(cls, shards: Sequence[tuple[str, Mapping[str, str]]], index: Any) -> "Metadata":
@@ -39,8 +42,10 @@ class Metadata(Extras):
         return "the metadata" if self.entries.keys() - DEFAULT.keys() else ""
 
     def sections(self) -> Sections:
+        if self.index is None:
+            return self.written_sections()
         index = {key: brief(json.dumps(value, sort_keys=True)) for key, value in self.index.items()}
-        return {**self.written_sections(), **({"index metadata": index} if index else {})}
+        return {**self.written_sections(), "index metadata": index}
 
     def written_sections(self) -> Sections:
         return {"metadata": {key: brief(repr(text)) for key, text in {**DEFAULT, **self.entries}.items()}}
@@ -50,4 +55,5 @@ class Metadata(Extras):
         if target is None:
             return self
         framework = {key: text for key, text in target.entries.items() if key in DEFAULT}
-        return Metadata({**target.entries, **self.entries, **framework}, {**target.index, **self.index})
+        index = {**(target.index or {}), **(self.index or {})}
+        return Metadata({**target.entries, **self.entries, **framework}, index)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from regraft.core import progress
 from regraft.core.dtypes import DType, dtype_name
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, some
 from regraft.core.staging import Stage
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
@@ -38,12 +38,13 @@ def write(
     own = weights.extras_of(Metadata, FORMAT) or Metadata(DEFAULT)
     metadata = Metadata({**own.entries, **(marks or {})}, own.index)
     with progress.task("writing", weights.nbytes) as advance:
-        if len(groups) == 1:
-            remove_older_shards(stage)
-            _write_file(groups[0], metadata, stage.path(), advance)
-        else:
+        if len(groups) > 1:
             _write_shards(groups, metadata, stage, advance)
-    return []
+            return []
+        remove_older_shards(stage)
+        _write_file(groups[0], metadata, stage.path(), advance)
+    unheld = ", ".join(some(own.index or (), 5))
+    return [f"left out, since a single file has no index: the index's metadata ({unheld})"] if unheld else []
 
 
 def _code(dtype: DType) -> str | None:
@@ -73,7 +74,7 @@ def _write_shards(groups: list[dict[str, Tensor]], metadata: Metadata, stage: St
     for stale in (target.name, *sorted(older - set(homes.values()))):
         stage.remove(stale)
     totals = {"total_size": sum(tensor.nbytes for group in groups for tensor in group.values())}
-    document = {"metadata": {**totals, **metadata.index}, "weight_map": homes, **PRODUCER}
+    document = {"metadata": {**totals, **(metadata.index or {})}, "weight_map": homes, **PRODUCER}
     index.write_bytes(json.dumps(document, indent=2).encode() + b"\n")
 
 

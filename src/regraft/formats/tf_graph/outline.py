@@ -6,12 +6,13 @@ with an underscore are TensorFlow's notes to itself.
 
 from collections import deque
 from collections.abc import Mapping
+from string import digits
 from typing import Any
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.extras import brief, digest
-from regraft.core.outline import Outline, Sketch
+from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.tf_graph.network import FILL_LIMIT, FILLED, Network
@@ -33,6 +34,16 @@ class _Outliner:
 
     def run(self) -> Outline:
         layers = self._nodes(self.network.nodes, "") | _interface(self.network)
+        layers |= self._waiting_functions()
+        for name in sorted(self.network.functions, key=_in_order_of_tracing):
+            if name not in self.names:  # No node calls it, but `tf.saved_model.load` offers it.
+                self.names[name] = unused_name(f"(function {name.rstrip(digits)})", layers)
+                self.waiting.append(name)
+                layers |= self._waiting_functions()
+        return layers
+
+    def _waiting_functions(self) -> Outline:
+        layers: Outline = {}
         while self.waiting:
             name = self.waiting.popleft()
             function, place = self.network.functions[name](), self.names[name]
@@ -67,6 +78,10 @@ class _Outliner:
                 self.waiting.append(value)
             return self.names.setdefault(value, place)
         return str(value)
+
+
+def _in_order_of_tracing(name: str) -> tuple[str, int, str]:
+    return name.rstrip(digits), len(name), name
 
 
 def _interface(network: Network) -> Outline:
