@@ -50,12 +50,14 @@ class Net:
     """`binary` is set if the graph comes from a caffemodel, and `has_weights` unless it is a prototxt alone.
 
     `unused` are the stored tensors that belong to no layer of the prototxt, in any phase.
+    `declared` are all of a prototxt's layers, with those of other phases, stages and levels.
     """
 
     layers: tuple[Layer, ...]
     binary: bool
     has_weights: bool
     unused: Mapping[str, Tensor] = field(default_factory=dict)
+    declared: Sequence[Fields] = ()
 
     framework: ClassVar[str] = "caffe"
 

@@ -1,4 +1,7 @@
-"""A Caffe network's layers, for `diff`. Giving a setting is not the same as leaving it to its default."""
+"""A Caffe network's layers, for `diff`. Giving a setting is not the same as leaving it to its default.
+
+A prototxt's layer that has rules is also listed under its name and rules, so that those of every phase are compared.
+"""
 
 from collections.abc import Iterator
 
@@ -7,8 +10,10 @@ from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.formats.caffe.network import Net
 from regraft.formats.caffe.settings import Settings
+from regraft.wire.fingerprints import tensor_text
 
-_TOLD_ELSEWHERE = ("name", "type", "bottom", "top", "blobs", "phase", "include", "exclude")
+_RULES = ("include", "exclude")
+_TOLD_ELSEWHERE = ("name", "type", "bottom", "top", "blobs", "phase", *_RULES)
 
 
 def outline(source: Source) -> Outline:
@@ -17,12 +22,22 @@ def outline(source: Source) -> Outline:
     writers: dict[str, str] = {}
     for layer in source.network.layers:
         name = unused_name(layer.name, layers)
-        settings = {key: text for key, text in _settings(layer.settings) if key.split(".")[0] not in _TOLD_ELSEWHERE}
         # Layers that work in place differ only in their order.
         inputs = tuple(writers.get(bottom, bottom) for bottom in layer.bottoms)
         writers |= {top: f"{top} from {name}" if top in layer.bottoms else top for top in layer.tops}
-        layers[name] = Sketch(layer.type, inputs, layer.tops, {**settings, "phase": layer.phase})
+        layers[name] = Sketch(layer.type, inputs, layer.tops, {**_own(layer.settings), "phase": layer.phase})
+    for settings in (Settings.of("LayerParameter", fields) for fields in source.network.declared):
+        rules = ", ".join(f"{key} {text}" for key, text in _settings(settings) if key.startswith(_RULES))
+        if rules:
+            name = unused_name(f"{settings.name} ({rules})", layers)
+            layers[name] = Sketch(settings.type, tuple(settings.bottom), tuple(settings.top), _own(settings))
+    if unused := {name: tensor_text(tensor) for name, tensor in source.network.unused.items()}:
+        layers["(stored for no layer)"] = Sketch("weights", attributes=unused)
     return layers
+
+
+def _own(settings: Settings) -> dict[str, str]:
+    return {key: text for key, text in _settings(settings) if key.split(".")[0] not in _TOLD_ELSEWHERE}
 
 
 def _settings(settings: Settings, lead: str = "") -> Iterator[tuple[str, str]]:

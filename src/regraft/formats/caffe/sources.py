@@ -44,7 +44,7 @@ def prototxt(path: Path, selection: Selection) -> Source:
 
     def with_weights(stored: learned.Stored | None, unused: Mapping[str, Tensor]) -> Source:
         attached = learned.attach(layers, stored or {})
-        net = Net(tuple(attached), binary=False, has_weights=stored is not None, unused=unused)
+        net = Net(tuple(attached), binary=False, has_weights=stored is not None, unused=unused, declared=every_layer)
         notes = () if stored is None else _notes(attached, stored)
         return Source(_FORMAT, (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
 
