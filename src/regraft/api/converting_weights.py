@@ -102,7 +102,8 @@ def settle(plan: Plan, place: str, notes: list[str]) -> tuple[Weights, Account]:
         tie(plan)
     weights = plan.finish(place)
     notes += plan.notes
-    if lost := sorted(set(plan.source.value_names) - plan.dropped_values - set(weights.value_names)):
+    wanted = {plan.renamed_values.get(name, name) for name in set(plan.source.value_names) - plan.dropped_values}
+    if lost := sorted(wanted - set(weights.value_names)):
         notes.append(f"the result has no place for the values that lay around the tensors: {', '.join(some(lost, 5))}")
     return weights, Account.of(plan)
 

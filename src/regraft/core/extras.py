@@ -5,7 +5,7 @@ Each format says how its own extras follow a port and what `diff` compares of th
 
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 Keys = tuple[str | int, ...]
@@ -21,12 +21,14 @@ class Changes:
     origins  for each tensor of the result, the name of the source's that it was made from, or None.
     nesting  the keys that lead to each tensor of the result.
     dropped  the names that the user asked to leave out.
+    renamed  the new names of those of `Extras.names` that the user renamed.
     remade   whether a recipe or a target made the result, which may then be another model.
     """
 
     origins: Mapping[str, str | None]
     nesting: Mapping[str, Keys]
     dropped: Collection[str] = ()
+    renamed: Mapping[str, str] = field(default_factory=dict)
     remade: bool = False
 
 
@@ -43,7 +45,7 @@ class Extras:
 
     @property
     def names(self) -> Collection[str]:
-        """Those that `--keep` and `--drop` choose among, as they do among tensors."""
+        """Those that `--keep`, `--drop` and `--rename` act on, as they do on tensors."""
         return ()
 
     def sections(self) -> Sections:
@@ -57,6 +59,21 @@ class Extras:
     def ported(self, changes: Changes, target: Self | None) -> Self | None:
         """The extras of the result, or None if these say nothing about it. `target` are those of the --like file."""
         return self
+
+
+def renamed_keys(keys: Keys | None, old: str, new: str) -> Keys | None:
+    """A tensor or a value stays in its inner dicts for as long as its new name still leads there."""
+    if not keys or len(keys) < 2:
+        return None
+    separator = old[len(str(keys[0])) :][:1]
+    steps = new.split(separator) if separator else []
+    if len(steps) == len(keys) == len(old.split(separator)) and separator == "/":
+        return tuple(key if str(key) == step else step for key, step in zip(keys, steps, strict=True))
+    for depth in range(len(keys) - 1, 0, -1):
+        lead = "".join(f"{key}{separator}" for key in keys[:depth])
+        if new.startswith(lead):
+            return (*keys[:depth], new[len(lead) :])
+    return None
 
 
 def digest(chunks: Iterable[bytes | memoryview]) -> str:

@@ -3,12 +3,13 @@
 The first two choose among the source's names, before any recipe. The last two act on the result.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from regraft.core.dtypes import dtype_named, is_float
 from regraft.core.errors import RegraftError, some
-from regraft.core.extras import Keys
+from regraft.core.extras import renamed_keys
 from regraft.core.views import placed_like
 from regraft.porting import arithmetic
 from regraft.porting.fields import place
@@ -45,20 +46,25 @@ def rename(plan: Plan, renames: Mapping[str, str]) -> None:
         patterns = {old: Pattern(old) for old in renames}
         templates = {old: Template.parse(renames[old], p.names, p.stars) for old, p in patterns.items()}
     index, idle = Index((pattern, old) for old, pattern in patterns.items()), dict.fromkeys(renames)
-    entries, plan.entries = plan.entries, {}
-    for name, entry in entries.items():
+
+    def renamed(name: str) -> str | None:
         hits = index.find(name)
         if len(hits) > 1:
             raise RegraftError(f"--rename {hits[0][0]} and --rename {hits[1][0]} both match {name}", "narrow one")
         if not hits:
-            plan.put(name, entry)
-            continue
+            return None
         old, captures = hits[0]
         idle.pop(old, None)
         with place(f"--rename {old}: {name}"):
             if not (new := templates[old](captures)):
                 raise RegraftError("the new name is empty")
-        plan.put(new, replace(entry, nesting=_nesting(entry.nesting, name, new)))
+        return new
+
+    entries, plan.entries = plan.entries, {}
+    for name, entry in entries.items():
+        new = renamed(name)
+        plan.put(new or name, replace(entry, nesting=renamed_keys(entry.nesting, name, new)) if new else entry)
+    _rename_values(plan, renamed)
     if idle and plan.sound:
         raise _idle("--rename", next(iter(idle)), entries)
 
@@ -80,19 +86,14 @@ def cast(plan: Plan, name: str) -> None:
             plan.entries[target] = replace(entry, tensor=tensor, transform=transform)
 
 
-def _nesting(keys: Keys | None, old: str, new: str) -> Keys | None:
-    """A tensor stays in its inner dicts for as long as its new name still leads there."""
-    if not keys or len(keys) < 2:
-        return None
-    separator = old[len(str(keys[0])) :][:1]
-    steps = new.split(separator) if separator else []
-    if len(steps) == len(keys) == len(old.split(separator)) and separator == "/":
-        return tuple(key if str(key) == step else step for key, step in zip(keys, steps, strict=True))
-    for depth in range(len(keys) - 1, 0, -1):
-        lead = "".join(f"{key}{separator}" for key in keys[:depth])
-        if new.startswith(lead):
-            return (*keys[:depth], new[len(lead) :])
-    return None
+def _rename_values(plan: Plan, renamed: Callable[[str], str | None]) -> None:
+    """A plain value goes with the tensors around it, as a module's `_extra_state` must."""
+    names = {name: renamed(name) or name for name in plan.source.value_names if name not in plan.dropped_values}
+    plan.renamed_values = {old: new for old, new in names.items() if old != new}
+    uses = Counter([*names.values(), *plan.entries] if plan.renamed_values else ())
+    for old, new in plan.renamed_values.items():
+        if uses[new] > 1:
+            plan.fail("a renamed value would get a name that is taken", f"{new}, from {old}")
 
 
 def _idle(flag: str, text: str, names: Iterable[str]) -> RegraftError:

@@ -41,6 +41,7 @@ class Plan:
         self.entries: dict[str, Entry] = {}
         self.dropped: set[str] = set()
         self.dropped_values: set[str] = set()  # of the plain values beside the tensors
+        self.renamed_values: dict[str, str] = {}
         self.unfilled: set[str] = set()
         self.excused: set[str] = set()  # targets whose rule failed, and which need no second complaint
         self.notes: list[str] = []
@@ -108,7 +109,7 @@ class Plan:
         """What the source holds besides tensors, as it is after the port; and then what the target does."""
         origins = {name: entry.sources[0] if len(entry.sources) == 1 else None for name, entry in self.entries.items()}
         nesting = {name: entry.nesting or (name,) for name, entry in self.entries.items()}
-        changes = Changes(origins, nesting, self.dropped_values, remade)
+        changes = Changes(origins, nesting, self.dropped_values, self.renamed_values, remade)
         targets = {(type(extras), extras.format): extras for extras in self.like.extras if extras.format}
         ported = (extras.ported(changes, targets.get((type(extras), extras.format))) for extras in self.source.extras)
         kept = [extras for extras in ported if extras is not None]

@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
-from regraft.core.errors import some
-from regraft.core.extras import Changes, Extras, Keys, Sections
+from regraft.core.errors import RegraftError, some
+from regraft.core.extras import Changes, Extras, Keys, Sections, renamed_keys
 from regraft.wire.pickle_text import Describer
 from regraft.wire.unpickling import Call
 
@@ -154,9 +154,17 @@ class Tree(Extras):
         pruning = _Pruning(changes, moved)
         if isinstance(root, Branch):
             root = pruning.branch(root, ())
+        root = self._with_renamed(root or Module(None), changes.renamed)
         leaves = {new: self.leaves[old] for new, old in changes.origins.items() if old and old in self.leaves}
-        tree = replace(self, root=root or Module(None), leaves=leaves, nesting=changes.nesting)
+        tree = replace(self, root=root, leaves=leaves, nesting=changes.nesting)
         return tree if target is None or tree.names else None
+
+    def _with_renamed(self, root: Node, renamed: Mapping[str, str]) -> Node:
+        """`root` with this tree's renamed values in their new places."""
+        for keys, (_, _, node) in self.walk() if renamed else ():
+            if isinstance(node, Plain) and (new := renamed.get(node.name)):
+                root = _grafted(root, renamed_keys(keys, node.name, new) or (new,), Plain(new, node.given))
+        return root
 
     def _unwrapped(self, changes: Changes) -> Keys:
         """The keys of the inner dict that is to be the whole result, as after `--rename 'state_dict.*=*'`."""
@@ -182,6 +190,18 @@ def attributes_of(tensor: Any) -> Any:
     return tensor.args[-1] if isinstance(tensor, Call) and tensor.name in carriers and tensor.args else None
 
 
+def _grafted(node: Node | None, keys: Keys, value: Plain) -> Node:
+    if node is None and not keys:
+        return value
+    branch = Branch({}, {}, {}) if node is None or isinstance(node, Module) else node
+    if not keys or not isinstance(branch, Branch):
+        raise RegraftError(f"the value {value.name} would take the place of another", "rename it otherwise, or drop it")
+    old = branch.children.get(keys[0])
+    inner = _grafted(old.node if old else None, keys[1:], value)
+    child = old._replace(node=inner) if old else Child("entries", keys[0], inner)
+    return replace(branch, children={**branch.children, keys[0]: child})
+
+
 def _entries_of(versions: Any) -> dict[Any, Any] | None:
     entries = versions.entries if isinstance(versions, Call) else versions
     return entries if isinstance(entries, dict) else None
@@ -195,10 +215,10 @@ def _walk(keys: Keys, child: Child) -> Iterator[tuple[Keys, Child]]:
 
 
 class _Pruning:
-    """Takes out the values that were dropped, and the containers that are left empty."""
+    """Takes out the values that were dropped or renamed, and the containers that are left empty."""
 
     def __init__(self, changes: Changes, moved: Mapping[Keys, Keys]) -> None:
-        self.dropped, self.moved = changes.dropped, moved
+        self.gone, self.moved = {*changes.dropped, *changes.renamed}, moved
         self.occupied = {keys[:end] for keys in changes.nesting.values() for end in range(len(keys) + 1)}
 
     def branch(self, branch: Branch, keys: Keys) -> Branch:
@@ -215,7 +235,7 @@ class _Pruning:
 
     def _stays(self, child: Child, node: Node, keys: Keys) -> bool:
         if isinstance(node, Plain):
-            return not child.is_content or node.name not in self.dropped
+            return not child.is_content or node.name not in self.gone
         has_content = isinstance(node, Branch) and any(inner.is_content for inner in node.children.values())
         return keys in self.occupied or has_content
 

@@ -63,7 +63,8 @@ class Objects(Extras):
 
     def ported(self, changes: Changes, target: "Objects | None") -> "Objects | None":
         """A target's graph is that of the model which is to be restored, so it goes before the source's."""
-        opaque = {name: entry for name, entry in self.opaque.items() if name not in changes.dropped}
+        origins = {changes.renamed.get(name, name): name for name in self.opaque if name not in changes.dropped}
+        opaque = {new: self.opaque[old] for new, old in origins.items()}
         if target is not None and GRAPH_KEY in target.bookkeeping:
             return replace(target, opaque={name: opaque.get(name, entry) for name, entry in target.opaque.items()})
-        return replace(self, opaque=opaque, origins=changes.origins)
+        return replace(self, opaque=opaque, origins={**changes.origins, **origins})

@@ -6,7 +6,7 @@ slot has the key `VARIABLE/.OPTIMIZER_SLOT/OPTIMISER/SLOT`, and hangs from the o
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from regraft.core.errors import AGAIN, RegraftError, some
@@ -55,6 +55,7 @@ class ObjectGraph:
         to the old objects, so that the other paths through them still hold.
         """
         owners = {key: (number, names) for number, node in enumerate(self.nodes) for key, names in node.values.items()}
+        origins = dict(_as_in_graph(new, old, owners) for new, old in origins.items())
         trails = {old: self._trail(_steps(old)) for new, old in origins.items() if old in owners and old != new}
         for node in self.nodes:
             node.values = {}
@@ -127,6 +128,16 @@ class ObjectGraph:
                     *some(node.values),
                     "give the new model's checkpoint as --like, so that its object graph is used",
                 )
+
+
+def _as_in_graph(new: str, old: str | None, keys: Container[str]) -> tuple[str, str | None]:
+    """One key of the graph may stand for several entries: `table` for `table-keys` and `table-values`."""
+    if old is not None and old not in keys:
+        attribute = old.rpartition(ATTRIBUTES)[2] if ATTRIBUTES in old else ""
+        for ending in (attribute[at:] for at, letter in enumerate(attribute) if at and letter in "-_"):
+            if old.removesuffix(ending) in keys and new.endswith(ending):
+                return new.removesuffix(ending), old.removesuffix(ending)
+    return new, old
 
 
 def _steps(key: str) -> list[str]:

@@ -72,7 +72,8 @@ def _is_object_based(tensors: Mapping[str, Tensor], own: Objects) -> bool:
     """Once every name has been changed to a plain one, TensorFlow restores by name."""
     has_graph = objects.GRAPH_KEY in own.bookkeeping
     return any(
-        name.endswith(objects.VARIABLE_SUFFIX) or (has_graph and own.origins.get(name, name) == name)
+        name.endswith(objects.VARIABLE_SUFFIX)
+        or (has_graph and (objects.ATTRIBUTES in name or own.origins.get(name, name) == name))
         for name in tensors
     )
 

@@ -22,6 +22,11 @@ from regraft.wire.fingerprints import tensor_text
 def outline(source: Source) -> Outline:
     network = source.network
     assert isinstance(network, Network)
+    if network.stands_in:
+        raise RegraftError(
+            f"{source.files[0]}: it has several meta graphs, and none is the one to compare",
+            "to compare the weights alone, name its variables folder",
+        )
     return _Outliner(network, source.weights if network.checkpoint is None else {}).run()
 
 
