@@ -78,4 +78,4 @@ def test_pytorch_loads_from_a_copy_what_it_loads_from_the_source(tmp_path):
 def test_tensorflow_2_restores_copies_by_every_path(tmp_path):
     command = [sys.executable, "-m", "regraft", "convert"]
     results = json.loads(oracles.run("modern", FIXTURES / "real_tf_copies.py", tmp_path, *command).splitlines()[-1])
-    assert results == dict.fromkeys(["plain", "renamed", "iterator", "dropped", "moved", "like"], True)
+    assert results == dict.fromkeys(["plain", "renamed", "iterator", "dropped", "moved", "like", "table"], True)

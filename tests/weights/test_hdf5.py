@@ -72,3 +72,26 @@ def test_weights_with_no_graph_are_named_once(tmp_path, cli, to):
     regraft.convert(tmp_path, output=tmp_path / "out/other", to=to)
     for path in (tmp_path, tmp_path / "out/other"):
         assert cli("run", path, status=2).stderr.splitlines()[0].count(str(tmp_path)) == 1
+
+
+def test_a_link_is_another_name_of_its_tensor(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["first/w"] = values = sample("float32", 3)
+        file.update(soft=h5py.SoftLink("/first/w"), group=h5py.SoftLink("/first"), hard=file["first/w"])
+        file["first/loop"] = h5py.SoftLink("/")
+    assert listing(tmp_path / "model.h5") == described(dict.fromkeys(["first/w", "group/w", "hard", "soft"], values))
+
+
+def test_a_broken_link_stops_a_copy(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.update(w=[1.0], lost=h5py.SoftLink("/nowhere"))
+    with pytest.raises(RegraftError, match="lost"):
+        regraft.convert(tmp_path / "model.h5", output=tmp_path / "out.npz")
+
+
+def test_attributes_are_tensors_or_are_compared(tmp_path):
+    for name, activation in (("a.h5", "relu"), ("b.h5", "tanh")):
+        with h5py.File(tmp_path / name, "w") as file:
+            file.create_group("dense").attrs.update(mean=np.ones(2), activation=activation)
+    result = regraft.diff(tmp_path / "a.h5", tmp_path / "b.h5")
+    assert [pair.name for pair in (*result.tensors, *result.values)] == ["dense@mean", "dense@activation"]
