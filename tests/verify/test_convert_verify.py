@@ -103,6 +103,11 @@ def test_state_is_verified_over_several_calls(stateful, tmp_path):
     assert done.state and "3 calls in a row" in done.verified.tried[-1]
 
 
+def test_a_dynamic_first_axis_may_be_time(stateful, tmp_path):
+    done = regraft.convert(*stateful, output=tmp_path / "out.onnx", shape=["x=?,2,3", "cont=?,2"], verify=True)
+    assert any("x (2, 2, 3)" in told for told in done.verified.tried)
+
+
 def test_state_that_is_handed_on_wrongly_is_not_published(stateful, tmp_path, monkeypatch):
     """The first call is right, since it starts from the defaults."""
 

@@ -57,7 +57,7 @@ def check_graph(
         findings = outcome.findings
         later = readback.error_over_calls(outcome.arrays) if findings.agrees and graph.state else 0.0
     except RegraftError as error:
-        advice = "without --verify it is written, and `regraft verify --input FILE` can check it on a real input"
+        advice = "then `regraft verify --input FILE` can check it on a real input"
         lines = [line for line in error.args if "--input" not in line]
         raise RegraftError(f"{stage.target}: it could not be verified", *lines, UNWRITTEN, advice) from error
     summary = f"{stage.target}: it does not compute what the source does, which is a fault in regraft"

@@ -116,12 +116,7 @@ class Campaign:
         if fixed and self._keeps_rows_apart(draw, names, before):
             self.tried.append(draw.told)
         elif fixed and not self._first.selects:
-            self._check_valid([draw] if before == 1 else [])  # to name the layer, if the source runs at that size
-            raise Undecided(
-                "the port declares a dynamic batch, and does not treat each row as the source does",
-                f"that was on {draw.told}",
-                f"the source was made for a batch of {before}: give the port that size too",
-            )
+            self._refuse_mixing(draw, names, before)
         else:
             self.notes.append(f"the source gives nothing to compare a batch of {count} with")
 
@@ -132,6 +127,17 @@ class Campaign:
         if before > 1:
             return not any(rows.keeps_its_batch(apart[0][name], array, before) for name, array in together.items())
         return rows.are_joined(apart, together, _MIXING * self._first.findings.tolerance)
+
+    def _refuse_mixing(self, draw: Draw, names: Sequence[str], before: int) -> None:
+        """If the source runs at that size, it names the layer. If it is recurrent and agrees, the rows are time."""
+        if before == 1 and self._check_valid([draw]) and self._first.recurrent:
+            return
+        declared = self._sizing.batches[names[0]] or before
+        raise Undecided(
+            "the port declares a dynamic batch, and does not treat each row as the source does",
+            f"that was on {draw.told}",
+            f"the source was made for a batch of {declared}: give the port that size too",
+        )
 
     def _on_sizes(self) -> None:
         choices = input_sizes.other_shapes(self._sizing.free, self._shapes)

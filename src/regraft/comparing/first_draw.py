@@ -19,6 +19,7 @@ from regraft.core.request import Port
 Hopeful = Callable[[Trace, Trace], bool]
 
 _SMALL_TRACE = 8 << 20  # bytes; a batch whose trace is larger is traced by one row
+_RECURRENT = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
 _SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])
 
 
@@ -27,6 +28,7 @@ class FirstDraw:
     """`draw` holds the user's `sample`, or a part of its rows, and `draws` makes others like it.
 
     There is `evidence` only if the port agreed. A port that `selects` gives outputs whose sizes depend on the values.
+    The first axis of a source that is `recurrent` may be time.
     """
 
     sample: Draw
@@ -37,6 +39,7 @@ class FirstDraw:
     evidence: OutputEvidence | None
     quantised: bool
     selects: bool
+    recurrent: bool
 
     @property
     def shapes(self) -> Shapes:
@@ -121,4 +124,6 @@ def _judged(
     steps = [*ours.wiring.steps, *theirs.wiring.steps]
     evidence = OutputEvidence(ours, findings) if findings.agrees else None
     selects = any(step.op in _SELECTING for step in steps)
-    return FirstDraw(sample, draw, draws, style, findings, evidence, any(map(quantises, steps)), selects)
+    kinds = (kind for step in ours.wiring.steps for kind in (step.op, ours.label(step.output).type))
+    recurrent = not _RECURRENT.isdisjoint(kinds)  # an unrolled layer shows only in its labels
+    return FirstDraw(sample, draw, draws, style, findings, evidence, any(map(quantises, steps)), selects, recurrent)

@@ -12,6 +12,9 @@ from regraft.core.text import counted, printable, shape_text
 _WIDTH, _HEIGHT, _LEFT, _BOTTOM = 880, 220, 52, 26
 _FLOOR, _CEILING = -8, 4  # the plot's lowest and highest powers of ten
 _SHADES = 10
+_AFTER_A_FAULT = (
+    """<p class="key">After each fault the source is given the port's values, so that later faults show.</p>"""
+)
 
 
 def page(
@@ -38,6 +41,7 @@ def page(
 {_facts([*facts, *(("Note", note) for note in findings.notes)])}
 <h2>Error by depth</h2>
 {_plot(findings)}
+{_AFTER_A_FAULT if findings.faults else ""}
 {"".join(_fault(number, fault) for number, fault in enumerate(findings.faults, 1))}
 {_losses(findings)}
 <h2>Paired layers</h2>
