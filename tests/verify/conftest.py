@@ -13,3 +13,13 @@ def ports(tmp_path_factory):
     with tarfile.open(ARCHIVE) as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture
+def a(tmp_path):
+    return tmp_path / "source.onnx"
+
+
+@pytest.fixture
+def b(tmp_path):
+    return tmp_path / "port.onnx"

@@ -8,16 +8,6 @@ from tests.models import save_onnx
 from tests.verify.networks import convolution, normal, two_layers
 
 
-@pytest.fixture
-def a(tmp_path):
-    return tmp_path / "source.onnx"
-
-
-@pytest.fixture
-def b(tmp_path):
-    return tmp_path / "port.onnx"
-
-
 def centred(path, axes, shape="N, 5, 6"):
     text = f"""net (float[{shape}] x) => (float[A, B, 4] y) {{
         h = MatMul(x, w)  m = ReduceMean(h, axes)  c = Sub(h, m)  y = Tanh(c)

@@ -11,16 +11,6 @@ from tests.models import save_onnx
 from tests.verify.networks import chaotic, convolution, normal, two_layers
 
 
-@pytest.fixture
-def a(tmp_path):
-    return tmp_path / "source.onnx"
-
-
-@pytest.fixture
-def b(tmp_path):
-    return tmp_path / "port.onnx"
-
-
 def test_outputs_that_drift_far_apart_do_not_agree(cli, a, b):
     said = cli("verify", chaotic(a, 60), "--against", chaotic(b, 60, shuffled=True), status=2).stderr
     assert "each layer agrees, but the output x60 drifts apart" in said
