@@ -165,6 +165,12 @@ def test_an_effect_that_cannot_be_had_is_refused(name, words, effects, cli, tmp_
     assert words in " ".join(message.split())
 
 
+def test_the_run_command_reads_and_writes_strings(effects, cli, tmp_path):
+    folder = effects / "vocabulary_in_an_asset"
+    cli("run", folder / "model", "--input", folder / "inputs-0.npz", "-o", tmp_path / "out.npz")
+    assert_answers(np.load(tmp_path / "out.npz"), next(calls_of(folder))[1])
+
+
 @pytest.mark.parametrize(
     ("content", "words"),
     [(None, "is missing"), ("1\n\n2\n", "line 2 is empty"), ("1\nx\n", "table's type"), ("1\n1\n", "two different")],

@@ -172,6 +172,7 @@ def _rank(name: str, array: Array, sample: Path | None, count: int, labels: list
 
 def _save(outputs: Mapping[str, Array], stage: Stage) -> None:
     suffix = stage.target.suffix.lower()
+    outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
     if suffix == ".npz":
         formats.writer("npz").write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
         return
@@ -182,6 +183,6 @@ def _save(outputs: Mapping[str, Array], stage: Stage) -> None:
     (array,) = outputs.values()
     with stage.path().open("wb") as file:
         if suffix == ".npy":
-            np.save(file, array.astype(str) if array.dtype.kind == "O" else array)
+            np.save(file, array)
         else:
             file.writelines(f"{value!s}\n".encode() for value in array.flat)

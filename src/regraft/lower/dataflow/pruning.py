@@ -1,4 +1,7 @@
-"""Keep what the outputs need. Dead branches go, and so does whatever lies only behind control edges."""
+"""Keep what the outputs need. Dead branches go, and so does whatever lies only behind control edges.
+
+What acts from there, such as an assertion, must first be made data flow: see `regions`.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,6 +1,6 @@
 """Lower TensorFlow graphs. `flat` makes one graph of a file, `lower.dataflow` walks it, and `ops` computes."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -37,7 +37,10 @@ from regraft.lower.tensorflow.table_ops import compare_strings, is_string_compar
 
 # Attributes that only repeat what the inputs show.
 _DESCRIPTIVE = frozenset(["Index", "N", "SrcT", "U", "dtype", "element_dtype", "index_type", "shape_type"])
-_BY_DTYPE = ((is_complex_arithmetic, complex_arithmetic), (is_string_comparison, compare_strings))
+_BY_DTYPE: tuple[tuple[Callable[..., bool], Lowering], ...] = (
+    (is_complex_arithmetic, complex_arithmetic),
+    (is_string_comparison, compare_strings),
+)
 
 
 def survey(source: Source, request: Request) -> Survey:
