@@ -5,9 +5,9 @@ import onnx
 import onnx.parser
 
 
-def save_onnx(path, text, weights=None, opset=18, **options):
+def save_onnx(path, text, weights=None, opset=18, ir_version=8, **options):
     """`text` is a graph in ONNX's text syntax."""
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : {opset}]>\n{text}')
+    model = onnx.parser.parse_model(f'<ir_version: {ir_version}, opset_import: ["" : {opset}]>\n{text}')
     for name, array in (weights or {}).items():
         model.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(array), name))
     for node in model.graph.node:

@@ -1,3 +1,6 @@
+import os
+import sys
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -77,6 +80,42 @@ def test_weights_past_the_message_limit_go_beside_the_model(tmp_path, monkeypatc
     np.testing.assert_allclose(stock_run(tmp_path / "out.onnx", x=X)[0], X @ W, atol=1e-5)
 
 
+def test_external_data_is_replaced_and_removed_with_its_model(tmp_path, monkeypatch):
+    source, output = dense(tmp_path / "m.onnx"), tmp_path / "out.onnx"
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "MESSAGE_BYTES", 2000)
+        for _ in range(2):
+            regraft.convert(source, output=output)
+    regraft.convert(source, output=output)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "out.onnx"]
+
+
+@pytest.mark.parametrize("owner", ["nothing", "another producer's model", "a model whose data it has replaced"])
+def test_another_file_of_the_external_datas_name_is_spared(tmp_path, monkeypatch, owner):
+    source, output, data = dense(tmp_path / "m.onnx"), tmp_path / "out.onnx", tmp_path / "out.onnx.data"
+    with monkeypatch.context() as patch:
+        patch.setattr(writer, "MESSAGE_BYTES", 2000)
+        if "replaced" in owner:
+            regraft.convert(source, output=output)
+        if "producer" in owner:
+            dense(output, save_as_external_data=True, location=data.name)
+        else:
+            data.write_bytes(b"mine" * 5000)
+        before = data.read_bytes()
+        with pytest.raises(regraft.RegraftError, match="did not write"):
+            regraft.convert(source, output=output)
+    regraft.convert(source, output=output)
+    assert data.read_bytes() == before
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names are text there")
+def test_file_names_need_not_be_utf8(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MESSAGE_BYTES", 2000)
+    source, output = (tmp_path / os.fsdecode(name) for name in (b"caf\xe9.onnx", b"th\xe9.onnx"))
+    regraft.convert(dense(tmp_path / "m.onnx").rename(source), output=output)
+    np.testing.assert_allclose(regraft.load(output).run({"x": X}, "h")["h"], X @ W, atol=1e-5)
+
+
 def test_naming_an_inner_tensor_cuts_the_graph_there(tmp_path):
     result = regraft.load(dense(tmp_path / "m.onnx")).save(tmp_path / "out.onnx", inputs={"h": (None, 400)})
     assert (list(result.inputs), result.tensors) == (["h"], 0)
@@ -118,13 +157,6 @@ def test_baked_preprocessing_is_plain_onnx(tmp_path):
     x = np.arange(12, dtype=np.float32).reshape(1, 3, 2, 2)
     (y,) = ReferenceEvaluator(str(tmp_path / "out.onnx")).run(None, {"x": x})
     np.testing.assert_array_equal(y, -(x[:, ::-1] - np.reshape([10, 20, 30], (3, 1, 1))) / 4)
-
-
-def test_a_large_constant_node_is_not_left_out_in_silence(tmp_path):
-    ones = ", ".join("1" * 300)
-    text = f"g () => (float[300] y) {{ c = Constant <value = float[300] {{{ones}}}> ()\n y = Add(c, w) }}"
-    path = save_onnx(tmp_path / "m.onnx", text, {"w": np.ones(300, np.float32)})
-    assert "1 tensor in Constant nodes" in regraft.convert(path, output=tmp_path / "m.npz").notes[0]
 
 
 def test_a_seed_with_nothing_to_draw_is_a_mistake(tmp_path):

@@ -7,7 +7,7 @@ from regraft.core.source import Source
 
 OUTLINERS = {
     "caffe": "caffe.outline",
-    "onnx": "onnx_outline",
+    "onnx": "onnx.outline",
     "samediff": "samediff.outline",
     "tensorflow": "tf_graph.outline",
 }

@@ -49,6 +49,7 @@ class Graph:
     renamed   outputs that had to take another name, because an input has theirs (Caffe's in-place layers do that).
     unchanged the model is an ONNX file's own, at its own opset, with no stamps.
     state     for each value that the model keeps between calls, its input and the output to feed there next time.
+    overridable  initialisers that the ONNX file lists as inputs too. They count as weights until it is written again.
     """
 
     model: ir.Model
@@ -56,6 +57,7 @@ class Graph:
     renamed: dict[str, str] = field(default_factory=dict)
     unchanged: bool = False
     state: dict[str, str] = field(default_factory=dict)
+    overridable: list[Value] = field(default_factory=list)
 
     @property
     def inputs(self) -> dict[str, Port]:

@@ -1,5 +1,6 @@
 """Bring an ONNX file's own graph to the builder's opset, which is the only one that the writers know."""
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -14,9 +15,8 @@ from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import OPSET, Graph, Value, attributes_of
 from regraft.graph.gaps import guards
-from regraft.graph.initialisers import initialiser
 from regraft.graph.replay import replay
-from regraft.graph.serialising import skeleton
+from regraft.graph.upgrading import upgrade
 
 # From opset 19 to 25, these changed their meaning. Other ops only gained types, attributes and modes, which the builder
 # or the writer refuses. An op that was defined anew after that is refused.
@@ -28,14 +28,15 @@ _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 def standardise(graph: Graph) -> Graph:
     if not graph.unchanged:
         return graph
-    InlinePass()(graph.model)
+    try:
+        InlinePass()(graph.model)
+    except (ValueError, ir.passes.PassError) as error:
+        raise RegraftError("its functions cannot be inlined", str(error.__cause__ or error)) from None
     version = graph.model.opset_imports.get("", OPSET)
-    if version < OPSET:
-        graph = _upgraded(graph, version)
     unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _is_known(node, version)}
     if unknown:
         raise RegraftError(f"these ops have no form in ONNX opset {OPSET}: {', '.join(some(sorted(unknown), 30))}")
-    return replay(graph, rewrite=_rewrite)
+    return replay(graph, rewrite=functools.partial(_rewrite, version))
 
 
 def _is_known(node: ir.Node, version: int) -> bool:
@@ -45,41 +46,18 @@ def _is_known(node: ir.Node, version: int) -> bool:
     return onnx.defs.get_schema(op, max(version, OPSET)).since_version < _CHANGED.get(op, _LAST_STUDIED + 1)
 
 
-def _upgraded(graph: Graph, version: int) -> Graph:
-    """ONNX's converter sees the big weights as inputs, so that it never needs their values."""
-    old = graph.model.graph
-    proto, stored = skeleton(graph)
-    proto.graph.input.extend(onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored)
-    try:
-        model = ir.serde.deserialize_model(onnx.version_converter.convert_version(proto, OPSET))
-    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
-        raise RegraftError(f"the graph cannot be brought from opset {version} to {OPSET}", str(error)) from None
-    tensors = {header.name: tensor for header, tensor in stored}
-    for value in (*model.graph.inputs, *model.graph.initializers.values()):
-        if value.name in tensors:
-            value.const_value = initialiser(tensors[value.name]).const_value
-        if value.name and value.name in old.initializers:
-            value.meta["origin"] = old.initializers[value.name].meta.get("origin")
-    for node in model.graph.all_nodes():
-        if node.op_type == "Resize" and version < 11:  # the defaults changed with opset 11
-            node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
-            node.attributes.add(ir.AttrString("nearest_mode", "floor"))
-    names = {value.name: value for node in model.graph for value in node.outputs if value.name in graph.names}
-    return Graph(model, {name: value for name, value in names.items() if name}, unchanged=True)
-
-
-def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+def _rewrite(version: int, g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
     op, attrs = node.op_type, attributes_of(node)
     if guarded := guards.read_back(g, node, inputs):
         return guarded
     if op == "Constant":
         (value,) = attrs.values()
         array = value.numpy() if "value" in attrs else np.asarray(g.known(g.constant(value)))
-        is_weight = is_float(array.dtype) and array.size > 64
+        is_weight = is_float(array.dtype) and array.size > 64  # from a function: the reader has lifted the others
         return [g.weight(Tensor.of(array), node.outputs[0].name or "") if is_weight else g.constant(array)]
     if op == "Gelu":
         return [_gelu(g, inputs[0], attrs.get("approximate") == "tanh")]
-    if op in ("Cast", "CastLike") and inputs[0] is not None:
+    if (op == "CastLike" or (op == "Cast" and version > OPSET)) and inputs[0] is not None:
         return [g.op("Cast", inputs[0], to=attrs["to"] if inputs[-1] is None or op == "Cast" else inputs[-1].dtype)]
     if op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
         return [g.op(op, *inputs, **(attrs | {"dilations": None}))]
@@ -88,7 +66,7 @@ def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Seque
         for x, shape in zip(inputs[1:], [(ways, rows, None), (ways, rows, hidden), (ways, 2 * rows)], strict=False):
             if x is not None:
                 g.declare(x, shape)
-    return None
+    return upgrade(g, node, inputs, version)
 
 
 def _gelu(g: Builder, x: Value | None, approximate: bool) -> Value:

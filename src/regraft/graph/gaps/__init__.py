@@ -13,6 +13,7 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.gaps import doubles, exactness, guards, races, resizing, strictness, tails, widening, windows
+from regraft.graph.gaps.dilated_pools import pad_dilated_pools
 from regraft.graph.replay import replay
 
 Workaround = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
@@ -51,7 +52,10 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
 
 def close_gaps(graph: Graph) -> Graph:
     """The graph itself if ONNX Runtime can run it as it is. A workaround may lead into another gap."""
-    while not graph.unchanged and any(_workaround(node) for node in graph.model.graph.all_nodes()):
+    if graph.unchanged:
+        pad_dilated_pools(graph.model)
+        return graph
+    while any(_workaround(node) for node in graph.model.graph.all_nodes()):
         graph = replay(graph, rewrite=_rewrite)
     return graph
 

@@ -20,13 +20,17 @@ def check(model: onnx.ModelProto) -> None:
     _check_fields(model)
     if not model.graph.output:
         raise RegraftError("the graph has no outputs")
-    if model.graph.sparse_initializer:
-        raise RegraftError("sparse initialisers are not supported")
+    declared = (*model.graph.input, *model.graph.value_info)
+    if sparse := [value.name for value in declared if value.type.HasField("sparse_tensor_type")]:
+        raise RegraftError(f"{sparse[0]} must stay sparse in the run, which is not supported")
     if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))):
-        raise RegraftError("external data is supported only for the main graph's initialisers")
+        raise RegraftError("external data is supported only for initialisers and Constant nodes, outside functions")
     _check_graph(model.graph, frozenset())
     for function in model.functions:
         _check_nodes(function.node, set(function.input), function.output)
+        for node in all_nodes(function.node):
+            for tensor in (tensor for graph in subgraphs_of(node) for tensor in graph.initializer):
+                _check_tensor(tensor, node)
     if model.functions:
         _check_calls(model)
 
@@ -61,9 +65,11 @@ def _check_nodes(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iter
         if not node.domain and not all(attr.s.isascii() or node.op_type in _HOLD_TEXT for attr in node.attribute):
             raise RegraftError(f"an attribute of {node.name or node.op_type} is damaged")
         for attr in node.attribute:
-            for tensor in [attr.t] if attr.type == attr.TENSOR else (*attr.tensors, *attr.g.initializer):
+            if attr.HasField("sparse_tensor") or attr.g.sparse_initializer:
+                raise RegraftError(f"{node.name or node.op_type} holds a sparse tensor, which is not supported there")
+            for tensor in [attr.t] if attr.type == attr.TENSOR else attr.tensors:
                 _check_tensor(tensor, node)
-        for graph in _subgraphs(node):
+        for graph in subgraphs_of(node):
             _check_graph(graph, known)
     for name in results:
         if name not in known:
@@ -91,11 +97,15 @@ def _check_calls(model: onnx.ModelProto) -> None:
 
 
 def _ops(nodes: Iterable[onnx.NodeProto]) -> Iterator[tuple[str, str, str]]:
+    return ((node.domain, node.op_type, node.overload) for node in all_nodes(nodes))
+
+
+def all_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
-        yield node.domain, node.op_type, node.overload
-        for graph in _subgraphs(node):
-            yield from _ops(graph.node)
+        yield node
+        for graph in subgraphs_of(node):
+            yield from all_nodes(graph.node)
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+def subgraphs_of(node: onnx.NodeProto) -> list[onnx.GraphProto]:
     return [graph for attr in node.attribute for graph in ([attr.g] if attr.HasField("g") else attr.graphs)]

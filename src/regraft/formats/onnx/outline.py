@@ -13,13 +13,14 @@ from regraft.core.extras import brief, digest
 from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
+from regraft.formats.onnx import OnnxNetwork
 from regraft.wire.fingerprints import tensor_text
 
 _VALUE_FIELDS = ("raw_data", "float_data", "int32_data", "string_data", "int64_data", "double_data", "uint64_data")
 
 
 def outline(source: Source) -> Outline:
-    assert source.network is not None and hasattr(source.network, "skeleton")
+    assert isinstance(source.network, OnnxNetwork)
     try:
         model = onnx.ModelProto.FromString(source.network.skeleton)
     except DecodeError as error:
@@ -68,14 +69,14 @@ def _text(attribute: onnx.AttributeProto) -> str:
     if attribute.HasField("g") or attribute.graphs:
         return "a graph"
     if attribute.HasField("t"):
-        return _tensor(attribute.t) if _has_values(attribute.t) else "a weight"
+        return _tensor(attribute.t) if _has_values(attribute.t) else _digest(attribute.t)
     values = [value for field, value in attribute.ListFields() if field.name not in ("name", "type", "doc_string")]
     plain = all(not isinstance(value, Message) for value in values) and not attribute.tensors
     return brief(" ".join(map(str, values)) or "0") if plain else _digest(attribute)
 
 
 def _has_values(tensor: onnx.TensorProto) -> bool:
-    """The reader takes the values out of the tensors that it lists as weights."""
+    """The reader takes the values out of the initialisers, which it lists as weights."""
     if tensor.external_data:
         raise RegraftError(f"{tensor.name}: its values are in another file, and are not among the weights")
     return any(getattr(tensor, name) for name in _VALUE_FIELDS)

@@ -1,0 +1,111 @@
+"""Dilated pools in an ONNX file's own graph, which ONNX Runtime runs to other numbers than ONNX's tests give.
+
+It leaves the dilation out of SAME padding. And where an average counts its padding and rounds its size up, it does not
+count the cells past the end. Such a pool gets its padding from a `Pad` instead. The graph keeps its opset, so the nodes
+are made without the builder, from ops that have not changed since opset 11.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.graph.assembly import Namer
+from regraft.graph.common import Value, attributes_of, dtype_of, layer_of
+
+_PADS_AS_INPUT = 11
+_SAME = ("SAME_UPPER", "SAME_LOWER")
+
+
+def pad_dilated_pools(model: ir.Model) -> None:
+    """Changes the model in place."""
+    for owner in (model.graph, *model.functions.values()):
+        if not (pools := [node for node in owner.all_nodes() if _is_wrong(node)]):
+            continue
+        fresh = Namer(x.name or "" for node in owner.all_nodes() for x in (*node.inputs, *node.outputs) if x)
+        for node in pools:
+            if owner.opset_imports.get("", 0) < _PADS_AS_INPUT or any(y.name for y in node.outputs[1:]):
+                raise RegraftError(
+                    f"{node.name or node.op_type}: ONNX Runtime pads this dilated pool wrongly",
+                    "give it explicit pads in place of auto_pad",
+                )
+            _Replacement(node, fresh).make()
+
+
+def _is_wrong(node: ir.Node) -> bool:
+    if node.domain or node.op_type not in ("AveragePool", "LpPool", "MaxPool"):
+        return False
+    attrs = attributes_of(node)
+    kernel, dilations = attrs.get("kernel_shape") or (), attrs.get("dilations") or ()
+    if len(kernel) != len(dilations) or all(1 in pair for pair in zip(kernel, dilations, strict=True)):
+        return False
+    overhangs = attrs.get("ceil_mode") and attrs.get("count_include_pad") and attrs.get("auto_pad") != "VALID"
+    return attrs.get("auto_pad") in _SAME or bool(overhangs)
+
+
+class _Replacement:
+    def __init__(self, node: ir.Node, fresh: Namer) -> None:
+        self.node, self.fresh, self.attrs = node, fresh, attributes_of(node)
+        self.nodes: list[ir.Node] = []
+        kernel = np.array(self.attrs["kernel_shape"], np.int64)
+        self.spans = (kernel - 1) * self.attrs["dilations"] + 1
+        self.strides = np.array(self.attrs.get("strides") or [1] * len(kernel), np.int64)
+        self.pads = np.array(self.attrs.get("pads") or [0] * 2 * len(kernel), np.int64)
+        if len(self.strides) != len(kernel) or len(self.pads) != 2 * len(kernel):
+            raise RegraftError(f"{node.name or node.op_type}: its strides or pads do not fit its kernel")
+
+    def make(self) -> None:
+        node, x = self.node, self.node.inputs[0]
+        assert x is not None
+        space = self._op("Slice", self._op("Shape", x), [2], [2 + len(self.spans)])
+        begin, end = self._same(space) if self.attrs.get("auto_pad") in _SAME else self._rounded_up()
+        pads = self._op("Concat", [0, 0], begin, [0, 0], end, axis=0)
+        result = self._pooled(x, pads, *([_lowest(x)] if node.op_type == "MaxPool" else []))
+        if node.op_type == "AveragePool" and not self.attrs.get("count_include_pad"):
+            plane = self._op("Expand", np.float32(1), self._op("Concat", [1, 1], space, axis=0))
+            self._op("Div", result, self._pooled(self._op("CastLike", plane, x), pads))
+        self._install()
+
+    def _install(self) -> None:
+        """The old node turns into the last new one, so that whatever refers to its result still does."""
+        node, last = self.node, self.nodes.pop()
+        assert node.graph is not None
+        node.graph.insert_before(node, self.nodes)
+        node.op_type = last.op_type
+        node.attributes.clear()
+        node.attributes.update(last.attributes)
+        node.resize_inputs(len(last.inputs))
+        for position, value in enumerate(last.inputs):
+            node.replace_input_with(position, value)
+            last.replace_input_with(position, None)
+
+    def _same(self, space: Value) -> tuple[Value, Value]:
+        unread = self._op("Mod", self._op("Add", space, self.strides - 1), self.strides)
+        needed = self._op("Sub", self.spans - 1, unread)
+        needed = self._op("Div", self._op("Add", needed, self._op("Abs", needed)), [2])  # no less than 0
+        half = self._op("Div", needed, [2])
+        rest = self._op("Sub", needed, half)
+        return (half, rest) if self.attrs["auto_pad"] == "SAME_UPPER" else (rest, half)
+
+    def _rounded_up(self) -> tuple[Array, Array]:
+        """With this much at the end, rounding down gives the same windows: none starts in the padding."""
+        begin, end = np.split(self.pads, 2)
+        return begin, np.minimum(end + self.strides - 1, self.spans - 1)
+
+    def _pooled(self, x: Value, pads: Value, *filler: Array) -> Value:
+        kept = {name: self.attrs[name] for name in ("kernel_shape", "strides", "dilations", "p") if name in self.attrs}
+        return self._op(self.node.op_type, self._op("Pad", x, pads, *filler), **kept)
+
+    def _op(self, op: str, *inputs: Any, **attrs: Any) -> Value:
+        values = [x if isinstance(x, Value) else self._op("Constant", value=ir.tensor(np.asarray(x))) for x in inputs]
+        y = Value(name=self.fresh(f"{self.node.outputs[0].name}/{op}"))
+        self.nodes.append(ir.node(op, values, attrs, outputs=[y], name=y.name))
+        self.nodes[-1].meta["layer"] = layer_of(self.node)
+        return y
+
+
+def _lowest(x: Value) -> Array:
+    dtype = dtype_of(x)
+    return np.array(np.iinfo(dtype).min if dtype.kind in "iu" else -np.inf, dtype)
