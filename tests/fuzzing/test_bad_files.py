@@ -140,7 +140,7 @@ def test_an_onnx_file_that_has_lost_a_field(damage, message, tmp_path):
 def test_a_damaged_tensor_in_an_onnx_attribute(damage, tmp_path):
     path = save_onnx(tmp_path / "a.onnx", "g () => (float[1] y) { y = Constant<value = float[1] {2}>() }")
     (model := onnx.load(path)).graph.node[0].attribute[0].t.MergeFrom(onnx.TensorProto(**damage))
-    with pytest.raises(RegraftError, match="y: (its element type|it needs 20 bytes)"):
+    with pytest.raises(RegraftError, match=r"y: (its element type|it needs 20 bytes)"):
         regraft.convert(written(path, model.SerializeToString()), output=tmp_path / "b.onnx")
 
 

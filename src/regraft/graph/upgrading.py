@@ -214,7 +214,7 @@ def _scaled(g: Builder, x: Value, scales: Any, mode: str, rounding: str = "floor
 def upsample(g: Builder, call: Call) -> list[Value]:
     attrs, (x, *scales) = call.attrs, call.inputs
     if not scales:
-        scales = [np.float32(attrs.get("scales") or [1, 1, attrs["height_scale"], attrs["width_scale"]])]
+        scales = [np.array(attrs.get("scales") or [1, 1, attrs["height_scale"], attrs["width_scale"]], np.float32)]
     return [_scaled(g, x, scales[0], attrs.get("mode", "nearest").removeprefix("bi"))]
 
 

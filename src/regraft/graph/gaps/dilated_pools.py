@@ -21,12 +21,14 @@ _SAME = ("SAME_UPPER", "SAME_LOWER")
 
 def pad_dilated_pools(model: ir.Model) -> None:
     """Changes the model in place."""
-    for owner in (model.graph, *model.functions.values()):
+    owners: list[ir.Graph | ir.Function] = [model.graph, *model.functions.values()]
+    for owner in owners:
         if not (pools := [node for node in owner.all_nodes() if _is_wrong(node)]):
             continue
         fresh = Namer(x.name or "" for node in owner.all_nodes() for x in (*node.inputs, *node.outputs) if x)
         for node in pools:
-            if owner.opset_imports.get("", 0) < _PADS_AS_INPUT or any(y.name for y in node.outputs[1:]):
+            unsettled = any(attribute.is_ref() for attribute in node.attributes.values())  # a function's caller sets it
+            if owner.opset_imports.get("", 0) < _PADS_AS_INPUT or unsettled or any(y.name for y in node.outputs[1:]):
                 raise RegraftError(
                     f"{node.name or node.op_type}: ONNX Runtime pads this dilated pool wrongly",
                     "give it explicit pads in place of auto_pad",

@@ -64,7 +64,7 @@ def spelt_sigmoid(node: ir.Node) -> tuple[Value, list[ir.Node]] | None:
     least, size = _maker(exp.inputs[0], "Min"), _maker(sigmoid.inputs[0], "Abs")
     if least is None or size is None or (x := size.inputs[0]) is None or least.inputs[:-1] != (x,):
         return None
-    bound = least.inputs[-1] and ir.convenience.get_const_tensor(least.inputs[-1])
+    bound = None if (last := least.inputs[-1]) is None else ir.convenience.get_const_tensor(last)
     inner = [least, exp, size, sigmoid]
     shared = any(len(y.uses()) > 1 or y.is_graph_output() for each in inner for y in each.outputs)
     return None if shared or bound is None or bound.numpy().tolist() != 0 else (x, inner)

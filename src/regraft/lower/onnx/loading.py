@@ -43,11 +43,13 @@ def load(source: Source) -> ir.Model:
 
 def _spell_domains_alike(proto: onnx.ModelProto) -> None:
     """The standard domain is "" or "ai.onnx", and ONNX's libraries know it only by the first."""
-    for owner, nodes in [(proto, proto.graph.node), *((function, function.node) for function in proto.functions)]:
-        for part in (*owner.opset_import, *all_nodes(nodes)):
+    scopes = [(proto.opset_import, proto.graph.node), *((f.opset_import, f.node) for f in proto.functions)]
+    for imports, nodes in scopes:
+        parts: list[onnx.OperatorSetIdProto | onnx.NodeProto] = [*imports, *all_nodes(nodes)]
+        for part in parts:
             if part.domain == "ai.onnx":
                 part.domain = ""
-        versions = [entry.version for entry in owner.opset_import if not entry.domain]
+        versions = [entry.version for entry in imports if not entry.domain]
         if versions and versions[-1] != max(versions):  # ONNX takes the highest, and ONNX Runtime the last
             raise RegraftError(f"it imports both opset {max(versions)} and opset {versions[-1]}")
 

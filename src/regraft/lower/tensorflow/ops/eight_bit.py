@@ -176,7 +176,8 @@ def used_range(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
 
 
 def _shift_right(x: Term, bits: int) -> Term:
-    return (x - x % 2**bits) / 2**bits
+    unit = 1 << bits
+    return (x - x % unit) / unit
 
 
 @tensorflow_op("Requantize")
