@@ -146,9 +146,11 @@ def test_a_provider_that_runs_no_node_is_refused():
         regraft.run("my model.ONNX", fill="ones", provider="azure")
 
 
-def test_a_batch_that_the_graph_has_built_in_stays(tmp_path):
-    text = "g (float[1,2,2] x) => (float[1,4] y) { flat = Reshape(x, sizes)\n y = Softmax(flat) }"
-    model = save_onnx(tmp_path / "fixed.onnx", text, {"sizes": [1, -1]})
+@pytest.mark.parametrize("target", ["sizes", "joined"])
+def test_a_batch_that_the_graph_has_built_in_stays(tmp_path, target):
+    text = f"""g (float[1,2,2] x) => (float[1,4] y) {{
+        joined = Concat<axis = 0>(one, rest) flat = Reshape(x, {target}) y = Softmax(flat) }}"""
+    model = save_onnx(tmp_path / "fixed.onnx", text, {"sizes": [1, -1], "one": [1], "rest": [-1]})
     with pytest.raises(regraft.RegraftError, match="batch of 1 built in"):
         regraft.convert(model, output="open.onnx", shape="x=?,2,2")
 

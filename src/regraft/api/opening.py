@@ -1,6 +1,7 @@
 """A model's files, opened with the options that every command shares."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
@@ -76,6 +77,7 @@ class Opened:
         """A graph that has its batch size built in would pour the examples of another batch into one."""
         from regraft.graph.common import layer_of
         from regraft.graph.fixed_sizes import batch_fixer
+        from regraft.graph.standardising import standardise
 
         survey = self.survey(dict.fromkeys(ports, Port()), outputs)
         batches, dynamic = {}, dict(ports)
@@ -90,6 +92,8 @@ class Opened:
             graph = self.build(dynamic, outputs)
         except RegraftError:  # the graph that was asked for is built next, and has its own say
             return
+        with suppress(RegraftError):  # an ONNX file may compute a Reshape's target from constants
+            graph = standardise(graph)
         if (node := batch_fixer(graph, batches.values())) is not None:
             (name, size), layer = next(iter(batches.items())), layer_of(node)
             raise RegraftError(
