@@ -40,3 +40,15 @@ def chaotic(path, depth, shuffled=False, transposed=None):
         lines += [f"g{layer} = Gather<axis = 1>(x{layer}, order)", f"h{layer} = MatMul(g{layer}, w{layer})"]
         lines += [f"x{layer + 1} = Tanh(h{layer})"]
     return save_onnx(path, f"net (float[1, 48] x0) => (float[1, 48] x{depth}) {{ {' '.join(lines)} }}", weights)
+
+
+def stack(path, changes=None, strided=None):
+    """Seven convolutions with ReLUs. `changes` maps a layer's number to a function of its kernel."""
+    lines, weights = [], {}
+    for layer in range(7):
+        kernel, stride = normal(6, 6, 3, 3, seed=layer, scale=0.2), 2 if layer == strided else 1
+        weights[f"w{layer}"] = (changes or {}).get(layer, np.asarray)(kernel)
+        settings = f"pads = [1, 1, 1, 1], strides = [{stride}, {stride}]"
+        lines += [f"conv{layer} = Conv<{settings}>({f'relu{layer - 1}' if layer else 'x'}, w{layer})"]
+        lines += [f"relu{layer} = Relu(conv{layer})"]
+    return save_onnx(path, f"net (float[1, 6, 12, 12] x) => (float[1, 6, H, W] relu6) {{ {' '.join(lines)} }}", weights)

@@ -19,7 +19,6 @@ from regraft.comparing.proof import Proof, Search
 from regraft.comparing.wiring import MOVING, WEIGHTY, Step
 from regraft.core.errors import RegraftError
 
-_ROUNDING = 1.5e-6  # what one layer's own rounding commonly stays below
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
 _LEAST_VALUES = 16  # the rounding of fewer could be reproduced by chance
@@ -79,11 +78,12 @@ def subtle(pairing: Pairing, fresh: Fresh = lambda: None, after: str | None = No
         scope, pair = pairing.stretch([name]), pairing.pairs[name]
         lab = Lab(pairing, scope, [pair.name], budget, fitting=False)
         depth, error = lab.depths[name], lab.error_before(name, pair)
-        excess = error / (_ROUNDING * math.sqrt(max(1, depth)))
+        excess = error / (_rounding(pairing, name) * math.sqrt(max(1, depth)))
         if not 1 < excess < math.inf or pairing.find(name, pairing.replayed(name), min(error / 3, pairing.tolerance)):
             continue  # it is rounding, or the true counterpart is a neighbour with almost the same values
         mistakes = faults.IN_STEP if depth > 1 and excess > 5 else faults.SUBTLE  # a large error may have faded
-        if proof := Search(lab, again, depth).best(_groups(lab, wiring.in_order(scope), mistakes)):
+        proof = Search(lab, again, depth).best(_groups(lab, wiring.in_order(scope), mistakes))
+        if proof and wiring.root(name) in map(wiring.root, proof.outcome.explained):  # and not a half-way result
             earliest = _earliest(proof, pair.name, again, depth)
             if sum(pairing.source.values[each].size for each in {name, *earliest.outcome.explained}) >= _LEAST_VALUES:
                 return _diagnosis(earliest, proof.outcome.changed)
@@ -102,7 +102,7 @@ def _earliest(proof: Proof, target: str, again: Callable[[], Pairing | None], de
 
 def _stands_out(pairing: Pairing, name: str) -> bool:
     error, wiring = pairing.pairs[name].error, pairing.source.wiring
-    if error <= _ROUNDING or name not in wiring.maker or not pairing.anchored(name):
+    if error <= _rounding(pairing, name) or name not in wiring.maker or not pairing.anchored(name):
         return False
     if pairing.port.wiring.next_affine(pairing.pairs[name].name):
         return False
@@ -110,7 +110,12 @@ def _stands_out(pairing: Pairing, name: str) -> bool:
         parent for each in pairing.stretch([name]) for parent in wiring.parents(each) if pairing.anchored(parent)
     }
     inherited = max((pairing.pairs[anchor].error for anchor in anchors if anchor in pairing.pairs), default=0)
-    return error > 2 * inherited or error > 10 * _ROUNDING or name in pairing.restarted
+    return error > 2 * inherited or error > 10 * _rounding(pairing, name) or name in pairing.restarted
+
+
+def _rounding(pairing: Pairing, name: str) -> float:
+    """What one layer's own rounding commonly stays below."""
+    return pairing.outputs.precision(name, pairing.pairs[name].name).jitter / 4
 
 
 def _again(pairing: Pairing, fresh: Fresh, mirrored: bool = False) -> Callable[[], Pairing | None]:

@@ -85,7 +85,9 @@ class LastResort:
             return self._lost_first() if self.followed else self.lost[-1:], self.unexplained
         if outputs is None:
             return self.lost, self.unexplained
-        ours, theirs = self.source.wiring.ancestors(outputs[:1]), self.port.wiring.ancestors(outputs[1:])
+        name, other = outputs
+        wrong = self.pairing.outputs.differing_parts(name, self.pairing.current(name).clean, other)
+        ours, theirs = self.source.wiring.ancestors(wrong), self.port.wiring.ancestors([other])
         return [x for x in self.lost if x in ours], [x for x in self.unexplained if x in theirs]
 
     def _unpaired(self) -> Undecided:

@@ -6,12 +6,14 @@ none can differ by more than the elements do: so tensors whose summaries are far
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
 from regraft.core.dtypes import Array
 
 _TINY = 1e-30
+_STRIDE = 37  # of a sample; a prime keeps it from following an axis
 _MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
 
 
@@ -53,6 +55,18 @@ class Sketch:
         """Against clean values in this tensor's own arrangement."""
         gap = np.asarray(got - self.clean)
         return max(abs(float(gap.min(initial=0))), float(gap.max(initial=0))) / self.scale
+
+    @cached_property
+    def typical(self) -> float:
+        """The mean size of a value, by a sample. Where there are outliers, it is far below the `scale`."""
+        return max(_TINY, float(np.abs(_sample(self.clean)).mean()))
+
+    def typical_error(self, got: Array) -> float:
+        return float(np.abs(_sample(got) - _sample(self.clean)).mean()) / self.typical
+
+
+def _sample(array: Array) -> Array:
+    return array.flat[:: _STRIDE if array.size > _STRIDE**3 else 1]
 
 
 def _summary(array: Array) -> tuple[float, float, float]:

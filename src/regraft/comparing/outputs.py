@@ -102,6 +102,15 @@ class Outputs:
             return _gaps(array, theirs, whole)[:1]
         return _gaps(array, theirs, whole, self._joined(name, array, other, arrangement))
 
+    def differing_parts(self, name: str, array: Array, other: str) -> list[str]:
+        """The tensors that the source joined into an output, without those that agree."""
+        theirs, joined = self._port.value(other), parts.joined_parts(self._source, name)
+        arrangements = output_arrangements(array.shape, theirs.shape, self._moved)
+        if not arrangements or array.shape != np.shape(self._source.value(name)):
+            return [name]
+        errors = {x.tensor: measures.error(array[x.mask], arrangements[0](theirs)[x.mask]) for x in joined}
+        return [tensor for tensor, error in errors.items() if error > self.tolerance(tensor, other)] or [name]
+
     def _joined(self, name: str, array: Array, other: str, arrangement: Arrangement) -> Iterator[tuple[Array, float]]:
         """Each part's mask and tolerance."""
         ours, theirs = parts.joined_parts(self._source, name), parts.joined_parts(self._port, other)

@@ -23,7 +23,7 @@ from regraft.comparing.evidence import blinded, telling
 from regraft.comparing.measures import Sketch
 from regraft.comparing.outputs import Outputs
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING, WEIGHTY
+from regraft.comparing.wiring import MOVING, WEIGHTY, Step
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 
@@ -32,7 +32,8 @@ _THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _SLICING = frozenset(["Gather", "Slice"])
 _LOOSE = 0.05  # no error above this is put down to rounding
 _FAINT = 30  # tolerances, up to which an error may fade below one in later layers
-_JUMP = 10
+_JUMP = 10  # by how much an error grows where such a fault starts
+_TYPICAL = 2  # tolerances, for the mean error as a share of the mean value
 _REACH = 7  # weighty steps that may lie between two anchors of a port with a graph
 
 
@@ -43,6 +44,8 @@ class Pairing:
     `moved` says that the port's inputs have another layout than the source's.
     A `chosen` tolerance replaces those that the precisions give. `tolerance` is the one that holds at `focus`.
     """
+
+    _reach = _REACH
 
     def __init__(self, source: Trace, port: Trace, chosen: float | None, moved: bool) -> None:
         self.chosen, self.moved = chosen, moved
@@ -108,8 +111,8 @@ class Pairing:
         wiring, depths = self.source.wiring, dict[str, int]()
         for name in self.lost():
             before = (depths.get(parent, 0) for parent in wiring.parents(name) if not self.anchored(parent))
-            depths[name] = max(before, default=0) + (wiring.op(name) in WEIGHTY)
-            within_reach = depths[name] <= _REACH or not self.port.evaluate
+            depths[name] = max(before, default=0) + self._counts(wiring.maker[name])
+            within_reach = depths[name] <= self._reach or not self.port.evaluate
             if within_reach and name in self._comparable and name not in self.pairs:
                 with suppress(RegraftError):  # a step that cannot run alone gets no second chance
                     self._note(name, self._find_again(name))
@@ -257,6 +260,10 @@ class Pairing:
         port, tolerance = self.port, self.outputs.tolerance
         return Catalogue(port, [name for name in port.floats if telling(port, name, tolerance("", name))])
 
+    def _counts(self, step: Step) -> bool:
+        """Towards the reach."""
+        return step.op in WEIGHTY
+
     def _own(self, name: str) -> float:
         return self.outputs.tolerance(name)
 
@@ -276,9 +283,15 @@ class Pairing:
         source, op = self.source, self.port.wiring.op
         moving = source.wiring.op(name) in MOVING
         sketch = source.sketch(name) if array is source.values[name] else source.sketch_as(name, array)
-        return self.catalogue.find(
-            sketch, within, lambda other: ((op(other) in MOVING) != moving, other in self._taken)
-        )
+        found = self.catalogue.find(sketch, within, lambda x: ((op(x) in MOVING) != moving, x in self._taken))
+        return None if found and self._hides_behind_outliers(name, sketch, found) else found
+
+    def _hides_behind_outliers(self, name: str, sketch: Sketch, found: Counterpart) -> bool:
+        """A trained transformer has a few huge values. On their scale, a fault in all the others looks like rounding."""
+        bound = _TYPICAL * max(self.outputs.tolerance(name, found.name), found.error)
+        if found.error * sketch.scale <= bound * sketch.typical:
+            return False
+        return sketch.typical_error(found.arrangement(self.port.sketch(found.name).clean)) > bound
 
     def _find_again(self, name: str) -> Counterpart | None:
         array, wiring, loose = self.replayed(name), self.source.wiring, max(_LOOSE, self._coarsest)

@@ -24,7 +24,7 @@ from regraft.comparing.placing import Site
 from regraft.comparing.precision import Precisions, quantises
 from regraft.comparing.reporting import Report
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
+from regraft.comparing.wiring import MOVING, Step
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 
@@ -45,6 +45,7 @@ class QuantisedPairing(Pairing):
     """`side` is what the user calls the quantised one. `_db` holds each layer's own ratio of signal to noise."""
 
     port: Dequantised
+    _reach = 1  # the noise of several layers together would cover a fault in one of them
 
     def __init__(self, source: Trace, port: Trace, chosen: float | None, moved: bool, side: str = "port") -> None:
         self.side, self._db, self._exact = side, dict[str, float](), set[str]()
@@ -100,7 +101,10 @@ class QuantisedPairing(Pairing):
         wiring = self.source.wiring
         names = sorted((x for x, db in self._db.items() if db < -20 * math.log10(_EXACT)), key=self._db.__getitem__)
         labels = ((self.source.label(x), self.port.label(self._computing(self.pairs[x].name)), x) for x in names)
-        report.losses = [Loss(a.name, b.name, a.layer, b.layer, round(self._db[x], 1)) for a, b, x in labels]
+        losses: dict[str, Loss] = {}
+        for a, b, name in labels:
+            losses.setdefault(a.layer, Loss(a.name, b.name, a.layer, b.layer, round(self._db[name], 1)))
+        report.losses = list(losses.values())
         if len(report) or not names:
             return
         whole = min(_decibels(self.source.value(x), self.counterpart(self.pairs[x])) for x in wiring.outputs)
@@ -125,6 +129,9 @@ class QuantisedPairing(Pairing):
 
     def _take(self, source: Trace, port: Trace) -> None:
         super()._take(source, Dequantised(port))
+
+    def _counts(self, step: Step) -> bool:
+        return self.source.wiring.is_layer(step)
 
     def _note(self, name: str, found: Counterpart | None) -> None:
         super()._note(name, found)
