@@ -54,13 +54,17 @@ class First:
 
 @dataclass(frozen=True)
 class Cause:
-    """`error` is what is left of the layer's once the cause is allowed for. `only` says that the outputs then agree."""
+    """`error` is what is left of the layer's once the cause is allowed for. `only` says that the outputs then agree.
+
+    It is not `fresh` if no other input could show the fault, as with saved activations.
+    """
 
     kind: str
     finding: str
     fix: str
     error: float | None = None
     only: bool = False
+    fresh: bool = True
 
 
 @dataclass(frozen=True)
@@ -142,6 +146,12 @@ def is_first(findings: Findings, pair: Pair) -> bool:
 def is_at(fault: Fault, pair: Pair) -> bool:
     """Whether a row of `layers` is that of a fault."""
     return not pair.agrees and pair.port == fault.first.port
+
+
+def proof_text(cause: Cause) -> str:
+    outputs = ", and so do the outputs" if cause.only else ""
+    limit = "" if cause.fresh else " (on this input only: no other could show the fault)"
+    return f"with that allowed for, the layer agrees to {error_text(cause.error)}{outputs}{limit}"
 
 
 def layer_text(tensor: str, layer: str) -> str:

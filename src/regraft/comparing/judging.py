@@ -129,7 +129,8 @@ class _Inquiry:
 
     def _add_diagnosis(self, found: diagnosis.Diagnosis) -> None:
         trial = found.trial
-        cause = Cause(trial.kind, trial.finding, f"at {self.port.label(found.port).layer}: {trial.fix}", found.after)
+        fix = f"at {self.port.label(found.port).layer}: {trial.fix}"
+        cause = Cause(trial.kind, trial.finding, fix, found.after, fresh=found.fresh)
         self.report.add(found.source, found.port, cause, found.compared, found.before)
         self.pairing.graft(found.explained)
 

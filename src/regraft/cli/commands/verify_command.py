@@ -9,7 +9,7 @@ import click
 from regraft.api.verifying import Verdict, verify
 from regraft.cli import options
 from regraft.cli.terminal import show, table
-from regraft.comparing.findings import Fault, error_text, headline, is_at, layer_text
+from regraft.comparing.findings import Fault, error_text, headline, is_at, layer_text, proof_text
 from regraft.core.text import counted, shape_text
 
 BEFORE, AFTER = 3, 2  # layers shown around each fault
@@ -85,8 +85,8 @@ def _fault(fault: Fault, alone: bool) -> Iterator[str]:
     yield f"  where  {fault.first.where}"
     yield f"  fix    {cause.fix}"
     if cause.error is not None:
-        rest = ", and so do the outputs" if cause.only else "; verify again after the fix" if alone else ""
-        yield f"  proof  with that allowed for, the layer agrees to {error_text(cause.error)}{rest}"
+        rest = "; verify again after the fix" if alone and not cause.only else ""
+        yield f"  proof  {proof_text(cause)}{rest}"
 
 
 def _layers(verdict: Verdict, everything: bool) -> Iterator[str]:
