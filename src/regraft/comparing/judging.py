@@ -136,8 +136,9 @@ class _Inquiry:
 
     def _add_unexplained(self, site: Site, resort: LastResort) -> None:
         misplaced = next(filter(None, (rule(site) for rule in (self._reordered, self._renamed))), None)
-        layers = self.port.label(site.port).layer, self.source.label(site.source).layer
-        fix = "compare the weights and the settings of {} with those of {}".format(*layers)
+        layers = self.report.port_layer(site.source, site.port, "unknown"), self.port.label(site.port).layer
+        ours, theirs = self.source.label(site.source).layer, " and ".join(dict.fromkeys(layers))
+        fix = f"compare the weights and the settings of {theirs} with those of {ours}"
         cause, grafts = misplaced or (Cause("unknown", "no known mistake reproduces the port", fix), site.grafts)
         self.report.add(site.source, site.port, cause)
         if not misplaced:

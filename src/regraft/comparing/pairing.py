@@ -287,7 +287,7 @@ class Pairing:
         return None if found and self._hides_behind_outliers(name, sketch, found) else found
 
     def _hides_behind_outliers(self, name: str, sketch: Sketch, found: Counterpart) -> bool:
-        """A trained transformer has a few huge values. On their scale, a fault in all the others looks like rounding."""
+        """A trained transformer has a few huge values. On their scale, a fault in the others looks like rounding."""
         bound = _TYPICAL * max(self.outputs.tolerance(name, found.name), found.error)
         if found.error * sketch.scale <= bound * sketch.typical:
             return False

@@ -8,10 +8,11 @@ from regraft.comparing import locating
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.findings import Cause, Fault, Findings, First, Loss, Pair
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.wiring import MOVING
+from regraft.comparing.wiring import MOVING, WEIGHTY
 from regraft.core.errors import some
 
 _BEFORE, _AFTER = 3, 2  # layers in the path around a fault
+_OF_PRODUCTS = frozenset(["channel-order", "dilation", "kernel-transposed", "padding", "stride", "unknown"])
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Report:
 
     def add(self, name: str, other: str, cause: Cause, compared: str = "", error: float = math.inf) -> None:
         """Call it before the fault is grafted. More of a layer that is already blamed, with no cause, is no news."""
-        compared, ours, theirs = compared or name, self.source.label(name), self.port.label(other)
+        compared, ours = compared or name, self.source.label(name)
+        theirs = replace(self.port.label(other), layer=self.port_layer(name, other, cause.kind))
         blamed = {(each.fault.first.source_layer, each.fault.first.port_layer) for each in self._entries[-1:]}
         if cause.kind == "unknown" and (ours.layer, theirs.layer) in blamed and self._follows_last(name):
             return
@@ -50,6 +52,11 @@ class Report:
         self._entries.append(
             _Entry(name, compared, self._pair(compared, other, first.error, False), Fault(first, cause))
         )
+
+    def port_layer(self, name: str, other: str, kind: str) -> str:
+        """A folded convolution pairs with the port's BatchNorm, but a fault of these kinds is in its convolution."""
+        in_product = kind in _OF_PRODUCTS and self.source.wiring.op(name) in WEIGHTY
+        return self.port.label(self.port.wiring.chain_start(other) if in_product else other).layer
 
     def findings(self) -> Findings:
         pairing, rows = self.pairing, self._layers()

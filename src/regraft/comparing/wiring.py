@@ -165,6 +165,14 @@ class Wiring:
             steps.append(following)
         return steps
 
+    def chain_start(self, name: str) -> str:
+        """The result of the weighty step that a tensor's own step can be folded into, or else the tensor itself."""
+        first = name
+        while self.op(first) in AFFINE | MOVING and len(parents := self.parents(first)) == 1:
+            first = parents[0]
+        folds = self.op(first) in WEIGHTY and self.maker[name] in self.chain(self.maker[first])
+        return first if folds else name
+
     def fixed_steps(self, step: Step) -> list[Step]:
         """The steps that prepare the weights and constants of a step."""
         found, waiting = set(), [step]
