@@ -55,3 +55,28 @@ def test_a_mask_without_a_counterpart_is_not_the_fault(a, b, seed):
     save_onnx(a, text.format(*added), weights | {"w": normal(9, 6, seed=1)})
     save_onnx(b, text.format(*chosen), weights | {"w": normal(9, 6, seed=seed)})
     assert places(regraft.verify(a, against=b)) == ([] if seed == 1 else [("scores", "scores", "unknown")])
+
+
+def test_a_folded_layers_fault_is_in_the_ports_convolution(a, b):
+    text = """net (float[1, 3, 8, 8] x) => (float[1, 6, 4, 4] y) {{
+        conv = Conv(x, first)  r = Relu({})  y = Conv(r, second)
+    }}"""
+    first, second, gain = normal(6, 3, 3, 3), normal(6, 6, 3, 3, seed=1), 2 + normal(6, 1, 1, scale=0.3)
+    save_onnx(a, text.format("conv"), {"first": first * gain[..., None], "second": second})
+    unfolded = text.replace("r = Relu", "scaled = Mul(conv, gain)  r = Relu").format("scaled")
+    save_onnx(b, unfolded, {"first": first.swapaxes(2, 3), "second": second, "gain": gain})
+    verdict = regraft.verify(a, against=b)
+    assert (verdict.first.port_layer, verdict.cause.kind) == ("conv_node", "kernel-transposed")
+    assert verdict.cause.fix.startswith("at conv_node:")
+
+
+def test_a_few_huge_values_hide_no_fault_among_the_rest(a, b):
+    text = """net (float[8, 16] x) => (float[8, 5] y) {
+        w = Cast<to = 1>(stem)  h = MatMul(x, w)  t = Tanh(h)  m = MatMul(t, mix)
+        s = Add(m, spike)  r = Abs(s)  y = MatMul(r, head)
+    }"""
+    spike, head = np.float32([5000] + [0] * 255), normal(256, 5) * (np.arange(256) > 0)[:, None]
+    weights = {"stem": normal(16, 16, scale=0.3).astype(np.float16), "spike": spike, "head": head}
+    save_onnx(a, text, weights | {"mix": normal(16, 256, seed=1)})
+    save_onnx(b, text, weights | {"mix": normal(16, 256, seed=2)})
+    assert [fault.first.source for fault in regraft.verify(a, against=b).faults] == ["m"]

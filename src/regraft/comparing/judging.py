@@ -129,7 +129,7 @@ class _Inquiry:
 
     def _add_diagnosis(self, found: diagnosis.Diagnosis) -> None:
         trial = found.trial
-        fix = f"at {self.port.label(found.port).layer}: {trial.fix}"
+        fix = f"at {self.report.port_layer(found.source, found.port, trial.kind)}: {trial.fix}"
         cause = Cause(trial.kind, trial.finding, fix, found.after, fresh=found.fresh)
         self.report.add(found.source, found.port, cause, found.compared, found.before)
         self.pairing.graft(found.explained)

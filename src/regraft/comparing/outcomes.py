@@ -15,7 +15,6 @@ from regraft.core.errors import RegraftError
 
 GAIN = 5  # a trial must cut the error by this much
 _ENOUGH = 5  # tensors explained
-_CARRYING = MOVING | {"DequantizeLinear", "Pad", "QuantizeLinear"}
 
 
 @dataclass
@@ -78,7 +77,7 @@ class Outcome:
 
         def is_settled(name: str, other: str) -> bool:
             weighted = any(ours.op(each) in WEIGHTY for each in self._before(name))
-            return name in ours.outputs or feeds_weights(theirs, other) or (weighted and not theirs.next_affine(other))
+            return name in ours.outputs or theirs.feeds_weights(other) or (weighted and not theirs.next_affine(other))
 
         return sum(is_settled(name, found.name) for name, found in self.explained.items())
 
@@ -91,11 +90,6 @@ class Outcome:
 
     def _before(self, *names: str) -> set[str]:
         return self.lab.wiring.ancestors(names, lambda name: name not in self.values)
-
-
-def feeds_weights(wiring: Wiring, name: str) -> bool:
-    readers = wiring.readers(name)
-    return any(step.op in WEIGHTY or (step.op in _CARRYING and feeds_weights(wiring, step.output)) for step in readers)
 
 
 def follow(lab: Lab, trial: Trial, patience: int, enough: float = _ENOUGH, near: float = 0) -> Outcome:

@@ -92,7 +92,7 @@ class Pairing:
         skipped = self.stretch(filter(self._follows_jump, self.pairs)) - self.pairs.keys()
         for name in (name for name in wiring.varying if name in skipped and name in self._telling):
             with suppress(RegraftError):
-                if name not in wiring.outputs and wiring.next_affine(name) is None:
+                if name not in wiring.outputs and wiring.feeds_weights(name):  # and so is no part of an activation
                     found = other._closest(name, other.replayed(name), min(_LOOSE, _FAINT * self._own(name)))
                     other._note(name, found if found and found.name not in other._taken else None)
         other._replayed.clear()
@@ -331,12 +331,12 @@ class Pairing:
         return Trace(wiring, values, self.source.evaluate)
 
     def _follows_jump(self, name: str) -> bool:
-        """Whether a pair's error is near its tolerance, and far above those of the anchors that it comes from."""
+        """Whether a pair's error is near its tolerance, and follows a fault or is far above those of its anchors."""
         error, wiring = self.pairs[name].error, self.source.wiring
         if error * _JUMP < self.tolerance_of(name) or not self.anchored(name):
             return False
         anchors = (x for each in self.stretch([name]) for x in wiring.parents(each) if self.anchored(x))
-        return all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
+        return bool(self.grafted) or all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
 
     def _is_needed_whole(self, name: str, lost: set[str]) -> bool:
         """Whether a tensor is lost as an output, or is read whole by a step that is lost."""

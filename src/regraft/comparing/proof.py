@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regraft.comparing.experiments import Lab, Trial
-from regraft.comparing.outcomes import GAIN, Outcome, feeds_weights, follow
+from regraft.comparing.outcomes import GAIN, Outcome, follow
 from regraft.comparing.pairing import Pairing
 from regraft.core.errors import RegraftError
 
@@ -100,7 +100,7 @@ def _beats(outcome: Outcome, other: Outcome) -> bool:
 def _leaves_no_doubt(outcome: Outcome) -> bool:
     """Between parallel branches, the wrong exchange explains as many tensors as the right one, until they join."""
     lab = outcome.lab
-    reaches_next = len(outcome.explained) > 2 or any(feeds_weights(lab.wiring, name) for name in outcome.explained)
+    reaches_next = len(outcome.explained) > 2 or any(lab.wiring.feeds_weights(name) for name in outcome.explained)
     exact = outcome.error <= _EXACT * lab.pairing.tolerance
     return (outcome.ends or (outcome.joined and reaches_next)) and exact
 

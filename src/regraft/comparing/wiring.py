@@ -14,6 +14,7 @@ RESHAPING = frozenset(["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squ
 MOVING = RESHAPING | {"Transpose"}
 AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
 WEIGHTY = frozenset(["Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan"])
+_CARRYING = MOVING | {"DequantizeLinear", "Pad", "QuantizeLinear"}
 _BLIND = frozenset(["Shape", "Size"])
 _PRODUCTS = frozenset(["Einsum", "Gemm", "MatMul"])
 
@@ -110,6 +111,10 @@ class Wiring:
     def readers(self, name: str) -> list[Step]:
         """The users that read its values."""
         return [step for step in self.users(name) if step.op not in _BLIND]
+
+    def feeds_weights(self, name: str) -> bool:
+        readers = self.readers(name)
+        return any(step.op in WEIGHTY or (step.op in _CARRYING and self.feeds_weights(step.output)) for step in readers)
 
     def op(self, name: str) -> str:
         return self.maker[name].op if name in self.maker else ""
