@@ -26,6 +26,14 @@ def test_a_fitted_factor_must_hold_on_fresh_inputs(tmp_path, factor, kind):
     assert regraft.verify(two_layers(tmp_path / "a.onnx"), against=port, input=X).cause.kind == kind
 
 
+def test_a_proof_says_whether_it_had_fresh_inputs(tmp_path):
+    source, port = two_layers(tmp_path / "a.onnx"), two_layers(tmp_path / "b.onnx", "a = Tanh(h)")
+    trace = graph_side(open_model((port,))).trace({"x": X})
+    saved = {name: trace.value(name) for name in ("h", "a", "y")}
+    causes = [regraft.verify(source, against=each, input=X).cause for each in (port, saved)]
+    assert [(cause.kind, cause.fresh) for cause in causes] == [("activation", True), ("activation", False)]
+
+
 @pytest.fixture
 def detector(tmp_path):
     """Each box that is kept gets a crop of 10,000 values. The recorded run keeps two."""

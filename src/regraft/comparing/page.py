@@ -5,7 +5,18 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from importlib import resources
 
-from regraft.comparing.findings import Cause, Fault, Findings, Heat, Pair, error_text, headline, is_at, layer_text
+from regraft.comparing.findings import (
+    Cause,
+    Fault,
+    Findings,
+    Heat,
+    Pair,
+    error_text,
+    headline,
+    is_at,
+    layer_text,
+    proof_text,
+)
 from regraft.core.dtypes import Array
 from regraft.core.text import counted, printable, shape_text
 
@@ -86,10 +97,7 @@ def _fault(number: int, fault: Fault) -> str:
 
 
 def _proof(cause: Cause) -> str:
-    if cause.error is None:
-        return "none"
-    rest = ", and so do the outputs" if cause.only else ""
-    return f"with that allowed for, the layer agrees to {error_text(cause.error)}{rest}"
+    return "none" if cause.error is None else proof_text(cause)
 
 
 def _path(fault: Fault) -> str:

@@ -137,15 +137,15 @@ class Pairing:
         """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing.
 
         A threshold with no weights since the last agreement is only a part of an activation.
-        A slice may miss a fault too, as a decoder's first position misses one in attention.
+        A slice that leaves the path to a wrong output may miss the fault, as a decoder's first position does.
         """
         wiring, floats = self.source.wiring, set(self.source.floats) & self.source.wiring.data
-        picked, lost = set[str](), {*self.lost(), *self.unpaired()}
+        picked, differing = set[str](), wiring.ancestors(self.unpaired())
         for name in wiring.varying:
             op, parents = wiring.op(name), wiring.parents(name)
             unpaired = (x for x in parents if x in floats and self.pairs.keys().isdisjoint(wiring.earlier(x)))
             selects = op in _RANKING or (op in _THRESHOLDING and self._follows_weights(name))
-            selects = selects or (op in _SLICING and self._is_needed_whole(wiring.maker[name].inputs[0], lost))
+            selects = selects or (op in _SLICING and name not in differing and not differing.isdisjoint(parents))
             if not picked.isdisjoint(parents) or (selects and any(unpaired)):
                 picked.add(name)
         self._telling -= picked
@@ -337,11 +337,6 @@ class Pairing:
             return False
         anchors = (x for each in self.stretch([name]) for x in wiring.parents(each) if self.anchored(x))
         return bool(self.grafted) or all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
-
-    def _is_needed_whole(self, name: str, lost: set[str]) -> bool:
-        """Whether a tensor is lost as an output, or is read whole by a step that is lost."""
-        readers = self.source.wiring.readers(name)
-        return name in lost or any(step.op not in _SLICING and step.output in lost for step in readers)
 
     def _follows_weights(self, name: str) -> bool:
         wiring = self.source.wiring
