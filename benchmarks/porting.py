@@ -11,7 +11,7 @@ import numpy as np
 
 import regraft
 from benchmarks import measure
-from tests.porting import sources
+from tests.recipes import sources
 
 FOLDER = measure.SCRATCH / "porting"
 NORM = {"gamma": "weight", "beta": "bias", "moving_mean": "running_mean", "moving_variance": "running_var"}

@@ -26,7 +26,7 @@ import atheris
 SECONDS_FOR_AN_INPUT = 4  # of CPU time, with the code instrumented
 MEMORY = 2 << 30  # of address space, beyond what the imports take
 LARGEST_INPUT = 1 << 17
-GUIDED_BY = ("regraft.wire", "regraft.formats", "regraft.lower", "regraft.porting", "regraft.batching")
+GUIDED_BY = ("regraft.wire", "regraft.formats", "regraft.lower", "regraft.recipe", "regraft.batching")
 
 
 class TooSlow(BaseException):
@@ -102,7 +102,12 @@ def _import_instrumented():
         for package in GUIDED_BY:
             for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
                 importlib.import_module(module.name)
-    for name in ("h5py", "regraft.emit.onnx", "regraft.emit.samediff", "regraft.emit.torch_source"):
+    for name in (
+        "h5py",
+        "regraft.formats.onnx.writing",
+        "regraft.formats.samediff.writing",
+        "regraft.formats.torch_source",
+    ):
         importlib.import_module(name)
 
 

@@ -3,14 +3,14 @@
 import textwrap
 from pathlib import Path
 
-import regraft.lower.caffe
-import regraft.lower.samediff
-import regraft.lower.tensorflow  # noqa: F401 (importing the three fills their registries)
+import regraft.formats.caffe.lowering
+import regraft.formats.samediff.lowering
+import regraft.formats.tensorflow.lowering  # noqa: F401 (importing the three fills their registries)
+from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, RENAMED
+from regraft.formats.tensorflow.lowering.ports import PLACEHOLDERS
+from regraft.formats.tensorflow.lowering.variables import VARIABLES
 from regraft.lower.dataflow import STRUCTURAL
 from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op
-from regraft.lower.tensorflow.inlining import FUNCTIONAL, RENAMED
-from regraft.lower.tensorflow.ports import PLACEHOLDERS
-from regraft.lower.tensorflow.variables import VARIABLES
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
-from regraft.formats.caffe import text
+from regraft.formats.caffe.reading import text
 from tests.caffe.fixtures.nets import dense, layer
 
 pb = get_caffe_pb()

@@ -15,11 +15,12 @@ from pathlib import Path
 import numpy as np
 
 import regraft
-from regraft import RegraftError, emit, formats
+from regraft import RegraftError, formats
 from regraft.batching.manifest import read_manifest
 from regraft.core.dtypes import STRING
 from regraft.core.errors import refusing_os_errors
-from regraft.formats.tf_graph.text import as_binary
+from regraft.formats.tensorflow.reading.text import as_binary
+from regraft.graph import export as exports
 from regraft.wire.pickling import pickled
 from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
@@ -105,7 +106,7 @@ def use_model(paths, folder):
     fitting = [to for to in formats.WRITERS if all(map(formats.writer(to).holds, dtypes))]
     if STRING in dtypes:  # npz refuses some strings of the fixtures
         fitting = [to for to in fitting if to != "npz"]
-    if small and (options := list(emit.WRITERS) if found.graph else fitting):
+    if small and (options := list(exports.WRITERS) if found.graph else fitting):
         to = options[choice % len(options)]
         model.save(folder / ("converted.py" if to == "torch-source" else "converted"), to=to)
 

@@ -10,7 +10,7 @@ from regraft.core.tensor import Tensor
 from regraft.graph import control
 from regraft.graph.builder import Builder
 from regraft.graph.common import origin_of
-from regraft.graph.replay import replay
+from regraft.graph.passes.replay import replay
 from regraft.runtime.session import Session
 
 FLOAT = np.dtype(np.float32)

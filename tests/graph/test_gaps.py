@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from regraft.graph.builder import Builder
-from regraft.graph.gaps import close_gaps
+from regraft.graph.passes.ort_workarounds import close_gaps
 from regraft.runtime.session import Session
 
 RANDOM = np.random.default_rng(0)

@@ -10,9 +10,9 @@ from onnx.reference import ReferenceEvaluator
 
 import regraft
 from regraft.api.opening import open_model
-from regraft.emit import onnx as writer
-from regraft.graph.replay import replay
-from regraft.graph.standardising import standardise
+from regraft.formats.onnx import writing as writer
+from regraft.graph.passes.replay import replay
+from regraft.graph.passes.standard_opset import standardise
 from regraft.runtime.session import Session
 from tests.models import W, dense, save_onnx
 

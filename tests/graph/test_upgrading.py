@@ -7,7 +7,7 @@ import pytest
 
 import regraft
 from regraft.api.opening import open_model
-from regraft.graph.standardising import standardise
+from regraft.graph.passes.standard_opset import standardise
 from regraft.runtime.session import Session
 from tests.models import save_onnx
 

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import regraft
-from regraft.wire.samediff import op_hash
+from regraft.formats.samediff.schema import op_hash
 from tests.samediff.helpers import assert_agree, cases, unpack
 
 

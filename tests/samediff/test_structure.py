@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import regraft
+from regraft.formats.samediff.schema import op_hash
 from regraft.wire.flatbuffer import Layout, Number, Numbers, Payload
-from regraft.wire.samediff import op_hash
 from tests.samediff.helpers import onnx_file, unpack
 
 

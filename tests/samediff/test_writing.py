@@ -6,9 +6,9 @@ import pytest
 
 import regraft
 from regraft.core.source import Selection
-from regraft.emit.samediff.registry import WRITERS
-from regraft.formats import samediff
-from regraft.wire.samediff import Kind
+from regraft.formats.samediff import reading
+from regraft.formats.samediff.schema import Kind
+from regraft.formats.samediff.writing.registry import WRITERS
 from tests.samediff import graphs
 from tests.samediff.helpers import assert_agree, cases, onnx_file, unpack
 from tools.nd4j.driver import Nd4jError
@@ -119,7 +119,7 @@ def test_the_statistics_of_an_onnx_file_are_constants(tmp_path):
     graph = """g (float[1, 2] x) => (float[1, 2] y)
         <float[2] a = {1, 2}, float[2] b = {3, 4}, float[2] c = {5, 6}, float[2] d = {7, 8}>
         { y = BatchNormalization(x, a, b, c, d) }"""
-    variables = samediff.read(written(onnx_file(tmp_path, graph)), Selection()).network.variables
+    variables = reading.read(written(onnx_file(tmp_path, graph)), Selection()).network.variables
     assert {name for name, variable in variables.items() if variable.kind == Kind.TRAINABLE} == {"a", "b"}
 
 
@@ -174,7 +174,7 @@ def test_a_loop_with_no_bound_is_refused(tmp_path):
 
 
 def test_a_model_past_the_limit_is_refused_before_writing(monkeypatch, tmp_path):
-    monkeypatch.setattr("regraft.emit.samediff.LARGEST", 1000)
+    monkeypatch.setattr("regraft.formats.samediff.writing.LARGEST", 1000)
     with pytest.raises(regraft.RegraftError, match="at most 2 GB"):
         written(unpack("frozen-cnn", tmp_path)[0])
     assert [path.name for path in tmp_path.iterdir()] == ["model.pb"]

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft.formats.tf_graph.outputs import OUTPUTS
+from regraft.formats.tensorflow.reading.outputs import OUTPUTS
 from regraft.lower.registry import tensorflow_op
 from regraft.wire.scanner import fields
 from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, write
@@ -107,7 +107,7 @@ def test_a_plugin_defines_a_custom_op(tmp_path):
 
 @pytest.mark.conformance
 def test_the_table_of_outputs_is_whole(tmp_path):
-    import regraft.lower.tensorflow  # noqa: F401
+    import regraft.formats.tensorflow.lowering  # noqa: F401
 
     script = tmp_path / "outputs.py"
     script.write_text(

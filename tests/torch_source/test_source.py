@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import regraft
-from regraft.emit.torch_source import naming, printing
+from regraft.formats.torch_source import naming, printing
 from tests.torch_source.graphs import GRAPHS, HOSTILE
 from tests.torch_source.support import assert_ruff_is_content, export, parsed
 

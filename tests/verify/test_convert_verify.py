@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft import emit, formats
+from regraft import formats
 from regraft.compat.tensorpack import get_caffe_pb
 from regraft.core.tensor import Tensor
+from regraft.graph import export as exports
 from regraft.graph.initialisers import initialiser, tensor_of
 from tests.verify.networks import convolution, normal
 
@@ -44,11 +45,11 @@ def test_weights_from_a_faulty_writer_are_not_published(tmp_path, monkeypatch):
 
 
 def spoil_when_written(monkeypatch, change):
-    writer, write = emit.writer("onnx"), emit.writer("onnx").write
+    writer, write = exports.writer("onnx"), exports.writer("onnx").write
 
     def spoil(export, stage):
         change(graph := export.graph({}))
-        return write(emit.Export(lambda shapes: graph, export.unshaped, export.origin), stage)
+        return write(exports.Export(lambda shapes: graph, export.unshaped, export.origin), stage)
 
     monkeypatch.setattr(writer, "write", spoil)
 

@@ -9,7 +9,6 @@ from pathlib import Path, PurePath
 from typing import Any
 
 import regraft
-from regraft import emit
 from regraft.api.arguments import PathLike, Several, byte_count, paths_of
 from regraft.api.converting import SUFFIXES, format_of
 from regraft.batching.finding import Finder
@@ -20,6 +19,7 @@ from regraft.batching.workers import Terms, run_locally
 from regraft.core import progress, staging
 from regraft.core.errors import RegraftError, refusing_os_errors, some
 from regraft.core.result import Result
+from regraft.graph import export as exports
 
 REPORT = "batch-report.json"
 
@@ -98,7 +98,7 @@ def batch(
 
 
 def _find(paths: Sequence[Path], folder: Path, to: str | None) -> tuple[list[Found], list[Skipped]]:
-    finder = Finder(to in emit.WRITERS, folder)
+    finder = Finder(to in exports.WRITERS, folder)
     roots = [path for path in paths if path.is_dir()]
     manifests = [path for path in paths if path.suffix.lower() == ".toml" and path not in roots]
     for path in paths:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Unpack
 
-from regraft import emit, formats
+from regraft import formats
 from regraft.api.arguments import Pairs, PathLike, Several, check_seed, paths_of, several, shapes_of
 from regraft.api.converting_graph import write_graph
 from regraft.api.converting_weights import Porting, port_weights, write_weights
@@ -18,7 +18,8 @@ from regraft.core.request import Port
 from regraft.core.result import Result
 from regraft.core.source import Selection, Source
 from regraft.core.staging import check_output
-from regraft.porting.account import Account
+from regraft.graph import export as exports
+from regraft.recipe.account import Account
 
 SUFFIXES = {
     ".onnx": "onnx",
@@ -88,7 +89,7 @@ def convert(
     to = format_of(target, to, opened.source, paths_of(like))
     inputs, notes = list(opened.files), list(opened.source.notes)
     porting = Porting.of(recipe, set, like, keep, drop, rename, dtype)
-    if to in emit.WRITERS:
+    if to in exports.WRITERS:
         _refuse_unused(to, "weights", shard_size=shard_size, **vars(porting))
         steps = preprocessing_of(mean, scale, bgr, inputs)
         written = write_graph(opened, target, to, inputs, shapes_of(shape), several(fetch), steps, dry_run, verify)
@@ -114,7 +115,7 @@ def format_of(target: Path, to: str | None, source: Source | None = None, like: 
         model = formats.open_model(like, Selection()) if like else source
         if model and model.format == "torch" and (like or ".ckpt" in model.files[0].name.lower()):
             return model.format
-    known = [*emit.WRITERS, *formats.WRITERS]
+    known = [*exports.WRITERS, *formats.WRITERS]
     if to is None and target.suffix.lower() not in SUFFIXES:
         raise RegraftError(
             f"{target}: its extension does not tell a format",

@@ -5,17 +5,17 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regraft import emit
 from regraft.api.graph_readback import Verified, check_graph, require_reader
 from regraft.api.opening import Opened
 from regraft.api.provenance import provenance
 from regraft.core import progress
 from regraft.core.request import Port, Shape
 from regraft.core.staging import staged
+from regraft.graph import export as exports
 
 if TYPE_CHECKING:
     from regraft.graph.common import Graph
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class WrittenGraph:
     verified: Verified | None = None
 
     @classmethod
-    def of(cls, written: emit.Written, files: list[Path]) -> "WrittenGraph":
+    def of(cls, written: exports.Written, files: list[Path]) -> "WrittenGraph":
         graph = written.graph
         renamed = [f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()]
         notes = [*renamed, *graph.notes, *written.notes]
@@ -61,10 +61,10 @@ def write_graph(
 
     if dry_run:
         graph = build({})
-        return WrittenGraph.of(emit.Written(graph, len(graph.model.graph.initializers), []), [])
+        return WrittenGraph.of(exports.Written(graph, len(graph.model.graph.initializers), []), [])
     unshaped = {name: port for name, port in survey.inputs.items() if ports.get(name, Port()).shape is None}
     with staged(target, inputs) as stage, provenance(opened, steps) as origin:
-        written = emit.writer(to).write(emit.Export(build, unshaped, origin), stage)
+        written = exports.writer(to).write(exports.Export(build, unshaped, origin), stage)
         verified = check_graph(opened, stage, to, written.graph, fetches, steps) if verify else None
     written.notes.extend([verified.note] if verified else [])
     return replace(WrittenGraph.of(written, stage.files), verified=verified)
@@ -73,8 +73,8 @@ def write_graph(
 def _graph(
     opened: Opened, ports: Mapping[str, Port], fetches: Sequence[str], steps: "Preprocessing | None", to: str
 ) -> "Graph":
-    from regraft.graph.preprocessing import bake
-    from regraft.graph.standardising import standardise
+    from regraft.graph.passes.preprocessing import bake
+    from regraft.graph.passes.standard_opset import standardise
 
     graph = opened.build(ports, fetches)
     if to != "onnx":  # ONNX to ONNX keeps its opset, and with it every op

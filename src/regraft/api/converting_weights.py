@@ -15,11 +15,11 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.source import Selection, Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
-from regraft.porting.account import Account
-from regraft.porting.fitting import fit, keep_unfilled
-from regraft.porting.plan import Plan
-from regraft.porting.quantised import refuse_separation
-from regraft.porting.ties import tie
+from regraft.recipe.account import Account
+from regraft.recipe.fitting import fit, keep_unfilled
+from regraft.recipe.plan import Plan
+from regraft.recipe.quantised import refuse_separation
+from regraft.recipe.ties import tie
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def port_weights(
     source: Source, options: Porting, seed: int | None, inputs: list[Path], notes: list[str]
 ) -> tuple[Weights, Account]:
     """Plan the port, and read no value. The files that it needs join `inputs`, and its warnings join `notes`."""
-    from regraft.porting import catalogue, flags
+    from regraft.recipe import catalogue, flags
 
     plan = Plan(source.weights, open_like(options.like, inputs).weights if options.like else None)
     flags.select(plan, options.keep, options.drop)

@@ -12,7 +12,7 @@ from regraft.core.text import shape_text
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
     from regraft.runtime.session import LayerTime, Session
 
 
@@ -71,7 +71,7 @@ class Evaluator:
         return feeds.fitted(given, self.survey.inputs, self.reshaped, self.opened.strict_shapes)
 
     def _session_for(self, arrays: Mapping[str, Array], carried: Collection[str] = ()) -> "Session":
-        from regraft.graph.preprocessing import bake
+        from regraft.graph.passes.preprocessing import bake
         from regraft.runtime.session import Session
 
         shapes = {name: Port(array.shape, array.dtype) for name, array in arrays.items()}

@@ -20,7 +20,7 @@ from regraft.runtime import feeds
 
 if TYPE_CHECKING:
     from regraft.graph.common import Value
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
 Numbers = float | Sequence[float] | Array | PathLike | None
 
@@ -241,7 +241,7 @@ def preprocessing_of(mean: Numbers, scale: Numbers, bgr: bool, files: list[Path]
     """A mean that is a file is added to `files`."""
     if mean is None and scale is None and not bgr:
         return None
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
     return Preprocessing(_numbers(mean, "mean", files), _numbers(scale, "scale", files), bgr)
 

@@ -22,7 +22,7 @@ from regraft.core.text import counted
 if TYPE_CHECKING:
     from regraft.comparing.verification import Outcome
     from regraft.graph.common import Graph
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class _Readback:
         return self.opened.survey(self.graph.inputs, self.fetches).outputs
 
     def _source(self, ports: Mapping[str, Port], every: bool) -> "Graph":
-        from regraft.graph.preprocessing import bake
+        from regraft.graph.passes.preprocessing import bake
 
         source = self.opened.build(ports, self._outputs, every=every)
         if self.steps is not None:

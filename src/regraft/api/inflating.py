@@ -11,8 +11,8 @@ from regraft.api.converting_weights import open_like, settle, write_weights
 from regraft.api.opening import Loading, open_model
 from regraft.core.errors import RegraftError, one_of, refusing_os_errors
 from regraft.core.file_versions import watching
-from regraft.porting import flags, inflation
-from regraft.porting.plan import Plan
+from regraft.recipe import flags, inflation
+from regraft.recipe.plan import Plan
 
 
 @refusing_os_errors()

@@ -140,7 +140,7 @@ def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
 
 def _folded(opened: Opened, ports: dict[str, Port], fetches: tuple[str, ...]) -> "Graph":
     """An ONNX file reads better, and more of its shapes are known, once its shape arithmetic is folded."""
-    from regraft.graph.standardising import standardise
+    from regraft.graph.passes.standard_opset import standardise
 
     graph = opened.build(ports, fetches, every=opened.framework != "onnx")
     try:

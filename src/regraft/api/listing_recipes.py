@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from regraft.core.result import Result
-from regraft.porting import catalogue
-from regraft.porting.recipe import Setting, parse
+from regraft.recipe import catalogue
+from regraft.recipe.recipe import Setting, parse
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
-from regraft.porting import flags
-from regraft.porting.applying import apply
-from regraft.porting.fitting import fit
-from regraft.porting.matching.drafting import draft
-from regraft.porting.matching.writing import recipe_text
-from regraft.porting.plan import Plan
-from regraft.porting.recipe import parse
+from regraft.matching.drafting import draft
+from regraft.matching.writing import recipe_text
+from regraft.recipe import flags
+from regraft.recipe.applying import apply
+from regraft.recipe.fitting import fit
+from regraft.recipe.plan import Plan
+from regraft.recipe.recipe import parse
 
 
 @dataclass(frozen=True)

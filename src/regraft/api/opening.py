@@ -77,7 +77,7 @@ class Opened:
         """A graph that has its batch size built in would pour the examples of another batch into one."""
         from regraft.graph.common import layer_of
         from regraft.graph.fixed_sizes import batch_fixer
-        from regraft.graph.standardising import standardise
+        from regraft.graph.passes.standard_opset import standardise
 
         survey = self.survey(dict.fromkeys(ports, Port()), outputs)
         batches, dynamic = {}, dict(ports)

@@ -14,7 +14,7 @@ from regraft.core.tensor import read_range
 from regraft.core.text import escaped
 
 if TYPE_CHECKING:
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
 
 @contextmanager

@@ -20,7 +20,7 @@ from regraft.runtime import feeds
 
 if TYPE_CHECKING:
     from regraft.comparing.draws import Draw
-    from regraft.graph.preprocessing import Preprocessing
+    from regraft.graph.passes.preprocessing import Preprocessing
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _arrays(feed: Feed, steps: "Preprocessing | None") -> Iterator[dict[str, Arr
 def _prepared(arrays: Mapping[str, Array], steps: "Preprocessing", framework: str) -> dict[str, Array]:
     """Both sides get the prepared picture, so the preparing is a graph of its own."""
     from regraft.graph.builder import Builder
-    from regraft.graph.preprocessing import bake
+    from regraft.graph.passes.preprocessing import bake
     from regraft.runtime.session import Session
 
     g = Builder()

@@ -16,7 +16,7 @@ from regraft.batching.pairing import doubt_between, is_network, pair_caffe
 from regraft.core.errors import RegraftError
 from regraft.wire.shards import index_of
 
-_WITH_GRAPH = ("caffe", "onnx", "samediff", "tf_graph")
+_WITH_GRAPH = ("caffe", "onnx", "samediff", "tensorflow")
 # A file with such a name is tried even if it is not recognised, so that its failure is reported.
 _GRAPH_SUFFIXES = (".caffemodel", ".fb", ".onnx", ".pb")
 _WEIGHT_SUFFIXES = (".ckpt", ".h5", ".keras", ".npy", ".npz", ".pt", ".pth", ".safetensors")
@@ -83,9 +83,9 @@ class Finder:
             is_state_file = path.name == "checkpoint" and kind == "tf_checkpoint"
             if is_state_file or ((index := index_of(path)) and index in files):
                 continue
-            if kind == "tf_checkpoint" or (part and (kind == "tf_graph" or part[2].lower() != ".meta")):
+            if kind == "tf_checkpoint" or (part and (kind == "tensorflow" or part[2].lower() != ".meta")):
                 checkpoints.setdefault(path.with_name(part[1]) if part else path, []).append(path)
-            elif kind == "tf_graph" and path.suffix.lower() == ".pbtxt":
+            elif kind == "tensorflow" and path.suffix.lower() == ".pbtxt":
                 texts.append(path)
             else:
                 self._file(path, kind)

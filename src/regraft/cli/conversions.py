@@ -6,7 +6,7 @@ from regraft.api.converting import Conversion
 from regraft.cli.terminal import table
 from regraft.core.dtypes import dtype_name
 from regraft.core.text import bytes_text, counted, shape_text
-from regraft.porting.account import Account
+from regraft.recipe.account import Account
 
 
 def report_conversion(result: Conversion) -> Iterator[str]:

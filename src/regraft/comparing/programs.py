@@ -15,9 +15,9 @@ from regraft.core.request import Port
 from regraft.core.tensor import Tensor
 from regraft.graph import layout
 from regraft.graph.common import Graph, Value, attributes_of, layer_of, subgraphs
-from regraft.graph.gaps import close_gaps
-from regraft.graph.gaps.tails import spelt_sigmoid
 from regraft.graph.initialisers import tensor_of
+from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds.tails import spelt_sigmoid
 from regraft.runtime.session import Session
 
 

@@ -17,7 +17,7 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.text import printable
 from regraft.core.weights import Weights
-from regraft.formats.caffe.schema import stock
+from regraft.formats.caffe.reading.schema import stock
 
 __all__ = ["get_caffe_pb", "load_caffe"]
 

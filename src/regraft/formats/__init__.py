@@ -31,7 +31,7 @@ READERS = (
     "pickled",
     "samediff",
     "onnx",
-    "tf_graph",
+    "tensorflow",
     "caffe",
 )
 
@@ -48,12 +48,17 @@ def writer(name: str) -> ModuleType:
     return importlib.import_module(f"{__name__}.{WRITERS[name]}")
 
 
+def _reader(name: str) -> ModuleType:
+    has_graph = name in ("samediff", "onnx", "tensorflow", "caffe")
+    return importlib.import_module(f"{__name__}.{name}.reading" if has_graph else f"{__name__}.{name}")
+
+
 def identify(path: Path) -> str | None:
     """The reader that claims `path`. Refuses what only stands in for a model, such as a saved web page."""
     probe = Probe(path)
     _refuse_stand_in(probe)
     for name in READERS:
-        if importlib.import_module(f"{__name__}.{name}").matches(probe):
+        if _reader(name).matches(probe):
             return name
     return None
 
@@ -88,7 +93,7 @@ def _open(path: Path, selection: Selection) -> Source:
     if name is None:
         raise _unknown(path)
     try:
-        source: Source = importlib.import_module(f"{__name__}.{name}").read(path, selection)
+        source: Source = _reader(name).read(path, selection)
     except RegraftError as error:
         raise (error if path.name in error.args[0] else error.within(path)) from None
     file_versions.watch(file_versions.versions_of(source.files))

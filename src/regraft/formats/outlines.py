@@ -6,10 +6,10 @@ from regraft.core.outline import Outline
 from regraft.core.source import Source
 
 OUTLINERS = {
-    "caffe": "caffe.outline",
-    "onnx": "onnx.outline",
-    "samediff": "samediff.outline",
-    "tensorflow": "tf_graph.outline",
+    "caffe": "caffe.reading.outline",
+    "onnx": "onnx.reading.outline",
+    "samediff": "samediff.reading.outline",
+    "tensorflow": "tensorflow.reading.outline",
 }
 
 

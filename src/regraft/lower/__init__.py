@@ -39,4 +39,4 @@ def _front_end(source: Source) -> ModuleType:
     if source.network is None:
         summary, *lines = source.no_network or (f"this {source.format} file holds weights, but no graph",)
         raise RegraftError(f"{source.files[0]}: {summary}", *lines)
-    return importlib.import_module(f"{__name__}.{source.network.framework}")
+    return importlib.import_module(f"regraft.formats.{source.network.framework}.lowering")

@@ -17,8 +17,8 @@ from regraft.core import progress
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.graph.common import GUARD_FAILED, Graph, layer_of
-from regraft.graph.gaps import close_gaps
-from regraft.graph.gaps.races import combines_updates
+from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds.races import combines_updates
 from regraft.graph.serialising import refer, skeleton
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads

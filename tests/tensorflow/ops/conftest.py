@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow.lowering import tensorflow_op
 from regraft.graph.builder import Builder
-from regraft.lower.tensorflow import tensorflow_op
 
 
 @pytest.fixture

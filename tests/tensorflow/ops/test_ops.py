@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 
 import regraft
-import regraft.lower.tensorflow.ops
+import regraft.formats.tensorflow.ops
 from regraft.lower.registry import tensorflow_op
 
 ANSWERS = json.loads(lzma.decompress((Path(__file__).parent / "fixtures" / "answers.json.xz").read_bytes()))
@@ -67,7 +67,7 @@ def test_stops_where_tensorflow_stops(name, tmp_path):
 
 
 def test_every_op_has_a_case():
-    package = regraft.lower.tensorflow.ops.__name__
+    package = regraft.formats.tensorflow.ops.__name__
     ours = {op for op, lowering in tensorflow_op.lowerings.items() if lowering.__module__.startswith(package)}
     untested = ours - {op for answer in ANSWERS.values() for op in answer["ops"]}
     assert {op for op in untested if not op.startswith("Resource")} == RANDOM  # for those: test_sampling.py

@@ -1,6 +1,6 @@
 """TensorFlow's checkpoints: V1 and V2 are read, and V2 is written.
 
-A checkpoint is a prefix, not a file. `.meta` files and SavedModels belong to `tf_graph`, which names their prefix.
+A checkpoint is a prefix, not a file. `.meta` files and SavedModels belong to `tensorflow`, which names their prefix.
 Optimiser slots are ordinary tensors here; dropping them is a recipe's decision.
 """
 

@@ -1,0 +1,171 @@
+"""Pooling.
+
+Caffe rounds the number of windows up, and if either axis is padded it drops a last window that would start past the
+input. Both rules come down to padding more at the end and rounding down, by an amount that holds for every size. An
+average counts the declared padding in its divisor, but not that overhang.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from regraft.core.text import shape_text
+from regraft.formats.caffe.lowering.axes import Size, aligned, count, flatten, require, require_pictures, reshape
+from regraft.formats.caffe.lowering.flow import FLOAT
+from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.reading.settings import Settings
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.lower.registry import caffe_layer
+
+LOWEST = float(np.finfo(FLOAT).min)
+
+
+@dataclass(frozen=True)
+class _Window:
+    """`pads` are the declared ones, and `ends` those after the input, with the overhang."""
+
+    kernel: list[int]
+    strides: list[int]
+    pads: list[int]
+    ends: list[int]
+
+    @property
+    def leaves_input(self) -> bool:
+        """With no padding and a stride longer than the kernel, the last window can lie wholly outside."""
+        return any(end >= size for end, size in zip(self.ends, self.kernel, strict=True))
+
+    def attrs(self, pads: list[int]) -> dict[str, list[int]]:
+        return {"kernel_shape": self.kernel, "strides": self.strides, "pads": pads}
+
+
+@caffe_layer("Pooling")
+def pooling(g: Builder, layer: Node, x: Value) -> list[Value]:
+    p = layer.pooling_param
+    require_pictures(g, x)
+    if p.global_pooling:
+        return _global(g, layer, x)
+    window = _window(g, x, p)
+    if p.pool == "MAX":
+        return _maximum(g, x, window, len(layer.tops) > 1)
+    if p.pool == "AVE":
+        return [_average(g, x, window)]
+    require(not any(window.pads), "stochastic pooling cannot be padded")
+    return [_stochastic(g, layer, x, lambda y: _average(g, y, window))]
+
+
+def _window(g: Builder, x: Value, p: Settings) -> _Window:
+    kernel, strides, pads = _geometry(p)
+    require(all(kernel + strides), "kernel and stride must be positive")
+    require(all(pad < size for pad, size in zip(pads, kernel, strict=True)), "pad must be less than the kernel")
+    rounds_up = p.ceil_mode and p.round_mode == "CEIL"
+    g.hint(kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=rounds_up)
+    ends = []
+    for n, size, stride, pad in zip(g.shape(x)[2:], kernel, strides, pads, strict=True):
+        end = pad + (stride - 1) * rounds_up
+        if any(pads):
+            end = min(end, size - 1)
+        if n is not None:
+            require(n + pad + end >= size, f"a bottom of shape {shape_text(g.shape(x))} is too small for it")
+            end = max(pad, end - (n + pad + end - size) % stride)
+        ends.append(end)
+    return _Window(kernel, strides, pads, ends)
+
+
+def _geometry(p: Settings) -> tuple[list[int], list[int], list[int]]:
+    return _pair(p, "kernel_size", "kernel"), _pair(p, "stride", "stride"), _pair(p, "pad", "pad")
+
+
+def _pair(p: Settings, name: str, stem: str) -> list[int]:
+    if f"{stem}_h" not in p and f"{stem}_w" not in p:
+        return [getattr(p, name)] * 2
+    require(name not in p and f"{stem}_h" in p and f"{stem}_w" in p, f"give {name}, or both {stem}_h and {stem}_w")
+    return [p.get(f"{stem}_h"), p.get(f"{stem}_w")]
+
+
+def _maximum(g: Builder, x: Value, window: _Window, with_mask: bool) -> list[Value]:
+    if window.leaves_input:
+        padded = _pad(g, x, [0, 0], window.ends, LOWEST)
+        y, *places = _maximum(g, padded, replace(window, ends=[0, 0]), with_mask)
+        return [y, *(_unpadded_place(g, place, y, g.size(padded, 3), window.ends[1]) for place in places)]
+    y, *places = g.ops("MaxPool", 1 + with_mask, x, **window.attrs(window.pads + window.ends))
+    # ONNX counts places through the whole blob, and Caffe within each channel's plane.
+    return [y, *(g.op("Mod", place, count(g, g.sizes(x)[2:])) for place in places)]
+
+
+def _unpadded_place(g: Builder, place: Value, y: Value, width: Size, extra: int) -> Value:
+    """`place` counts through rows that were padded by `extra`. An empty window has the place -1."""
+    within = g.op("Sub", place, g.op("Mul", g.op("Div", place, width), extra))
+    return g.op("Where", g.op("Greater", y, LOWEST), within, -1)
+
+
+def _average_past_the_end(g: Builder, x: Value, window: _Window) -> Value:
+    """Caffe divides by what is left of the input, so an empty window gives NaN at its very end, and 0 beyond."""
+    y = g.op("AveragePool", _pad(g, x, [0, 0], window.ends, 0.0), **window.attrs([0] * 4))
+    for axis, size, stride in zip((2, 3), window.kernel, window.strides, strict=True):
+        left = g.op("Sub", g.size(x, axis), g.op("Mul", g.op("Range", 0, g.size(y, axis), 1), stride))
+        share = g.op("Div", g.cast(g.op("Min", left, size), FLOAT), float(size))
+        y = g.op("Div", y, aligned(g, share, y, axis))
+    return y
+
+
+def _average(g: Builder, x: Value, window: _Window) -> Value:
+    if window.leaves_input:
+        return _average_past_the_end(g, x, window)
+    if window.ends == window.pads or not any(window.pads):
+        counts_pads = any(window.pads)
+        return g.op("AveragePool", x, count_include_pad=counts_pads, **window.attrs(window.pads + window.ends))
+    overhang = [end - pad for end, pad in zip(window.ends, window.pads, strict=True)]
+    padded = _pad(g, x, window.pads, window.pads, 0.0)
+    return g.op("AveragePool", padded, count_include_pad=0, **window.attrs([0, 0, *overhang]))
+
+
+def _stochastic(g: Builder, layer: Node, x: Value, average: Callable[[Value], Value]) -> Value:
+    """In the test phase, each value is weighted by itself."""
+    require(layer.phase == "TEST", "it is random in the train phase")
+    total = average(x)
+    return g.op("Where", g.op("Greater", total, 0.0), g.op("Div", average(g.op("Mul", x, x)), total), 0.0)
+
+
+def _global(g: Builder, layer: Node, x: Value) -> list[Value]:
+    p = layer.pooling_param
+    require(_geometry(p) == ([0, 0], [1, 1], [0, 0]), "global pooling takes no kernel, pad or stride")
+    if p.pool == "AVE":
+        return [g.op("GlobalAveragePool", x)]
+    if p.pool == "STOCHASTIC":
+        return [_stochastic(g, layer, x, lambda y: g.op("GlobalAveragePool", y))]
+    place = g.op("ArgMax", reshape(g, x, [0, 0, -1, 1]), axis=2)
+    return [g.op("GlobalMaxPool", x), place]
+
+
+def _pad(g: Builder, x: Value, before: Sequence[Size], after: Sequence[Size], value: float) -> Value:
+    return g.op("Pad", x, g.ints([0, 0, *before, 0, 0, *after]), value)
+
+
+@caffe_layer("SPP")
+def spatial_pyramid(g: Builder, layer: Node, x: Value) -> Value:
+    p = layer.spp_param
+    require_pictures(g, x)
+    require(1 <= p.pyramid_height <= 16, "pyramid_height must be from 1 to 16")
+    require(p.pool != "STOCHASTIC", "stochastic pooling cannot be padded")
+    whole = g.op("GlobalMaxPool" if p.pool == "MAX" else "GlobalAveragePool", x)
+    if p.pyramid_height == 1:
+        return whole
+    levels = [whole, *(_bins(g, x, 1 << level, p.pool) for level in range(1, p.pyramid_height))]
+    return g.op("Concat", *(flatten(g, level) for level in levels), axis=1)
+
+
+def _bins(g: Builder, x: Value, bins: int, method: str) -> Value:
+    """Pad evenly to a multiple of `bins`, and reduce each tile. Unlike a pooling op, this works for open sizes."""
+    batch, channels, *plane = g.sizes(x)
+    tile = [g.op("Div", g.op("Add", n, bins - 1), bins) for n in plane]
+    extra = [g.op("Sub", g.op("Mul", size, bins), n) for size, n in zip(tile, plane, strict=True)]
+    before = [g.op("Div", g.op("Add", cells, 1), 2) for cells in extra]
+    for pad, size in zip(map(g.known, before), map(g.known, tile), strict=True):
+        fits = pad is None or size is None or pad < size
+        require(fits, f"a bottom of shape {shape_text(g.shape(x))} is too small for {bins} bins a side")
+    after = [g.op("Sub", cells, pad) for cells, pad in zip(extra, before, strict=True)]
+    padded = _pad(g, x, before, after, LOWEST if method == "MAX" else 0.0)
+    tiles = reshape(g, padded, [batch, channels, bins, tile[0], bins, tile[1]])
+    return g.op("ReduceMax" if method == "MAX" else "ReduceMean", tiles, [3, 5], keepdims=0)

@@ -1,0 +1,142 @@
+"""A block of settings, such as `convolution_param { ... }`, from a text or a binary file.
+
+protobuf's own messages would reject or drop the fields that a fork has added. Here they are kept: a built-in layer
+refuses them, and a plugin reads them like any other.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from regraft.core.errors import RegraftError, nearest
+from regraft.formats.caffe.reading.schema import extended
+
+Fields = dict[str, list[Any]]  # values are nested Fields, Words, quoted strings, or numbers from a binary file
+
+_BOOLEANS = {"true": True, "True": True, "t": True, "1": True, "false": False, "False": False, "f": False, "0": False}
+
+# These hold nothing that changes what a layer computes from stored weights.
+_IDLE = re.compile(r"engine|param|blobs|\w*filler|save_output_param|transform_param")
+
+
+class Word(str):
+    """A value written without quotes: a number, a truth value or an enum's name."""
+
+
+class Settings:
+    """Fields are attributes, with Caffe's defaults. A repeated field is a list, and an enum is its name.
+
+    A field that the schema lacks has the type that it is written in, and is a list only if it is written twice.
+    """
+
+    def __init__(self, fields: Fields, descriptor: Any = None) -> None:
+        self._fields = fields
+        self._declared = {} if descriptor is None else descriptor.fields_by_name
+
+    @classmethod
+    def of(cls, message: str, fields: Fields) -> "Settings":
+        return cls(fields, extended()[message].DESCRIPTOR)
+
+    def __contains__(self, name: str) -> bool:
+        """Whether the file gives this field."""
+        return bool(self._fields.get(name))
+
+    def __iter__(self) -> Iterator[str]:
+        return (name for name in self._fields if name in self)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        values, field = self.all(name), self._declared.get(name)
+        if field is None and not values:
+            raise RegraftError(f"{name} is not given", nearest(name, self))
+        if field is None:
+            return values if len(values) > 1 else values[0]
+        if field.default_value == []:
+            return values
+        if any(other != self._fields[name][0] for other in self._fields.get(name, ())):
+            raise RegraftError(f"{name} is given {len(values)} times")
+        return values[0] if values else _default(field)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """The field if the file gives it, or else `default`."""
+        return getattr(self, name) if name in self else default
+
+    def all(self, name: str) -> list[Any]:
+        """Every value that the file gives, as a list."""
+        field = self._declared.get(name)
+        return [_as_written(raw) if field is None else _typed(raw, field) for raw in self._fields.get(name, ())]
+
+    def oddities(self) -> list[str]:
+        """What the schema does not allow, here and in the blocks within."""
+        found = []
+        for name in self:
+            if _IDLE.fullmatch(name):
+                continue
+            if name not in self._declared:
+                found.append(f"the field {name} is unknown")
+                continue
+            try:
+                getattr(self, name)
+            except RegraftError as error:
+                found.append(str(error))
+                continue
+            blocks = (value for value in self.all(name) if isinstance(value, Settings))
+            found += [f"in {name}, {oddity}" for block in blocks for oddity in block.oddities()]
+        return found
+
+
+def _default(field: Any) -> Any:
+    if field.message_type:
+        return Settings({}, field.message_type)
+    return field.enum_type.values_by_number[field.default_value].name if field.enum_type else field.default_value
+
+
+def _typed(raw: Any, field: Any) -> Any:
+    if isinstance(raw, dict) != bool(field.message_type):
+        raise RegraftError(f"{field.name} must be {'a block' if field.message_type else 'a value, not a block'}")
+    if field.message_type:
+        return Settings(raw, field.message_type)
+    try:
+        return _scalar(str(raw), field)
+    except (KeyError, ValueError):
+        raise RegraftError(f"{field.name} cannot be {raw}") from None
+
+
+def _scalar(text: str, field: Any) -> Any:
+    if enum := field.enum_type:
+        return (enum.values_by_name.get(text) or enum.values_by_number[_integer(text)]).name
+    if field.type in (field.TYPE_STRING, field.TYPE_BYTES):
+        return text
+    if field.type == field.TYPE_BOOL:
+        return _BOOLEANS[text]
+    if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+        with np.errstate(over="ignore"):
+            return float(np.float32(_real(text)))
+    number = _integer(text)
+    if not (0 if field.type == field.TYPE_UINT32 else -(1 << 31)) <= number < 1 << 31:
+        raise ValueError(text)
+    return number
+
+
+def _integer(text: str) -> int:
+    return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
+
+
+def _real(text: str) -> float:
+    return float(re.sub(r"(?<=[\d.])[fF]$", "", text))
+
+
+def _as_written(raw: Any) -> Any:
+    if isinstance(raw, dict):
+        return Settings(raw)
+    if not isinstance(raw, Word):
+        return raw
+    for parse in (_integer, _real):
+        try:
+            return parse(raw)
+        except ValueError:
+            continue
+    return _BOOLEANS.get(raw, str(raw))

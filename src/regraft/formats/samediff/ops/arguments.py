@@ -1,0 +1,51 @@
+"""Reading an op's arguments, and handing it to the lowering of TensorFlow's op that does the same."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+import regraft.formats.tensorflow.ops  # noqa: F401 (it fills the registry)
+from regraft.core.dataflow import Node
+from regraft.core.dtypes import DType
+from regraft.core.errors import RegraftError
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.lower.registry import samediff_op, tensorflow_op
+
+_REQUIRED: Any = object()
+
+
+def argument(node: Node, kind: str, position: int, default: Any = _REQUIRED) -> Any:
+    """One of the `ints`, `floats` or `bools`."""
+    values = node.attr(kind)
+    if position >= len(values) and default is _REQUIRED:
+        raise RegraftError(f"it has {len(values)} {kind} as arguments, and needs {position + 1}")
+    return values[position] if position < len(values) else default
+
+
+def setting(node: Node, name: str, default: Any) -> Any:
+    """A Java field. Numbered ops have no other place for some of their arguments."""
+    return next(iter(node.attr("properties").get(name, ())), default)
+
+
+def result_dtype(node: Node, slot: int = 0) -> DType:
+    dtype: DType = node.attr("dtypes")[slot]
+    return dtype
+
+
+def input_or_ints(g: Builder, node: Node, given: Value | None, first: int = 0) -> Value:
+    """Where a file has both they agree, unless the importer met a computed input and left the integers stale."""
+    return g.constant(node.attr("ints")[first:], np.int64) if given is None else given
+
+
+def tensorflow(g: Builder, op: str, /, *inputs: Any, **attrs: Any) -> Any:
+    """Numbers among the inputs become constants."""
+    values = (x if isinstance(x, Value) else g.constant(x) for x in inputs)
+    return tensorflow_op.lowerings[op](g, Node(op, op, attrs=attrs), *values)
+
+
+def register_as_tensorflow(names: Mapping[str, str], attrs: Callable[[Node], dict[str, Any]] = lambda node: {}) -> None:
+    """Ops that have the inputs of TensorFlow's."""
+    for name, op in names.items():
+        samediff_op(name)(lambda g, node, *inputs, op=op: tensorflow(g, op, *inputs, **attrs(node)))

@@ -1,0 +1,231 @@
+"""Ops on each element. ND4J lets operands differ in type, and computes in that of the result."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting, tensorflow
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute, where
+from regraft.lower.dataflow.assertions import assertion
+from regraft.lower.registry import samediff_op
+
+_UNARY = {
+    name.lower(): name
+    for name in (
+        *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Digamma", "Erf", "Erfc"),
+        *("Exp", "Expm1", "Floor", "Lgamma", "Log", "Log1p", "Neg", "Reciprocal", "Rint", "Rsqrt", "Selu", "Sigmoid"),
+        *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh"),
+    )
+} | {"toggle_bits": "Invert", "boolean_not": "LogicalNot", "bool_not": "LogicalNot"}
+_TESTS = {"isnan": "IsNan", "isinf": "IsInf", "isfinite": "IsFinite"}
+_BINARY = {
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "realdiv": "RealDiv",
+    "divide_no_nan": "DivNoNan",
+    "floordiv": "FloorDiv",
+    "floormod": "FloorMod",
+    "truncatediv": "TruncateDiv",
+    "squaredsubtract": "SquaredDifference",
+    "maximum": "Maximum",
+    "minimum": "Minimum",
+    "Pow": "Pow",
+    "tf_atan2": "Atan2",
+    "boolean_and": "LogicalAnd",
+    "boolean_or": "LogicalOr",
+    "boolean_xor": "NotEqual",
+    "and": "LogicalAnd",
+    "or": "LogicalOr",
+    "xor": "NotEqual",
+    "bitwise_and": "BitwiseAnd",
+    "bitwise_or": "BitwiseOr",
+    "bitwise_xor": "BitwiseXor",
+    "shift_bits": "LeftShift",
+    "rshift_bits": "RightShift",
+}
+_REVERSED = {"reversesubtract": "Sub", "reversedivide": "Div"}
+_COMPARISONS = {
+    "equals": "Equal",
+    "not_equals": "NotEqual",
+    "greater": "Greater",
+    "greater_equal": "GreaterEqual",
+    "less": "Less",
+    "less_equal": "LessEqual",
+}
+_FORMULAS: dict[str, Callable[[Term], Term]] = {
+    "round": lambda x: where(abs(x) - abs(x).op("Floor") == 0.5, x + x.op("Sign") / 2, x.op("Round")),  # away from 0
+    "cube": lambda x: x * x * x,
+    "oneminus": lambda x: 1 - x,
+    "timesoneminus": lambda x: x * (1 - x),
+    "hardtanh": lambda x: x.op("Clip", -1, 1),
+    "hard_sigmoid": lambda x: x.op("HardSigmoid", alpha=0.2, beta=0.5),
+    "rectified_tanh": lambda x: x.op("Tanh").op("Relu"),
+    "logsigmoid": lambda x: -(-x).op("Softplus"),
+    "swish": lambda x: x * x.op("Sigmoid"),
+    "mish": lambda x: x * x.op("Softplus").op("Tanh"),
+    "gelu": lambda x: x * (1.702 * x).op("Sigmoid"),
+    # ND4J cubes 0.044715 along with x, which the paper's formula does not.
+    "precise_gelu": lambda x: x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + (0.044715 * x).op("Pow", 3))).op("Tanh")),
+}
+_WITH_SCALAR: dict[str, Callable[[Term, Any], Term]] = {
+    "add_scalar": lambda x, s: x + s,
+    "sub_scalar": lambda x, s: x - s,
+    "mul_scalar": lambda x, s: x * s,
+    "div_scalar": lambda x, s: x / s,
+    "rsub_scalar": lambda x, s: s - x,
+    "rdiv_scalar": lambda x, s: s / x,
+    "max_scalar": lambda x, s: x.op("Max", s),
+    "scalar_min": lambda x, s: x.op("Min", s),
+    "set_scalar": lambda x, s: s.op("Expand", x.op("Shape")),
+    "fmod_scalar": lambda x, s: x.op("Mod", s, fmod=1),
+    "pow": lambda x, s: x.op("Pow", s),
+    "log_x": lambda x, s: x.op("Log") / s.op("Log"),
+    "replace_nans": lambda x, s: where(x.op("IsNaN"), s, x),
+    "step": lambda x, s: x > s,
+    "equals_scalar": lambda x, s: x == s,
+    "notequals_scalar": lambda x, s: x != s,
+    "greaterthan_scalar": lambda x, s: x > s,
+    "greaterthanorequal_scalar": lambda x, s: x >= s,
+    "lessthan_scalar": lambda x, s: x < s,
+    "lessthanorequal_scalar": lambda x, s: x <= s,
+}
+
+
+@samediff_op(*_UNARY)
+def unary(g: Builder, node: Node, x: Value) -> Any:
+    return tensorflow(g, _UNARY[node.op], g.cast(x, result_dtype(node)))
+
+
+@samediff_op(*_TESTS)
+def test(g: Builder, node: Node, x: Value) -> Any:
+    return tensorflow(g, _TESTS[node.op], x)
+
+
+@samediff_op(*_FORMULAS)
+def formula(g: Builder, node: Node, x: Value) -> Any:
+    return x if node.op == "round" and g.dtype(x).kind in "iu" else compute(g, _FORMULAS[node.op], x)
+
+
+def _is_whole(g: Builder, x: Value) -> bool:
+    """The importer of 2019 stored some int64 scalars as float64."""
+    return g.dtype(x).kind != "f" or ((known := g.known(x)) is not None and not (known % 1).any())
+
+
+@samediff_op(*_BINARY, *_REVERSED)
+def binary(g: Builder, node: Node, a: Value, b: Value) -> Any:
+    if result_dtype(node).kind in "iu" and not all(_is_whole(g, x) for x in (a, b)):
+        raise RegraftError(f"its result is declared {result_dtype(node)}, but an operand may have a fraction")
+    a, b = (g.cast(x, result_dtype(node)) for x in (a, b))
+    return tensorflow(g, _BINARY[node.op], a, b) if node.op in _BINARY else tensorflow(g, _REVERSED[node.op], b, a)
+
+
+@samediff_op(*_COMPARISONS)
+def comparison(g: Builder, node: Node, a: Value, b: Value) -> Any:
+    common = np.result_type(g.dtype(a), g.dtype(b))
+    return tensorflow(g, _COMPARISONS[node.op], g.cast(a, common), g.cast(b, common))
+
+
+def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
+    """A second input replaces the stored scalar."""
+    if given is not None:
+        return g.op("Reshape", g.cast(given, g.dtype(x)), [])
+    stored = node.attr("scalar")
+    number = argument(node, "floats", 0) if stored is None else stored.numpy().item()
+    if g.dtype(x).kind != "f" and number % 1:
+        raise RegraftError(f"it applies {number} to {g.dtype(x)}")
+    return g.constant(number, g.dtype(x))
+
+
+@samediff_op(*_WITH_SCALAR)
+def with_scalar(g: Builder, node: Node, x: Value, given: Value | None = None) -> Any:
+    x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
+    return compute(g, _WITH_SCALAR[node.op], x, _scalar(g, node, x, given))
+
+
+@samediff_op("relu", "relu6")
+def relu(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
+    low = _scalar(g, node, x, given)
+    if node.op == "relu6":
+        return g.op("Clip", x, low, 6)
+    return g.op("Relu", x) if g.known(low) == 0 else g.op("Max", x, low)
+
+
+@samediff_op("leakyrelu")
+def leaky_relu(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
+    return g.op("LeakyRelu", x, alpha=g.require(_scalar(g, node, x, given), "the slope").item())
+
+
+@samediff_op("elu")
+def elu(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Elu", x, alpha=argument(node, "floats", 0, 1.0))
+
+
+@samediff_op("thresholdedrelu")
+def thresholded_relu(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("ThresholdedRelu", x, alpha=argument(node, "floats", 0, 0.0))
+
+
+@samediff_op("mergeadd", "mergesum", "mergemax", "mergeavg")
+def merge(g: Builder, node: Node, *xs: Value) -> Value:
+    y = functools.reduce(functools.partial(g.op, "Max" if node.op == "mergemax" else "Add"), xs)
+    return g.op("Div", y, len(xs)) if node.op == "mergeavg" else y
+
+
+@samediff_op("clipbyvalue", "ClipByValue")
+def clip(g: Builder, node: Node, x: Value, *bounds: Value) -> Any:
+    stored = (g.constant(argument(node, "floats", i), g.dtype(x)) for i in range(2))
+    return tensorflow(g, "ClipByValue", x, *(bounds or stored))
+
+
+@samediff_op("cast", "identity_n", "stop_gradient", "copy")
+def same(g: Builder, node: Node, *xs: Value) -> list[Value]:
+    """Every result is cast to its declared type afterwards."""
+    return list(xs)
+
+
+@samediff_op("check_numerics")
+def checked(g: Builder, node: Node, x: Value, message: Value | None = None) -> Any:
+    return tensorflow(g, "CheckNumerics", x)
+
+
+samediff_op("Assert")(assertion)
+
+
+@samediff_op("noop")
+def nothing(g: Builder, node: Node, *inputs: Value) -> Value:
+    return g.constant(True)
+
+
+@samediff_op("assign")
+def assign(g: Builder, node: Node, target: Value, x: Value) -> Value:
+    return g.op("Expand", x, g.op("Shape", target))
+
+
+@samediff_op("select")
+def select(g: Builder, node: Node, condition: Value, a: Value, b: Value) -> Any:
+    """A vector picks rows, as in TensorFlow's first Select. The importer writes SelectV2 as this op too."""
+    by_rows = condition.shape is not None and a.shape is not None and g.rank(condition) == 1 < g.rank(a)
+    return tensorflow(g, "Select" if by_rows else "SelectV2", g.cast(condition, bool), a, b)
+
+
+@samediff_op("Where")
+def where_true(g: Builder, node: Node, condition: Value, *choices: Value) -> Any:
+    return select(g, node, condition, *choices) if choices else tensorflow(g, "Where", condition)
+
+
+@samediff_op("match_condition_transform")
+def matches(g: Builder, node: Node, x: Value) -> Any:
+    tests = {2: "Less", 3: "Greater", 4: "LessOrEqual", 5: "GreaterOrEqual"}
+    mode = argument(node, "floats", 2, setting(node, "mode", None))
+    if mode not in tests:
+        raise RegraftError(f"the condition {mode} is not supported")
+    return g.op(tests[mode], x, argument(node, "floats", 0))

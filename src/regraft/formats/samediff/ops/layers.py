@@ -1,0 +1,145 @@
+"""Dense layers, attention, normalisation, and activations that work along an axis."""
+
+from string import ascii_lowercase, ascii_uppercase
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, tensorflow
+from regraft.formats.samediff.ops.reductions import moments
+from regraft.formats.tensorflow.ops.operands import move_axis, reshape
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.terms import compute, where
+from regraft.lower.registry import samediff_op
+
+register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})
+register_as_tensorflow(
+    {"lrn": "LRN"},
+    lambda node: {
+        "depth_radius": argument(node, "ints", 0),
+        **{name: argument(node, "floats", i) for i, name in enumerate(("bias", "alpha", "beta"))},
+    },
+)
+
+
+def _flipped(g: Builder, x: Value, flip: int) -> Value:
+    return move_axis(g, x, -1, -2) if flip and g.rank(x) > 1 else x
+
+
+@samediff_op("matmul")
+def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
+    """Its beta scales what the result's memory held. The importer sets it, and counts on that memory being zeros."""
+    a, b = (_flipped(g, g.cast(x, result_dtype(node)), argument(node, "ints", i, 0)) for i, x in enumerate((a, b)))
+    y, alpha = _flipped(g, g.op("MatMul", a, b), argument(node, "ints", 2, 0)), argument(node, "floats", 0, 1)
+    return y if alpha == 1 else g.op("Mul", y, alpha)
+
+
+@samediff_op("tensormmul", "tensordot")
+def contract(g: Builder, node: Node, a: Value, b: Value) -> Value:
+    """Its integers are the number of summed axes and those of `a`, and then the same for `b`."""
+    count = argument(node, "ints", 0)
+    left, right = list(ascii_lowercase[: g.rank(a)]), list(ascii_uppercase[: g.rank(b)])
+    for i in range(count):
+        right[argument(node, "ints", count + 2 + i)] = left[argument(node, "ints", 1 + i)]
+    kept = [label for label in left + right if (label in left) != (label in right)]
+    return g.op("Einsum", a, b, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}")
+
+
+@samediff_op("dot_product_attention")
+def attention(g: Builder, node: Node, queries: Value, keys: Value, values: Value, mask: Value | None = None) -> Any:
+    """Features come before time. The second result, if it is asked for, is the weights."""
+    scores = g.op("MatMul", move_axis(g, keys, -1, -2), queries)
+    if argument(node, "ints", 0):
+        scores = g.op("Div", scores, g.op("Sqrt", g.cast(g.op("Gather", g.op("Shape", keys), -2), g.dtype(keys))))
+    if mask is not None:
+        mask = g.op("Unsqueeze", g.cast(mask, g.dtype(keys)), [1, 3] if g.rank(keys) == 4 else [2])
+        scores = compute(g, lambda s, m: s + (m - 1) * 1e9, scores, mask)
+    weights = g.op("Softmax", scores, axis=-2)
+    return [g.op("MatMul", values, weights), weights][: len(node.attr("dtypes"))]
+
+
+@samediff_op("multi_head_dot_product_attention")
+def attention_in_heads(g: Builder, node: Node, *inputs: Value) -> Any:
+    """The queries, keys and values, a projection (heads, size, features) of each, one of the result, and a mask."""
+    heads = (g.op("Einsum", w, x, equation="hsf,bft->bhst") for x, w in zip(inputs[:3], inputs[3:6], strict=True))
+    y, *weights = attention(g, node, *heads, *inputs[7:])
+    out = reshape(g, inputs[6], [*g.sizes(inputs[5])[:2], -1])
+    return [g.op("Einsum", y, out, equation="bhst,hso->bot"), *weights]
+
+
+@samediff_op("xw_plus_b", "relu_layer")
+def dense(g: Builder, node: Node, x: Value, w: Value, bias: Value) -> Value:
+    if any(node.attr("ints")):
+        raise RegraftError("transposed operands are not supported")
+    y = g.op("Add", g.op("MatMul", x, w), bias)
+    return g.op("Max", y, argument(node, "floats", 0, 0)) if node.op == "relu_layer" else y
+
+
+@samediff_op("biasadd")
+def add_bias(g: Builder, node: Node, x: Value, bias: Value) -> Any:
+    layout = "NCHW" if argument(node, "bools", 0, False) else "NHWC"
+    return tensorflow(g, "BiasAdd", x, g.op("Reshape", bias, [-1]), data_format=layout)
+
+
+@samediff_op("trace")
+def trace(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("ReduceSum", tensorflow(g, "MatrixDiagPart", x), [-1], keepdims=0)
+
+
+@samediff_op("softmax", "log_softmax")
+def softmax(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Softmax" if node.op == "softmax" else "LogSoftmax", x, axis=argument(node, "ints", 0, -1))
+
+
+@samediff_op("crelu")
+def concatenated_relu(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Relu", g.op("Concat", x, g.op("Neg", x), axis=-1))
+
+
+@samediff_op("prelu")
+def parametric_relu(g: Builder, node: Node, x: Value, slopes: Value) -> Value:
+    shared = {0, *(axis % g.rank(x) for axis in node.attr("ints"))}
+    return g.op("PRelu", x, reshape(g, slopes, [1 if axis in shared else n for axis, n in enumerate(g.sizes(x))]))
+
+
+@samediff_op("batchnorm")
+def batch_norm(g: Builder, node: Node, x: Value, mean: Value, variance: Value, *learnt: Value) -> Any:
+    has_scale, has_offset, *axes = node.attr("ints")
+    ones = g.op("ConstantOfShape", g.op("Shape", mean), value=np.ones(1, g.dtype(x)))
+    scale, offset = learnt[0] if has_scale else ones, learnt[has_scale] if has_offset else g.op("Sub", ones, ones)
+    parameters, epsilon = (scale, offset, mean, variance), argument(node, "floats", 0)
+    if len(axes) > 1:
+        return compute(g, lambda x, s, o, m, v: (x - m) / (v + epsilon).op("Sqrt") * s + o, x, *parameters)
+    axis, rank = (axes[0] if axes else -1) % g.rank(x), g.rank(x)
+    if axis == 0:
+        raise RegraftError("normalising along the first axis is not supported")
+    y = g.op("BatchNormalization", move_axis(g, x, axis, 1), *parameters, epsilon=epsilon)
+    return g.channels_last(y) if axis == rank - 1 else move_axis(g, y, 1, axis)
+
+
+@samediff_op("fused_batch_norm")
+def fused_batch_norm(g: Builder, node: Node, *inputs: Value) -> Any:
+    """The mean and the variance are results in training mode only."""
+    settings = {
+        "data_format": "NCHW" if argument(node, "ints", 0) else "NHWC",
+        "is_training": bool(argument(node, "ints", 1)),
+        "epsilon": max(argument(node, "floats", 0, 1e-3), 1.001e-5),
+    }
+    return tensorflow(g, "FusedBatchNorm", *inputs, **settings)[: 3 if settings["is_training"] else 1]
+
+
+@samediff_op("standardize")
+def standardise(g: Builder, node: Node, x: Value) -> Any:
+    """ND4J adds no epsilon, and gives 0 where all values are equal."""
+    mean, variance = moments(g, x, g.constant(node.attr("ints"), np.int64), keep=True)
+    return compute(g, lambda x, m, v: where(v > 0, (x - m) / v.op("Sqrt"), 0), x, mean, variance)
+
+
+@samediff_op("layer_norm")
+def layer_norm(g: Builder, node: Node, x: Value, gain: Value, bias: Value | None = None) -> Value:
+    shape = [-1] + [1] * (g.rank(x) - 2 if argument(node, "bools", 0, True) else 0)
+    y = g.op("Mul", standardise(g, node, x), g.op("Reshape", gain, shape))
+    return y if bias is None else g.op("Add", y, g.op("Reshape", bias, shape))

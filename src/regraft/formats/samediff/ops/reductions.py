@@ -1,0 +1,150 @@
+"""Reductions. The numbered ones keep their axes in `dimensions`, unless a second input gives them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, setting, tensorflow
+from regraft.formats.samediff.schema import ALL_AXES
+from regraft.formats.tensorflow.ops.operands import integers, product, reshape
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.terms import Term, compute
+from regraft.lower.registry import samediff_op
+
+# Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.
+_OF_ONE: dict[str, Callable[..., Term]] = {
+    "reduce_sum": lambda r, x: r("Sum", x),
+    "reduce_mean": lambda r, x: r("Mean", x),
+    "reduce_max": lambda r, x: r("Max", x),
+    "reduce_min": lambda r, x: r("Min", x),
+    "reduce_prod": lambda r, x: r("Prod", x),
+    "any": lambda r, x: r("Any", x.cast(bool)),
+    "all": lambda r, x: r("All", x.cast(bool)),
+    "asum": lambda r, x: r("Sum", abs(x)),
+    "amean": lambda r, x: r("Mean", abs(x)),
+    "amax": lambda r, x: r("Max", abs(x)),
+    "amin": lambda r, x: r("Min", abs(x)),
+    "reduce_norm1": lambda r, x: r("Sum", abs(x)),
+    "reduce_norm2": lambda r, x: r("Sum", x * x).op("Sqrt"),
+    "reduce_normmax": lambda r, x: r("Max", abs(x)),
+    "reduce_sqnorm": lambda r, x: r("Sum", x * x),
+    "entropy": lambda r, x: -r("Sum", x * x.op("Log")),
+    "logentropy": lambda r, x: (-r("Sum", x * x.op("Log"))).op("Log"),
+    "countNonZero": lambda r, x: r("Sum", (x != 0).cast(np.int64)),
+    "countZero": lambda r, x: r("Sum", (x == 0).cast(np.int64)),
+}
+_OF_TWO: dict[str, Callable[..., Term]] = {
+    "dot": lambda r, a, b: r("Sum", a * b),
+    "manhattan": lambda r, a, b: r("Sum", abs(a - b)),
+    "euclidean": lambda r, a, b: r("Sum", (a - b) * (a - b)).op("Sqrt"),
+    "cosinesimilarity": lambda r, a, b: r("Sum", a * b) / (r("Sum", a * a) * r("Sum", b * b)).op("Sqrt"),
+    "cosinedistance": lambda r, a, b: 1 - _OF_TWO["cosinesimilarity"](r, a, b),
+    "jaccarddistance": lambda r, a, b: 1 - r("Sum", a.op("Min", b)) / r("Sum", a.op("Max", b)),
+    "hammingdistance": lambda r, a, b: r("Mean", (a != b).like(a)),
+}
+
+
+def _axes(g: Builder, x: Value, stored: tuple[int, ...], given: Value | None = None) -> Value:
+    """No stored axes means all of them, but an empty input means none."""
+    if given is not None:
+        return given
+    return g.constant(range(g.rank(x)) if stored in ((), (ALL_AXES,)) else stored, np.int64)
+
+
+def _keeps(node: Node) -> bool:
+    return bool(setting(node, "keepDims", argument(node, "bools", 0, False)))
+
+
+def _reducer(g: Builder, axes: Value, keep: bool) -> Callable[[str, Term], Term]:
+    return lambda op, x: Term(g, tensorflow(g, op, x.value, axes, keep_dims=keep))
+
+
+@samediff_op(*_OF_ONE)
+def reduce(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    reducer = _reducer(g, _axes(g, x, node.attr("dimensions"), axes), _keeps(node))
+    x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
+    return _OF_ONE[node.op](reducer, Term(g, x)).value
+
+
+@samediff_op(*_OF_TWO)
+def distance(g: Builder, node: Node, a: Value, b: Value, axes: Value | None = None) -> Value:
+    reducer = _reducer(g, _axes(g, a, node.attr("dimensions"), axes), _keeps(node))
+    return _OF_TWO[node.op](reducer, Term(g, a), Term(g, b)).value
+
+
+def moments(g: Builder, x: Value, axes: Value, keep: bool) -> list[Value]:
+    centred = g.op("Sub", x, tensorflow(g, "Mean", x, axes, keep_dims=True))
+    return [tensorflow(g, "Mean", y, axes, keep_dims=keep) for y in (x, g.op("Mul", centred, centred))]
+
+
+@samediff_op("moments")
+def mean_and_variance(g: Builder, node: Node, x: Value, axes: Value | None = None) -> list[Value]:
+    keep = argument(node, "bools", 0, argument(node, "floats", 0, 0) > 0)
+    return moments(g, x, _axes(g, x, node.attr("ints"), axes), keep)
+
+
+@samediff_op("var", "std")
+def spread(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
+    axes = _axes(g, x, node.attr("dimensions"), given)
+    variance = moments(g, x, axes, _keeps(node))[1]
+    if setting(node, "biasCorrected", False):
+        count = g.cast(g.ints([product(g, [g.size(x, axis) for axis in integers(g, axes, "the axes")])]), g.dtype(x))
+        variance = compute(g, lambda v, n: v * n / (n - 1), variance, g.op("Reshape", count, []))
+    return g.op("Sqrt", variance) if node.op == "std" else variance
+
+
+@samediff_op("reduce_logsumexp")
+def log_sum_exp(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+    keep = argument(node, "floats", 0, argument(node, "bools", 0, False))
+    return g.op("ReduceLogSumExp", x, g.ints([_axes(g, x, node.attr("ints"), axes)]), keepdims=bool(keep))
+
+
+@samediff_op("argmax", "argmin", "imax", "imin")
+def arg_extreme(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
+    """Over several axes, the index counts through all of them."""
+    stored = node.attr("ints" if node.op.startswith("arg") else "dimensions")
+    axes = sorted(axis % g.rank(x) for axis in integers(g, _axes(g, x, stored, given), "the axes"))
+    op, shape = "ArgMax" if node.op.endswith("max") else "ArgMin", g.sizes(x)
+    if len(axes) == 1:
+        return g.op(op, x, axis=axes[0], keepdims=_keeps(node))
+    others = [axis for axis in range(len(shape)) if axis not in axes]
+    rows = reshape(
+        g, g.transpose(x, others + axes), [*(shape[i] for i in others), product(g, [shape[i] for i in axes])]
+    )
+    y = g.op(op, rows, axis=-1, keepdims=0)
+    return g.op("Unsqueeze", y, axes) if _keeps(node) else y
+
+
+@samediff_op("cumsum", "cumprod")
+def cumulative(g: Builder, node: Node, x: Value, given: Value | None = None) -> Any:
+    exclusive, reverse, *axes = node.attr("ints") or node.attr("bools")
+    if given is None and len(axes) != 1:
+        raise RegraftError(f"it runs along {len(axes) or 'all'} axes, and only one is supported")
+    return tensorflow(g, node.op.title(), x, given or axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
+
+
+@samediff_op("top_k")
+def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> Any:
+    return tensorflow(g, "TopKV2", x, k or argument(node, "ints", -1))
+
+
+@samediff_op("in_top_k")
+def in_top_k(g: Builder, node: Node, scores: Value, targets: Value, k: Value | None = None) -> Any:
+    return tensorflow(g, "InTopKV2", scores, targets, k or argument(node, "ints", 0))
+
+
+@samediff_op("zero_fraction")
+def zero_fraction(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("ReduceMean", g.cast(g.op("Equal", x, 0), result_dtype(node)), keepdims=0)
+
+
+@samediff_op(*(f"unsorted_segment_{name}" for name in ("sum", "prod", "max", "min")))
+def unsorted_segments(g: Builder, node: Node, x: Value, ids: Value, count: Value | None = None) -> Any:
+    return tensorflow(g, node.op.title().replace("_", ""), x, ids, count or argument(node, "ints", 0))
+
+
+register_as_tensorflow({f"segment_{name}": f"Segment{name.title()}" for name in ("sum", "prod", "max", "min", "mean")})

@@ -1,0 +1,182 @@
+"""Ops that make, measure, join and rearrange tensors."""
+
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.ops.arguments import (
+    argument,
+    input_or_ints,
+    register_as_tensorflow,
+    result_dtype,
+    tensorflow,
+)
+from regraft.formats.tensorflow.ops.operands import full, integer, integers, scalar
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value, shape_of
+from regraft.lower.registry import samediff_op
+
+_C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
+
+register_as_tensorflow(
+    {
+        "broadcast_dynamic_shape": "BroadcastArgs",
+        "broadcast_to": "BroadcastTo",
+        "diag": "Diag",
+        "diag_part": "DiagPart",
+        "invert_permutation": "InvertPermutation",
+        "matrix_diag": "MatrixDiag",
+        "matrix_diag_part": "MatrixDiagPart",
+        "matrix_set_diag": "MatrixSetDiag",
+        "ones_as": "OnesLike",
+        "rank": "Rank",
+        "zeros_as": "ZerosLike",
+        "zeroslike": "ZerosLike",
+    }
+)
+register_as_tensorflow(
+    {"shape_of": "Shape", "shapes_of": "ShapeN", "size": "Size"}, lambda node: {"out_type": result_dtype(node)}
+)
+
+
+@samediff_op("size_at")
+def size_at(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Gather", g.op("Shape", x), argument(node, "ints", 0))
+
+
+@samediff_op("reshape")
+def reshaped(g: Builder, node: Node, x: Value, shape: Value | None = None) -> Any:
+    order = argument(node, "ints", 0, None)
+    if order == _FORTRAN_ORDER:
+        raise RegraftError("reshaping in Fortran's order is not supported")
+    return tensorflow(g, "Reshape", x, input_or_ints(g, node, shape, first=order == _C_ORDER))
+
+
+@samediff_op("flatten_2d")
+def flatten(g: Builder, node: Node, x: Value) -> Value:
+    return g.op("Flatten", x, axis=argument(node, "ints", 0))
+
+
+@samediff_op("transpose", "permute")
+def permute(g: Builder, node: Node, x: Value, order: Value | None = None) -> Value:
+    axes = integers(g, input_or_ints(g, node, order), "the order") or range(g.rank(x))[::-1]
+    return g.transpose(x, [axis % len(axes) for axis in axes])
+
+
+@samediff_op("squeeze")
+def squeeze(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Any:
+    return tensorflow(g, "Squeeze", x, squeeze_dims=integers(g, input_or_ints(g, node, axes), "the axes"))
+
+
+@samediff_op("expand_dims")
+def expand_dims(g: Builder, node: Node, x: Value, axis: Value | None = None) -> Any:
+    return tensorflow(g, "ExpandDims", x, argument(node, "ints", 0, axis))
+
+
+@samediff_op("concat")
+def concat(g: Builder, node: Node, *inputs: Value) -> Value:
+    xs, axis = list(inputs), argument(node, "ints", 0, 0)
+    if argument(node, "bools", 0, False):
+        # The importer leaves the axis of TensorFlow's first Concat in front.
+        axis = integer(g, xs.pop(0 if shape_of(xs[0]) == () != shape_of(xs[-1]) else -1), "the axis")
+    xs = [x for x in xs if shape_of(x) != (0,)] or xs[:1]  # an empty array is stored without its rank
+    return g.op("Concat", *(g.op("Reshape", x, [1]) if shape_of(x) == () else x for x in xs), axis=axis)
+
+
+@samediff_op("stack")
+def stack(g: Builder, node: Node, *xs: Value) -> Any:
+    return tensorflow(g, "Pack", *(g.cast(x, result_dtype(node)) for x in xs), axis=argument(node, "ints", 0, 0))
+
+
+@samediff_op("unstack")
+def unstack(g: Builder, node: Node, x: Value) -> Any:
+    return tensorflow(g, "Unpack", x, axis=argument(node, "ints", 0, 0), num=len(node.attr("dtypes")))
+
+
+@samediff_op("split")
+def split(g: Builder, node: Node, *inputs: Value) -> Any:
+    """Imported graphs also have the axis as an input, before or after the tensor."""
+    x, *axis = inputs[::-1] if shape_of(inputs[0]) == () else inputs
+    return tensorflow(
+        g, "Split", argument(node, "ints", 1, axis[0] if axis else 0), x, num_split=len(node.attr("dtypes"))
+    )
+
+
+@samediff_op("split_v")
+def split_unevenly(g: Builder, node: Node, x: Value, lengths: Value, axis: Value | None = None) -> Any:
+    along = axis or argument(node, "ints", 0, 0)
+    return tensorflow(g, "SplitV", x, lengths, along, num_split=len(node.attr("dtypes")))
+
+
+@samediff_op("tile")
+def tile(g: Builder, node: Node, x: Value, counts: Value | None = None) -> Any:
+    return tensorflow(g, "Tile", x, input_or_ints(g, node, counts))
+
+
+@samediff_op("repeat")
+def repeat(g: Builder, node: Node, x: Value) -> Value:
+    *counts, axis = node.attr("ints")
+    if (size := g.shape(x)[axis]) is None:
+        raise RegraftError("the size of its axis must be known before the run", "fix the inputs with --shape")
+    return g.op("Gather", x, np.repeat(np.arange(size), counts), axis=axis)
+
+
+@samediff_op("pad")
+def pad(g: Builder, node: Node, x: Value, pads: Value, value: Value | None = None) -> Any:
+    if mode := argument(node, "ints", 0, 0):
+        return tensorflow(g, "MirrorPad", x, pads, mode="REFLECT" if mode == 1 else "SYMMETRIC")
+    filler = g.constant(argument(node, "floats", 0, 0), g.dtype(x)) if value is None else g.cast(value, g.dtype(x))
+    return tensorflow(g, "PadV2", x, pads, scalar(g, filler))
+
+
+@samediff_op("mirror_pad")
+def mirror_pad(g: Builder, node: Node, x: Value, pads: Value) -> Any:
+    return tensorflow(g, "MirrorPad", x, pads, mode="SYMMETRIC" if argument(node, "ints", 0) else "REFLECT")
+
+
+@samediff_op("fill")
+def fill(g: Builder, node: Node, shape: Value, value: Value | None = None) -> Any:
+    if value is None:
+        return full(g, shape, (*node.attr("floats"), *node.attr("ints"))[0], result_dtype(node))
+    return tensorflow(g, "Fill", shape, scalar(g, value))
+
+
+@samediff_op("create")
+def create(g: Builder, node: Node, shape: Value) -> Value:
+    return full(g, shape, 0, result_dtype(node))
+
+
+@samediff_op("range")
+def arange(g: Builder, node: Node, *inputs: Value) -> Any:
+    """Its bounds are the limit alone, or the start and the limit, or those and the step."""
+    given = inputs or [g.constant(np.array(bound)) for bound in node.attr("ints") or node.attr("floats")]
+    bounds = [scalar(g, g.cast(bound, result_dtype(node))) for bound in given]
+    zero, one = (g.constant(number, result_dtype(node)) for number in (0, 1))
+    return tensorflow(g, "Range", *([zero, *bounds, one] if len(bounds) == 1 else [*bounds, one][:3]))
+
+
+@samediff_op("lin_space", "linspace_random")
+def evenly_spaced(g: Builder, node: Node, *inputs: Value) -> Any:
+    start, stop, count = inputs or map(g.constant, map(np.array, (*node.attr("floats")[:2], argument(node, "ints", 0))))
+    return tensorflow(g, "LinSpace", *(scalar(g, g.cast(x, result_dtype(node))) for x in (start, stop)), count)
+
+
+@samediff_op("eye")
+def eye(g: Builder, node: Node, *inputs: Value) -> Value:
+    numbers = [n for x in inputs for n in integers(g, x, "its sizes")] or [n for n in node.attr("ints") if n >= 0]
+    rows, columns, *batch = numbers * 2 if len(numbers) == 1 else numbers
+    return g.op("Expand", g.op("EyeLike", full(g, [rows, columns], 0, np.dtype(np.float32))), [*batch, rows, columns])
+
+
+@samediff_op("matrix_band_part")
+def band(g: Builder, node: Node, x: Value, *widths: Value) -> Any:
+    return tensorflow(g, "MatrixBandPart", x, *(widths or node.attr("ints")))
+
+
+@samediff_op("randomuniform")
+def uniform(g: Builder, node: Node, shape: Value, *bounds: Value) -> Value:
+    dtype = result_dtype(node)
+    low, high = [g.cast(bound, dtype) for bound in bounds] or (g.constant(n, dtype) for n in node.attr("floats"))
+    return g.op("Add", g.op("Mul", tensorflow(g, "RandomUniform", shape, dtype=dtype), g.op("Sub", high, low)), low)

@@ -1,0 +1,38 @@
+"""Write SameDiff's `.fb`, for ND4J 1.0.0-M2.1.
+
+Only ops that were seen to work in real ND4J are written, which is why many are spelt out in simpler ones. Loops are
+unrolled, and the network stays channels-first inside.
+"""
+
+from regraft.core import progress
+from regraft.core.errors import RegraftError
+from regraft.core.staging import Stage
+from regraft.core.text import bytes_text
+from regraft.formats.samediff.writing.serialising import lay_out
+from regraft.formats.samediff.writing.translating import translate
+from regraft.graph.common import Graph, subgraphs
+from regraft.graph.dynamic_sizes import most_open
+from regraft.graph.export import Export, Written, require_ranks
+from regraft.graph.passes.bounded_loops import refilled
+from regraft.graph.passes.replay import replay
+from regraft.wire.flatbuffer import LARGEST, Layout
+
+
+def write(export: Export, stage: Stage) -> Written:
+    graph, (layout, tensors) = most_open(export, _laid_out, pictures=False)
+    if layout.size > LARGEST:
+        raise RegraftError(
+            f"the file would have {bytes_text(layout.size)}, and a SameDiff file holds at most 2 GB",
+            "write a part of the model with --fetch, or write ONNX",
+        )
+    with progress.task("writing", layout.size) as advance, stage.path().open("wb") as file:
+        for chunk in layout.chunks():
+            advance(file.write(chunk))
+    return Written(graph, tensors, [])
+
+
+def _laid_out(graph: Graph) -> tuple[Layout, int]:
+    require_ranks(graph, "SameDiff")
+    if any(map(subgraphs, graph.model.graph)):
+        graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
+    return lay_out(*translate(graph))

@@ -1,0 +1,71 @@
+"""Convolutions, channels first. Kernels are stored in ND4J's default layout, which is TensorFlow's."""
+
+from dataclasses import replace
+
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.writing.ops.window import Window, as_plane, as_result
+from regraft.formats.samediff.writing.program import Program, Var
+from regraft.formats.samediff.writing.registry import Node, writes
+
+_CHANNELS_FIRST = 0
+
+
+@writes("Conv")
+def convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | None = None) -> Var:
+    window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
+    x, w = as_plane(sd, x), as_plane(sd, w)
+    window = window.on(node, x)
+    if not window.same and not window.is_even:
+        x, window = window.padded(sd, x)
+    ints, kernel = [*window.ints, _CHANNELS_FIRST], sd.permute(w, [*range(2, w.rank), 1, 0])
+    if groups > 1 and w.size(1) == 1 and w.rank == 4:
+        kernel = sd.reshape(kernel, [*window.kernel, groups, w.size(0) // groups])
+        return as_result(sd, node, sd.op("depthwise_conv2d", x, kernel, *filter(None, [bias]), ints=ints))
+    return as_result(sd, node, _grouped(sd, "conv2d" if w.rank == 4 else "conv3dnew", groups, x, kernel, bias, ints))
+
+
+@writes("ConvTranspose")
+def transposed_convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | None = None) -> Var:
+    """The whole result is computed and then cut, since ND4J has neither uneven pads nor extra ones at the end."""
+    window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
+    x, w = as_plane(sd, x), as_plane(sd, w)
+    cuts = _cuts(node, window, x)
+    inner = window.is_even and cuts == list(window.pads)
+    window = window if inner else replace(window, pads=((0, 0),) * len(cuts))
+    op, kernel = "deconv2d" if w.rank == 4 else "deconv3d", sd.permute(w, [*range(2, w.rank), 1, 0])
+    y = _grouped(sd, op, groups, x, kernel, None, [*window.ints, _CHANNELS_FIRST])
+    y.shape = (x.sizes[0], w.size(1) * groups, *[None] * len(cuts))
+    if not inner:
+        y = sd.pad(y, [(0, 0), (0, 0), *((max(-front, 0), max(-back, 0)) for front, back in cuts)])
+        starts, ends = ([0, 0, *(sign * max(cut[side], 0) for cut in cuts)] for side, sign in ((0, 1), (1, -1)))
+        lengths = sd.binary(
+            "add", sd.shape_of(y), sd.constant([end - at for at, end in zip(starts, ends, strict=True)])
+        )
+        y = sd.op("slice", y, sd.constant(starts), lengths, shape=y.shape)
+    return as_result(sd, node, y if bias is None else sd.op("biasadd", y, bias, bools=[True]))
+
+
+def _cuts(node: Node, window: Window, x: Var) -> list[tuple[int, int]]:
+    """How much of the whole result is taken off each end. Less than 0 adds zeros."""
+    count, mode = len(window.kernel), node.attr("auto_pad", "NOTSET")
+    extra = (0, *node.attr("output_padding", (0,) * count))[-count:]
+    if (wanted := node.attr("output_shape")) is not None:
+        sizes = (1, *wanted)[-count:]
+        totals = [(x.size(2 + i) - 1) * window.strides[i] + extra[i] + window.spans[i] - sizes[i] for i in range(count)]
+    elif mode.startswith("SAME"):
+        totals = [extra[i] + window.spans[i] - window.strides[i] for i in range(count)]
+    else:
+        return [(front, back - more) for (front, back), more in zip(window.pads, extra, strict=True)]
+    if min(totals) < 0 and wanted is None:
+        raise RegraftError("its stride is larger than its kernel, which runtimes pad in different ways")
+    fronts = [max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0) for total in totals]
+    return [(front, total - front - more) for front, total, more in zip(fronts, totals, extra, strict=True)]
+
+
+def _grouped(sd: Program, op: str, groups: int, x: Var, kernel: Var, bias: Var | None, ints: list[int]) -> Var:
+    """ND4J has no groups. The weights are split as it runs, so that they stay the source's tensors."""
+    if groups == 1:
+        return sd.op(op, x, kernel, *filter(None, [bias]), ints=ints)
+    xs, kernels = (sd.split(v, axis, [v.size(axis) // groups] * groups) for v, axis in ((x, 1), (kernel, -1)))
+    y = sd.op("concat", *(sd.op(op, *pair, ints=ints) for pair in zip(xs, kernels, strict=True)), ints=[1])
+    return y if bias is None else sd.op("biasadd", y, bias, bools=[True])

@@ -1,0 +1,114 @@
+"""LSTM, GRU and RNN, unrolled. ND4J writes files with its own `lstmLayer`, but cannot load them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from regraft.core.errors import RegraftError
+from regraft.formats.samediff.writing.ops.linear import product
+from regraft.formats.samediff.writing.program import Program, Var
+from regraft.formats.samediff.writing.registry import Node, writes
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One direction's weights. A step is given the input times its weights, with their bias, and the states."""
+
+    sd: Program
+    node: Node
+    recurrence: Var
+    bias: Var | None
+    peepholes: Var | None
+    activations: list[str]
+
+    def activate(self, which: int, x: Var) -> Var:
+        name = self.activations[which].lower()
+        if name not in ("sigmoid", "tanh", "relu"):
+            raise RegraftError(f"the activation {self.activations[which]} cannot be written")
+        if (limit := self.node.attr("clip")) is not None:
+            x = self.sd.each("scalar_min", self.sd.each("max_scalar", x, -limit), limit)
+        return self.sd.each(name, x, 0 if name == "relu" else None)
+
+    def recur(self, h: Var) -> Var:
+        y = product(self.sd, h, self.recurrence)
+        return y if self.bias is None else self.sd.binary("add", y, self.bias)
+
+    def gates(self, x: Var) -> list[Var]:
+        hidden = self.recurrence.size(0)
+        return self.sd.split(x, -1, [hidden] * (x.size(-1) // hidden))
+
+
+def _rnn_step(cell: Cell, x: Var, h: Var) -> list[Var]:
+    return [cell.activate(0, cell.sd.binary("add", x, cell.recur(h)))]
+
+
+def _gru_step(cell: Cell, x: Var, h: Var) -> list[Var]:
+    binary, given, recurred = cell.sd.binary, cell.gates(x), cell.gates(cell.recur(h))
+    update, reset = (cell.activate(0, binary("add", given[i], recurred[i])) for i in range(2))
+    if cell.node.attr("linear_before_reset"):
+        past = binary("multiply", reset, recurred[2])
+    else:
+        past = cell.gates(cell.recur(binary("multiply", reset, h)))[2]
+    new = cell.activate(1, binary("add", given[2], past))
+    return [binary("add", new, binary("multiply", update, binary("subtract", h, new)))]
+
+
+def _lstm_step(cell: Cell, x: Var, h: Var, c: Var) -> list[Var]:
+    binary = cell.sd.binary
+    sums = cell.gates(binary("add", x, cell.recur(h)))  # input, output, forget, cell
+
+    def gate(i: int, state: Var) -> Var:
+        peep = None if cell.peepholes is None else binary("multiply", state, cell.gates(cell.peepholes)[i])
+        return cell.activate(0, sums[i] if peep is None else binary("add", sums[i], peep))
+
+    c = binary("add", binary("multiply", gate(2, c), c), binary("multiply", gate(0, c), cell.activate(1, sums[3])))
+    return [binary("multiply", gate(1, c), cell.activate(2, c)), c]
+
+
+_CELLS: dict[str, tuple[Callable[..., list[Var]], list[str]]] = {
+    "RNN": (_rnn_step, ["Tanh"]),
+    "GRU": (_gru_step, ["Sigmoid", "Tanh"]),
+    "LSTM": (_lstm_step, ["Sigmoid", "Tanh", "Tanh"]),
+}
+
+
+@writes(*_CELLS)
+def recurrent(sd: Program, node: Node, x: Var, w: Var, r: Var, *optional: Var | None) -> list[Var]:
+    bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
+    if node.attr("layout") or node.attr("input_forget") or (node.op == "LSTM" and node.attr("clip") is not None):
+        raise RegraftError("layout=1, input_forget and the clipping of an LSTM cannot be written")
+    defaults, directions, runs = _CELLS[node.op][1], w.size(0), []
+    activations = list(node.attr("activations", defaults * directions))
+    zeros = sd.expand(sd.like(x, 0), sd.vector([sd.size(x, 1), r.size(2)]), (x.sizes[1], r.size(2)))
+    for i in range(directions):
+        own_bias, own_peepholes, *states = (None if v is None else _entry(sd, v, i) for v in (bias, peepholes, h, c))
+        biases: list[Var | None] = [None, None] if own_bias is None else [*sd.split(own_bias, 0, [w.size(1)] * 2)]
+        weights, recurrence = (sd.permute(_entry(sd, v, i), [1, 0]) for v in (w, r))
+        given = product(sd, sd.regroup(x, [[0, 1], [2]]), weights)
+        given = given if biases[0] is None else sd.binary("add", given, biases[0])
+        cell = Cell(sd, node, recurrence, biases[1], own_peepholes, activations[i * len(defaults) :])
+        start = [state or zeros for state in states[: 1 + (node.op == "LSTM")]]
+        backwards = i == 1 or node.attr("direction") == "reverse"
+        runs.append(_unrolled(cell, sd.reshape(given, [x.size(0), None, w.size(1)]), start, lengths, backwards))
+    return [_stack(sd, list(parts), 0 if k else 1) for k, parts in enumerate(zip(*runs, strict=True))]
+
+
+def _unrolled(cell: Cell, xs: Var, states: list[Var], lengths: Var | None, backwards: bool) -> list[Var]:
+    """Every step's output, and then the last states. Past its length, a sequence gives zeros and keeps its states."""
+    sd, outputs = cell.sd, {}
+    for t in range(xs.size(0))[:: -1 if backwards else 1]:
+        new = _CELLS[cell.node.op][0](cell, _entry(sd, xs, t), *states)
+        outputs[t] = new[0]
+        if lengths is not None:
+            live = sd.unsqueeze(sd.binary("greater", lengths, t), [1])
+            outputs[t] = sd.select(live, new[0], sd.like(xs, 0))
+            new = [sd.select(live, *pair) for pair in zip(new, states, strict=True)]
+        states = new
+    return [_stack(sd, [outputs[t] for t in sorted(outputs)], 0), *states]
+
+
+def _entry(sd: Program, x: Var, i: int) -> Var:
+    return sd.squeeze(sd.slice(x, {0: (i, 1)}), [0])
+
+
+def _stack(sd: Program, xs: list[Var], axis: int) -> Var:
+    return sd.concat([sd.unsqueeze(x, [axis]) for x in xs], axis)

@@ -1,0 +1,100 @@
+"""Transcendental functions. Those that ONNX lacks keep their precision near zero and in the tails."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from regraft.formats.tensorflow.ops.operands import register_formulas, register_renamed
+from regraft.graph.terms import Term, erfc, expm1, log1p, polynomial, where
+
+register_renamed(
+    {
+        name: name
+        for name in [
+            "Acos",
+            "Acosh",
+            "Asin",
+            "Asinh",
+            "Atan",
+            "Atanh",
+            "Cos",
+            "Cosh",
+            "Erf",
+            "Exp",
+            "Log",
+            "Sin",
+            "Sinh",
+            "Tan",
+        ]
+    }
+)
+
+
+def _is_negative(x: Term) -> Term:
+    return (x < 0) | (1 / x < 0)  # also -0
+
+
+def atan2(y: Term, x: Term) -> Any:
+    slope = where(abs(y) == abs(x), (y != 0).like(y), abs(y / x))  # 0/0 and inf/inf have angles too
+    angle = where(_is_negative(x), math.pi - slope.op("Atan"), slope.op("Atan"))
+    return angle * (1 - 2 * _is_negative(y).like(y))
+
+
+def _is_in_gelu(x: Term) -> bool:
+    """Whether `x` is -y / sqrt(2), as the exact GELU has it."""
+    node = x.value.producer()
+    factors = node.inputs if node is not None and node.op_type == "Mul" else ()
+    known = [x.g.known(factor) for factor in factors if factor is not None and factor.shape == ()]
+    negated = any(factor and (maker := factor.producer()) and maker.op_type == "Neg" for factor in factors)
+    return negated and any(factor is not None and abs(float(factor) - math.sqrt(0.5)) < 1e-3 for factor in known)
+
+
+def _erfc(x: Term) -> Any:
+    """A GELU keeps the short form, which writers recognise. `graph.gaps.tails` gives it its tail where that shows."""
+    if _is_in_gelu(x):
+        x.g.hint(short_erfc=True)
+        return 1 - x.op("Erf")
+    return erfc(x)
+
+
+# Both series need a large argument, so they are taken at x + _SHIFT and brought back by the recurrence.
+_SHIFT = 8
+
+
+def _lgamma(x: Term) -> Any:
+    wide = x.cast(np.float64)
+    z = where(wide < 0.5, 1 - wide, wide)
+    far = z + _SHIFT
+    stirling = polynomial(1 / (far * far), [1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12]) / far
+    steps = sum((z + k).op("Log") for k in range(_SHIFT))
+    right = (far - 0.5) * far.op("Log") - far + math.log(2 * math.pi) / 2 + stirling - steps
+    reflected = math.log(math.pi) - abs((math.pi * (wide - wide.op("Round"))).op("Sin")).op("Log") - right
+    return where(abs(wide) == np.inf, np.inf, where(wide < 0.5, reflected, right)).like(x)
+
+
+def _digamma(x: Term) -> Any:
+    wide = x.cast(np.float64)
+    z = where(wide <= 0, 1 - wide, wide)
+    far = z + _SHIFT
+    series = polynomial(1 / (far * far), [1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12, 0])
+    right = far.op("Log") - 0.5 / far - series - sum(1 / (z + k) for k in range(_SHIFT))
+    angle = math.pi * (wide - wide.op("Round"))
+    reflected = where(
+        angle == 0, where(wide == 0, -1 / wide, np.nan), right - math.pi * angle.op("Cos") / angle.op("Sin")
+    )
+    return where(wide <= 0, reflected, right).like(x)
+
+
+register_formulas(
+    {
+        "Atan2": atan2,
+        "Digamma": _digamma,
+        "Erfc": _erfc,
+        "Expm1": expm1,
+        "Lgamma": _lgamma,
+        "Log1p": log1p,
+        "Xlog1py": lambda x, y: where(x == 0, 0, x * log1p(y)),
+        "Xlogy": lambda x, y: where(x == 0, 0, x * y.op("Log")),
+    }
+)

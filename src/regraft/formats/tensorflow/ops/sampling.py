@@ -1,0 +1,69 @@
+"""Random numbers. They have TensorFlow's distributions, but are other draws, whatever the seeds."""
+
+from typing import Any
+
+import numpy as np
+
+from regraft.core.dataflow import Node
+from regraft.core.dtypes import DType
+from regraft.formats.tensorflow.ops.operands import full, ignore, limits, number, ranked
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.control import loop
+from regraft.graph.terms import Term, smaller, where
+from regraft.lower.registry import tensorflow_op
+
+
+def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:
+    ignore(node, "seed", "seed2")
+    return Term(g, g.op(op, full(g, shape, 0, np.dtype(np.float64 if dtype == np.float64 else np.float32))))
+
+
+@tensorflow_op("RandomUniform")
+def uniform(g: Builder, node: Node, shape: Value) -> Any:
+    """Dropout is floor(keep_prob + u). To keep everything at 1, u must stay so far below 1 that 1 + u is below 2."""
+    dtype = node.attr("dtype")
+    highest = 1 - float(limits(dtype).eps)
+    return smaller(_draw(g, node, "RandomUniformLike", shape, dtype), highest).cast(dtype).value
+
+
+@tensorflow_op("RandomUniformInt")
+def uniform_integers(g: Builder, node: Node, shape: Value, low: Value, high: Value) -> Any:
+    count = Term(g, g.cast(high, np.int64)) - g.cast(low, np.int64)
+    fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))
+    offset = smaller((fraction * count.cast(np.float64)).cast(np.int64), count - 1)
+    return (offset + g.cast(low, np.int64)).cast(g.dtype(low)).value
+
+
+@tensorflow_op("RandomStandardNormal")
+def normal(g: Builder, node: Node, shape: Value) -> Value:
+    return _draw(g, node, "RandomNormalLike", shape, node.attr("dtype")).cast(node.attr("dtype")).value
+
+
+@tensorflow_op("TruncatedNormal")
+def truncated_normal(g: Builder, node: Node, shape: Value) -> Value:
+    """What lies two deviations out is drawn again."""
+
+    def any_outside(state: list[Value]) -> Value:
+        return (abs(Term(g, state[0])).op("ReduceMax", keepdims=0) >= 2).value
+
+    def redraw(state: list[Value]) -> list[Value]:
+        return [where(abs(Term(g, state[0])) < 2, state[0], normal(g, node, shape)).value]
+
+    return loop(g, [normal(g, node, shape)], any_outside, redraw)[0]
+
+
+@tensorflow_op("RandomShuffle")
+def shuffle(g: Builder, node: Node, x: Value) -> Value:
+    count = [g.size(x, 0) if g.rank(x) else 1]
+    keys = _draw(g, node, "RandomUniformLike", count, np.dtype(np.float64))
+    return g.op("Gather", x, g.ops("TopK", 2, keys.value, g.ints(count))[1]) if g.rank(x) else x
+
+
+@tensorflow_op("Multinomial")
+def multinomial(g: Builder, node: Node, logits: Value, count: Value) -> Any:
+    """The class whose logit is the largest, once Gumbel noise is added."""
+    shape = [g.size(ranked(g, logits, 2), 0), number(g, count), g.size(logits, 1)]
+    fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))
+    noisy = Term(g, logits).like(fraction).op("Unsqueeze", [1]) - (-fraction.op("Log")).op("Log")
+    return noisy.op("ArgMax", axis=2, keepdims=0).cast(node.attr("output_dtype", np.int64)).value

@@ -1,0 +1,83 @@
+"""Which way into a SavedModel is meant: a signature, or a traced function of its root object, such as `__call__`."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+
+from regraft.core.errors import RegraftError, nearest, one_of, some
+from regraft.formats.tensorflow.reading.network import Network, Signature
+from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
+from regraft.formats.tensorflow.reading.traces import Trace
+
+Traces = Mapping[str, Trace]
+
+
+def chosen_signature(
+    network: Network, signatures: Mapping[str, Signature], objects: ObjectGraph, wanted: str | None, *, hub: bool
+) -> tuple[Network, dict[str, str]]:
+    """Where nothing settles the choice, the network is marked as undecided, and its weights can still be read."""
+    if wanted in signatures or (wanted is None and signatures):
+        name = wanted or _default(signatures, hub)
+        choices = one_of(some(f"--signature {other}" for other in signatures))
+        undecided = () if name else ("it has several signatures, and none is the default", choices)
+        network = replace(network, signature=signatures.get(name), undecided=undecided)
+        return network, {"signature": name, "signatures": ", ".join(signatures)}
+    traces = objects.traces()
+    left = _candidates(traces, wanted)
+    if wanted is not None and not any(wanted in (name, trace.owner) for name, trace in traces.items()):
+        raise no_such_signature(wanted, [*signatures, *traces])
+    facts = {"signatures": ", ".join([*signatures, *traces])}
+    if len(left) == 1:
+        ((name, trace),) = left.items()
+        return objects.calling(trace), {"signature": f"{name}: {trace}", **facts}
+    listed = some(f"--signature {name} is {trace}" for name, trace in (left or traces).items())
+    summary = "it has no default signature, so one of its traced functions must be chosen"
+    return replace(network, undecided=(summary, *listed) if traces else ()), facts
+
+
+def no_such_signature(wanted: str, known: Collection[str]) -> RegraftError:
+    there = f"it has {', '.join(some(known))}" if known else "it has none: leave out --signature"
+    return RegraftError(f"the model has no signature {wanted}", there, nearest(wanted, known))
+
+
+def _default(signatures: Mapping[str, Signature], hub: bool) -> str:
+    """Empty if there is none. Signatures that differ only in their names are no choice."""
+    first = next(iter(signatures))
+    named = (name for name in ("serving_default", *["default"] * hub) if name in signatures)
+    return next(named, first if all(other == signatures[first] for other in signatures.values()) else "")
+
+
+def _prefer_call(traces: Traces) -> Traces:
+    return {name: trace for name, trace in traces.items() if trace.owner == "__call__"} or traces
+
+
+def _drop_training(traces: Traces) -> Traces:
+    return {name: trace for name, trace in traces.items() if not trace.is_training}
+
+
+def _prefer_default_arguments(traces: Traces) -> Traces:
+    """Among the traces of each function: those that a call with nothing but tensors reaches."""
+    plain = {trace.owner for trace in traces.values() if trace.keeps_defaults}
+    return {name: trace for name, trace in traces.items() if trace.keeps_defaults or trace.owner not in plain}
+
+
+def _drop_repeats(traces: Traces) -> Traces:
+    """Keras traces one call under several names for its inputs. TensorFlow runs the first that fits."""
+    first: dict[str, str] = {}
+    return {name: trace for name, trace in traces.items() if first.setdefault(str(trace), name) == name}
+
+
+_RULES: tuple[Callable[[Traces], Traces], ...] = (
+    _prefer_call,
+    _drop_training,
+    _prefer_default_arguments,
+    _drop_repeats,
+)
+
+
+def _candidates(traces: Traces, wanted: str | None) -> Traces:
+    if wanted is not None and wanted in traces:
+        return {wanted: traces[wanted]}
+    left: Traces = {name: trace for name, trace in traces.items() if wanted in (None, trace.owner)}
+    for rule in _RULES:
+        left = rule(left)
+    return left

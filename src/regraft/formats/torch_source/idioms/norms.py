@@ -1,0 +1,146 @@
+"""Batch and layer normalisation that the source spells out in arithmetic."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.core.tensor import Tensor
+from regraft.formats.torch_source.facts import holds
+from regraft.formats.torch_source.idioms.affine import restores
+from regraft.formats.torch_source.idioms.patterns import Found, match, matches
+from regraft.formats.torch_source.members import Stored
+from regraft.formats.torch_source.ops.normalisation import batch_norm_layer, layer_norm_layer
+from regraft.formats.torch_source.syntax import Expr, plain
+from regraft.formats.torch_source.translator import Translator, idiom
+from regraft.graph.common import Value, layer_of, shape_of
+
+
+def _aligned(title: str, pattern: Any) -> Any:
+    """`pattern`, perhaps with axes added or moved so that it broadcasts. `title` names it as it is then."""
+    return ("=", title, [("Unsqueeze", pattern), ("Transpose", pattern), pattern])
+
+
+_SPREAD = ("Sqrt", ("Add", "variance", "eps"))
+_INVERSE = [("Reciprocal", _SPREAD), ("Div", 1, _SPREAD)]
+_FACTOR = ("=", "factor", [("Mul", _INVERSE, "gamma"), _INVERSE])
+_SHIFT = [("Sub", "beta", ("Mul", "mean", "factor")), ("Mul", ("Neg", "mean"), "factor")]
+_CENTRED = ("Sub", "x", _aligned("shift", "mean"))
+# As `tf.nn.batch_normalization` has it, and as the textbooks do.
+_FOLDED = ("Add", ("Mul", "x", _aligned("scale", _FACTOR)), _aligned("shift", _SHIFT))
+_PLAIN = [("Div", _CENTRED, _aligned("scale", _SPREAD)), ("Mul", _CENTRED, _aligned("scale", _INVERSE))]
+_DEVIATION = ("Sub", "x", ["mean", ("Unsqueeze", "mean")])
+_SQUARED = [("Mul", ("=", "deviation", _DEVIATION), "deviation"), ("Pow", ("=", "deviation", _DEVIATION), 2)]
+_MEAN_SQUARE = ("=", "moment", ("ReduceMean", _SQUARED))
+# Newer TensorFlow takes off the square of the deviations' mean, which is zero but for rounding.
+_VARIANCE = [
+    _MEAN_SQUARE,
+    ("Max", ("Sub", _MEAN_SQUARE, ("Mul", ("=", "bias", ("ReduceMean", _DEVIATION)), "bias")), 0),
+]
+
+
+@idiom("Add", "Mul", "Div")
+def normalisation(t: Translator, node: ir.Node) -> Expr | None:
+    for found in matches(t, [_FOLDED, _PLAIN], node.outputs[0], {}):
+        x, eps = found["x"], t.known(found["eps"])
+        if eps is None or eps.size != 1 or not eps.item() > 0 or x.shape is None or "float" not in holds(x):
+            continue
+        if t.known(x) is None and shape_of(node.outputs[0]) == t.shape(x):
+            form = _with_own_statistics if t.known(found["mean"]) is None else _with_stored_statistics
+            if (result := form(t, found, plain(eps.flat[0]))) is not None:
+                return result
+    return None
+
+
+def _with_stored_statistics(t: Translator, found: Found, eps: float) -> Expr | None:
+    x = found["x"]
+    axes = [axis for axis in (1, -1) if all(t.per_channel(found[key], x, axis) for key in ("scale", "shift"))]
+    slots = {"running_mean": "mean", "running_var": "variance", "weight": "gamma", "bias": "beta"}
+    if not axes or not 2 <= t.rank(x) <= 5:
+        return None
+    if (tensors := _tensors(t, found, slots, [t.shape(x)[axes[0]] or 0])) is None:
+        return None
+    layer = batch_norm_layer(t, x, tensors, eps, 0.1, *(found.get(key) for key in slots.values()), hint=_hint(t))
+    return t.call(layer, x) if axes[0] == 1 else layer(t(x).movedim(-1, 1)).movedim(1, -1)
+
+
+def _with_own_statistics(t: Translator, found: Found, eps: float) -> Expr | None:
+    x, rank = found["x"], t.rank(found["x"])
+    spread = next(matches(t, _VARIANCE, found["variance"], found), None)
+    if spread is None or not any(matches(t, ("ReduceMean", "x"), found["mean"], found)):
+        return None
+    axes = _axes(t, found["mean"], rank)
+    means = [spread[key] for key in ("mean", "moment", "bias") if key in spread]
+    if any(_axes(t, mean, rank) != axes for mean in means) or shape_of(spread["deviation"]) != t.shape(x):
+        return None
+    slots, keys = {"weight": "gamma", "bias": "beta"}, (x, found.get("gamma"), found.get("beta"))
+    sizes = [t.shape(x)[axis] or 0 for axis in axes]
+    kept = all(t.rank(mean) == rank for mean in means)
+    moved = any(match(t, [("Transpose",), ("Unsqueeze",)], found[key]) is not None for key in ("scale", "shift"))
+    if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept and not moved:
+        tensors = _tensors(t, found, slots, sizes)
+        if tensors is None or not all(_is_trailing(t, found[key], sizes) for key in found.keys() & slots.values()):
+            return None
+        return t.call(layer_norm_layer(t, sizes, tensors, eps, *keys, hint=_hint(t)), x)
+    taken_off = next(matches(t, ("Sub", "x", "centre"), spread["deviation"], found))["centre"]
+    along = [found["scale"], found["shift"], taken_off]
+    if axes == [0, *range(2, rank)] and rank <= 5 and all(t.is_per_channel(value, x, 1) for value in along):
+        tensors = _tensors(t, found, slots, [t.shape(x)[1] or 0])
+        return None if tensors is None else t.call(batch_norm_layer(t, x, tensors, eps, 0.1, *keys, hint=_hint(t)), x)
+    return None
+
+
+def _is_trailing(t: Translator, value: Value, sizes: Sequence[int]) -> bool:
+    return t.shape(value)[-len(sizes) :] == tuple(sizes)
+
+
+def _axes(t: Translator, mean: Value, rank: int) -> list[int]:
+    node = mean.producer()
+    axes = None if node is None or node.op_type != "ReduceMean" or len(node.inputs) < 2 else t.known(node.inputs[1])
+    return [] if axes is None else sorted((axes % rank).tolist())
+
+
+def _tensors(t: Translator, found: Found, slots: dict[str, str], shape: Sequence[int]) -> dict[str, Stored] | None:
+    """The layer has both a weight and a bias, or neither."""
+    tensors = t.owned(**{slot: found.get(key) for slot, key in slots.items()})
+    if tensors is None or any(stored.tensor.size != math.prod(shape) for stored in tensors.values()):
+        return None
+    tensors = {slot: Stored(stored.tensor.reshape(shape), stored.origin) for slot, stored in tensors.items()}
+    if given := tensors.get("weight") or tensors.get("bias"):
+        for slot, number in (("weight", 1), ("bias", 0)):
+            tensors.setdefault(slot, Stored(Tensor.of(np.full(shape, number, given.tensor.dtype)), filler=True))
+    return tensors
+
+
+def _hint(t: Translator) -> str:
+    """The last op's own name, such as `add_1`, says nothing. Its scope does."""
+    whole = layer_of(t.node).name
+    return whole.rpartition("/")[0] or whole
+
+
+@idiom("Reshape")
+def borrowed_kernel(t: Translator, node: ir.Node) -> Expr | None:
+    """Keras' LayerNormalization reshapes to (1, rows, features, 1), to use the kernel of batch normalisation."""
+    normal = ("=", "normal", ("LayerNormalization", ("=", "rows", ("Reshape", "x")), "one"))
+    found = match(t, ("Reshape", ("Add", ("Mul", normal, "scale"), "shift")), node.outputs[0])
+    if found is None or not restores(t, node, found["x"]) or (inner := found["normal"].producer()) is None:
+        return None
+    features = t.shape(found["x"])[-1]
+    fills = (_is_filled(t, found[key], number) for key, number in [("one", 1), ("scale", 1), ("shift", 0)])
+    if features is None or (shape_of(found["rows"]) or ())[2:] != (features, 1) or not all(fills):
+        return None
+    if inner.attributes.get_int("axis") != 2 or len(inner.inputs) > 2:
+        return None
+    eps = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5)))
+    return t.call(layer_norm_layer(t, [features], {}, eps, hint=_hint(t)), found["x"])
+
+
+def _is_filled(t: Translator, value: Value, number: int) -> bool:
+    if (array := t.known(value)) is not None:
+        return bool((array == number).all())
+    found = match(t, _aligned("given", ("=", "made", ("ConstantOfShape",))), value)
+    maker = found and found["made"].producer()
+    fill = maker.attributes.get_tensor("value") if maker else None
+    return fill is not None and fill.numpy().item() == number

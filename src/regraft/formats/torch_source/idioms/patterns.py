@@ -1,0 +1,56 @@
+"""Match the ops that lead to a value.
+
+A pattern is `(op, *inputs)`. An input is a pattern, a list of patterns of which any will do, a number that a constant
+must be close to, or a name. A name takes any value, and the same one wherever it stands.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from regraft.formats.torch_source.translator import Translator
+from regraft.graph.common import Value
+
+Found = dict[str, Value]
+
+_COMMUTATIVE = ("Add", "Mul", "Max", "Min")
+
+
+def match(t: Translator, pattern: Any, value: Value) -> Found | None:
+    return next(matches(t, pattern, value, {}), None)
+
+
+def matches(t: Translator, pattern: Any, value: Value | None, found: Found) -> Iterator[Found]:
+    """`("=", name, pattern)` also names what the pattern matched."""
+    if value is None:
+        return
+    if isinstance(pattern, str):
+        if found.get(pattern, value) is value:
+            yield {**found, pattern: value}
+    elif isinstance(pattern, list):
+        for option in pattern:
+            yield from matches(t, option, value, found)
+    elif not isinstance(pattern, tuple):
+        number = t.literal(value)
+        if number is not None and not value.shape and math.isclose(number, pattern, rel_tol=2e-7):
+            yield found
+    elif pattern[0] == "=":
+        yield from _all(t, pattern[1:], [value, value], found)
+    elif (node := value.producer()) is not None and node.op_type == pattern[0] and len(node.inputs) >= len(pattern) - 1:
+        yield from _all(t, pattern[1:], node.inputs, found)
+        if pattern[0] in _COMMUTATIVE and len(node.inputs) == 2:
+            yield from _all(t, pattern[1:], node.inputs[::-1], found)
+
+
+def _all(t: Translator, patterns: Sequence[Any], values: Sequence[Value | None], found: Found) -> Iterator[Found]:
+    if not patterns:
+        yield found
+        return
+    for more in matches(t, patterns[0], values[0], found):
+        yield from _all(t, patterns[1:], values[1:], more)
+
+
+def only_use(value: Value) -> bool:
+    """Whether one op alone reads it, apart from those that only ask for its shape."""
+    readers = [node for node, _ in value.uses() if node.op_type != "Shape"]
+    return len(readers) == 1 and not value.is_graph_output()

@@ -1,0 +1,169 @@
+"""Element-wise arithmetic, comparisons and casts."""
+
+import functools
+from typing import Any
+
+from regraft.core.dtypes import is_float
+from regraft.formats.torch_source.facts import holds
+from regraft.formats.torch_source.syntax import ANCHOR, Expr, binary, torch
+from regraft.formats.torch_source.translator import Translator, translates
+from regraft.graph.common import Value, dtype_of
+
+OPERATORS = {
+    "Add": "+",
+    "Sub": "-",
+    "Mul": "*",
+    "And": "&",
+    "Or": "|",
+    "Xor": "^",
+    "BitwiseAnd": "&",
+    "BitwiseOr": "|",
+    "BitwiseXor": "^",
+    "Equal": "==",
+    "Less": "<",
+    "LessOrEqual": "<=",
+    "Greater": ">",
+    "GreaterOrEqual": ">=",
+}
+_FUNCTIONS = (
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Reciprocal Round Sigmoid Sin Sinh "
+    "Sqrt Tan Tanh"
+).split()
+_CASTS = {"bool": "bool", "int32": "int", "int64": "long", "float16": "half", "float32": "float", "float64": "double"}
+
+
+def operands(t: Translator, a: Value, b: Value) -> tuple[Any, Any]:
+    """Numbers where they can be, but not both."""
+    left, right = t.operand(a, [b]), t.operand(b, [a])
+    return (t(a) if t.is_number(a, [b]) and t.is_number(b, [a]) else left), right
+
+
+@translates(*_FUNCTIONS)
+def function(t: Translator, x: Value) -> Expr:
+    return torch.attribute(t.node.op_type.lower())(t(x))
+
+
+@translates(*OPERATORS)
+def operator(t: Translator, a: Value, b: Value) -> Expr:
+    if a is b and t.node.op_type == "Mul":
+        return t(a).square()
+    if a is b and holds(t.node.outputs[0]) == "bool" and OPERATORS[t.node.op_type] not in "&|^":
+        short = {"==": "eq", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}[OPERATORS[t.node.op_type]]
+        return t(a).attribute(short)(t(a))  # linters take `x == x` for a slip
+    left, right = operands(t, a, b)
+    if right == {"Add": 0, "Sub": 0, "Mul": 1}.get(t.node.op_type):
+        return t(a)
+    if left == {"Add": 0, "Mul": 1}.get(t.node.op_type):
+        return t(b)
+    return binary(OPERATORS[t.node.op_type], left, right)
+
+
+@translates("Div")
+def divide(t: Translator, a: Value, b: Value) -> Expr:
+    if is_float(dtype_of(a)):
+        left, right = operands(t, a, b)
+        # PyTorch takes `6 / x` for `x.reciprocal() * 6`, which may fall just short of a whole number.
+        return torch.div(left, right) if t.is_number(a, [b]) and left != 1 else binary("/", left, right)
+    return torch.div(t(a), t.operand(b, [a]), rounding_mode="trunc")
+
+
+@translates("Mod")
+def modulo(t: Translator, a: Value, b: Value, *, fmod: int = 0) -> Expr:
+    return torch.fmod(t(a), t.operand(b, [a])) if fmod else t(a) % t.operand(b, [a])
+
+
+@translates("Pow")
+def power(t: Translator, x: Value, exponent: Value) -> Expr:
+    if is_float(dtype_of(x)) and t.is_number(exponent, [x]):
+        number = t.operand(exponent, [x])
+        return t(x).square() if number == 2 else t(x).pow(number)
+    result = torch.pow(t(x), t(exponent))
+    return result if x.dtype == exponent.dtype else converted(t, result, x)
+
+
+@translates("BitShift")
+def shift(t: Translator, x: Value, by: Value, *, direction: str) -> Expr:
+    return binary("<<" if direction == "LEFT" else ">>", t(x), t.operand(by, [x]))
+
+
+@translates("Neg")
+def negative(t: Translator, x: Value) -> Expr:
+    return -t(x)
+
+
+@translates("Not", "BitwiseNot")
+def invert(t: Translator, x: Value) -> Expr:
+    return ~t(x)
+
+
+@translates("Sign")
+def sign(t: Translator, x: Value) -> Expr:
+    signs = torch.sign(t(x))  # PyTorch gives 0 for NaN
+    return torch.where(t(x).isnan(), t(x), signs) if is_float(dtype_of(x)) else signs
+
+
+@translates("IsInf")
+def is_infinite(t: Translator, x: Value, *, detect_negative: int = 1, detect_positive: int = 1) -> Expr:
+    if not detect_negative and not detect_positive:
+        return torch.zeros_like(t(x), dtype=torch.bool)
+    side = "" if detect_negative and detect_positive else "pos" if detect_positive else "neg"
+    return torch.attribute(f"is{side}inf")(t(x))
+
+
+@translates("Max", "Min")
+def extreme(t: Translator, *xs: Value) -> Expr:
+    larger = t.node.op_type == "Max"
+    if len(xs) == 2:
+        for x, bound in (xs, xs[::-1]):
+            if t.is_number(bound, [x]):
+                return t(x).clamp(**{"min" if larger else "max": t.operand(bound, [x])})
+    return functools.reduce(torch.maximum if larger else torch.minimum, map(t, xs))
+
+
+@translates("Sum", "Mean")
+def total(t: Translator, *xs: Value) -> Expr:
+    added = functools.reduce(functools.partial(binary, "+"), map(t, xs))
+    return added if t.node.op_type == "Sum" else added / len(xs)
+
+
+@translates("Where")
+def where(t: Translator, condition: Value, a: Value, b: Value) -> Expr:
+    if holds(a) == "bool":
+        return torch.where(t(condition), t(a), t(b))
+    left, right = t.operand(a, [condition, b]), t.operand(b, [condition, a])
+    both = t.is_number(a, [condition, b]) and t.is_number(b, [condition, a])
+    return torch.where(t(condition), t(a) if both else left, right)
+
+
+@translates("Cast", "CastLike")
+def cast(t: Translator, x: Value, like: Value | None = None, *, to: int = 0, saturate: int = 1) -> Expr:
+    result = t.node.outputs[0]
+    if "float" in holds(result) and (numbers := t.numbers(x)) is not None:
+        return t.new("tensor", result, numbers.tolist())
+    return converted(t, t(x), result)
+
+
+def converted(t: Translator, x: Expr, like: Value) -> Expr:
+    if t.follows_input(like):
+        return x.to(ANCHOR.dtype)
+    return x.attribute(_CASTS[holds(like)])() if holds(like) in _CASTS else x.to(t.dtype(like))
+
+
+@translates("QuantizeLinear")
+def quantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Expr:
+    result = t.node.outputs[0]
+    steps = torch.round(t(x) / _along(t, scale, x, axis))
+    low, high = (-128, 127) if holds(result) == "int8" else (0, 255)
+    return converted(t, (steps if zero is None else steps + _along(t, zero, x, axis)).clamp(low, high), result)
+
+
+@translates("DequantizeLinear")
+def dequantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Expr:
+    steps = converted(t, t(x), scale)
+    return binary("*", steps if zero is None else steps - _along(t, zero, x, axis), _along(t, scale, x, axis))
+
+
+def _along(t: Translator, vector: Value, x: Value, axis: int) -> Any:
+    if t.is_number(vector, [x]) or not t.rank(vector):
+        return t.operand(vector, [x])
+    return t(vector).reshape(-1, *[1] * (t.rank(x) - 1 - axis % t.rank(x)))

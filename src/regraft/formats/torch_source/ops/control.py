@@ -1,0 +1,200 @@
+"""Conditions and loops, as Python's own. ONNX's sequences are Python's lists."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import onnx_ir as ir
+
+from regraft.formats.torch_source.facts import Unsupported, holds
+from regraft.formats.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
+from regraft.formats.torch_source.translator import Translator, translates
+from regraft.graph.common import GUARD, Value, layer_of, static_shape
+
+
+@translates("If")
+def condition(t: Translator, predicate: Value, *, then_branch: ir.Graph, else_branch: ir.Graph) -> list[Var]:
+    test = t.number(predicate)
+    results = [Var("result", holds(y), mutable=True) for y in t.node.outputs]
+    bodies = []
+    for branch in (then_branch, else_branch):
+        with t.nested() as body:
+            t.translate(branch)
+            _assign(t, results, [t(y) for y in branch.outputs])
+        bodies.append(body)
+    t.body.append(Statement("if", (), expr(test), tuple(bodies)))
+    return results
+
+
+@translates("Loop")
+def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: ir.Graph) -> list[Any]:
+    """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
+    if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
+        raise Unsupported("it has a trip count")
+    counters, limits = _counting(t, body, first, start)
+    step = Var("step", "number")
+    carried = {
+        k: _carrier(t, x, body.inputs[k + 2], body.outputs[k + 1]) for k, x in enumerate(start) if k not in counters
+    }
+    for k, x in enumerate(body.inputs[2:]):
+        t.terms[x] = _term(t, carried.get(k, step))
+    before, after = [start[k] for k in carried], [body.outputs[k + 1] for k in carried]
+    variables = list(carried.values())
+    if not counters:
+        variables, before, after = (
+            [*variables, Var("going", "number", True)],
+            [*before, first],
+            [*after, body.outputs[0]],
+        )
+
+    def values(given: Sequence[Value]) -> list[Expr]:
+        return [expr(t.number(x)) if var.holds == "number" else t(x) for var, x in zip(variables, given, strict=True)]
+
+    t.body += [Statement("start", (var,), x) for var, x in zip(variables, values(before), strict=True)]
+    scans = {Var("outputs", "list", mutable=True): y for y in body.outputs[len(start) + 1 :]}
+    t.body += [Statement("assign", (var,), expr([])) for var in scans]
+    with t.nested() as statements:
+        t.translate(body, [*body.outputs[1:], body.outputs[0]])
+        t.body += [Statement("append", (var,), var.append(t(y))) for var, y in scans.items()]
+        _assign(t, variables, values(after))
+    stacks = [_stacked(t, var, y) for var, y in scans.items()]
+    if not counters:
+        t.body.append(Statement("while", (), variables[-1], (statements,)))
+        return [*(_term(t, var) for var in carried.values()), *stacks]
+    bounds = list(dict.fromkeys(map(t.number, limits)))
+    stop = t.let_number(min(bounds) if all(isinstance(n, int) for n in bounds) else _least(bounds), "steps")
+    t.body.append(Statement("for", (step,), name("range")(stop), (statements,)))
+    done = t.array([t.let_number(name("max")(stop, 0), "steps")]).reshape(())
+    return [*(_term(t, carried[k]) if k in carried else done for k in range(len(start))), *stacks]
+
+
+def _stacked(t: Translator, items: Var, item: Value) -> Expr:
+    """`torch.stack` refuses a loop that took no turn. Where an item's shape is known, the result is then empty."""
+    if (shape := static_shape(item)) is None or t.known(t.node.inputs[1]) is not None:
+        return torch.stack(items)
+    return Expr("choice", "", [torch.stack(items), items, t.new("zeros", item, (0, *shape))])
+
+
+def _least(bounds: Sequence[Any]) -> Any:
+    return name("min")(*bounds) if bounds[1:] else bounds[0]
+
+
+def _carrier(t: Translator, start: Value, inside: Value, after: Value) -> Var:
+    """Only a count is one of Python's numbers. Anything else might overflow, which those would not."""
+    if t.numbers(start) is not None and _increment(t, inside, after) is not None:
+        return Var("count", "number", mutable=True)
+    return Var("items" if holds(inside) == "list" else "state", holds(inside), mutable=True)
+
+
+def _increment(t: Translator, inside: Value, after: Value) -> int | None:
+    node = _copied(after).producer()
+    if node is None or node.op_type != "Add" or node.inputs[0] is not inside or static_shape(inside) != ():
+        return None
+    step = t.known(node.inputs[1])
+    return None if step is None or step.ndim or step.dtype.kind != "i" else int(step)
+
+
+def _term(t: Translator, var: Var) -> Any:
+    return t.array([var]).reshape(()) if var.holds == "number" else var
+
+
+def _counting(t: Translator, body: ir.Graph, first: Value, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
+    """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
+    pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
+    counters = {k for k, (x, y) in pairs if _increment(t, x, y) == 1 and _is_zero(t, start[k])}
+    counts = {_copied(body.outputs[k + 1]) for k in counters}
+    limits = _limits(t, body.outputs[0], counts.__contains__)
+    # The first test must be the same one: a loop may also take its first turn unasked.
+    before = _limits(t, first, lambda x: _is_zero(t, x))
+    if not limits or before is None or any(limit.graph is body for limit in limits):
+        return set(), []
+    unsure = {limit for limit in limits if (known := t.known(limit)) is None or not known.item() > 0}
+    return (counters, limits) if unsure == set(before) else (set(), [])
+
+
+def _limits(t: Translator, test: Value, is_count: Callable[[Value], bool]) -> list[Value] | None:
+    """Of a test such as `count < a and count < b`. Parts that are known to hold are left out."""
+    if (known := t.known(test)) is not None:
+        return [] if known.all() else None
+    node = _copied(test).producer()
+    given = [] if node is None else [x for x in node.inputs if x is not None]
+    if node is not None and node.op_type == "And":
+        left, right = (_limits(t, x, is_count) for x in given)
+        return None if left is None or right is None else left + right
+    return given[1:] if node is not None and node.op_type == "Less" and is_count(given[0]) else None
+
+
+def _is_zero(t: Translator, value: Value) -> bool:
+    return (known := t.known(value)) is not None and not known.any()
+
+
+def _copied(value: Value) -> Value:
+    node = value.producer()
+    return node.inputs[0] if node is not None and node.op_type == "Identity" and node.inputs[0] else value
+
+
+def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> None:
+    """Give all targets their values at once. Where it is safe, the statement that makes a value assigns it."""
+    values = [t.let(x, "", var.holds) if x.parts else x for var, x in zip(targets, values, strict=True)]
+    waiting = {}
+    for target, value in zip(targets, values, strict=True):
+        at = next((at for at, statement in enumerate(t.body) if value in statement.targets), None)
+        once = isinstance(value, Var) and not value.mutable and values.count(value) == 1 and target not in values
+        if at is not None and once and not any(target in later.reads() for later in t.body[at + 1 :]):
+            t.body[at].targets = tuple(target if var is value else var for var in t.body[at].targets)
+            for later in t.body[at + 1 :]:
+                later.rewrite({value: target})
+        elif value is not target:
+            waiting[target] = value
+    for target, value in waiting.items():
+        if value in waiting:
+            waiting[target] = Var("previous", target.holds)
+            t.body.append(Statement("assign", (waiting[target],), value))  # type: ignore[arg-type]
+    t.body += [Statement("assign", (target,), value) for target, value in waiting.items()]
+
+
+@translates("SequenceEmpty", "SequenceConstruct")
+def new_list(t: Translator, *xs: Value, dtype: int = 0) -> Expr:
+    return expr([t(x) for x in xs])
+
+
+@translates("SequenceInsert")
+def insert(t: Translator, items: Value, x: Value, position: Value | None = None) -> Expr:
+    if position is None:
+        return expr([starred(t(items)), t(x)])
+    at = t.number(position)
+    return expr([starred(t(items)[:at]), t(x), starred(t(items)[at:])])
+
+
+@translates("SequenceErase")
+def erase(t: Translator, items: Value, position: Value | None = None) -> Expr:
+    if position is None:
+        return t(items)[:-1]
+    at = t.number(position)
+    return t(items)[:at] + t(items)[at:][1:]
+
+
+@translates("SequenceAt")
+def item(t: Translator, items: Value, position: Value) -> Expr:
+    return t(items)[t.number(position)]
+
+
+@translates("SequenceLength")
+def length(t: Translator, items: Value) -> Any:
+    return t.array([t.let_number(name("len")(t(items)), "count")]).reshape(())
+
+
+@translates("ConcatFromSequence")
+def join(t: Translator, items: Value, *, axis: int, new_axis: int = 0) -> Expr:
+    return (torch.stack if new_axis else torch.cat)(t(items), dim=axis or None)
+
+
+@translates("SplitToSequence")
+def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> Expr:
+    if lengths is None:
+        return name("list")(t(x).split(1, axis) if keepdims else t(x).unbind(axis))
+    return name("list")(t(x).split(t.sizes(lengths) if t.rank(lengths) else t.number(lengths), axis))
+
+
+@translates(GUARD)
+def guard(t: Translator, x: Value, ok: Value, *, message: str) -> Expr:
+    return name("checked")(t(x), t.operand(ok, [ok]), f"{layer_of(t.node).name}: {message}")

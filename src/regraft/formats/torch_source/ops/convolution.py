@@ -1,0 +1,113 @@
+"""Convolutions. With stored weights they are layers, and with computed ones functions."""
+
+from dataclasses import replace
+from typing import Any
+
+from regraft.formats.torch_source.facts import Unsupported, holds
+from regraft.formats.torch_source.members import Constructor, Stored
+from regraft.formats.torch_source.ops.windows import Window, short, torch_pads, zero_padding
+from regraft.formats.torch_source.syntax import Expr, F, name, nn
+from regraft.formats.torch_source.translator import Translator, translates
+from regraft.graph.common import Value
+
+_DEFAULTS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1, "bias": True}
+
+
+@translates("Conv")
+def convolution(t: Translator, x: Value, w: Value, b: Value | None = None, *, group: int = 1, **geometry: Any) -> Expr:
+    window = Window.of(x, _kernel(t, w, geometry), geometry)
+    given = t(x)
+    if window.is_even and (padded := zero_padding(t, x)) is not None:
+        given, space, extra = padded
+        pads = tuple(map(sum, zip(window.begin, extra, strict=True)))
+        window = replace(window, sizes=space, begin=pads, end=pads)
+    if (tensors := _owned(t, w, b)) is not None:
+        return convolution_layer(t, given, window, tensors, group, w, b)
+    padded_x = given if window.is_even else window.pad(given)
+    return _function(t, f"conv{window.rank}d", padded_x, w, b, _options(window, group))
+
+
+def convolution_layer(
+    t: Translator, x: Expr, window: Window, tensors: dict[str, Stored], groups: int, *key: object, hint: str = ""
+) -> Expr:
+    weight = tensors["weight"].tensor
+    sizes = {
+        "in_channels": weight.shape[1] * groups,
+        "out_channels": weight.shape[0],
+        "kernel_size": short(window.kernel),
+    }
+    arguments = sizes | _options(window, groups) | {"bias": "bias" in tensors}
+    usual = Constructor.of(nn.attribute(f"Conv{window.rank}d"), _DEFAULTS, **arguments)
+    same = Constructor.of(name("Conv2dSame"), _DEFAULTS, **{k: v for k, v in arguments.items() if k != "padding"})
+    can_be_same = window.rank == 2 and window.is_same
+    layer = t.layer("conv", same if can_be_same and not window.is_even else usual, tensors, *key, hint=hint)
+    layer.general = same if can_be_same and weight.dtype == "float32" else None
+    return t.call(layer, None, x if window.is_even or can_be_same else window.pad(x))
+
+
+def _options(window: Window, groups: int) -> dict[str, Any]:
+    padding = short(window.begin) if window.is_even else 0
+    return {"stride": short(window.stride), "padding": padding, "dilation": short(window.dilation), "groups": groups}
+
+
+@translates("ConvTranspose")
+def transposed(t: Translator, x: Value, w: Value, b: Value | None = None, *, group: int = 1, **geometry: Any) -> Expr:
+    window = Window.of(x, _kernel(t, w, geometry), {**geometry, "auto_pad": ""})
+    begin, end = _cropped(window, geometry)
+    # PyTorch crops both sides alike, and may then give back less than a stride at the end.
+    growth = [first - last for first, last in zip(begin, end, strict=True)]
+    direct = min(begin) >= 0 and all(0 <= extra < stride for extra, stride in zip(growth, window.stride, strict=True))
+    if not direct and min(*begin, *end) < 0 and b is not None:
+        whole = transposed(t, x, w, group=group, **geometry)
+        return whole + t(b).reshape(-1, *[1] * window.rank)
+    options = {
+        "stride": short(window.stride),
+        "padding": short(begin) if direct else 0,
+        "output_padding": short(growth) if direct else 0,
+        "dilation": short(window.dilation),
+        "groups": group,
+    }
+    crop = torch_pads([-n for n in begin], [-n for n in end])
+    if (tensors := _owned(t, w, b)) is None:
+        result = _function(t, f"conv_transpose{window.rank}d", t(x), w, b, options)
+        return result if direct else F.pad(result, crop)
+    channels, filters = tensors["weight"].tensor.shape[:2]
+    sizes = {"in_channels": channels, "out_channels": filters * group, "kernel_size": short(window.kernel)}
+    callee = nn.attribute(f"ConvTranspose{window.rank}d")
+    layer = t.layer("deconv", Constructor.of(callee, _DEFAULTS, **sizes, **options, bias=b is not None), tensors, w, b)
+    return t.call(layer, x) if direct else F.pad(layer(t(x)), crop)
+
+
+def _cropped(window: Window, geometry: dict[str, Any]) -> tuple[list[int], list[int]]:
+    """How much of the full result is cut off at the start and at the end of each axis. Less than 0 adds to it."""
+    added = geometry.get("output_padding") or (0,) * window.rank
+    mode, wanted = geometry.get("auto_pad", ""), geometry.get("output_shape")
+    if not wanted and not mode.startswith("SAME"):
+        return list(window.begin), [end - extra for end, extra in zip(window.end, added, strict=True)]
+    begin, end = [], []
+    for axis, (size, span, stride) in enumerate(zip(window.sizes, window.spans, window.stride, strict=True)):
+        total = max(span + added[axis] - stride, 0)
+        if wanted:
+            if size is None:
+                raise Unsupported("it has a fixed output size, but its input's size is open")
+            total = max((size - 1) * stride + span + added[axis] - wanted[axis - window.rank], 0)
+        begin.append(total // 2 if mode == "SAME_UPPER" else total - total // 2)
+        full = None if not wanted or size is None else (size - 1) * stride + span - wanted[axis - window.rank]
+        end.append((total - added[axis] if full is None else full) - begin[-1])
+    return begin, end
+
+
+def _kernel(t: Translator, w: Value, geometry: dict[str, Any]) -> list[int]:
+    kernel = geometry.get("kernel_shape") or t.shape(w)[2:]
+    if None in kernel:
+        raise Unsupported("the size of its kernel is not known")
+    return [size or 0 for size in kernel]
+
+
+def _owned(t: Translator, w: Value, b: Value | None) -> dict[str, Stored] | None:
+    return t.owned(weight=w, bias=b) if "float" in holds(w) else None
+
+
+def _function(t: Translator, title: str, x: Expr, w: Value, b: Value | None, options: dict[str, Any]) -> Expr:
+    changed = {key: value for key, value in options.items() if value != _DEFAULTS[key]}
+    return F.attribute(title)(x, t(w), *([] if b is None else [t(b)]), **changed)

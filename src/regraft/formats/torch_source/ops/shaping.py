@@ -1,0 +1,163 @@
+"""Ops that only move elements about."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from regraft.core.request import known_count
+from regraft.formats.torch_source.facts import Unsupported
+from regraft.formats.torch_source.ops.windows import torch_pads
+from regraft.formats.torch_source.syntax import Expr, F, expr, name, torch
+from regraft.formats.torch_source.translator import Translator, translates
+from regraft.graph.common import Value, shape_of, static_shape
+
+
+@translates("Identity")
+def identity(t: Translator, x: Value) -> Any:
+    return t.terms[x] if x in t.terms else t(x)
+
+
+@translates("Reshape")
+def reshape(t: Translator, x: Value, shape: Value, *, allowzero: int = 0) -> Expr:
+    if static_shape(shape) is None or t.numbers(shape) is None:
+        return t(x).reshape(t.sizes(shape)) if allowzero else name("reshape")(t(x), t.sizes(shape))
+    sizes = t.ints(shape)
+    before, after = shape_of(x), shape_of(t.node.outputs[0])
+    kept = 0 if allowzero else next((axis for axis, size in enumerate(sizes) if size != 0), len(sizes))
+    if before and len(sizes) == kept + 1 < len(before):
+        return t(x).flatten(kept) if kept else t(x).flatten()
+    if before and 0 < kept == len(before) - 1 < len(sizes) - 1 and 0 not in sizes[kept:]:
+        return t(x).unflatten(-1, tuple(sizes[kept:]))
+    if before and after and len(before) > len(after) == 2 and after[1] == known_count(before[1:]) is not None:
+        return t(x).flatten(1)
+    if not allowzero:
+        sizes = [t.size(x, axis) if size == 0 else size for axis, size in enumerate(sizes)]
+    return t(x).reshape(*sizes) if sizes else t(x).reshape(())
+
+
+@translates("Flatten")
+def flatten(t: Translator, x: Value, *, axis: int = 1) -> Expr:
+    rank = t.rank(x)
+    axis = axis + rank if axis < 0 else axis
+    if axis in (0, rank):
+        return t(x).reshape(1, -1) if axis == 0 else t(x).reshape(-1, 1)
+    rows = t(x).flatten(0, axis - 1) if axis > 1 else t(x)
+    return rows.flatten(1) if axis < rank - 1 else rows
+
+
+@translates("Transpose")
+def transpose(t: Translator, x: Value, *, perm: Sequence[int] = ()) -> Expr:
+    perm = perm or range(t.rank(x))[::-1]
+    moved = [axis for axis, source in enumerate(perm) if axis != source]
+    return t(x).transpose(*moved) if len(moved) == 2 else t(x).permute(*perm) if moved else t(x)
+
+
+@translates("Squeeze")
+def squeeze(t: Translator, x: Value, axes: Value | None = None) -> Expr:
+    dims = [] if axes is None else t.ints(axes)
+    return t(x).squeeze(*([tuple(dims)] if dims[1:] else dims))
+
+
+@translates("Unsqueeze")
+def unsqueeze(t: Translator, x: Value, axes: Value) -> Expr:
+    if len(dims := t.ints(axes)) == 1:
+        return t(x).unsqueeze(dims[0])
+    rank = t.rank(x) + len(dims)
+    new = {axis % rank for axis in t.require(axes, "axes")}
+    return t(x)[tuple(None if axis in new else slice(None) for axis in range(max(new) + 1))] if new else t(x)
+
+
+@translates("Concat")
+def concatenate(t: Translator, *xs: Value, axis: int) -> Expr:
+    makers = [x.producer() for x in xs]
+    rank = None if xs[0].shape is None else len(xs[0].shape)
+    stacked = [
+        node.inputs[0]
+        for node in makers
+        if node is not None and node.op_type == "Unsqueeze" and rank and (new := t.known(node.inputs[1])) is not None
+        if (new % rank).ravel().tolist() == [axis % rank]
+    ]
+    if len(stacked) == len(xs):
+        return torch.stack([t(x) for x in stacked], dim=axis or None)
+    return torch.cat([t(x) for x in xs], dim=axis or None)
+
+
+@translates("Split")
+def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs: int = 0) -> Any:
+    count = len(t.node.outputs)
+    if count == 1:
+        return t(x)
+    if lengths is None or len(set(t.ints(lengths))) == 1:
+        return t(x).chunk(count, dim=axis or None)
+    return t(x).split(t.ints(lengths), dim=axis or None)
+
+
+@translates("Expand")
+def expand(t: Translator, x: Value, shape: Value) -> Expr:
+    """ONNX broadcasts both ways, so a 1 in `shape` keeps the size that `x` has."""
+    own = shape_of(x)
+    if own is not None and t.numbers(shape) is not None:
+        sizes = t.ints(shape)
+        sizes = [1] * (len(own) - len(sizes)) + sizes
+        pairs = list(zip([1] * (len(sizes) - len(own)) + list(own), sizes, strict=True))
+        if all(size == 1 or isinstance(wanted, int) for size, wanted in pairs):
+            wanted = [new if old == 1 or (old is None and new != 1) else -1 for old, new in pairs]
+            return t(x).expand(*wanted) if wanted else t(x)
+    return t(x).expand(torch.broadcast_shapes(t(x).shape, t.sizes(shape)))
+
+
+@translates("Tile")
+def tile(t: Translator, x: Value, repeats: Value) -> Expr:
+    counts = t.known(repeats)
+    return t(x) if counts is not None and (counts == 1).all() else t(x).tile(t.sizes(repeats))
+
+
+@translates("Pad")
+def pad(
+    t: Translator,
+    x: Value,
+    pads: Value,
+    fill: Value | None = None,
+    axes: Value | None = None,
+    *,
+    mode: str = "constant",
+) -> Expr:
+    amounts = t.ints(pads)
+    half = len(amounts) // 2
+    rank = half if axes is None else t.rank(x)
+    begin, end = [0] * rank, [0] * rank
+    for index, axis in enumerate(range(rank) if axes is None else t.require(axes, "axes")):
+        begin[axis], end[axis] = amounts[index], amounts[half + index]
+    first = next((axis for axis in range(rank) if begin[axis] != 0 or end[axis] != 0), None)
+    if first is None:
+        return t(x)
+    if mode == "constant":
+        value = 0 if fill is None else t.number(fill)
+        return F.pad(t(x), torch_pads(begin[first:], end[first:]), value=None if value == 0 else value)
+    if mode not in ("edge", "reflect"):
+        raise Unsupported(f"its mode is {mode}")
+    if first >= 2 and rank <= 5 and _fits(t.shape(x), begin, end, mode):
+        return F.pad(t(x), torch_pads(begin[2:], end[2:]), mode="replicate" if mode == "edge" else mode)
+    return name("pad_from_inside")(t(x), list(zip(begin, end, strict=True)), mode)
+
+
+def _fits(shape: Sequence[int | None], begin: Sequence[Any], end: Sequence[Any], mode: str) -> bool:
+    """PyTorch reflects only once."""
+    known = [(size, pad) for size, *pads in zip(shape, begin, end, strict=True) for pad in pads]
+    return mode == "edge" or all(isinstance(pad, int) and (size is None or pad < size) for size, pad in known)
+
+
+@translates("DepthToSpace")
+def depth_to_space(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Expr:
+    if mode == "CRD" or t.shape(x)[1] == blocksize**2:
+        return F.pixel_shuffle(t(x), blocksize)
+    return name("depth_to_space")(t(x), blocksize)
+
+
+@translates("SpaceToDepth")
+def space_to_depth(t: Translator, x: Value, *, blocksize: int) -> Expr:
+    return name("space_to_depth")(t(x), blocksize)
+
+
+@translates("ReverseSequence")
+def reverse_sequence(t: Translator, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
+    return name("reverse_sequences")(t(x), t(lengths), time_dim=expr(time_axis))

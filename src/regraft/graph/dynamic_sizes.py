@@ -1,0 +1,61 @@
+"""Leave the batch size open, and the picture size too, wherever the network does not depend on them.
+
+A declared size is often only a default, but it may also be built into a Reshape or a dense layer. So the graph is built
+again with the size open, and that graph is used only if nothing in it closes the size again. What is written must check
+every size that stays fixed.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from typing import TypeVar
+
+from regraft.core.errors import RegraftError
+from regraft.core.request import Shape
+from regraft.graph.channels import convolved_axis
+from regraft.graph.common import Graph, Value, shape_of
+from regraft.graph.export import Export
+from regraft.graph.fixed_sizes import dynamic_count, fixing_nodes
+
+T = TypeVar("T")
+
+
+def most_open(export: Export, translate: Callable[[Graph], T], *, pictures: bool) -> tuple[Graph, T]:
+    """The most open graph that `translate` takes, and what it gives. Without `pictures`, only batch sizes open."""
+    declared = export.graph({})
+    for graph in _opened(export, declared, pictures):
+        with suppress(RegraftError):
+            return graph, translate(graph)
+    return declared, translate(declared)
+
+
+def _opened(export: Export, declared: Graph, pictures: bool) -> Iterator[Graph]:
+    """Graphs with more open sizes than the source declares, the most open first."""
+    ports = {x.name: x for x in declared.model.graph.inputs if x.name in export.unshaped}
+    shapes = {name: shape for name, x in ports.items() if name and (shape := shape_of(x)) and len(shape) > 1}
+    batch = {name: (None, *shape[1:]) for name, shape in shapes.items()}
+    picture = {name: _without_picture(ports[name], shape) if pictures else shape for name, shape in batch.items()}
+    for attempt, before, least in [(picture, batch, (1, 2)), (batch, shapes, (1,))]:
+        if attempt == before:
+            continue
+        try:
+            graph = export.graph(attempt)
+        except RegraftError:
+            continue
+        if all(_closings(graph, n) <= _closings(declared, n) for n in least) and _batched(declared, graph, shapes):
+            yield graph
+
+
+def _without_picture(x: Value, shape: Shape) -> Shape:
+    channels = convolved_axis(x) if len(shape) > 3 else None
+    return shape if channels is None else tuple(size if axis == channels else None for axis, size in enumerate(shape))
+
+
+def _closings(graph: Graph, least: int) -> int:
+    return len(fixing_nodes(graph, least))
+
+
+def _batched(declared: Graph, graph: Graph, shapes: Mapping[str, Shape]) -> bool:
+    """Every output that seemed to have one row for each example must now have an open size."""
+    batches = {shape[0] for shape in shapes.values()}
+    pairs = zip(declared.model.graph.outputs, graph.model.graph.outputs, strict=True)
+    return all(dynamic_count(new) for old, new in pairs if (shape := shape_of(old)) and shape[0] in batches)

@@ -1,0 +1,55 @@
+"""From the common graph to a file. A writer is a module or package with `write(export, stage) -> Written`."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from regraft.core.errors import RegraftError
+from regraft.core.request import Port, Shape
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+
+WRITERS = {"onnx": "onnx.writing", "samediff": "samediff.writing", "torch-source": "torch_source"}
+
+
+@dataclass(frozen=True)
+class Export:
+    """A graph that is about to be written.
+
+    graph    builds it afresh, at the builder's opset, and the writer may change what it gets. The argument gives
+             other shapes to inputs in `unshaped`; `{}` keeps what the source declares.
+    unshaped the inputs whose shape the user did not give, as the source declares them.
+    origin   what it is made from, for the file's metadata. It may wait for a hash, so ask late.
+    """
+
+    graph: Callable[[Mapping[str, Shape]], "Graph"]
+    unshaped: Mapping[str, Port]
+    origin: Callable[[], Mapping[str, str]]
+
+
+@dataclass(frozen=True)
+class Written:
+    """The graph that a writer chose, how many tensors its files hold, and what the user should know.
+
+    `keeps_state` is set if what was written carries its state itself, and has no inputs and outputs for it.
+    """
+
+    graph: "Graph"
+    tensors: int
+    notes: list[str]
+    keeps_state: bool = False
+
+
+def writer(name: str) -> ModuleType:
+    return importlib.import_module(f"regraft.formats.{WRITERS[name]}")
+
+
+def require_ranks(graph: "Graph", format_name: str) -> None:
+    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+        raise RegraftError(
+            f"{format_name} needs the rank of each input, and that of {', '.join(unknown)} is unknown",
+            f"give it, with ? for open sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
+        )

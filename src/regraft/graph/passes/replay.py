@@ -1,0 +1,128 @@
+"""Build a graph again, through the builder: to fold what has become known, unroll its loops, or rewrite some ops."""
+
+import itertools
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.graph import control, layout
+from regraft.graph.builder import Builder
+from regraft.graph.common import (
+    GUARD,
+    Graph,
+    Value,
+    attributes_of,
+    default_of,
+    dtype_of,
+    layer_of,
+    origin_of,
+    shape_of,
+    subgraphs,
+)
+from regraft.graph.initialisers import tensor_of
+from regraft.graph.passes.bounded_loops import speculate
+
+UNROLLED_STEPS = 10_000
+
+# Given a node and its inputs in the new graph, returns its results there, or None to keep the node as it is.
+Rewrite = Callable[[Builder, ir.Node, Sequence[Value | None]], Sequence[Value] | None]
+Scope = ChainMap[Value, Value]
+
+
+def replay(graph: Graph, *, unroll: bool = False, bounded: bool = False, rewrite: Rewrite | None = None) -> Graph:
+    """Stamps and names carry over. With `unroll`, a loop goes for as many steps as its condition stays known.
+
+    With `bounded`, a loop that may stop before a known number of steps is unrolled to that number.
+    """
+    g, old = Builder(), graph.model.graph
+    player = _Player(g, unroll, bounded, rewrite, trusted=not graph.unchanged)
+    scope: Scope = ChainMap()
+    for value in old.inputs:
+        if value.const_value is None:
+            scope[value] = g.input(value.name or "", dtype_of(value), shape_of(value), default_of(value))
+    results = player.play(old, scope)
+    g.names.update((name, scope[value]) for name, value in graph.names.items() if value in scope)
+    new = g.finish({value.name or "": result for value, result in zip(old.outputs, results, strict=True)})
+    new.renamed, new.state = graph.renamed, graph.state
+    return new
+
+
+class _Player:
+    def __init__(self, g: Builder, unroll: bool, bounded: bool, rewrite: Rewrite | None, trusted: bool) -> None:
+        self.g, self.unroll, self.bounded, self.rewrite = g, unroll, bounded, rewrite
+        self.trusted = trusted  # the shapes that an ONNX file notes for inner values may be stale
+        self.stored: dict[Value, Value] = {}
+
+    def play(self, graph: ir.Graph, scope: Scope) -> list[Value]:
+        for node in graph:
+            inputs = [None if x is None else self._new(x, scope) for x in node.inputs]
+            with self.g.stamped(layer_of(node)):
+                results = (self.rewrite and self.rewrite(self.g, node, inputs)) or self._copy(node, inputs, scope)
+                for old, new in zip(node.outputs, results, strict=False):
+                    shape = shape_of(old) if self.trusted else None
+                    scope[old] = new if shape is None else self.g.declare(new, shape)
+        return [self._new(value, scope) for value in graph.outputs]
+
+    def _new(self, value: Value, scope: Scope) -> Value:
+        if value in scope or (tensor := tensor_of(value)) is None:
+            return scope[value]
+        if value not in self.stored:
+            origin = origin_of(value)
+            self.stored[value] = self.g.weight(tensor, origin.name, origin.role)
+        return self.stored[value]
+
+    def _copy(self, node: ir.Node, inputs: list[Value | None], scope: Scope) -> Sequence[Value]:
+        given = [x for x in inputs if x is not None]
+        if node.op_type == GUARD:
+            return [self.g.guard(given[0], given[1], node.attributes["message"].as_string())]
+        if node.op_type == "If":
+            yes, no = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
+            then, otherwise = (lambda b=branch: self.play(b, scope.new_child()) for branch in (yes, no))
+            return control.cond(self.g, given[0], then, otherwise)
+        if node.op_type == "Loop":
+            return self._loop(node.attributes["body"].as_graph(), inputs, scope)
+        if layout.under(node.outputs[0]) is not None:
+            return [self.g.channels_last(given[0])]
+        if subgraphs(node):
+            raise RegraftError("it is not supported")
+        return self.g.ops(node.op_type, len(node.outputs), *inputs, **attributes_of(node))
+
+    def _loop(self, body: ir.Graph, inputs: list[Value | None], scope: Scope) -> list[Value]:
+        g, (trips, flag, *start) = self.g, inputs
+        carried = len(body.inputs)  # the step's number, whether to go on, and the loop's own values
+        counts = trips is not None or bool(body.inputs[0].uses())
+
+        def going(state: list[Value]) -> Value:
+            within = g.constant(True) if trips is None else g.op("Less", state[0], trips)
+            return within if flag is None else state[1] if trips is None else g.op("And", within, state[1])
+
+        def step(state: list[Value]) -> list[Value]:
+            inner = scope.new_child(dict(zip(body.inputs, state, strict=False)))
+            return [g.op("Add", state[0], 1) if counts else state[0], *self.play(body, inner)]
+
+        state = [g.constant(0), flag or g.constant(True), *(x for x in start if x is not None)]
+        stacks: list[list[Value]] = [[] for _ in body.outputs[carried - 1 :]]
+        for done in itertools.count():
+            more = g.known(going(state)) if self.unroll and done <= UNROLLED_STEPS else None
+            if more is None or (not more.item() and stacks and not done):
+                break
+            if not more.item():
+                return [*state[2:], *(g.op("Concat", *stack, axis=0) for stack in stacks)]
+            after = step(state)
+            state = after[:carried]
+            for stack, value in zip(stacks, after[carried:], strict=True):
+                stack.append(g.op("Unsqueeze", value, [0]))
+
+        final = (self.bounded and speculate(g, state, going, step)) or control.loop(g, state, going, step)
+        rests = final[carried:] or [g.constant(_no_rows(value)) for value in body.outputs[carried - 1 :]]
+        joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
+        return [*final[2:carried], *joined]
+
+
+def _no_rows(item: Value) -> Array:
+    """What a loop stacks when it never runs."""
+    return np.zeros([0, *(size or 0 for size in shape_of(item) or ())], dtype_of(item))

@@ -1,0 +1,121 @@
+"""Read the values of a recipe's TOML tables, and refuse keys and types that mean nothing."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from regraft.core.errors import RegraftError, nearest
+from regraft.core.tensor import Tensor
+from regraft.recipe import rearranging
+from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
+from regraft.recipe.patterns import Template
+from regraft.recipe.steps import KINDS, Integers
+
+T = TypeVar("T")
+Table = Mapping[str, Any]
+
+_NOUNS = {str: "text in quotes", bool: "true or false", int: "an integer", list: "a list", dict: "a table"}
+
+
+@contextmanager
+def place(name: str) -> Iterator[None]:
+    try:
+        yield
+    except RegraftError as error:
+        raise error.within(name) from None
+
+
+def check_keys(table: Table, known: Collection[str]) -> None:
+    for key in table:
+        if key not in known:
+            raise RegraftError(f"unknown key {key}", nearest(key, known) or f"known: {', '.join(known)}")
+
+
+def field(table: Table, key: str, kind: type[T], default: T) -> T:
+    value: T = table.get(key, default)
+    if type(value) is not kind:
+        raise RegraftError(f"`{key}` must be {_NOUNS[kind]}")
+    return value
+
+
+def one_or_many(table: Table, key: str, kind: type[T]) -> list[T]:
+    value = table.get(key, [])
+    items = value if isinstance(value, list) else [value]
+    if any(type(item) is not kind for item in items):
+        raise RegraftError(f"`{key}` must be {_NOUNS[kind]}, or a list of those")
+    return items
+
+
+def _scalar(value: Any, known: Collection[str], check: Callable[[Any], Any]) -> Compute:
+    if isinstance(value, str):
+        expression = Expression.parse(value, known)
+        return lambda scope: check(expression(scope))
+    check(value)
+    return lambda scope: value
+
+
+def integers(value: Any, known: Collection[str]) -> Compute:
+    """A list of integers or expressions, one of those alone, or one expression for a whole shape."""
+
+    def check(found: Any) -> Integers:
+        return tuple(map(integer, found if isinstance(found, tuple) else [found]))
+
+    if isinstance(value, str):
+        return _scalar(value, known, check)
+    items = [_scalar(item, known, integer) for item in (value if isinstance(value, list) else [value])]
+    return lambda scope: tuple([item(scope) for item in items])
+
+
+def _argument(parameter: inspect.Parameter, value: Any, known: Collection[str]) -> Compute:
+    if parameter.annotation is str:
+        if not isinstance(value, str):
+            raise RegraftError(f"{value!r} must be {_NOUNS[str]}")
+        if parameter.name == "pattern":
+            rearranging.parse(value)
+        return Template.parse(value, known)
+    if parameter.annotation in (Integers, Integers | None):
+        return integers(value, known)
+    return _scalar(value, known, number if parameter.annotation is float else integer)
+
+
+@dataclass(frozen=True)
+class Step:
+    """A step as a rule uses it."""
+
+    name: str
+    arguments: Mapping[str, Compute]
+
+    @classmethod
+    def parse(cls, name: str, value: Any, known: Collection[str]) -> "Step":
+        named = {p.name: p for p in KINDS[name].parameters if p.kind is not p.VAR_KEYWORD}
+        rest = next((p for p in KINDS[name].parameters if p.kind is p.VAR_KEYWORD), None)
+        with place(name):
+            if not named:
+                if value is not True:
+                    raise RegraftError(f"write {name} = true")
+                return cls(name, {})
+            given = value if isinstance(value, dict) else {next(iter(named)): value}
+            if rest is None:
+                check_keys(given, named)
+            needed = [key for key, parameter in named.items() if parameter.default is parameter.empty]
+            if missing := [key for key in needed if key not in given]:
+                example = ", ".join(f"{key} = ..." for key in needed)
+                raise RegraftError(f"`{missing[0]}` is missing", f"write {name} = {{ {example} }}")
+            kinds = {key: parameter for key in given if (parameter := named.get(key, rest))}
+            return cls(name, {key: _argument(kinds[key], item, known) for key, item in given.items()})
+
+    def __call__(self, tensors: list[Tensor], scope: Scope) -> tuple[list[Tensor], str]:
+        """The new tensors, and the step in words."""
+        with place(self.name):
+            arguments = {key: compute(scope) for key, compute in self.arguments.items()}
+        words = [str(list(value) if isinstance(value, tuple) else value) for value in arguments.values()]
+        if len(words) > 1:
+            words = [f"{key}={word}" for key, word in zip(arguments, words, strict=True)]
+        text, kind = " ".join([self.name, *words]), KINDS[self.name]
+        with place(text):
+            if kind.joins:
+                return [kind.function(tensors, **arguments)], text
+            results = [kind.function(tensor, **arguments) for tensor in tensors]
+        return [piece for result in results for piece in (result if isinstance(result, list) else [result])], text
