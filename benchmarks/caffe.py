@@ -1,6 +1,6 @@
 """Full-size VGG-16 with random weights (528 MiB), beside pycaffe and OpenCV 4.
 
-Converting is timed as a whole process, from a warm file cache: the median of three runs. A forward pass on one picture
+Converting is timed as a whole process, from a warm file cache: the median of three runs. A forward pass on one image
 is timed within a process that has loaded the model and run it once, with each engine's default threads: the median of
 nine. Every result is checked against Caffe's.
 """
@@ -14,7 +14,7 @@ from benchmarks import measure
 from tools import oracles
 
 FOLDER = measure.SCRATCH / "caffe"
-PROTOTXT, WEIGHTS, PICTURE = FOLDER / "vgg16.prototxt", FOLDER / "vgg16.caffemodel", FOLDER / "picture.npy"
+PROTOTXT, WEIGHTS, IMAGE = FOLDER / "vgg16.prototxt", FOLDER / "vgg16.caffemodel", FOLDER / "image.npy"
 PEER = Path(__file__).with_name("peer_caffe.py")
 
 
@@ -44,11 +44,11 @@ def vgg16():
 
 
 def prepare():
-    if not PICTURE.exists():
+    if not IMAGE.exists():
         FOLDER.mkdir(parents=True, exist_ok=True)
         PROTOTXT.write_text(vgg16())
         oracles.run("caffe", PEER, "make", PROTOTXT, WEIGHTS)
-        np.save(PICTURE, np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32))
+        np.save(IMAGE, np.random.default_rng(0).normal(size=(1, 3, 224, 224)).astype(np.float32))
 
 
 def converting():
@@ -65,10 +65,10 @@ def converting():
 
 
 def forward():
-    model, inputs = regraft.load(PROTOTXT, WEIGHTS), {"data": np.load(PICTURE)}
+    model, inputs = regraft.load(PROTOTXT, WEIGHTS), {"data": np.load(IMAGE)}
     ours = measure.call(lambda: model.run(inputs), repeats=9)
     for name, oracle, job in (("Caffe", "caffe", "caffe"), ("OpenCV 4", "modern", "opencv")):
-        theirs = float(oracles.run(oracle, PEER, job, PROTOTXT, WEIGHTS, PICTURE, FOLDER / "prob.npy"))
+        theirs = float(oracles.run(oracle, PEER, job, PROTOTXT, WEIGHTS, IMAGE, FOLDER / "prob.npy"))
         np.testing.assert_allclose(model.run(inputs)["prob"], np.load(FOLDER / "prob.npy"), rtol=1e-3)
         yield [
             "forward pass, batch 1",

@@ -44,10 +44,10 @@ def regraft(path):
 if __name__ == "__main__":
     engines = {engine.__name__: engine for engine in (tensorflow, openvino, onnxruntime, regraft)}
     forward = engines[sys.argv[1]](sys.argv[2])
-    picture = np.random.RandomState(0).randn(1, 224, 224, 3).astype("f4")
+    image = np.random.RandomState(0).randn(1, 224, 224, 3).astype("f4")
     times = []
     for _ in range(45):
         start = time.perf_counter()
-        result = forward(picture)
+        result = forward(image)
         times.append(time.perf_counter() - start)
     print(json.dumps({"seconds": statistics.median(times[5:]), "result": result.ravel().tolist()}))

@@ -37,7 +37,7 @@ class Bottleneck(nn.Module):
 
 
 def resnet50(caffe):
-    """Caffe's halves the picture at the start of a stage, and slim's at the end."""
+    """Caffe's halves the image at the start of a stage, and slim's at the end."""
     eps, channels = 1.0 if caffe else 1.001e-5, 64
     layers = [*normalised(3, 64, 7, 2, eps), nn.ReLU(inplace=True), nn.MaxPool2d(3, 2, ceil_mode=True)]
     for stage, (depth, width) in enumerate([(3, 64), (4, 128), (6, 256), (3, 512)]):

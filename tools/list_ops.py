@@ -7,7 +7,7 @@ import regraft.formats.caffe.lowering
 import regraft.formats.samediff.lowering
 import regraft.formats.tensorflow.lowering  # noqa: F401 (importing the three fills their registries)
 from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, RENAMED
-from regraft.formats.tensorflow.lowering.ports import PLACEHOLDERS
+from regraft.formats.tensorflow.lowering.input_types import PLACEHOLDERS
 from regraft.formats.tensorflow.lowering.variables import VARIABLES
 from regraft.lower.dataflow import STRUCTURAL
 from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op

@@ -2,7 +2,7 @@
 
     .oracles/caffe/bin/python tools/make_demo_model.py
 
-A picture is 28 x 28 and grey, white on black, with values from 0 to 255. The network's first layer scales them.
+An image is 28 x 28 and grey, white on black, with values from 0 to 255. The network's first layer scales them.
 """
 
 import math
@@ -78,13 +78,13 @@ STROKES = [
 
 def draw(digit, random):
     """Drawn at four times the size, with an unsteady hand."""
-    picture = Image.new("L", (4 * SIDE, 4 * SIDE))
+    image = Image.new("L", (4 * SIDE, 4 * SIDE))
     warp = np.diag(random.uniform(28, 42, 2)) + random.normal(0, 5, (2, 2))
     centre, pen = 2 * SIDE + random.normal(0, 5, 2), random.randint(6, 14)
     for stroke in STROKES[digit]:
         points = (stroke + random.normal(0, 0.035, (len(stroke), 2))) @ warp + centre
-        ImageDraw.Draw(picture).line([tuple(point) for point in points], fill=255, width=pen, joint="curve")
-    return picture.resize((SIDE, SIDE), Image.BILINEAR)
+        ImageDraw.Draw(image).line([tuple(point) for point in points], fill=255, width=pen, joint="curve")
+    return image.resize((SIDE, SIDE), Image.BILINEAR)
 
 
 def examples(count, random):
@@ -119,13 +119,13 @@ def main():
         net = caffe.Net(str(FOLDER / "deploy.prototxt"), caffe.TEST, weights=str(train(Path(folder), random)))
     net.save(str(FOLDER / "digits.caffemodel"))
 
-    pictures, digits = examples(500, random)
-    right = np.mean([net.forward(data=x[None])["prob"].argmax() == digit for x, digit in zip(pictures, digits)])
+    images, digits = examples(500, random)
+    right = np.mean([net.forward(data=x[None])["prob"].argmax() == digit for x, digit in zip(images, digits)])
     print(f"{right:.1%} of {len(digits)} new drawings are read correctly")
 
-    picture = draw(7, random)
-    picture.save(FOLDER / "digit.png")
-    net.forward(data=np.asarray(picture, np.float32)[None, None])
+    image = draw(7, random)
+    image.save(FOLDER / "digit.png")
+    net.forward(data=np.asarray(image, np.float32)[None, None])
     np.savez_compressed(FOLDER / "answer.npz", **{name: blob.data for name, blob in net.blobs.items()})
 
 

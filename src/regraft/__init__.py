@@ -8,17 +8,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from regraft.api.batches import Batch, batch
-    from regraft.api.converting import Conversion, convert
-    from regraft.api.diffing import Difference, diff
-    from regraft.api.inflating import inflate
-    from regraft.api.inspecting import Inspection, inspect
-    from regraft.api.listing_recipes import RecipeList, recipes
-    from regraft.api.matching import Match, match
+    from regraft.api.batch import Batch, batch
+    from regraft.api.convert import Conversion, convert
+    from regraft.api.demo import Demo, demo
+    from regraft.api.diff import Difference, diff
+    from regraft.api.inflate import inflate
+    from regraft.api.inspect import Inspection, inspect
+    from regraft.api.match import Match, match
     from regraft.api.model import Model, load
-    from regraft.api.running import Run, run
-    from regraft.api.showcase import Demo, demo
-    from regraft.api.verifying import Verdict, verify
+    from regraft.api.recipes import RecipeList, recipes
+    from regraft.api.run import Run, run
+    from regraft.api.verify import Verdict, verify
     from regraft.core.errors import RegraftError
     from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op
 
@@ -26,16 +26,16 @@ __version__ = "0.1.0"
 
 _HOMES = {
     "api.model": ("Model", "load"),
-    "api.inspecting": ("Inspection", "inspect"),
-    "api.converting": ("Conversion", "convert"),
-    "api.running": ("Run", "run"),
-    "api.diffing": ("Difference", "diff"),
-    "api.inflating": ("inflate",),
-    "api.listing_recipes": ("RecipeList", "recipes"),
-    "api.matching": ("Match", "match"),
-    "api.verifying": ("Verdict", "verify"),
-    "api.batches": ("Batch", "batch"),
-    "api.showcase": ("Demo", "demo"),
+    "api.inspect": ("Inspection", "inspect"),
+    "api.convert": ("Conversion", "convert"),
+    "api.run": ("Run", "run"),
+    "api.diff": ("Difference", "diff"),
+    "api.inflate": ("inflate",),
+    "api.recipes": ("RecipeList", "recipes"),
+    "api.match": ("Match", "match"),
+    "api.verify": ("Verdict", "verify"),
+    "api.batch": ("Batch", "batch"),
+    "api.demo": ("Demo", "demo"),
     "core.errors": ("RegraftError",),
     "lower.registry": ("caffe_layer", "samediff_op", "tensorflow_op"),
 }

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft.batching.finding import Finder
 from regraft.batching.jobs import distinct_names
+from regraft.batching.model_finder import Finder
 from tests.models import dense
 
 

@@ -6,7 +6,7 @@ import pytest
 from regraft.compat.tensorpack import get_caffe_pb
 from tests.caffe.fixtures.nets import conv, dense, layer
 
-PICTURE = {"x": (1, 2, 4, 4)}
+IMAGE = {"x": (1, 2, 4, 4)}
 MATRIX, BIAS = np.ones((3, 32)), np.ones(3)
 
 
@@ -42,13 +42,13 @@ MATRIX, BIAS = np.ones((3, 32)), np.ones(3)
     ],
 )
 def test_a_layer_is_named_with_its_fault(cli, files, layers, blobs, words):
-    said = cli("run", *files(PICTURE, layers, y=blobs), "--fill", "ones", status=2).stderr
+    said = cli("run", *files(IMAGE, layers, y=blobs), "--fill", "ones", status=2).stderr
     assert words in said and ("(y)" in said or "y (" in said)
 
 
 def test_all_unknown_layers_are_listed_with_the_ways_around(cli, files):
     python = layer("Python", "a", "b", 'python_param { module: "rpn" layer: "Proposal" }')
-    said = cli("run", *files(PICTURE, layer("Warp", "x", "a") + python), "--fill", "ones", status=2).stderr
+    said = cli("run", *files(IMAGE, layer("Warp", "x", "a") + python), "--fill", "ones", status=2).stderr
     for words in ("Warp (a)", "Python (b)", '@caffe_layer("rpn.Proposal")', "--plugin", "--fetch a", "--input b="):
         assert words in said
 
@@ -85,11 +85,11 @@ def test_a_cut_caffemodel(cli, answer):
 
 
 def test_the_weights_of_another_net(cli, files):
-    assert "none of its weights" in cli("inspect", *files(PICTURE, dense("x", "y"), z=[MATRIX]), status=2).stderr
+    assert "none of its weights" in cli("inspect", *files(IMAGE, dense("x", "y"), z=[MATRIX]), status=2).stderr
 
 
 def test_a_layers_name_in_place_of_a_blobs(cli, files):
-    paths = files(PICTURE, layer("ReLU", "x", "y", name="relu"))
+    paths = files(IMAGE, layer("ReLU", "x", "y", name="relu"))
     assert "its top is y" in cli("run", *paths, "--fill", "ones", "--fetch", "relu", status=2).stderr
 
 
@@ -111,7 +111,7 @@ def test_a_forks_caffemodel_gives_weights_but_needs_its_prototxt_to_run(cli, tmp
 
 def test_a_layer_does_not_run_on_its_filler_while_weights_that_fit_it_go_unused(cli, files):
     layers = dense("x", "h") + layer("Scale", "h", "y")
-    paths = files(PICTURE, layers, h=[MATRIX, BIAS], scale=[BIAS * 2])
+    paths = files(IMAGE, layers, h=[MATRIX, BIAS], scale=[BIAS * 2])
     assert "scale/0 would fit it" in cli("run", *paths, "--fill", "ones", status=2).stderr
 
 

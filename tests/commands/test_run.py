@@ -82,12 +82,12 @@ def test_profile_names_each_layer():
 
 
 @pytest.mark.parametrize(("shape", "axes"), [("1,3,2,5", (0, 3, 1, 2)), ("N,H,W,3", (0, 1, 2, 3))])
-def test_a_picture_takes_the_network_s_layout(tmp_path, shape, axes):
+def test_an_image_takes_the_network_s_layout(tmp_path, shape, axes):
     result = regraft.run(echo(tmp_path / "e.onnx", shape), input="a.png", bgr=True, mean=[1, 2, 3], scale=0.5)
     np.testing.assert_array_equal(result.outputs["y"], ((PIXELS[None, ..., ::-1] - [1, 2, 3]) / 2).transpose(axes))
 
 
-def test_a_mean_picture_is_cropped_at_its_centre(tmp_path):
+def test_a_mean_image_is_cropped_at_its_centre(tmp_path):
     mean = np.arange(3 * 4 * 9.0).reshape(1, 3, 4, 9)
     np.save("mean.npy", mean)
     result = regraft.run(echo(tmp_path / "e.onnx", "1,3,2,5"), fill="zeros", mean="mean.npy")
@@ -95,9 +95,9 @@ def test_a_mean_picture_is_cropped_at_its_centre(tmp_path):
 
 
 @pytest.mark.parametrize("batch", ["N", "1", "4"])
-def test_a_folder_gives_one_row_a_picture_resized_and_in_order(tmp_path, batch):
+def test_a_folder_gives_one_row_an_image_resized_and_in_order(tmp_path, batch):
     (tmp_path / "in").mkdir()
-    (tmp_path / "in/notes.txt").write_text("not a picture")
+    (tmp_path / "in/notes.txt").write_text("not an image")
     Image.new("RGB", (9, 7), (10, 10, 10)).save("in/a.PNG")
     Image.new("I;16", (3, 3), 200 * 257).save("in/b.png")
     result = regraft.run(echo(tmp_path / "e.onnx", f"{batch},1,2,2"), input="in", top=1)

@@ -261,7 +261,7 @@ def _stylegan():
 
 
 def _recipes():
-    built_in = sorted((Path(regraft.__file__).parent / "porting" / "builtin").glob("*.toml"))
+    built_in = sorted((Path(regraft.__file__).parent / "recipe" / "builtin").glob("*.toml"))
     texts = [RECIPE.encode()] * 3 * len(built_in) + [path.read_bytes() for path in built_in]
     beside = {"a.npz": _saved(np.savez, **ARRAYS)}
     return [Seed("recipe.toml", text, mutating.text, beside, ("a.npz",), use_recipe) for text in texts]

@@ -7,7 +7,7 @@ import pytest
 
 from regraft import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.graph import control
+from regraft.graph import control_flow
 from regraft.graph.builder import Builder
 from regraft.graph.common import origin_of
 from regraft.graph.passes.replay import replay
@@ -114,11 +114,11 @@ def doubling(steps):
     def body(values):
         i, x, n = values
         even = g.op("Equal", g.op("Mod", i, 2), 0)
-        (x,) = control.cond(g, even, lambda: [g.op("Concat", x, x, axis=0)], lambda: [g.op("Add", x, 1)])
+        (x,) = control_flow.cond(g, even, lambda: [g.op("Concat", x, x, axis=0)], lambda: [g.op("Add", x, 1)])
         return [g.op("Add", i, 1), x, n]
 
     start = [g.constant(0), g.input("x", FLOAT, (3,)), limit]
-    return g.finish({"y": control.loop(g, start, lambda v: g.op("Less", v[0], v[2]), body)[1]})
+    return g.finish({"y": control_flow.loop(g, start, lambda v: g.op("Less", v[0], v[2]), body)[1]})
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from regraft import RegraftError
-from regraft.graph import control
+from regraft.graph import control_flow
 from regraft.graph.builder import Builder
 from regraft.runtime.session import Session
 
@@ -43,7 +43,7 @@ def test_a_settled_guard_leaves_no_node_or_refuses():
 def test_a_guard_that_always_fails_stops_only_its_own_branch():
     g = Builder()
     x, taken = g.input("x", FLOAT, (2,)), g.input("taken", np.dtype(bool), ())
-    (y,) = control.cond(g, taken, lambda: [g.guard(x, g.constant(False), "wrong branch")], lambda: [x])
+    (y,) = control_flow.cond(g, taken, lambda: [g.guard(x, g.constant(False), "wrong branch")], lambda: [x])
     session = Session(g.finish({"y": y}))
     assert session.run({"x": np.ones(2, FLOAT), "taken": np.array(False)})["y"].tolist() == [1, 1]
     with pytest.raises(RegraftError, match="wrong branch"):

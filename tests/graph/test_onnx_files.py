@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import regraft
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
 from regraft.formats.onnx import writing as writer
 from regraft.graph.passes.replay import replay
 from regraft.graph.passes.standard_opset import standardise

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import regraft
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
 from regraft.graph.passes.standard_opset import standardise
 from regraft.runtime.session import Session
 from tests.models import save_onnx

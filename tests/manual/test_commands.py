@@ -10,7 +10,7 @@ import click
 import pytest
 
 import regraft
-from regraft.api.opening import Loading
+from regraft.api.opened_model import Loading
 from regraft.cli.main import COMMANDS, group
 from tests.manual import stand_ins
 from tests.manual.stand_ins import ROOT

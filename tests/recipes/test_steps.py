@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regraft.core.tensor import Tensor
-from regraft.recipe.rearranging import rearrange
+from regraft.recipe.axis_patterns import rearrange
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4, 6), np.float32)
 ZERO = np.zeros_like(X)

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from regraft.core.transforms import Add, Flip, Rearrange, Reorder, Reshape, Transpose, inverse
+from regraft.matching.recipe_text import recipe_text
 from regraft.matching.transfers import Transfer
-from regraft.matching.writing import recipe_text
 
 X = np.arange(72, dtype="f4").reshape(6, 3, 4)
 

@@ -308,7 +308,7 @@ def by_tuples(d, op):
 
 
 @family(*"DepthToSpace SpaceToDepth GlobalMaxPool LpNormalization MeanVarianceNormalization Trilu".split())
-def of_pictures(d, op):
+def of_images(d, op):
     attrs = {
         "DepthToSpace": {"blocksize": 2, "mode": d.choice(["DCR", "CRD"])},
         "SpaceToDepth": {"blocksize": 2},

@@ -101,7 +101,7 @@ def test_nd4j_throws_if_an_open_axis_does_not_split_evenly(nd4j, tmp_path):
         nd4j.run(written(onnx_file(tmp_path, graph)), {"x": np.ones(5, np.float32)}, ["a", "b"])
 
 
-def test_depth_to_space_leaves_the_picture_open(run, tmp_path):
+def test_depth_to_space_leaves_the_image_open(run, tmp_path):
     graph = "g (float[N, 4, H, W] x) => (float[N, 1, P, Q] y) { y = DepthToSpace<blocksize = 2>(x) }"
     got = run(written(onnx_file(tmp_path, graph)), {"x": np.arange(8, dtype=np.float32).reshape(1, 4, 1, 2)}, ["y"])
     assert_agree(got, {"y": np.float32([[[[0, 2, 1, 3], [4, 6, 5, 7]]]])})

@@ -43,7 +43,7 @@ def test_init_constvars_comes_before_initialisers_and_a_dump_is_read(tmp_path):
     [
         ({"model_fname": "net.pb"}, "preprocess it"),
         ({"model_fname": "mpc_processed_net.onnx"}, "preprocess it"),
-        ({"input_t_name": "picture"}, "no tensor picture"),
+        ({"input_t_name": "image"}, "no tensor image"),
         ({"output_t_name": "logits"}, "no tensor logits"),
         ({"input_np_arr": "gone.npy"}, "gone.npy: no such"),
     ],

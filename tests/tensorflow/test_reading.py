@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft.formats.tensorflow.reading.outputs import OUTPUTS
+from regraft.formats.tensorflow.reading.output_names import OUTPUTS
 from regraft.lower.registry import tensorflow_op
 from regraft.wire.scanner import fields
 from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, write

@@ -41,14 +41,14 @@ def residual_network(units=6):
         lines.append(f"[{name}_bn] {name}_n = BatchNormalization({name}_c, {name}_g, {name}_b, {name}_m, {name}_v)")
         return f"{name}_n"
 
-    x = convolve("picture", "stem", 3, 4)
+    x = convolve("image", "stem", 3, 4)
     for n in range(units):
         lines.append(f"r{n} = Relu({convolve(x, f'unit{n}_a', 4, 2 + n)})")
         lines.append(f"s{n} = Add({x}, {convolve(f'r{n}', f'unit{n}_b', 2 + n, 4)})\n x{n} = Relu(s{n})")
         x = f"x{n}"
     body = "\n".join(lines)
-    text = f"net (float[1, 3, 8, 8] picture) => (float[1, 4, 1, 1] y) {{ {body}\n y = GlobalAveragePool({x}) }}"
-    return parsed(text, **stored), {"picture": real(3, 3, 5, 11)}
+    text = f"net (float[1, 3, 8, 8] image) => (float[1, 4, 1, 1] y) {{ {body}\n y = GlobalAveragePool({x}) }}"
+    return parsed(text, **stored), {"image": real(3, 3, 5, 11)}
 
 
 def hostile_names():
@@ -119,7 +119,7 @@ def shared_weights():
     return parsed(text, w=real(2, 2, 3, 3)), {"x": real(1, 2, 9, 9)}
 
 
-def flattened_picture():
+def flattened_image():
     text = """net (float[1, 2, 3, 4] x) => (float[1, 5] y) {
         a = Transpose <perm = [0, 2, 3, 1]> (x)  b = Reshape(a, rows)  y = MatMul(b, w)
     }"""
@@ -188,7 +188,7 @@ GRAPHS = {
         norm_with_a_scale_for_each_row,
         scale_after_a_fetched_norm,
         shared_weights,
-        flattened_picture,
+        flattened_image,
         tokens,
         size_arithmetic,
         swapping_loop,

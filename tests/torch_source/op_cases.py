@@ -255,7 +255,7 @@ def moves():
     yield case("EyeLike", real(3, 4), k=1)
 
 
-def pictures():
+def images():
     x = real(1, 2, 5, 6)
     modes = [{"mode": "linear"}, {"mode": "cubic"}, {"mode": "cubic", "cubic_coeff_a": -0.5, "exclude_outside": 1}]
     modes += [{"nearest_mode": mode} for mode in ["floor", "ceil", "round_prefer_floor", "round_prefer_ceil"]]
@@ -277,5 +277,5 @@ def pictures():
 
 
 CASES = {}
-for each in itertools.chain(elementwise(), windows(), layers(), reductions(), moves(), pictures()):
+for each in itertools.chain(elementwise(), windows(), layers(), reductions(), moves(), images()):
     CASES[f"{each.op.lower()}_{sum(other.op == each.op for other in CASES.values())}"] = each

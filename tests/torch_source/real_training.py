@@ -61,7 +61,7 @@ def exported(name):
 
 
 def fine_tuning():
-    """A new head tells pictures from their mirror images."""
+    """A new head tells images from their mirror images."""
     net, (x,) = opened("digits")
     net.fc2 = torch.nn.Linear(net.fc2.in_features, 2)
     x, labels = torch.cat([x, x.flip(-1)]), torch.arange(2).repeat_interleave(len(x))

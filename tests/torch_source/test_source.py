@@ -73,7 +73,7 @@ def test_norms_that_are_spelt_out_become_layers(source):
 
 
 def test_a_dense_layer_takes_over_the_order_of_flattening(source):
-    assert "permute" not in source("flattened_picture")
+    assert "permute" not in source("flattened_image")
 
 
 @pytest.mark.parametrize(
@@ -132,8 +132,8 @@ def test_helpers_appear_only_when_used(source):
 
 def test_sizes_open_as_far_as_the_network_allows(source):
     assert checked_shape(source("residual_network")) == (None, 3, None, None)
-    assert checked_shape(source("flattened_picture")) == (None, 2, 3, 4)
-    assert checked_shape(source("residual_network", inputs={"picture": (2, 3, None, 9)})) == (2, 3, None, 9)
+    assert checked_shape(source("flattened_image")) == (None, 2, 3, 4)
+    assert checked_shape(source("residual_network", inputs={"image": (2, 3, None, 9)})) == (2, 3, None, 9)
 
 
 @pytest.mark.parametrize("target", [[1, -1], [1, 6], [6]])

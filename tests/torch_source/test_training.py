@@ -15,7 +15,7 @@ from tools import oracles
 
 pytestmark = pytest.mark.conformance
 
-NETWORKS = ["residual_network", "unfused_norms", "shared_weights", "flattened_picture", "tokens"]
+NETWORKS = ["residual_network", "unfused_norms", "shared_weights", "flattened_image", "tokens"]
 OPS = ["lstm_1", "gru_0", "gather_5", "prelu_1", "convtranspose_5"]
 
 

@@ -13,7 +13,7 @@ from regraft.comparing.calls import Arguments, Slot
 from regraft.comparing.recording.module_side import ModuleSide
 from regraft.comparing.recording.tensors import to_array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 
 class Function(nn.Module):
@@ -196,7 +196,7 @@ def replay_errors(trace):
 
 
 def described(module, x):
-    side = ModuleSide(module, {"x": Port()}, Arguments({"x": Slot("x")}))
+    side = ModuleSide(module, {"x": TensorSpec()}, Arguments({"x": Slot("x")}))
     trace, outputs = side.trace({"x": x}), side.run({"x": x})
     assert list(outputs) == list(trace.wiring.outputs)
     wiring = trace.wiring

@@ -53,7 +53,7 @@ def test_a_source_that_is_made_for_one_row_does_not_fail_a_port_that_takes_any(a
 @pytest.mark.parametrize("batch", [1, 2])
 @pytest.mark.parametrize("end", ["y = Softmax(f)", "y = Tanh(f)", "y = MatMul(f, w)"])
 def test_convert_does_not_verify_a_batch_that_the_source_has_built_in(a, b, batch, end):
-    with pytest.raises(regraft.RegraftError, match="could not be verified"):
+    with pytest.raises(regraft.RegraftError, match=r"has a batch of . built in"):
         regraft.convert(flattened(a, batch, batch, end), output=b, shape="x=?,2,3", verify=True)
     assert not b.exists()
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
 from regraft.api.sides import graph_side
 from regraft.comparing.budget import Budget
 from regraft.core.errors import RegraftError

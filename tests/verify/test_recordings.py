@@ -44,6 +44,6 @@ def test_a_packed_sequence_is_one_step_for_each_layer(recordings):
     assert recordings["packed"]["ops"].count("LSTM") == 2
 
 
-def test_a_detour_through_numpy_keeps_the_path_and_is_not_replayed(recordings):
+def test_a_workaround_through_numpy_keeps_the_path_and_is_not_replayed(recordings):
     assert recordings["numpy"]["ops"] == ["Add", "Python", "Mul"]
     assert "computed outside PyTorch" in recordings["numpy"]["replay"][0]

@@ -166,12 +166,12 @@ def test_open_sizes(a, b):
     assert "(1, 3, 64, 64)" in regraft.verify(a, against=a).notes[0]
 
 
-def test_a_folder_of_pictures(cli, a, b, tmp_path):
-    (tmp_path / "my pictures").mkdir()
+def test_a_folder_of_images(cli, a, b, tmp_path):
+    (tmp_path / "my images").mkdir()
     for seed in range(2):
         pixels = np.random.default_rng(seed).integers(0, 256, (20, 20, 3), np.uint8)
-        Image.fromarray(pixels).save(tmp_path / "my pictures" / f"{seed}.png")
-    given = "--input", tmp_path / "my pictures", "--scale", "1/255", "--bgr", "--json"
+        Image.fromarray(pixels).save(tmp_path / "my images" / f"{seed}.png")
+    given = "--input", tmp_path / "my images", "--scale", "1/255", "--bgr", "--json"
     assert "2 inputs" in json.loads(cli("verify", convolution(a), "--against", a, *given).stdout)["input"]
     convolution(b, first=normal(6, 3, 3, 3)[:, ::-1])
     report = json.loads(cli("verify", a, "--against", b, *given, status=1).stdout)

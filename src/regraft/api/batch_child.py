@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from regraft.api.arguments import several
-from regraft.api.converting import convert
+from regraft.api.convert import convert
 from regraft.api.model import load
-from regraft.api.opening import Loading
+from regraft.api.opened_model import Loading
 from regraft.batching.jobs import Job, Outcome
 from regraft.batching.journal import stamp
 from regraft.batching.workers import serve

@@ -11,16 +11,16 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from regraft.api.opening import Opened, open_model
+from regraft.api.opened_model import Opened, open_model
 from regraft.core.dtypes import Array
 from regraft.core.errors import UNWRITTEN, RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.result import NOT_IN_JSON
 from regraft.core.staging import Stage
 from regraft.core.text import counted
 
 if TYPE_CHECKING:
-    from regraft.comparing.verification import Outcome
+    from regraft.comparing.verification import Conclusion
     from regraft.graph.common import Graph
     from regraft.graph.passes.preprocessing import Preprocessing
 
@@ -82,7 +82,7 @@ class _Readback:
     fetches: Sequence[str]
     steps: "Preprocessing | None"
 
-    def first_calls(self) -> "Outcome":
+    def first_calls(self) -> "Conclusion":
         from regraft.api.sides import graph_side, module_side
         from regraft.comparing.sides import GraphSide
         from regraft.comparing.verification import Verification
@@ -91,13 +91,13 @@ class _Readback:
         results = list(self.graph.results) if self.graph.state else []
         written = module_side(self.path) if self.is_module else graph_side(open_model([self.path]), None, results)
         source = GraphSide(inputs, self._outputs, partial(self._source, every=True), with_state=False)
-        declared = self.opened.survey(dict.fromkeys(inputs, Port()), self.fetches).inputs
+        declared = self.opened.survey(dict.fromkeys(inputs, TensorSpec()), self.fetches).inputs
         return Verification(source, declared=declared).against(written)
 
     def error_over_calls(self, arrays: Mapping[str, Array]) -> float:
         from regraft.api import state_readback as calls
 
-        source = self._source({name: Port(x.shape, x.dtype) for name, x in arrays.items()}, every=False)
+        source = self._source({name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}, every=False)
         written = calls.module_calls(self.path) if self.is_module else calls.file_calls(self.path, self.graph)
         return calls.error_over_calls(calls.graph_calls(source, source), written, arrays)
 
@@ -105,7 +105,7 @@ class _Readback:
     def _outputs(self) -> Sequence[str]:
         return self.opened.survey(self.graph.inputs, self.fetches).outputs
 
-    def _source(self, ports: Mapping[str, Port], every: bool) -> "Graph":
+    def _source(self, ports: Mapping[str, TensorSpec], every: bool) -> "Graph":
         from regraft.graph.passes.preprocessing import bake
 
         source = self.opened.build(ports, self._outputs, every=every)

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from regraft.api.feeding import Feed, gather
-from regraft.api.opening import Opened
+from regraft.api.feeds import Feed, gather
+from regraft.api.opened_model import Opened
 from regraft.api.python_files import Live
 from regraft.comparing.calls import Arguments, Slot, array_of, parameters_of, substituted
 from regraft.comparing.recording.module_side import Module, suitable_dtype
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Shape, Survey
+from regraft.core.request import Shape, Survey, TensorSpec
 from regraft.core.source import Source
 from regraft.core.weights import Weights
 from regraft.runtime import feeds
@@ -27,26 +27,26 @@ class _Forward(Opened):
     An input whose name is none of its `parameters` stands for the next one that it needs.
     """
 
-    needed: Mapping[str, Port] = field(default_factory=dict)
+    needed: Mapping[str, TensorSpec] = field(default_factory=dict)
     parameters: Sequence[str] = ()
     first: str = ""
 
-    def survey(self, inputs: Mapping[str, Port] | None = None, outputs: Sequence[str] = ()) -> Survey:
-        given = {name: self.needed.get(name, Port()) for name in inputs or ()}
+    def survey(self, inputs: Mapping[str, TensorSpec] | None = None, outputs: Sequence[str] = ()) -> Survey:
+        given = {name: self.needed.get(name, TensorSpec()) for name in inputs or ()}
         strangers = given.keys() - {*self.parameters, *self.needed}
         met = [name for name in self.needed if name not in given][: len(strangers)]
         ports = {name: port for name, port in self.needed.items() if name not in met} | given
-        return Survey(ports or ({self.first: Port()} if self.first else {}), (), {})
+        return Survey(ports or ({self.first: TensorSpec()} if self.first else {}), (), {})
 
 
 def live_feed(
-    live: Live, given: Any, shapes: Mapping[str, Shape | None], theirs: Mapping[str, Port], seed: int
+    live: Live, given: Any, shapes: Mapping[str, Shape | None], theirs: Mapping[str, TensorSpec], seed: int
 ) -> tuple[Feed, Arguments]:
     """With no input and no shape, the module takes what the port declares, `theirs`."""
     module: Module = live.function
     named = [each for each in parameters_of(module.forward) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
     order = list(live.inputs or [each.name for each in named])
-    needed = live.inputs or {each.name: Port() for each in named if each.default is each.empty}
+    needed = live.inputs or {each.name: TensorSpec() for each in named if each.default is each.empty}
     values, by_position = _top_level(given, order)
     if values is None:
         values = {}
@@ -84,7 +84,7 @@ def _top_level(given: Any, order: Sequence[str]) -> tuple[dict[str, object] | No
     holds_arrays = isinstance(given, list | tuple) and _slots(_with_slots("", given, {}))
     positional = given if holds_arrays and isinstance(given, tuple) else [given]
     if not holds_arrays and array_of(given) is None:
-        positional = [feeds.cast("the input", given, Port())]
+        positional = [feeds.cast("the input", given, TensorSpec())]
     names = [*order, *(f"input{at}" for at in range(len(order), len(positional)))]
     return dict(zip(names, positional, strict=False)), True
 
@@ -108,7 +108,7 @@ def _slots(nested: object) -> list[str]:
     return names
 
 
-def _typed(module: Module, name: str, feed: Feed, declared: bool) -> Port:
+def _typed(module: Module, name: str, feed: Feed, declared: bool) -> TensorSpec:
     """The first axis of an example is taken for a batch of any size."""
     port = feed.ports[name]
     if declared:
@@ -116,10 +116,10 @@ def _typed(module: Module, name: str, feed: Feed, declared: bool) -> Port:
     if name in feed.arrays:
         array = np.asarray(feed.arrays[name])
         shape = port.shape or ((None, *array.shape[1:]) if array.ndim else ())
-        return Port(shape, suitable_dtype(module, array.dtype))
+        return TensorSpec(shape, suitable_dtype(module, array.dtype))
     if port.shape is None:
         raise RegraftError(
             f"the source is a live module, which does not declare the shape of {name}",
             f"give an example with --input {name}=FILE (in Python, input=), or a shape: --shape {name}=1,3,224,224",
         )
-    return Port(port.shape, suitable_dtype(module, port.dtype or np.dtype(np.float32)))
+    return TensorSpec(port.shape, suitable_dtype(module, port.dtype or np.dtype(np.float32)))

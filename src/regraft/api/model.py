@@ -4,16 +4,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from regraft.api.arguments import PathLike, Several, several
-from regraft.api.evaluating import Evaluator
-from regraft.api.opening import Loading, Opened, open_model
+from regraft.api.evaluator import Evaluator
+from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import FileVersion, watching
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from regraft.api.converting import Conversion
+    from regraft.api.convert import Conversion
 
 
 class Model:
@@ -37,7 +37,7 @@ class Model:
         return _WatchedWeights(self._opened.source.weights, self._opened.versions)
 
     @property
-    def inputs(self) -> Mapping[str, Port]:
+    def inputs(self) -> Mapping[str, TensorSpec]:
         """What must be fed. Each value has the declared `.shape` and `.dtype`."""
         return self._opened.survey().inputs
 
@@ -79,7 +79,7 @@ class Model:
         **options: Any,
     ) -> "Conversion":
         """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a size left open."""
-        from regraft.api.converting import convert
+        from regraft.api.convert import convert
 
         if late := sorted(options.keys() & Loading.__annotations__):
             raise RegraftError(f"the model is already open: give {late[0]} to regraft.load")

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import regraft
-from regraft.api.opening import Opened
+from regraft.api.opened_model import Opened
 from regraft.core.tensor import read_range
 from regraft.core.text import escaped
 
@@ -25,7 +25,7 @@ def provenance(opened: Opened, steps: "Preprocessing | None") -> Iterator[Callab
         facts["pinned"] = ", ".join(f"{name}={value.tolist()}" for name, value in opened.pins.items())
     if steps is not None:
         values = {"mean": steps.mean, "scale": steps.scale}
-        told = [f"{flag} {v.tolist() if v.ndim < 2 else 'picture'}" for flag, v in values.items() if v is not None]
+        told = [f"{flag} {v.tolist() if v.ndim < 2 else 'image'}" for flag, v in values.items() if v is not None]
         facts["preprocessing"] = ", ".join(["RGB to BGR"] * steps.bgr + told)
     unwanted = threading.Event()
     with ThreadPoolExecutor(1) as pool:

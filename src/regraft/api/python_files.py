@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from regraft.api.arguments import PathLike
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
 from regraft.comparing.calls import is_module, parameters_of, users_code
 from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 _FILE = re.compile(r"(.+\.py)(?::([\w.]+))?")
 # regraft's own source lists its inputs one to a line, as in `"x",  # float32 (?, 224, 224, 3)`.
@@ -33,7 +33,7 @@ class Live:
     function: Callable[..., object]
     name: str
     files: tuple[Path, ...] = ()
-    inputs: Mapping[str, Port] | None = None
+    inputs: Mapping[str, TensorSpec] | None = None
     outputs: Sequence[str] = ()
 
 
@@ -94,7 +94,7 @@ def _needs_arguments(function: Callable[..., object]) -> bool:
     return any(each.default is each.empty for each in named)
 
 
-def _declared_inputs(text: str, names: object) -> dict[str, Port] | None:
+def _declared_inputs(text: str, names: object) -> dict[str, TensorSpec] | None:
     listed = _INPUTS.search(text.replace("\r\n", "\n"))
     found = list(_TYPE.finditer(listed[1])) if listed else []
     if not isinstance(names, list) or len(found) != len(names):
@@ -102,7 +102,7 @@ def _declared_inputs(text: str, names: object) -> dict[str, Port] | None:
     ports = {}
     for name, (dtype, sizes) in zip(names, (each.groups() for each in found), strict=True):
         shape = None if sizes is None else tuple(None if x == "?" else int(x) for x in re.findall(r"\d+|\?", sizes))
-        ports[str(name)] = Port(shape, dtype_named(dtype) if dtype else None)
+        ports[str(name)] = TensorSpec(shape, dtype_named(dtype) if dtype else None)
     return ports
 
 

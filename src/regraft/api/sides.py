@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from regraft.api.arguments import Pairs, shapes_of
-from regraft.api.feeding import Feed, gather
+from regraft.api.feeds import Feed, gather
 from regraft.api.model import Model
-from regraft.api.opening import Loading, Opened, open_model
+from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
 from regraft.comparing.calls import Arguments, Slot, array_of, is_module
 from regraft.comparing.sides import Dump, FunctionSide, GraphSide, Side
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.runtime import feeds
 
 _ON_EITHER_SIDE = "its files, a regraft.Model, a torch.nn.Module or net.py:NAME"
@@ -63,14 +63,17 @@ def open_sides(
             side, name, notes = _live_side(ours, feed.ports, arguments, fetches), ours.name, ()
     if isinstance(theirs, Live):
         with _on("the port"):
-            port: Side | Dump = _live_side(theirs, theirs.inputs or dict.fromkeys(side.inputs, Port()), arguments)
+            port: Side | Dump = _live_side(theirs, theirs.inputs or dict.fromkeys(side.inputs, TensorSpec()), arguments)
     else:
         port = theirs.side
     return Sides(side, port, feed, (name, theirs.name), (*ours.files, *theirs.files), notes)
 
 
 def graph_side(
-    opened: Opened, ports: Mapping[str, Port] | None = None, fetches: Sequence[str] = (), providers: Sequence[str] = ()
+    opened: Opened,
+    ports: Mapping[str, TensorSpec] | None = None,
+    fetches: Sequence[str] = (),
+    providers: Sequence[str] = (),
 ) -> GraphSide:
     """`ports` are the inputs, if the user has named or shaped any."""
     survey = opened.survey(ports, fetches)
@@ -96,7 +99,7 @@ class _Ready:
     files: tuple[Path, ...] = ()
 
     @property
-    def inputs(self) -> Mapping[str, Port] | None:
+    def inputs(self) -> Mapping[str, TensorSpec] | None:
         return self.side.inputs if isinstance(self.side, GraphSide) else None
 
 
@@ -117,7 +120,7 @@ def _open_source(given: Sequence[object], loading: Loading) -> Opened | Live:
 
 def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Live | _Ready:
     if isinstance(given, Mapping) and not callable(given):
-        arrays = {str(name): feeds.cast(str(name), _plain(x), Port()) for name, x in given.items()}
+        arrays = {str(name): feeds.cast(str(name), _plain(x), TensorSpec()) for name, x in given.items()}
         return _Ready(Dump("against", arrays), "activations")
     listed = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
     opened = _open("the port", listed, loading, f"{_ON_EITHER_SIDE}, a function, or a mapping of its activations")
@@ -148,7 +151,7 @@ def _open(who: str, given: Sequence[Any], loading: Loading, kinds: str) -> Opene
     raise RegraftError(f"{who} must be {kinds}; it was given {found}")
 
 
-def _live_side(live: Live, inputs: Mapping[str, Port], arguments: Arguments, fetches: Sequence[str] = ()) -> Side:
+def _live_side(live: Live, inputs: Mapping[str, TensorSpec], arguments: Arguments, fetches: Sequence[str] = ()) -> Side:
     """One that declares its inputs takes those, in order, whatever the source takes."""
     if live.inputs is not None:
         arguments = Arguments(_slots(live.inputs).values, "by position")
@@ -159,7 +162,7 @@ def _live_side(live: Live, inputs: Mapping[str, Port], arguments: Arguments, fet
     return ModuleSide(live.function, inputs, arguments, live.outputs, fetches)
 
 
-def _slots(inputs: Mapping[str, Port]) -> Arguments:
+def _slots(inputs: Mapping[str, TensorSpec]) -> Arguments:
     return Arguments({name: Slot(name) for name in inputs})
 
 

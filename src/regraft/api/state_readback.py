@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
 from regraft.api.python_files import run_python
 from regraft.comparing import measures
 from regraft.comparing.calls import named_results, users_code
 from regraft.comparing.draws import Arrays
-from regraft.comparing.fresh import resembling
+from regraft.comparing.proof_inputs import resembling
 from regraft.core.dtypes import Array
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.graph.common import Graph
 from regraft.runtime.session import Session
 
@@ -47,7 +47,7 @@ def graph_calls(graph: Graph, declared: Graph) -> Call:
 
 def file_calls(path: Path, written: Graph) -> Call:
     """An input that has a default is read as a constant, unless it is named."""
-    fed = dict.fromkeys([*written.inputs, *written.state], Port())
+    fed = dict.fromkeys([*written.inputs, *written.state], TensorSpec())
     return graph_calls(open_model([path]).build(fed), written)
 
 

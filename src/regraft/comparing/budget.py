@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from regraft.comparing.step_graph import WEIGHTY, Step
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import WEIGHTY, Step
 from regraft.core.errors import RegraftError
 
 _GROWTH = 16  # a step's results may be this many times as large as they were, as with a stride of 1 for 4

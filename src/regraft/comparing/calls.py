@@ -28,7 +28,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Call:
+class CallTemplate:
     """Arguments that hold slots, alone or in lists, tuples and dicts. Anything else is passed as it is."""
 
     args: tuple[object, ...]
@@ -46,7 +46,7 @@ class Arguments:
     values: Mapping[str, object]
     given: Literal["by name", "by position", "both"] = "both"
 
-    def bound_to(self, function: Callable[..., object]) -> Call:
+    def bound_to(self, function: Callable[..., object]) -> CallTemplate:
         """By name where names are shared. The other arguments go, in order, to the other parameters."""
         parameters = parameters_of(function)
         kinds = {each.kind for each in parameters}
@@ -69,8 +69,8 @@ class Arguments:
         leading = _P.POSITIONAL_OR_KEYWORD if by_position else _P.POSITIONAL_ONLY
         args = [bound.pop(each.name, each.default) for each in free if each.kind <= leading or _leads(each)]
         if keywords:
-            return Call(tuple(args), bound | {_keyword(name): value for name, value in left.items()})
-        return Call((*args, *left.values()), bound)
+            return CallTemplate(tuple(args), bound | {_keyword(name): value for name, value in left.items()})
+        return CallTemplate((*args, *left.values()), bound)
 
     def _may_fill(self, parameter: inspect.Parameter) -> bool:
         """A misspelt keyword must not land in an optional parameter."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from regraft.comparing.arranging import Arrangement, probes
+from regraft.comparing.axis_orders import Arrangement, probes
 from regraft.comparing.measures import Sketch
 from regraft.comparing.traces import Trace
 

@@ -7,20 +7,20 @@ from functools import cache
 
 import numpy as np
 
-from regraft.comparing import bridging, measures
-from regraft.comparing.bridging import Bridge
+from regraft.comparing import input_links, measures
 from regraft.comparing.draws import Arrays, Draw
 from regraft.comparing.findings import Findings
-from regraft.comparing.fresh import Fresh, resembling
+from regraft.comparing.input_links import Bridge
 from regraft.comparing.judging import judge
 from regraft.comparing.precision import TOLERANCE
+from regraft.comparing.proof_inputs import Fresh, resembling
 from regraft.comparing.sides import Side
+from regraft.comparing.step_graph import Wiring
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import Wiring
 from regraft.core import progress
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 
 class SourceFailed(RegraftError):
@@ -50,7 +50,7 @@ class Judge:
             theirs.ends = list(dict.fromkeys([*theirs.ends, *theirs.floats]))
         return theirs
 
-    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+    def wiring(self, ports: Mapping[str, TensorSpec]) -> Wiring:
         with _failing(SourceFailed, "the source"):
             return self.source.wiring(ports)
 
@@ -88,13 +88,13 @@ class Comparison:
 
     def run_port(self, arrays: Arrays) -> dict[str, Array]:
         with _failing(PortFailed, "the port"):
-            return self.port.run(bridging.carry(self.bridge, arrays, self.port.inputs))
+            return self.port.run(input_links.carry(self.bridge, arrays, self.port.inputs))
 
     def traces(self, arrays: Arrays) -> tuple[Trace, Trace]:
         """The port goes first, since in a wrong layout it mostly fails at once."""
         try:
             with _failing(PortFailed, "the port"):
-                theirs = self.port.trace(bridging.carry(self.bridge, arrays, self.port.inputs))
+                theirs = self.port.trace(input_links.carry(self.bridge, arrays, self.port.inputs))
         except PortFailed:
             self.judge.run(arrays)
             raise
@@ -102,7 +102,7 @@ class Comparison:
 
     def findings(self, draw: Draw, ours: Trace, theirs: Trace) -> Findings:
         """Of the traces of a draw. A cause is proved on fresh inputs that resemble it."""
-        return self.judge(ours, theirs, bridging.moves(self.bridge), self._fresh(draw.arrays))
+        return self.judge(ours, theirs, input_links.moves(self.bridge), self._fresh(draw.arrays))
 
     def _fresh(self, arrays: Arrays) -> Callable[[], tuple[Trace, Trace] | None]:
         @cache

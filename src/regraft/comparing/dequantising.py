@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from regraft.comparing.step_graph import Step, Wiring
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import Step, Wiring
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 

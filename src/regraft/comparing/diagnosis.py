@@ -8,15 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.comparing import faults
-from regraft.comparing.arranging import Arrangement, inverse
+from regraft.comparing.axis_orders import Arrangement, inverse
 from regraft.comparing.budget import Budget
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.experiments import Lab, Trial, Values
-from regraft.comparing.fresh import Fresh
-from regraft.comparing.outcomes import Outcome, follow
+from regraft.comparing.outcomes import TrialResult, follow
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.proof import Proof, Search
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step
+from regraft.comparing.proof_inputs import Fresh
+from regraft.comparing.step_graph import MOVING, WEIGHTY, Step
 from regraft.core.errors import RegraftError
 
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
@@ -187,7 +187,7 @@ def _groups(lab: Lab, steps: Sequence[Step], mistakes: Sequence[faults.InStep]) 
             yield from (mistake(lab, step) for mistake in mistakes)
 
 
-def _after(first: Outcome, trials: Iterable[Trial]) -> Iterator[Trial]:
+def _after(first: TrialResult, trials: Iterable[Trial]) -> Iterator[Trial]:
     """Two mistakes that a folded layer shows only together."""
 
     def both(second: Trial, lab: Lab) -> Values:

@@ -16,7 +16,7 @@ Status = Literal["equal", "close", "values", "dtype", "shape"]
 
 
 @dataclass(frozen=True)
-class Pair:
+class TensorPair:
     """Two tensors of one name. `status` is "equal", "close" (within the tolerance), or what differs.
 
     `error` is the largest absolute difference, and infinite where a NaN or an infinity is on one side only.
@@ -35,7 +35,7 @@ class Pair:
         return self.status in ("equal", "close")
 
 
-def compare(a: Weights, b: Weights, names: list[str], tolerance: float, atol: float) -> list[Pair]:
+def compare(a: Weights, b: Weights, names: list[str], tolerance: float, atol: float) -> list[TensorPair]:
     """With no tolerance, dtypes must be the same too. With one, the values alone decide."""
     pairs = []
     with progress.task("comparing", sum(a[name].nbytes for name in names)) as advance:
@@ -45,18 +45,18 @@ def compare(a: Weights, b: Weights, names: list[str], tolerance: float, atol: fl
     return pairs
 
 
-def _pair(name: str, a: Tensor, b: Tensor, tolerance: float, atol: float) -> Pair:
+def _pair(name: str, a: Tensor, b: Tensor, tolerance: float, atol: float) -> TensorPair:
     shapes, dtypes = (a.shape, b.shape), (a.dtype, b.dtype)
     if a.shape != b.shape:
-        return Pair(name, "shape", shapes, dtypes)
+        return TensorPair(name, "shape", shapes, dtypes)
     if (a.dtype == STRING) != (b.dtype == STRING):
-        return Pair(name, "dtype", shapes, dtypes)
+        return TensorPair(name, "dtype", shapes, dtypes)
     error = max((_error(x, y) for x, y in _in_step(a, b)), default=0.0)
     scale = max(map(_magnitude, a.chunks())) if 0 < error < math.inf else 0.0
     status: Status = "values" if error else "equal"
     if error <= atol + tolerance * scale and (error or a.dtype != b.dtype):
         status = "close" if tolerance or atol else "dtype"
-    return Pair(name, status, shapes, dtypes, error, error and (error / scale if scale else math.inf))
+    return TensorPair(name, status, shapes, dtypes, error, error and (error / scale if scale else math.inf))
 
 
 def _in_step(a: Tensor, b: Tensor) -> Iterator[tuple[Array, Array]]:

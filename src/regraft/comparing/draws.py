@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regraft.comparing.arranging import Sizes
-from regraft.comparing.fresh import resembling
+from regraft.comparing.axis_orders import Sizes
 from regraft.comparing.input_roles import Kind, Role
 from regraft.comparing.input_sizes import Shapes
+from regraft.comparing.proof_inputs import resembling
 from regraft.core.dtypes import Array, DType
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
 
@@ -95,7 +95,7 @@ class Draws:
         shares = self._random.uniform(0.5, 0.9, 64) if style.padded else np.ones(64)
         arrays = {}
         for name in names:
-            array = feeds.fill(name, Port(shapes[name], self.dtypes[name]), "random", self._random)
+            array = feeds.fill(name, TensorSpec(shapes[name], self.dtypes[name]), "random", self._random)
             arrays[name] = np.asarray(self._values(name, array, shapes, shares, style), array.dtype, order="C")
         return arrays
 

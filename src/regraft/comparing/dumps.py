@@ -9,8 +9,8 @@ import numpy as np
 from regraft.comparing.comparison import Judge, SourceFailed
 from regraft.comparing.draws import Draw
 from regraft.comparing.findings import Findings
-from regraft.comparing.fresh import resembling
 from regraft.comparing.output_evidence import OutputEvidence
+from regraft.comparing.proof_inputs import resembling
 from regraft.comparing.sides import Dump, Side
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.runtime import feeds

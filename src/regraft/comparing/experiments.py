@@ -16,12 +16,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from regraft.comparing import measures
-from regraft.comparing.arranging import probes
+from regraft.comparing.axis_orders import probes
 from regraft.comparing.budget import Budget
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import telling
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 

@@ -14,7 +14,7 @@ from regraft.comparing.output_evidence import OutputEvidence
 from regraft.comparing.precision import quantises
 from regraft.comparing.traces import Trace
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 Hopeful = Callable[[Trace, Trace], bool]
 
@@ -95,7 +95,7 @@ def _row_bytes(comparison: Comparison, row: Draw, sizing: Sizing) -> int:
 def _draws(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
     source, theirs = comparison.judge.source, comparison.port.inputs
     dtypes = {x: given.arrays[x].dtype if x in given.arrays else port.dtype for x, port in source.inputs.items()}
-    ports = {name: Port(shape, dtypes[name]) for name, shape in shapes.items()}
+    ports = {name: TensorSpec(shape, dtypes[name]) for name, shape in shapes.items()}
     taken = {link.name: theirs[other].dtype for other, link in comparison.bridge.items()}
     try:
         wiring = comparison.judge.wiring(ports)

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.comparing import bridging, measures
-from regraft.comparing.bridging import Bridge
+from regraft.comparing import input_links, measures
 from regraft.comparing.findings import Cause, Fault, Findings, First
+from regraft.comparing.input_links import Bridge
 from regraft.comparing.traces import Trace
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
@@ -17,7 +17,7 @@ _ALIKE = 0.1
 
 def time_first(bridges: list[Bridge], required: bool) -> list[Bridge]:
     """The layouts that put time before the batch."""
-    found = [bridge for bridge in bridges if bridging.exchanges_batch(bridge)]
+    found = [bridge for bridge in bridges if input_links.exchanges_batch(bridge)]
     if required and not found:
         raise RegraftError("--time-first: no input of the port fits the source's with its first two axes exchanged")
     return found or bridges

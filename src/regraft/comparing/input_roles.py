@@ -7,9 +7,9 @@ from typing import Literal
 
 import numpy as np
 
-from regraft.comparing.wiring import AFFINE, MOVING, Step, Wiring
+from regraft.comparing.step_graph import AFFINE, MOVING, Step, Wiring
 from regraft.core.dtypes import STRING, Array, DType, is_float
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 Kind = Literal["real", "pixels", "tokens", "positions", "mask", "lengths", "setting", "flags"]
 
@@ -50,7 +50,7 @@ class _Input:
 
 
 def input_roles(
-    ports: Mapping[str, Port], port_dtypes: Mapping[str, DType | None], given: Mapping[str, Array], wiring: Wiring
+    ports: Mapping[str, TensorSpec], port_dtypes: Mapping[str, DType | None], given: Mapping[str, Array], wiring: Wiring
 ) -> dict[str, Role]:
     """`ports` have all their sizes. `port_dtypes` are what the port takes for them."""
     shapes = {name: tuple(size or 0 for size in port.shape or ()) for name, port in ports.items()}

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from regraft.comparing.arranging import Sizes
-from regraft.comparing.bridging import Bridge, shapes_across
+from regraft.comparing.axis_orders import Sizes
+from regraft.comparing.input_links import Bridge, shapes_across
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Shape
+from regraft.core.request import Shape, TensorSpec
 from regraft.core.text import shape_text
 
 Shapes = Mapping[str, Sizes]
-Ports = Mapping[str, Port]
+Ports = Mapping[str, TensorSpec]
 
 # 64 is even, so that lopsided padding shows, and large enough for five halvings. The others are for a source that does
 # not run at 64: a table of positions may be shorter, and a network for images may need more.
@@ -37,7 +37,7 @@ class Sizing:
     def of(cls, ours: Ports, source: Ports, declared: Ports, theirs: Ports, bridge: Bridge) -> "Sizing":
         """`ours` are the inputs of the `source` with the sizes of the user's input."""
         across = {name: _required(name, x) for name, x in shapes_across(ours, theirs, bridge).items()}
-        unsized = {name: Port((None,) * len(shape)) for name, shape in across.items()}
+        unsized = {name: TensorSpec((None,) * len(shape)) for name, shape in across.items()}
         wanted = {name: x or () for name, x in shapes_across(unsized, theirs, bridge).items()}
         stated = {link.name for other, link in bridge.items() if theirs[other].shape is not None}
         reshaped = {link.name for link in bridge.values() if link.shape is not None}

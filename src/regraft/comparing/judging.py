@@ -8,15 +8,15 @@ from regraft.comparing import diagnosis, locating, measures, placing, quantisati
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.evidence import Drift, Undecided
 from regraft.comparing.findings import Cause, Findings
-from regraft.comparing.fresh import Fresh
 from regraft.comparing.last_resort import LastResort
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.placing import Site
+from regraft.comparing.proof_inputs import Fresh
 from regraft.comparing.quantisation import QuantisedPairing
 from regraft.comparing.rejoining import Support
 from regraft.comparing.reporting import Report
+from regraft.comparing.step_graph import MOVING
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.text import counted, shape_text

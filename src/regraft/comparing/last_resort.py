@@ -8,8 +8,8 @@ from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.placing import Site, first_layers
+from regraft.comparing.step_graph import Label, Wiring
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import Label, Wiring
 from regraft.core.errors import RegraftError, some
 from regraft.core.text import shape_text
 

@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.comparing import measures
-from regraft.comparing.arranging import Arrangement, output_arrangements, probes
+from regraft.comparing.axis_orders import Arrangement, output_arrangements, probes
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.findings import Heat
 from regraft.comparing.measures import Sketch
 from regraft.comparing.pairing import Pairing
+from regraft.comparing.step_graph import MOVING
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
 from regraft.core.dtypes import Array
 from regraft.core.errors import some
 from regraft.core.text import shape_text

@@ -9,7 +9,7 @@ import numpy as np
 
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.experiments import Lab, Trial, Values
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step, Wiring
+from regraft.comparing.step_graph import MOVING, WEIGHTY, Step, Wiring
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 
@@ -18,7 +18,7 @@ _ENOUGH = 5  # tensors explained
 
 
 @dataclass
-class Outcome:
+class TrialResult:
     """What came of a trial.
 
     changed    the tensors in the lab's scope that it changed, in order.
@@ -92,12 +92,12 @@ class Outcome:
         return self.lab.wiring.ancestors(names, lambda name: name not in self.values)
 
 
-def follow(lab: Lab, trial: Trial, patience: int, enough: float = _ENOUGH, near: float = 0) -> Outcome:
+def follow(lab: Lab, trial: Trial, patience: int, enough: float = _ENOUGH, near: float = 0) -> TrialResult:
     """Go on until `enough` tensors are explained, or `patience` weighty steps have explained nothing.
 
     An error up to `near` is noted as a miss.
     """
-    outcome, wiring = Outcome(lab, trial), lab.wiring
+    outcome, wiring = TrialResult(lab, trial), lab.wiring
     try:
         results = trial.make(lab)
     except RegraftError:
@@ -128,14 +128,14 @@ def _place(wiring: Wiring, name: str) -> int:
     return wiring.place[wiring.maker[name]] if name in wiring.maker else -1
 
 
-def _awaits_weights(outcome: Outcome, waiting: list[int]) -> bool:
+def _awaits_weights(outcome: TrialResult, waiting: list[int]) -> bool:
     """Whether the mistake has a second place that is still to come."""
     wiring = outcome.lab.wiring
     inputs = (name for place in waiting for name in wiring.steps[place].inputs)
     return any(name in outcome.values and name not in wiring.varying for name in inputs)
 
 
-def _run(outcome: Outcome, step: Step) -> Values:
+def _run(outcome: TrialResult, step: Step) -> Values:
     lab, values = outcome.lab, outcome.values
     if not lab.budget.holds(values.values()):
         return {}
@@ -145,7 +145,7 @@ def _run(outcome: Outcome, step: Step) -> Values:
         return {}
 
 
-def _note(outcome: Outcome, results: Values, near: float) -> bool:
+def _note(outcome: TrialResult, results: Values, near: float) -> bool:
     """Returns whether one of the results is a tensor of the other side."""
     lab, found = outcome.lab, False
     for name in filter(lab.wiring.varying.__contains__, results):
@@ -158,7 +158,7 @@ def _note(outcome: Outcome, results: Values, near: float) -> bool:
     return found
 
 
-def _explains(outcome: Outcome, name: str, near: float) -> bool:
+def _explains(outcome: TrialResult, name: str, near: float) -> bool:
     lab, first = outcome.lab, not outcome.explained
     is_output, tolerance = name in lab.wiring.outputs, lab.pairing.tolerance
     if lab.fitting and first and is_output and name in lab.pairing.pairs:

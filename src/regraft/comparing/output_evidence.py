@@ -9,8 +9,8 @@ from regraft.comparing import evidence, measures
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
 from regraft.comparing.parts import Part, joined_parts
+from regraft.comparing.step_graph import MOVING
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import some
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regraft.comparing import measures, parts
-from regraft.comparing.arranging import Arrangement, output_arrangements
+from regraft.comparing.axis_orders import Arrangement, output_arrangements
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.precision import Precision, Precisions
 from regraft.comparing.traces import Trace

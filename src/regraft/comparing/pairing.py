@@ -22,8 +22,8 @@ from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.evidence import blinded, telling
 from regraft.comparing.measures import Sketch
 from regraft.comparing.outputs import Outputs
+from regraft.comparing.step_graph import MOVING, WEIGHTY, Step
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 

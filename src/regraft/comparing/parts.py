@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regraft.comparing.step_graph import MOVING
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 

@@ -7,8 +7,8 @@ from regraft.comparing import locating
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.pairing import Pairing
 from regraft.comparing.rejoining import Rejoin, Rejoining, Support
+from regraft.comparing.step_graph import MOVING, kindred
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING, kindred
 
 _JOINING = frozenset(["Add", "Concat", "Sum"])
 _FIRST_FEW = 8

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from regraft.comparing.step_graph import Step
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import Step
 from regraft.core.dtypes import dtype_name
 
 TOLERANCE = 1e-4

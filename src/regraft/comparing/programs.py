@@ -6,29 +6,34 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
 
+from regraft.comparing.step_graph import Label, Step, Wiring
 from regraft.comparing.step_runner import StepRunner
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import Label, Step, Wiring
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.tensor import Tensor
 from regraft.graph import layout
 from regraft.graph.common import Graph, Value, attributes_of, layer_of, subgraphs
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.passes.ort_workarounds import close_gaps
-from regraft.graph.passes.ort_workarounds.tails import spelt_sigmoid
+from regraft.graph.passes.ort_workarounds.sigmoid_tails import spelt_sigmoid
 from regraft.runtime.session import Session
 
 
-class Program:
+class TracedGraph:
     """`graph` was built for `ports` with `every` tensor, which names them. `outputs` are those that are really wanted.
 
     Without its `inner` tensors it can only `run`, in far less memory. Inputs that have a default count as stored.
     """
 
     def __init__(
-        self, graph: Graph, ports: Mapping[str, Port], outputs: Sequence[str], providers: Sequence[str], inner: bool
+        self,
+        graph: Graph,
+        ports: Mapping[str, TensorSpec],
+        outputs: Sequence[str],
+        providers: Sequence[str],
+        inner: bool,
     ) -> None:
         graph = close_gaps(graph)
         model, main = graph.model, graph.model.graph
@@ -53,10 +58,10 @@ class Program:
         self._session = Session(Graph(model, {}, unchanged=True), providers, optimise=False)
         self._evaluate = StepRunner(model.opset_imports, model.ir_version, providers)
 
-    def was_built_for(self, ports: Mapping[str, Port]) -> bool:
+    def was_built_for(self, ports: Mapping[str, TensorSpec]) -> bool:
         return self._shapes == {name: port.shape for name, port in ports.items()}
 
-    def takes(self, ports: Mapping[str, Port]) -> bool:
+    def takes(self, ports: Mapping[str, TensorSpec]) -> bool:
         """An ONNX file's own graph is the same for all shapes, while a lowering may build on them."""
         return self._any_shapes or self.was_built_for(ports)
 

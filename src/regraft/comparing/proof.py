@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regraft.comparing.experiments import Lab, Trial
-from regraft.comparing.outcomes import GAIN, Outcome, follow
+from regraft.comparing.outcomes import GAIN, TrialResult, follow
 from regraft.comparing.pairing import Pairing
 from regraft.core.errors import RegraftError
 
@@ -23,7 +23,7 @@ _SLACK = 3  # rounding differs from one input to the next
 class Proof:
     """`error` is what is left at the first explained tensor: on `fresh` inputs, unless none could show the fault."""
 
-    outcome: Outcome
+    outcome: TrialResult
     error: float
     fresh: bool
 
@@ -36,7 +36,7 @@ class Search:
 
     def __init__(self, lab: Lab, again: Callable[[], Pairing | None], patience: int) -> None:
         self.lab, self._again, self._patience = lab, again, patience
-        self.nearest: Outcome | None = None
+        self.nearest: TrialResult | None = None
 
     def best(self, groups: Iterable[Iterable[Trial]]) -> Proof | None:
         """It stops after the first group that leaves no doubt, or when the budget is spent."""
@@ -50,7 +50,7 @@ class Search:
                 break
         return winner
 
-    def prove(self, outcome: Outcome) -> Proof | None:
+    def prove(self, outcome: TrialResult) -> Proof | None:
         """None if the trial fails on fresh inputs."""
         pairing = self._again()
         if pairing and _same_shapes(outcome, pairing):
@@ -71,9 +71,9 @@ class Search:
         # With one run only, the evidence must be a later tensor than the one that the trial was chosen by.
         return Proof(outcome, outcome.error, fresh=False) if len(outcome.explained) > 1 or outcome.ends else None
 
-    def _explaining(self, trials: Iterable[Trial]) -> Iterator[Outcome]:
+    def _explaining(self, trials: Iterable[Trial]) -> Iterator[TrialResult]:
         """Each is better than those before. Of equals the first is kept, for the likelier trials come first."""
-        kept: list[Outcome] = []
+        kept: list[TrialResult] = []
         seeking = self.lab.fitting
         for trial in _until_refused(trials):
             near = (self.nearest.miss / 2 if self.nearest else _NEAR) if seeking and not trial.omits else 0
@@ -88,16 +88,16 @@ class Search:
                 return
 
 
-def _merit(outcome: Outcome) -> tuple[bool, bool, int, int]:
+def _merit(outcome: TrialResult) -> tuple[bool, bool, int, int]:
     return outcome.ends, outcome.joined, outcome.settled, len(outcome.explained)
 
 
-def _beats(outcome: Outcome, other: Outcome) -> bool:
+def _beats(outcome: TrialResult, other: TrialResult) -> bool:
     ours, theirs = _merit(outcome), _merit(other)
     return ours > theirs or (ours == theirs and outcome.error < other.error / 2)
 
 
-def _leaves_no_doubt(outcome: Outcome) -> bool:
+def _leaves_no_doubt(outcome: TrialResult) -> bool:
     """Between parallel branches, the wrong exchange explains as many tensors as the right one, until they join."""
     lab = outcome.lab
     reaches_next = len(outcome.explained) > 2 or any(lab.wiring.feeds_weights(name) for name in outcome.explained)
@@ -105,7 +105,7 @@ def _leaves_no_doubt(outcome: Outcome) -> bool:
     return (outcome.ends or (outcome.joined and reaches_next)) and exact
 
 
-def _same_shapes(outcome: Outcome, other: Pairing) -> bool:
+def _same_shapes(outcome: TrialResult, other: Pairing) -> bool:
     """A detector finds another number of boxes on other inputs, and then the pairs do not carry over."""
     lab = outcome.lab
     ours = lab.pairing.stretch(outcome.explained)

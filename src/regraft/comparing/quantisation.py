@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from regraft.comparing import locating
-from regraft.comparing.arranging import output_arrangements, probes
+from regraft.comparing.axis_orders import output_arrangements, probes
 from regraft.comparing.catalogue import Catalogue, Counterpart
 from regraft.comparing.dequantising import Dequantised
 from regraft.comparing.evidence import telling
@@ -23,8 +23,8 @@ from regraft.comparing.pairing import Pairing
 from regraft.comparing.placing import Site
 from regraft.comparing.precision import Precisions, quantises
 from regraft.comparing.reporting import Report
+from regraft.comparing.step_graph import MOVING, Step
 from regraft.comparing.traces import Trace
-from regraft.comparing.wiring import MOVING, Step
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from regraft.comparing import locating
-from regraft.comparing.arranging import Arrangement, Sizes, channel_moves
+from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step, kindred
+from regraft.comparing.step_graph import MOVING, WEIGHTY, Step, kindred
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 

@@ -8,7 +8,7 @@ from regraft.comparing import locating
 from regraft.comparing.catalogue import Counterpart
 from regraft.comparing.findings import Cause, Fault, Findings, First, Loss, Pair
 from regraft.comparing.pairing import Pairing
-from regraft.comparing.wiring import MOVING, WEIGHTY
+from regraft.comparing.step_graph import MOVING, WEIGHTY
 from regraft.core.errors import some
 
 _BEFORE, _AFTER = 3, 2  # layers in the path around a fault

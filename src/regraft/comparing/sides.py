@@ -6,16 +6,16 @@ from typing import Protocol
 
 import numpy as np
 
-from regraft.comparing import bridging
-from regraft.comparing.arranging import inverse
+from regraft.comparing import input_links
+from regraft.comparing.axis_orders import inverse
 from regraft.comparing.calls import Arguments, array_of, named_results, users_code
-from regraft.comparing.programs import Program
+from regraft.comparing.programs import TracedGraph
+from regraft.comparing.step_graph import Label, Wiring
 from regraft.comparing.traces import Trace, ends_only
-from regraft.comparing.wiring import Label, Wiring
 from regraft.core import progress
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
 from regraft.graph.common import Graph
 
@@ -24,10 +24,10 @@ class Side(Protocol):
     """A source or a port. Every method takes its inputs under the names in `inputs`, and raises only RegraftError."""
 
     @property
-    def inputs(self) -> Mapping[str, Port]:
+    def inputs(self) -> Mapping[str, TensorSpec]:
         """What it declares. Most live modules and functions declare nothing: each of their inputs is `Port()`."""
 
-    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+    def wiring(self, ports: Mapping[str, TensorSpec]) -> Wiring:
         """Its steps for inputs of these shapes, before there are any values. A live module is run once to find them."""
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
@@ -45,18 +45,18 @@ class GraphSide:
 
     def __init__(
         self,
-        inputs: Mapping[str, Port],
+        inputs: Mapping[str, TensorSpec],
         outputs: Sequence[str],
-        build: Callable[[Mapping[str, Port]], Graph],
+        build: Callable[[Mapping[str, TensorSpec]], Graph],
         providers: Sequence[str] = (),
         with_state: bool = True,
     ) -> None:
         self.inputs, self._outputs, self._build = inputs, outputs, build
         self._providers, self._with_state = providers, with_state
-        self._traced: Program | None = None
-        self._lean: Program | None = None
+        self._traced: TracedGraph | None = None
+        self._lean: TracedGraph | None = None
 
-    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+    def wiring(self, ports: Mapping[str, TensorSpec]) -> Wiring:
         return self._tracing(ports).wiring
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
@@ -73,30 +73,30 @@ class GraphSide:
             self._lean = self._program(ports, inner=False)
         return self._lean.run(arrays)
 
-    def _tracing(self, ports: Mapping[str, Port]) -> Program:
+    def _tracing(self, ports: Mapping[str, TensorSpec]) -> TracedGraph:
         if self._traced is None or not self._traced.takes(ports):
             self._traced = None
             self._traced = self._program(ports, inner=True)
         return self._traced
 
-    def _program(self, ports: Mapping[str, Port], inner: bool) -> Program:
-        ports = {name: Port(port.shape, self.inputs[name].dtype or port.dtype) for name, port in ports.items()}
+    def _program(self, ports: Mapping[str, TensorSpec], inner: bool) -> TracedGraph:
+        ports = {name: TensorSpec(port.shape, self.inputs[name].dtype or port.dtype) for name, port in ports.items()}
         graph = self._build(ports)
         outputs = dict.fromkeys([*self._outputs, *(graph.state.values() if self._with_state else ())])
-        return Program(graph, ports, list(outputs), self._providers, inner)
+        return TracedGraph(graph, ports, list(outputs), self._providers, inner)
 
 
-def _ports(arrays: Mapping[str, Array]) -> dict[str, Port]:
-    return {name: Port(x.shape, x.dtype) for name, x in arrays.items()}
+def _ports(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
+    return {name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
 
 
 class FunctionSide:
     """Any callable on arrays. Only what it returns can be seen."""
 
-    def __init__(self, function: Callable[..., object], inputs: Mapping[str, Port], arguments: Arguments) -> None:
+    def __init__(self, function: Callable[..., object], inputs: Mapping[str, TensorSpec], arguments: Arguments) -> None:
         self.inputs, self._function, self._call = inputs, function, arguments.bound_to(function)
 
-    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+    def wiring(self, ports: Mapping[str, TensorSpec]) -> Wiring:
         return Wiring(ports, (), {})
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
@@ -125,7 +125,7 @@ class Dump:
         labels = {name: Label(name, name, "") for name in self._arrays}
         return Trace(Wiring((), self._arrays, labels), self._arrays, partial=True)
 
-    def readings(self, name: str, port: Port) -> list[tuple[str, Array]]:
+    def readings(self, name: str, port: TensorSpec) -> list[tuple[str, Array]]:
         """The arrays that may be the source's input `name`, in its layout, the likeliest first."""
 
         def likelihood(key: str) -> tuple[bool, bool]:
@@ -138,7 +138,7 @@ class Dump:
                 array = array[None]
             if port.dtype is None or is_float(port.dtype) or not is_float(array.dtype):
                 shape = port.shape and (None, *port.shape[1:])
-                links = bridging.links(name, Port(shape), Port(array.shape))
+                links = input_links.links(name, TensorSpec(shape), TensorSpec(array.shape))
                 found += [(key, array.transpose(inverse(link.axes))) for link in links if link.axes is not None]
         if not found:
             raise RegraftError(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 from regraft.graph.common import Graph, Value, onnx_type
 from regraft.runtime.session import Session
 

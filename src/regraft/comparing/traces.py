@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from regraft.comparing.measures import Sketch
-from regraft.comparing.wiring import RESHAPING, Label, Step, Wiring
+from regraft.comparing.step_graph import RESHAPING, Label, Step, Wiring
 from regraft.core.dtypes import Array, is_float
 
 Evaluate = Callable[[Step, Sequence[Any]], list[Any]]

@@ -7,25 +7,25 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regraft.comparing import bridging, dumps, input_layout, rows
-from regraft.comparing.bridging import Bridge
+from regraft.comparing import dumps, input_layout, input_links, rows
 from regraft.comparing.campaign import Campaign, Differs
 from regraft.comparing.comparison import Comparison, Judge, PortFailed, SourceFailed, refuse_odd_values
 from regraft.comparing.draws import Arrays, Draw
 from regraft.comparing.evidence import Undecided
 from regraft.comparing.findings import Findings
 from regraft.comparing.first_draw import FirstDraw, first_draw
+from regraft.comparing.input_links import Bridge
 from regraft.comparing.input_sizes import Sizing
 from regraft.comparing.sides import Dump, Side
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import counted
 
 NO_INPUT = (Draw({}, ""),)
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Conclusion:
     """The `findings` are for the draw that `input` describes and `arrays` hold. The outputs agreed on all `tried`."""
 
     findings: Findings
@@ -47,9 +47,9 @@ class Verification:
     tolerance: float | None = None
     cut: bool = False
     time_first: bool = False
-    declared: Mapping[str, Port] = field(default_factory=dict)
+    declared: Mapping[str, TensorSpec] = field(default_factory=dict)
 
-    def against(self, port: Side | Dump, samples: Iterable[Draw] = NO_INPUT) -> Outcome:
+    def against(self, port: Side | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
         """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
         judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), _Samples(samples)
         outcome = _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
@@ -57,19 +57,19 @@ class Verification:
             watched.refuse_constant()
         return outcome
 
-    def _with_side(self, judge: Judge, port: Side, samples: "_Samples") -> Outcome:
+    def _with_side(self, judge: Judge, port: Side, samples: "_Samples") -> Conclusion:
         """The first layout that agrees on the first draw is the port's."""
         sample = next(samples)
         ours, bridges = self._bridges(port, sample)
-        if self.time_first or bridging.names_time_first(port.inputs):
+        if self.time_first or input_links.names_time_first(port.inputs):
             bridges = input_layout.time_first(bridges, required=self.time_first)
-        outcomes: list[Outcome] = []
+        outcomes: list[Conclusion] = []
         errors: list[RegraftError] = []
         as_given: list[Findings | None] = []  # of the layouts in which the port ran on the inputs as they are
         for bridge in bridges:
-            comparison, plain = Comparison(judge, port, bridge), not bridging.moves(bridge)
+            comparison, plain = Comparison(judge, port, bridge), not input_links.moves(bridge)
             sizing = Sizing.of(ours, self.source.inputs, self.declared, port.inputs, bridge)
-            if as_given and bridging.exchanges_batch(bridge):
+            if as_given and input_links.exchanges_batch(bridge):
                 if outcome := _exchanged(comparison, sizing, sample, as_given[0]):
                     return outcome
                 continue
@@ -85,17 +85,17 @@ class Verification:
             as_given += [first.findings] if plain else []
         return _best(outcomes, errors)
 
-    def _bridges(self, port: Side, sample: Draw) -> tuple[dict[str, Port], list[Bridge]]:
+    def _bridges(self, port: Side, sample: Draw) -> tuple[dict[str, TensorSpec], list[Bridge]]:
         """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
-        given = {name: Port(array.shape, array.dtype) for name, array in sample.arrays.items()}
+        given = {name: TensorSpec(array.shape, array.dtype) for name, array in sample.arrays.items()}
         batched = rows.batched(sample.arrays, {name: port.shape for name, port in self.source.inputs.items()})
         exact = {**self.source.inputs, **given}
         # A batch size is often only a default, so in the end that of noise is taken for dynamic too.
         for loose in ((), batched, [*batched, *(name for name in exact if name not in given)]):
             ours = {name: _any_batch(port) if name in loose else port for name, port in exact.items()}
-            if bridges := bridging.bridges(ours, port.inputs, list(given)):
+            if bridges := input_links.bridges(ours, port.inputs, list(given)):
                 return ours | {name: _any_batch(ours[name]) for name in batched}, bridges
-        raise bridging.mismatch(exact, port.inputs)
+        raise input_links.mismatch(exact, port.inputs)
 
 
 class _Samples(Iterator[Draw]):
@@ -121,7 +121,7 @@ class _Samples(Iterator[Draw]):
             )
 
 
-def _campaign(comparison: Comparison, first: FirstDraw, sizing: Sizing, samples: Iterable[Draw]) -> Outcome:
+def _campaign(comparison: Comparison, first: FirstDraw, sizing: Sizing, samples: Iterable[Draw]) -> Conclusion:
     campaign = Campaign(comparison, first, sizing)
     try:
         count = sum(map(campaign.on_given, itertools.chain([first.sample], samples)))
@@ -133,22 +133,22 @@ def _campaign(comparison: Comparison, first: FirstDraw, sizing: Sizing, samples:
     return _outcome(first.findings, replace(first.draw, told=told), comparison.bridge, campaign.tried, notes)
 
 
-def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: Findings | None) -> Outcome | None:
+def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: Findings | None) -> Conclusion | None:
     """The verdict on a port that ran as given, if exchanging batch and time makes it agree on every draw."""
     with suppress(RegraftError):
         first = first_draw(comparison, sample, sizing, input_layout.outputs_alike)
         if first.findings.agrees and _campaign(comparison, first, sizing, ()).findings.agrees:
             findings = input_layout.verdict(first.findings, as_given, comparison.bridge)
-            return Outcome(findings, first.draw.told, first.draw.arrays, [])
+            return Conclusion(findings, first.draw.told, first.draw.arrays, [])
     return None
 
 
-def _outcome(findings: Findings, draw: Draw, bridge: Bridge, tried: list[str], notes: list[str]) -> Outcome:
+def _outcome(findings: Findings, draw: Draw, bridge: Bridge, tried: list[str], notes: list[str]) -> Conclusion:
     findings = replace(findings, notes=findings.notes + notes)
-    return Outcome(findings, draw.told + bridging.told(bridge), draw.arrays, tried)
+    return Conclusion(findings, draw.told + input_links.told(bridge), draw.arrays, tried)
 
 
-def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Outcome:
+def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Conclusion:
     """Each sample must agree, in one of the ways to read the inputs that it lacks from the dump."""
     tried: list[str] = []
     for sample in samples:
@@ -156,7 +156,7 @@ def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Outcome:
         for draw in dumps.readings(judge.source, dump, sample):
             try:
                 findings = dumps.judge_dump(judge, dump, samples.noted(draw))
-                outcomes.append(Outcome(findings, draw.told, draw.arrays, tried))
+                outcomes.append(Conclusion(findings, draw.told, draw.arrays, tried))
             except RegraftError as error:
                 errors.append(error)
             if outcomes and outcomes[-1].findings.agrees:
@@ -167,7 +167,7 @@ def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Outcome:
     return outcomes[-1]
 
 
-def _best(outcomes: Sequence[Outcome], errors: Sequence[RegraftError]) -> Outcome:
+def _best(outcomes: Sequence[Conclusion], errors: Sequence[RegraftError]) -> Conclusion:
     """Of layouts that do not agree, the one that pairs the most. A wrong layout must not outvote a doubt."""
     unproven = [error for error in errors if isinstance(error, Undecided)]
     if unproven or not outcomes:
@@ -179,5 +179,5 @@ def _worth(findings: Findings) -> tuple[int, bool]:
     return sum(pair.agrees for pair in findings.layers), findings.cause is not None and findings.cause.kind != "unknown"
 
 
-def _any_batch(port: Port) -> Port:
-    return Port((None, *port.shape[1:]), port.dtype) if port.shape else port
+def _any_batch(port: TensorSpec) -> TensorSpec:
+    return TensorSpec((None, *port.shape[1:]), port.dtype) if port.shape else port

@@ -10,8 +10,8 @@ from pathlib import Path
 import click
 import numpy as np
 
-from regraft.api.evaluating import Evaluator
-from regraft.api.opening import open_model
+from regraft.api.evaluator import Evaluator
+from regraft.api.opened_model import open_model
 from regraft.cli.main import run_command
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors

@@ -10,8 +10,8 @@ from types import ModuleType
 
 import click
 
-from regraft.api.converting_weights import Porting, port_weights, write_weights
-from regraft.api.opening import open_model
+from regraft.api.opened_model import open_model
+from regraft.api.weight_conversion import Porting, port_weights, write_weights
 from regraft.cli.main import run_command
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors

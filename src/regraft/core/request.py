@@ -18,7 +18,7 @@ def known_count(shape: Shape) -> int | None:
 
 
 @dataclass(frozen=True)
-class Port:
+class TensorSpec:
     """The type of an input or an output. A field that is None is unknown; in a request, it is left to the source."""
 
     shape: Shape | None = None
@@ -40,7 +40,7 @@ class Request:
     carried state that earlier calls have changed. It is an input with a default, even if this request only reads it.
     """
 
-    inputs: Mapping[str, Port] = field(default_factory=dict)
+    inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()
     pins: Mapping[str, Array] = field(default_factory=dict)
     every: bool = False
@@ -88,9 +88,9 @@ class Survey:
     images   for inputs that the model itself would fill from image files, how it prepares them.
     """
 
-    inputs: Mapping[str, Port]
+    inputs: Mapping[str, TensorSpec]
     outputs: tuple[str, ...]
     ops: Mapping[str, int]
     blockers: tuple[Blocker, ...] = ()
-    optional: Mapping[str, Port] = field(default_factory=dict)
+    optional: Mapping[str, TensorSpec] = field(default_factory=dict)
     images: Mapping[str, ImageTransform] = field(default_factory=dict)

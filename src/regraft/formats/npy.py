@@ -15,15 +15,15 @@ from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
 from regraft.wire.array_files import pickled_array, pickled_file, plain_file
-from regraft.wire.flattening import NUMPY, flatten
 from regraft.wire.npy_header import MAGIC, decode_header
+from regraft.wire.pickle_copies import refilled
+from regraft.wire.pickle_tensors import NUMPY, flatten
 from regraft.wire.pickle_tree import Leaf, Tree
 from regraft.wire.pickled_arrays import is_foreign
 from regraft.wire.pickling import Parts
-from regraft.wire.refilling import refilled
 from regraft.wire.stored import LONE_NAME, InFile, located, numpy_layout
 from regraft.wire.unpickling import unpickle
-from regraft.wire.writing import write_all
+from regraft.wire.weight_files import write_all
 
 
 def matches(probe: Probe) -> bool:

@@ -18,9 +18,9 @@ from regraft.core.staging import Stage
 from regraft.core.weights import Weights
 from regraft.wire import archive, npy_header
 from regraft.wire.array_files import pickled_array, pickled_file, plain_file
-from regraft.wire.flattening import MAX_NAME_LENGTH, NUMPY, flatten
+from regraft.wire.pickle_copies import refilled
+from regraft.wire.pickle_tensors import MAX_NAME_LENGTH, NUMPY, flatten
 from regraft.wire.pickle_tree import Branch, Leaf, Tree
-from regraft.wire.refilling import refilled
 from regraft.wire.stored import numpy_layout, read_all
 from regraft.wire.unpickling import unpickle
 

@@ -6,7 +6,7 @@ Several pickles in one file are read as a list.
 from pathlib import Path
 
 from regraft.core.source import Probe, Selection, Source
-from regraft.wire.flattening import NUMPY, flatten
+from regraft.wire.pickle_tensors import NUMPY, flatten
 from regraft.wire.unpickling import is_pickle, unpickle_all
 
 

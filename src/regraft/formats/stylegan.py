@@ -14,7 +14,7 @@ from regraft.core.extras import Extras, Sections
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
-from regraft.wire.flattening import MAX_DEPTH, mapping_of
+from regraft.wire.pickle_tensors import MAX_DEPTH, mapping_of
 from regraft.wire.pickle_text import Describer
 from regraft.wire.pickled_arrays import as_array, is_array
 from regraft.wire.stored import located

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
 
-from regraft.graph.common import IR_VERSION, OPSET, Graph, Layer, Value, layer_of, origin_of, subgraphs
+from regraft.graph.common import IR_VERSION, OPSET, Graph, SourceLayer, Value, layer_of, origin_of, subgraphs
 from regraft.graph.layout import under
 
 
@@ -23,7 +23,9 @@ class Namer:
         return name
 
 
-def subgraph(inputs: Sequence[Value], results: Sequence[Value], nodes: list[ir.Node], layer: Layer | None) -> ir.Graph:
+def subgraph(
+    inputs: Sequence[Value], results: Sequence[Value], nodes: list[ir.Node], layer: SourceLayer | None
+) -> ir.Graph:
     own = {value for node in nodes for value in node.outputs}
     outputs = []
     for value in results:  # ONNX wants each to be made inside, and listed once
@@ -43,7 +45,7 @@ def graph(
             if name in inputs:
                 renamed[name] = fresh(f"{name}_final")
             if value in chosen or value.const_value is not None:
-                value = _copy(value, nodes, Layer(name, "Identity"))
+                value = _copy(value, nodes, SourceLayer(name, "Identity"))
             chosen[value] = renamed.get(name, name)
         outputs.append(value)
 
@@ -75,7 +77,7 @@ def _name_the_rest(nodes: list[ir.Node], chosen: dict[Value, str], viewed: Mappi
     node_name = Namer()
     main_node = {layer_of(node): node for node in nodes if not node.meta.get("view")}
     for node in nodes:
-        layer = layer_of(node) if node.meta.get("layer") else Layer(node.op_type, node.op_type)
+        layer = layer_of(node) if node.meta.get("layer") else SourceLayer(node.op_type, node.op_type)
         is_main = main_node.get(layer, node) is node
         node.name = node_name(layer.name if is_main else f"{layer.name}/{node.op_type}")
         for value in node.outputs:
@@ -89,7 +91,7 @@ def _name_the_rest(nodes: list[ir.Node], chosen: dict[Value, str], viewed: Mappi
             chosen.update((value, fresh(f"{inner.name}/in")) for value in inner.inputs)
 
 
-def _copy(value: Value, nodes: list[ir.Node], layer: Layer | None) -> Value:
+def _copy(value: Value, nodes: list[ir.Node], layer: SourceLayer | None) -> Value:
     copy = Value(type=value.type, shape=None if value.shape is None else value.shape.copy())
     nodes.append(ir.Node("", "Identity", [value], outputs=[copy]))
     nodes[-1].meta["layer"] = layer

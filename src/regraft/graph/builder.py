@@ -21,10 +21,21 @@ from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
-from regraft.graph import assembly, inference, layout, shortcuts
-from regraft.graph.common import GUARD, Graph, Layer, Origin, Role, Value, dtype_of, onnx_type, origin_of, shape_of
+from regraft.graph import assembly, layout, simplifications, type_inference
+from regraft.graph.common import (
+    GUARD,
+    Graph,
+    Origin,
+    Role,
+    SourceLayer,
+    Value,
+    dtype_of,
+    onnx_type,
+    origin_of,
+    shape_of,
+)
 from regraft.graph.initialisers import initialiser
-from regraft.graph.knowledge import SIZES, Knowledge
+from regraft.graph.known_values import SIZES, Knowledge
 
 _REPEATABLE = frozenset(["Cast", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
 
@@ -41,7 +52,7 @@ class Builder:
         self._nodes: list[ir.Node] = []
         self._made: ChainMap[Any, list[Value]] = ChainMap()
         self._literals: dict[Any, Value] = {}
-        self._layer: Layer | None = None
+        self._layer: SourceLayer | None = None
 
     # Values that nothing computes
 
@@ -81,12 +92,14 @@ class Builder:
         values = [self._operand(op, position, inputs) for position in range(len(inputs))]
         while values and values[-1] is None:
             values.pop()
-        typed = [inference.attribute(op, name, value) for name, value in attrs.items() if value is not None]
+        typed = [type_inference.attribute(op, name, value) for name, value in attrs.items() if value is not None]
         plain = {attr.name: attr.value for attr in typed}
         key = (op, *values, *plain.items()) if op in _REPEATABLE else None
         if key in self._made:
             return self._made[key]
-        results = shortcuts.simpler(self, op, values, plain) or layout.beneath_views(self, op, values, plain, count)
+        results = simplifications.simpler(self, op, values, plain) or layout.beneath_views(
+            self, op, values, plain, count
+        )
         if results is None:
             results = self._add(op, values, typed, count)
         if key is not None:
@@ -106,26 +119,26 @@ class Builder:
             return given
         if isinstance(given, np.ndarray | np.generic) and not isinstance(given, float):
             return self.constant(given)
-        dtype = inference.literal_dtype(op, position, inputs)
+        dtype = type_inference.literal_dtype(op, position, inputs)
         if dtype is not None and dtype.kind in "iu" and np.any(np.asarray(given) % 1):
             raise RegraftError(f"{op} on {dtype} cannot take {given}")
         return self.constant(given, dtype)
 
     def _add(self, op: str, inputs: list[Value | None], attrs: list[ir.Attr], count: int) -> list[Value]:
         data = {}
-        if op in inference.SHAPED_BY_VALUES:
+        if op in type_inference.SHAPED_BY_VALUES:
             for position, x in enumerate(inputs):
                 wanted = x is not None and (position > 0 or op in ("ConstantOfShape", "Range"))
                 if x is not None and wanted and (array := self.known(x)) is not None:
                     data[position] = array
-        node = self.node(op, inputs, attrs, inference.infer(op, inputs, attrs, count, data))
-        shortcuts.refine_shape(self, node)
+        node = self.node(op, inputs, attrs, type_inference.infer(op, inputs, attrs, count, data))
+        simplifications.refine_shape(self, node)
         self.knowledge.learn(node)
         if op == "BatchNormalization":
             for statistic in inputs[3:5]:
                 if statistic is not None and statistic.meta.get("origin"):
                     statistic.meta["origin"] = Origin(origin_of(statistic).name, "statistic")
-        return shortcuts.folded(self, node) or list(node.outputs)
+        return simplifications.folded(self, node) or list(node.outputs)
 
     def guard(self, x: Value, ok: Value, message: str) -> Value:
         """`x`, but the run stops with `message` unless all of `ok` is true. A known `ok` leaves no node."""
@@ -208,7 +221,7 @@ class Builder:
         """Add what a lowering knows for certain about a result's shape, and ONNX cannot infer."""
         sizes = [None] * len(shape) if x.shape is None else list(x.shape)
         if len(sizes) != len(shape) or any(a != b for a, b in zip(sizes, shape) if type(a) is type(b) is int):  # noqa: B905
-            raise inference.Misfit(f"a tensor of shape {shape_of(x)} is used where {shape} is wanted")
+            raise type_inference.Misfit(f"a tensor of shape {shape_of(x)} is used where {shape} is wanted")
         if x.const_value is None:
             x.shape = ir.Shape([old if new is None else int(new) for old, new in zip(sizes, shape, strict=True)])
         return x
@@ -217,10 +230,10 @@ class Builder:
 
     def layer(self, name: str, kind: str, **hints: Any) -> AbstractContextManager[None]:
         """Stamp what is built inside with the source's layer, and name that layer in any refusal."""
-        return self.stamped(Layer(name, kind, hints))
+        return self.stamped(SourceLayer(name, kind, hints))
 
     @contextmanager
-    def stamped(self, layer: Layer) -> Iterator[None]:
+    def stamped(self, layer: SourceLayer) -> Iterator[None]:
         outer, self._layer, name, kind = self._layer, layer, layer.name, layer.type
         try:
             yield

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from regraft.core.dtypes import STRING, DType
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Shape
+from regraft.core.request import Shape, TensorSpec
 from regraft.core.tensor import Tensor
 
 OPSET = 18
@@ -25,7 +25,7 @@ Role = Literal["parameter", "statistic", "constant"]
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class SourceLayer:
     """A layer or op of the source. `hints` hold what ONNX cannot say and a writer may want, but never needs."""
 
     name: str
@@ -60,9 +60,9 @@ class Graph:
     overridable: list[Value] = field(default_factory=list)
 
     @property
-    def inputs(self) -> dict[str, Port]:
+    def inputs(self) -> dict[str, TensorSpec]:
         """Those that must be fed."""
-        return {value.name or "": port_of(value) for value in self.model.graph.inputs if is_required(value)}
+        return {value.name or "": spec_of(value) for value in self.model.graph.inputs if is_required(value)}
 
     @property
     def defaults(self) -> dict[str, Tensor]:
@@ -70,11 +70,11 @@ class Graph:
         return {x.name or "": default for x in self.model.graph.inputs if (default := default_of(x)) is not None}
 
     @property
-    def outputs(self) -> dict[str, Port]:
-        return {value.name or "": port_of(value) for value in self.model.graph.outputs}
+    def outputs(self) -> dict[str, TensorSpec]:
+        return {value.name or "": spec_of(value) for value in self.model.graph.outputs}
 
     @property
-    def results(self) -> dict[str, Port]:
+    def results(self) -> dict[str, TensorSpec]:
         """The outputs, without those that only hand on state."""
         return {name: port for name, port in self.outputs.items() if name not in self.state.values()}
 
@@ -86,8 +86,8 @@ class Graph:
         return [f"{first} draws random numbers, which are not the source's, whatever its seeds"] if first else []
 
 
-def layer_of(node: ir.Node) -> Layer:
-    return node.meta.get("layer") or Layer(node.name or "", node.op_type)
+def layer_of(node: ir.Node) -> SourceLayer:
+    return node.meta.get("layer") or SourceLayer(node.name or "", node.op_type)
 
 
 def origin_of(value: Value) -> Origin:
@@ -115,9 +115,9 @@ def dtype_of(value: Value) -> DType:
     return STRING if value.dtype == ir.DataType.STRING else value.dtype.numpy()
 
 
-def port_of(value: Value) -> Port:
+def spec_of(value: Value) -> TensorSpec:
     names = tuple("" if isinstance(size, int) else size.value or "" for size in value.shape or ())
-    return Port(shape_of(value), None if value.dtype is None else dtype_of(value), names)
+    return TensorSpec(shape_of(value), None if value.dtype is None else dtype_of(value), names)
 
 
 def static_shape(value: Value) -> tuple[int, ...] | None:

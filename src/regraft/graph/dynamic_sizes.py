@@ -1,4 +1,4 @@
-"""Leave the batch size open, and the picture size too, wherever the network does not depend on them.
+"""Leave the batch size open, and the image size too, wherever the network does not depend on them.
 
 A declared size is often only a default, but it may also be built into a Reshape or a dense layer. So the graph is built
 again with the size open, and that graph is used only if nothing in it closes the size again. What is written must check
@@ -19,22 +19,22 @@ from regraft.graph.fixed_sizes import dynamic_count, fixing_nodes
 T = TypeVar("T")
 
 
-def most_open(export: Export, translate: Callable[[Graph], T], *, pictures: bool) -> tuple[Graph, T]:
-    """The most open graph that `translate` takes, and what it gives. Without `pictures`, only batch sizes open."""
+def most_open(export: Export, translate: Callable[[Graph], T], *, images: bool) -> tuple[Graph, T]:
+    """The most open graph that `translate` takes, and what it gives. Without `images`, only batch sizes open."""
     declared = export.graph({})
-    for graph in _opened(export, declared, pictures):
+    for graph in _opened(export, declared, images):
         with suppress(RegraftError):
             return graph, translate(graph)
     return declared, translate(declared)
 
 
-def _opened(export: Export, declared: Graph, pictures: bool) -> Iterator[Graph]:
+def _opened(export: Export, declared: Graph, images: bool) -> Iterator[Graph]:
     """Graphs with more open sizes than the source declares, the most open first."""
     ports = {x.name: x for x in declared.model.graph.inputs if x.name in export.unshaped}
     shapes = {name: shape for name, x in ports.items() if name and (shape := shape_of(x)) and len(shape) > 1}
     batch = {name: (None, *shape[1:]) for name, shape in shapes.items()}
-    picture = {name: _without_picture(ports[name], shape) if pictures else shape for name, shape in batch.items()}
-    for attempt, before, least in [(picture, batch, (1, 2)), (batch, shapes, (1,))]:
+    image = {name: _without_image(ports[name], shape) if images else shape for name, shape in batch.items()}
+    for attempt, before, least in [(image, batch, (1, 2)), (batch, shapes, (1,))]:
         if attempt == before:
             continue
         try:
@@ -45,7 +45,7 @@ def _opened(export: Export, declared: Graph, pictures: bool) -> Iterator[Graph]:
             yield graph
 
 
-def _without_picture(x: Value, shape: Shape) -> Shape:
+def _without_image(x: Value, shape: Shape) -> Shape:
     channels = convolved_axis(x) if len(shape) > 3 else None
     return shape if channels is None else tuple(size if axis == channels else None for axis, size in enumerate(shape))
 

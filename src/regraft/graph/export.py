@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Shape
+from regraft.core.request import Shape, TensorSpec
 
 if TYPE_CHECKING:
     from regraft.graph.common import Graph
@@ -26,7 +26,7 @@ class Export:
     """
 
     graph: Callable[[Mapping[str, Shape]], "Graph"]
-    unshaped: Mapping[str, Port]
+    unshaped: Mapping[str, TensorSpec]
     origin: Callable[[], Mapping[str, str]]
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from regraft.core.errors import RegraftError
-from regraft.core.registering import F, registering
+from regraft.core.op_tables import F, registering
 from regraft.core.request import Plugins
 
 Lowering = Callable[..., Any]

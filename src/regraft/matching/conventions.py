@@ -15,10 +15,10 @@ from enum import Enum, auto
 from regraft.core.source import Source
 from regraft.core.transforms import Flip, Ratio, Rearrange, Transpose
 from regraft.matching import recurrent
-from regraft.matching.layers import BIAS, HIDDEN, MEAN, NORM, VARIANCE, WEIGHT, WEIGHTED, Layer, View
+from regraft.matching.layers import BIAS, HIDDEN, MEAN, NORM, VARIANCE, WEIGHT, WEIGHTED, Layer, StandardLayout
 from regraft.matching.names import given_name
 from regraft.matching.roles import BARE, FACTOR, POINTWISE, Bundle, bundles
-from regraft.recipe.layouts import is_window, squeezed
+from regraft.recipe.kernel_layouts import is_window, squeezed
 
 _OUTPUTS_FIRST = ("weight", "blob")
 _CERTAIN = (*_OUTPUTS_FIRST, "kernel", "weights")
@@ -96,7 +96,7 @@ def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
 
 
 def _layer(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> Layer:
-    views = {role: View.of(name, bundle.shapes[role]) for role, name in bundle.tensors.items()}
+    views = {role: StandardLayout.of(name, bundle.shapes[role]) for role, name in bundle.tensors.items()}
     views = {role: replace(view, doubt=bundle.doubt) for role, view in views.items()}
     plain = Layer(bundle.name, WEIGHTED, views, bundle.position, spelling=bundle.spelling)
     if _is_norm(bundle):
@@ -130,9 +130,9 @@ def _is_table(bundle: Bundle, dialect: Dialect) -> bool:
     return bundle.spelling.startswith("embedding") or (named and bundle.spelling != "kernel")
 
 
-def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> list[View]:
+def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> list[StandardLayout]:
     """The ways in which a kernel may be stored, the likeliest first."""
-    plain = View.of(bundle.tensors[WEIGHT], bundle.shapes[WEIGHT])
+    plain = StandardLayout.of(bundle.tensors[WEIGHT], bundle.shapes[WEIGHT])
     rank = len(plain.shape)
     if bundle.spelling == "weight" and dialect == Dialect.CHANNELS_LAST and rank > 2:
         return [plain.then(Transpose((0, rank - 1, *range(1, rank - 1))))]
@@ -158,7 +158,7 @@ def _orientation(bundle: Bundle, habits: Mapping[str, set[bool]]) -> tuple[bool,
     return usual, bundle.spelling in _CERTAIN and not habit
 
 
-def _outputs_last(bundle: Bundle, plain: View) -> list[View]:
+def _outputs_last(bundle: Bundle, plain: StandardLayout) -> list[StandardLayout]:
     *window, inputs, outputs = plain.shape
     meanings, rank = bundle.name.meanings, len(window)
     kernel = plain.then(Transpose((rank + 1, rank, *range(rank))))
@@ -182,7 +182,7 @@ def _is_depthwise(bundle: Bundle) -> bool:
     return named or math.prod(bundle.shapes.get(BIAS, (0,))) == inputs * outputs > outputs
 
 
-def _or_mirrored(bundle: Bundle, plain: View, kernel: View) -> list[View]:
+def _or_mirrored(bundle: Bundle, plain: StandardLayout, kernel: StandardLayout) -> list[StandardLayout]:
     """Flax keeps its weights under `params`, and calls the layer `ConvTranspose` unless it is told a name."""
     name, rank = bundle.name, len(plain.shape) - 2
     automatic = name.own.startswith("convtranspose")
@@ -200,7 +200,7 @@ def _heads(meanings: frozenset[str]) -> Rearrange | None:
     return Rearrange("h d o -> o (h d)") if {"attention", "output"} <= meanings else None
 
 
-def _averaged(views: dict[str, View]) -> dict[str, View]:
+def _averaged(views: dict[str, StandardLayout]) -> dict[str, StandardLayout]:
     """Caffe's statistics are sums, which its third blob counts."""
     if (factor := views.pop(FACTOR, None)) is not None:
         for role in (MEAN, VARIANCE):

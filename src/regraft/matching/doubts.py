@@ -17,11 +17,11 @@ from regraft.matching.anchors import mates
 from regraft.matching.conventions import GATES
 from regraft.matching.layers import BIAS, MEAN, NORM, WEIGHT, WEIGHTED, Layer
 from regraft.matching.names import Name, Part
-from regraft.matching.pairing import Group, Pair
+from regraft.matching.pairing import Group, LayerPair
 from regraft.matching.readings import INTERLEAVED, is_fused, is_in_thirds
 from regraft.matching.roles import BARE, is_for_training
 from regraft.matching.transfers import Transfer
-from regraft.recipe.layouts import TENSORFLOW, signs
+from regraft.recipe.kernel_layouts import TENSORFLOW, signs
 
 _ROTARY_WORDS = frozenset(["rope", "rotary", "freq", "freqs"])
 _STOCK_ATTENTION = re.compile(r"in_proj_(weight|bias)$|multi_?head_?(dotproduct)?attention", re.I)
@@ -35,23 +35,23 @@ Doubts = Iterator[tuple[Iterable[str], str]]  # tensors of the target, and the r
 
 
 @dataclass(frozen=True)
-class Port:
+class Draft:
     source: Source
     target: Source
     layers: Group
-    pairs: Sequence[Pair]
+    pairs: Sequence[LayerPair]
 
     @cached_property
-    def foreign(self) -> list[Pair]:
+    def foreign(self) -> list[LayerPair]:
         """The pairs that come from two implementations. One implementation names and stores a layer in one way."""
         return [pair for pair in self.pairs if not _is_alike(pair)]
 
     @cached_property
-    def dense(self) -> list[Pair]:
+    def dense(self) -> list[LayerPair]:
         return [pair for pair in self.pairs if pair.source.kind == WEIGHTED and len(pair.source.signature[1]) == 2]
 
 
-def doubted(found: list[Transfer], port: Port) -> list[Transfer]:
+def doubted(found: list[Transfer], port: Draft) -> list[Transfer]:
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
     for names, reason in (*(doubt for rule in RULES for doubt in rule(port)), *_left_over_beside(port, found)):
         for name in names:
@@ -59,30 +59,30 @@ def doubted(found: list[Transfer], port: Port) -> list[Transfer]:
     return [replace(t, doubt="; ".join(filter(None, {t.doubt: None} | reasons[t.target]))) for t in found]
 
 
-def _is_alike(pair: Pair) -> bool:
+def _is_alike(pair: LayerPair) -> bool:
     """One name may have more parts in front, such as `module.`."""
     ours, theirs = sorted((layer.name.parts for layer in _sides(pair)), key=len)
     stored_alike = pair.source.weight.forward == pair.target.weight.forward
     return stored_alike and ours == theirs[len(theirs) - len(ours) :] and pair.source.spelling == pair.target.spelling
 
 
-def _sides(pair: Pair) -> tuple[Layer, Layer]:
+def _sides(pair: LayerPair) -> tuple[Layer, Layer]:
     return pair.source, pair.target
 
 
-def _tensors(pair: Pair) -> list[str]:
+def _tensors(pair: LayerPair) -> list[str]:
     return [view.tensors[0] for view in pair.target.views.values()]
 
 
-def _has_bias(pair: Pair) -> bool:
+def _has_bias(pair: LayerPair) -> bool:
     return BIAS in pair.source.views or BIAS in pair.target.views
 
 
-def _meanings(pair: Pair) -> frozenset[str]:
+def _meanings(pair: LayerPair) -> frozenset[str]:
     return pair.source.name.meanings | pair.target.name.meanings
 
 
-def rotary_rows(port: Port) -> Doubts:
+def rotary_rows(port: Draft) -> Doubts:
     """Rotary positions pair each row of a head with its neighbour, or with the row half a head on."""
     reason = "if positions are rotary, the models may order the rows of a head differently; they are not reordered"
     attending = [pair for pair in port.foreign if _may_be_rotated(pair)]
@@ -90,7 +90,7 @@ def rotary_rows(port: Port) -> Doubts:
         yield _tensors(pair), reason
 
 
-def _may_be_rotated(pair: Pair) -> bool:
+def _may_be_rotated(pair: LayerPair) -> bool:
     stock = any(_STOCK_ATTENTION.search(layer.weight.tensors[0]) for layer in _sides(pair))
     return any(map(_attends, _sides(pair))) and not stock and "cross" not in _meanings(pair)
 
@@ -99,18 +99,18 @@ def _attends(layer: Layer) -> bool:
     return not layer.name.meanings.isdisjoint(["query", "key"]) or is_fused(layer)
 
 
-def _mentions_rotation(port: Port) -> bool:
+def _mentions_rotation(port: Draft) -> bool:
     names = (layer.name for layers in port.layers for layer in layers)
     return any(not name.words.isdisjoint(_ROTARY_WORDS) for name in names)
 
 
-def _with_no_other_positions(port: Port, attending: list[Pair]) -> list[Pair]:
+def _with_no_other_positions(port: Draft, attending: list[LayerPair]) -> list[LayerPair]:
     """Convolutions tell positions, and so does a table. One in a vision tower says nothing of the text's attention."""
     if sum(len(pair.source.signature[1]) > 2 for pair in port.pairs) > len(port.dense):
         return []
     towers = [_towers_with_positions(layers) for layers in port.layers]
 
-    def has_positions(pair: Pair) -> bool:
+    def has_positions(pair: LayerPair) -> bool:
         sides = zip(_sides(pair), towers, strict=True)
         return any(towers) and all(not own.isdisjoint(layer.name.scopes) for layer, own in sides if own)
 
@@ -130,14 +130,14 @@ def _is_of_positions(name: Name) -> bool:
     return not name.meanings.isdisjoint(["position", "relative"]) and name.meanings.isdisjoint(["mlp", "wise"])
 
 
-def fused_attention(port: Port) -> Doubts:
+def fused_attention(port: Draft) -> Doubts:
     """Where both sides fuse queries, keys and values, they may do so in two ways."""
     for pair in port.foreign:
         if any(map(is_fused, _sides(pair))) and not all(map(is_in_thirds, _sides(pair))):
             yield _tensors(pair), INTERLEAVED
 
 
-def exchanged_halves(port: Port) -> Doubts:
+def exchanged_halves(port: Draft) -> Doubts:
     """A gated layer, or one that gives a scale and a shift, is cut into parts, in an order that its code decides."""
     halved = _halved([pair.source for pair in port.dense if len(pair.source.shape) < 4])
     for pair in port.foreign:
@@ -165,7 +165,7 @@ def _halved(dense: list[Layer]) -> set[Layer]:
     return halved
 
 
-def gate_or_value(port: Port) -> Doubts:
+def gate_or_value(port: Draft) -> Doubts:
     """A gated block widens its input twice. Numbers do not say which of the two goes through the activation."""
     pairs, foreign = {pair.source: pair for pair in port.dense}, set(port.foreign)
     for block in _blocks(pairs, 1):
@@ -178,7 +178,7 @@ def gate_or_value(port: Port) -> Doubts:
             yield _tensors(pair), "two layers of this shape lie side by side, and either may be the gate"
 
 
-def gates_of_a_cell(port: Port) -> Doubts:
+def gates_of_a_cell(port: Draft) -> Doubts:
     """A recurrent cell that is written out as dense layers or convolutions has its gates in an order of its own."""
     for pair in port.foreign:
         words = {word for layer in _sides(pair) for part in layer.name.parts[-2:] for word in part.words}
@@ -186,7 +186,7 @@ def gates_of_a_cell(port: Port) -> Doubts:
             yield _tensors(pair), GATES
 
 
-def mirrored_kernels(port: Port) -> Doubts:
+def mirrored_kernels(port: Draft) -> Doubts:
     """Only TensorFlow's transposed convolution is known to be PyTorch's. Theano mirrors every kernel."""
     known = [_is_of_tensorflow(model) for model in (port.source, port.target)]
     for pair in port.foreign:
@@ -208,7 +208,7 @@ def _is_of_theano(layer: Layer) -> bool:
     return layer.spelling == "w" and not layer.channels_last
 
 
-def _may_be_transposed(pair: Pair) -> bool:
+def _may_be_transposed(pair: LayerPair) -> bool:
     """Unless the kernel is square, biases show on which axis its outputs are."""
     outputs, inputs, *window = pair.source.shape
     if outputs != inputs and all(BIAS in layer.views for layer in _sides(pair)):
@@ -216,7 +216,7 @@ def _may_be_transposed(pair: Pair) -> bool:
     return "up" in _meanings(pair) or (outputs == inputs and window != [2] and all(size % 2 == 0 for size in window))
 
 
-def biases_that_differ(port: Port) -> Doubts:
+def biases_that_differ(port: Draft) -> Doubts:
     """Kernels of one shape whose biases differ in size have their outputs on different axes."""
     for pair in port.foreign:
         sizes = {np.prod(layer.views[BIAS].shape) for layer in _sides(pair) if BIAS in layer.views}
@@ -224,7 +224,7 @@ def biases_that_differ(port: Port) -> Doubts:
             yield _tensors(pair), "the two biases differ in size, so the kernels may fit by chance"
 
 
-def scales_from_one(port: Port) -> Doubts:
+def scales_from_one(port: Draft) -> Doubts:
     """Gemma and others store a norm's scale less one. A plain scale starts at one and stays positive."""
     norms = [p for p in port.pairs if all(map(_is_scaling_norm, _sides(p))) and any(map(_is_named_a_norm, _sides(p)))]
     for pair in _maybe_offset(port, norms) if port.foreign and norms else ():
@@ -232,7 +232,7 @@ def scales_from_one(port: Port) -> Doubts:
         yield pair.target.weight.tensors, reason
 
 
-def _maybe_offset(port: Port, norms: list[Pair]) -> list[Pair]:
+def _maybe_offset(port: Draft, norms: list[LayerPair]) -> list[LayerPair]:
     if _start_at_zero(port.target, [pair.target for pair in norms], port):
         return norms
     rms = [pair for pair in norms if not _has_bias(pair)]
@@ -259,13 +259,13 @@ def _are_plain(model: Source, norms: list[Layer]) -> bool:
     return not named and all(np.mean(values > 0) > 0.9 for values in _values(model, norms))
 
 
-def _start_at_zero(model: Source, norms: list[Layer], port: Port) -> bool:
+def _start_at_zero(model: Source, norms: list[Layer], port: Draft) -> bool:
     """Not if the file is all zeros, and only shows the shapes."""
     kernels = [pair.target for pair in port.pairs if pair.target.kind == WEIGHTED][:1]
     return not any(values.any() for values in _values(model, norms)) and any(x.any() for x in _values(model, kernels))
 
 
-def folded_into_a_neighbour(port: Port) -> Doubts:
+def folded_into_a_neighbour(port: Draft) -> Doubts:
     """A bias that the target lacks belongs in the next norm's mean, and a norm that it lacks in the kernel before."""
     partners = {pair.source: pair.target for pair in port.pairs}
     for norm, before in _biased_before_batch_norms(port):
@@ -275,10 +275,10 @@ def folded_into_a_neighbour(port: Port) -> Doubts:
             yield partners[norm].views[MEAN].tensors, "an unused bias before it may need taking from this mean"
 
 
-def _biased_before_batch_norms(port: Port) -> Iterator[tuple[Layer, list[Pair]]]:
+def _biased_before_batch_norms(port: Draft) -> Iterator[tuple[Layer, list[LayerPair]]]:
     """Each batch norm of the source, and the kernels with a bias that may come just before it."""
     mate_of = mates(port.layers.sources)
-    kernels: dict[int, list[Pair]] = defaultdict(list)
+    kernels: dict[int, list[LayerPair]] = defaultdict(list)
     for pair in port.pairs:
         if pair.source.kind == WEIGHTED and _has_bias(pair):
             kernels[pair.source.shape[0]].append(pair)
@@ -300,11 +300,11 @@ RULES = (
 )
 
 
-def _left_over_beside(port: Port, found: list[Transfer]) -> Doubts:
+def _left_over_beside(port: Draft, found: list[Transfer]) -> Doubts:
     """A mask, a scale, an adapter or a spectral norm's vector changes the kernel that it is stored beside."""
     taken = {name for transfer in found for name in transfer.sources}, {transfer.target for transfer in found}
     for side, model in enumerate((port.source, port.target)):
-        owners: dict[str, list[Pair]] = defaultdict(list)
+        owners: dict[str, list[LayerPair]] = defaultdict(list)
         for pair in port.pairs:
             if pair.source.kind == WEIGHTED and (scope := _own_scope(_sides(pair)[side])):
                 owners[scope].append(pair)

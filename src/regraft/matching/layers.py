@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from regraft.core.transforms import Invertible, Shape, Transform, inverse
 from regraft.matching.names import Name
-from regraft.recipe.layouts import squeezed
+from regraft.recipe.kernel_layouts import squeezed
 
 Steps = tuple[Transform, ...]
 
@@ -20,7 +20,7 @@ HIDDEN, HIDDEN_BIAS, MAGNITUDE = "hidden weight", "hidden bias", "magnitude"
 
 
 @dataclass(frozen=True)
-class View:
+class StandardLayout:
     """`shape` is in the standard layout, to which `forward` leads from the shape `stored`.
 
     `cut` comes first. It makes one tensor of several, or takes this role out of a tensor that holds others too. The
@@ -37,10 +37,10 @@ class View:
     doubt: str = ""
 
     @classmethod
-    def of(cls, name: str, stored: Shape, *steps: Invertible) -> "View":
+    def of(cls, name: str, stored: Shape, *steps: Invertible) -> "StandardLayout":
         return cls((name,), stored, stored).then(*steps)
 
-    def then(self, *steps: Invertible) -> "View":
+    def then(self, *steps: Invertible) -> "StandardLayout":
         shape = self.shape
         for step in steps:
             shape = step.result(shape)
@@ -60,7 +60,7 @@ class Layer:
 
     name: Name
     kind: str
-    views: dict[str, View]
+    views: dict[str, StandardLayout]
     position: int
     channels_last: bool = False
     table: bool = False
@@ -68,7 +68,7 @@ class Layer:
     readings: list["Layer"] = field(default_factory=list)
 
     @property
-    def weight(self) -> View:
+    def weight(self) -> StandardLayout:
         """Or, for a norm that has none, another of its vectors."""
         return self.views.get(WEIGHT) or max(self.views.values(), key=lambda view: len(view.shape))
 

@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from regraft.core.errors import some
 from regraft.matching.anchors import Anchors, mates
+from regraft.matching.layer_order import Comparison, Precedence, arranged, fork, numbered_apart, tangled
 from regraft.matching.layers import BIAS, MEAN, NORM, Layer
-from regraft.matching.ordering import Comparison, Verdict, arranged, fork, numbered_apart, tangled
 
 MAX_ROUNDS = 12
 _OPPOSITES = (
@@ -38,13 +38,13 @@ class Group(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pair:
+class LayerPair:
     source: Layer
     target: Layer
     doubt: str = ""
 
 
-def pair_layers(everything: Group, source_order: Comparison, target_order: Comparison) -> list[Pair]:
+def pair_layers(everything: Group, source_order: Comparison, target_order: Comparison) -> list[LayerPair]:
     return _Pairing(everything, (source_order, target_order)).run()
 
 
@@ -143,7 +143,7 @@ def _steps_differ(sources: Sequence[Layer], targets: Sequence[Layer]) -> bool:
 class _Pairing:
     def __init__(self, everything: Group, orders: tuple[Comparison, Comparison]) -> None:
         self.everything, self.orders = everything, orders
-        self.pairs: list[Pair] = []
+        self.pairs: list[LayerPair] = []
         self.partners: dict[Layer, Layer] = {}
         self.mates = mates(everything.sources) | mates(everything.targets)
         self.anchors = Anchors({}, {}), Anchors({}, {})
@@ -152,7 +152,7 @@ class _Pairing:
         self.wrappers = _wrapper(everything.sources), _wrapper(everything.targets)
         self._norms_agree: dict[int, bool] = {}
 
-    def run(self) -> list[Pair]:
+    def run(self) -> list[LayerPair]:
         groups = list(_partition(self.everything, lambda layer: layer.signature).values())
         stages = (self._by_names, self._by_neighbours, self._by_order)
         stage = 0
@@ -174,7 +174,7 @@ class _Pairing:
             group = waiting.pop()
             if len(group.sources) == len(group.targets) == 1:
                 (source,), (target,) = group
-                self.pairs.append(Pair(source, target, _contradiction(source, target)))
+                self.pairs.append(LayerPair(source, target, _contradiction(source, target)))
                 self.partners |= {source: target, target: source}
             elif all(group) and (parts := split(group)):
                 waiting += parts[::-1]
@@ -222,7 +222,7 @@ class _Pairing:
         rest = Group(*([side[at] for at in sorted(unsure)] for side in lined_up))
         return [*sure, rest] if sure else []
 
-    def _guess(self, group: Group) -> Iterator[Pair]:
+    def _guess(self, group: Group) -> Iterator[LayerPair]:
         (sources, targets), _ = self._line_up(group)
         for at, (source, target) in enumerate(zip(sources, targets, strict=False)):
             rivals = [layer.name.text for layer in sources[max(0, at - 2) : at + 3] if layer is not source]
@@ -231,7 +231,7 @@ class _Pairing:
                 doubt = f"it could also come from {', '.join(some(rivals))}{f' or {more} more' if more else ''}"
             else:
                 doubt = f"{len(targets)} layers of the target fit {source.name.text}"
-            yield Pair(source, target, doubt)
+            yield LayerPair(source, target, doubt)
 
     def _line_up(self, group: Group) -> tuple[Group, set[int]]:
         """Both sides in one order, and the places that are not sure. The side that knows its own order best leads."""
@@ -254,7 +254,7 @@ class _Pairing:
         """
         own, other, anchors = self.orders[side], self.orders[1 - side], self.anchors[side]
 
-        def compare(a: Layer, b: Layer) -> Verdict:
+        def compare(a: Layer, b: Layer) -> Precedence:
             plain, depth = own(a, b), fork(a, b)
             x, y = anchors.near(a, depth), anchors.near(b, depth)
             if x is None or y is None or x is y or not (told := other(self.partners[x], self.partners[y])).sure:
@@ -263,7 +263,7 @@ class _Pairing:
                 return plain
             if example is None or other(self.partners[x], example).sure:
                 return told
-            return Verdict(told.sign, example.kind == NORM and self._widths_agree(side))
+            return Precedence(told.sign, example.kind == NORM and self._widths_agree(side))
 
         return compare
 

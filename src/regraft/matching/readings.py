@@ -9,10 +9,10 @@ from dataclasses import replace
 from regraft.core.source import Source
 from regraft.core.transforms import Slice, Transpose
 from regraft.matching.conventions import Conventions, Dialect
-from regraft.matching.layers import BIAS, WEIGHT, WEIGHTED, Layer, View
+from regraft.matching.layers import BIAS, WEIGHT, WEIGHTED, Layer, StandardLayout
 from regraft.matching.names import Name
 from regraft.matching.pairing import Group
-from regraft.recipe.layouts import PYTORCH, signs
+from regraft.recipe.kernel_layouts import PYTORCH, signs
 
 INTERLEAVED = "query, key and value may be stored one after the other, as assumed here, or head by head"
 
@@ -103,6 +103,6 @@ def _unfused(layer: Layer) -> Iterator[Layer]:
         yield replace(layer, name=scope.inside(word), views=views, readings=[])
 
 
-def _axis_of_outputs(view: View) -> int:
+def _axis_of_outputs(view: StandardLayout) -> int:
     first = view.forward[0] if view.forward else Transpose((0,))
     return 0 if isinstance(first, Transpose) and first.axes[0] == 0 else -1

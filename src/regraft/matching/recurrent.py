@@ -13,7 +13,7 @@ which is what a port that writes the cell out has.
 from dataclasses import replace
 
 from regraft.core.transforms import Add, Reorder, Reshape, Slice, Transpose
-from regraft.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, View
+from regraft.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, StandardLayout
 from regraft.matching.roles import Bundle
 
 _RESET_BEFORE = "with one bias, a GRU resets before the matrix product, and with two after it: they compute differently"
@@ -35,23 +35,25 @@ def read(bundle: Bundle) -> Layer | None:
     return Layer(bundle.name, RECURRENT, views, bundle.position)
 
 
-def _rows_are_gates(bundle: Bundle) -> dict[str, View]:
+def _rows_are_gates(bundle: Bundle) -> dict[str, StandardLayout]:
     steps = [Reorder((0, 1, 3, 2))] if bundle.spelling == "blob" else []
-    return {role: View.of(name, bundle.shapes[role], *steps) for role, name in bundle.tensors.items()}
+    return {role: StandardLayout.of(name, bundle.shapes[role], *steps) for role, name in bundle.tensors.items()}
 
 
-def _keras(bundle: Bundle) -> dict[str, View]:
-    views = {role: View.of(bundle.tensors[role], bundle.shapes[role], _TRANSPOSE) for role in (WEIGHT, HIDDEN)}
+def _keras(bundle: Bundle) -> dict[str, StandardLayout]:
+    views = {
+        role: StandardLayout.of(bundle.tensors[role], bundle.shapes[role], _TRANSPOSE) for role in (WEIGHT, HIDDEN)
+    }
     units, rows = bundle.shapes[HIDDEN]
     if BIAS in bundle.tensors:
-        views[BIAS] = View.of(bundle.tensors[BIAS], (rows,))
+        views[BIAS] = StandardLayout.of(bundle.tensors[BIAS], (rows,))
     if rows != 3 * units:
         return views
     views = {role: view.then(Reorder((1, 0, 2))) for role, view in views.items()}
     if len(bundle.shapes.get(BIAS, ())) != 2:
         doubt = _RESET_BEFORE if BIAS in views else "the file does not say whether this GRU has reset_after"
         return {role: replace(view, doubt=doubt) for role, view in views.items()}
-    both = View.of(bundle.tensors[BIAS], (2, rows), Reorder((1, 0, 2), axis=1), Reshape((-1,)))
+    both = StandardLayout.of(bundle.tensors[BIAS], (2, rows), Reorder((1, 0, 2), axis=1), Reshape((-1,)))
     for piece, role in enumerate((BIAS, HIDDEN_BIAS)):
         views[role] = replace(both, shape=(rows,), cut=(Slice(0, piece, piece + 1),), piece=piece)
     return views
@@ -65,16 +67,16 @@ def _fused_gates(bundle: Bundle) -> int:
     return gates if gates and columns % gates == 0 and rows > columns // gates else 0
 
 
-def _tensorflow(bundle: Bundle, gates: int) -> dict[str, View]:
+def _tensorflow(bundle: Bundle, gates: int) -> dict[str, StandardLayout]:
     rows, columns = bundle.shapes[WEIGHT]
     units = columns // gates
-    kernel = View.of(bundle.tensors[WEIGHT], (rows, columns), _TRANSPOSE)
+    kernel = StandardLayout.of(bundle.tensors[WEIGHT], (rows, columns), _TRANSPOSE)
     views = {
         WEIGHT: replace(kernel, shape=(columns, rows - units), cut=(Slice(0, stop=-units),), axis=1),
         HIDDEN: replace(kernel, shape=(columns, units), cut=(Slice(0, start=-units),), piece=1, axis=1),
     }
     if BIAS in bundle.tensors:
-        views[BIAS] = View.of(bundle.tensors[BIAS], (columns,))
+        views[BIAS] = StandardLayout.of(bundle.tensors[BIAS], (columns,))
     if gates == 1:
         return views
     if BIAS in views:

@@ -11,7 +11,7 @@ from regraft.core.transforms import Shape
 from regraft.core.weights import Weights
 from regraft.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MAGNITUDE, MEAN, VARIANCE, WEIGHT
 from regraft.matching.names import Name
-from regraft.recipe.layouts import squeezed, undecorated
+from regraft.recipe.kernel_layouts import squeezed, undecorated
 
 FACTOR, POINTWISE = "factor", "pointwise"
 BARE = ""  # the spelling of a tensor whose name tells no role

@@ -13,10 +13,10 @@ from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.matching.layers import BIAS, NORM, Layer
 from regraft.matching.names import Name
-from regraft.matching.pairing import Group, Pair
+from regraft.matching.pairing import Group, LayerPair
 from regraft.matching.roles import is_for_training
 from regraft.matching.transfers import Transfer
-from regraft.recipe.layouts import squeezed
+from regraft.recipe.kernel_layouts import squeezed
 
 
 def without_second_names(layers: Group, target: Weights) -> Group:
@@ -34,7 +34,7 @@ def without_second_names(layers: Group, target: Weights) -> Group:
     return Group(layers.sources, kept)
 
 
-def guessed(layers: Group, pairs: Sequence[Pair]) -> Iterator[Pair]:
+def guessed(layers: Group, pairs: Sequence[LayerPair]) -> Iterator[LayerPair]:
     """Few formats show ties. Logits that only the target has are taken to use the table of tokens."""
     tables = [pair.source for pair in pairs if _is_table(pair.source)]
     biases = {layer.shape: layer.views[BIAS] for layer in layers.sources if layer.views.keys() == {BIAS}}
@@ -44,7 +44,7 @@ def guessed(layers: Group, pairs: Sequence[Pair]) -> Iterator[Pair]:
         if len(fitting) == 1 and _may_give_logits(layer):
             bias = {BIAS: biases[layer.shape[:1]]} if BIAS in layer.views and layer.shape[:1] in biases else {}
             doubt = f"the source has no such layer, so it is taken to be tied to {fitting[0].name.text}"
-            yield Pair(replace(fitting[0], views=fitting[0].views | bias), layer, doubt)
+            yield LayerPair(replace(fitting[0], views=fitting[0].views | bias), layer, doubt)
 
 
 def _may_give_logits(layer: Layer) -> bool:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from regraft.core.dtypes import dtype_name
 from regraft.core.transforms import Cast, Concat, Magnitude, Reshape, Shape, Sum, WeightNorm
 from regraft.core.weights import Weights
-from regraft.matching.flattening import Flatten
-from regraft.matching.layers import BIAS, COUNTER, HIDDEN_BIAS, MAGNITUDE, NORM, WEIGHT, Layer, Steps, View
-from regraft.matching.pairing import Pair
+from regraft.matching.flatten_order import Flatten
+from regraft.matching.layers import BIAS, COUNTER, HIDDEN_BIAS, MAGNITUDE, NORM, WEIGHT, Layer, StandardLayout, Steps
+from regraft.matching.pairing import LayerPair
 
 
 class Fresh(NamedTuple):
@@ -37,14 +37,14 @@ class Transfer:
 class _Piece:
     """A role of the target, and the source's view that it comes from. `steps` come between the two layouts."""
 
-    wanted: View
-    given: View
+    wanted: StandardLayout
+    given: StandardLayout
     steps: Steps
     doubt: str
 
 
 def transfers(
-    pairs: Sequence[Pair], flattens: Mapping[Layer, Flatten], source: Weights, target: Weights
+    pairs: Sequence[LayerPair], flattens: Mapping[Layer, Flatten], source: Weights, target: Weights
 ) -> list[Transfer]:
     pieces: dict[str, list[_Piece]] = defaultdict(list)
     fresh: dict[str, Transfer] = {}
@@ -60,7 +60,7 @@ def transfers(
     return [*ported.values(), *magnitudes, *(transfer for name, transfer in fresh.items() if name not in pieces)]
 
 
-def _offered(pair: Pair) -> dict[str, View]:
+def _offered(pair: LayerPair) -> dict[str, StandardLayout]:
     """A layer with one bias takes the sum of PyTorch's two, and one with no weight norm takes the finished weight."""
     views, wanted = dict(pair.source.views), pair.target.views
     if {BIAS, HIDDEN_BIAS} <= views.keys() and HIDDEN_BIAS not in wanted and not views[BIAS].cut:
@@ -72,13 +72,13 @@ def _offered(pair: Pair) -> dict[str, View]:
     return views
 
 
-def _normed_alike(pair: Pair) -> bool:
+def _normed_alike(pair: LayerPair) -> bool:
     ours, theirs = (layer.views.get(MAGNITUDE) for layer in (pair.source, pair.target))
     same_layout = pair.source.weight.forward == pair.target.weight.forward
     return ours is not None and theirs is not None and ours.shape == theirs.shape and same_layout
 
 
-def _magnitude(pair: Pair, ported: Mapping[str, Transfer]) -> Iterator[Transfer]:
+def _magnitude(pair: LayerPair, ported: Mapping[str, Transfer]) -> Iterator[Transfer]:
     """Where the target has a weight norm of its own, the weight is the direction and its norm the magnitude."""
     wanted, weight = pair.target.views.get(MAGNITUDE), pair.target.weight
     if wanted and not _normed_alike(pair) and (direction := ported.get(weight.tensors[0])):
@@ -87,7 +87,7 @@ def _magnitude(pair: Pair, ported: Mapping[str, Transfer]) -> Iterator[Transfer]
         yield replace(direction, target=wanted.tensors[0], steps=steps)
 
 
-def _constants(pair: Pair, given: Mapping[str, View], target: Weights) -> Iterator[Transfer]:
+def _constants(pair: LayerPair, given: Mapping[str, StandardLayout], target: Weights) -> Iterator[Transfer]:
     """For the roles that the source lacks, and for the count of Caffe's statistics."""
     for role, wanted in pair.target.views.items():
         name = wanted.tensors[-1]
@@ -98,19 +98,19 @@ def _constants(pair: Pair, given: Mapping[str, View], target: Weights) -> Iterat
             yield Transfer(name, (), (), fresh=Fresh("ones", target[name].shape, given[role].tensors[0]))
 
 
-def _lost(pair: Pair, given: Mapping[str, View]) -> str:
+def _lost(pair: LayerPair, given: Mapping[str, StandardLayout]) -> str:
     lost = [view.tensors[0] for role, view in given.items() if role not in (*pair.target.views, COUNTER)]
     return f"the target's layer has no place for {' and '.join(lost)}" if lost else ""
 
 
-def _neutral(pair: Pair, role: str) -> str:
+def _neutral(pair: LayerPair, role: str) -> str:
     """What a layer that lacks this tensor computes with."""
     if role in (BIAS, HIDDEN_BIAS):
         return "zeros"
     return "ones" if role == WEIGHT and pair.target.kind == NORM else ""
 
 
-def _piece(pair: Pair, role: str, given: View, flatten: Flatten | None, doubt: str) -> _Piece:
+def _piece(pair: LayerPair, role: str, given: StandardLayout, flatten: Flatten | None, doubt: str) -> _Piece:
     wanted = pair.target.views[role]
     steps: Steps = ()
     if flatten and (role == WEIGHT or (flatten.axis == 0 and role != COUNTER)):

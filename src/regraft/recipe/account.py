@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from regraft.core.dtypes import DType
-from regraft.recipe.fitting import UNFILLED
 from regraft.recipe.plan import Entry, Plan
+from regraft.recipe.target_fit import UNFILLED
 
 
 @dataclass(frozen=True, slots=True)

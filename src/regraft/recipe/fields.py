@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
-from regraft.recipe import rearranging
+from regraft.recipe import axis_patterns
 from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
 from regraft.recipe.patterns import Template
 from regraft.recipe.steps import KINDS, Integers
@@ -73,7 +73,7 @@ def _argument(parameter: inspect.Parameter, value: Any, known: Collection[str]) 
         if not isinstance(value, str):
             raise RegraftError(f"{value!r} must be {_NOUNS[str]}")
         if parameter.name == "pattern":
-            rearranging.parse(value)
+            axis_patterns.parse(value)
         return Template.parse(value, known)
     if parameter.annotation in (Integers, Integers | None):
         return integers(value, known)
@@ -81,14 +81,14 @@ def _argument(parameter: inspect.Parameter, value: Any, known: Collection[str]) 
 
 
 @dataclass(frozen=True)
-class Step:
+class RuleStep:
     """A step as a rule uses it."""
 
     name: str
     arguments: Mapping[str, Compute]
 
     @classmethod
-    def parse(cls, name: str, value: Any, known: Collection[str]) -> "Step":
+    def parse(cls, name: str, value: Any, known: Collection[str]) -> "RuleStep":
         named = {p.name: p for p in KINDS[name].parameters if p.kind is not p.VAR_KEYWORD}
         rest = next((p for p in KINDS[name].parameters if p.kind is p.VAR_KEYWORD), None)
         with place(name):

@@ -12,14 +12,14 @@ from regraft.core.errors import RegraftError, check_choice, some
 from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
-from regraft.recipe import layouts, steps
+from regraft.recipe import kernel_layouts, steps
 from regraft.recipe.fields import place
-from regraft.recipe.layouts import squeezed, undecorated
+from regraft.recipe.kernel_layouts import squeezed, undecorated
 from regraft.recipe.patterns import Pattern, matching
 from regraft.recipe.plan import Plan
 
 Shape = tuple[int, ...]
-TIME_AXIS = {layouts.TENSORFLOW: 0, layouts.PYTORCH: 2, "caffe": 2}
+TIME_AXIS = {kernel_layouts.TENSORFLOW: 0, kernel_layouts.PYTORCH: 2, "caffe": 2}
 
 # Some models keep vectors, or tables of positions, with four axes.
 _NOT_A_KERNEL = re.compile(r"(bias|biases|beta|gamma|alpha|scale|mean|var|variance|std|embed|embedding|token|[/.]b)$")
@@ -72,7 +72,7 @@ def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
 
 def _caffe_kernels(source: Source) -> list[str]:
     """In old files every blob has four axes."""
-    from regraft.formats.caffe.reading.learned import CONVOLUTIONS
+    from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
     from regraft.formats.caffe.reading.network import Net
 
     assert isinstance(source.network, Net)
@@ -89,12 +89,12 @@ def _layout(source: Source, kernels: Mapping[str, Shape], plan: Plan) -> str:
     wanted = {name: plan.like[name].shape for name in kernels if name in plan.like}
     fitting = [
         layout
-        for layout, axis in ((layouts.TENSORFLOW, 0), (layouts.PYTORCH, 2))
+        for layout, axis in ((kernel_layouts.TENSORFLOW, 0), (kernel_layouts.PYTORCH, 2))
         if all(shape[:axis] + shape[axis + 1 :] == kernels[name] for name, shape in wanted.items())
     ]
     if len(fitting) == 1:
         return fitting[0]
-    signs = layouts.signs(source, kernels)
+    signs = kernel_layouts.signs(source, kernels)
     if len(signs) == 1:
         return next(iter(signs))
     name = next(iter(kernels))

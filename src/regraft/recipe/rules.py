@@ -6,7 +6,7 @@ from typing import Any
 
 from regraft.core.errors import RegraftError
 from regraft.recipe.expressions import Compute, Expression
-from regraft.recipe.fields import Step, Table, check_keys, field, integers, one_or_many, place
+from regraft.recipe.fields import RuleStep, Table, check_keys, field, integers, one_or_many, place
 from regraft.recipe.patterns import Pattern, Tables, Template
 from regraft.recipe.steps import KINDS
 
@@ -52,7 +52,7 @@ class Rule:
     sources: tuple[Pattern, ...]
     targets: tuple[Template, ...]
     conditions: tuple[Expression, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[RuleStep, ...]
     fresh: Fresh | None
     drops: bool
     optional: bool
@@ -161,7 +161,7 @@ def _fresh(table: Table, names: list[str], known: tuple[str, ...], grouped: bool
     return Fresh(text("fill"), values, shape, text("dtype"), Pattern(names[0]) if wild else None)
 
 
-def _steps(table: Table, known: tuple[str, ...], targets: int) -> Iterator[Step]:
+def _steps(table: Table, known: tuple[str, ...], targets: int) -> Iterator[RuleStep]:
     """In the order in which they are written."""
     listed = one_or_many(table, "steps", dict)
     if listed and table.keys() & KINDS:
@@ -172,4 +172,4 @@ def _steps(table: Table, known: tuple[str, ...], targets: int) -> Iterator[Step]
         if name == "split":
             value = value if isinstance(value, dict) else {"axis": value}
             value = value if "sizes" in value else {**value, "parts": value.get("parts", targets)}
-        yield Step.parse(name, value, known)
+        yield RuleStep.parse(name, value, known)

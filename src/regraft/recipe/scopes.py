@@ -6,8 +6,8 @@ from typing import Any
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.weights import Weights
 from regraft.recipe.expressions import Scope, integer
+from regraft.recipe.parser import Recipe, Value
 from regraft.recipe.patterns import Captures, Pattern, Template
-from regraft.recipe.recipe import Recipe, Value
 
 
 class Lazy(dict[str, Any]):

@@ -18,7 +18,7 @@ from regraft.core.dtypes import Array, DType, dtype_name, dtype_named, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.recipe import arithmetic, rearranging
+from regraft.recipe import arithmetic, axis_patterns
 
 MAX_DEPTH = 1024
 MAX_AXES = 32
@@ -48,7 +48,7 @@ def step(name: str, *, joins: bool = False) -> Callable[[Function], Function]:
     return register
 
 
-step("rearrange")(rearranging.rearrange)
+step("rearrange")(axis_patterns.rearrange)
 
 
 @step("transpose")

@@ -23,8 +23,8 @@ from regraft.core.request import Request, Shape
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
-from regraft.formats.caffe.reading.learned import CONVOLUTIONS
-from regraft.formats.caffe.reading.network import Layer, Net
+from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
+from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.recipe.plan import Plan
 
 _FLOAT = np.dtype(np.float32)
@@ -53,17 +53,17 @@ def port(source: Source, plan: Plan) -> None:
 
 
 class _Porter:
-    def __init__(self, source: Source, layers: Sequence[Layer], plan: Plan) -> None:
+    def __init__(self, source: Source, layers: Sequence[CaffeLayer], plan: Plan) -> None:
         self.source, self.plan = source, plan
-        self.feeder: dict[Layer, Layer | None] = {}  # the layer that last wrote its first bottom
-        self.readers = Counter[Layer | None]()
-        writers: dict[str, Layer] = {}
+        self.feeder: dict[CaffeLayer, CaffeLayer | None] = {}  # the layer that last wrote its first bottom
+        self.readers = Counter[CaffeLayer | None]()
+        writers: dict[str, CaffeLayer] = {}
         for layer in layers:
             self.feeder[layer] = writers.get(layer.bottoms[0]) if layer.bottoms else None
             self.readers.update(map(writers.get, layer.bottoms))
             writers |= dict.fromkeys(layer.tops, layer)
 
-    def add(self, layer: Layer) -> None:
+    def add(self, layer: CaffeLayer) -> None:
         if layer.type in CONVOLUTIONS:
             self._convolution(layer)
         elif layer.type == "InnerProduct":
@@ -77,7 +77,7 @@ class _Porter:
         elif layer.type == "PReLU" and (slope := self._tensor(layer, 0)).size == 1:
             self._put(f"{layer.name}/alpha", layer, 0, slope.reshape(()), "as a scalar")
 
-    def _convolution(self, layer: Layer) -> None:
+    def _convolution(self, layer: CaffeLayer) -> None:
         p, kernel = layer.settings.convolution_param, self._tensor(layer, 0)
         if kernel.ndim != 4 or (layer.type == "Deconvolution" and p.group != 1):
             return
@@ -88,7 +88,7 @@ class _Porter:
         if p.bias_term:
             self._put(f"{layer.name}/b", layer, 1, self._vector(layer, 1))
 
-    def _dense(self, layer: Layer) -> None:
+    def _dense(self, layer: CaffeLayer) -> None:
         p, matrix = layer.settings.inner_product_param, self._tensor(layer, 0)
         _check(layer, 1 + p.bias_term)
         _check_outputs(matrix, 1 if p.transpose else 0, p.num_output)
@@ -103,7 +103,7 @@ class _Porter:
         if p.bias_term:
             self._put(f"{layer.name}/b", layer, 1, self._vector(layer, 1))
 
-    def _batch_norm(self, layer: Layer) -> None:
+    def _batch_norm(self, layer: CaffeLayer) -> None:
         _check(layer, 3)
         if any(blob.tensor is None for blob in layer.blobs):  # it uses each batch's own statistics
             return
@@ -113,12 +113,12 @@ class _Porter:
             sources = [f"{layer.name}/{index}", f"{layer.name}/2"]
             self.plan.add(f"{layer.name}/{name}/EMA", statistic, sources, "divided by the factor")
 
-    def _norm_before(self, scale: Layer) -> Layer | None:
+    def _norm_before(self, scale: CaffeLayer) -> CaffeLayer | None:
         p, norm = scale.settings.scale_param, self.feeder[scale]
         by_channel = len(scale.bottoms) == 1 and (p.axis, p.num_axes) == (1, 1)
         return norm if by_channel and norm and norm.type == "BatchNorm" and self.readers[norm] == 1 else None
 
-    def _sample(self, dense: Layer, size: int) -> tuple[int, ...] | None:
+    def _sample(self, dense: CaffeLayer, size: int) -> tuple[int, ...] | None:
         """The (C, H, W) of a dense layer's bottom, or None if that is not 4-D.
 
         The layer before often tells. That matters where the graph cannot be built, as behind a Python layer.
@@ -139,11 +139,11 @@ class _Porter:
             raise RegraftError("the shape of its bottom is unknown", "declare the input's shape in the prototxt")
         return _fitted_sample(shape, size) if len(shape) == 4 else None
 
-    def _vector(self, layer: Layer, index: int) -> Tensor:
+    def _vector(self, layer: CaffeLayer, index: int) -> Tensor:
         tensor = self._tensor(layer, index)
         return tensor.reshape((tensor.size,))
 
-    def _tensor(self, layer: Layer, index: int) -> Tensor:
+    def _tensor(self, layer: CaffeLayer, index: int) -> Tensor:
         """A blob that is not stored has its filler's values, and only the graph knows its shape."""
         if index >= len(layer.blobs):
             raise RegraftError(f"it has no blob {index}")
@@ -157,7 +157,7 @@ class _Porter:
         assert filled is not None
         return filled
 
-    def _put(self, target: str, layer: Layer, index: int, tensor: Tensor, transform: str = "") -> None:
+    def _put(self, target: str, layer: CaffeLayer, index: int, tensor: Tensor, transform: str = "") -> None:
         if layer.blobs[index].tensor is None:
             self.plan.add(target, tensor, (), "Caffe's filler")
         else:
@@ -176,7 +176,7 @@ def _fitted_sample(shape: Shape, size: int) -> tuple[int, ...]:
     return sample
 
 
-def _check(layer: Layer, blobs: int) -> None:
+def _check(layer: CaffeLayer, blobs: int) -> None:
     if len(layer.blobs) != blobs:
         raise RegraftError(f"it needs {counted(blobs, 'blob')}, and is stored with {len(layer.blobs)}")
 

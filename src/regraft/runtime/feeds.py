@@ -9,7 +9,7 @@ import numpy as np
 
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
 
 FILLS = ("ones", "zeros", "random")
@@ -17,18 +17,18 @@ FILLED_ELEMENTS = 1 << 31
 
 
 def fitted(
-    given: Mapping[str, Any], declared: Mapping[str, Port], reshaped: Mapping[str, Port], strict: bool
+    given: Mapping[str, Any], declared: Mapping[str, TensorSpec], reshaped: Mapping[str, TensorSpec], strict: bool
 ) -> dict[str, Array]:
     """Cast and check what is fed. A shape that the user gave binds, and a declared one does if `strict`."""
     arrays = {}
     for name, values in given.items():
-        port = declared.get(name, Port())
+        port = declared.get(name, TensorSpec())
         arrays[name] = cast(name, values, port)
         check_shape(name, arrays[name].shape, reshaped.get(name, port), strict or name in reshaped)
     return arrays
 
 
-def cast(name: str, values: Any, port: Port) -> Array:
+def cast(name: str, values: Any, port: TensorSpec) -> Array:
     """Floats may be rounded to a narrower float. Any other change of value is refused."""
     try:
         array = np.asarray(values)
@@ -47,7 +47,7 @@ def cast(name: str, values: Any, port: Port) -> Array:
     return converted
 
 
-def check_shape(name: str, shape: tuple[int, ...], port: Port, binding: bool) -> None:
+def check_shape(name: str, shape: tuple[int, ...], port: TensorSpec, binding: bool) -> None:
     """Sizes are `binding` where the source's own framework would insist on them."""
     if port.shape is None:
         return
@@ -63,7 +63,7 @@ def check_shape(name: str, shape: tuple[int, ...], port: Port, binding: bool) ->
     )
 
 
-def fill(name: str, port: Port, kind: str, generator: np.random.Generator) -> Array:
+def fill(name: str, port: TensorSpec, kind: str, generator: np.random.Generator) -> Array:
     """An open batch is 1. Random floats are standard normal; random integers are 0 or 1, valid as any index."""
     if port.shape is None or None in port.shape[1:]:
         example = "1,224,224,3" if port.shape is None else ",".join(str(size or "N") for size in port.shape)

@@ -17,9 +17,9 @@ from regraft.core import progress
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.graph.common import GUARD_FAILED, Graph, layer_of
+from regraft.graph.model_proto import refer, skeleton
 from regraft.graph.passes.ort_workarounds import close_gaps
-from regraft.graph.passes.ort_workarounds.races import combines_updates
-from regraft.graph.serialising import refer, skeleton
+from regraft.graph.passes.ort_workarounds.scatter import combines_updates
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime

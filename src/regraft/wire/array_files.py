@@ -14,7 +14,7 @@ from regraft.wire.pickled_arrays import array_record, as_array, is_array
 from regraft.wire.pickling import Parts, Streamed, pickled
 from regraft.wire.stored import Text
 from regraft.wire.unpickling import Call
-from regraft.wire.writing import raw_bytes
+from regraft.wire.weight_files import raw_bytes
 
 
 def plain_file(name: str, tensor: Tensor, given: Any, advance: Advance) -> tuple[int, Parts]:

@@ -8,25 +8,25 @@ from regraft.graph.common import attributes_of, layer_of
 from regraft.runtime.session import Session
 
 KERNEL, ONE, TWO = np.ones((3, 3, 2, 4), "float32"), [1, 1, 1, 1], [1, 2, 2, 1]
-PICTURES, STATISTICS = (None, 8, 7, 2), [np.ones(2, "float32")] * 4
+IMAGES, STATISTICS = (None, 8, 7, 2), [np.ones(2, "float32")] * 4
 
 
 @pytest.mark.parametrize(
     ("op", "operands", "attrs", "expected"),
     [
-        ("Conv2D", [PICTURES, KERNEL], {"strides": TWO, "padding": "SAME"}, ["Conv"]),
-        ("DepthwiseConv2dNative", [PICTURES, KERNEL], {"strides": ONE, "padding": "VALID"}, ["Conv"]),
+        ("Conv2D", [IMAGES, KERNEL], {"strides": TWO, "padding": "SAME"}, ["Conv"]),
+        ("DepthwiseConv2dNative", [IMAGES, KERNEL], {"strides": ONE, "padding": "VALID"}, ["Conv"]),
         (
             "Conv2DBackpropInput",
             [[1, 8, 7, 2], KERNEL, (1, 4, 4, 4)],
             {"strides": TWO, "padding": "SAME"},
             ["ConvTranspose"],
         ),
-        ("FusedBatchNormV3", [PICTURES, *STATISTICS], {"is_training": False}, ["BatchNormalization"]),
+        ("FusedBatchNormV3", [IMAGES, *STATISTICS], {"is_training": False}, ["BatchNormalization"]),
         ("ResizeNearestNeighbor", [(1, 8, 7, 2), [16, 14]], {}, ["Resize"]),
         ("ResizeBicubic", [(1, 8, 7, 2), [16, 28]], {"half_pixel_centers": True}, ["Resize"]),
-        ("Reshape", [PICTURES, [-1, 112]], {}, ["Reshape"]),
-        ("StridedSlice", [PICTURES, [0, 1], [0, 5], [1, 2]], {"begin_mask": 1, "end_mask": 1}, ["Slice"]),
+        ("Reshape", [IMAGES, [-1, 112]], {}, ["Reshape"]),
+        ("StridedSlice", [IMAGES, [0, 1], [0, 5], [1, 2]], {"begin_mask": 1, "end_mask": 1}, ["Slice"]),
     ],
 )
 def test_one_op_stays_one_op(lowered, op, operands, attrs, expected):
@@ -35,7 +35,7 @@ def test_one_op_stays_one_op(lowered, op, operands, attrs, expected):
 
 
 def test_same_padding_is_explicit_where_sizes_are_known(lowered):
-    _, conv, _ = lowered("Conv2D", PICTURES, KERNEL, strides=TWO, padding="SAME").model.graph
+    _, conv, _ = lowered("Conv2D", IMAGES, KERNEL, strides=TWO, padding="SAME").model.graph
     assert attributes_of(conv)["pads"] == (0, 1, 1, 1)
     assert layer_of(conv).hints == {"padding": "SAME"}
 
@@ -51,14 +51,14 @@ def test_many_updates_to_one_place_all_count(lowered):
 @pytest.mark.parametrize(
     ("op", "operands", "attrs", "message"),
     [
-        ("Conv2D", [PICTURES, KERNEL], {"strides": [2, 1, 1, 1], "padding": "SAME"}, "strides=.* is not supported"),
-        ("Conv2D", [PICTURES, KERNEL], {"strides": [1, 1], "padding": "SAME"}, "4 numbers are needed"),
-        ("Conv2D", [PICTURES, KERNEL], {"strides": ONE, "padding": "FULL"}, "padding=FULL"),
+        ("Conv2D", [IMAGES, KERNEL], {"strides": [2, 1, 1, 1], "padding": "SAME"}, "strides=.* is not supported"),
+        ("Conv2D", [IMAGES, KERNEL], {"strides": [1, 1], "padding": "SAME"}, "4 numbers are needed"),
+        ("Conv2D", [IMAGES, KERNEL], {"strides": ONE, "padding": "FULL"}, "padding=FULL"),
         ("Conv2D", [(1, 8, 7, 3), KERNEL], {"strides": ONE, "padding": "SAME"}, "3 channels does not fit"),
-        ("DepthToSpace", [PICTURES], {"block_size": 2, "data_format": "NCHW_VECT_C"}, "data_format=NCHW_VECT_C"),
+        ("DepthToSpace", [IMAGES], {"block_size": 2, "data_format": "NCHW_VECT_C"}, "data_format=NCHW_VECT_C"),
         (
             "AvgPool",
-            [PICTURES],
+            [IMAGES],
             {"ksize": [1, 1, 1, 2], "strides": ONE, "padding": "SAME"},
             "ksize=.* is not supported",
         ),
@@ -67,7 +67,7 @@ def test_many_updates_to_one_place_all_count(lowered):
         ("GatherV2", [(3,), [0, -1], 0], {}, "index -1 is out of range"),
         (
             "ResizeBilinear",
-            [PICTURES, [2, 2]],
+            [IMAGES, [2, 2]],
             {"align_corners": True, "half_pixel_centers": True},
             "exclude each other",
         ),

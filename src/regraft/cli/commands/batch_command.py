@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from regraft.api.batches import Batch, batch
+from regraft.api.batch import Batch, batch
 from regraft.cli import options
 from regraft.cli.terminal import show, table
 from regraft.core.errors import some

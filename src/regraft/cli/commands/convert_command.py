@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from regraft.api.converting import convert
+from regraft.api.convert import convert
 from regraft.cli import options
 from regraft.cli.conversions import report_conversion
 from regraft.cli.terminal import show

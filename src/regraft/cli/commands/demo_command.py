@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import click
 
-from regraft.api.showcase import Demo, demo
+from regraft.api.demo import Demo, demo
 from regraft.cli import options
 from regraft.cli.commands import verify_command
 from regraft.cli.terminal import show

@@ -3,10 +3,10 @@ from typing import Any
 
 import click
 
-from regraft.api.diffing import Difference, diff
+from regraft.api.diff import Difference, diff
 from regraft.cli import options
 from regraft.cli.terminal import number, show, table
-from regraft.comparing.differences import Pair
+from regraft.comparing.differences import TensorPair
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import some
 from regraft.core.text import counted, shape_text
@@ -70,7 +70,7 @@ def _summary(result: Difference) -> str:
     return f"different: {others}{differing:,} of {shared} in common, and {alone:,} on one side only{largest}"
 
 
-def _what(pair: Pair) -> str:
+def _what(pair: TensorPair) -> str:
     parts = ["values"] if pair.status == "values" else []
     if pair.status == "shape":
         parts.append(f"shape {' and '.join(map(shape_text, pair.shapes))}")

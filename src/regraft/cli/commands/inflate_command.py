@@ -2,7 +2,7 @@ from typing import Any
 
 import click
 
-from regraft.api.inflating import inflate
+from regraft.api.inflate import inflate
 from regraft.cli import options
 from regraft.cli.conversions import report_conversion
 from regraft.cli.terminal import show

@@ -5,12 +5,12 @@ from typing import Any
 import click
 import numpy as np
 
-from regraft.api.inspecting import GraphInfo, Inspection, TensorInfo, inspect
+from regraft.api.inspect import GraphInfo, Inspection, TensorInfo, inspect
 from regraft.cli import options
 from regraft.cli.terminal import number, show, table
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import some
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import bytes_text, counted, shape_text
 
 SHOWN_ROWS = 400  # of a graph's layers and tensors; a file of weights lists all
@@ -69,7 +69,7 @@ def _summary(graph: GraphInfo) -> Iterator[tuple[str, str]]:
     yield from (("", line) for line in graph.problem)
 
 
-def _ports(label: str, ports: Mapping[str, Port]) -> Iterator[tuple[str, str]]:
+def _ports(label: str, ports: Mapping[str, TensorSpec]) -> Iterator[tuple[str, str]]:
     described = (
         name if port.dtype is None else f"{name}  {dtype_name(port.dtype)} {shape_text(port.shape)}"
         for name, port in ports.items()

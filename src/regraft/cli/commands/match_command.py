@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from regraft.api.matching import Match, match
+from regraft.api.match import Match, match
 from regraft.cli import options
 from regraft.cli.terminal import show
 from regraft.core.errors import some

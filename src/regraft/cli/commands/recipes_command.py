@@ -2,7 +2,7 @@ from collections.abc import Iterator
 
 import click
 
-from regraft.api.listing_recipes import RecipeList, recipes
+from regraft.api.recipes import RecipeList, recipes
 from regraft.cli import options
 from regraft.cli.terminal import show, table
 

@@ -4,7 +4,7 @@ from typing import Any
 import click
 import numpy as np
 
-from regraft.api.running import Run, run
+from regraft.api.run import Run, run
 from regraft.cli import options
 from regraft.cli.terminal import number, show, table
 from regraft.core.dtypes import dtype_name

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from regraft.api.verifying import Verdict, verify
+from regraft.api.verify import Verdict, verify
 from regraft.cli import options
 from regraft.cli.terminal import show, table
 from regraft.comparing.findings import Fault, error_text, headline, is_at, layer_text, proof_text

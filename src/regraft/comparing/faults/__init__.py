@@ -20,7 +20,7 @@ from regraft.comparing.faults import (
     weights,
     windows,
 )
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 
 InBlock = Callable[[Lab, Sequence[Step]], Iterator[Trial]]
 InStep = Callable[[Lab, Step], Iterator[Trial]]

@@ -12,7 +12,7 @@ import numpy as np
 
 from regraft.comparing import measures
 from regraft.comparing.experiments import Lab, Make, Trial, computed, redo
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 from regraft.core.dtypes import Array, is_float
 
 Function = Callable[[Array], Array]

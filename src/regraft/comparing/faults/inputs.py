@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.arranging import probes
+from regraft.comparing.axis_orders import probes
 from regraft.comparing.experiments import Lab, Trial, computed
-from regraft.comparing.wiring import AFFINE, MOVING, WEIGHTY
+from regraft.comparing.step_graph import AFFINE, MOVING, WEIGHTY
 from regraft.core.dtypes import Array
 
 _LINEAR = AFFINE | MOVING | {"AveragePool", "Conv", "Gather", "Gemm", "MatMul", "Pad", "Slice"}

@@ -12,7 +12,7 @@ import numpy as np
 
 from regraft.comparing import measures
 from regraft.comparing.experiments import Lab, Trial, Values, moved
-from regraft.comparing.wiring import AFFINE, MOVING, Step, Wiring
+from regraft.comparing.step_graph import AFFINE, MOVING, Step, Wiring
 from regraft.core.dtypes import Array
 
 _WHOLE = frozenset(["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from regraft.comparing import measures
 from regraft.comparing.experiments import Lab, Trial, Values, computed, moved, redo
-from regraft.comparing.wiring import WEIGHTY, Step
+from regraft.comparing.step_graph import WEIGHTY, Step
 
 _NORMALISING = frozenset(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS"))
 _EPSILONS = (1e-5, 1e-3, 1e-6, 1e-4, 1e-12, 1e-8, 1e-7, 2e-5, 1e-2, 0.1)

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.arranging import Arrangement, Sizes, channel_moves, inverse
+from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves, inverse
 from regraft.comparing.experiments import Lab, Trial, Values, computed, moved, redo
 from regraft.comparing.faults.activations import run_starts
-from regraft.comparing.wiring import RESHAPING, Step
+from regraft.comparing.step_graph import RESHAPING, Step
 from regraft.core.dtypes import Array
 from regraft.core.text import shape_text
 

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from regraft.comparing.experiments import Lab, Make, Trial, Values, computed, redo
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 
 _OFFSETS = (1, -1, 2, -2)
 

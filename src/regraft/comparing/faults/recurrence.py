@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from regraft.comparing.experiments import Lab, Trial, Values, computed, redo, together
-from regraft.comparing.wiring import WEIGHTY, Step, Wiring
+from regraft.comparing.step_graph import WEIGHTY, Step, Wiring
 from regraft.core.dtypes import Array
 
 _NAMES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}

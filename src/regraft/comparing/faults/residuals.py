@@ -9,7 +9,7 @@ import numpy as np
 from regraft.comparing.experiments import Lab, Trial, Values, redo
 from regraft.comparing.faults import norms
 from regraft.comparing.faults.norms import Norm
-from regraft.comparing.wiring import MOVING, Step, Wiring
+from regraft.comparing.step_graph import MOVING, Step, Wiring
 
 _MOST_TERMS = 12  # the nearest earlier tensors of the same shape
 _MOST_EARLIER = 300  # steps that are searched for them

@@ -7,10 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.arranging import Arrangement, inverse
+from regraft.comparing.axis_orders import Arrangement, inverse
 from regraft.comparing.experiments import Lab, Trial, computed, moved, redo, together
 from regraft.comparing.faults.activations import is_slope
-from regraft.comparing.wiring import AFFINE, WEIGHTY, Step
+from regraft.comparing.step_graph import AFFINE, WEIGHTY, Step
 from regraft.core.dtypes import Array
 
 _SMALL = 2000  # elements of a kernel, below which a trial costs less than ruling it out

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from regraft.comparing.experiments import Lab, Make, Trial, computed, redo
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.padding import same_pads

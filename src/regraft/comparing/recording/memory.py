@@ -16,7 +16,7 @@ from regraft.comparing.recording.tensors import TorchTensor, is_plain, plain
 from regraft.core.dtypes import Array
 
 
-class View(NamedTuple):
+class StorageRange(NamedTuple):
     """Where a tensor lies in its storage, in bytes."""
 
     offset: int
@@ -25,7 +25,7 @@ class View(NamedTuple):
     dtype: torch.dtype
 
     @classmethod
-    def of(cls, tensor: TorchTensor) -> "View":
+    def of(cls, tensor: TorchTensor) -> "StorageRange":
         if not is_plain(tensor):
             return cls(0, (), (), torch.uint8)
         size = tensor.element_size()
@@ -37,12 +37,12 @@ class View(NamedTuple):
         last = sum((length - 1) * step for length, step in zip(self.shape, self.strides, strict=True))
         return self.offset + (last + self.dtype.itemsize if math.prod(self.shape) else 0)
 
-    def overlaps(self, other: "View") -> bool:
+    def overlaps(self, other: "StorageRange") -> bool:
         return self.offset < other.end and other.offset < self.end
 
 
 class Named(NamedTuple):
-    view: View
+    view: StorageRange
     name: str
 
 
@@ -51,7 +51,7 @@ class _Storage:
     """`owner` is kept alive, so that its id is not used again. Each view has a name, and a count of the writes seen."""
 
     owner: object
-    names: dict[View, tuple[str, int]] = field(default_factory=dict)
+    names: dict[StorageRange, tuple[str, int]] = field(default_factory=dict)
     writes: list[Named] = field(default_factory=list)
     held: list[str] = field(default_factory=list)
 
@@ -65,7 +65,7 @@ class Memory:
 
     def history(self, tensor: TorchTensor) -> list[Named]:
         """The tensor's last name, then what has been written over it since. It is empty for a tensor never seen."""
-        storage, view = self._storage(tensor), View.of(tensor)
+        storage, view = self._storage(tensor), StorageRange.of(tensor)
         if view not in storage.names:
             return []
         name, seen = storage.names[view]
@@ -73,7 +73,7 @@ class Memory:
 
     def bind(self, tensor: TorchTensor, name: str, written: bool = False) -> None:
         """A view that is taken twice keeps its first name."""
-        storage, view = self._storage(tensor), View.of(tensor)
+        storage, view = self._storage(tensor), StorageRange.of(tensor)
         if written:
             storage.writes.append(Named(view, name))
         if len(self.history(tensor)) != 1:
@@ -101,7 +101,7 @@ class Memory:
         return self._storages[id(owner)]
 
 
-def overwritten(views: Sequence[View], arrays: Sequence[Array]) -> list[Array]:
+def overwritten(views: Sequence[StorageRange], arrays: Sequence[Array]) -> list[Array]:
     """The first of these views of one storage, after each in turn has been given its array."""
     storage = np.zeros(max(view.end for view in views), np.uint8)
     places = [

@@ -15,12 +15,12 @@ from regraft.comparing.recording.replay import Replayer
 from regraft.comparing.recording.restoring import as_found
 from regraft.comparing.recording.tape import Scope, Tape
 from regraft.comparing.recording.tensors import TorchTensor, numpy_dtype, to_array, to_tensor
+from regraft.comparing.step_graph import Wiring
 from regraft.comparing.traces import Trace, ends_only
-from regraft.comparing.wiring import Wiring
 from regraft.core import progress
 from regraft.core.dtypes import Array, DType, is_float
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 
 Module: TypeAlias = torch.nn.Module
 
@@ -35,7 +35,7 @@ class ModuleSide:
     def __init__(
         self,
         module: Module,
-        inputs: Mapping[str, Port],
+        inputs: Mapping[str, TensorSpec],
         arguments: Arguments,
         outputs: Sequence[str] = (),
         fetches: Sequence[str] = (),
@@ -49,7 +49,7 @@ class ModuleSide:
         self._replayer = Replayer()
         self._state: list[str] = []
 
-    def wiring(self, ports: Mapping[str, Port]) -> Wiring:
+    def wiring(self, ports: Mapping[str, TensorSpec]) -> Wiring:
         """Ones are valid as indices, as lengths and as masks."""
         shapes = {name: [size or 1 for size in port.shape or ()] for name, port in ports.items()}
         return self.trace({name: np.ones(shapes[name], x.dtype or np.float32) for name, x in ports.items()}).wiring

@@ -10,8 +10,8 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from regraft.comparing.recording.tensors import TorchTensor, to_array, to_tensor
+from regraft.comparing.step_graph import Step
 from regraft.comparing.step_runner import StepRunner
-from regraft.comparing.wiring import Step
 from regraft.core.dtypes import Array, DType, dtype_name, is_float
 from regraft.core.errors import RegraftError
 

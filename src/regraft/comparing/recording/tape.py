@@ -11,8 +11,8 @@ from functools import partial
 
 from regraft.comparing.recording.replay import OPAQUE
 from regraft.comparing.recording.tensors import TorchTensor, numpy_dtype, to_array
+from regraft.comparing.step_graph import Label, Step, Wiring
 from regraft.comparing.traces import Evaluate, Trace
-from regraft.comparing.wiring import Label, Step, Wiring
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from regraft.core.errors import RegraftError
-from regraft.wire.flattening import MAX_DEPTH, MAX_REPEATS
+from regraft.wire.pickle_tensors import MAX_DEPTH, MAX_REPEATS
 
 
 def objects(file: Any) -> Iterator[tuple[bytes, Any]]:

@@ -16,8 +16,8 @@ from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx import reading as reader
 from regraft.graph.export import Export, Written, require_ranks
+from regraft.graph.model_proto import refer, skeleton
 from regraft.graph.passes.ort_workarounds import close_gaps
-from regraft.graph.serialising import refer, skeleton
 from regraft.wire.scanner import field_head
 
 MESSAGE_BYTES = 2**31 - 2**20

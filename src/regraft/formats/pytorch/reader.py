@@ -11,9 +11,9 @@ from regraft.core.extras import Extras, Sections, digest
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.pytorch import containers
-from regraft.formats.pytorch.rebuilding import is_tensor, rebuild
+from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
 from regraft.wire import archive, shards
-from regraft.wire.flattening import flatten
+from regraft.wire.pickle_tensors import flatten
 from regraft.wire.pickle_tree import Dialect
 from regraft.wire.stored import InFile, Region, read_all
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all

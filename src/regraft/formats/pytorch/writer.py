@@ -10,15 +10,15 @@ from regraft.core.tensor import Tensor
 from regraft.core.views import Place
 from regraft.core.weights import Weights
 from regraft.formats.pytorch.reader import DIALECT
-from regraft.formats.pytorch.sharing import storages_of
+from regraft.formats.pytorch.shared_storages import storages_of
 from regraft.formats.pytorch.storages import TYPED, UNTYPED, Storage
 from regraft.wire import archive
+from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tree import Tree
 from regraft.wire.pickled_arrays import array_record, is_array, is_foreign
 from regraft.wire.pickling import Persistent, Streamed, pickled
-from regraft.wire.refilling import refilled
 from regraft.wire.unpickling import Call, Global
-from regraft.wire.writing import raw_bytes
+from regraft.wire.weight_files import raw_bytes
 
 _CLASSES = {name: Global("torch", kind) for kind, name in TYPED.items()}
 _UNTYPED = Global("torch.storage", "UntypedStorage")

@@ -15,10 +15,10 @@ from regraft.core.staging import Stage
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.weights import Weights
 from regraft.formats.safetensors.metadata import DEFAULT, FORMAT, Metadata
-from regraft.formats.safetensors.older import PRODUCER, older_shards, remove_older_shards
+from regraft.formats.safetensors.stale_files import PRODUCER, older_shards, remove_older_shards
 from regraft.formats.safetensors.types import CODES, MAX_HEADER_BYTES, METADATA
 from regraft.wire.shards import INDEX_SUFFIX
-from regraft.wire.writing import raw_bytes, write_all
+from regraft.wire.weight_files import raw_bytes, write_all
 
 
 def holds(dtype: DType) -> bool:

@@ -76,7 +76,7 @@ class Op:
 
 
 @dataclass(frozen=True)
-class Network:
+class SameDiffNetwork:
     """Java leaves `outputs` empty, and ignores them."""
 
     variables: Mapping[str, Variable]

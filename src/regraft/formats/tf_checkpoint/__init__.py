@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from regraft.core.source import Selection, Source
-from regraft.formats.tf_checkpoint.locating import locate, matches
+from regraft.formats.tf_checkpoint.prefixes import locate, matches
 from regraft.formats.tf_checkpoint.v1 import read_v1
 from regraft.formats.tf_checkpoint.v2 import read_v2
 from regraft.formats.tf_checkpoint.writer import holds, write

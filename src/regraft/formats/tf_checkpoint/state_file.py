@@ -3,7 +3,7 @@
 import os
 
 from regraft.core.staging import Stage
-from regraft.formats.tf_checkpoint.locating import STATE_FILE, named_in_state, prefixes_in
+from regraft.formats.tf_checkpoint.prefixes import STATE_FILE, named_in_state, prefixes_in
 
 
 def write_state(stage: Stage) -> list[str]:

@@ -21,7 +21,7 @@ from regraft.wire.crc32c import extend, masked
 from regraft.wire.scanner import encode_varint
 from regraft.wire.table import write_table
 from regraft.wire.tf_tensor import encode_shape, number_of
-from regraft.wire.writing import raw_bytes
+from regraft.wire.weight_files import raw_bytes
 
 _HEADER = bytes([v2.SHARD_COUNT, 1, v2.VERSION, 2, 0x08, 1])  # One shard, little-endian, from producer 1.
 _DATA = ".data-00000-of-00001"

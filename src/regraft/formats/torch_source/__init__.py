@@ -18,7 +18,7 @@ from regraft.core.staging import Stage
 from regraft.core.text import escaped
 from regraft.core.weights import Weights
 from regraft.formats.safetensors.metadata import FORMAT, Metadata
-from regraft.formats.torch_source import layout, program
+from regraft.formats.torch_source import file_text, program
 from regraft.graph.dynamic_sizes import most_open
 from regraft.graph.export import Export, Written
 
@@ -29,9 +29,9 @@ def write(export: Export, stage: Stage) -> Written:
     weights = stage.target.with_suffix(".safetensors")
     if weights == stage.target:
         raise RegraftError(f"{stage.target}: that name is needed for the weights", "name the source NAME.py")
-    graph, net = most_open(export, program.translate, pictures=True)
+    graph, net = most_open(export, program.translate, images=True)
     made = program.arrange(net)
-    text = layout.source(made.classes, graph.inputs, graph.results, export.origin())
+    text = file_text.source(made.classes, graph.inputs, graph.results, export.origin())
     stage.path().write_bytes(text.encode())
     # The same folder and list of files, so that both appear together or not at all.
     owner = escaped(stage.target.name)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regraft.formats.torch_source import naming
 from regraft.formats.torch_source.members import REQUIRED, Argument, Constructor, Member, ModuleClass
-from regraft.formats.torch_source.repeats import Run, activation_in, best_repeat
+from regraft.formats.torch_source.repeats import StatementRun, activation_in, best_repeat
 from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Var, expr, name, replaced, walk
 
 _MOST_CLASSES = 24
@@ -21,7 +21,7 @@ def fold_repeats(net: ModuleClass, tied: set[Member]) -> list[ModuleClass]:
     return classes
 
 
-def _fold(body: list[Statement], runs: Sequence[Run], anchor: Var | None, titles: naming.Scope) -> ModuleClass:
+def _fold(body: list[Statement], runs: Sequence[StatementRun], anchor: Var | None, titles: naming.Scope) -> ModuleClass:
     first = runs[0]
     instances = list(dict.fromkeys(tuple(run.members) for run in runs))
     places, columns = _places(instances)
@@ -43,7 +43,7 @@ def _fold(body: list[Statement], runs: Sequence[Run], anchor: Var | None, titles
     return block
 
 
-def _class_from(body: Sequence[Statement], run: Run, places: Sequence[Member], title: Symbol) -> ModuleClass:
+def _class_from(body: Sequence[Statement], run: StatementRun, places: Sequence[Member], title: Symbol) -> ModuleClass:
     statements = body[run.start : run.stop]
     hints = ["x", "y", "z", "w"]
     own = {var: Var(hint, var.holds) for var, hint in zip(run.inputs, hints, strict=False)}
@@ -110,7 +110,7 @@ def _wish(uses: Sequence[str]) -> str:
     return "channels" if uses[0] == "num_features" else uses[0].rstrip("_0123456789")
 
 
-def _title(statements: Sequence[Statement], run: Run) -> str:
+def _title(statements: Sequence[Statement], run: StatementRun) -> str:
     """What the field calls a block of this build."""
     kinds = [member.kind for member in run.members]
     called = {part.text for statement in statements for part in walk(statement.value) if part.form == "attribute"}

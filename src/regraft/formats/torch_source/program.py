@@ -10,16 +10,16 @@ import numpy as np
 from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
-from regraft.formats.torch_source import blocks, idioms, naming, ops, tidying  # noqa: F401 (ops and idioms register)
-from regraft.formats.torch_source.facts import holds
+from regraft.formats.torch_source import blocks, idioms, naming, ops, simplification  # noqa: F401 (ops and idioms register)
 from regraft.formats.torch_source.members import Constructor, Member, ModuleClass, Stored, members_in
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, expr, flattened, name, torch, walk
 from regraft.formats.torch_source.translator import Translator
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Graph, Value, default_of, shape_of
 
 
 @dataclass(frozen=True)
-class Program:
+class GeneratedModule:
     """`classes` end with the whole network's."""
 
     classes: list[ModuleClass]
@@ -54,7 +54,7 @@ def translate(graph: Graph) -> ModuleClass:
         if isinstance(result, Var) and not result.public and results[1:]:
             result.hint, result.public = value.name or "", True
     t.body.append(Statement("return", (), expr(results) if results[1:] else results[0]))
-    tidying.drop_unused(t.body)
+    simplification.drop_unused(t.body)
     title = Symbol("name", "")
     title.text = "Net"
     return ModuleClass(title, list(t.inputs.values()), t.body, t.anchor)
@@ -69,7 +69,7 @@ def _recall(t: Translator, x: Value, start: Tensor) -> Member:
     return member
 
 
-def arrange(net: ModuleClass) -> Program:
+def arrange(net: ModuleClass) -> GeneratedModule:
     """Fold the repeats of a flat class, and name everything."""
     ties = _ties(members_in(net.body))
     states = {member for member in members_in(net.body) if member.kind == "state"}
@@ -81,8 +81,8 @@ def arrange(net: ModuleClass) -> Program:
     if net.anchor is not None and net.anchor not in net.inputs:
         _anchor_to_weight(net, state)
     for module in classes:
-        tidying.tidy(module)
-    return Program(classes, state)
+        simplification.tidy(module)
+    return GeneratedModule(classes, state)
 
 
 def _anchor_to_weight(net: ModuleClass, state: dict[str, Tensor]) -> None:

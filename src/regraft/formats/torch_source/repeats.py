@@ -30,7 +30,7 @@ ACTIVATIONS = {
 
 
 @dataclass
-class Run:
+class StatementRun:
     """`body[start:stop]`, what it reads from before, and its members in the order of their use."""
 
     start: int
@@ -45,19 +45,19 @@ def activation_in(statement: Statement) -> str | None:
     return ACTIVATIONS.get(callee.text) if callee.form == "attribute" else None
 
 
-def best_repeat(body: Sequence[Statement], anchor: Var | None, tied: set[Member]) -> list[Run]:
+def best_repeat(body: Sequence[Statement], anchor: Var | None, tied: set[Member]) -> list[StatementRun]:
     """Runs that are alike and do not overlap. Empty if none are worth a class."""
     finder = _Finder(body, anchor, tied)
     return max(map(finder.judge, finder.groups()), key=lambda judged: judged[0], default=(0, []))[1]
 
 
-def _pointwise(run: Run) -> tuple[bool, ...]:
+def _pointwise(run: StatementRun) -> tuple[bool, ...]:
     """Which of several convolutions are 1 x 1. That is part of a block's build, as their sizes are not."""
     sizes = [a.value for member in run.members for a in member.constructor.arguments if a.name == "kernel_size"]
     return tuple(size.text == "1" for size in sizes) if sizes[1:] else ()
 
 
-def _is_one_scope(run: Run, runs: Sequence[Run]) -> bool:
+def _is_one_scope(run: StatementRun, runs: Sequence[StatementRun]) -> bool:
     """Whether the names of its layers start alike, and unlike those of a neighbour."""
     other = runs[-1] if run is runs[-2] else runs[-2]
     first, last, beside = (naming.words(member.hint) for member in (run.members[0], run.members[-1], other.members[0]))
@@ -105,12 +105,12 @@ class _Finder:
             return bool(members_in([self.body[self.made[reads[0]][0]]]))
         return bool(kinds & TAILS or activation_in(self.body[at]))
 
-    def groups(self) -> Iterator[list[Run]]:
+    def groups(self) -> Iterator[list[StatementRun]]:
         """Grow all runs a statement at a time, and keep growing those that still have a twin."""
         starts = (at for at, statement in enumerate(self.body) if statement.value.text != "+")
-        groups = [[Run(at, at) for at in starts if not self.is_tail[at]]]
+        groups = [[StatementRun(at, at) for at in starts if not self.is_tail[at]]]
         for length in range(1, _LONGEST):
-            longer: dict[Hashable, list[Run]] = defaultdict(list)
+            longer: dict[Hashable, list[StatementRun]] = defaultdict(list)
             for index, group in enumerate(groups):
                 for run in group:
                     if self.movable[run.stop] and (step := self._grow(run)) and len(run.inputs) <= _MOST_INPUTS:
@@ -118,7 +118,7 @@ class _Finder:
             groups = [group for group in longer.values() if group[-1].start - group[0].start >= length]
             yield from (group for group in groups if length > 1)
 
-    def _grow(self, run: Run) -> Hashable:
+    def _grow(self, run: StatementRun) -> Hashable:
         """Add the next statement. Returns what it does, in the run's own terms."""
         step: list[Hashable] = [self.outlines[run.stop]]
         for symbol in self.symbols[run.stop]:
@@ -133,7 +133,7 @@ class _Finder:
         run.stop += 1
         return tuple(step)
 
-    def judge(self, group: list[Run]) -> tuple[float, list[Run]]:
+    def judge(self, group: list[StatementRun]) -> tuple[float, list[StatementRun]]:
         """About how many lines a class would save, and the runs that it would stand for."""
         first = group[0]
         if not first.members or not first.inputs or self._is_chain(first) or not self._has_anchor(first):
@@ -146,11 +146,11 @@ class _Finder:
         whole = sum(self._uses_up(run) + _is_one_scope(run, runs) / 2 for run in runs) / len(runs)
         return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results), runs
 
-    def _uses_up(self, run: Run) -> bool:
+    def _uses_up(self, run: StatementRun) -> bool:
         uses = self.uses[run.inputs[0]]
         return uses[-1] < run.stop and all(at >= run.start or self.body[at].form == "do" for at in uses)
 
-    def _is_chain(self, run: Run) -> bool:
+    def _is_chain(self, run: StatementRun) -> bool:
         """Several blocks in a row are no new block."""
         outlines = self.outlines[run.start : run.stop]
         if len(run.members) == len(outlines) and all(member.kind == "block" for member in run.members):
@@ -158,7 +158,7 @@ class _Finder:
         periods = (n for n in range(1, len(outlines) // 2 + 1) if len(outlines) % n == 0)
         return any(outlines[n:] == outlines[:-n] for n in periods)
 
-    def _is_several_units(self, run: Run) -> bool:
+    def _is_several_units(self, run: StatementRun) -> bool:
         """A residual or branched unit is a block by itself, and takes in no convolution from before or after it."""
         last = {var: at for at in range(run.start, run.stop) for var in self.body[at].reads()}
         reach, start, units = max(last[var] for var in run.inputs), run.start, []
@@ -170,30 +170,30 @@ class _Finder:
         heavy = [unit for unit in units if any(member.kind in ("conv", "block") for member in members_in(unit))]
         return len(heavy) > 1 and any(len(unit) > 1 and unit[-1].value.text != "*" for unit in heavy)
 
-    def _ends_inside_a_unit(self, run: Run) -> bool:
+    def _ends_inside_a_unit(self, run: StatementRun) -> bool:
         """It would return a residual unit's input and its branch, and leave their sum to the caller."""
         after = self.body[run.stop].value
         return len(run.results) > 1 and after.text == "+" and set(after.parts) == set(run.results)
 
-    def _has_anchor(self, run: Run) -> bool:
+    def _has_anchor(self, run: StatementRun) -> bool:
         if self.anchor is None or not any(self.anchored[run.start : run.stop]):
             return True
         return any(var.holds == self.anchor.holds for var in run.inputs)
 
-    def _alike(self, runs: list[Run]) -> list[Run]:
+    def _alike(self, runs: list[StatementRun]) -> list[StatementRun]:
         """The most that do not overlap and have the same results. One whose last results go unused is as good."""
         builds = [(run, self._results(run), _pointwise(run)) for run in runs]
         counts = Counter((places, build) for _, places, build in builds if places)
         if not counts:
             return []
-        (wanted, usual), alike = counts.most_common(1)[0][0], list[Run]()
+        (wanted, usual), alike = counts.most_common(1)[0][0], list[StatementRun]()
         for run, places, build in builds:
             if places and set(places) <= set(wanted) and build == usual and (not alike or alike[-1].stop <= run.start):
                 results = [self.body[run.start + at].targets[index] for at, index in wanted]
-                alike.append(Run(run.start, run.stop, list(run.inputs), list(run.members), results))
+                alike.append(StatementRun(run.start, run.stop, list(run.inputs), list(run.members), results))
         return alike
 
-    def _results(self, run: Run) -> tuple[tuple[int, int], ...]:
+    def _results(self, run: StatementRun) -> tuple[tuple[int, int], ...]:
         """Which targets of which of its statements are used after it. Empty if there are too many."""
         places: list[tuple[int, int]] = []
         for at, statement in enumerate(self.body[run.start : run.stop]):
@@ -202,9 +202,9 @@ class _Finder:
                 return ()
         return tuple(places)
 
-    def _owning(self, runs: list[Run]) -> list[Run]:
+    def _owning(self, runs: list[StatementRun]) -> list[StatementRun]:
         """Those whose members nothing else uses. Runs with the very same members are one instance, called again."""
-        spans: dict[tuple[Member, ...], list[Run]] = defaultdict(list)
+        spans: dict[tuple[Member, ...], list[StatementRun]] = defaultdict(list)
         for run in runs:
             spans[tuple(run.members)].append(run)
         owned = []

@@ -15,13 +15,13 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array, dtype_name
-from regraft.core.registering import registering
-from regraft.formats.torch_source.facts import Facts, Unsupported, holds
+from regraft.core.op_tables import registering
 from regraft.formats.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.formats.torch_source.ordering import depth_first
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
+from regraft.formats.torch_source.value_facts import Facts, Unsupported, holds
 from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
-from regraft.graph.knowledge import SIZES
+from regraft.graph.known_values import SIZES
 
 Handler = Callable[..., Any]
 H = TypeVar("H", bound=Handler)
@@ -60,7 +60,7 @@ def idiom(*ops: str) -> Callable[[H], H]:
 
 
 @dataclass(frozen=True)
-class Call:
+class LayerCall:
     """How a value came from a layer. `source` is the value that `argument` stands for, if there is one."""
 
     member: Member
@@ -73,7 +73,7 @@ class Translator(Facts):
         super().__init__(graph)
         self.body: list[Statement] = []
         self.terms: dict[Value, Expr | Array] = {}
-        self.calls: dict[Value, Call] = {}
+        self.calls: dict[Value, LayerCall] = {}
         self.natural: set[Number] = set()  # variables whose number is never negative
         self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.node: ir.Node
@@ -276,7 +276,7 @@ class Translator(Facts):
 
     def call(self, member: Member, x: Value | None, argument: Expr | None = None) -> Expr:
         """The result of the current node, noted so that an idiom can fold the next op into the layer."""
-        call = Call(member, x, argument or self(x))
+        call = LayerCall(member, x, argument or self(x))
         self.calls[self.node.outputs[0]] = call
         return member(call.argument)
 

@@ -15,14 +15,14 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import OPSET, Value, attributes_of, shape_of
-from regraft.graph.terms import Term
+from regraft.graph.formulas import Term
 
 _WITHOUT_EFFECT = ("consumed_inputs", "output_sequence")
 _REDUCTIONS = [f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()]
 
 
 @dataclass
-class Call:
+class OldNode:
     """A node on its way up. `used` tells, for each of its results, whether anything reads it."""
 
     op: str
@@ -32,7 +32,7 @@ class Call:
 
 
 # A step changes the call in place, or builds the results itself.
-Step = Callable[[Builder, Call], Sequence[Value] | None]
+Step = Callable[[Builder, OldNode], Sequence[Value] | None]
 _STEPS: dict[str, list[tuple[int, Step]]] = {}
 
 
@@ -53,7 +53,7 @@ def upgrade(g: Builder, node: ir.Node, inputs: Sequence[Value | None], version: 
     attrs = {name: value for name, value in attributes_of(node).items() if name not in _WITHOUT_EFFECT}
     if not steps and len(attrs) == len(node.attributes):
         return None
-    call = Call(node.op_type, list(inputs), attrs, [bool(y.uses()) or y.is_graph_output() for y in node.outputs])
+    call = OldNode(node.op_type, list(inputs), attrs, [bool(y.uses()) or y.is_graph_output() for y in node.outputs])
     for step in steps:
         if (results := step(g, call)) is not None:
             return results
@@ -66,7 +66,7 @@ def upgrade(g: Builder, node: ir.Node, inputs: Sequence[Value | None], version: 
 def _to_inputs(*names: str) -> Step:
     """For lists of integers. An empty one means the same as none."""
 
-    def step(g: Builder, call: Call) -> None:
+    def step(g: Builder, call: OldNode) -> None:
         lists = [call.attrs.pop(name, ()) for name in names]
         call.inputs += [g.ints(values) if values else None for values in lists]
 
@@ -82,24 +82,24 @@ before(18, *_REDUCTIONS)(_to_inputs("axes"))
 
 
 @before(10, "TopK")
-def top_count(g: Builder, call: Call) -> None:
+def top_count(g: Builder, call: OldNode) -> None:
     call.inputs.append([call.attrs.pop("k")])
 
 
 @before(11, "Pad")
-def pad_value(g: Builder, call: Call) -> None:
+def pad_value(g: Builder, call: OldNode) -> None:
     call.inputs.append(call.attrs.pop("value", None))
 
 
 @before(11, "Clip")
-def clip_bounds(g: Builder, call: Call) -> None:
+def clip_bounds(g: Builder, call: OldNode) -> None:
     with np.errstate(over="ignore"):  # The largest float32, which stands for no bound, is infinite in float16.
         for bound in (call.attrs.pop(name, None) for name in ("min", "max")):
             call.inputs.append(None if bound is None else g.constant(bound, g.dtype(call.inputs[0])))
 
 
 @before(18, "Split")
-def equal_parts(g: Builder, call: Call) -> None:
+def equal_parts(g: Builder, call: OldNode) -> None:
     if all(sizes is None for sizes in call.inputs[1:]):
         call.attrs["num_outputs"] = len(call.used)
 
@@ -108,7 +108,7 @@ def equal_parts(g: Builder, call: Call) -> None:
 
 
 def _defaults(**attrs: Any) -> Step:
-    def step(g: Builder, call: Call) -> None:
+    def step(g: Builder, call: OldNode) -> None:
         call.attrs = attrs | call.attrs
 
     return step
@@ -120,19 +120,19 @@ before(16, "RoiAlign")(_defaults(coordinate_transformation_mode="output_half_pix
 
 
 @before(2, "GlobalLpPool", "LpPool")
-def whole_power(g: Builder, call: Call) -> None:
+def whole_power(g: Builder, call: OldNode) -> None:
     if call.attrs.get("p", 2) % 1:
         raise RegraftError(f"its power, {call.attrs['p']:g}, is not a whole number")
 
 
 @before(6, "Cast")
-def type_by_name(g: Builder, call: Call) -> None:
+def type_by_name(g: Builder, call: OldNode) -> None:
     if isinstance(name := call.attrs["to"], str):
         call.attrs["to"] = ir.DataType[name.upper()]
 
 
 @before(OPSET, "Scatter")
-def scatter(g: Builder, call: Call) -> None:
+def scatter(g: Builder, call: OldNode) -> None:
     call.op = "ScatterElements"
 
 
@@ -146,14 +146,14 @@ def _aligned(g: Builder, y: Value, x: Value, axis: int) -> Value:
 
 
 @before(7, "Add", "And", "Div", "Equal", "Gemm", "Greater", "Less", "Mul", "Or", "Pow", "Sub", "Xor")
-def broadcast_at_axis(g: Builder, call: Call) -> None:
+def broadcast_at_axis(g: Builder, call: OldNode) -> None:
     broadcast, axis = call.attrs.pop("broadcast", 0), call.attrs.pop("axis", None)
     if broadcast and axis is not None:
         call.inputs[1] = _aligned(g, call.inputs[1], call.inputs[0], axis)
 
 
 @before(7, "PRelu")
-def slope_for_each_channel(g: Builder, call: Call) -> None:
+def slope_for_each_channel(g: Builder, call: OldNode) -> None:
     x, slope = call.inputs
     if g.rank(slope) == 1:
         call.inputs[1] = _aligned(g, slope, x, 1)
@@ -163,14 +163,14 @@ def slope_for_each_channel(g: Builder, call: Call) -> None:
 
 
 @before(7, "BatchNormalization", "Dropout")
-def inference_mode(g: Builder, call: Call) -> None:
+def inference_mode(g: Builder, call: OldNode) -> None:
     """Without the attribute, a BatchNormalization's number of results tells its mode, and a Dropout drops."""
     if not call.attrs.pop("is_test", call.op == "BatchNormalization"):
         raise RegraftError("it is in training mode: its is_test is 0")
 
 
 @before(9, "BatchNormalization")
-def statistics_for_each_cell(g: Builder, call: Call) -> list[Value] | None:
+def statistics_for_each_cell(g: Builder, call: OldNode) -> list[Value] | None:
     """MXNet writes `spatial=0` with one number for each channel, which is the usual form."""
     if call.attrs.pop("spatial", 1) or g.rank(call.inputs[1]) == 1 or len(call.used) > 1:
         return None
@@ -179,13 +179,13 @@ def statistics_for_each_cell(g: Builder, call: Call) -> list[Value] | None:
 
 
 @before(14, "BatchNormalization")
-def one_result(g: Builder, call: Call) -> None:
+def one_result(g: Builder, call: OldNode) -> None:
     if len(call.used) > 1:
         raise RegraftError("it is in training mode: it gives the statistics of its batch")
 
 
 @before(12, "Dropout")
-def dropout_ratio(g: Builder, call: Call) -> None:
+def dropout_ratio(g: Builder, call: OldNode) -> None:
     if any(call.used[1:]):
         raise RegraftError("its mask is read, which before opset 12 is not defined outside training")
     call.inputs.append(np.float32(call.attrs.pop("ratio", 0.5)))
@@ -196,7 +196,7 @@ def dropout_ratio(g: Builder, call: Call) -> None:
 
 
 @before(13, "Hardmax", "LogSoftmax", "Softmax")
-def over_trailing_axes(g: Builder, call: Call) -> list[Value]:
+def over_trailing_axes(g: Builder, call: OldNode) -> list[Value]:
     """The axis and all that follow it count as one."""
     (x,), axis = call.inputs, call.attrs.get("axis", 1)
     shape = shape_of(x)
@@ -211,7 +211,7 @@ def _scaled(g: Builder, x: Value, scales: Any, mode: str, rounding: str = "floor
 
 
 @before(OPSET, "Upsample")
-def upsample(g: Builder, call: Call) -> list[Value]:
+def upsample(g: Builder, call: OldNode) -> list[Value]:
     attrs, (x, *scales) = call.attrs, call.inputs
     if not scales:
         scales = [np.array(attrs.get("scales") or [1, 1, attrs["height_scale"], attrs["width_scale"]], np.float32)]
@@ -219,7 +219,7 @@ def upsample(g: Builder, call: Call) -> list[Value]:
 
 
 @before(11, "Resize")
-def resize_by_scales(g: Builder, call: Call) -> list[Value]:
+def resize_by_scales(g: Builder, call: OldNode) -> list[Value]:
     """The nearest cell is found by rounding down along an axis that grows, and up along one that shrinks."""
     (x, scales), mode = call.inputs, call.attrs.get("mode", "nearest")
     if mode != "nearest":
@@ -233,7 +233,7 @@ def resize_by_scales(g: Builder, call: Call) -> list[Value]:
 
 
 @before(13, "Resize")
-def resize_operands(g: Builder, call: Call) -> None:
+def resize_operands(g: Builder, call: OldNode) -> None:
     """An input that is not wanted had to be empty. `tf_half_pixel_for_nn` is `half_pixel`, half a cell further on."""
     call.inputs[1:3] = [None if x is None or shape_of(x) == (0,) else x for x in call.inputs[1:3]]
     attrs = call.attrs

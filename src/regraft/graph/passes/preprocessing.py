@@ -1,4 +1,4 @@
-"""Put a picture's preprocessing in front of a graph. `run` and `convert` share this, so they agree."""
+"""Put an image's preprocessing in front of a graph. `run` and `convert` share this, so they agree."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.graph.assembly import Namer
 from regraft.graph.channels import channel_axis
-from regraft.graph.common import Graph, Layer, Value, dtype_of, is_required, shape_of
+from regraft.graph.common import Graph, SourceLayer, Value, dtype_of, is_required, shape_of
 from regraft.graph.initialisers import initialiser
 
 
@@ -20,7 +20,7 @@ from regraft.graph.initialisers import initialiser
 class Preprocessing:
     """`(pixels - mean) * scale`, after RGB has become BGR if `bgr`.
 
-    Both are in the network's channel order: one number or one for each channel. `mean` may also be a whole picture,
+    Both are in the network's channel order: one number or one for each channel. `mean` may also be a whole image,
     (channels, height, width).
     """
 
@@ -32,7 +32,7 @@ class Preprocessing:
 def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
     """The ops that this adds mean the same in every opset since 7."""
     main = graph.model.graph
-    source = _picture_input(graph, framework)
+    source = _image_input(graph, framework)
     shape, dtype = shape_of(source), dtype_of(source)
     axis = channel_axis(shape, framework, lambda: source)
     if not is_float(dtype) and (steps.mean is not None or steps.scale is not None):
@@ -54,7 +54,7 @@ def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
         main.register_initializer(operand)
         y = Value(name=name, type=source.type, shape=source.shape)
         nodes.append(ir.node(op, [x, operand], attrs, outputs=[y], name=name))
-        nodes[-1].meta["layer"] = Layer(name, op)
+        nodes[-1].meta["layer"] = SourceLayer(name, op)
         x = y
     for user, position in users:
         user.replace_input_with(position, x)
@@ -62,15 +62,13 @@ def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
         main.insert_before(main[0], nodes)
 
 
-def _picture_input(graph: Graph, framework: str) -> Value:
+def _image_input(graph: Graph, framework: str) -> Value:
     inputs = [value for value in graph.model.graph.inputs if is_required(value)]
-    pictures = [
-        value for value in inputs if channel_axis(shape_of(value), framework, lambda: None) is not None
-    ] or inputs
-    if len(pictures) != 1:
-        names = ", ".join(value.name or "" for value in pictures) or "none"
-        raise RegraftError(f"--mean, --scale and --bgr need exactly one input that is a picture; there are: {names}")
-    return pictures[0]
+    images = [value for value in inputs if channel_axis(shape_of(value), framework, lambda: None) is not None] or inputs
+    if len(images) != 1:
+        names = ", ".join(value.name or "" for value in images) or "none"
+        raise RegraftError(f"--mean, --scale and --bgr need exactly one input that is an image; there are: {names}")
+    return images[0]
 
 
 def _aligned(values: Array, flag: str, shape: Shape | None, axis: int | None) -> Array:
@@ -85,7 +83,7 @@ def _aligned(values: Array, flag: str, shape: Shape | None, axis: int | None) ->
     if height is None or width is None or height > values.shape[1] or width > values.shape[2]:
         averages = ",".join(f"{number:.2f}" for number in values.mean((1, 2)))
         raise RegraftError(
-            f"the mean picture is {shape_text(values.shape)}, which does not cover an input of {shape_text(shape)}",
+            f"the mean image is {shape_text(values.shape)}, which does not cover an input of {shape_text(shape)}",
             f"its average is --mean {averages}",
         )
     top, left = (values.shape[1] - height) // 2, (values.shape[2] - width) // 2

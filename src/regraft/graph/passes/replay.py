@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.graph import control, layout
+from regraft.graph import control_flow, layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import (
     GUARD,
@@ -82,7 +82,7 @@ class _Player:
         if node.op_type == "If":
             yes, no = (node.attributes[name].as_graph() for name in ("then_branch", "else_branch"))
             then, otherwise = (lambda b=branch: self.play(b, scope.new_child()) for branch in (yes, no))
-            return control.cond(self.g, given[0], then, otherwise)
+            return control_flow.cond(self.g, given[0], then, otherwise)
         if node.op_type == "Loop":
             return self._loop(node.attributes["body"].as_graph(), inputs, scope)
         if layout.under(node.outputs[0]) is not None:
@@ -117,7 +117,7 @@ class _Player:
             for stack, value in zip(stacks, after[carried:], strict=True):
                 stack.append(g.op("Unsqueeze", value, [0]))
 
-        final = (self.bounded and speculate(g, state, going, step)) or control.loop(g, state, going, step)
+        final = (self.bounded and speculate(g, state, going, step)) or control_flow.loop(g, state, going, step)
         rests = final[carried:] or [g.constant(_no_rows(value)) for value in body.outputs[carried - 1 :]]
         joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
         return [*final[2:carried], *joined]

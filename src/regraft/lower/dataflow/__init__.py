@@ -12,7 +12,7 @@ Nothing recurses along edges, so a graph may be of any depth. Only the nesting o
 
 from regraft.lower.dataflow.pruning import Pruned, prune
 from regraft.lower.dataflow.schedule import Write
-from regraft.lower.dataflow.tracing import STRUCTURAL
+from regraft.lower.dataflow.traversal import STRUCTURAL
 from regraft.lower.dataflow.walker import walk
 
 __all__ = ["STRUCTURAL", "Pruned", "Write", "prune", "walk"]

@@ -12,9 +12,9 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import GUARD, Value, layer_of
-from regraft.lower.dataflow.guards import Side
+from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.regions import Region, Regions
-from regraft.lower.dataflow.tracing import IDENTITY, reach
+from regraft.lower.dataflow.traversal import IDENTITY, reach
 from regraft.lower.registry import Lowering
 
 _MESSAGE_LENGTH = 200

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, nearest
-from regraft.lower.dataflow.guards import Guards, Side
-from regraft.lower.dataflow.tracing import STRUCTURAL, SWITCHES, Tracer, reach
+from regraft.lower.dataflow.conditions import Guards, Side
+from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, Tracer, reach
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from regraft.core.dataflow import Node, Ref
-from regraft.lower.dataflow.guards import Guards, Side, frame_of
-from regraft.lower.dataflow.tracing import post_order, reach
+from regraft.lower.dataflow.conditions import Guards, Side, frame_of
+from regraft.lower.dataflow.traversal import post_order, reach
 
 ADDED = "_added"  # marks the nodes that are not the file's own
 

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
-from regraft.lower.dataflow.guards import Side
+from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.pruning import Pruned
-from regraft.lower.dataflow.tracing import COPIES, IDENTITY, post_order, reach
+from regraft.lower.dataflow.traversal import COPIES, IDENTITY, post_order, reach
 
 _RANDOM = re.compile("random|multinomial|truncated_?normal|dropout", re.IGNORECASE)
 

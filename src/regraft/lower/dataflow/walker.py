@@ -10,11 +10,11 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.dataflow import carrying
-from regraft.lower.dataflow.lists import Item, TensorList
+from regraft.lower.dataflow import list_control_flow
 from regraft.lower.dataflow.pruning import Pruned
 from regraft.lower.dataflow.schedule import Block, Choice, Loop, Scheduler, Writes, operands
-from regraft.lower.dataflow.tracing import STRUCTURAL, SWITCHES, reach
+from regraft.lower.dataflow.tensor_lists import Item, TensorList
+from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, reach
 
 MAX_BUILT_NESTING = 24  # protobuf does not parse an ONNX file that nests much deeper
 _LONGEST_LADDER = 8
@@ -123,7 +123,7 @@ class _Walker:
             raise RegraftError("branches nest too deeply", f"at most {MAX_BUILT_NESTING} levels are supported")
         self.depth += 1
         try:
-            return carrying.cond(self.g, flag, then, otherwise)
+            return list_control_flow.cond(self.g, flag, then, otherwise)
         finally:
             self.depth -= 1
 
@@ -166,7 +166,7 @@ class _Walker:
         with self.g.layer(loop.name, "While"):
             start = [state[ref] for ref in loop.carried]
             collected = [(state[ref], write) for ref, write in loop.collected.items()]
-            results = carrying.loop(self.g, start, condition, partial(run, loop.body), collected)
+            results = list_control_flow.loop(self.g, start, condition, partial(run, loop.body), collected)
         final = state | dict(zip([*loop.carried, *loop.collected], results, strict=True))
         return {exit: final[variable] for exit, variable in loop.exits.items()}
 

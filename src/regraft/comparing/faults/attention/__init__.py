@@ -14,9 +14,9 @@ from regraft.comparing import measures
 from regraft.comparing.experiments import Lab, Trial, Values
 from regraft.comparing.faults.attention import layers, mistakes
 from regraft.comparing.faults.attention.form import EMPTY_ROWS, Attention
-from regraft.comparing.faults.attention.layers import Layer
+from regraft.comparing.faults.attention.layers import AttentionLayer
 from regraft.comparing.faults.attention.mistakes import Change
-from regraft.comparing.wiring import Step
+from regraft.comparing.step_graph import Step
 from regraft.core.errors import RegraftError
 
 
@@ -31,7 +31,7 @@ def trials(lab: Lab, steps: Sequence[Step]) -> Iterator[Trial]:
                 yield Trial(mistake.kind, make, mistake.finding, mistake.fix)
 
 
-def _faithful(lab: Lab, layer: Layer) -> Attention | None:
+def _faithful(lab: Lab, layer: AttentionLayer) -> Attention | None:
     """None if the form does not give the layer's own result. Any trial would then hide a second change."""
     try:
         read, result = lab.once(layer.read), lab.value(layer.context.output)
@@ -42,7 +42,7 @@ def _faithful(lab: Lab, layer: Layer) -> Attention | None:
     return next((form for form in forms if measures.error(result, layer.written(lab, form)) <= bound), None)
 
 
-def _make(layer: Layer, own: Attention, change: Change, rows: str, lab: Lab) -> Values:
+def _make(layer: AttentionLayer, own: Attention, change: Change, rows: str, lab: Lab) -> Values:
     wrong = replace(change(lab.once(layer.read)), empty_rows=rows)
     if not lab.budget.allows(wrong.score_count, own.score_count):
         raise RegraftError("the experiment might not fit in memory")

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.comparing.arranging import inverse
+from regraft.comparing.axis_orders import inverse
 from regraft.comparing.experiments import Lab
 from regraft.comparing.faults.attention import rotary
 from regraft.comparing.faults.attention.form import Attention, split
-from regraft.comparing.wiring import MOVING, WEIGHTY, Step, Wiring
+from regraft.comparing.step_graph import MOVING, WEIGHTY, Step, Wiring
 from regraft.core.dtypes import Array, is_float
 
 _MASKED = -9e3  # masks add -1e4, -1e9, the least float or -inf
@@ -23,7 +23,7 @@ _SPARE_LETTERS = "01234567"  # for the axes that an ellipsis stands for
 
 
 @dataclass(frozen=True)
-class Layer:
+class AttentionLayer:
     """`scores` multiplies the queries by the keys, and `context` the tensor `weights` by the values."""
 
     scores: Step
@@ -94,7 +94,7 @@ class Layer:
         return float(one.flat[place]) - float(zero.flat[place]), _compact(bias), _compact(hidden)
 
 
-def among(wiring: Wiring, steps: Sequence[Step]) -> Iterator[Layer]:
+def among(wiring: Wiring, steps: Sequence[Step]) -> Iterator[AttentionLayer]:
     """The layers that hold one of these steps, or whose merged heads one of them reads."""
     near = {step.output for step in steps}
     near |= {wiring.root(name) for step in steps for name in wiring.parents(step.output)}
@@ -104,7 +104,7 @@ def among(wiring: Wiring, steps: Sequence[Step]) -> Iterator[Layer]:
             yield layer
 
 
-def _layer(wiring: Wiring, softmax: Step) -> Layer | None:
+def _layer(wiring: Wiring, softmax: Step) -> AttentionLayer | None:
     before = wiring.ancestors([softmax.output], lambda name: wiring.op(name) in WEIGHTY)
     makers = wiring.in_order(parent for name in before for parent in wiring.parents(name))
     scores = next((step for step in makers if _is_product(wiring, step)), None)
@@ -112,7 +112,7 @@ def _layer(wiring: Wiring, softmax: Step) -> Layer | None:
     for _ in range(_MOST_BETWEEN):
         readers = wiring.readers(name)
         if context := next((step for step in readers if _is_product(wiring, step)), None):
-            return Layer(scores, softmax, context, name) if scores else None
+            return AttentionLayer(scores, softmax, context, name) if scores else None
         if not readers or readers[-1].op in WEIGHTY:
             break
         name = readers[-1].output

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from regraft.comparing.recording.tensors import TorchTensor
-from regraft.core.registering import F, registering
+from regraft.core.op_tables import F, registering
 
 
 class Twin:

@@ -21,10 +21,10 @@ def survey(source: Source, request: Request) -> Survey:
     net, table = _net(source), caffe_layer.table(request.plugins)
     needed = plan(net, request, table)
     inputs = {name: needed.declared[version] for name, version in needed.inputs.items()}
-    ops = Counter(layer.type for layer in net.layers)
+    counts = Counter(layer.type for layer in net.layers)
     readers = (layer for layer in net.layers if layer.tops and layer.tops[0] in inputs and is_feed(layer, table))
     images = {layer.tops[0]: own for layer in readers if (own := image_transform(layer, inputs[layer.tops[0]].shape))}
-    return Survey(inputs, tuple(needed.outputs), ops, blockers(net, needed, table), images=images)
+    return Survey(inputs, tuple(needed.outputs), counts, blockers(net, needed, table), images=images)
 
 
 def lower(source: Source, request: Request) -> "Graph":

@@ -53,7 +53,7 @@ def require_equal(a: Shape, b: Shape) -> None:
         raise RegraftError(f"the shapes {shape_text(a)} and {shape_text(b)} must be equal")
 
 
-def require_pictures(g: Builder, x: Value) -> None:
+def require_images(g: Builder, x: Value) -> None:
     if g.rank(x) != 4:
         raise RegraftError(f"it needs a bottom with 4 axes, not {shape_text(g.shape(x))}")
 

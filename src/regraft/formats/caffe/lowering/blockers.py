@@ -6,7 +6,7 @@ from regraft.core.errors import some
 from regraft.core.request import Blocker
 from regraft.formats.caffe.lowering.feeds import lookup_name
 from regraft.formats.caffe.lowering.flow import Plan
-from regraft.formats.caffe.reading.network import Layer, Net
+from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.formats.caffe.reading.schema import STOCK_TYPES
 from regraft.lower.registry import Lowering
 
@@ -26,7 +26,7 @@ def is_built_in(lowering: Lowering) -> bool:
     return str(getattr(lowering, "__module__", "")).startswith("regraft.")
 
 
-def _obstacle(net: Net, layer: Layer, table: Mapping[str, Lowering]) -> tuple[str, str] | None:
+def _obstacle(net: Net, layer: CaffeLayer, table: Mapping[str, Lowering]) -> tuple[str, str] | None:
     """A reason and a remedy."""
     name = lookup_name(layer, table)
     if name in table and not is_built_in(table[name]):
@@ -48,7 +48,7 @@ def _obstacle(net: Net, layer: Layer, table: Mapping[str, Lowering]) -> tuple[st
     return None
 
 
-def _way_around(layer: Layer, name: str) -> str:
+def _way_around(layer: CaffeLayer, name: str) -> str:
     plugin = f'define it with @caffe_layer("{name}") in a Python file and pass --plugin FILE'
     fetches = " ".join(f"--fetch {blob}" for blob in layer.bottoms[:3])
     feeds = " ".join(f"--input {blob}=FILE" for blob in layer.tops[:3])

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Request
+from regraft.core.request import Request, TensorSpec
 from regraft.core.text import counted
 from regraft.formats.caffe.lowering.axes import reshape
 from regraft.formats.caffe.lowering.blockers import is_built_in
 from regraft.formats.caffe.lowering.feeds import lookup_name
 from regraft.formats.caffe.lowering.flow import FLOAT, Plan, Version
-from regraft.formats.caffe.lowering.node import Node, Shared
-from regraft.formats.caffe.reading.learned import CONVOLUTIONS
-from regraft.formats.caffe.reading.network import Layer, Net
+from regraft.formats.caffe.lowering.node import LayerNode, Shared
+from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
+from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.lower.pins import cast_pin
@@ -24,7 +24,7 @@ def build(net: Net, plan: Plan, request: Request, table: Mapping[str, Lowering])
     g = Builder()
     values: dict[Version, Value] = {}
     for name, version in plan.inputs.items():
-        shape = request.inputs.get(name, Port()).shape
+        shape = request.inputs.get(name, TensorSpec()).shape
         values[version] = g.input(name, FLOAT, plan.declared[version].shape if shape is None else shape)
     varying = set(values)
     values |= {version: g.constant(cast_pin(name, request.pins[name], FLOAT)) for name, version in plan.pins.items()}
@@ -48,8 +48,8 @@ def build(net: Net, plan: Plan, request: Request, table: Mapping[str, Lowering])
     return g.finish(inner | outputs, shared.state)
 
 
-def _apply(g: Builder, layer: Layer, lowering: Lowering, bottoms: list[Value], shared: Shared) -> list[Value]:
-    node = Node(g, layer, shared)
+def _apply(g: Builder, layer: CaffeLayer, lowering: Lowering, bottoms: list[Value], shared: Shared) -> list[Value]:
+    node = LayerNode(g, layer, shared)
     try:
         inspect.signature(lowering).bind(g, node, *bottoms)
     except TypeError:
@@ -68,7 +68,7 @@ def _apply(g: Builder, layer: Layer, lowering: Lowering, bottoms: list[Value], s
     return [g.cast(top, FLOAT) for top in tops[: len(layer.tops)]]
 
 
-def _call_plugin(g: Builder, node: Node, lowering: Lowering, bottoms: list[Value]) -> object:
+def _call_plugin(g: Builder, node: LayerNode, lowering: Lowering, bottoms: list[Value]) -> object:
     try:
         return lowering(g, node, *bottoms)
     except RegraftError:
@@ -77,7 +77,7 @@ def _call_plugin(g: Builder, node: Node, lowering: Lowering, bottoms: list[Value
         raise plugin_failure(Path(inspect.getfile(lowering)), error) from error
 
 
-def _check_in_place(layer: Layer) -> None:
+def _check_in_place(layer: CaffeLayer) -> None:
     adds = layer.type == "Eltwise" and layer.settings.eltwise_param.operation != "PROD"
     spreads = layer.type == "LRN" and layer.settings.lrn_param.norm_region == "ACROSS_CHANNELS"
     overwrites = adds or spreads or layer.type in (*CONVOLUTIONS, "InnerProduct", "Pooling")

@@ -9,14 +9,14 @@ from typing import Any
 from regraft.core.errors import RegraftError
 from regraft.core.request import ImageTransform, Shape
 from regraft.core.text import counted
-from regraft.formats.caffe.reading.network import Layer
+from regraft.formats.caffe.reading.network import CaffeLayer
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.lower.registry import Lowering
 
-_PICTURE_BLOCKS = {"Data": "data_param", "ImageData": "image_data_param", "WindowData": "window_data_param"}
+_IMAGE_BLOCKS = {"Data": "data_param", "ImageData": "image_data_param", "WindowData": "window_data_param"}
 
 
-def lookup_name(layer: Layer, table: Mapping[str, Lowering]) -> str:
+def lookup_name(layer: CaffeLayer, table: Mapping[str, Lowering]) -> str:
     """The name that a layer's function is registered under. A Python layer goes by `module.Class`."""
     if layer.type != "Python":
         return layer.type
@@ -25,13 +25,13 @@ def lookup_name(layer: Layer, table: Mapping[str, Lowering]) -> str:
     return "Python" if name not in table and "Python" in table else name
 
 
-def is_feed(layer: Layer, table: Mapping[str, Lowering]) -> bool:
+def is_feed(layer: CaffeLayer, table: Mapping[str, Lowering]) -> bool:
     if layer.type == "DummyData":
         return any(filler.type != "constant" for filler in layer.settings.dummy_data_param.data_filler)
     return not layer.bottoms and not layer.blobs and lookup_name(layer, table) not in table
 
 
-def declared_shapes(layer: Layer, layers: Sequence[Layer]) -> list[Shape | None]:
+def declared_shapes(layer: CaffeLayer, layers: Sequence[CaffeLayer]) -> list[Shape | None]:
     """One for each top."""
     settings, count = layer.settings, len(layer.tops)
     shapes: list[Shape | None] = []
@@ -42,8 +42,8 @@ def declared_shapes(layer: Layer, layers: Sequence[Layer]) -> list[Shape | None]
     elif layer.type == "MemoryData":
         p = settings.memory_data_param
         shapes += [_open([p.batch_size, p.channels, p.height, p.width]), _open([p.batch_size])]
-    elif layer.type in _PICTURE_BLOCKS and count:
-        p = getattr(settings, _PICTURE_BLOCKS[layer.type])
+    elif layer.type in _IMAGE_BLOCKS and count:
+        p = getattr(settings, _IMAGE_BLOCKS[layer.type])
         crop = settings.transform_param.crop_size or p.crop_size
         height, width = crop or p.get("new_height", 0), crop or p.get("new_width", 0)
         channels = _stated_channels(layer) or _channels(layer.tops[0], layers)
@@ -51,9 +51,9 @@ def declared_shapes(layer: Layer, layers: Sequence[Layer]) -> list[Shape | None]
     return (shapes + [None] * count)[:count]
 
 
-def image_transform(layer: Layer, shape: Shape | None) -> ImageTransform | None:
+def image_transform(layer: CaffeLayer, shape: Shape | None) -> ImageTransform | None:
     """Caffe decodes images with OpenCV, as BGR. Old files have the transform's fields in the layer's own block."""
-    settings, block = layer.settings, _PICTURE_BLOCKS.get(layer.type)
+    settings, block = layer.settings, _IMAGE_BLOCKS.get(layer.type)
     if layer.type in ("Input", "DummyData", "HDF5Data") or not (block or "transform_param" in settings):
         return None
     new = settings.transform_param
@@ -88,14 +88,14 @@ def _open(sizes: Sequence[int]) -> Shape:
     return tuple(size if size > 0 else None for size in sizes)
 
 
-def _stated_channels(layer: Layer) -> int:
+def _stated_channels(layer: CaffeLayer) -> int:
     if layer.type == "ImageData":
         return 3 if layer.settings.image_data_param.is_color else 1
     transform = layer.settings.transform_param
     return 1 if transform.force_gray else 3 if transform.force_color else 0
 
 
-def _channels(blob: str, layers: Sequence[Layer]) -> int:
+def _channels(blob: str, layers: Sequence[CaffeLayer]) -> int:
     """Only the database knows, but so does a convolution that reads the blob. 0 if there is none."""
     for layer in layers:
         if layer.type == "Convolution" and blob in layer.bottoms and layer.blobs:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Port, Request, Shape
+from regraft.core.request import Request, Shape, TensorSpec
 from regraft.formats.caffe.lowering import feeds
-from regraft.formats.caffe.reading.network import Layer, Net
+from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.lower.registry import Lowering
 
 FLOAT = np.dtype(np.float32)
@@ -26,12 +26,12 @@ class Version(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Step:
+class LayerRun:
     """One layer's work. An `echo` is the change that it makes to another blob in the same memory: its bottoms are the
     rewritten blob and the other's old version.
     """
 
-    layer: Layer
+    layer: CaffeLayer
     bottoms: tuple[Version, ...]
     tops: tuple[Version, ...]
     echo: bool = False
@@ -39,12 +39,12 @@ class Step:
 
 @dataclass(frozen=True)
 class Plan:
-    steps: list[Step]
+    steps: list[LayerRun]
     inputs: dict[str, Version]
     pins: dict[str, Version]
     outputs: dict[str, Version]
     final: dict[str, Version]
-    declared: dict[Version, Port]
+    declared: dict[Version, TensorSpec]
 
 
 def plan(net: Net, request: Request, table: Mapping[str, Lowering]) -> Plan:
@@ -70,7 +70,7 @@ def plan(net: Net, request: Request, table: Mapping[str, Lowering]) -> Plan:
         version for version in flow.entry.values() if version in given or (version in wanted and version in flow.shapes)
     ]
     inputs = {version.blob: version for version in fed if version.blob not in pins}
-    declared = {version: Port(flow.shapes.get(version), FLOAT) for version in fed}
+    declared = {version: TensorSpec(flow.shapes.get(version), FLOAT) for version in fed}
     return Plan(steps[::-1], inputs, pins, outputs, flow.final, declared)
 
 
@@ -82,11 +82,11 @@ class _Flow:
 
     def __init__(self, net: Net, table: Mapping[str, Lowering]) -> None:
         self.layers = net.layers
-        self.steps: list[Step] = []
+        self.steps: list[LayerRun] = []
         self.final: dict[str, Version] = {}
         self.entry: dict[str, Version] = {}
         self.shapes: dict[Version, Shape | None] = {}
-        self.undefined: dict[Version, Layer] = {}
+        self.undefined: dict[Version, CaffeLayer] = {}
         self._memory: dict[str, list[str]] = {}
         for layer in net.layers:
             try:
@@ -105,11 +105,11 @@ class _Flow:
         self.shapes[self.entry[blob]] = shape
         self._memory[blob] = [blob]
 
-    def _add_feed(self, layer: Layer) -> None:
+    def _add_feed(self, layer: CaffeLayer) -> None:
         for blob, shape in zip(layer.tops, feeds.declared_shapes(layer, self.layers), strict=True):
             self._add_input(blob, shape)
 
-    def _add_step(self, layer: Layer) -> None:
+    def _add_step(self, layer: CaffeLayer) -> None:
         for blob in layer.bottoms:
             if blob not in self.final:
                 self._add_input(blob, None)
@@ -117,7 +117,7 @@ class _Flow:
         for blob in layer.tops:
             if blob in self.final and blob not in layer.bottoms:
                 raise RegraftError(f"the blob {blob} is made twice", "give this layer's top another name")
-        step = Step(layer, tuple(self.final[blob] for blob in layer.bottoms), tuple(map(self._write, layer.tops)))
+        step = LayerRun(layer, tuple(self.final[blob] for blob in layer.bottoms), tuple(map(self._write, layer.tops)))
         self.steps.append(step)
         for top in step.tops:
             if self.entry.get(top.blob) not in self.shapes:
@@ -128,7 +128,7 @@ class _Flow:
             elif not _is_idle_dropout(layer) and not _shares_memory(layer):
                 for other in self._memory[top.blob]:
                     if other != top.blob:
-                        self.steps.append(Step(layer, (top, self.final[other]), (self._write(other),), echo=True))
+                        self.steps.append(LayerRun(layer, (top, self.final[other]), (self._write(other),), echo=True))
 
     def check_names(self, names: Iterable[str]) -> None:
         for name in names:
@@ -153,14 +153,14 @@ class _Flow:
         return found
 
 
-def _shares_memory(layer: Layer) -> bool:
+def _shares_memory(layer: CaffeLayer) -> bool:
     whole = layer.type in ("Concat", "Slice") and len(layer.tops) == 1
     return len(layer.bottoms) == 1 and (whole or layer.type in ("Split", "Reshape", "Flatten"))
 
 
-def _is_idle_dropout(layer: Layer) -> bool:
+def _is_idle_dropout(layer: CaffeLayer) -> bool:
     return layer.type == "Dropout" and layer.settings.dropout_param.scale_train
 
 
-def _judges(layer: Layer) -> bool:
+def _judges(layer: CaffeLayer) -> bool:
     return "Loss" in layer.type or layer.type in ("Accuracy", "DetectionEvaluate")

@@ -13,7 +13,7 @@ from regraft.core.request import known_count
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.reading.network import Blob, Layer
+from regraft.formats.caffe.reading.network import Blob, CaffeLayer
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -39,10 +39,10 @@ class Shared:
     state: dict[str, Value] = field(default_factory=dict)
 
 
-class Node:
+class LayerNode:
     """`layer.convolution_param` is a block of settings, and `layer.blob(0)` a learned array."""
 
-    def __init__(self, g: Builder, layer: Layer, shared: Shared) -> None:
+    def __init__(self, g: Builder, layer: CaffeLayer, shared: Shared) -> None:
         self.name, self.type, self.phase = layer.name, layer.type, layer.phase
         self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings
         self._g, self._blobs, self._made = g, layer.blobs, shared.blobs

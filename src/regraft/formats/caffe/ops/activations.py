@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.formats.caffe.lowering.axes import aligned, canonical, require
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -16,54 +16,54 @@ _PLAIN = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Ta
 
 
 @caffe_layer(*_PLAIN)
-def plain(g: Builder, layer: Node, x: Value) -> Value:
+def plain(g: Builder, layer: LayerNode, x: Value) -> Value:
     return g.op(_PLAIN[layer.type], x)
 
 
 @caffe_layer("ReLU")
-def relu(g: Builder, layer: Node, x: Value) -> Value:
+def relu(g: Builder, layer: LayerNode, x: Value) -> Value:
     slope = layer.relu_param.negative_slope
     return g.op("LeakyRelu", x, alpha=slope) if slope else g.op("Relu", x)
 
 
 @caffe_layer("ReLU6")
-def relu6(g: Builder, layer: Node, x: Value) -> Value:
+def relu6(g: Builder, layer: LayerNode, x: Value) -> Value:
     slopes = layer.relu6_param.negative_slope, layer.relu_param.negative_slope
     require(not any(slopes), "forks do not agree on what a negative_slope does here")
     return g.op("Clip", x, 0.0, 6.0)
 
 
 @caffe_layer("PReLU")
-def prelu(g: Builder, layer: Node, x: Value) -> Value:
+def prelu(g: Builder, layer: LayerNode, x: Value) -> Value:
     channels = g.shape(x)[canonical(g, x, 1)]
     slope = layer.blob(0, () if layer.prelu_param.channel_shared else (channels,))
     return g.op("PRelu", x, aligned(g, slope, x, 1))
 
 
 @caffe_layer("ELU")
-def elu(g: Builder, layer: Node, x: Value) -> Value:
+def elu(g: Builder, layer: LayerNode, x: Value) -> Value:
     return g.op("Elu", x, alpha=layer.elu_param.alpha)
 
 
 @caffe_layer("Clip")
-def clip(g: Builder, layer: Node, x: Value) -> Value:
+def clip(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.clip_param
     require("min" in p and "max" in p and p.min <= p.max, "clip_param needs a min, and a max that is no smaller")
     return g.op("Clip", x, p.min, p.max)
 
 
 @caffe_layer("Swish")
-def swish(g: Builder, layer: Node, x: Value) -> Value:
+def swish(g: Builder, layer: LayerNode, x: Value) -> Value:
     return g.op("Mul", x, g.op("Sigmoid", _affine(g, x, layer.swish_param.beta, 0)))
 
 
 @caffe_layer("Threshold")
-def threshold(g: Builder, layer: Node, x: Value) -> Value:
+def threshold(g: Builder, layer: LayerNode, x: Value) -> Value:
     return g.cast(g.op("Greater", x, layer.threshold_param.threshold), FLOAT)
 
 
 @caffe_layer("Dropout")
-def dropout(g: Builder, layer: Node, x: Value) -> Value:
+def dropout(g: Builder, layer: LayerNode, x: Value) -> Value:
     ratio = layer.dropout_param.dropout_ratio
     require(0 <= ratio < 1, "dropout_ratio must be at least 0 and less than 1")
     require(layer.phase == "TEST" or not ratio, "it is random in the train phase: fetch a blob before it, or use test")
@@ -72,21 +72,21 @@ def dropout(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Power")
-def power(g: Builder, layer: Node, x: Value) -> Value:
+def power(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.power_param
     y = _affine(g, x, p.scale, p.shift)
     return y if p.power == 1 else g.op("Pow", y, np.array(p.power, FLOAT))
 
 
 @caffe_layer("Exp")
-def exp(g: Builder, layer: Node, x: Value) -> Value:
+def exp(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.exp_param
     log_base = _log_base(p)
     return g.op("Exp", _affine(g, x, p.scale * log_base, p.shift * log_base))
 
 
 @caffe_layer("Log")
-def log(g: Builder, layer: Node, x: Value) -> Value:
+def log(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.log_param
     require(p.base != 1, "the base cannot be 1")
     return _affine(g, g.op("Log", _affine(g, x, p.scale, p.shift)), 1 / _log_base(p), 0)

@@ -8,7 +8,7 @@ from regraft.core.request import known_count
 from regraft.core.text import shape_text
 from regraft.formats.caffe.lowering.axes import aligned, canonical, flatten, require, require_equal, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -18,7 +18,7 @@ _REDUCTIONS = {"SUM": "ReduceSum", "MEAN": "ReduceMean", "ASUM": "ReduceL1", "SU
 
 
 @caffe_layer("InnerProduct")
-def inner_product(g: Builder, layer: Node, x: Value) -> Value:
+def inner_product(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.inner_product_param
     axis = canonical(g, x, p.axis)
     shape = (p.num_output, known_count(g.shape(x)[axis:]))
@@ -29,14 +29,14 @@ def inner_product(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Embed")
-def embed(g: Builder, layer: Node, x: Value) -> Value:
+def embed(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.embed_param
     y = g.op("Gather", layer.blob(0, (p.input_dim, p.num_output)), g.cast(x, np.int64))
     return g.op("Add", y, layer.blob(1, (p.num_output,))) if p.bias_term else y
 
 
 @caffe_layer("Scale")
-def scale(g: Builder, layer: Node, x: Value, given: Value | None = None) -> Value:
+def scale(g: Builder, layer: LayerNode, x: Value, given: Value | None = None) -> Value:
     p = layer.scale_param
     factor = given or layer.blob(0, _span(g, x, p))
     y = g.op("Mul", x, aligned(g, factor, x, p.axis))
@@ -46,7 +46,7 @@ def scale(g: Builder, layer: Node, x: Value, given: Value | None = None) -> Valu
 
 
 @caffe_layer("Bias")
-def bias(g: Builder, layer: Node, x: Value, given: Value | None = None) -> Value:
+def bias(g: Builder, layer: LayerNode, x: Value, given: Value | None = None) -> Value:
     p = layer.bias_param
     return g.op("Add", x, aligned(g, given or layer.blob(0, _span(g, x, p)), x, p.axis))
 
@@ -58,14 +58,14 @@ def _span(g: Builder, x: Value, p: Settings) -> tuple[int | None, ...]:
 
 
 @caffe_layer("Axpy")
-def axpy(g: Builder, layer: Node, a: Value, x: Value, y: Value) -> Value:
+def axpy(g: Builder, layer: LayerNode, a: Value, x: Value, y: Value) -> Value:
     """SENet's: one factor for each channel of each sample."""
     require_equal(g.shape(x), g.shape(y))
     return g.op("Add", g.op("Mul", aligned(g, flatten(g, a), x, 0), x), y)
 
 
 @caffe_layer("Eltwise")
-def eltwise(g: Builder, layer: Node, first: Value, second: Value, *others: Value) -> Value:
+def eltwise(g: Builder, layer: LayerNode, first: Value, second: Value, *others: Value) -> Value:
     p, terms = layer.eltwise_param, [first, second, *others]
     for term in terms:
         require_equal(g.shape(first), g.shape(term))
@@ -78,19 +78,19 @@ def eltwise(g: Builder, layer: Node, first: Value, second: Value, *others: Value
 
 
 @caffe_layer("Reduction")
-def reduction(g: Builder, layer: Node, x: Value) -> Value:
+def reduction(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.reduction_param
     y = g.op(_REDUCTIONS[p.operation], x, list(range(canonical(g, x, p.axis), g.rank(x))), keepdims=0)
     return y if p.coeff == 1 else g.op("Mul", y, p.coeff)
 
 
 @caffe_layer("Softmax")
-def softmax(g: Builder, layer: Node, x: Value) -> Value:
+def softmax(g: Builder, layer: LayerNode, x: Value) -> Value:
     return g.op("Softmax", x, axis=canonical(g, x, layer.softmax_param.axis))
 
 
 @caffe_layer("ArgMax")
-def argmax(g: Builder, layer: Node, x: Value) -> Value:
+def argmax(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.argmax_param
     if "axis" in p:
         values, indices = _largest(g, x, canonical(g, x, p.axis), p.top_k)

@@ -8,10 +8,10 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import canonical, count, require, require_equal, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import canonical, count, require, require_equal, require_images, reshape
 from regraft.formats.caffe.lowering.feeds import one_each
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -80,7 +80,7 @@ def _per_axis(p: Settings, name: str, stem: str, default: int, axes: int) -> lis
 
 
 @caffe_layer("Convolution", "DepthwiseConvolution", "Deconvolution")
-def convolution(g: Builder, layer: Node, x: Value, *others: Value) -> list[Value]:
+def convolution(g: Builder, layer: LayerNode, x: Value, *others: Value) -> list[Value]:
     """The same filters are applied to each bottom."""
     p = layer.convolution_param
     axis = canonical(g, x, p.axis)
@@ -99,9 +99,9 @@ def convolution(g: Builder, layer: Node, x: Value, *others: Value) -> list[Value
 
 
 @caffe_layer("ConvolutionDepthwise")
-def depthwise(g: Builder, layer: Node, x: Value) -> Value:
+def depthwise(g: Builder, layer: LayerNode, x: Value) -> Value:
     """One filter for each channel, whatever `num_output` and `group` say. OpenCV also takes several, if stored."""
-    require_pictures(g, x)
+    require_images(g, x)
     p = layer.convolution_param
     window = _Window.of(p, 2)
     channels = g.shape(x)[1]
@@ -114,7 +114,7 @@ def depthwise(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Im2col")
-def im2col(g: Builder, layer: Node, x: Value) -> Value:
+def im2col(g: Builder, layer: LayerNode, x: Value) -> Value:
     """A convolution in which each filter picks one cell of the window."""
     p = layer.convolution_param
     axis = canonical(g, x, p.axis)

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, count, flatten, require, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import Size, count, flatten, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -15,11 +15,11 @@ from regraft.lower.registry import caffe_layer
 
 
 @caffe_layer("PriorBox")
-def prior_box(g: Builder, layer: Node, features: Value, image: Value) -> Value:
+def prior_box(g: Builder, layer: LayerNode, features: Value, image: Value) -> Value:
     """(1, 2, 4 * priors): the corners of the priors as fractions of the image, and then their variances."""
     p = layer.prior_box_param
-    require_pictures(g, features)
-    require_pictures(g, image)
+    require_images(g, features)
+    require_images(g, image)
     require(len(p.variance) in (0, 1, 4), "it needs one variance or four")
     cells = g.sizes(features)[:1:-1]
     extent = g.cast(g.ints(_width_and_height(p, "img_size", "img") or g.sizes(image)[:1:-1]), FLOAT)
@@ -71,7 +71,7 @@ def _box_sizes(p: Settings) -> list[tuple[float, float]]:
 
 
 @caffe_layer("DetectionOutput")
-def detection_output(g: Builder, layer: Node, offsets: Value, confidences: Value, priors: Value) -> Value:
+def detection_output(g: Builder, layer: LayerNode, offsets: Value, confidences: Value, priors: Value) -> Value:
     """(1, 1, found, 7): image, label, score and corners, ordered by image, then label, then falling score."""
     p = layer.detection_output_param
     require(p.num_classes <= 1 << 20, "num_classes is too large")

@@ -7,7 +7,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.caffe.lowering.axes import canonical, count, flatten, require_equal, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -76,7 +76,7 @@ def _surprise(g: Builder, probability: Value, floor: float) -> Value:
 
 
 @caffe_layer("SoftmaxWithLoss")
-def softmax_loss(g: Builder, layer: Node, x: Value, label: Value) -> list[Value]:
+def softmax_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> list[Value]:
     axis = canonical(g, x, layer.softmax_param.axis)
     probabilities = g.op("Softmax", x, axis=axis)
     labels = _Labels.of(g, probabilities, label, axis, layer.loss_param.get("ignore_label"))
@@ -84,7 +84,7 @@ def softmax_loss(g: Builder, layer: Node, x: Value, label: Value) -> list[Value]
 
 
 @caffe_layer("InfogainLoss")
-def infogain_loss(g: Builder, layer: Node, x: Value, label: Value, gains: Value | None = None) -> list[Value]:
+def infogain_loss(g: Builder, layer: LayerNode, x: Value, label: Value, gains: Value | None = None) -> list[Value]:
     if gains is None:
         raise RegraftError("its matrix is in a file of its own, which is not read", "give it as a third bottom")
     axis = canonical(g, x, layer.infogain_loss_param.axis)
@@ -96,25 +96,25 @@ def infogain_loss(g: Builder, layer: Node, x: Value, label: Value, gains: Value 
 
 
 @caffe_layer("MultinomialLogisticLoss")
-def multinomial_loss(g: Builder, layer: Node, x: Value, label: Value) -> Value:
+def multinomial_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> Value:
     return _per_sample(g, _surprise(g, _Labels.of(g, flatten(g, x), label, 1).picked(g), _LOG_FLOOR), x)
 
 
 @caffe_layer("SigmoidCrossEntropyLoss")
-def sigmoid_loss(g: Builder, layer: Node, x: Value, target: Value) -> Value:
+def sigmoid_loss(g: Builder, layer: LayerNode, x: Value, target: Value) -> Value:
     p, target = layer.loss_param, reshape(g, target, g.sizes(x))
     losses = g.op("Sub", g.op("Softplus", x), g.op("Mul", x, target))
     return _normalised(g, p, losses, _valid(g, g.cast(target, np.int64), p.get("ignore_label")), "BATCH_SIZE")
 
 
 @caffe_layer("EuclideanLoss")
-def euclidean_loss(g: Builder, layer: Node, x: Value, target: Value) -> Value:
+def euclidean_loss(g: Builder, layer: LayerNode, x: Value, target: Value) -> Value:
     error = g.op("Sub", x, reshape(g, target, g.sizes(x)))
     return g.op("Mul", _per_sample(g, g.op("Mul", error, error), x), 0.5)
 
 
 @caffe_layer("HingeLoss")
-def hinge_loss(g: Builder, layer: Node, x: Value, label: Value) -> Value:
+def hinge_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> Value:
     labels = _Labels.of(g, flatten(g, x), label, 1)
     signs = g.op("Sub", 1.0, g.op("Mul", labels.one_hot(g), 2.0))
     excess = g.op("Relu", g.op("Add", g.op("Mul", labels.scores, signs), 1.0))
@@ -122,7 +122,7 @@ def hinge_loss(g: Builder, layer: Node, x: Value, label: Value) -> Value:
 
 
 @caffe_layer("ContrastiveLoss")
-def contrastive_loss(g: Builder, layer: Node, a: Value, b: Value, similar: Value) -> Value:
+def contrastive_loss(g: Builder, layer: LayerNode, a: Value, b: Value, similar: Value) -> Value:
     p = layer.contrastive_loss_param
     require_equal(g.shape(flatten(g, a)), g.shape(flatten(g, b)))
     error = g.op("Sub", flatten(g, a), flatten(g, b))
@@ -134,7 +134,7 @@ def contrastive_loss(g: Builder, layer: Node, a: Value, b: Value, similar: Value
 
 
 @caffe_layer("Accuracy")
-def accuracy(g: Builder, layer: Node, x: Value, label: Value) -> list[Value]:
+def accuracy(g: Builder, layer: LayerNode, x: Value, label: Value) -> list[Value]:
     """Overall and for each class. As in Caffe 1.0, of equal scores the later class ranks higher."""
     p = layer.accuracy_param
     labels = _Labels.of(g, x, label, p.axis, p.get("ignore_label"))

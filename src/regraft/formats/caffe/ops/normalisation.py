@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import aligned, canonical, require, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import aligned, canonical, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
-from regraft.formats.caffe.reading.learned import is_affine_norm
+from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.reading.blobs import is_affine_norm
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
@@ -16,7 +16,7 @@ _PSPNET_FIELDS = ("slope_filler", "bias_filler", "frozen", "momentum", "eps")
 
 
 @caffe_layer("BatchNorm")
-def batch_norm(g: Builder, layer: Node, x: Value) -> Value:
+def batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     """The first two blobs are running sums, and the third is their divisor. If that is 0, mean and variance are too."""
     p = layer.batch_norm_param
     if is_affine_norm(layer.settings) or layer.is_stored(4):
@@ -34,7 +34,7 @@ def batch_norm(g: Builder, layer: Node, x: Value) -> Value:
     return g.op("BatchNormalization", x, ones, zeros, *statistics, epsilon=p.eps, momentum=p.moving_average_fraction)
 
 
-def _affine_batch_norm(g: Builder, layer: Node, x: Value) -> Value:
+def _affine_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     """NVCaffe's: a mean, a variance, an unused number, a scale and a bias. Up to 0.15 the last two came first.
 
     The phase alone chooses the stored statistics, and `eps` is at least 1e-5.
@@ -61,7 +61,7 @@ def _by_batch(g: Builder, x: Value, eps: float) -> list[Value]:
 
 
 @caffe_layer("BN")
-def bn(g: Builder, layer: Node, x: Value) -> list[Value]:
+def bn(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     """SegNet's has a scale and a shift. PSPNet's also has a mean and a variance. Their fields tell them apart."""
     p = layer.bn_param
     segnet, pspnet = (any(name in p for name in names) for names in (_SEGNET_FIELDS, _PSPNET_FIELDS))
@@ -79,9 +79,9 @@ def bn(g: Builder, layer: Node, x: Value) -> list[Value]:
 
 
 @caffe_layer("LRN")
-def lrn(g: Builder, layer: Node, x: Value) -> Value:
+def lrn(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.lrn_param
-    require_pictures(g, x)
+    require_images(g, x)
     require(p.local_size % 2, "local_size must be odd")
     if p.norm_region == "ACROSS_CHANNELS":
         return g.op("LRN", x, size=p.local_size, alpha=p.alpha, beta=p.beta, bias=p.k)
@@ -92,7 +92,7 @@ def lrn(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("MVN")
-def mvn(g: Builder, layer: Node, x: Value) -> Value:
+def mvn(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.mvn_param
     require(g.rank(x) <= 4, "its bottom can have at most 4 axes")
     x = reshape(g, x, [*g.sizes(x), *[1] * (4 - g.rank(x))])  # the top always has 4
@@ -105,7 +105,7 @@ def mvn(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Normalize")
-def normalize(g: Builder, layer: Node, x: Value) -> Value:
+def normalize(g: Builder, layer: LayerNode, x: Value) -> Value:
     """SSD's: divide by the L2 norm of each sample or of each position, then scale."""
     p = layer.norm_param
     channels, *space = g.shape(x)[canonical(g, x, 1) :]

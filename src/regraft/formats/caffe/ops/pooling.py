@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, aligned, count, flatten, require, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import Size, aligned, count, flatten, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -41,9 +41,9 @@ class _Window:
 
 
 @caffe_layer("Pooling")
-def pooling(g: Builder, layer: Node, x: Value) -> list[Value]:
+def pooling(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     p = layer.pooling_param
-    require_pictures(g, x)
+    require_images(g, x)
     if p.global_pooling:
         return _global(g, layer, x)
     window = _window(g, x, p)
@@ -121,14 +121,14 @@ def _average(g: Builder, x: Value, window: _Window) -> Value:
     return g.op("AveragePool", padded, count_include_pad=0, **window.attrs([0, 0, *overhang]))
 
 
-def _stochastic(g: Builder, layer: Node, x: Value, average: Callable[[Value], Value]) -> Value:
+def _stochastic(g: Builder, layer: LayerNode, x: Value, average: Callable[[Value], Value]) -> Value:
     """In the test phase, each value is weighted by itself."""
     require(layer.phase == "TEST", "it is random in the train phase")
     total = average(x)
     return g.op("Where", g.op("Greater", total, 0.0), g.op("Div", average(g.op("Mul", x, x)), total), 0.0)
 
 
-def _global(g: Builder, layer: Node, x: Value) -> list[Value]:
+def _global(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     p = layer.pooling_param
     require(_geometry(p) == ([0, 0], [1, 1], [0, 0]), "global pooling takes no kernel, pad or stride")
     if p.pool == "AVE":
@@ -144,9 +144,9 @@ def _pad(g: Builder, x: Value, before: Sequence[Size], after: Sequence[Size], va
 
 
 @caffe_layer("SPP")
-def spatial_pyramid(g: Builder, layer: Node, x: Value) -> Value:
+def spatial_pyramid(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.spp_param
-    require_pictures(g, x)
+    require_images(g, x)
     require(1 <= p.pyramid_height <= 16, "pyramid_height must be from 1 to 16")
     require(p.pool != "STOCHASTIC", "stochastic pooling cannot be padded")
     whole = g.op("GlobalMaxPool" if p.pool == "MAX" else "GlobalAveragePool", x)

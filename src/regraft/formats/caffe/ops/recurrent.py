@@ -14,8 +14,8 @@ from regraft.core.request import known_count
 from regraft.core.tensor import Tensor
 from regraft.formats.caffe.lowering.axes import Size, flatten, require, require_equal, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
-from regraft.graph import control
+from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.graph import control_flow
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
@@ -27,7 +27,7 @@ Cell = Callable[[Value, Value, Sequence[Value]], list[Value]]
 
 
 @caffe_layer("LSTM")
-def lstm(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[Value]:
+def lstm(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> list[Value]:
     width = layer.recurrent_param.num_output
     terms, states, index = _inputs(g, layer, x, cont, rest, gates=4, states=2)
     recurrent = layer.blob(index, (4 * width, width))
@@ -40,7 +40,7 @@ def lstm(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[V
 
 
 @caffe_layer("LSTMUnit")
-def lstm_unit(g: Builder, layer: Node, memory: Value, gates: Value, cont: Value) -> list[Value]:
+def lstm_unit(g: Builder, layer: LayerNode, memory: Value, gates: Value, cont: Value) -> list[Value]:
     return _unit(g, memory, gates, g.op("Unsqueeze", cont, [2]))
 
 
@@ -54,7 +54,7 @@ def _unit(g: Builder, memory: Value, gates: Value, flags: Value) -> list[Value]:
 
 
 @caffe_layer("RNN")
-def rnn(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[Value]:
+def rnn(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> list[Value]:
     """Its result is not the hidden state, but a second projection of that."""
     width = layer.recurrent_param.num_output
     terms, states, index = _inputs(g, layer, x, cont, rest, gates=1, states=1)
@@ -68,7 +68,7 @@ def rnn(g: Builder, layer: Node, x: Value, cont: Value, *rest: Value) -> list[Va
 
 
 def _inputs(
-    g: Builder, layer: Node, x: Value, cont: Value, rest: Sequence[Value], gates: int, states: int
+    g: Builder, layer: LayerNode, x: Value, cont: Value, rest: Sequence[Value], gates: int, states: int
 ) -> tuple[Value, list[Value], int]:
     """What the inputs add at each step, the first states as (streams, width), and the index of the next blob."""
     p = layer.recurrent_param
@@ -87,11 +87,11 @@ def _inputs(
     return terms, [g.op("Squeeze", state, [0]) for state in given], 2 + statics
 
 
-def _state_names(layer: Node) -> list[str]:
+def _state_names(layer: LayerNode) -> list[str]:
     return [f"{layer.tops[0]}/{part}" for part in ("h", "c")]
 
 
-def _kept_state(g: Builder, layer: Node, name: str, streams: Size) -> Value:
+def _kept_state(g: Builder, layer: LayerNode, name: str, streams: Size) -> Value:
     """If the number of streams has changed, Caffe's memory keeps its first rows, or is made anew if it must grow."""
     width = layer.recurrent_param.num_output
     fixed = streams if isinstance(streams, int) and name not in layer.shared.carried else None
@@ -105,13 +105,13 @@ def _kept_state(g: Builder, layer: Node, name: str, streams: Size) -> Value:
     return g.declare(rows, (1, streams if isinstance(streams, int) else None, width))
 
 
-def _keep(layer: Node, results: list[Value]) -> list[Value]:
+def _keep(layer: LayerNode, results: list[Value]) -> list[Value]:
     if not layer.recurrent_param.expose_hidden:
         layer.shared.state.update(zip(_state_names(layer), results[1:], strict=False))
     return results
 
 
-def _project(g: Builder, layer: Node, x: Value, index: int, width: int) -> Value:
+def _project(g: Builder, layer: LayerNode, x: Value, index: int, width: int) -> Value:
     weight, bias = layer.blob(index, (width, known_count(g.shape(x)[2:]))), layer.blob(index + 1, (width,))
     return reshape(g, g.op("Gemm", flatten(g, x, 2), weight, bias, transB=1), [*g.sizes(x)[:2], width])
 
@@ -139,5 +139,5 @@ def _scan(g: Builder, cell: Cell, terms: Value, cont: Value, states: list[Value]
             results.append(timed(states[0]))
         return [g.op("Concat", *results, axis=0), *map(timed, states)]
     start = [g.constant(1), timed(states[0]), *states]
-    _, hidden, *states = control.loop(g, start, lambda values: g.op("Less", values[0], length), body)
+    _, hidden, *states = control_flow.loop(g, start, lambda values: g.op("Less", values[0], length), body)
     return [g.declare(hidden, (*g.shape(terms)[:2], None)), *map(timed, states)]

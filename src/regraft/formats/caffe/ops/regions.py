@@ -4,16 +4,16 @@ import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, count, require, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import Size, count, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 
 
 def _regions(g: Builder, x: Value, rois: Value) -> Value:
-    require_pictures(g, x)
+    require_images(g, x)
     require(
         known_count(g.shape(rois)[1:]) in (5, None), f"regions have 5 numbers each, not {shape_text(g.shape(rois))}"
     )
@@ -21,7 +21,7 @@ def _regions(g: Builder, x: Value, rois: Value) -> Value:
 
 
 @caffe_layer("ROIPooling")
-def roi_pooling(g: Builder, layer: Node, x: Value, rois: Value) -> Value:
+def roi_pooling(g: Builder, layer: LayerNode, x: Value, rois: Value) -> Value:
     p = layer.roi_pooling_param
     require(p.pooled_h and p.pooled_w, "pooled_h and pooled_w must be positive")
     bins = [p.pooled_h, p.pooled_w]
@@ -29,7 +29,7 @@ def roi_pooling(g: Builder, layer: Node, x: Value, rois: Value) -> Value:
 
 
 @caffe_layer("PSROIPooling")
-def position_sensitive_pooling(g: Builder, layer: Node, x: Value, rois: Value) -> Value:
+def position_sensitive_pooling(g: Builder, layer: LayerNode, x: Value, rois: Value) -> Value:
     """R-FCN's: each bin averages over its cells in a channel of its own.
 
     A bin's cells are picked by a mask of rows and a mask of columns. The rows of all images are stacked, so that the

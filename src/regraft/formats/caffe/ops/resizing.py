@@ -1,13 +1,13 @@
-"""The forks' layers that change the size of a picture."""
+"""The forks' layers that change the size of an image."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import Size, count, require, require_equal, require_pictures, reshape
+from regraft.formats.caffe.lowering.axes import Size, count, require, require_equal, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -15,10 +15,10 @@ from regraft.lower.registry import caffe_layer
 
 
 @caffe_layer("Interp")
-def interp(g: Builder, layer: Node, x: Value, like: Value | None = None) -> Value:
+def interp(g: Builder, layer: LayerNode, x: Value, like: Value | None = None) -> Value:
     """DeepLab's and PSPNet's: bilinear, with the corners aligned. Its pads are negative, and crop the bottom first."""
     p = layer.interp_param
-    require_pictures(g, x)
+    require_images(g, x)
     require(p.pad_beg <= 0 and p.pad_end <= 0, "pad_beg and pad_end cannot be positive")
     if p.pad_beg or p.pad_end:
         x = g.op("Slice", x, [-p.pad_beg] * 2, [p.pad_end or np.iinfo(np.int64).max] * 2, [2, 3])
@@ -28,7 +28,7 @@ def interp(g: Builder, layer: Node, x: Value, like: Value | None = None) -> Valu
     )
     plane: Sequence[Size]
     if like is not None:
-        require_pictures(g, like)
+        require_images(g, like)
         plane = g.sizes(like)[2:]
     elif sized:
         require(p.height > 0 and p.width > 0, "height and width must be positive")
@@ -42,10 +42,10 @@ def interp(g: Builder, layer: Node, x: Value, like: Value | None = None) -> Valu
 
 
 @caffe_layer("Upsample")
-def upsample(g: Builder, layer: Node, x: Value, mask: Value | None = None) -> Value:
+def upsample(g: Builder, layer: LayerNode, x: Value, mask: Value | None = None) -> Value:
     """With a pooling's mask it is SegNet's unpooling. Without, it repeats each cell, as in the ports of YOLO."""
     p = layer.upsample_param
-    require_pictures(g, x)
+    require_images(g, x)
     require(p.scale >= 1 and p.scale.is_integer(), "scale must be a positive whole number")
     if mask is not None:
         return _unpool(g, p, x, mask)

@@ -11,11 +11,11 @@ from regraft.formats.caffe.lowering.axes import (
     flatten,
     require,
     require_equal,
-    require_pictures,
+    require_images,
     reshape,
 )
 from regraft.formats.caffe.lowering.feeds import dummy_shapes, one_each
-from regraft.formats.caffe.lowering.node import Node
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -23,12 +23,12 @@ from regraft.lower.registry import caffe_layer
 
 
 @caffe_layer("Split")
-def split(g: Builder, layer: Node, x: Value) -> list[Value]:
+def split(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     return [x] * len(layer.tops)
 
 
 @caffe_layer("Flatten")
-def flatten_axes(g: Builder, layer: Node, x: Value) -> Value:
+def flatten_axes(g: Builder, layer: LayerNode, x: Value) -> Value:
     p, shape = layer.flatten_param, g.sizes(x)
     start, end = canonical(g, x, p.axis), canonical(g, x, p.end_axis) + 1
     require(start <= end, "end_axis comes before axis")
@@ -38,7 +38,7 @@ def flatten_axes(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Reshape")
-def reshape_axes(g: Builder, layer: Node, x: Value) -> Value:
+def reshape_axes(g: Builder, layer: LayerNode, x: Value) -> Value:
     """The new sizes replace `num_axes` axes from `axis` on, and a 0 among them copies the size at its place."""
     p, old = layer.reshape_param, g.sizes(x)
     start = p.axis if p.axis >= 0 else len(old) + p.axis + 1
@@ -52,12 +52,12 @@ def reshape_axes(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Concat")
-def concat(g: Builder, layer: Node, x: Value, *others: Value) -> Value:
+def concat(g: Builder, layer: LayerNode, x: Value, *others: Value) -> Value:
     return g.op("Concat", x, *others, axis=_axis(g, x, layer.concat_param, "concat_dim"))
 
 
 @caffe_layer("Slice")
-def slice_axis(g: Builder, layer: Node, x: Value) -> list[Value]:
+def slice_axis(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     p, parts = layer.slice_param, len(layer.tops)
     axis = _axis(g, x, p, "slice_dim")
     size, points = g.shape(x)[axis], p.slice_point
@@ -78,7 +78,7 @@ def _axis(g: Builder, x: Value, p: Settings, old_name: str) -> int:
 
 
 @caffe_layer("Crop")
-def crop(g: Builder, layer: Node, x: Value, like: Value) -> Value:
+def crop(g: Builder, layer: LayerNode, x: Value, like: Value) -> Value:
     p = layer.crop_param
     require(g.rank(x) == g.rank(like), "its bottoms must have the same number of axes")
     axes = list(range(canonical(g, x, p.axis), g.rank(x)))
@@ -92,7 +92,7 @@ def crop(g: Builder, layer: Node, x: Value, like: Value) -> Value:
 
 
 @caffe_layer("Tile")
-def tile(g: Builder, layer: Node, x: Value) -> Value:
+def tile(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.tile_param
     require(p.tiles > 0, "tiles must be positive")
     tiled = canonical(g, x, p.axis)
@@ -100,15 +100,15 @@ def tile(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("Permute")
-def permute(g: Builder, layer: Node, x: Value) -> Value:
+def permute(g: Builder, layer: LayerNode, x: Value) -> Value:
     """Axes that `order` leaves out follow in their old order."""
     order = layer.permute_param.order
     return g.transpose(x, [*order, *(axis for axis in range(g.rank(x)) if axis not in order)])
 
 
 @caffe_layer("ShuffleChannel")
-def shuffle_channel(g: Builder, layer: Node, x: Value) -> Value:
-    require_pictures(g, x)
+def shuffle_channel(g: Builder, layer: LayerNode, x: Value) -> Value:
+    require_images(g, x)
     group = layer.shuffle_channel_param.group
     require(group and not (g.shape(x)[1] or 0) % group, f"the channels do not fit group: {group}")
     batch, channels, *plane = g.sizes(x)
@@ -117,13 +117,13 @@ def shuffle_channel(g: Builder, layer: Node, x: Value) -> Value:
 
 
 @caffe_layer("BatchReindex")
-def batch_reindex(g: Builder, layer: Node, x: Value, indices: Value) -> Value:
+def batch_reindex(g: Builder, layer: LayerNode, x: Value, indices: Value) -> Value:
     require(g.rank(indices) == 1, "its second bottom must have one axis")
     return g.op("Gather", x, g.cast(indices, np.int64))
 
 
 @caffe_layer("Filter")
-def filter_batch(g: Builder, layer: Node, *bottoms: Value) -> list[Value]:
+def filter_batch(g: Builder, layer: LayerNode, *bottoms: Value) -> list[Value]:
     """The last bottom says which samples of the others pass."""
     require(len(bottoms) > 1, "it needs a blob and a selector")
     *blobs, selector = bottoms
@@ -134,12 +134,12 @@ def filter_batch(g: Builder, layer: Node, *bottoms: Value) -> list[Value]:
 
 
 @caffe_layer("Parameter")
-def parameter(g: Builder, layer: Node) -> Value:
+def parameter(g: Builder, layer: LayerNode) -> Value:
     return layer.blob(0, layer.parameter_param.shape.dim)
 
 
 @caffe_layer("DummyData")
-def dummy_data(g: Builder, layer: Node) -> list[Value]:
+def dummy_data(g: Builder, layer: LayerNode) -> list[Value]:
     """Only constants come here. With a random filler, the tops are inputs."""
     p, tops = layer.dummy_data_param, len(layer.tops)
     values = [float(filler.value) for filler in one_each(p, "data_filler", tops)] if p.data_filler else [0.0] * tops

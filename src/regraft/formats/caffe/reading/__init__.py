@@ -1,4 +1,4 @@
-"""Read Caffe's files: a prototxt, a caffemodel, and the mean picture in a binaryproto.
+"""Read Caffe's files: a prototxt, a caffemodel, and the mean image in a binaryproto.
 
 The prototxt gives the structure. The weights file gives only blobs, matched by layer name, and may as well be HDF5 or
 anything else whose tensors are named `LAYER/INDEX`. Each file may be in the V0, V1 or current form. A caffemodel

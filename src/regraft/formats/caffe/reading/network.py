@@ -35,7 +35,7 @@ class Blob:
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class CaffeLayer:
     name: str
     type: str
     bottoms: tuple[str, ...]
@@ -53,7 +53,7 @@ class Net:
     `declared` are all of a prototxt's layers, with those of other phases, stages and levels.
     """
 
-    layers: tuple[Layer, ...]
+    layers: tuple[CaffeLayer, ...]
     binary: bool
     has_weights: bool
     unused: Mapping[str, Tensor] = field(default_factory=dict)
@@ -62,7 +62,7 @@ class Net:
     framework: ClassVar[str] = "caffe"
 
 
-def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selection) -> list[Layer]:
+def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selection) -> list[CaffeLayer]:
     """The layers of a prototxt whose rules fit. As in Caffe, only the stages of the file's own `state` count."""
     phase = _phase(selection)
     stages = {*state.stage, *selection.stages}
@@ -86,7 +86,7 @@ def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selectio
     return chosen
 
 
-def saved_layers(layers: Sequence[Fields], selection: Selection) -> list[Layer]:
+def saved_layers(layers: Sequence[Fields], selection: Selection) -> list[CaffeLayer]:
     """The layers of a caffemodel. Caffe chose them when it saved the file, and added Splits, which are taken out."""
     phase = _phase(selection)
     kept = []
@@ -102,15 +102,15 @@ def saved_layers(layers: Sequence[Fields], selection: Selection) -> list[Layer]:
     return kept
 
 
-def _is_added_split(layer: Layer) -> bool:
+def _is_added_split(layer: CaffeLayer) -> bool:
     generated = all(top in layer.bottoms or re.search(r"_split_\d+$", top) for top in layer.tops)
     return layer.type == "Split" and layer.name.endswith("_split") and len(layer.bottoms) == 1 and generated
 
 
-def _layer(settings: Settings, phase: str, tensors: Sequence[Tensor]) -> Layer:
+def _layer(settings: Settings, phase: str, tensors: Sequence[Tensor]) -> CaffeLayer:
     name = settings.name
     blobs = tuple(Blob(f"{name}/{index}", tensor) for index, tensor in enumerate(tensors))
-    return Layer(name, settings.type or "?", tuple(settings.bottom), tuple(settings.top), phase, settings, blobs)
+    return CaffeLayer(name, settings.type or "?", tuple(settings.bottom), tuple(settings.top), phase, settings, blobs)
 
 
 def _phase(selection: Selection) -> str:

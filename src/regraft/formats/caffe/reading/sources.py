@@ -10,8 +10,8 @@ from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
-from regraft.formats.caffe.reading import binary, learned, legacy, network, text
-from regraft.formats.caffe.reading.network import Layer, Net
+from regraft.formats.caffe.reading import binary, blobs, legacy, network, text
+from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.formats.caffe.reading.settings import Fields, Settings
 
 _FORMAT, _MEAN = "caffe", "caffe-mean"
@@ -26,7 +26,7 @@ def caffemodel(path: Path, selection: Selection) -> Source:
     fields = binary.read_net(path)
     if not fields.get("layer") and not fields.get("layers"):
         raise RegraftError("it holds no layers: it is truncated, or not a caffemodel", AGAIN)
-    layers = learned.attach(network.saved_layers(legacy.current_layers(fields), selection), {})
+    layers = blobs.attach(network.saved_layers(legacy.current_layers(fields), selection), {})
     source = Source(_FORMAT, (path,), _weights(layers), facts=_facts(fields))
     if not any(layer.tops for layer in layers):
         return replace(source, no_network=("it holds weights, but no graph", "give its .prototxt as well"))
@@ -42,8 +42,8 @@ def prototxt(path: Path, selection: Selection) -> Source:
     every_layer = legacy.current_layers(fields)
     layers = network.chosen_layers(every_layer, Settings.of("NetParameter", fields).state, selection)
 
-    def with_weights(stored: learned.Stored | None, unused: Mapping[str, Tensor]) -> Source:
-        attached = learned.attach(layers, stored or {})
+    def with_weights(stored: blobs.Stored | None, unused: Mapping[str, Tensor]) -> Source:
+        attached = blobs.attach(layers, stored or {})
         net = Net(tuple(attached), binary=False, has_weights=stored is not None, unused=unused, declared=every_layer)
         notes = () if stored is None else _notes(attached, stored)
         return Source(_FORMAT, (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
@@ -75,9 +75,9 @@ def _check_outline(fields: Fields) -> None:
         raise RegraftError("it defines no layers")
 
 
-def _by_layer(source: Source) -> learned.Stored:
+def _by_layer(source: Source) -> blobs.Stored:
     if source.format == _MEAN:
-        raise RegraftError(f"{source.files[0]}: this is a mean picture, not weights", "pass it as --mean FILE")
+        raise RegraftError(f"{source.files[0]}: this is a mean image, not weights", "pass it as --mean FILE")
     hdf5 = all(re.fullmatch(r"(data|diff)/.+/\d+", name) for name in source.weights) and source.format != _FORMAT
     pattern = re.compile(("data/" if hdf5 else "") + r"(.*)/(\d{1,3})", re.DOTALL)
     stored: dict[str, dict[int, Tensor]] = {}
@@ -87,7 +87,7 @@ def _by_layer(source: Source) -> learned.Stored:
     return stored
 
 
-def _weights(layers: Sequence[Layer]) -> Weights:
+def _weights(layers: Sequence[CaffeLayer]) -> Weights:
     """Of layers with one name, Caffe loads the last. The earlier ones are kept as `NAME#1`, and so on."""
     holders = [layer for layer in layers if any(blob.tensor for blob in layer.blobs)]
     total, seen = Counter(layer.name for layer in holders), Counter[str]()
@@ -104,14 +104,14 @@ def _facts(fields: Fields) -> dict[str, str]:
     return {"name": name} if name else {}
 
 
-def _was_saved_in_training(layers: Sequence[Layer]) -> bool:
+def _was_saved_in_training(layers: Sequence[CaffeLayer]) -> bool:
     norms = (layer.settings for layer in layers if layer.type == "BatchNorm")
     return any(
         s.get("phase", "TRAIN") == "TRAIN" and not s.batch_norm_param.get("use_global_stats", True) for s in norms
     )
 
 
-def _notes(layers: Sequence[Layer], stored: learned.Stored) -> tuple[str, ...]:
+def _notes(layers: Sequence[CaffeLayer], stored: blobs.Stored) -> tuple[str, ...]:
     names = {layer.name for layer in layers}
     unstored = [layer for layer in layers if any(blob.tensor is None for blob in layer.blobs)]
     missing = [layer for layer in unstored if any(blob.is_missing for blob in layer.blobs)]

@@ -8,13 +8,13 @@ import onnx
 import onnx_ir as ir
 
 from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Blocker, Port, Request, Shape, Survey
+from regraft.core.request import Blocker, Request, Shape, Survey, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx.lowering.loading import load
 from regraft.formats.onnx.lowering.shapes import forget_sizes, infer_again, is_within
 from regraft.formats.onnx.reading import OnnxNetwork
-from regraft.graph.common import Graph, Value, onnx_type, port_of, subgraphs
+from regraft.graph.common import Graph, Value, onnx_type, spec_of, subgraphs
 from regraft.graph.initialisers import initialiser
 from regraft.graph.passes.standard_opset import standardise
 from regraft.lower.pins import cast_pin
@@ -34,11 +34,11 @@ def survey(source: Source, request: Request) -> Survey:
             unknown.setdefault(node.op_type, []).append(node.name or node.outputs[0].name or "")
     remedy = "fetch the tensors before it with --fetch, or feed those after it with --input"
     return Survey(
-        inputs={value.name or "": port_of(value) for value in cut.inputs},
+        inputs={value.name or "": spec_of(value) for value in cut.inputs},
         outputs=tuple(value.name or "" for value in cut.outputs),
         ops=Counter(node.op_type for node in model.graph.all_nodes()) + Counter(Constant=source.network.lifted),
         blockers=tuple(Blocker(op, tuple(nodes), "a custom op", remedy) for op, nodes in unknown.items()),
-        optional={value.name or "": port_of(value) for value in cut.optional},
+        optional={value.name or "": spec_of(value) for value in cut.optional},
     )
 
 
@@ -137,9 +137,9 @@ def _reads(node: ir.Node) -> list[Value]:
 def _feed(old: Value, request: Request) -> Value:
     name = old.name or ""
     if name in request.pins:
-        cast = cast_pin(name, request.pins[name], port_of(old).dtype)
+        cast = cast_pin(name, request.pins[name], spec_of(old).dtype)
         return initialiser(Tensor.of(cast), name=name)
-    port = request.inputs.get(name, Port())
+    port = request.inputs.get(name, TensorSpec())
     kind = old.type or (None if port.dtype is None else ir.TensorType(onnx_type(port.dtype)))
     if kind is None:
         raise RegraftError(f"{name} is not a tensor of a known type, so it cannot be fed")

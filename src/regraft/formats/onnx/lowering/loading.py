@@ -15,7 +15,7 @@ from regraft.formats.onnx.reading import OnnxNetwork
 from regraft.graph.assembly import Namer
 from regraft.graph.common import Origin, Value
 from regraft.graph.initialisers import initialiser, role_by_name
-from regraft.graph.serialising import INLINE_BYTES
+from regraft.graph.model_proto import INLINE_BYTES
 
 _DEFAULTS_SINCE = 4  # before this IR version, each initialiser had to be an input too, and none could be fed
 _READ_VALUES = 64  # shape inference reads initialisers of up to this size

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from regraft.core.errors import RegraftError
 from regraft.graph.common import Graph, Value
-from regraft.graph.serialising import skeleton
+from regraft.graph.model_proto import skeleton
 
 
 def with_shapes(proto: onnx.ModelProto, strict: bool = False) -> onnx.ModelProto:

@@ -7,18 +7,18 @@ from functools import partial
 import regraft.formats.samediff.ops  # noqa: F401 (it fills the registry)
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Blocker, Port, Request, Survey
+from regraft.core.request import Blocker, Request, Survey, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.samediff.lowering.nodes import Nodes
 from regraft.formats.samediff.ops.tensor_arrays import write_of
-from regraft.formats.samediff.schema import Kind, Network
+from regraft.formats.samediff.schema import Kind, SameDiffNetwork
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.initialisers import role_by_name
 from regraft.lower.dataflow import STRUCTURAL, Pruned, assertions, prune, walk
-from regraft.lower.dataflow.lists import Item, TensorList
 from regraft.lower.dataflow.regions import Regions
+from regraft.lower.dataflow.tensor_lists import Item, TensorList
 from regraft.lower.pins import cast_pin
 from regraft.lower.registry import Lowering, samediff_op
 
@@ -30,7 +30,7 @@ class _Job:
     """A request, in terms of the nodes."""
 
     def __init__(self, source: Source, request: Request) -> None:
-        assert isinstance(source.network, Network)
+        assert isinstance(source.network, SameDiffNetwork)
         self.variables, self.request = source.network.variables, request
         self.lowerings = samediff_op.table(request.plugins) | assertions.LOWERINGS
         self.nodes = Nodes(source.network, self.lowerings)
@@ -74,13 +74,13 @@ class _Job:
         wanted = (name for ref, name in self.given.items() if ref in self.pruned.read or name in self.fed)
         return {self.fed.get(name, name): name for name in wanted if name not in self.pins}
 
-    def declared(self, name: str) -> Port:
+    def declared(self, name: str) -> TensorSpec:
         """A scalar and an unknown rank may look alike, so what seems a scalar can be fed anything."""
         variable = self.variables[name]
         shape = (
             variable.shape if variable.kind == Kind.PLACEHOLDER or variable.tensor is None else variable.tensor.shape
         )
-        return Port(None if shape == () and name in self.fed else shape, variable.dtype)
+        return TensorSpec(None if shape == () and name in self.fed else shape, variable.dtype)
 
 
 def survey(source: Source, request: Request) -> Survey:
@@ -101,7 +101,7 @@ def lower(source: Source, request: Request) -> Graph:
     job, g = _Job(source, request), Builder()
     refs, given = job.nodes.refs, {}
     for spelling, name in job.inputs.items():
-        shape, declared = request.inputs.get(spelling, Port()).shape, job.declared(name)
+        shape, declared = request.inputs.get(spelling, TensorSpec()).shape, job.declared(name)
         given[refs[name]] = g.input(spelling, job.variables[name].dtype, declared.shape if shape is None else shape)
     fed = set(given)
     given |= {refs[name]: g.constant(pin) for name, pin in job.pins.items()}

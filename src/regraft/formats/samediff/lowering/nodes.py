@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import Any
 
 from regraft.core.dataflow import Node, Ref
-from regraft.formats.samediff.schema import CUSTOM, LOGIC, NUMBERED, Kind, Network, Op, op_hash
-from regraft.lower.dataflow.tracing import COPIES, Tracer
+from regraft.formats.samediff.schema import CUSTOM, LOGIC, NUMBERED, Kind, Op, SameDiffNetwork, op_hash
+from regraft.lower.dataflow.traversal import COPIES, Tracer
 
 _STRUCTURAL = {
     "identity": "Identity",
@@ -37,7 +37,7 @@ _NEVER_OUTPUTS = frozenset(["noop", "Assert", "create_list", "Switch", *_LIST_WR
 class Nodes:
     """`refs` gives each variable's place, and `types` the name of each op of the file."""
 
-    def __init__(self, network: Network, known: Collection[str]) -> None:
+    def __init__(self, network: SameDiffNetwork, known: Collection[str]) -> None:
         self._variables, by_hash = network.variables, {op_hash(name): name for name in known}
         self.types = [_type_of(op, by_hash) for op in network.ops]
         ops = [(op, kind) for op, kind in zip(network.ops, self.types, strict=True) if op.outputs]

@@ -12,7 +12,7 @@ from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting, tensorflow
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, where
+from regraft.graph.formulas import Term, compute, where
 from regraft.lower.dataflow.assertions import assertion
 from regraft.lower.registry import samediff_op
 

@@ -52,7 +52,7 @@ register_as_tensorflow(
 
 @samediff_op("resize_bilinear", "resize_nearest_neighbor", "resize_bicubic", "resize_area")
 def resize(g: Builder, node: Node, x: Value, size: Value | None = None) -> Any:
-    """Of a batch of pictures or of one, channels last."""
+    """Of a batch of images or of one, channels last."""
     modes = {name: argument(node, "bools", i, False) for i, name in enumerate(("align_corners", "half_pixel_centers"))}
     op, single = node.op.title().replace("_", ""), x.shape is not None and g.rank(x) == 3
     y = tensorflow(g, op, g.op("Unsqueeze", x, [0]) if single else x, input_or_ints(g, node, size), **modes)

@@ -12,7 +12,7 @@ from regraft.formats.samediff.ops.reductions import moments
 from regraft.formats.tensorflow.ops.operands import move_axis, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute, where
+from regraft.graph.formulas import compute, where
 from regraft.lower.registry import samediff_op
 
 register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})

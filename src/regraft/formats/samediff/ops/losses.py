@@ -8,7 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, tensorflow
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, where
+from regraft.graph.formulas import Term, where
 from regraft.lower.registry import samediff_op
 
 _UNREDUCED, _SUM, _MEAN_BY_WEIGHT, _MEAN_BY_COUNT = range(4)

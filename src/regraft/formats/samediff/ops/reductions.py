@@ -12,7 +12,7 @@ from regraft.formats.samediff.schema import ALL_AXES
 from regraft.formats.tensorflow.ops.operands import integers, product, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute
+from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import samediff_op
 
 # Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.

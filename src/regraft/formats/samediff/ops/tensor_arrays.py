@@ -13,7 +13,7 @@ from regraft.formats.tensorflow.ops.operands import count_to, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import Write
-from regraft.lower.dataflow.lists import Blank, Item, Ragged, TensorList
+from regraft.lower.dataflow.tensor_lists import Blank, Item, Ragged, TensorList
 from regraft.lower.registry import samediff_op
 
 

@@ -12,7 +12,7 @@ from regraft.formats.tensorflow.ops.operands import END, entries, part, product,
 from regraft.formats.tensorflow.ops.windows import Layout, Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute
+from regraft.graph.formulas import compute
 from regraft.lower.registry import samediff_op
 
 _VALID, _SAME, _CAUSAL = range(3)

@@ -5,13 +5,13 @@ from regraft.core.extras import brief
 from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.core.text import shape_text
-from regraft.formats.samediff.schema import Kind, Network, Op
+from regraft.formats.samediff.schema import Kind, Op, SameDiffNetwork
 from regraft.wire.fingerprints import tensor_text
 
 
 def outline(source: Source) -> Outline:
     network = source.network
-    assert isinstance(network, Network)
+    assert isinstance(network, SameDiffNetwork)
     layers: Outline = {}
     for name, variable in network.variables.items():
         if variable.kind == Kind.PLACEHOLDER:

@@ -7,13 +7,22 @@ from typing import Any
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.reading.arrays import dtype_coded, read_array
-from regraft.formats.samediff.schema import GraphSlot, Kind, Network, NodeSlot, Op, PropertySlot, Variable, VariableSlot
+from regraft.formats.samediff.schema import (
+    GraphSlot,
+    Kind,
+    NodeSlot,
+    Op,
+    PropertySlot,
+    SameDiffNetwork,
+    Variable,
+    VariableSlot,
+)
 from regraft.wire.flatbuffer import Malformed, Table
 
 Pair = tuple[int, int]
 
 
-def read_network(root: Table, path: Path) -> Network:
+def read_network(root: Table, path: Path) -> SameDiffNetwork:
     _refuse_early_layout(root)
     variables: dict[str, Variable] = {}
     names: dict[Pair, str] = {}
@@ -34,7 +43,7 @@ def read_network(root: Table, path: Path) -> Network:
                 raise Malformed(f"{op.name} writes {name}, which is not a variable of its own")
             made.add(name)
     outputs = (names.get(_pair(pair)) for pair in root.tables(GraphSlot.OUTPUTS))
-    return Network(variables, ops, tuple(filter(None, outputs)))
+    return SameDiffNetwork(variables, ops, tuple(filter(None, outputs)))
 
 
 def _refuse_early_layout(root: Table) -> None:

@@ -8,8 +8,8 @@ from regraft.core import progress
 from regraft.core.errors import RegraftError
 from regraft.core.staging import Stage
 from regraft.core.text import bytes_text
-from regraft.formats.samediff.writing.serialising import lay_out
-from regraft.formats.samediff.writing.translating import translate
+from regraft.formats.samediff.writing.tables import lay_out
+from regraft.formats.samediff.writing.translator import translate
 from regraft.graph.common import Graph, subgraphs
 from regraft.graph.dynamic_sizes import most_open
 from regraft.graph.export import Export, Written, require_ranks
@@ -19,7 +19,7 @@ from regraft.wire.flatbuffer import LARGEST, Layout
 
 
 def write(export: Export, stage: Stage) -> Written:
-    graph, (layout, tensors) = most_open(export, _laid_out, pictures=False)
+    graph, (layout, tensors) = most_open(export, _laid_out, images=False)
     if layout.size > LARGEST:
         raise RegraftError(
             f"the file would have {bytes_text(layout.size)}, and a SameDiff file holds at most 2 GB",

@@ -56,7 +56,7 @@ class Var:
 
 
 @dataclass(eq=False, slots=True)
-class Step:
+class OpCall:
     op: str
     family: int
     number: int
@@ -73,7 +73,7 @@ class Step:
 class Program:
     """`scope` is the source layer that is being written, after which new variables are named."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[OpCall] = field(default_factory=list)
     scope: str = ""
 
     def constant(self, values: Any, dtype: Any = INT64) -> Var:
@@ -91,14 +91,14 @@ class Program:
     def ops(self, op: str, dtypes: Sequence[DType], *inputs: Var, **arguments: Any) -> list[Var]:
         family, number = (LOGIC, LOGIC_OPS[op]) if op in LOGIC_OPS else (CUSTOM, op_hash(op))
         results = [Var(f"{self.scope}/{op}", Kind.RESULT, dtype) for dtype in dtypes]
-        self.steps.append(Step(op, family, number, inputs, results, **arguments))
+        self.steps.append(OpCall(op, family, number, inputs, results, **arguments))
         return results
 
     def each(self, op: str, x: Var, scalar: Any = None, dtype: DType | None = None) -> Var:
         """A numbered op that works on each element."""
         result = Var(f"{self.scope}/{op}", Kind.RESULT, x.dtype if dtype is None else dtype, x.shape)
         operand = None if scalar is None else Tensor.of(np.asarray(scalar, x.dtype))
-        self.steps.append(Step(op, *NUMBERED[op], [x], [result], scalar=operand))
+        self.steps.append(OpCall(op, *NUMBERED[op], [x], [result], scalar=operand))
         return result
 
     def reduce(self, op: str, x: Var, axes: Iterable[int], keep: bool = True) -> Var:
@@ -111,7 +111,7 @@ class Program:
         shape = tuple(1 if axis in reduced else n for axis, n in enumerate(x.sizes) if keep or axis not in reduced)
         result = Var(f"{self.scope}/{op}", Kind.RESULT, x.dtype, shape)
         dimensions = [ALL_AXES] if len(reduced) == x.rank and not keep else reduced
-        self.steps.append(Step(op, *NUMBERED[op], [x], [result], bools=[keep, True], dimensions=dimensions))
+        self.steps.append(OpCall(op, *NUMBERED[op], [x], [result], bools=[keep, True], dimensions=dimensions))
         return result
 
     def binary(self, op: str, a: Var, b: Var | float) -> Var:

@@ -6,7 +6,7 @@ from typing import Any
 
 from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
-from regraft.core.registering import F, registering
+from regraft.core.op_tables import F, registering
 from regraft.core.request import Shape
 from regraft.formats.samediff.writing.program import OPEN_SIZES
 
@@ -14,7 +14,7 @@ WRITERS: dict[str, Callable[..., Any]] = {}
 
 
 @dataclass(frozen=True)
-class Node:
+class OnnxNode:
     """An ONNX node. The type is its first result's, which on the axes in `kept` has its first input's sizes."""
 
     op: str

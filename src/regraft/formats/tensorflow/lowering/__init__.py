@@ -10,29 +10,29 @@ import numpy as np
 from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Request, Survey
+from regraft.core.request import Request, Survey, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.tensorflow import ops  # noqa: F401 (importing them registers their ops)
-from regraft.formats.tensorflow.lowering import list_ops, structure  # noqa: F401 (importing them registers their ops)
+from regraft.formats.tensorflow.lowering import list_ops, value_ops  # noqa: F401 (importing them registers their ops)
 from regraft.formats.tensorflow.lowering.blockers import blockers
 from regraft.formats.tensorflow.lowering.dilation import Dilations
 from regraft.formats.tensorflow.lowering.effects import Effects, with_effects
-from regraft.formats.tensorflow.lowering.flat import FlatGraph
+from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.groups import check_groups
-from regraft.formats.tensorflow.lowering.guessing import likely_outputs
 from regraft.formats.tensorflow.lowering.inlining import ADDED
-from regraft.formats.tensorflow.lowering.ports import PLACEHOLDERS
+from regraft.formats.tensorflow.lowering.input_types import PLACEHOLDERS
+from regraft.formats.tensorflow.lowering.likely_outputs import likely_outputs
 from regraft.formats.tensorflow.lowering.table_ops import compare_strings, is_string_comparison
 from regraft.formats.tensorflow.ops.spectra import complex_arithmetic, is_complex_arithmetic
-from regraft.formats.tensorflow.reading.network import Network
+from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
 from regraft.lower import dataflow
 from regraft.lower.dataflow import assertions
-from regraft.lower.dataflow.lists import Item, TensorList
-from regraft.lower.dataflow.tracing import reach
+from regraft.lower.dataflow.tensor_lists import Item, TensorList
+from regraft.lower.dataflow.traversal import reach
 from regraft.lower.pins import cast_pin
 from regraft.lower.registry import Lowering, tensorflow_op
 
@@ -72,7 +72,7 @@ def _built(use: "_Use", request: Request) -> Graph:
     g, lowerings = Builder(), _lowerings(request)
     given = {ref: g.constant(value) for ref, value in use.pins.items()}
     for name, ref in use.inputs.items():
-        given[ref] = _input(g, name, use.graph.likely_port(ref), request.inputs.get(name, Port()))
+        given[ref] = _input(g, name, use.graph.likely_port(ref), request.inputs.get(name, TensorSpec()))
     for name, variable in use.state.items():
         if Ref(variable) not in given:
             start = _starting_value(use.graph, variable, lowerings)
@@ -125,7 +125,7 @@ class _Use:
 
     @classmethod
     def of(cls, source: Source, request: Request) -> "_Use":
-        assert isinstance(source.network, Network)
+        assert isinstance(source.network, TensorFlowNetwork)
         source.network.require_decided(request.outputs)
         graph = FlatGraph.of(source.network)
         named = _distinct(graph, [*request.inputs, *request.pins])
@@ -177,7 +177,7 @@ def _distinct(graph: FlatGraph, names: Iterable[str]) -> dict[str, Ref]:
     return {name: ref for ref, name in spellings.items()}
 
 
-def _input(g: Builder, name: str, declared: Port, asked: Port) -> Value:
+def _input(g: Builder, name: str, declared: TensorSpec, asked: TensorSpec) -> Value:
     shape = declared.shape if asked.shape is None else asked.shape
     return g.input(name, declared.dtype or asked.dtype or np.dtype(np.float32), shape)
 

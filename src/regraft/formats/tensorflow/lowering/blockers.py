@@ -15,8 +15,8 @@ from regraft.formats.tensorflow.lowering.trained_layers import WEIGHTED
 from regraft.formats.tensorflow.lowering.variables import PROBLEM
 from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED
 from regraft.lower.dataflow import STRUCTURAL, Pruned
-from regraft.lower.dataflow.guards import Side
-from regraft.lower.dataflow.tracing import reach
+from regraft.lower.dataflow.conditions import Side
+from regraft.lower.dataflow.traversal import reach
 
 _REASONS = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),

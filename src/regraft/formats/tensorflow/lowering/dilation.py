@@ -15,7 +15,7 @@ from regraft.core.dtypes import Array
 from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, static_shape
-from regraft.graph.evaluation import REARRANGING, evaluate
+from regraft.graph.numpy_ops import REARRANGING, evaluate
 
 _SPREADS = ("SpaceToBatch", "SpaceToBatchND")
 _GATHERS = ("BatchToSpace", "BatchToSpaceND")

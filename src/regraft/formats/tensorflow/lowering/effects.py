@@ -9,7 +9,7 @@ from regraft.formats.tensorflow.lowering import tables, update_ops
 from regraft.formats.tensorflow.lowering.state import Variables
 from regraft.formats.tensorflow.lowering.variables import PROBLEM
 from regraft.lower.dataflow import Pruned, assertions, prune
-from regraft.lower.dataflow.tracing import Tracer
+from regraft.lower.dataflow.traversal import Tracer
 from regraft.lower.registry import tensorflow_op
 
 # TensorFlow runs these even if nothing reads their values. It drops an unread `Slice` or `EnsureShape`.

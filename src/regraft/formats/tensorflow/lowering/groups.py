@@ -8,13 +8,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port, Request, Shape
+from regraft.core.request import Request, Shape, TensorSpec
 from regraft.core.text import shape_text
 from regraft.graph.common import Graph, layer_of
 
 
 def check_groups(
-    graph: Graph, request: Request, declared: Mapping[str, Port], lower: Callable[[Request], Graph]
+    graph: Graph, request: Request, declared: Mapping[str, TensorSpec], lower: Callable[[Request], Graph]
 ) -> None:
     """Refuse if a convolution has other groups at the request's shapes than at the `declared` ones."""
     own = {name: replace(port, shape=_own(port.shape, declared[name].shape)) for name, port in request.inputs.items()}

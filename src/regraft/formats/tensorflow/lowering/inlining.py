@@ -18,7 +18,7 @@ import numpy as np
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.network import Function, Network
+from regraft.formats.tensorflow.reading.network import Function, TensorFlowNetwork
 from regraft.lower.dataflow.regions import ADDED as ADDED
 
 MAX_CALL_DEPTH = 128
@@ -53,7 +53,7 @@ class _Place:
     calls: tuple[str, ...] = ()
 
 
-def flatten(network: Network) -> tuple[dict[str, Node], Counter[str]]:
+def flatten(network: TensorFlowNetwork) -> tuple[dict[str, Node], Counter[str]]:
     """The nodes, and how often each op occurs in the graph and in the functions that it calls."""
     inliner = _Inliner(network)
     served = {ref.node for ref in network.signature.outputs.values()} if network.signature else set()
@@ -65,7 +65,7 @@ def flatten(network: Network) -> tuple[dict[str, Node], Counter[str]]:
 
 
 class _Inliner:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: TensorFlowNetwork) -> None:
         self.called: dict[str, None] = {}
         self._functions = network.functions
         self._nodes: dict[str, Node] = {}

@@ -16,9 +16,9 @@ from regraft.core.request import Blocker
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
-from regraft.lower.dataflow.guards import both
-from regraft.lower.dataflow.lists import Blank, Dense, Item, Ragged, TensorList
-from regraft.lower.dataflow.tracing import reach
+from regraft.lower.dataflow.conditions import both
+from regraft.lower.dataflow.tensor_lists import Blank, Dense, Item, Ragged, TensorList
+from regraft.lower.dataflow.traversal import reach
 from regraft.lower.registry import tensorflow_op
 
 UNIFORM = "_uniform"  # on a write: the list's items all have one shape

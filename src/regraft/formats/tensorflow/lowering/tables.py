@@ -14,9 +14,9 @@ from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
 from regraft.formats.tensorflow.lowering.table_ops import FILE, READERS, TEXT_FILES
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS
 from regraft.formats.tensorflow.lowering.variables import PROBLEM, stored_at
-from regraft.formats.tensorflow.reading.network import Network
+from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
 from regraft.lower.dataflow.regions import ADDED
-from regraft.lower.dataflow.tracing import COPIES, Tracer
+from regraft.lower.dataflow.traversal import COPIES, Tracer
 
 _STATIC = ("HashTable", "HashTableV2")
 TABLES = (
@@ -45,7 +45,7 @@ def changes(running: Iterable[Node]) -> Iterator[Blocker]:
 class Tables:
     """`loading` is the graph as the init op sees it, and `at_load` gives one of its tensors to the served graph."""
 
-    def __init__(self, network: Network, loading: Mapping[str, Node], at_load: Callable[[Ref], Ref]) -> None:
+    def __init__(self, network: TensorFlowNetwork, loading: Mapping[str, Node], at_load: Callable[[Ref], Ref]) -> None:
         self._network, self._tracer, self._at_load = network, Tracer(loading, (), {}), at_load
         self._made: dict[str, Node] = {}
 

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from regraft.formats.tensorflow.lowering.flow import Flow, is_variable
-from regraft.lower.dataflow.tracing import reach
+from regraft.formats.tensorflow.lowering.edges import Flow, is_variable
+from regraft.lower.dataflow.traversal import reach
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
 

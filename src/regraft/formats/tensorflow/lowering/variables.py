@@ -21,8 +21,8 @@ from regraft.core.text import shape_text
 from regraft.core.weights import Weights
 from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS, updates_in_place
-from regraft.formats.tensorflow.reading.network import VARIABLES, Network
-from regraft.lower.dataflow.tracing import Tracer, reach
+from regraft.formats.tensorflow.reading.network import VARIABLES, TensorFlowNetwork
+from regraft.lower.dataflow.traversal import Tracer, reach
 
 SHAPE = "_shape"  # on a variable: the shape that it is declared with
 PROBLEM = "_problem"  # on a node that cannot run, such as a variable with no value: why, and what to do
@@ -44,7 +44,7 @@ class Stored(NamedTuple):
     part: str = ""
 
 
-def with_values(nodes: Mapping[str, Node], network: Network) -> dict[str, Node]:
+def with_values(nodes: Mapping[str, Node], network: TensorFlowNetwork) -> dict[str, Node]:
     """A variable becomes a constant or a copy of its initialiser, or else is marked with its problem."""
     variables = [node for node in nodes.values() if node.op in VARIABLES]
     if not variables:
@@ -84,7 +84,7 @@ def _string(tracer: Tracer, ref: Ref, index: int) -> str:
 
 
 class _Finder:
-    def __init__(self, nodes: Mapping[str, Node], network: Network) -> None:
+    def __init__(self, nodes: Mapping[str, Node], network: TensorFlowNetwork) -> None:
         self._nodes, self._network, self._tracer = nodes, network, Tracer(nodes, (), {})
         self._assigns: defaultdict[str, list[Node]] = defaultdict(list)
         for node in nodes.values():

@@ -7,7 +7,7 @@ from regraft.formats.tensorflow.ops.indexing import as_indices, hot
 from regraft.formats.tensorflow.ops.operands import count_to, ranked, register_formulas, register_renamed
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, where
+from regraft.graph.formulas import Term, where
 from regraft.lower.registry import tensorflow_op
 
 register_renamed(

@@ -13,8 +13,8 @@ from regraft.formats.tensorflow.ops.operands import ignore, ranked, register_for
 from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.inference import Misfit
-from regraft.graph.terms import Term, compute, larger, smaller, where
+from regraft.graph.formulas import Term, compute, larger, smaller, where
+from regraft.graph.type_inference import Misfit
 from regraft.lower.registry import tensorflow_op
 
 _SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Sign Sqrt Sub"

@@ -8,7 +8,7 @@ from regraft.formats.tensorflow.ops.operands import Size, entries, integers, pro
 from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute
+from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
 
 

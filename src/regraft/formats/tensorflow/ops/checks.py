@@ -8,8 +8,8 @@ from regraft.core.dataflow import Node
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.inference import Misfit
-from regraft.graph.terms import Term, term
+from regraft.graph.formulas import Term, term
+from regraft.graph.type_inference import Misfit
 from regraft.lower.registry import tensorflow_op
 
 

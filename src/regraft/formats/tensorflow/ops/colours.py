@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from regraft.formats.tensorflow.ops.operands import register_formulas
-from regraft.graph.terms import Term, apply, larger, smaller, where
+from regraft.graph.formulas import Term, apply, larger, smaller, where
 
 
 def _channels(x: Term) -> list[Term]:

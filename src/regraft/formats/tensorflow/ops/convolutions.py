@@ -13,7 +13,7 @@ from regraft.formats.tensorflow.ops.operands import Size, entries, fixed, ignore
 from regraft.formats.tensorflow.ops.windows import Layout, Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute
+from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
 
 

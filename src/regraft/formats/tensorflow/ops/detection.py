@@ -19,8 +19,8 @@ from regraft.formats.tensorflow.ops.operands import (
 )
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import cond, loop
-from regraft.graph.terms import Term, compute, larger, smaller, term, where
+from regraft.graph.control_flow import cond, loop
+from regraft.graph.formulas import Term, compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 
 

@@ -16,7 +16,7 @@ from regraft.formats.tensorflow.ops.operands import integer, unsqueeze
 from regraft.formats.tensorflow.ops.windows import Layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, larger, smaller, where
+from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)

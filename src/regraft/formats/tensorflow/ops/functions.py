@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from regraft.formats.tensorflow.ops.operands import register_formulas, register_renamed
-from regraft.graph.terms import Term, erfc, expm1, log1p, polynomial, where
+from regraft.graph.formulas import Term, erfc, expm1, log1p, polynomial, where
 
 register_renamed(
     {

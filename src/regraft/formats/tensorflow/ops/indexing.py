@@ -21,7 +21,7 @@ from regraft.formats.tensorflow.ops.operands import (
 )
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term
+from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
 
 

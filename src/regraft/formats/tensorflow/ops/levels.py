@@ -11,7 +11,7 @@ import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, larger, smaller, where
+from regraft.graph.formulas import Term, larger, smaller, where
 
 _HIGHEST_FLOAT = 2147483520.0  # the last float32 that an int32 holds
 

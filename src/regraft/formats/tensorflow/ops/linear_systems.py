@@ -14,8 +14,8 @@ from regraft.formats.tensorflow.ops.matrices import Band, grid
 from regraft.formats.tensorflow.ops.operands import Size, count_to, ignore, limits, move_axis, part
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import cond, loop
-from regraft.graph.terms import Term, compute, smaller, term, where
+from regraft.graph.control_flow import cond, loop
+from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 
 _SINGULAR = "the matrix is not invertible"

@@ -7,7 +7,7 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.operands import Size, count_to, integers, number, product, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger, plain, smaller, term, where
+from regraft.graph.formulas import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 
 

@@ -9,7 +9,7 @@ from regraft.formats.tensorflow.ops.operands import full, full_like, product, un
 from regraft.formats.tensorflow.ops.windows import Layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger
+from regraft.graph.formulas import Term, compute, larger
 from regraft.lower.registry import tensorflow_op
 
 

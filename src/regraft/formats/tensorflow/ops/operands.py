@@ -13,7 +13,7 @@ from regraft.core.dtypes import DType, is_float
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute
+from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
 
 Size = int | Value  # a number if it is known, or else an int64 scalar

@@ -6,7 +6,7 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, term, where
+from regraft.graph.formulas import Term, term, where
 from regraft.lower.registry import tensorflow_op
 
 

@@ -23,7 +23,7 @@ from regraft.formats.tensorflow.ops.operands import (
 from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, where
+from regraft.graph.formulas import Term, compute, where
 from regraft.lower.registry import tensorflow_op
 
 
@@ -138,7 +138,7 @@ def average_pool_gradient(g: Builder, node: Node, shape: Value, dy: Value) -> Va
 @tensorflow_op("MaxPoolGradWithArgmax")
 def unpool(g: Builder, node: Node, x: Value, dy: Value, places: Value) -> Value:
     ignore(node, "ksize", "strides", "padding")  # the places say it all
-    cells, (batch, *picture) = Term(g, places).cast(np.int64), g.sizes(ranked(g, x, 4))
+    cells, (batch, *image) = Term(g, places).cast(np.int64), g.sizes(ranked(g, x, 4))
     if not node.attr("include_batch_in_index", False):
-        cells = cells + Term(g, count_to(g, batch)).op("Unsqueeze", [1, 2, 3]) * product(g, picture)
+        cells = cells + Term(g, count_to(g, batch)).op("Unsqueeze", [1, 2, 3]) * product(g, image)
     return _sum_into(g, x, cells.value, dy)

@@ -9,7 +9,7 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.operands import ignore, move_axis, ranked, unsqueeze
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term
+from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
 
 

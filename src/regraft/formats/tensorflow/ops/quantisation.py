@@ -12,7 +12,7 @@ from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away
 from regraft.formats.tensorflow.ops.operands import axis_of, integer, unsqueeze, within
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, larger, smaller, where
+from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 
 

@@ -9,8 +9,8 @@ from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.operands import END, ignore, number, part, ranked, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import loop
-from regraft.graph.terms import Term, compute
+from regraft.graph.control_flow import loop
+from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import tensorflow_op
 
 

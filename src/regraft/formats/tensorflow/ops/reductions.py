@@ -9,8 +9,8 @@ from regraft.core.dtypes import is_float
 from regraft.formats.tensorflow.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import loop
-from regraft.graph.terms import Term, larger
+from regraft.graph.control_flow import loop
+from regraft.graph.formulas import Term, larger
 from regraft.lower.registry import tensorflow_op
 
 

@@ -1,4 +1,4 @@
-"""Resizing pictures, and its gradients.
+"""Resizing images, and its gradients.
 
 TensorFlow finds each source coordinate in float32, and reads its cubic weights from a table. Where that makes its
 result differ from ONNX's Resize, or might, the cells are gathered one axis at a time instead.
@@ -19,7 +19,7 @@ from regraft.formats.tensorflow.ops.operands import Size, count_to, entries, fix
 from regraft.formats.tensorflow.ops.windows import Layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, larger, polynomial, smaller, where
+from regraft.graph.formulas import Term, larger, polynomial, smaller, where
 from regraft.lower.registry import tensorflow_op
 
 _CUBIC_TABLE = 1024  # steps from one cell to the next
@@ -115,7 +115,7 @@ def _resize_attributes(node: Node) -> dict[str, Any]:
 def wanted_size(g: Builder, size: Value) -> list[Size]:
     wanted = entries(g, size, 2)
     if any(isinstance(n, int) and n < 1 for n in wanted):
-        raise RegraftError(f"a picture cannot be resized to {fixed(wanted)}")
+        raise RegraftError(f"an image cannot be resized to {fixed(wanted)}")
     return wanted
 
 
@@ -180,7 +180,7 @@ _KERNELS: dict[str, Callable[[Term], Any]] = {
 
 @tensorflow_op("ScaleAndTranslate")
 def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shifts: Value) -> Value:
-    """`tf.image.resize` with antialiasing, which widens the kernel as the picture shrinks, or with a rarer kernel."""
+    """`tf.image.resize` with antialiasing, which widens the kernel as the image shrinks, or with a rarer kernel."""
     kernel, x = _KERNELS[node.choice("kernel_type", *_KERNELS)], g.cast(ranked(g, x, 4), np.float32)
     for axis, new in enumerate(wanted_size(g, size), 1):
         old = g.size(x, axis)
@@ -197,7 +197,7 @@ def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shift
 
 @tensorflow_op("ResizeBicubicGrad", "ResizeBilinearGrad", "ResizeNearestNeighborGrad")
 def resize_gradient(g: Builder, node: Node, dy: Value, original: Value) -> Value:
-    """`original` is the picture's size for the nearest neighbour, and the picture for the others."""
+    """`original` is the image's size for the nearest neighbour, and the image for the others."""
     nearest = "Nearest" in node.op
     old = wanted_size(g, original) if nearest else [g.size(ranked(g, original, 4), axis) for axis in (1, 2)]
     for axis, size in enumerate(old, 1):

@@ -9,8 +9,8 @@ from regraft.core.dtypes import DType
 from regraft.formats.tensorflow.ops.operands import full, ignore, limits, number, ranked
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control import loop
-from regraft.graph.terms import Term, smaller, where
+from regraft.graph.control_flow import loop
+from regraft.graph.formulas import Term, smaller, where
 from regraft.lower.registry import tensorflow_op
 
 

@@ -28,7 +28,7 @@ from regraft.formats.tensorflow.ops.operands import (
 )
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger, smaller, where
+from regraft.graph.formulas import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}

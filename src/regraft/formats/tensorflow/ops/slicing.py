@@ -22,7 +22,7 @@ from regraft.formats.tensorflow.ops.operands import (
 )
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import compute, larger, smaller, term, where
+from regraft.graph.formulas import compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")

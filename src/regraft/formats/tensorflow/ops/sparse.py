@@ -26,7 +26,7 @@ from regraft.formats.tensorflow.ops.operands import (
 from regraft.formats.tensorflow.ops.segments import combine
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger, plain, term, where
+from regraft.graph.formulas import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
 
 

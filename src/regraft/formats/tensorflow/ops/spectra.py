@@ -18,8 +18,8 @@ from regraft.formats.tensorflow.ops.operands import Size, count_to, entries, fix
 from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
-from regraft.graph.evaluation import REARRANGING
-from regraft.graph.terms import Term, compute, larger, term, where
+from regraft.graph.formulas import Term, compute, larger, term, where
+from regraft.graph.numpy_ops import REARRANGING
 from regraft.lower.registry import tensorflow_op
 
 

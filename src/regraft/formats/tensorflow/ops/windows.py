@@ -9,7 +9,7 @@ from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.operands import Size, count_to, ranked
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.terms import Term, compute, larger
+from regraft.graph.formulas import Term, compute, larger
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 

@@ -17,9 +17,9 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
 from regraft.core.weights import Weights
-from regraft.formats.tensorflow.reading.decoding import Decoder, Message
+from regraft.formats.tensorflow.reading.binary import Decoder, Message
 from regraft.formats.tensorflow.reading.meta_graphs import loaded, serving
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, VARIABLES, Network
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, VARIABLES, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
 from regraft.formats.tensorflow.reading.signatures import no_such_signature
 from regraft.wire.scanner import mapped
@@ -70,7 +70,7 @@ def _kind(probe: Probe) -> str | None:
 
 def _decode(
     decoder: Decoder, top: Message, kind: str, folder: Path, selection: Selection
-) -> tuple[Network, dict[str, str]]:
+) -> tuple[TensorFlowNetwork, dict[str, str]]:
     if kind == GRAPH:
         if selection.signature is not None:
             raise no_such_signature(selection.signature, ())
@@ -82,7 +82,7 @@ def _decode(
     return network, {key: fact for key, fact in facts.items() if fact}
 
 
-def _constants(network: Network) -> Weights:
+def _constants(network: TensorFlowNetwork) -> Weights:
     tensors = {}
     too_much = sum(node.attrs.get(FILLED, 0) for node in network.nodes.values()) > FILL_LIMIT
     for name, node in network.nodes.items():
@@ -109,7 +109,7 @@ def _checkpoint_beside(path: Path, kind: str) -> Path | None:
     return prefix if any(name.startswith(parts) or name == prefix.name for name in beside if prefix != path) else None
 
 
-def _joined(source: Source, network: Network, stored: Source) -> Source:
+def _joined(source: Source, network: TensorFlowNetwork, stored: Source) -> Source:
     if stored.network is not None:
         raise RegraftError(f"{source.files[0]} and {stored.files[0]} are two models", "give one at a time")
     if source.format == _FORMATS[GRAPH] and not any(node.op in VARIABLES for node in network.nodes.values()):

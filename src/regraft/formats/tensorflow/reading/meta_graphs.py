@@ -10,8 +10,8 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import STRING
 from regraft.core.errors import RegraftError, one_of, some
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.decoding import Decoder, Message
-from regraft.formats.tensorflow.reading.network import Network, Signature, parse_ref
+from regraft.formats.tensorflow.reading.binary import Decoder, Message
+from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
 from regraft.formats.tensorflow.reading.signatures import chosen_signature
 
@@ -37,7 +37,9 @@ def serving(metas: Sequence[Message], wanted: Sequence[str]) -> tuple[Message, t
     return metas[0], () if len(metas) == 1 else ("no meta graph is tagged serve and nothing else", one_of(choices))
 
 
-def loaded(decoder: Decoder, meta: Message, folder: Path, wanted: str | None) -> tuple[Network, dict[str, str]]:
+def loaded(
+    decoder: Decoder, meta: Message, folder: Path, wanted: str | None
+) -> tuple[TensorFlowNetwork, dict[str, str]]:
     """The network as TensorFlow's loader leaves it, with the signature `wanted`, and the facts for `inspect`."""
     network, signatures = decoder.meta_graph(meta)
     collections = {entry.text(1): entry.message(2) for entry in meta.messages(4)}

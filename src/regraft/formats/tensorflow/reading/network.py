@@ -6,7 +6,7 @@ from pathlib import Path
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.weights import Weights
 
 VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
@@ -30,11 +30,11 @@ class Function:
 class Signature:
     inputs: Mapping[str, Ref]
     outputs: Mapping[str, Ref]
-    declared: Mapping[Ref, Port] = field(default_factory=dict)
+    declared: Mapping[Ref, TensorSpec] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
+class TensorFlowNetwork:
     """
     functions  each is decoded when it is called for, since a SavedModel holds many that serving never calls.
     producer   the GraphDef version that wrote it; 0 if it has none.

@@ -13,8 +13,8 @@ import numpy as np
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.decoding import Message
-from regraft.formats.tensorflow.reading.network import Function, Network, Signature, parse_ref
+from regraft.formats.tensorflow.reading.binary import Message
+from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.traces import Spec, Trace, trace_of
 
 _ASSET, _FUNCTION, _CONCRETE_FUNCTION, _CONSTANT, _RESOURCE = 5, 6, 8, 9, 10
@@ -27,7 +27,7 @@ class ObjectGraph:
     """`message` is a `SavedObjectGraph`, which TensorFlow 1 leaves empty. `assets` are the nodes for their paths."""
 
     message: Message
-    network: Network
+    network: TensorFlowNetwork
     assets: Sequence[str]
 
     def traces(self) -> dict[str, Trace]:
@@ -39,7 +39,7 @@ class ObjectGraph:
                 found |= {owner if len(own) == 1 else f"{owner}/{n}": trace for n, trace in enumerate(own, 1)}
         return found
 
-    def calling(self, trace: Trace) -> Network:
+    def calling(self, trace: Trace) -> TensorFlowNetwork:
         """The network with a call of `trace` as its signature."""
         if any(spec.port is None for spec in (*trace.inputs.values(), *trace.outputs.values())):
             return replace(self.network, undecided=(f"{trace} takes or gives a sparse or ragged tensor",))

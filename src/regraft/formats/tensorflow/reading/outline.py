@@ -15,13 +15,13 @@ from regraft.core.extras import brief, digest
 from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, Network
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, TensorFlowNetwork
 from regraft.wire.fingerprints import tensor_text
 
 
 def outline(source: Source) -> Outline:
     network = source.network
-    assert isinstance(network, Network)
+    assert isinstance(network, TensorFlowNetwork)
     if network.stands_in:
         raise RegraftError(
             f"{source.files[0]}: it has several meta graphs, and none is the one to compare",
@@ -31,7 +31,7 @@ def outline(source: Source) -> Outline:
 
 
 class _Outliner:
-    def __init__(self, network: Network, listed: Mapping[str, Tensor]) -> None:
+    def __init__(self, network: TensorFlowNetwork, listed: Mapping[str, Tensor]) -> None:
         self.network, self.listed = network, listed
         self.names: dict[str, str] = {}
         self.waiting: deque[str] = deque()
@@ -89,7 +89,7 @@ def _in_order_of_tracing(name: str) -> tuple[str, int, str]:
     return name.rstrip(digits), len(name), name
 
 
-def _interface(network: Network) -> Outline:
+def _interface(network: TensorFlowNetwork) -> Outline:
     """What a loader does with the graph."""
     files = {name: path for name, path in network.assets.items() if path.is_file()}
     attributes = {f"asset {name}": digest([path.read_bytes()]) for name, path in files.items()}

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 from regraft.core.errors import RegraftError, nearest, one_of, some
-from regraft.formats.tensorflow.reading.network import Network, Signature
+from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
 from regraft.formats.tensorflow.reading.traces import Trace
 
@@ -12,8 +12,13 @@ Traces = Mapping[str, Trace]
 
 
 def chosen_signature(
-    network: Network, signatures: Mapping[str, Signature], objects: ObjectGraph, wanted: str | None, *, hub: bool
-) -> tuple[Network, dict[str, str]]:
+    network: TensorFlowNetwork,
+    signatures: Mapping[str, Signature],
+    objects: ObjectGraph,
+    wanted: str | None,
+    *,
+    hub: bool,
+) -> tuple[TensorFlowNetwork, dict[str, str]]:
     """Where nothing settles the choice, the network is marked as undecided, and its weights can still be read."""
     if wanted in signatures or (wanted is None and signatures):
         name = wanted or _default(signatures, hub)

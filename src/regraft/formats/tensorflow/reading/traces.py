@@ -9,9 +9,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from regraft.core.request import Port
+from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
-from regraft.formats.tensorflow.reading.decoding import Message
+from regraft.formats.tensorflow.reading.binary import Message
 from regraft.wire import tf_tensor
 
 _NONE, _FLOAT, _INT, _STRING, _BOOL, _TENSOR_SPEC, _TYPE_SPEC = 1, 11, 12, 13, 14, 33, 34
@@ -23,7 +23,7 @@ _TRAINING_FLAGS = ("training", "is_training", "train", "is_train")
 class Spec:
     """A tensor. `port` is None for one that is sparse, ragged or a variable."""
 
-    port: Port | None
+    port: TensorSpec | None
     name: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
@@ -119,7 +119,7 @@ def _leaf(value: Message, kind: int) -> Leaf:
     if kind == _TENSOR_SPEC:
         spec = value.message(kind)
         shapes = (tf_tensor.decode_shape(spec.buffer, part.start, part.end) for part in spec.parts[2])
-        return Spec(Port(next(shapes, ()), tf_tensor.known_dtype(spec.integer(3))), spec.text(1))
+        return Spec(TensorSpec(next(shapes, ()), tf_tensor.known_dtype(spec.integer(3))), spec.text(1))
     if kind == _TYPE_SPEC:
         return Spec(None)
     if kind == _STRING:

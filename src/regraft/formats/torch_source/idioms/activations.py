@@ -5,10 +5,10 @@ from typing import Any
 
 import onnx_ir as ir
 
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.idioms.patterns import match
 from regraft.formats.torch_source.syntax import Expr, F, torch
 from regraft.formats.torch_source.translator import Translator, idiom
+from regraft.formats.torch_source.value_facts import holds
 
 _ROOT = math.sqrt(2)
 _SCALED = [("Div", "x", _ROOT), ("Mul", "x", 1 / _ROOT)]

@@ -7,11 +7,11 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.idioms.patterns import match, only_use
 from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import Expr, nn
 from regraft.formats.torch_source.translator import Translator, idiom
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, layer_of, shape_of, static_shape
 
 
@@ -87,8 +87,8 @@ def dense_over_last_axis(t: Translator, node: ir.Node) -> Expr | None:
 
 
 @idiom("Transpose")
-def features_as_picture(t: Translator, node: ir.Node) -> Expr | None:
-    """(N, C) is reshaped to a channels-last picture of one pixel, as squeeze-and-excitation does."""
+def features_as_image(t: Translator, node: ir.Node) -> Expr | None:
+    """(N, C) is reshaped to a channels-last image of one pixel, as squeeze-and-excitation does."""
     found = match(t, ("Transpose", ("Reshape", "x")), node.outputs[0])
     after = shape_of(node.outputs[0]) or ()
     if found is None or tuple(node.attributes.get_ints("perm", ())) != (0, 3, 1, 2) or None in after[1:]:

@@ -1,20 +1,20 @@
-"""TensorFlow's one-dimensional convolution, which is a two-dimensional one over a picture of one row."""
+"""TensorFlow's one-dimensional convolution, which is a two-dimensional one over an image of one row."""
 
 import re
 
 import onnx_ir as ir
 
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.idioms.patterns import match, only_use
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.ops.convolution import convolution_layer
 from regraft.formats.torch_source.ops.windows import Window
 from regraft.formats.torch_source.syntax import Expr
 from regraft.formats.torch_source.translator import Translator, idiom
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, attributes_of, layer_of
 
 _ROW = ("=", "row", ("Unsqueeze", "x", "added"))
-_CONVOLVED = ("=", "y", ("Conv", ("=", "picture", [_ROW, ("Transpose", _ROW)]), "kernel"))
+_CONVOLVED = ("=", "y", ("Conv", ("=", "image", [_ROW, ("Transpose", _ROW)]), "kernel"))
 
 
 @idiom("Squeeze")
@@ -26,8 +26,8 @@ def convolution_of_one_row(t: Translator, node: ir.Node) -> Expr | None:
     kernel, attributes = t.stored(found["kernel"]), attributes_of(conv)
     if kernel is None or kernel.tensor.ndim != 4 or kernel.tensor.shape[2] != 1 or _axes(t, found["dropped"]) != [2]:
         return None
-    whole, added = Window.of(found["picture"], kernel.tensor.shape[2:], attributes), _axes(t, found["added"])
-    moving = found["picture"].producer() if found["picture"] is not found["row"] else None
+    whole, added = Window.of(found["image"], kernel.tensor.shape[2:], attributes), _axes(t, found["added"])
+    moving = found["image"].producer() if found["image"] is not found["row"] else None
     order = list(moving.attributes.get_ints("perm", (3, 2, 1, 0)) if moving else range(4))
     if added != [order.pop(2)] or whole.begin[0] or whole.end[0]:
         return None

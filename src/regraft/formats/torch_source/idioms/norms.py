@@ -8,13 +8,13 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.idioms.affine import restores
 from regraft.formats.torch_source.idioms.patterns import Found, match, matches
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.ops.normalisation import batch_norm_layer, layer_norm_layer
 from regraft.formats.torch_source.syntax import Expr, plain
 from regraft.formats.torch_source.translator import Translator, idiom
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, layer_of, shape_of
 
 

@@ -13,13 +13,13 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.idioms.patterns import match
 from regraft.formats.torch_source.ops.arithmetic import OPERATORS
 from regraft.formats.torch_source.syntax import Expr, binary, name
 from regraft.formats.torch_source.translator import Number, Translator, idiom
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import attributes_of
-from regraft.graph.evaluation import FUNCTIONS, REARRANGING, evaluate
+from regraft.graph.numpy_ops import FUNCTIONS, REARRANGING, evaluate
 
 _WHOLE = ("int32", "int64", "bool")
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}

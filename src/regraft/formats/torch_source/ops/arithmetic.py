@@ -4,9 +4,9 @@ import functools
 from typing import Any
 
 from regraft.core.dtypes import is_float
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, binary, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, dtype_of
 
 OPERATORS = {

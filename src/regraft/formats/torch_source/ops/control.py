@@ -5,9 +5,9 @@ from typing import Any
 
 import onnx_ir as ir
 
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import GUARD, Value, layer_of, static_shape
 
 

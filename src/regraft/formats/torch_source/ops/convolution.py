@@ -3,11 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.members import Constructor, Stored
 from regraft.formats.torch_source.ops.windows import Window, short, torch_pads, zero_padding
 from regraft.formats.torch_source.syntax import Expr, F, name, nn
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value
 
 _DEFAULTS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1, "bias": True}

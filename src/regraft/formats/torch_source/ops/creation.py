@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.syntax import Expr, expr, name, plain, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value
 
 

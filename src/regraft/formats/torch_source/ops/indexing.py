@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.members import Constructor
 from regraft.formats.torch_source.syntax import Expr, binary, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, shape_of, static_shape
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"

@@ -2,10 +2,10 @@
 
 import math
 
-from regraft.formats.torch_source.facts import holds
 from regraft.formats.torch_source.members import Constructor, Stored
 from regraft.formats.torch_source.syntax import Expr, F, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, shape_of, static_shape
 from regraft.graph.layout import to_first, to_last
 
@@ -22,25 +22,25 @@ def _dense(t: Translator, x: Value, w: Value, transposed: bool, bias: Value | No
             return None
         tensors["bias"] = stored
     made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias=bias is not None)
-    if (picture := _flattened_picture(t, x)) is None:
+    if (image := _flattened_image(t, x)) is None:
         return t.call(t.layer("fc", made, tensors, w, transposed, bias), x)
-    channels, *space = t.shape(picture)[1:]
+    channels, *space = t.shape(image)[1:]
     columns = tensors["weight"].tensor.reshape([units, *space, channels])  # type: ignore[list-item]
     tensors["weight"] = Stored(columns.transpose(to_first(columns.ndim)).reshape((units, features)))
-    return t.call(t.layer("fc", made, tensors, w, transposed, bias, t.shape(picture)), None, t(picture).flatten(1))
+    return t.call(t.layer("fc", made, tensors, w, transposed, bias, t.shape(image)), None, t(image).flatten(1))
 
 
-def _flattened_picture(t: Translator, x: Value) -> Value | None:
+def _flattened_image(t: Translator, x: Value) -> Value | None:
     """A channels-first tensor that was only made channels-last to be flattened to `x`. The weights can move instead."""
     reshape = x.producer()
     view = reshape.inputs[0] if reshape is not None and reshape.op_type in ("Reshape", "Flatten") else None
     node = None if view is None else view.producer()
-    if node is None or node.op_type != "Transpose" or (picture := node.inputs[0]) is None:
+    if node is None or node.op_type != "Transpose" or (image := node.inputs[0]) is None:
         return None
-    _, *sizes = shape_of(picture) or (None, None)
+    _, *sizes = shape_of(image) or (None, None)
     if None in sizes or tuple(node.attributes.get_ints("perm", ())) != to_last(len(sizes) + 1):
         return None
-    return picture if (shape_of(x) or ())[1:] == (math.prod(size or 0 for size in sizes),) else None
+    return image if (shape_of(x) or ())[1:] == (math.prod(size or 0 for size in sizes),) else None
 
 
 @translates("MatMul")

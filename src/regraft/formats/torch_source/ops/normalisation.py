@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.facts import Unsupported
 from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, F, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Value, layer_of, origin_of
 
 _DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "elementwise_affine": True, "bias": True}

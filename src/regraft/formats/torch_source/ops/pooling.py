@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import Any
 
 from regraft.core.dtypes import is_float
-from regraft.formats.torch_source.facts import Unsupported
 from regraft.formats.torch_source.members import Constructor
 from regraft.formats.torch_source.ops.windows import Window, short, torch_pads, zero_padding
 from regraft.formats.torch_source.syntax import Expr, F, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Value, dtype_of
 
 _DEFAULTS = {"padding": 0, "dilation": 1, "ceil_mode": False, "count_include_pad": True}

@@ -7,10 +7,10 @@ import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.members import Constructor, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, Var, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value
 
 # Where each of PyTorch's gates is among ONNX's, and the activations that PyTorch's layer has.

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from regraft.core.dtypes import is_float
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.ops.arithmetic import converted
 from regraft.formats.torch_source.syntax import Expr, name, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, dtype_of, shape_of, static_shape
 
 # What is applied to the elements, how they are reduced, and what is applied to the result.

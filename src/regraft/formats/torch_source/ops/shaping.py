@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from regraft.core.request import known_count
-from regraft.formats.torch_source.facts import Unsupported
 from regraft.formats.torch_source.ops.windows import torch_pads
 from regraft.formats.torch_source.syntax import Expr, F, expr, name, torch
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Value, shape_of, static_shape
 
 

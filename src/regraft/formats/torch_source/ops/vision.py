@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from regraft.formats.torch_source.facts import Unsupported, holds
 from regraft.formats.torch_source.ops.arithmetic import converted
 from regraft.formats.torch_source.ops.windows import short
 from regraft.formats.torch_source.syntax import Expr, F, name
 from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, static_shape
 
 _LINEAR = {3: "linear", 4: "bilinear", 5: "trilinear"}
@@ -110,7 +110,7 @@ def roi_pool(t: Translator, x: Value, rois: Value, *, pooled_shape: Sequence[int
 
 
 @translates("Col2Im")
-def columns_to_picture(
+def columns_to_image(
     t: Translator,
     x: Value,
     size: Value,

@@ -7,9 +7,9 @@ from typing import Any
 
 from regraft.core.padding import same_pads
 from regraft.core.request import Shape
-from regraft.formats.torch_source.facts import Unsupported
 from regraft.formats.torch_source.syntax import Expr, F, name
 from regraft.formats.torch_source.translator import Translator
+from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Value, shape_of
 
 
@@ -102,7 +102,7 @@ def short(sizes: Sequence[int]) -> int | tuple[int, ...]:
 
 
 def zero_padding(t: Translator, x: Value) -> tuple[Expr, Shape, tuple[int, ...]] | None:
-    """If `x` is a tensor padded evenly with zeros around its picture: that tensor, its sizes and the padding."""
+    """If `x` is a tensor padded evenly with zeros around its image: that tensor, its sizes and the padding."""
     node, order = x.producer(), None
     if node is not None and node.op_type == "Transpose" and node.inputs[0] is not None:
         order = node.attributes.get_ints("perm")

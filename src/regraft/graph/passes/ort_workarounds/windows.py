@@ -9,7 +9,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of
-from regraft.graph.terms import Term, larger
+from regraft.graph.formulas import Term, larger
 
 MOST_CELLS = 4096  # of a window that is written out cell by cell
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.ops.window import Window, as_plane, as_result
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 _CHANNELS_FIRST = 0
 
 
 @writes("Conv")
-def convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | None = None) -> Var:
+def convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Var | None = None) -> Var:
     window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
     x, w = as_plane(sd, x), as_plane(sd, w)
     window = window.on(node, x)
@@ -25,7 +25,7 @@ def convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | None = None
 
 
 @writes("ConvTranspose")
-def transposed_convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | None = None) -> Var:
+def transposed_convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Var | None = None) -> Var:
     """The whole result is computed and then cut, since ND4J has neither uneven pads nor extra ones at the end."""
     window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
     x, w = as_plane(sd, x), as_plane(sd, w)
@@ -45,7 +45,7 @@ def transposed_convolution(sd: Program, node: Node, x: Var, w: Var, bias: Var | 
     return as_result(sd, node, y if bias is None else sd.op("biasadd", y, bias, bools=[True]))
 
 
-def _cuts(node: Node, window: Window, x: Var) -> list[tuple[int, int]]:
+def _cuts(node: OnnxNode, window: Window, x: Var) -> list[tuple[int, int]]:
     """How much of the whole result is taken off each end. Less than 0 adds zeros."""
     count, mode = len(window.kernel), node.attr("auto_pad", "NOTSET")
     extra = (0, *node.attr("output_padding", (0,) * count))[-count:]

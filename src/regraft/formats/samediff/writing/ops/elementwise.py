@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import BOOL, FLOAT64, Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 from regraft.graph.common import GUARD
 
 _UNARY = {
@@ -34,12 +34,12 @@ _BINARY = {
 
 
 @writes(*_UNARY)
-def unary(sd: Program, node: Node, x: Var) -> Var:
+def unary(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.each(_UNARY[node.op], x)
 
 
 @writes("Asinh")
-def asinh(sd: Program, node: Node, x: Var) -> Var:
+def asinh(sd: Program, node: OnnxNode, x: Var) -> Var:
     """ND4J's formula cancels near 0 and below it."""
     return sd.binary(
         "multiply", sd.cast(sd.each("asinh", sd.cast(sd.each("abs", x), FLOAT64)), x.dtype), sd.each("sign", x)
@@ -47,17 +47,17 @@ def asinh(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes(*_BINARY)
-def binary(sd: Program, node: Node, *xs: Var) -> Var:
+def binary(sd: Program, node: OnnxNode, *xs: Var) -> Var:
     return functools.reduce(functools.partial(sd.binary, _BINARY[node.op]), xs)
 
 
 @writes("Mean")
-def mean(sd: Program, node: Node, *xs: Var) -> Var:
+def mean(sd: Program, node: OnnxNode, *xs: Var) -> Var:
     return sd.binary("divide", functools.reduce(functools.partial(sd.binary, "add"), xs), len(xs))
 
 
 @writes("Pow")
-def power(sd: Program, node: Node, x: Var, exponent: Var) -> Var:
+def power(sd: Program, node: OnnxNode, x: Var, exponent: Var) -> Var:
     if exponent.tensor is not None and exponent.shape == () and exponent.known("the exponent") == 2:
         return sd.binary("multiply", x, x)
     wide = x.dtype if x.dtype.kind == "f" else FLOAT64
@@ -65,7 +65,7 @@ def power(sd: Program, node: Node, x: Var, exponent: Var) -> Var:
 
 
 @writes("Mod")
-def remainder(sd: Program, node: Node, a: Var, b: Var) -> Var:
+def remainder(sd: Program, node: OnnxNode, a: Var, b: Var) -> Var:
     """ND4J's own remainders go through float32 for integers."""
     if a.dtype.kind == "f":
         rest = sd.binary("multiply", sd.binary("floormod", sd.each("abs", a), sd.each("abs", b)), sd.each("sign", a))
@@ -78,17 +78,17 @@ def remainder(sd: Program, node: Node, a: Var, b: Var) -> Var:
 
 
 @writes("Not")
-def logical_not(sd: Program, node: Node, x: Var) -> Var:
+def logical_not(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.op("boolean_not", x)
 
 
 @writes("IsNaN")
-def is_nan(sd: Program, node: Node, x: Var) -> Var:
+def is_nan(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.each("isnan", x, dtype=BOOL)
 
 
 @writes("IsInf")
-def is_infinite(sd: Program, node: Node, x: Var) -> Var:
+def is_infinite(sd: Program, node: OnnxNode, x: Var) -> Var:
     limits = np.finfo(x.dtype)
     above = sd.binary("greater", x, float(limits.max) if node.attr("detect_positive", 1) else np.inf)
     below = sd.binary("less", x, float(limits.min) if node.attr("detect_negative", 1) else -np.inf)
@@ -96,49 +96,49 @@ def is_infinite(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("Where")
-def where(sd: Program, node: Node, condition: Var, a: Var, b: Var) -> Var:
+def where(sd: Program, node: OnnxNode, condition: Var, a: Var, b: Var) -> Var:
     return sd.select(condition, a, b)
 
 
 @writes("Cast", "CastLike")
-def cast(sd: Program, node: Node, x: Var, like: Var | None = None) -> Var:
+def cast(sd: Program, node: OnnxNode, x: Var, like: Var | None = None) -> Var:
     return sd.binary("not_equals", x, 0) if node.dtype == BOOL != x.dtype else sd.cast(x, node.dtype)
 
 
 @writes("Identity")
-def identity(sd: Program, node: Node, x: Var) -> Var:
+def identity(sd: Program, node: OnnxNode, x: Var) -> Var:
     return x
 
 
 @writes("Dropout")
-def dropout(sd: Program, node: Node, x: Var, ratio: Var | None = None, training: Var | None = None) -> Var:
+def dropout(sd: Program, node: OnnxNode, x: Var, ratio: Var | None = None, training: Var | None = None) -> Var:
     if training is not None and training.known("the training mode"):
         raise RegraftError("in training mode it is random")
     return x
 
 
 @writes("Relu")
-def relu(sd: Program, node: Node, x: Var) -> Var:
+def relu(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.each("relu", x, 0)
 
 
 @writes("LeakyRelu")
-def leaky_relu(sd: Program, node: Node, x: Var) -> Var:
+def leaky_relu(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.each("leakyrelu", x, node.attr("alpha", 0.01))
 
 
 @writes("PRelu")
-def parametric_relu(sd: Program, node: Node, x: Var, slope: Var) -> Var:
+def parametric_relu(sd: Program, node: OnnxNode, x: Var, slope: Var) -> Var:
     return sd.binary("add", sd.each("relu", x, 0), sd.binary("multiply", sd.each("scalar_min", x, 0), slope))
 
 
 @writes("ThresholdedRelu")
-def thresholded_relu(sd: Program, node: Node, x: Var) -> Var:
+def thresholded_relu(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.select(sd.binary("greater", x, node.attr("alpha", 1.0)), x, sd.like(x, 0))
 
 
 @writes("Clip")
-def clip(sd: Program, node: Node, x: Var, low: Var | None = None, high: Var | None = None) -> Var:
+def clip(sd: Program, node: OnnxNode, x: Var, low: Var | None = None, high: Var | None = None) -> Var:
     if [None if v is None or v.tensor is None else v.known("a bound").item() for v in (low, high)] == [0, 6]:
         return sd.each("relu6", x, 0)
     for op, bound in (("maximum", low), ("minimum", high)):
@@ -147,30 +147,30 @@ def clip(sd: Program, node: Node, x: Var, low: Var | None = None, high: Var | No
 
 
 @writes("Elu")
-def elu(sd: Program, node: Node, x: Var) -> Var:
+def elu(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.op("elu", x, floats=[node.attr("alpha", 1.0)], shape=x.shape)
 
 
 @writes("Selu")
-def selu(sd: Program, node: Node, x: Var) -> Var:
+def selu(sd: Program, node: OnnxNode, x: Var) -> Var:
     y = sd.op("elu", x, floats=[node.attr("alpha", 1.6732632423543772)], shape=x.shape)
     return sd.binary("multiply", y, node.attr("gamma", 1.0507009873554805))
 
 
 @writes("Celu")
-def celu(sd: Program, node: Node, x: Var) -> Var:
+def celu(sd: Program, node: OnnxNode, x: Var) -> Var:
     alpha = node.attr("alpha", 1.0)
     below = sd.binary("multiply", sd.each("expm1", sd.binary("divide", x, alpha)), alpha)
     return sd.binary("add", sd.each("relu", x, 0), sd.each("scalar_min", below, 0))
 
 
 @writes("HardSigmoid")
-def hard_sigmoid(sd: Program, node: Node, x: Var) -> Var:
+def hard_sigmoid(sd: Program, node: OnnxNode, x: Var) -> Var:
     return _ramp(sd, x, node.attr("alpha", 0.2), node.attr("beta", 0.5))
 
 
 @writes("HardSwish")
-def hard_swish(sd: Program, node: Node, x: Var) -> Var:
+def hard_swish(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.binary("multiply", x, _ramp(sd, x, 1 / 6, 0.5))
 
 
@@ -179,16 +179,16 @@ def _ramp(sd: Program, x: Var, slope: float, offset: float) -> Var:
 
 
 @writes("Softplus")
-def softplus(sd: Program, node: Node, x: Var) -> Var:
+def softplus(sd: Program, node: OnnxNode, x: Var) -> Var:
     """ND4J's own overflows from 89 on."""
     return sd.binary("add", sd.each("relu", x, 0), sd.each("log1p", sd.each("exp", sd.each("neg", sd.each("abs", x)))))
 
 
 @writes("Mish")
-def mish(sd: Program, node: Node, x: Var) -> Var:
+def mish(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.binary("multiply", x, sd.each("tanh", softplus(sd, node, x)))
 
 
 @writes(GUARD)
-def guard(sd: Program, node: Node, x: Var, ok: Var) -> Var:
+def guard(sd: Program, node: OnnxNode, x: Var, ok: Var) -> Var:
     return sd.checked(x, sd.unsqueeze(ok, [0]), f"{sd.scope} {node.attr('message')}")

@@ -6,14 +6,14 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import BOOL, INT64, Program, Var, resized
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 _FAR = 2**31 - 1
 
 
 @writes("Slice")
 def strided(
-    sd: Program, node: Node, x: Var, starts: Var, ends: Var, axes: Var | None = None, steps: Var | None = None
+    sd: Program, node: OnnxNode, x: Var, starts: Var, ends: Var, axes: Var | None = None, steps: Var | None = None
 ) -> Var:
     count = starts.size(0)
     along = range(count) if axes is None else (axes.known("the axes") % x.rank).tolist()
@@ -62,7 +62,7 @@ def _from_front(sd: Program, indices: Var, sizes: Var) -> Var:
 
 
 @writes("Gather")
-def gather(sd: Program, node: Node, x: Var, indices: Var) -> Var:
+def gather(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     axis = node.attr("axis", 0) % x.rank
     flat = _from_front(sd, sd.reshape(indices, [None]), sd.vector([sd.size(x, axis)]))
     if flat.tensor is not None and x.sizes[axis] is not None:
@@ -86,7 +86,7 @@ def _rows(sd: Program, x: Var, indices: Var, first: int = 0) -> Var:
 
 
 @writes("GatherND")
-def gather_nd(sd: Program, node: Node, x: Var, indices: Var) -> Var:
+def gather_nd(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     batch = node.attr("batch_dims", 0)
     depth, rows = batch + indices.size(-1), _rows(sd, x, indices, batch)
     if batch:
@@ -99,7 +99,7 @@ def gather_nd(sd: Program, node: Node, x: Var, indices: Var) -> Var:
 
 
 @writes("GatherElements")
-def gather_elements(sd: Program, node: Node, x: Var, indices: Var) -> Var:
+def gather_elements(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     axis, sizes, shape = node.attr("axis", 0) % x.rank, list(map(x.size, range(x.rank))), indices.sizes
     grid = np.indices([1 if i == axis else indices.size(i) for i in range(x.rank)])
     along = sd.binary("multiply", _from_front(sd, indices, sd.constant(sizes[axis])), math.prod(sizes[axis + 1 :]))
@@ -108,7 +108,7 @@ def gather_elements(sd: Program, node: Node, x: Var, indices: Var) -> Var:
 
 
 @writes("ScatterND")
-def scatter_nd(sd: Program, node: Node, x: Var, indices: Var, updates: Var) -> Var:
+def scatter_nd(sd: Program, node: OnnxNode, x: Var, indices: Var, updates: Var) -> Var:
     if (reduction := node.attr("reduction", "none")) not in ("none", "add", "mul", "max", "min") or x.dtype == BOOL:
         raise RegraftError(f"ND4J cannot scatter {x.dtype} with the reduction {reduction}")
     depth, rows = indices.size(-1), sd.reshape(_rows(sd, x, indices), [None])
@@ -120,7 +120,7 @@ def scatter_nd(sd: Program, node: Node, x: Var, indices: Var, updates: Var) -> V
 
 
 @writes("OneHot")
-def one_hot(sd: Program, node: Node, indices: Var, depth: Var, values: Var) -> Var:
+def one_hot(sd: Program, node: OnnxNode, indices: Var, depth: Var, values: Var) -> Var:
     count, axis = int(depth.known("the depth").item()), node.attr("axis", -1) % (indices.rank + 1)
     classes = sd.constant(np.arange(count).reshape([count] + [1] * (indices.rank - axis)))
     wanted = sd.unsqueeze(_from_front(sd, sd.cast(indices, INT64), sd.constant(count)), [axis])
@@ -129,5 +129,5 @@ def one_hot(sd: Program, node: Node, indices: Var, depth: Var, values: Var) -> V
 
 
 @writes("ReverseSequence")
-def reverse_sequence(sd: Program, node: Node, x: Var, lengths: Var) -> Var:
+def reverse_sequence(sd: Program, node: OnnxNode, x: Var, lengths: Var) -> Var:
     return sd.op("reverse_sequence", x, lengths, ints=[node.attr("time_axis", 0), node.attr("batch_axis", 1)])

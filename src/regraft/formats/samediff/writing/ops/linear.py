@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import Program, Var, broadcast
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 def product(sd: Program, a: Var, b: Var) -> Var:
@@ -13,7 +13,7 @@ def product(sd: Program, a: Var, b: Var) -> Var:
 
 
 @writes("Gemm")
-def gemm(sd: Program, node: Node, a: Var, b: Var, c: Var | None = None) -> Var:
+def gemm(sd: Program, node: OnnxNode, a: Var, b: Var, c: Var | None = None) -> Var:
     y = product(sd, *(sd.permute(x, [1, 0]) if node.attr(flag) else x for x, flag in ((a, "transA"), (b, "transB"))))
     if (alpha := node.attr("alpha", 1.0)) != 1:
         y = sd.binary("multiply", y, alpha)
@@ -23,7 +23,7 @@ def gemm(sd: Program, node: Node, a: Var, b: Var, c: Var | None = None) -> Var:
 
 
 @writes("MatMul")
-def matmul(sd: Program, node: Node, a: Var, b: Var) -> Var:
+def matmul(sd: Program, node: OnnxNode, a: Var, b: Var) -> Var:
     if a.rank > 1 and b.rank > 1:
         return _batched(sd, a, b)
     y = _batched(sd, sd.with_rank(a, max(a.rank, 2)), sd.unsqueeze(b, [1]) if b.rank == 1 else b)
@@ -49,7 +49,7 @@ def _repeated(sd: Program, x: Var, other: Var, batch: Sequence[int | None]) -> V
 
 
 @writes("Einsum")
-def einsum(sd: Program, node: Node, *xs: Var) -> Var:
+def einsum(sd: Program, node: OnnxNode, *xs: Var) -> Var:
     terms, result = _labels(node.attr("equation"), xs)
     (y, labels), *others = (_diagonals(sd, x, term) for x, term in zip(xs, terms, strict=True))
     for i, other in enumerate(others, 1):

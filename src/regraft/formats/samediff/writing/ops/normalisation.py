@@ -7,11 +7,11 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.schema import Kind
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 @writes("BatchNormalization")
-def batch_norm(sd: Program, node: Node, x: Var, scale: Var, offset: Var, mean: Var, variance: Var) -> Var:
+def batch_norm(sd: Program, node: OnnxNode, x: Var, scale: Var, offset: Var, mean: Var, variance: Var) -> Var:
     if node.attr("training_mode"):
         raise RegraftError("it is in training mode")
     for statistic in (mean, variance):  # in an ONNX file, nothing else tells them from weights
@@ -25,31 +25,31 @@ def _centred(sd: Program, x: Var, axes: Sequence[int]) -> tuple[Var, Var]:
     return centred, sd.reduce("reduce_mean", sd.each("square", centred), axes)
 
 
-def _standardised(sd: Program, node: Node, x: Var, axes: Sequence[int]) -> Var:
+def _standardised(sd: Program, node: OnnxNode, x: Var, axes: Sequence[int]) -> Var:
     centred, variance = _centred(sd, x, axes)
     return sd.binary("divide", centred, sd.each("sqrt", sd.binary("add", variance, node.attr("epsilon", 1e-5))))
 
 
 @writes("InstanceNormalization")
-def instance_norm(sd: Program, node: Node, x: Var, scale: Var, offset: Var) -> Var:
+def instance_norm(sd: Program, node: OnnxNode, x: Var, scale: Var, offset: Var) -> Var:
     scale, offset = (sd.unsqueeze(vector, range(1, x.rank - 1)) for vector in (scale, offset))
     return sd.binary("add", sd.binary("multiply", _standardised(sd, node, x, range(2, x.rank)), scale), offset)
 
 
 @writes("LayerNormalization")
-def layer_norm(sd: Program, node: Node, x: Var, scale: Var, offset: Var | None = None) -> Var:
+def layer_norm(sd: Program, node: OnnxNode, x: Var, scale: Var, offset: Var | None = None) -> Var:
     y = sd.binary("multiply", _standardised(sd, node, x, range(x.rank)[node.attr("axis", -1) :]), scale)
     return y if offset is None else sd.binary("add", y, offset)
 
 
 @writes("MeanVarianceNormalization")
-def mean_variance_norm(sd: Program, node: Node, x: Var) -> Var:
+def mean_variance_norm(sd: Program, node: OnnxNode, x: Var) -> Var:
     centred, variance = _centred(sd, x, node.attr("axes", (0, 2, 3)))
     return sd.binary("divide", centred, sd.binary("add", sd.each("sqrt", variance), 1e-9))
 
 
 @writes("LpNormalization")
-def lp_norm(sd: Program, node: Node, x: Var) -> Var:
+def lp_norm(sd: Program, node: OnnxNode, x: Var) -> Var:
     squares = node.attr("p", 2) == 2
     norm = sd.reduce("reduce_sum", sd.each("square" if squares else "abs", x), [node.attr("axis", -1)])
     norm = sd.each("sqrt", norm) if squares else norm
@@ -57,7 +57,7 @@ def lp_norm(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("LRN")
-def local_response(sd: Program, node: Node, x: Var) -> Var:
+def local_response(sd: Program, node: OnnxNode, x: Var) -> Var:
     """The channels are pooled as if they were rows. ND4J's own op has odd sizes only, and keeps a running sum."""
     size = node.attr("size")
     squares = sd.regroup(sd.each("square", x), [[0], [], [1], range(2, x.rank)])

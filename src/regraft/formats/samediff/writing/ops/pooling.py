@@ -7,11 +7,11 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.ops.window import Window, as_plane, as_result
 from regraft.formats.samediff.writing.program import FLOAT64, Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 @writes("MaxPool")
-def max_pool(sd: Program, node: Node, x: Var) -> Var:
+def max_pool(sd: Program, node: OnnxNode, x: Var) -> Var:
     if x.dtype.kind != "f":
         return sd.cast(max_pool(sd, node, sd.cast(x, FLOAT64)), x.dtype)
     x = as_plane(sd, x)
@@ -22,7 +22,7 @@ def max_pool(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("AveragePool")
-def average_pool(sd: Program, node: Node, x: Var) -> Var:
+def average_pool(sd: Program, node: OnnxNode, x: Var) -> Var:
     x, counts_pads = as_plane(sd, x), node.attr("count_include_pad", 0)
     declared = Window.of(node, node.attr("kernel_shape")).on(node, x)
     window = _rounded(node, x, declared)
@@ -42,7 +42,7 @@ def average_pool(sd: Program, node: Node, x: Var) -> Var:
     return as_result(sd, node, sd.binary("divide", y, sd.like(y, share)))
 
 
-def _rounded(node: Node, x: Var, window: Window) -> Window:
+def _rounded(node: OnnxNode, x: Var, window: Window) -> Window:
     """With the further padding at the ends that rounding up needs. A window that would start in it is left out."""
     if not node.attr("ceil_mode") or node.attr("auto_pad", "NOTSET").startswith("SAME") or max(window.strides) == 1:
         return window

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.ops.linear import product
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 @dataclass(frozen=True)
@@ -14,7 +14,7 @@ class Cell:
     """One direction's weights. A step is given the input times its weights, with their bias, and the states."""
 
     sd: Program
-    node: Node
+    node: OnnxNode
     recurrence: Var
     bias: Var | None
     peepholes: Var | None
@@ -72,7 +72,7 @@ _CELLS: dict[str, tuple[Callable[..., list[Var]], list[str]]] = {
 
 
 @writes(*_CELLS)
-def recurrent(sd: Program, node: Node, x: Var, w: Var, r: Var, *optional: Var | None) -> list[Var]:
+def recurrent(sd: Program, node: OnnxNode, x: Var, w: Var, r: Var, *optional: Var | None) -> list[Var]:
     bias, lengths, h, c, peepholes = (*optional, *[None] * 5)[:5]
     if node.attr("layout") or node.attr("input_forget") or (node.op == "LSTM" and node.attr("clip") is not None):
         raise RegraftError("layout=1, input_forget and the clipping of an LSTM cannot be written")

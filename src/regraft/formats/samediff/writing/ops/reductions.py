@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import FLOAT64, INT64, Program, Var, resized
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 # What is done to each element, the reduction, and what is done to its result.
 _REDUCTIONS = {
@@ -22,13 +22,13 @@ _REDUCTIONS = {
 }
 
 
-def _axes(node: Node, x: Var, axes: Var | None) -> Sequence[int]:
+def _axes(node: OnnxNode, x: Var, axes: Var | None) -> Sequence[int]:
     given = [] if axes is None else [axis % x.rank for axis in axes.known("the axes").ravel().tolist()]
     return given if given or node.attr("noop_with_empty_axes") else range(x.rank)
 
 
 @writes(*_REDUCTIONS)
-def reduce(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
+def reduce(sd: Program, node: OnnxNode, x: Var, axes: Var | None = None) -> Var:
     before, op, after = _REDUCTIONS[node.op]
     if x.dtype.kind != "f" and (after or op == "reduce_mean"):
         x = sd.cast(x, FLOAT64)
@@ -37,7 +37,7 @@ def reduce(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
 
 
 @writes("ReduceLogSumExp")
-def log_sum_exp(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
+def log_sum_exp(sd: Program, node: OnnxNode, x: Var, axes: Var | None = None) -> Var:
     if x.dtype.kind != "f":
         raise RegraftError(f"ND4J has no exponential of {x.dtype}")
     along = _axes(node, x, axes)
@@ -48,12 +48,12 @@ def log_sum_exp(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var
 
 
 @writes("GlobalAveragePool", "GlobalMaxPool")
-def global_pool(sd: Program, node: Node, x: Var) -> Var:
+def global_pool(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.reduce("reduce_mean" if node.op == "GlobalAveragePool" else "reduce_max", x, range(2, x.rank))
 
 
 @writes("ArgMax", "ArgMin")
-def arg_extreme(sd: Program, node: Node, x: Var) -> Var:
+def arg_extreme(sd: Program, node: OnnxNode, x: Var) -> Var:
     axis = node.attr("axis", 0) % x.rank
     if last := node.attr("select_last_index"):
         x = sd.take(x, range(x.size(axis))[::-1], axis)
@@ -71,12 +71,12 @@ def _to_last(sd: Program, x: Var, axis: int) -> Var:
 
 
 @writes("Softmax")
-def softmax(sd: Program, node: Node, x: Var) -> Var:
+def softmax(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.op("softmax", x, ints=[node.attr("axis", -1) % x.rank])
 
 
 @writes("LogSoftmax")
-def log_softmax(sd: Program, node: Node, x: Var) -> Var:
+def log_softmax(sd: Program, node: OnnxNode, x: Var) -> Var:
     """ND4J's own takes the logarithm of the softmax, which underflows."""
     axes = [node.attr("axis", -1)]
     shifted = sd.binary("subtract", x, sd.reduce("reduce_max", x, axes))
@@ -84,14 +84,14 @@ def log_softmax(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("CumSum")
-def cumulative_sum(sd: Program, node: Node, x: Var, axis: Var) -> Var:
+def cumulative_sum(sd: Program, node: OnnxNode, x: Var, axis: Var) -> Var:
     along = axis.known("the axis").item() % x.rank
     floats = x if x.dtype.kind == "f" else sd.cast(x, FLOAT64)
     return sd.cast(sd.op("cumsum", floats, ints=[node.attr("exclusive", 0), node.attr("reverse", 0), along]), x.dtype)
 
 
 @writes("TopK")
-def top_k(sd: Program, node: Node, x: Var, k: Var) -> list[Var]:
+def top_k(sd: Program, node: OnnxNode, x: Var, k: Var) -> list[Var]:
     """ND4J's own orders equal values otherwise than ONNX, so the largest that is left is taken k times."""
     axis, count = node.attr("axis", -1) % x.rank, k.known("k").item()
     if count > 256:

@@ -7,12 +7,12 @@ import numpy as np
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 @writes("Resize")
 def resize(
-    sd: Program, node: Node, x: Var, roi: Var | None = None, scales: Var | None = None, sizes: Var | None = None
+    sd: Program, node: OnnxNode, x: Var, roi: Var | None = None, scales: Var | None = None, sizes: Var | None = None
 ) -> Var:
     if node.attr("antialias") or node.attr("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise RegraftError("antialiasing and keeping the aspect ratio cannot be written")
@@ -35,7 +35,7 @@ def resize(
     return x
 
 
-def _positions(node: Node, old: int, new: int, scale: np.float32) -> Array:
+def _positions(node: OnnxNode, old: int, new: int, scale: np.float32) -> Array:
     """Where each new cell lies among the old. In float32, as runtimes have it, since rounding ties depend on that."""
     at, mode = np.arange(new, dtype=np.float32), node.attr("coordinate_transformation_mode", "half_pixel")
     if mode == "asymmetric":
@@ -47,7 +47,7 @@ def _positions(node: Node, old: int, new: int, scale: np.float32) -> Array:
     return at if new == 1 and mode == "pytorch_half_pixel" else (at + 0.5) / scale - 0.5
 
 
-def _resample(sd: Program, node: Node, x: Var, axis: int, at: Array) -> Var:
+def _resample(sd: Program, node: OnnxNode, x: Var, axis: int, at: Array) -> Var:
     last, mode = x.size(axis) - 1, node.attr("mode", "nearest")
     if mode == "nearest":
         rounded = {"floor": np.floor(at), "ceil": np.ceil(at), "round_prefer_ceil": np.floor(at + 0.5)}

@@ -5,21 +5,21 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.schema import DTYPES
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node, writes
+from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
 
 @writes("Shape")
-def shape(sd: Program, node: Node, x: Var) -> Var:
+def shape(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.take(sd.shape_of(x), range(x.rank)[node.attr("start") : node.attr("end")], 0)
 
 
 @writes("Size")
-def size(sd: Program, node: Node, x: Var) -> Var:
+def size(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.reduce("reduce_prod", sd.shape_of(x), [0], keep=False)
 
 
 @writes("Reshape")
-def reshape(sd: Program, node: Node, x: Var, sizes: Var) -> Var:
+def reshape(sd: Program, node: OnnxNode, x: Var, sizes: Var) -> Var:
     if node.shape.count(None) <= 1:
         return sd.reshape(x, node.shape)
     if sizes.tensor is not None:
@@ -32,36 +32,36 @@ def reshape(sd: Program, node: Node, x: Var, sizes: Var) -> Var:
 
 
 @writes("Flatten")
-def flatten(sd: Program, node: Node, x: Var) -> Var:
+def flatten(sd: Program, node: OnnxNode, x: Var) -> Var:
     axes, cut = range(x.rank), node.attr("axis", 1)
     return sd.regroup(x, [axes[:cut], axes[cut:]])
 
 
 @writes("Squeeze")
-def squeeze(sd: Program, node: Node, x: Var, axes: Var | None = None) -> Var:
+def squeeze(sd: Program, node: OnnxNode, x: Var, axes: Var | None = None) -> Var:
     if axes is None:
         return sd.squeeze(x, [axis for axis in range(x.rank) if x.size(axis) == 1])
     return sd.squeeze(x, (axes.known("the axes").ravel() % x.rank).tolist())
 
 
 @writes("Unsqueeze")
-def unsqueeze(sd: Program, node: Node, x: Var, axes: Var) -> Var:
+def unsqueeze(sd: Program, node: OnnxNode, x: Var, axes: Var) -> Var:
     new = axes.known("the axes").ravel()
     return sd.unsqueeze(x, (new % (x.rank + new.size)).tolist())
 
 
 @writes("Transpose")
-def transpose(sd: Program, node: Node, x: Var) -> Var:
+def transpose(sd: Program, node: OnnxNode, x: Var) -> Var:
     return sd.permute(x, node.attr("perm") or range(x.rank)[::-1])
 
 
 @writes("Concat")
-def concat(sd: Program, node: Node, *xs: Var) -> Var:
+def concat(sd: Program, node: OnnxNode, *xs: Var) -> Var:
     return sd.concat([x for x in xs if 0 not in x.sizes], node.attr("axis"))
 
 
 @writes("Split")
-def split(sd: Program, node: Node, x: Var, sizes: Var | None = None) -> list[Var]:
+def split(sd: Program, node: OnnxNode, x: Var, sizes: Var | None = None) -> list[Var]:
     axis = node.attr("axis", 0)
     if sizes is not None:
         return sd.split(x, axis, sizes.known("the sizes").tolist())
@@ -75,12 +75,12 @@ def split(sd: Program, node: Node, x: Var, sizes: Var | None = None) -> list[Var
 
 
 @writes("Tile")
-def tile(sd: Program, node: Node, x: Var, repeats: Var) -> Var:
+def tile(sd: Program, node: OnnxNode, x: Var, repeats: Var) -> Var:
     return sd.op("tile", x, repeats) if x.rank else x
 
 
 @writes("Expand")
-def expand(sd: Program, node: Node, x: Var, sizes: Var) -> Var:
+def expand(sd: Program, node: OnnxNode, x: Var, sizes: Var) -> Var:
     if node.shape == x.shape and None not in node.shape:
         return x
     if None not in node.shape:
@@ -92,20 +92,20 @@ def expand(sd: Program, node: Node, x: Var, sizes: Var) -> Var:
 
 
 @writes("ConstantOfShape")
-def fill(sd: Program, node: Node, sizes: Var) -> Var:
+def fill(sd: Program, node: OnnxNode, sizes: Var) -> Var:
     value = sd.constant(node.attr("value").numpy().flat[0] if node.attr("value") else 0, node.dtype)
     return sd.expand(value, sizes, node.shape) if node.shape else value
 
 
 @writes("RandomUniformLike")
-def uniform(sd: Program, node: Node, x: Var) -> Var:
+def uniform(sd: Program, node: OnnxNode, x: Var) -> Var:
     """Dropout has it on its path, even when it keeps everything."""
     bounds = [node.attr("low", 0.0), node.attr("high", 1.0)]
     return sd.op("randomuniform", sd.shape_of(x), dtype=node.dtype, ints=[DTYPES[node.dtype.name][0]], floats=bounds)
 
 
 @writes("Range")
-def arange(sd: Program, node: Node, start: Var, limit: Var, step: Var) -> Var:
+def arange(sd: Program, node: OnnxNode, start: Var, limit: Var, step: Var) -> Var:
     if node.shape[0] is not None:
         return sd.binary("add", sd.binary("multiply", sd.like(start, range(node.shape[0])), step), start)
     if start.dtype.kind == "f":
@@ -114,7 +114,7 @@ def arange(sd: Program, node: Node, start: Var, limit: Var, step: Var) -> Var:
 
 
 @writes("Pad")
-def pad(sd: Program, node: Node, x: Var, pads: Var, value: Var | None = None, axes: Var | None = None) -> Var:
+def pad(sd: Program, node: OnnxNode, x: Var, pads: Var, value: Var | None = None, axes: Var | None = None) -> Var:
     amounts = np.zeros((x.rank, 2), np.int64)
     amounts[slice(None) if axes is None else axes.known("the axes")] = pads.known("the pads").reshape(2, -1).T
     added, mode = np.maximum(amounts, 0).tolist(), node.attr("mode", "constant")
@@ -130,7 +130,7 @@ def pad(sd: Program, node: Node, x: Var, pads: Var, value: Var | None = None, ax
 
 
 @writes("DepthToSpace")
-def depth_to_space(sd: Program, node: Node, x: Var) -> Var:
+def depth_to_space(sd: Program, node: OnnxNode, x: Var) -> Var:
     block = node.attr("blocksize")
     depth, height, width = x.size(1) // block**2, sd.size(x, 2), sd.size(x, 3)
     if node.attr("mode", "DCR") == "DCR":
@@ -141,7 +141,7 @@ def depth_to_space(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("SpaceToDepth")
-def space_to_depth(sd: Program, node: Node, x: Var) -> Var:
+def space_to_depth(sd: Program, node: OnnxNode, x: Var) -> Var:
     block = node.attr("blocksize")
     depth, height, width = x.size(1), x.size(2) // block, x.size(3) // block
     y = sd.permute(sd.reshape(x, [None, depth, height, block, width, block]), [0, 3, 5, 1, 2, 4])
@@ -149,7 +149,7 @@ def space_to_depth(sd: Program, node: Node, x: Var) -> Var:
 
 
 @writes("Trilu")
-def triangle(sd: Program, node: Node, x: Var, k: Var | None = None) -> Var:
+def triangle(sd: Program, node: OnnxNode, x: Var, k: Var | None = None) -> Var:
     cut = np.triu if node.attr("upper", 1) else np.tril
     mask = cut(np.ones((x.size(-2), x.size(-1)), bool), 0 if k is None else k.known("k").item())
     return sd.select(sd.constant(mask, bool), x, sd.like(x, 0))

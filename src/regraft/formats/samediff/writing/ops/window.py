@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from regraft.core.errors import RegraftError
 from regraft.core.padding import same_pads
 from regraft.formats.samediff.writing.program import Program, Var
-from regraft.formats.samediff.writing.registry import Node
+from regraft.formats.samediff.writing.registry import OnnxNode
 
 Pads = tuple[tuple[int, int], ...]
 
@@ -22,7 +22,7 @@ class Window:
     same: bool = False
 
     @classmethod
-    def of(cls, node: Node, kernel: Sequence[int]) -> "Window":
+    def of(cls, node: OnnxNode, kernel: Sequence[int]) -> "Window":
         count = len(kernel)
         if count > 3:
             raise RegraftError(f"ND4J has no windows of {count} axes")
@@ -44,7 +44,7 @@ class Window:
         pads = (0 if self.same else front for front, _ in self.pads)
         return [*self.kernel, *self.strides, *pads, *self.dilations, self.same]
 
-    def on(self, node: Node, x: Var) -> "Window":
+    def on(self, node: OnnxNode, x: Var) -> "Window":
         """With `auto_pad` worked out, and SAME used where that spares an op for uneven pads."""
         mode, is_open = node.attr("auto_pad", "NOTSET"), None in x.sizes[2:]
         # ND4J's SAME goes wrong where the padding that it works out is less than -1.
@@ -76,7 +76,7 @@ def as_plane(sd: Program, x: Var) -> Var:
     return sd.unsqueeze(x, [2]) if x.rank == 3 else x
 
 
-def as_result(sd: Program, node: Node, y: Var) -> Var:
+def as_result(sd: Program, node: OnnxNode, y: Var) -> Var:
     if len(node.shape) != 3:
         return y
     y.shape = (*node.shape[:2], 1, node.shape[2])

@@ -1,0 +1,77 @@
+"""`regraft diff`."""
+
+import math
+from dataclasses import dataclass
+
+from regraft.api.arguments import PathLike, Several, several
+from regraft.api.opened_model import open_model
+from regraft.comparing.differences import TensorPair, compare
+from regraft.comparing.extra_differences import ValuePair, compare_values, merged
+from regraft.comparing.layer_differences import LayerPair, compare_layers
+from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import watching
+from regraft.core.result import Result
+from regraft.core.source import Source
+from regraft.core.weights import Weights
+from regraft.formats.outlines import outline_of
+
+
+@dataclass(frozen=True)
+class Difference(Result):
+    """`tensors` has an entry for each name that both sides have. `values` and `layers` list only what differs."""
+
+    same: bool
+    only_in_a: list[str]
+    only_in_b: list[str]
+    tensors: list[TensorPair]
+    largest_error: float
+    notes: list[str]
+    values: list[ValuePair]
+    layers: list[LayerPair]
+
+    def __bool__(self) -> bool:
+        return self.same
+
+
+@refusing_os_errors()
+@watching()
+def diff(a: Several[PathLike], b: Several[PathLike], *, tolerance: float = 0.0, atol: float = 0.0) -> Difference:
+    """Compare two models' weights by name, in any formats. A side may be a list of paths that make one model.
+
+    Two tensors agree when their largest difference is at most `atol + tolerance * (the largest magnitude in a)`.
+    Metadata and plain values are compared if both formats have them, and layers if both sides are graphs.
+    """
+    if not (0 <= tolerance < math.inf and 0 <= atol < math.inf):
+        raise RegraftError("--tolerance and --atol must be finite numbers, 0 or more")
+    sources = [open_model(several(side)).source for side in (a, b)]
+    frameworks = [source.network.framework for source in sources if source.network]
+    first, second = (_weights(source, needed=len(frameworks) < 2) for source in sources)
+    notes = [f"{source.files[0]}: {note}" for source in sources for note in source.notes]
+    pairs = compare(first, second, [name for name in first if name in second], tolerance, atol)
+    only_a, only_b = [name for name in first if name not in second], [name for name in second if name not in first]
+    values = _values(sources)
+    comparable = len(frameworks) == 2 and len(set(frameworks)) == 1
+    layers = compare_layers(*map(outline_of, sources)) if comparable else []
+    same = not (only_a or only_b or values or layers) and all(pair.agrees for pair in pairs)
+    if same and len(set(frameworks)) == 2:
+        raise RegraftError(
+            f"the weights agree, but layers of {frameworks[0]} and of {frameworks[1]} cannot be compared",
+            "`regraft verify` compares what the two compute",
+        )
+    largest = max((pair.error or 0.0 for pair in pairs), default=0.0)
+    return Difference(same, only_a, only_b, pairs, largest, notes, values, layers)
+
+
+def _weights(source: Source, needed: bool) -> Weights:
+    own = {name: tensor for name, tensor in source.weights.items() if name not in source.weights.bookkeeping}
+    if needed and not own:
+        raise RegraftError(f"{source.files[0]}: there are no weights to compare")
+    return Weights(own)
+
+
+def _values(sources: list[Source]) -> list[ValuePair]:
+    kinds = [{type(extras) for extras in source.weights.extras} for source in sources]
+    shared = kinds[0] & kinds[1]
+    return compare_values(
+        *(merged(e.sections() for e in source.weights.extras if type(e) in shared) for source in sources)
+    )

@@ -1,0 +1,272 @@
+"""From `--input`, `--fill` and `--shape` to arrays."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from regraft import formats
+from regraft.api.arguments import PathLike, check_seed, literal
+from regraft.api.opened_model import Opened
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError, check_choice
+from regraft.core.request import ImageTransform, Shape, TensorSpec
+from regraft.core.source import Probe, Selection
+from regraft.core.text import shape_text
+from regraft.runtime import feeds
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Value
+    from regraft.graph.passes.preprocessing import Preprocessing
+
+Numbers = float | Sequence[float] | Array | PathLike | None
+
+
+@dataclass
+class Feed:
+    """What the user gives a model.
+
+    outputs  what will be fetched.
+    image_files for inputs fed from image files, which are read one at a time.
+    ports    each input's type, with the user's shape if there is one.
+    reshaped the inputs that the user gave a shape.
+    files    all that was read, which no output may replace.
+    """
+
+    opened: Opened
+    outputs: Sequence[str] = ()
+    arrays: dict[str, Any] = field(default_factory=dict)
+    image_files: dict[str, list[Path]] = field(default_factory=dict)
+    transforms: dict[str, ImageTransform] = field(default_factory=dict)
+    ports: dict[str, TensorSpec] = field(default_factory=dict)
+    reshaped: dict[str, TensorSpec] = field(default_factory=dict)
+    files: list[Path] = field(default_factory=list)
+
+    @property
+    def framework(self) -> str:
+        return self.opened.framework
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.arrays, *self.image_files]
+
+    @property
+    def samples(self) -> list[Path]:
+        """The images that each get a run of their own."""
+        return max(self.image_files.values(), key=len, default=[])
+
+    @property
+    def copies(self) -> dict[str, int]:
+        """An input that insists on a batch of several gets as many copies of its image."""
+        strict = (name for name in self.image_files if self.opened.strict_shapes or name in self.reshaped)
+        shapes = {name: self.ports[name].shape or () for name in strict}
+        return {name: shape[0] for name, shape in shapes.items() if len(shape) == 4 and shape[0]}
+
+    def batches(self) -> Iterator[dict[str, Array]]:
+        """The arrays of each run, cast and checked."""
+        axes = {name: self._channel_axis(name) for name in self.image_files}
+        for index in range(len(self.samples) or 1):
+            images = {
+                name: self._image(name, files[index % len(files)], axes[name])
+                for name, files in self.image_files.items()
+            }
+            yield feeds.fitted(self.arrays | images, self.ports, self.reshaped, self.opened.strict_shapes)
+
+    def preprocessing(self, mean: Numbers, scale: Numbers, bgr: bool) -> "Preprocessing | None":
+        """What the flags ask for. For an image file, the model's own data layer stands in for each that is left out."""
+        for name, own in self.transforms.items():
+            if own.unknown and mean is None and scale is None and not bgr:
+                raise RegraftError(
+                    f"the data layer of {name} prepares images in a way that is not known: {own.unknown[0]}",
+                    "say how with --mean, --scale and --bgr, or give the prepared values as a .npy file",
+                )
+            if mean is None:
+                mean = self._mean_file(name, own.mean_file) if own.mean_file else own.mean or None
+            scale = own.scale if scale is None and own.scale != 1 else scale
+            bgr = bgr or own.bgr
+        steps = preprocessing_of(mean, scale, bgr, self.files)
+        if steps is not None and steps.mean is not None and steps.mean.ndim == 3:  # it has the training images' size
+            size = steps.mean.shape[1], steps.mean.shape[2]
+            self.transforms = {name: replace(own, size=own.size or size) for name, own in self.transforms.items()}
+        return steps
+
+    def _mean_file(self, name: str, spelt: str) -> Path:
+        """The model's path is from wherever it was trained, so only its last part is looked for, beside the model."""
+        path = self.opened.files[0].parent / PureWindowsPath(spelt).name
+        if not path.is_file():
+            raise RegraftError(
+                f"the data layer of {name} subtracts the mean image {spelt}, which is not beside the model",
+                "give it as --mean FILE, or its average as --mean B,G,R",
+            )
+        return path
+
+    def _channel_axis(self, name: str) -> int:
+        from regraft.graph.channels import channel_axis
+
+        def value() -> "Value | None":
+            return next(x for x in self.opened.build(self.ports, self.outputs).model.graph.inputs if x.name == name)
+
+        shape = self.ports[name].shape
+        axis = channel_axis(shape, self.framework, value)
+        if axis is None:
+            raise RegraftError(
+                f"{self.image_files[name][0]}: {name} takes {shape_text(shape)}, which is not the shape of an image",
+                "give a .npy file, or the image's shape with --shape",
+            )
+        return axis
+
+    def _image(self, name: str, path: Path, axis: int) -> Array:
+        from regraft.runtime.images import read_image
+
+        port = self.ports[name]
+        pixels = read_image(path, port.shape or (), axis, self.transforms.get(name))
+        if port.dtype is not None and port.dtype.kind in "iu":
+            pixels = pixels.round()
+        return pixels.repeat(self.copies.get(name, 1), 0)
+
+
+def gather(
+    opened: Opened,
+    given: Any,
+    shapes: Mapping[str, Shape | None],
+    outputs: Sequence[str] = (),
+    fill: str | None = None,
+    seed: int = 0,
+) -> Feed:
+    check_choice("fill", fill, feeds.FILLS)
+    check_seed(seed)
+    reshaped = {name: port for name, port in opened.ports(shapes, outputs).items() if port.shape is not None}
+    feed = Feed(opened, outputs, reshaped=reshaped)
+    values: dict[str, Any] = {}
+    for name, value in sorted(_items(given, feed.files), key=lambda item: not item[0]):
+        name = name or opened.only_input("--input", outputs, list(values))
+        if name in values:
+            raise RegraftError(f"--input is given twice for {name}")
+        values[name] = value
+    survey = opened.survey(dict.fromkeys([*values, *feed.reshaped], TensorSpec()), outputs)
+    generator = np.random.default_rng(seed)
+    for name in dict.fromkeys([*survey.inputs, *values]):
+        declared = survey.inputs.get(name, TensorSpec())
+        port = feed.ports[name] = TensorSpec(feed.reshaped.get(name, declared).shape, declared.dtype)
+        if isinstance(value := values.get(name), _Images):
+            feed.image_files[name] = value.files
+            feed.transforms |= {name: survey.images[name]} if name in survey.images else {}
+        elif isinstance(value, _Typed):
+            feed.arrays[name] = _laid_out(name, value.array, port, generator)
+        elif name in values:
+            feed.arrays[name] = value
+        elif fill is not None and not survey.blockers:
+            feed.arrays[name] = feeds.fill(name, port, fill, generator)
+    if len({len(files) for files in feed.image_files.values()} - {1}) > 1:
+        raise RegraftError("the folders do not hold the same number of images")
+    return feed
+
+
+@dataclass(frozen=True)
+class _Images:
+    files: list[Path]
+
+
+@dataclass(frozen=True)
+class _Typed:
+    array: Array
+
+
+def _laid_out(name: str, typed: Array, port: TensorSpec, generator: np.random.Generator) -> Array:
+    """One number stands for all of an input, and a plain list for one sample."""
+    if port.shape and not typed.ndim:
+        return feeds.fill(name, port, "ones", generator) * typed
+    one_row = typed.ndim == 1 and port.shape is not None and len(port.shape) == 2
+    return typed[None] if one_row else typed
+
+
+def _items(given: Any, files: list[Path]) -> Iterator[tuple[str, Any]]:
+    """Pairs of a name, which may be empty, and a value."""
+    if isinstance(given, Mapping):
+        entries = list(given.items())
+    elif isinstance(given, list | tuple) and all(isinstance(item, str | os.PathLike) for item in given):
+        entries = [_split(item) for item in given]
+    else:
+        entries = [] if given is None else [_split(given)]
+    for name, value in entries:
+        if not isinstance(value, str | os.PathLike):
+            yield name, value
+        elif not _is_there(value) and (typed := literal(str(value))) is not None:
+            yield name, _Typed(typed)
+        else:
+            yield from _from_file(name, Path(value).expanduser(), files)
+
+
+def _is_there(text: PathLike) -> bool:
+    return os.path.exists(text)  # noqa: PTH110 (Path.exists raises if the text is too long for a file's name)
+
+
+def _split(item: Any) -> tuple[str, Any]:
+    if not isinstance(item, str) or "=" not in item or _is_there(item):
+        return "", item
+    name, _, value = item.partition("=")
+    return name, value
+
+
+def _from_file(name: str, path: Path, files: list[Path]) -> Iterator[tuple[str, Any]]:
+    if path.is_dir():
+        from regraft.runtime.images import images_in
+
+        found = images_in(path)
+        files += found
+        yield name, _Images(found)
+        return
+    files.append(path)
+    if path.exists() and formats.identify(path) is None:
+        yield name, _Images([path])
+        return
+    arrays = read_arrays(path)
+    if not name and Probe(path).head.startswith(b"PK") and list(arrays) != ["arr_0"]:
+        yield from arrays.items()
+    elif len(arrays) == 1 or name in arrays:
+        yield name, arrays[name] if name in arrays else arrays.popitem()[1]
+    elif not name:
+        yield from arrays.items()
+    else:
+        raise RegraftError(f"{path} holds no array {name}", f"it holds: {', '.join(list(arrays)[:10])}")
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    return {name: tensor.numpy() for name, tensor in formats.open_model([path], Selection()).weights.items()}
+
+
+def preprocessing_of(mean: Numbers, scale: Numbers, bgr: bool, files: list[Path]) -> "Preprocessing | None":
+    """A mean that is a file is added to `files`."""
+    if mean is None and scale is None and not bgr:
+        return None
+    from regraft.graph.passes.preprocessing import Preprocessing
+
+    return Preprocessing(_numbers(mean, "mean", files), _numbers(scale, "scale", files), bgr)
+
+
+def _numbers(given: Numbers, flag: str, files: list[Path]) -> Array | None:
+    if given is None:
+        return None
+    if not isinstance(given, str | os.PathLike):
+        values = np.asarray(given, np.float64)
+    elif flag == "mean" and (path := Path(given).expanduser()).is_file():
+        files.append(path)
+        values, *others = read_arrays(path).values() or [np.empty(0)]
+        if others:
+            raise RegraftError(f"{path} holds several arrays, so it is not a mean")
+    else:
+        try:
+            fractions = (part.partition("/") for part in str(given).strip("[]() ").split(","))
+            values = np.array([float(top) / float(bottom or 1) for top, _, bottom in fractions])
+        except (ValueError, ZeroDivisionError):
+            wanted = "numbers such as 104,117,123, or a file" if flag == "mean" else "numbers such as 0.017 or 1/255"
+            raise RegraftError(f"--{flag} {given}: give {wanted}") from None
+    values = values[0] if values.ndim == 4 and len(values) == 1 else values
+    values = values.ravel() if values.ndim == 3 and values.shape[1:] == (1, 1) else values
+    values = values[None] if values.ndim == 2 else values
+    if values.ndim > 3 or not values.size or not np.isfinite(values).all():
+        raise RegraftError(f"--{flag} must be finite: one number, one a channel, or (channels, height, width)")
+    return values

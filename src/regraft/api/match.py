@@ -1,0 +1,101 @@
+"""`regraft match`."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Unpack
+
+from regraft.api.arguments import PathLike, Several, paths_of, several
+from regraft.api.opened_model import Loading, open_model
+from regraft.api.weight_conversion import open_like
+from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import watching
+from regraft.core.result import Result
+from regraft.core.slots import is_optimiser_state
+from regraft.core.source import Source
+from regraft.core.staging import staged
+from regraft.core.weights import Weights
+from regraft.matching.recipe_text import recipe_text
+from regraft.matching.stages import draft
+from regraft.recipe import flags
+from regraft.recipe.parser import parse
+from regraft.recipe.plan import Plan
+from regraft.recipe.planner import apply
+from regraft.recipe.target_fit import fit
+
+
+@dataclass(frozen=True)
+class Pairing:
+    """How one tensor of the target is made. With no `sources` it is a constant, such as a bias of zeros."""
+
+    target: str
+    sources: tuple[str, ...]
+    transform: str
+    doubt: str | None
+
+
+@dataclass(frozen=True)
+class Match(Result):
+    """`ambiguous` and `unmatched` are names of the target. `unused` are the source's, less its optimiser's state."""
+
+    recipe: Path
+    pairs: list[Pairing]
+    ambiguous: list[str]
+    unmatched: list[str]
+    unused: list[str]
+    notes: list[str]
+
+
+@refusing_os_errors()
+@watching()
+def match(
+    *paths: PathLike,
+    like: Several[PathLike],
+    output: PathLike,
+    keep: Several[str] = None,
+    drop: Several[str] = None,
+    **loading: Unpack[Loading],
+) -> Match:
+    """Work out a recipe from names, order and shapes, and say what had to be guessed."""
+    (path,) = paths_of(output)
+    opened = open_model(paths, **loading)
+    source, inputs = opened.source, list(opened.files)
+    if path.suffix.lower() != ".toml":
+        raise RegraftError(f"{path}: match writes a recipe, so the output must end in .toml")
+    if not source.weights:
+        raise RegraftError(f"{source.files[0]}: there are no weights to match")
+    target = open_like(paths_of(like), inputs)
+    transfers = draft(_selected(source, several(keep), several(drop)), target)
+    about = f"{source.files[0].name} to {target.files[0].name}, drafted by regraft match"
+    text = recipe_text(about, transfers, _names(source.weights), _names(target.weights))
+    plan = _tried(text, source, target)
+    assert all(plan.entries[transfer.target].sources == transfer.sources for transfer in transfers)
+    with staged(path, inputs) as stage:
+        stage.path().write_text(text, encoding="utf-8")
+    pairs = [Pairing(t.target, t.sources, plan.entries[t.target].transform, t.doubt or None) for t in transfers]
+    return Match(
+        path,
+        pairs,
+        ambiguous=[pair.target for pair in pairs if pair.doubt],
+        unmatched=[name for name in target.weights if name in plan.unfilled],
+        unused=[name for name in source.weights if name in plan.dropped and not is_optimiser_state(name)],
+        notes=list(source.notes),
+    )
+
+
+def _names(weights: Weights) -> list[str]:
+    return [name for name in weights if name not in weights.bookkeeping]
+
+
+def _selected(source: Source, keep: tuple[str, ...], drop: tuple[str, ...]) -> Source:
+    plan = Plan(source.weights)
+    flags.select(plan, keep, drop)
+    return replace(source, weights=source.weights.replace({name: source.weights[name] for name in plan.left_over()}))
+
+
+def _tried(text: str, source: Source, target: Source) -> Plan:
+    """What is reported is what the recipe does, as `convert` would plan it."""
+    plan = Plan(source.weights, target.weights)
+    apply(parse(text), plan, {})
+    fit(plan)
+    plan.finish("the recipe that match drafted")
+    return plan

@@ -1,0 +1,136 @@
+"""A model's files, opened with the options that every command shares."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, TypedDict
+
+from regraft import formats, lower
+from regraft.api.arguments import Pairs, PathLike, Several, paths_of, pins_of, several
+from regraft.core import file_versions
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.request import Plugins, Request, Shape, Survey, TensorSpec
+from regraft.core.source import Selection, Source
+from regraft.lower.registry import load_plugins
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
+
+
+class Loading(TypedDict, total=False):
+    """The options of `regraft.load`, which every function that reads a model takes too."""
+
+    pin: Pairs
+    signature: str | None
+    phase: str | None
+    stage: Several[str]
+    level: int | None
+    plugin: Several[PathLike]
+
+
+@dataclass(frozen=True)
+class Opened:
+    """`files` are all that must not be overwritten: the model's and the plugins'.
+
+    `versions` are those of the model's files when they were opened.
+    """
+
+    source: Source
+    files: tuple[Path, ...]
+    pins: Mapping[str, Array] = field(default_factory=dict)
+    plugins: Plugins = field(default_factory=dict)
+    versions: frozenset[file_versions.FileVersion] = frozenset()
+
+    @property
+    def framework(self) -> str:
+        return "" if self.source.network is None else self.source.network.framework
+
+    @property
+    def strict_shapes(self) -> bool:
+        """Caffe and ND4J take any size that the layers allow. The others hold a caller to the declared one."""
+        return self.framework in ("tensorflow", "onnx")
+
+    def survey(self, inputs: Mapping[str, TensorSpec] | None = None, outputs: Sequence[str] = ()) -> Survey:
+        return lower.survey(self.source, self._request(inputs or {}, outputs, every=False))
+
+    def build(
+        self,
+        inputs: Mapping[str, TensorSpec],
+        outputs: Sequence[str] = (),
+        *,
+        every: bool = False,
+        carried: Iterable[str] = (),
+    ) -> "Graph":
+        file_versions.watch(self.versions)
+        return lower.build(self.source, replace(self._request(inputs, outputs, every), carried=frozenset(carried)))
+
+    def ports(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, TensorSpec]:
+        """`--shape`s as a request's inputs. One with no name is for the only input."""
+        ports = {name or self.only_input("--shape", outputs): TensorSpec(shape) for name, shape in shapes.items()}
+        if ports:
+            self._check_batches(ports, outputs)
+        return ports
+
+    def _check_batches(self, ports: Mapping[str, TensorSpec], outputs: Sequence[str]) -> None:
+        """A graph that has its batch size built in would pour the examples of another batch into one."""
+        from regraft.graph.common import layer_of
+        from regraft.graph.fixed_sizes import batch_fixer
+        from regraft.graph.passes.standard_opset import standardise
+
+        survey = self.survey(dict.fromkeys(ports, TensorSpec()), outputs)
+        batches, dynamic = {}, dict(ports)
+        for name, port in survey.inputs.items():
+            old, new = port.shape or (), ports.get(name, TensorSpec()).shape or ()
+            changed = len(old) == len(new) > 1 and old[0] != new[0] and (new[0] is None or self.strict_shapes)
+            if changed and old[0] is not None:
+                batches[name], dynamic[name] = old[0], TensorSpec((None, *new[1:]))
+        if not batches or survey.blockers:
+            return
+        try:
+            graph = self.build(dynamic, outputs)
+        except RegraftError:  # the graph that was asked for is built next, and has its own say
+            return
+        with suppress(RegraftError):  # an ONNX file may compute a Reshape's target from constants
+            graph = standardise(graph)
+        if (node := batch_fixer(graph, batches.values())) is not None:
+            (name, size), layer = next(iter(batches.items())), layer_of(node)
+            raise RegraftError(
+                f"--shape {name}: the graph has a batch of {size} built in, at {layer.name or layer.type}",
+                "with another batch it would mix the examples or fail: keep that size, and run one batch at a time",
+            )
+
+    def only_input(self, flag: str, outputs: Sequence[str] = (), taken: Sequence[str] = ()) -> str:
+        left = [name for name in self.survey(dict.fromkeys(taken, TensorSpec()), outputs).inputs if name not in taken]
+        if len(left) != 1:
+            raise RegraftError(
+                f"{flag} must say which input it is for, as NAME=...", f"the inputs left: {', '.join(left) or 'none'}"
+            )
+        return left[0]
+
+    def _request(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str], every: bool) -> Request:
+        if both := [name for name in inputs if name in self.pins]:
+            raise RegraftError(f"{both[0]} is pinned, so it cannot be an input too")
+        return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, every, self.plugins)
+
+
+def open_model(
+    paths: Several[PathLike],
+    *,
+    pin: Pairs = None,
+    signature: str | None = None,
+    phase: str | None = None,
+    stage: Several[str] = None,
+    level: int | None = None,
+    plugin: Several[PathLike] = None,
+) -> Opened:
+    """`Model.save` passes the model that it has already opened in place of its paths."""
+    if isinstance(paths, tuple) and len(paths) == 1 and isinstance(paths[0], Opened):
+        file_versions.watch(paths[0].versions)
+        return paths[0]
+    pins, plugin_files = pins_of(pin), paths_of(plugin)
+    with file_versions.watching() as versions:
+        source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
+    file_versions.watch(versions)
+    return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files), frozenset(versions))

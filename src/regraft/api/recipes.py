@@ -1,0 +1,36 @@
+"""`regraft recipes`."""
+
+from dataclasses import dataclass
+
+from regraft.core.result import Result
+from regraft.recipe import lookup
+from regraft.recipe.parser import Setting, parse
+
+
+@dataclass(frozen=True)
+class BuiltIn:
+    """`text` is the recipe's TOML. For one that is `code`, it is its manual."""
+
+    name: str
+    about: str
+    settings: dict[str, Setting]
+    code: bool
+    text: str
+
+
+@dataclass(frozen=True)
+class RecipeList(Result):
+    recipes: list[BuiltIn]
+
+
+def recipes(name: str | None = None) -> RecipeList:
+    """The built-in recipes, or the one that is named."""
+    return RecipeList([_describe(each) for each in (lookup.names() if name is None else [name])])
+
+
+def _describe(name: str) -> BuiltIn:
+    text = lookup.text_of(name)
+    if name in lookup.CODE:
+        return BuiltIn(name, text.splitlines()[0].rstrip("."), {}, True, text)
+    recipe = parse(text)
+    return BuiltIn(name, recipe.about, dict(recipe.settings), False, text)

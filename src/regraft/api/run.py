@@ -1,0 +1,188 @@
+"""`regraft run`."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import zip_longest
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from regraft import formats
+from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several, shapes_of
+from regraft.api.evaluator import Evaluator
+from regraft.api.feeds import Feed, Numbers, gather
+from regraft.api.opened_model import Loading, open_model
+from regraft.core import progress
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.file_versions import watching
+from regraft.core.result import NOT_IN_JSON, Result, plain
+from regraft.core.staging import Stage, check_output, staged
+from regraft.core.statistics import statistics
+from regraft.core.tensor import Tensor
+from regraft.core.weights import Weights
+
+if TYPE_CHECKING:
+    from regraft.runtime.session import LayerTime
+
+JSON_VALUES = 10_000  # a larger output is summarised in the JSON document; `-o` saves all of it
+
+
+@dataclass(frozen=True)
+class Score:
+    index: int
+    value: float
+    label: str | None
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The largest values of one row of an output. `sample` is the row's image, if it has one."""
+
+    output: str
+    row: int
+    sample: Path | None
+    scores: list[Score]
+
+
+@dataclass(frozen=True)
+class Run(Result):
+    """`outputs` maps each fetched name to its array."""
+
+    outputs: dict[str, Array] = field(metadata=NOT_IN_JSON)
+    top: list[Ranking]
+    profile: "list[LayerTime]"
+    output: Path | None
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        described = {
+            name: {"shape": array.shape, "dtype": array.dtype, "stats": statistics(Tensor.of(array))}
+            | {"values": array if array.size <= JSON_VALUES else None}
+            for name, array in self.outputs.items()
+        }
+        return {"outputs": plain(described), **super().to_dict()}
+
+
+@refusing_os_errors()
+@watching()
+def run(
+    *paths: PathLike,
+    input: Any = None,
+    fill: str | None = None,
+    shape: Pairs = None,
+    fetch: Several[str] = None,
+    all: bool = False,
+    top: int | None = None,
+    labels: PathLike | None = None,
+    profile: bool = False,
+    output: PathLike | None = None,
+    mean: Numbers = None,
+    scale: Numbers = None,
+    bgr: bool = False,
+    provider: Several[str] = None,
+    seed: int = 0,
+    **loading: Unpack[Loading],
+) -> Run:
+    """Run a model. `input` is an array, a file, a folder of images, or a mapping from names to those."""
+    opened, fetches = open_model(paths, **loading), several(fetch)
+    feed = gather(opened, input, shapes_of(shape), fetches, fill, seed)
+    steps = feed.preprocessing(mean, scale, bgr)
+    inputs = (*opened.files, *feed.files, *paths_of(labels))
+    target = None if output is None else _target(paths_of(output)[0], inputs)
+    names = None if labels is None else _labels(paths_of(labels)[0])
+    if top is not None and top < 1:
+        raise RegraftError(f"--top {top}: give at least 1")
+
+    evaluate = Evaluator(
+        opened, feed.names, fetches, every=all, reshaped=feed.reshaped, preprocessing=steps, providers=several(provider)
+    )
+    each = _run_each(evaluate, feed)
+    count = top or (5 if names else 0)
+    rankings = [
+        ranking
+        for results, sample in zip_longest(each, feed.samples)
+        for name in (evaluate.survey.outputs if count else ())
+        for ranking in _rank(name, results[name], sample, count, names)
+    ]
+    outputs = _joined(each, feed.samples)
+    times = evaluate.profile(next(feed.batches())) if profile else []
+    if target is not None:
+        with staged(target, inputs) as stage:
+            _save(outputs, stage)
+    return Run(outputs, rankings, times, target, [*opened.source.notes, *evaluate.notes])
+
+
+def _target(path: Path, inputs: Sequence[Path]) -> Path:
+    check_output(path, inputs)
+    if path.suffix.lower() not in (".npz", ".npy", ".txt"):
+        raise RegraftError(f"{path}: results are saved as .npz, .npy or .txt")
+    return path
+
+
+def _labels(path: Path) -> list[str]:
+    try:
+        return [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
+    except UnicodeDecodeError:
+        raise RegraftError(
+            f"{path}: the labels are not UTF-8 text", "save the file as UTF-8, one label a line"
+        ) from None
+
+
+def _run_each(evaluate: Evaluator, feed: Feed) -> list[dict[str, Array]]:
+    each = []
+    with progress.task("images" if feed.samples else "model", len(feed.samples) or None) as advance:
+        for arrays in feed.batches():
+            results = evaluate(arrays).items()
+            each.append({name: y[:1] if y.ndim and len(y) in feed.copies.values() else y for name, y in results})
+            advance(1)
+    return each
+
+
+def _joined(each: list[dict[str, Array]], samples: Sequence[Path]) -> dict[str, Array]:
+    """One row an image. Results that differ in shape from image to image are named OUTPUT/FILE."""
+    if len(each) == 1:
+        return each[0]
+    joined: dict[str, Array] = {}
+    for name, first in each[0].items():
+        parts = [results[name] for results in each]
+        if len({part.shape for part in parts}) > 1:
+            joined |= {f"{name}/{sample.name}": part for sample, part in zip(samples, parts, strict=True)}
+        else:
+            joined[name] = np.concatenate(parts) if first.shape[:1] == (1,) else np.stack(parts)
+    return joined
+
+
+def _rank(name: str, array: Array, sample: Path | None, count: int, labels: list[str] | None) -> list[Ranking]:
+    if array.dtype.kind in "OSUc" or not array.size:
+        return []
+    rows = array.reshape(len(array) if array.ndim > 1 else 1, -1).astype(np.float64)
+    if labels is not None and len(labels) != rows.shape[1]:
+        raise RegraftError(
+            f"there are {len(labels):,} labels for the {rows.shape[1]:,} values of {name}",
+            "give one label a line (some networks have a background class first), or --fetch the output that they fit",
+        )
+    best = np.argsort(-rows, axis=1, kind="stable")[:, :count].tolist()
+    return [
+        Ranking(name, row, sample, [Score(i, float(rows[row, i]), labels[i] if labels else None) for i in indices])
+        for row, indices in enumerate(best)
+    ]
+
+
+def _save(outputs: Mapping[str, Array], stage: Stage) -> None:
+    suffix = stage.target.suffix.lower()
+    outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
+    if suffix == ".npz":
+        formats.writer("npz").write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
+        return
+    if len(outputs) != 1:
+        raise RegraftError(
+            f"{stage.target}: it holds one array, and there are {len(outputs)}", "use .npz, or --fetch one"
+        )
+    (array,) = outputs.values()
+    with stage.path().open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, array)
+        else:
+            file.writelines(f"{value!s}\n".encode() for value in array.flat)

@@ -1,0 +1,138 @@
+"""A network made ready for any request: functions inlined, variables and tables filled, and names resolvable."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError, nearest
+from regraft.core.request import Shape, TensorSpec
+from regraft.formats.tensorflow.lowering import input_types
+from regraft.formats.tensorflow.lowering.initialisation import loaded
+from regraft.formats.tensorflow.lowering.inlining import ADDED, flatten
+from regraft.formats.tensorflow.lowering.state import variable_op
+from regraft.formats.tensorflow.lowering.variables import SHAPE
+from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
+
+_made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
+
+
+class FlatGraph:
+    """`inputs` are the tensors that nothing in the graph computes, with their declared types."""
+
+    def __init__(self, network: TensorFlowNetwork) -> None:
+        nodes, self.ops = flatten(network)
+        self.nodes = loaded(nodes, network)
+        self.signature = network.signature or Signature({}, {})
+        self.inputs: dict[Ref, TensorSpec] = {}
+        for node in self.nodes.values():
+            self.inputs.update(input_types.own_inputs(node, network.producer))
+        for ref, port in self.signature.declared.items():  # a signature may begin at any tensor
+            if ref.node in self.nodes and self.nodes[ref.node].op != "PlaceholderWithDefault":
+                self.inputs.setdefault(self.own(ref), port)
+
+    @staticmethod
+    def of(network: TensorFlowNetwork) -> "FlatGraph":
+        if network not in _made:
+            _made[network] = FlatGraph(network)
+        return _made[network]
+
+    @cached_property
+    def users(self) -> Mapping[Ref, list[tuple[Node, int]]]:
+        """For each tensor, the nodes that read it and at which of their inputs."""
+        users = defaultdict(list)
+        for node in self.nodes.values():
+            for position, ref in enumerate(node.inputs):
+                users[ref].append((node, position))
+        return dict(users)
+
+    @cached_property
+    def readers(self) -> Mapping[str, list[str]]:
+        """For each node, the nodes that read any of its results."""
+        readers: dict[str, list[str]] = {name: [] for name in self.nodes}
+        for ref, users in self.users.items():
+            readers.get(ref.node, []).extend(node.name for node, _ in users)
+        return readers
+
+    @property
+    def only_defaults(self) -> list[Ref]:
+        """The signature's inputs, if every one of them has a default."""
+        refs = list(dict.fromkeys(map(self.own, self.signature.inputs.values())))
+        return [] if any(ref in self.inputs for ref in refs) else refs
+
+    def tensor(self, name: str, *, fed: bool) -> Ref:
+        """A signature's names come before those of nodes, which `name:0` always means."""
+        ours, theirs = self.signature.inputs, self.signature.outputs
+        for keys in (ours, theirs) if fed else (theirs, ours):
+            if name in keys:
+                return self.own(keys[name])
+        ref = self.own(parse_ref(name))
+        if ref.node not in self.nodes:
+            known = [*ours, *theirs, *(node.name for node in self.nodes.values() if ADDED not in node.attrs)]
+            endings = [other for other in known if other.endswith(f"/{ref.node}")]
+            hint = f"did you mean {endings[0]}?" if endings else nearest(ref.node, known)
+            raise RegraftError(f"the graph has no tensor {name}", hint)
+        return ref
+
+    def own(self, ref: Ref) -> Ref:
+        """A later result of a call is a node of its own."""
+        return Ref(str(ref)) if ref.slot and str(ref) in self.nodes else ref
+
+    def name_of_input(self, ref: Ref) -> str:
+        return next((key for key, theirs in self.signature.inputs.items() if self.own(theirs) == ref), str(ref))
+
+    def is_computed(self, ref: Ref) -> bool:
+        node = self.nodes[ref.node]
+        return node.op != "PlaceholderWithDefault" and not variable_op(node)
+
+    def name_of_state(self, variable: str) -> str:
+        taken = variable in self.signature.inputs or variable in self.signature.outputs
+        return f"{variable}:0" if taken else variable
+
+    def state_shape(self, variable: str, first: tuple[int, ...]) -> Shape:
+        """A size is dynamic if the variable does not declare it, or if an assignment may change it."""
+        declared = self.nodes[variable].attrs.get(SHAPE)
+        assigns = (node for node, position in self.users.get(Ref(variable), ()) if node.op == "Assign" and not position)
+        loose = any(not node.attrs.get("validate_shape", True) for node in assigns)
+        return (
+            declared
+            if isinstance(declared, tuple) and len(declared) == len(first) and not loose
+            else (None,) * len(first)
+        )
+
+    def port(self, ref: Ref) -> TensorSpec:
+        """The type of a tensor that is fed."""
+        node = self.nodes.get(ref.node)
+        if node is None:
+            return TensorSpec()
+        port = self.inputs.get(ref) or input_types.cut_port(node, ref.slot)
+        if port.shape is None and node.op.startswith("QueueDequeue") and node.inputs:
+            port = TensorSpec(input_types.queue_shape(node, ref.slot, self.nodes.get(node.inputs[0].node)), port.dtype)
+        if port.shape is None and (rank := input_types.rank_from_users(ref, self.users, self.nodes)) is not None:
+            return TensorSpec((None,) * rank, port.dtype)
+        return port
+
+    def likely_port(self, ref: Ref) -> TensorSpec:
+        """The same, with a guess at a scalar or at the channels. That is a default, and binds nobody who feeds it."""
+        port = self.port(ref)
+        if port.shape and port.shape[-1] is None:
+            return TensorSpec((*port.shape[:-1], input_types.width_from_users(ref, self.users, self.nodes)), port.dtype)
+        if port.shape is not None or ref not in self.inputs:
+            return port
+        return (
+            TensorSpec((), port.dtype)
+            if self._means_scalar(ref) or input_types.is_dropout_rate(ref, self.users)
+            else port
+        )
+
+    def _means_scalar(self, ref: Ref) -> bool:
+        """Freezing drops a graph's version, and early versions wrote any shape with an unknown size as an empty one."""
+        if self.nodes[ref.node].attrs.get("shape") != ():
+            return False
+        declared = [self.nodes[other.node].attrs.get("shape", ()) for other in self.inputs]
+        if any(not isinstance(shape, tuple) or None in shape for shape in declared):
+            return True
+        return any(declared) and (
+            self.inputs[ref].dtype in ("int32", "bool") or input_types.is_only_broadcast(ref, self.users)
+        )

@@ -1,0 +1,212 @@
+"""Decode the binary form of a GraphDef and a MetaGraphDef. Large constants stay in the file.
+
+The numbers in this module are the fields of TensorFlow's messages; `text.py` spells those messages out.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
+from regraft.formats.tensorflow.reading.network import FILLED, Function, Signature, TensorFlowNetwork, parse_ref
+from regraft.formats.tensorflow.reading.output_names import OUTPUTS, first_slot
+from regraft.wire import tf_tensor
+from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
+
+_LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
+_REMEMBERED_BYTES = 256  # most attributes are short and repeat, so each spelling is decoded once
+_FILLED_FROM = 1 << 16
+
+Opener = Callable[[], AbstractContextManager[Buffer]]
+
+
+class Message:
+    """The fields of one message, by number."""
+
+    def __init__(self, buffer: Buffer, start: int = 0, end: int | None = None) -> None:
+        self.buffer, self.start, self.end = buffer, start, end
+        self.parts: defaultdict[int, list[Field]] = defaultdict(list)
+        for part in fields(buffer, start, end):
+            self.parts[part.number].append(part)
+
+    def messages(self, number: int) -> Iterator["Message"]:
+        return (Message(self.buffer, part.start, part.end) for part in self.parts[number])
+
+    def message(self, number: int) -> "Message":
+        return next(self.messages(number), None) or Message(b"")
+
+    def texts(self, number: int) -> list[str]:
+        return [_text(self.buffer, part) for part in self.parts[number]]
+
+    def text(self, number: int) -> str:
+        return _text(self.buffer, self.parts[number][-1]) if self.parts[number] else ""
+
+    def integer(self, number: int) -> int:
+        return varint(self.buffer, self.parts[number][-1].start)[0] if self.parts[number] else 0
+
+    def integers(self, number: int) -> list[int]:
+        return [value for part in self.parts[number] for value in _varints(self.buffer, part)]
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """`reopen` gives the buffer again, later. `path` is the file that it maps, if it does."""
+
+    reopen: Opener
+    path: Path | None
+    outputs: Mapping[str, Sequence[str]] = field(default_factory=lambda: OUTPUTS)
+    _seen: dict[bytes, tuple[str, Any]] = field(default_factory=dict)
+
+    def meta_graph(self, meta: Message) -> tuple[TensorFlowNetwork, dict[str, Signature]]:
+        definitions = {op.text(1): list(map(_output, op.messages(3))) for op in meta.message(1).message(2).messages(1)}
+        several = {op: outputs for op, outputs in definitions.items() if len(outputs) > 1}
+        network = replace(self, outputs={**OUTPUTS, **several}).graph(meta.message(2))
+        signatures = {entry.text(1): _signature(entry.message(2)) for entry in meta.messages(5)}
+        return replace(network, restore=meta.message(3).text(3) or None), signatures
+
+    def graph(self, graph: Message) -> TensorFlowNetwork:
+        nodes = _by_name(self._node(node) for node in graph.messages(1))
+        library = graph.message(2)
+        functions: dict[str, Callable[[], Function]] = {}
+        for part in library.parts[1]:
+            signature = next((f for f in fields(graph.buffer, part.start, part.end) if f.number == 1), None)
+            if signature is not None:
+                name = Message(graph.buffer, signature.start, signature.end).text(1)
+                functions[name] = cache(partial(self._function, part))
+        return TensorFlowNetwork(nodes, functions, graph.message(4).integer(1))
+
+    def _function(self, place: Field) -> Function:
+        with self.reopen() as buffer:
+            function = Message(buffer, place.start, place.end)
+            signature = function.message(1)
+            arguments = tuple(argument.text(1) for argument in signature.messages(2))
+            nodes = _by_name(self._node(node) for node in function.messages(3))
+            returned = {entry.text(1): entry.text(2) for entry in function.messages(4)}
+            results = [parse_ref(returned.get(result.text(1), "")) for result in signature.messages(3)]
+            effects = tuple(entry.text(2) for entry in function.messages(6))
+        numbered = partial(self._numbered, nodes, {})
+        body = {name: replace(node, inputs=tuple(map(numbered, node.inputs))) for name, node in nodes.items()}
+        returns = tuple(map(numbered, results))
+        for ref in [*returns, *(x for node in body.values() for x in node.inputs)]:
+            name, _, output = ref.node.partition(":")
+            if output and name in nodes:
+                body[ref.node] = Node(ref.node, f"{nodes[name].op}:{output}", (Ref(name),))
+        return Function(arguments, body, returns, effects)
+
+    def _numbered(self, nodes: Mapping[str, Node], sole: dict[str, str], ref: Ref) -> Ref:
+        name, _, output = ref.node.partition(":")
+        if not output or name not in nodes:
+            return Ref(name, ref.slot)
+        node = nodes[name]
+        if node.op in self.outputs:
+            first = first_slot(self.outputs[node.op], node.attrs, output)
+        else:
+            first = 0 if sole.setdefault(name, output) == output else None
+        # A result that cannot be placed keeps its spelling, and becomes an unknown op that stops whoever needs it.
+        return ref if first is None else Ref(name, first + ref.slot)
+
+    def _node(self, message: Message) -> Node:
+        name, buffer, edges = message.text(1), message.buffer, message.texts(3)
+        try:
+            attrs = dict(self._attribute(buffer, part) for part in message.parts[5])
+        except RegraftError as error:
+            raise error.within(name) from None
+        declared = getattr(attrs.get("value"), "nbytes", 0)
+        if declared > _FILLED_FROM and declared > 16 * ((message.end or 0) - message.start):
+            attrs[FILLED] = declared
+        inputs = tuple(parse_ref(edge) for edge in edges if not edge.startswith("^"))
+        control = tuple(edge[1:] for edge in edges if edge.startswith("^"))
+        return Node(name, message.text(2), inputs, control, attrs)
+
+    def _attribute(self, buffer: Buffer, part: Field) -> tuple[str, Any]:
+        spelling = buffer[part.start : part.end] if part.end - part.start < _REMEMBERED_BYTES else b""
+        if spelling and spelling in self._seen:
+            return self._seen[spelling]
+        entry = Message(buffer, part.start, part.end)
+        given = [value for outer in entry.parts[2] for value in fields(buffer, outer.start, outer.end)]
+        self._seen[spelling] = entry.text(1), self._value(buffer, given[-1]) if given else []
+        return self._seen[spelling]
+
+    def _value(self, buffer: Buffer, part: Field) -> Any:
+        if part.number == _LIST:
+            return [value for item in fields(buffer, part.start, part.end) for value in self._listed(buffer, item)]
+        if part.number == _FUNCTION:
+            return Message(buffer, part.start, part.end).text(1)
+        if part.number == _PLACEHOLDER:
+            return f"${_text(buffer, part)}"
+        return next(iter(self._listed(buffer, part)), None)
+
+    def _listed(self, buffer: Buffer, part: Field) -> list[Any]:
+        """The values in one field, which may be packed."""
+        if part.number == _STRING:
+            return [_text(buffer, part)]
+        if part.number == _FLOAT:
+            return list(struct.unpack_from(f"<{(part.end - part.start) // 4}f", buffer, part.start))
+        if part.number in (_INT, _BOOL, _TYPE):
+            convert = {_INT: _signed, _BOOL: bool, _TYPE: _type}[part.number]
+            return [convert(number) for number in _varints(buffer, part)]
+        if part.kind != BYTES:
+            return []
+        if part.number == _SHAPE:
+            return [tf_tensor.decode_shape(buffer, part.start, part.end)]
+        if part.number != _TENSOR:  # in a list, field 9 holds functions
+            return [Message(buffer, part.start, part.end).text(1)]
+        kind = next((varint(buffer, f.start)[0] for f in fields(buffer, part.start, part.end) if f.number == 1), 0)
+        if tf_tensor.known_dtype(kind) is None:
+            return [tf_tensor.type_name(kind)]
+        return [tf_tensor.decode_tensor(buffer, part.start, part.end, self.path)]
+
+
+def _by_name(nodes: Iterator[Node]) -> dict[str, Node]:
+    named: dict[str, Node] = {}
+    for node in nodes:
+        if named.setdefault(node.name, node) is not node:
+            raise RegraftError(f"two nodes are named {node.name}")
+    return named
+
+
+def _output(argument: Message) -> str:
+    length = argument.text(5) or argument.text(6)
+    return f"{argument.text(1)}*{length}" if length else argument.text(1)
+
+
+def _signature(message: Message) -> Signature:
+    def tensors(number: int) -> dict[str, Ref]:
+        # A sparse or ragged tensor has no single name. Its key then stands for a node that is missing.
+        named = {entry.text(1): entry.message(2).text(1) for entry in message.messages(number)}
+        return {key: parse_ref(name or f"{key} (a sparse or ragged tensor)") for key, name in sorted(named.items())}
+
+    inputs = [entry.message(2) for entry in message.messages(1)]
+    return Signature(tensors(1), tensors(2), {parse_ref(tensor.text(1)): _port(tensor) for tensor in inputs})
+
+
+def _port(tensor: Message) -> TensorSpec:
+    shapes = (tf_tensor.decode_shape(tensor.buffer, part.start, part.end) for part in tensor.parts[3])
+    return TensorSpec(next(shapes, None), tf_tensor.known_dtype(tensor.integer(2)))
+
+
+def _text(buffer: Buffer, part: Field) -> str:
+    return buffer[part.start : part.end].decode(errors="replace")
+
+
+def _varints(buffer: Buffer, part: Field) -> Iterator[int]:
+    at = part.start
+    while at < part.end:
+        number, at = varint(buffer, at)
+        yield number
+
+
+def _signed(number: int) -> int:
+    return number - (1 << 64) if number >> 63 else number
+
+
+def _type(number: int) -> Any:
+    dtype = tf_tensor.known_dtype(number)
+    return tf_tensor.type_name(number) if dtype is None else dtype

@@ -1,0 +1,86 @@
+"""What can be told about the graph's values without writing any code."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from regraft.core.dtypes import Array, dtype_name, is_float
+from regraft.core.tensor import Tensor
+from regraft.formats.torch_source.members import Stored
+from regraft.formats.torch_source.syntax import plain
+from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
+from regraft.graph.initialisers import tensor_of
+from regraft.graph.known_values import Knowledge
+
+
+class Unsupported(Exception):
+    """The op has no exact form in PyTorch. The argument says why."""
+
+
+def holds(value: Value) -> str:
+    """See `Var`."""
+    if not isinstance(value.type, ir.TensorType):
+        return "list"
+    return dtype_name(dtype_of(value))
+
+
+class Facts:
+    def __init__(self, graph: ir.Graph) -> None:
+        self._knowledge = Knowledge()
+        for node in graph.all_nodes():
+            self._knowledge.learn(node)
+
+    def known(self, value: Value | None) -> Array | None:
+        return None if value is None else self._knowledge.known(value)
+
+    def require(self, value: Value | None, what: str) -> list[Any]:
+        if (array := self.known(value)) is None:
+            raise Unsupported(f"its {what} must be known before the run")
+        return [plain(number) for number in array.flat]
+
+    def literal(self, value: Value) -> Any:
+        """The one number in a constant. None for anything else, and for what may be trained."""
+        tensor = tensor_of(value)
+        if tensor is None or tensor.size != 1 or self.trains(value):
+            return None
+        return plain(tensor.numpy().flat[0])
+
+    @staticmethod
+    def shape(value: Value) -> tuple[int | None, ...]:
+        if (shape := shape_of(value)) is None:
+            raise Unsupported("the rank of its input is unknown")
+        return shape
+
+    def rank(self, value: Value) -> int:
+        return len(self.shape(value))
+
+    @staticmethod
+    def trains(value: Value) -> bool:
+        return origin_of(value).role == "parameter" and is_float(dtype_of(value))
+
+    def is_per_channel(self, value: Value, x: Value, axis: int) -> bool:
+        """Whether it broadcasts one number to each index of that axis of `x`."""
+        own, shape = static_shape(value), shape_of(x)
+        if own is None or shape is None or not -len(shape) <= axis < len(shape):
+            return False
+        wanted = tuple(size if index == axis % len(shape) else 1 for index, size in enumerate(shape))
+        return (1,) * (len(shape) - len(own)) + own == wanted
+
+    def stored(self, value: Value | None) -> Stored | None:
+        """For a layer to own: an initialiser, or what is computed from initialisers alone."""
+        if value is None:
+            return None
+        if (tensor := tensor_of(value)) is not None:
+            return Stored(tensor, origin_of(value).name if self.trains(value) else None)
+        array = self.known(value)
+        return None if array is None else Stored(Tensor.of(array))
+
+    def owned(self, **slots: Value | None) -> dict[str, Stored] | None:
+        """The tensors for a layer's slots. None if any of them is computed in the run."""
+        found = {slot: self.stored(value) for slot, value in slots.items() if value is not None}
+        return None if None in found.values() else {slot: stored for slot, stored in found.items() if stored}
+
+    def per_channel(self, value: Value, x: Value, axis: int = 1) -> Stored | None:
+        """As a stored vector, if it has one number for each index of that axis of `x`."""
+        stored = self.stored(value) if self.is_per_channel(value, x, axis) else None
+        return stored and Stored(stored.tensor.reshape([stored.tensor.size]), stored.origin)
