@@ -12,10 +12,10 @@ from regraft.formats.samediff.ops.arguments import (
     result_dtype,
     tensorflow,
 )
-from regraft.formats.tensorflow.ops.operands import count_to, number, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import count_to, number, scalar
 
 _MASKS = ("begin_mask", "ellipsis_mask", "end_mask", "new_axis_mask", "shrink_axis_mask")
 _REDUCTIONS = {"update": "none", "add": "add", "sub": "add", "mul": "mul", "div": "mul", "max": "max", "min": "min"}

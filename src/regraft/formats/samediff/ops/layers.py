@@ -9,11 +9,11 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, tensorflow
 from regraft.formats.samediff.ops.reductions import moments
-from regraft.formats.tensorflow.ops.operands import move_axis, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute, where
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import move_axis, reshape
 
 register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})
 register_as_tensorflow(

@@ -7,10 +7,10 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, tensorflow
-from regraft.formats.tensorflow.ops.operands import reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import reshape
 
 _ACTIVATIONS = {0: "Tanh", 1: "Relu", 2: "Sigmoid", 9: "Softsign", 10: "Softplus"}
 # From each of lstmLayer's layouts to (time, batch, width).

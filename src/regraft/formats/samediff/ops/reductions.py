@@ -9,11 +9,11 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, setting, tensorflow
 from regraft.formats.samediff.schema import ALL_AXES
-from regraft.formats.tensorflow.ops.operands import integers, product, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import integers, product, reshape
 
 # Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.
 _OF_ONE: dict[str, Callable[..., Term]] = {

@@ -13,10 +13,10 @@ from regraft.formats.samediff.ops.arguments import (
     result_dtype,
     tensorflow,
 )
-from regraft.formats.tensorflow.ops.operands import full, integer, integers, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import full, integer, integers, scalar
 
 _C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
 

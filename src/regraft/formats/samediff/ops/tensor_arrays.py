@@ -9,12 +9,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.operands import count_to, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import Write
 from regraft.lower.dataflow.tensor_lists import Blank, Item, Ragged, TensorList
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import count_to, scalar
 
 
 def write_of(node: Node) -> Write | None:

@@ -8,12 +8,12 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.ops.arguments import argument
 from regraft.formats.tensorflow.ops.convolutions import spread
-from regraft.formats.tensorflow.ops.operands import END, entries, part, product, ranked, reshape
-from regraft.formats.tensorflow.ops.windows import Layout, Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.lower.registry import samediff_op
+from regraft.ops.operands import END, entries, part, product, ranked, reshape
+from regraft.ops.windows import Layout, Window
 
 _VALID, _SAME, _CAUSAL = range(3)
 

@@ -13,10 +13,10 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, Array, DType
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.operands import unsqueeze
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import unsqueeze
 
 FILE = "_file"
 TEXT_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")

@@ -4,12 +4,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.operands import Size, entries, integers, product, reshape
-from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import Size, entries, integers, product, reshape
+from regraft.ops.windows import Layout, Window, patches
 
 
 @tensorflow_op("DepthToSpace", "SpaceToDepth")

@@ -5,7 +5,11 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.checks import in_range
-from regraft.formats.tensorflow.ops.operands import (
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term
+from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import (
     Size,
     axis_of,
     count_to,
@@ -19,10 +23,6 @@ from regraft.formats.tensorflow.ops.operands import (
     unsqueeze,
     vector,
 )
-from regraft.graph.builder import Builder
-from regraft.graph.common import Value
-from regraft.graph.formulas import Term
-from regraft.lower.registry import tensorflow_op
 
 
 def as_indices(g: Builder, indices: Value) -> Value:

@@ -7,7 +7,12 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.checks import require
-from regraft.formats.tensorflow.ops.operands import (
+from regraft.formats.tensorflow.ops.segments import combine
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term, compute, larger, plain, term, where
+from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import (
     MOST_RESULTS,
     axis_of,
     count_to,
@@ -19,11 +24,6 @@ from regraft.formats.tensorflow.ops.operands import (
     vector,
     within,
 )
-from regraft.formats.tensorflow.ops.segments import combine
-from regraft.graph.builder import Builder
-from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger, plain, term, where
-from regraft.lower.registry import tensorflow_op
 
 
 @tensorflow_op("ConcatV2")

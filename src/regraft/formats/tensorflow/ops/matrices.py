@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.operands import Size, count_to, integers, number, product, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import Size, count_to, integers, number, product, reshape
 
 
 def grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:

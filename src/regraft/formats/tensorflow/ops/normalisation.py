@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.operands import full, full_like, product, unsqueeze
-from regraft.formats.tensorflow.ops.windows import Layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import full, full_like, product, unsqueeze
+from regraft.ops.windows import Layout
 
 
 def _layout(node: Node) -> Layout:

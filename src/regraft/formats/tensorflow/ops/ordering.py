@@ -3,11 +3,11 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
 
 
 @tensorflow_op("TopK", "TopKV2")

@@ -8,23 +8,12 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.convolutions import spread
-from regraft.formats.tensorflow.ops.operands import (
-    count_to,
-    entries,
-    full,
-    full_like,
-    ignore,
-    integers,
-    limits,
-    product,
-    ranked,
-    reshape,
-)
-from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import count_to, entries, full, full_like, ignore, integers, limits, product, ranked, reshape
+from regraft.ops.windows import Layout, Window, patches
 
 
 def _settings(g: Builder, node: Node, operands: Sequence[Value]) -> tuple[list[int], list[int]]:

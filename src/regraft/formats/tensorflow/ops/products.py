@@ -6,11 +6,11 @@ from collections import defaultdict
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.operands import ignore, move_axis, ranked, unsqueeze
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import ignore, move_axis, ranked, unsqueeze
 
 
 @tensorflow_op("MatMul")

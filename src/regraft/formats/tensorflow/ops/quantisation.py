@@ -9,11 +9,11 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.checks import require
 from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away
-from regraft.formats.tensorflow.ops.operands import axis_of, integer, unsqueeze, within
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import axis_of, integer, unsqueeze, within
 
 
 def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:

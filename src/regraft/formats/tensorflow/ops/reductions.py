@@ -6,12 +6,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import is_float
-from regraft.formats.tensorflow.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, larger
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
 
 
 def _wide(g: Builder, x: Value) -> Value:

@@ -15,12 +15,12 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.indexing import hot
-from regraft.formats.tensorflow.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
-from regraft.formats.tensorflow.ops.windows import Layout
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, polynomial, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
+from regraft.ops.windows import Layout
 
 _CUBIC_TABLE = 1024  # steps from one cell to the next
 _DRIFT = 2**-15  # of a cell: the last digit of a coordinate below 512

@@ -8,7 +8,11 @@ from regraft.core.dataflow import Node
 from regraft.core.dtypes import is_float
 from regraft.formats.tensorflow.ops.checks import in_range, require
 from regraft.formats.tensorflow.ops.indexing import as_indices
-from regraft.formats.tensorflow.ops.operands import (
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term, compute, larger, smaller, where
+from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import (
     MOST_RESULTS,
     Size,
     count_to,
@@ -26,10 +30,6 @@ from regraft.formats.tensorflow.ops.operands import (
     vector,
     within,
 )
-from regraft.graph.builder import Builder
-from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger, smaller, where
-from regraft.lower.registry import tensorflow_op
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 

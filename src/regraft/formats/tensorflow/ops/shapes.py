@@ -8,21 +8,11 @@ from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.checks import in_range, is_fed, is_size, require
-from regraft.formats.tensorflow.ops.operands import (
-    count_to,
-    entries,
-    full,
-    full_like,
-    integer,
-    integers,
-    number,
-    scalar,
-    vector,
-)
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import count_to, entries, full, full_like, integer, integers, number, scalar, vector
 
 
 @tensorflow_op("Shape", "ShapeN")

@@ -7,23 +7,11 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.checks import require
-from regraft.formats.tensorflow.ops.operands import (
-    END,
-    Size,
-    axis_of,
-    count_to,
-    entries,
-    full,
-    integers,
-    number,
-    part,
-    unsqueeze,
-    vector,
-)
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import END, Size, axis_of, count_to, entries, full, integers, number, part, unsqueeze, vector
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

@@ -8,7 +8,12 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.checks import in_range, require
-from regraft.formats.tensorflow.ops.operands import (
+from regraft.formats.tensorflow.ops.segments import combine
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term, compute, larger, plain, term, where
+from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import (
     END,
     Size,
     count_to,
@@ -23,11 +28,6 @@ from regraft.formats.tensorflow.ops.operands import (
     reshape,
     vector,
 )
-from regraft.formats.tensorflow.ops.segments import combine
-from regraft.graph.builder import Builder
-from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger, plain, term, where
-from regraft.lower.registry import tensorflow_op
 
 
 def _columns(g: Builder, columns: Sequence[Any]) -> Value:

@@ -14,13 +14,13 @@ import onnx_ir as ir
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.functions import atan2
-from regraft.formats.tensorflow.ops.operands import Size, count_to, entries, fixed, full_like, part, ranked
-from regraft.formats.tensorflow.ops.windows import Layout, Window, patches
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.formulas import Term, compute, larger, term, where
 from regraft.graph.numpy_ops import REARRANGING
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.operands import Size, count_to, entries, fixed, full_like, part, ranked
+from regraft.ops.windows import Layout, Window, patches
 
 
 def complex_of(g: Builder, real: Value, imaginary: Value | None = None) -> Value:
