@@ -9,7 +9,9 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger
-from regraft.ops.operands import Size, count_to, ranked
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to
+from regraft.ops.sizes import Size
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 

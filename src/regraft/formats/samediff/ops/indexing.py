@@ -15,7 +15,9 @@ from regraft.formats.samediff.ops.arguments import (
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import count_to, number, scalar
+from regraft.ops.operands import scalar
+from regraft.ops.shapes import count_to
+from regraft.ops.sizes import number
 
 _MASKS = ("begin_mask", "ellipsis_mask", "end_mask", "new_axis_mask", "shrink_axis_mask")
 _REDUCTIONS = {"update": "none", "add": "add", "sub": "add", "mul": "mul", "div": "mul", "max": "max", "min": "min"}

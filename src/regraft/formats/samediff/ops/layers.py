@@ -13,7 +13,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute, where
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import move_axis, reshape
+from regraft.ops.shapes import move_axis, reshape
 
 register_as_tensorflow({"cross": "Cross", "matrix_determinant": "MatrixDeterminant"})
 register_as_tensorflow(

@@ -10,7 +10,7 @@ from regraft.formats.samediff.ops.arguments import argument, register_as_tensorf
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import reshape
+from regraft.ops.shapes import reshape
 
 _ACTIVATIONS = {0: "Tanh", 1: "Relu", 2: "Sigmoid", 9: "Softsign", 10: "Softplus"}
 # From each of lstmLayer's layouts to (time, batch, width).

@@ -13,7 +13,9 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import integers, product, reshape
+from regraft.ops.operands import integers
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import product
 
 # Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.
 _OF_ONE: dict[str, Callable[..., Term]] = {

@@ -16,7 +16,8 @@ from regraft.formats.samediff.ops.arguments import (
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import full, integer, integers, scalar
+from regraft.ops.operands import integer, integers, scalar
+from regraft.ops.shapes import full
 
 _C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
 

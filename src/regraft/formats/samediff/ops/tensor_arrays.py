@@ -14,7 +14,8 @@ from regraft.graph.common import Value
 from regraft.lower.dataflow import Write
 from regraft.lower.dataflow.tensor_lists import Blank, Item, Ragged, TensorList
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import count_to, scalar
+from regraft.ops.operands import scalar
+from regraft.ops.shapes import count_to
 
 
 def write_of(node: Node) -> Write | None:

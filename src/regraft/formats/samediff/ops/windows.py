@@ -12,7 +12,10 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.lower.registry import samediff_op
-from regraft.ops.operands import END, entries, part, product, ranked, reshape
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import entries, product
+from regraft.ops.slicing import END, part
 from regraft.ops.windows import Layout, Window
 
 _VALID, _SAME, _CAUSAL = range(3)

@@ -16,7 +16,7 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import unsqueeze
+from regraft.ops.shapes import unsqueeze
 
 FILE = "_file"
 TEXT_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")

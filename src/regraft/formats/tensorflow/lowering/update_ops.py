@@ -6,10 +6,10 @@ import numpy as np
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tensorflow.ops import indexing, slicing
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import ignore
 
 ASSIGNS = frozenset(["Assign", "AssignVariableOp"])
 

@@ -1,7 +1,4 @@
-"""TensorFlow's numeric ops, a module for each family. Importing this package registers them all.
-
-`operands`, `windows`, `levels` and `checks` hold what the families share.
-"""
+"""TensorFlow's numeric ops, a module for each family. Importing this package registers them all."""
 
 from regraft.formats.tensorflow.ops import (  # noqa: F401
     activations,

@@ -3,12 +3,14 @@
 from typing import Any
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.indexing import as_indices, hot
+from regraft.formats.tensorflow.ops.registration import register_formulas, register_renamed
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import count_to, ranked, register_formulas, register_renamed
+from regraft.ops.indexing import as_indices, hot
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to
 
 register_renamed(
     {name: name for name in ["Elu", "LogSoftmax", "Relu", "Selu", "Sigmoid", "Softmax", "Softplus", "Softsign", "Tanh"]}

@@ -8,14 +8,16 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import require, same_shape
+from regraft.formats.tensorflow.ops.registration import ignore, register_formulas, register_renamed
 from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, smaller, where
 from regraft.graph.type_inference import Misfit
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import ignore, ranked, register_formulas, register_renamed, unsqueeze
+from regraft.ops.checks import require, same_shape
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import unsqueeze
 
 _SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Sign Sqrt Sub"
 

@@ -8,7 +8,9 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, entries, integers, product, reshape
+from regraft.ops.operands import integers
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import Size, entries, product
 from regraft.ops.windows import Layout, Window, patches
 
 

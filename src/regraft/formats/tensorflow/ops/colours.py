@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from regraft.formats.tensorflow.ops.registration import register_formulas
 from regraft.graph.formulas import Term, apply, larger, smaller, where
-from regraft.ops.operands import register_formulas
 
 
 def _channels(x: Term) -> list[Term]:

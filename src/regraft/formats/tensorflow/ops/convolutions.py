@@ -9,11 +9,14 @@ from typing import Any
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, entries, fixed, ignore, product, ranked, reshape
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import Size, entries, fixed, product
 from regraft.ops.windows import Layout, Window
 
 

@@ -5,13 +5,15 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.checks import in_range
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond, loop
 from regraft.graph.formulas import Term, compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, count_to, entries, fixed, full, number, product, ranked, reshape
+from regraft.ops.checks import in_range
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to, full, reshape
+from regraft.ops.sizes import Size, entries, fixed, number, product
 
 
 def _corners(g: Builder, boxes: Value) -> list[Term]:

@@ -10,13 +10,14 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops import convolutions, pooling, products, resizing, shapes
-from regraft.formats.tensorflow.ops.checks import require
 from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away, single, wide
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import integer, unsqueeze
+from regraft.ops.checks import require
+from regraft.ops.operands import integer
+from regraft.ops.shapes import unsqueeze
 from regraft.ops.windows import Layout
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)

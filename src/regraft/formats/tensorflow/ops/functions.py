@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from regraft.formats.tensorflow.ops.registration import register_formulas, register_renamed
 from regraft.graph.formulas import Term, erfc, expm1, log1p, polynomial, where
-from regraft.ops.operands import register_formulas, register_renamed
 
 register_renamed(
     {

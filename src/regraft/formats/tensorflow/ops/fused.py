@@ -8,11 +8,11 @@ from regraft.formats.tensorflow.ops.arithmetic import bias_add
 from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.formats.tensorflow.ops.joining import mirror_pad
 from regraft.formats.tensorflow.ops.products import matmul
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.resizing import resize
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import ignore
 from regraft.ops.windows import Layout
 
 _ACTIVATIONS = ("Elu", "Relu", "Relu6", "Sigmoid", "Tanh")

@@ -3,11 +3,12 @@
 from typing import Any
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow.ops.registration import register_formulas
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import register_formulas, total
+from regraft.ops.reductions import total
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 

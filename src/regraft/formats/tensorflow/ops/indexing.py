@@ -4,32 +4,16 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import in_range
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import (
-    Size,
-    axis_of,
-    count_to,
-    entries,
-    full,
-    ignore,
-    integer,
-    move_axis,
-    number,
-    product,
-    unsqueeze,
-    vector,
-)
-
-
-def as_indices(g: Builder, indices: Value) -> Value:
-    g.hint(refuses_negative=True)
-    if (known := g.known(indices)) is not None and known.min(initial=0) < 0:  # ONNX would count it from the end
-        raise RegraftError(f"the index {known.min()} is out of range")
-    return indices if g.dtype(indices) == np.int32 else g.cast(indices, np.int64)
+from regraft.ops.checks import in_range
+from regraft.ops.indexing import as_indices, hot
+from regraft.ops.operands import axis_of, integer, vector
+from regraft.ops.shapes import full, move_axis, unsqueeze
+from regraft.ops.sizes import entries, number, product
 
 
 @tensorflow_op("Gather")
@@ -86,13 +70,6 @@ def _scatter(g: Builder, node: Node, x: Value, indices: Value, updates: Value, r
     if where.shape is not None and g.rank(where) == 1:  # a list of rows, and not one coordinate
         where = g.op("Unsqueeze", where, [1])
     return g.op("ScatterND", x, where, updates, reduction=reduction)
-
-
-def hot(g: Builder, indices: Value, depth: Size, axis: int = -1) -> Value:
-    """Booleans, with a new axis. ONNX's OneHot would wrap negative indices around."""
-    behind = 0 if axis == -1 else g.rank(indices) - axis
-    classes = unsqueeze(g, count_to(g, depth), range(1, behind + 1))
-    return g.op("Equal", g.op("Unsqueeze", g.cast(indices, np.int64), [axis]), classes)
 
 
 @tensorflow_op("OneHot")

@@ -6,24 +6,16 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import require
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.segments import combine
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import (
-    MOST_RESULTS,
-    axis_of,
-    count_to,
-    entries,
-    ignore,
-    integer,
-    move_axis,
-    scalar,
-    vector,
-    within,
-)
+from regraft.ops.checks import require
+from regraft.ops.operands import MOST_RESULTS, axis_of, integer, scalar, vector, within
+from regraft.ops.shapes import count_to, move_axis
+from regraft.ops.sizes import entries
 
 
 @tensorflow_op("ConcatV2")

@@ -9,14 +9,18 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.checks import require
 from regraft.formats.tensorflow.ops.matrices import Band, grid
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond, loop
 from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, count_to, ignore, limits, move_axis, part
+from regraft.ops.checks import require
+from regraft.ops.operands import limits
+from regraft.ops.shapes import count_to, move_axis
+from regraft.ops.sizes import Size
+from regraft.ops.slicing import part
 
 _SINGULAR = "the matrix is not invertible"
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)

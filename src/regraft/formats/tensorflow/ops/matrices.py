@@ -8,7 +8,9 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, plain, smaller, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, count_to, integers, number, product, reshape
+from regraft.ops.operands import integers
+from regraft.ops.shapes import count_to, reshape
+from regraft.ops.sizes import Size, number, product
 
 
 def grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:

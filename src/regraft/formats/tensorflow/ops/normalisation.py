@@ -9,7 +9,8 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import full, full_like, product, unsqueeze
+from regraft.ops.shapes import full, full_like, unsqueeze
+from regraft.ops.sizes import product
 from regraft.ops.windows import Layout
 
 

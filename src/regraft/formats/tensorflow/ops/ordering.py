@@ -3,11 +3,15 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import count_to, fixed, ignore, integers, number, part, ranked, scalar
+from regraft.ops.operands import integers, ranked, scalar
+from regraft.ops.shapes import count_to
+from regraft.ops.sizes import fixed, number
+from regraft.ops.slicing import part
 
 
 @tensorflow_op("TopK", "TopKV2")

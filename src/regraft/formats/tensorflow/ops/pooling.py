@@ -8,11 +8,14 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.convolutions import spread
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import count_to, entries, full, full_like, ignore, integers, limits, product, ranked, reshape
+from regraft.ops.operands import integers, limits, ranked
+from regraft.ops.shapes import count_to, full, full_like, reshape
+from regraft.ops.sizes import entries, product
 from regraft.ops.windows import Layout, Window, patches
 
 

@@ -6,11 +6,13 @@ from collections import defaultdict
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import ignore, move_axis, ranked, unsqueeze
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import move_axis, unsqueeze
 
 
 @tensorflow_op("MatMul")

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.checks import require
 from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import axis_of, integer, unsqueeze, within
+from regraft.ops.checks import require
+from regraft.ops.operands import axis_of, integer, within
+from regraft.ops.shapes import unsqueeze
 
 
 def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:

@@ -6,12 +6,16 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import END, ignore, number, part, ranked, reshape
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import number
+from regraft.ops.slicing import END, part
 
 
 def _dense(g: Builder, x: Value, h: Value, kernel: Value, bias: Value, parts: int) -> list[Term]:

@@ -11,7 +11,9 @@ from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, larger
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import END, axis_of, full_like, integer, part, ranked, scalar, vector
+from regraft.ops.operands import axis_of, integer, ranked, scalar, vector
+from regraft.ops.shapes import full_like
+from regraft.ops.slicing import END, part
 
 
 def _wide(g: Builder, x: Value) -> Value:

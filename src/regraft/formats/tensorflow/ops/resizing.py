@@ -14,12 +14,14 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.indexing import hot
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, polynomial, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, count_to, entries, fixed, move_axis, ranked, unsqueeze
+from regraft.ops.indexing import hot
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to, move_axis, unsqueeze
+from regraft.ops.sizes import Size, entries, fixed
 from regraft.ops.windows import Layout
 
 _CUBIC_TABLE = 1024  # steps from one cell to the next

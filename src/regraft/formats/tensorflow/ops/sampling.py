@@ -6,12 +6,15 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import DType
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import full, ignore, limits, number, ranked
+from regraft.ops.operands import limits, ranked
+from regraft.ops.shapes import full
+from regraft.ops.sizes import number
 
 
 def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:

@@ -6,30 +6,17 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import is_float
-from regraft.formats.tensorflow.ops.checks import in_range, require
-from regraft.formats.tensorflow.ops.indexing import as_indices
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import (
-    MOST_RESULTS,
-    Size,
-    count_to,
-    fixed,
-    full,
-    full_like,
-    ignore,
-    limits,
-    number,
-    part,
-    product,
-    ranked,
-    reshape,
-    unsqueeze,
-    vector,
-    within,
-)
+from regraft.ops.checks import in_range, require
+from regraft.ops.indexing import as_indices
+from regraft.ops.operands import MOST_RESULTS, limits, ranked, vector, within
+from regraft.ops.shapes import count_to, full, full_like, reshape, unsqueeze
+from regraft.ops.sizes import Size, fixed, number, product
+from regraft.ops.slicing import part
 
 _REDUCTIONS = {"Sum": "add", "Prod": "mul", "Max": "max", "Min": "min"}
 

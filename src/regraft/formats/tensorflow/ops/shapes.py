@@ -7,12 +7,14 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import in_range, is_fed, is_size, require
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import count_to, entries, full, full_like, integer, integers, number, scalar, vector
+from regraft.ops.checks import in_range, is_fed, is_size, require
+from regraft.ops.operands import integer, integers, scalar, vector
+from regraft.ops.shapes import count_to, full, full_like
+from regraft.ops.sizes import entries, number
 
 
 @tensorflow_op("Shape", "ShapeN")

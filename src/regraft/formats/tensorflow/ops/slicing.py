@@ -6,12 +6,15 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import require
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute, larger, smaller, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import END, Size, axis_of, count_to, entries, full, integers, number, part, unsqueeze, vector
+from regraft.ops.checks import require
+from regraft.ops.operands import axis_of, integers, vector
+from regraft.ops.shapes import count_to, full, unsqueeze
+from regraft.ops.sizes import Size, entries, number
+from regraft.ops.slicing import END, part
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
 

@@ -7,27 +7,17 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.checks import in_range, require
+from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.segments import combine
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, plain, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import (
-    END,
-    Size,
-    count_to,
-    entries,
-    full,
-    full_like,
-    ignore,
-    number,
-    part,
-    product,
-    ranked,
-    reshape,
-    vector,
-)
+from regraft.ops.checks import in_range, require
+from regraft.ops.operands import ranked, vector
+from regraft.ops.shapes import count_to, full, full_like, reshape
+from regraft.ops.sizes import Size, entries, number, product
+from regraft.ops.slicing import END, part
 
 
 def _columns(g: Builder, columns: Sequence[Any]) -> Value:

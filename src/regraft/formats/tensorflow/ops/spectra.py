@@ -19,7 +19,10 @@ from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.formulas import Term, compute, larger, term, where
 from regraft.graph.numpy_ops import REARRANGING
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import Size, count_to, entries, fixed, full_like, part, ranked
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to, full_like
+from regraft.ops.sizes import Size, entries, fixed
+from regraft.ops.slicing import part
 from regraft.ops.windows import Layout, Window, patches
 
 

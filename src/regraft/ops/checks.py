@@ -1,0 +1,52 @@
+"""Where a framework's kernels stop on bad input, and ONNX's would go on. A check that is settled leaves no node."""
+
+import numpy as np
+
+from regraft.core.text import shape_text
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term
+from regraft.graph.type_inference import Misfit
+from regraft.ops.sizes import Size
+
+
+def require(g: Builder, x: Value, message: str, *conditions: Term | bool) -> Value:
+    """`x`, if all of each condition holds."""
+    for condition in conditions:
+        x = g.guard(x, condition.value if isinstance(condition, Term) else g.constant(bool(condition)), message)
+    return x
+
+
+def in_range(g: Builder, indices: Value, count: Size | Term, what: str) -> Value:
+    """`indices`, if each is at least 0 and below `count`."""
+    wide = Term(g, indices).cast(np.int64)
+    return require(g, indices, f"{what} is out of range", (wide >= 0) & (wide < count))
+
+
+def same_shape(g: Builder, *xs: Value) -> None:
+    """For an op that does not broadcast, where ONNX's does."""
+    shapes = [g.shape(x) for x in xs if x.shape is not None]
+    if len(set(map(len, shapes))) > 1 or any(len(set(sizes) - {None}) > 1 for sizes in zip(*shapes, strict=True)):
+        raise Misfit(f"its inputs must have one shape, but have {' and '.join(map(shape_text, shapes))}")
+
+
+def is_size(x: Value) -> bool:
+    """Whether `x` only repeats sizes of a tensor, which are never negative."""
+    while (node := x.producer()) is not None and node.op_type in ("Cast", "Gather", "Reshape", "Slice", "Squeeze"):
+        x = node.inputs[0] or x
+    return node is not None and node.op_type in ("Shape", "Size")
+
+
+def is_fed(x: Value) -> bool:
+    """Whether `x` depends on the values of an input, and not only on shapes and constants."""
+    pending, seen = [x], {x}
+    while pending:
+        value = pending.pop()
+        if (node := value.producer()) is None:
+            if value.const_value is None:
+                return True
+        elif node.op_type not in ("Shape", "Size"):
+            fresh = {y for y in node.inputs if y is not None} - seen
+            seen |= fresh
+            pending += fresh
+    return False

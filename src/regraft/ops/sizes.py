@@ -1,0 +1,41 @@
+"""Arithmetic on sizes, each of which may be known or dynamic."""
+
+import functools
+import operator
+from collections.abc import Sequence
+
+import numpy as np
+
+from regraft.core.errors import RegraftError
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import compute
+from regraft.ops.operands import MOST_RESULTS, scalar, vector, within
+
+Size = int | Value  # a number if it is known, or else an int64 scalar
+
+
+def number(g: Builder, x: Value) -> Size:
+    known = g.known(x)
+    return scalar(g, g.cast(x, np.int64)) if known is None else int(known.item())
+
+
+def entries(g: Builder, x: Value, count: int | None = None) -> list[Size]:
+    """Each integer of a short tensor. `count` is how many there must be, where the op implies it."""
+    flat = vector(g, x)
+    (length,) = g.shape(g.declare(flat, (count,)))
+    within("the length of a list of sizes", length or 0, 0, MOST_RESULTS)
+    if (known := g.known(flat)) is not None:
+        return [int(n) for n in known]
+    if length is None:
+        raise RegraftError("the length of a list of sizes is unknown", "fix the inputs with --shape or --pin")
+    return [number(g, g.op("Gather", flat, index)) for index in range(length)]
+
+
+def fixed(shape: Sequence[Size]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in shape)
+
+
+def product(g: Builder, factors: Sequence[Size]) -> Size:
+    result: Size = compute(g, lambda *all_: functools.reduce(operator.mul, all_) if all_ else 1, *factors)
+    return result
