@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from regraft.comparing.calls import Arguments, Slot
-from regraft.comparing.recording.module_side import ModuleSide
-from regraft.comparing.recording.tensors import to_array
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
+from regraft.runtime.recording.module_tracer import ModuleTracer
+from regraft.runtime.recording.tensors import to_array
+from regraft.runtime.tracing.calls import Arguments, Slot
 
 
 class Function(nn.Module):
@@ -186,7 +186,7 @@ def error(got, want):
 
 def replay_errors(trace):
     """Of each step, run alone on the recorded values of its inputs."""
-    for step in trace.wiring.steps:
+    for step in trace.graph.steps:
         try:
             results = trace.run(step, map(trace.value, step.inputs))
         except RegraftError as refusal:
@@ -196,21 +196,21 @@ def replay_errors(trace):
 
 
 def described(module, x):
-    side = ModuleSide(module, {"x": TensorSpec()}, Arguments({"x": Slot("x")}))
+    side = ModuleTracer(module, {"x": TensorSpec()}, Arguments({"x": Slot("x")}))
     trace, outputs = side.trace({"x": x}), side.run({"x": x})
-    assert list(outputs) == list(trace.wiring.outputs)
-    wiring = trace.wiring
+    assert list(outputs) == list(trace.graph.outputs)
+    graph = trace.graph
     return {
         "real": max(error(trace.value(name), array) for name, array in outputs.items()),
         "input": error(trace.values["x"], x.astype(trace.values["x"].dtype)),
-        "vary": all(name in wiring.varying for name in outputs),
-        "ops": [step.op for step in wiring.steps if step.output in wiring.varying],
-        "opaque": sorted({step.op for step in wiring.steps if step.domain}),
-        "layers": [wiring.labels[step.output].layer for step in wiring.steps if step.output in wiring.varying],
+        "vary": all(name in graph.varying for name in outputs),
+        "ops": [step.op for step in graph.steps if step.output in graph.varying],
+        "opaque": sorted({step.op for step in graph.steps if step.domain}),
+        "layers": [graph.labels[step.output].layer for step in graph.steps if step.output in graph.varying],
         "stored": {
-            name: error(wiring.stored[name].numpy(), to_array(weight))
+            name: error(graph.stored[name].numpy(), to_array(weight))
             for name, weight in module.state_dict().items()
-            if name in wiring.stored
+            if name in graph.stored
         },
         "replay": max(replay_errors(trace), key=lambda each: each[1]),
     }

@@ -1,6 +1,6 @@
 import numpy as np
 
-from regraft.comparing.input_links import links
+from regraft.comparing.inputs.input_links import links
 from regraft.core.request import TensorSpec
 
 

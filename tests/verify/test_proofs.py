@@ -6,7 +6,7 @@ import pytest
 import regraft
 from regraft.api.opened_model import open_model
 from regraft.api.sides import graph_side
-from regraft.comparing.budget import Budget
+from regraft.comparing.diagnosis.budget import Budget
 from regraft.core.errors import RegraftError
 from tests.models import save_onnx
 from tests.verify.networks import normal, two_layers
@@ -54,7 +54,7 @@ def detector(tmp_path):
     ],
 )
 def test_a_step_that_would_fill_the_memory_is_not_run(detector, name, modest, vast):
-    step, budget = detector.wiring.maker[name], Budget(detector, runs=1)
+    step, budget = detector.graph.maker[name], Budget(detector, runs=1)
     others = [detector.value(each) for each in step.inputs[1:]]
     budget.admit(detector, step, [modest, *others])
     with pytest.raises(RegraftError, match="might not fit in memory"):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from regraft.api.arguments import PathLike, Several, several
 from regraft.api.opened_model import open_model
-from regraft.comparing.differences import TensorPair, compare
-from regraft.comparing.extra_differences import ValuePair, compare_values, merged
-from regraft.comparing.layer_differences import LayerPair, compare_layers
+from regraft.comparing.files.layer_differences import LayerDifference, compare_layers
+from regraft.comparing.files.tensor_differences import TensorPair, compare
+from regraft.comparing.files.value_differences import ValuePair, compare_values, merged
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.result import Result
@@ -27,7 +27,7 @@ class Difference(Result):
     largest_error: float
     notes: list[str]
     values: list[ValuePair]
-    layers: list[LayerPair]
+    layers: list[LayerDifference]
 
     def __bool__(self) -> bool:
         return self.same

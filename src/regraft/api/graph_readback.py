@@ -20,7 +20,7 @@ from regraft.core.staging import Stage
 from regraft.core.text import counted
 
 if TYPE_CHECKING:
-    from regraft.comparing.verification import Conclusion
+    from regraft.comparing.verdict.verification import Conclusion
     from regraft.graph.common import Graph
     from regraft.graph.passes.preprocessing import Preprocessing
 
@@ -84,13 +84,13 @@ class _Readback:
 
     def first_calls(self) -> "Conclusion":
         from regraft.api.sides import graph_side, module_side
-        from regraft.comparing.sides import GraphSide
-        from regraft.comparing.verification import Verification
+        from regraft.comparing.verdict.verification import Verification
+        from regraft.runtime.tracing.tracers import GraphTracer
 
         inputs = self.graph.inputs
         results = list(self.graph.results) if self.graph.state else []
         written = module_side(self.path) if self.is_module else graph_side(open_model([self.path]), None, results)
-        source = GraphSide(inputs, self._outputs, partial(self._source, every=True), with_state=False)
+        source = GraphTracer(inputs, self._outputs, partial(self._source, every=True), with_state=False)
         declared = self.opened.survey(dict.fromkeys(inputs, TensorSpec()), self.fetches).inputs
         return Verification(source, declared=declared).against(written)
 

@@ -10,14 +10,14 @@ import numpy as np
 from regraft.api.feeds import Feed, gather
 from regraft.api.opened_model import Opened
 from regraft.api.python_files import Live
-from regraft.comparing.calls import Arguments, Slot, array_of, parameters_of, substituted
-from regraft.comparing.recording.module_side import Module, suitable_dtype
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape, Survey, TensorSpec
 from regraft.core.source import Source
 from regraft.core.weights import Weights
 from regraft.runtime import feeds
+from regraft.runtime.recording.module_tracer import Module, suitable_dtype
+from regraft.runtime.tracing.calls import Arguments, Slot, array_of, parameters_of, substituted
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from typing import Any
 
 from regraft.api.arguments import PathLike
 from regraft.api.opened_model import open_model
-from regraft.comparing.calls import is_module, parameters_of, users_code
 from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.request import TensorSpec
+from regraft.runtime.tracing.calls import is_module, parameters_of, users_code
 
 _FILE = re.compile(r"(.+\.py)(?::([\w.]+))?")
 # regraft's own source lists its inputs one to a line, as in `"x",  # float32 (?, 224, 224, 3)`.
@@ -50,7 +50,7 @@ def open_python(given: PathLike, weights: Sequence[PathLike] = ()) -> Live:
         return live
     if not is_module(live.function):
         raise RegraftError(f"{given} is no torch.nn.Module, so {weights[0]} cannot be loaded into it")
-    from regraft.comparing.recording.tensors import to_tensor
+    from regraft.runtime.recording.tensors import to_tensor
 
     opened = open_model(tuple(weights))
     state = {name: to_tensor(tensor.numpy()) for name, tensor in opened.source.weights.items()}

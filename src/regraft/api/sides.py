@@ -13,11 +13,12 @@ from regraft.api.feeds import Feed, gather
 from regraft.api.model import Model
 from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
-from regraft.comparing.calls import Arguments, Slot, array_of, is_module
-from regraft.comparing.sides import Dump, FunctionSide, GraphSide, Side
+from regraft.comparing.verdict.dumps import Dump
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.runtime import feeds
+from regraft.runtime.tracing.calls import Arguments, Slot, array_of, is_module
+from regraft.runtime.tracing.tracers import FunctionTracer, GraphTracer, Traceable
 
 _ON_EITHER_SIDE = "its files, a regraft.Model, a torch.nn.Module or net.py:NAME"
 
@@ -26,8 +27,8 @@ _ON_EITHER_SIDE = "its files, a regraft.Model, a torch.nn.Module or net.py:NAME"
 class Sides:
     """`names` are the source's and the port's, for a report. `files` are theirs, which no output may replace."""
 
-    source: Side
-    port: Side | Dump
+    source: Traceable
+    port: Traceable | Dump
     feed: Feed
     names: tuple[str, str]
     files: tuple[Path, ...]
@@ -53,7 +54,7 @@ def open_sides(
     ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
     if isinstance(ours, Opened):
         feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
-        side: Side = graph_side(ours, feed.ports, fetches, providers)
+        side: Traceable = graph_side(ours, feed.ports, fetches, providers)
         arguments, name, notes = _slots(side.inputs), ours.files[0].name, ours.source.notes
     else:
         from regraft.api.live_inputs import live_feed
@@ -63,7 +64,9 @@ def open_sides(
             side, name, notes = _live_side(ours, feed.ports, arguments, fetches), ours.name, ()
     if isinstance(theirs, Live):
         with _on("the port"):
-            port: Side | Dump = _live_side(theirs, theirs.inputs or dict.fromkeys(side.inputs, TensorSpec()), arguments)
+            port: Traceable | Dump = _live_side(
+                theirs, theirs.inputs or dict.fromkeys(side.inputs, TensorSpec()), arguments
+            )
     else:
         port = theirs.side
     return Sides(side, port, feed, (name, theirs.name), (*ours.files, *theirs.files), notes)
@@ -74,16 +77,16 @@ def graph_side(
     ports: Mapping[str, TensorSpec] | None = None,
     fetches: Sequence[str] = (),
     providers: Sequence[str] = (),
-) -> GraphSide:
+) -> GraphTracer:
     """`ports` are the inputs, if the user has named or shaped any."""
     survey = opened.survey(ports, fetches)
     if survey.blockers:
         opened.build(ports or {}, fetches)  # refuses, and lists them
     inputs, outputs = ports or survey.inputs, survey.outputs
-    return GraphSide(inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches)
+    return GraphTracer(inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches)
 
 
-def module_side(path: Path) -> Side:
+def module_side(path: Path) -> Traceable:
     """The PyTorch source that regraft has written."""
     live = run_python(path)
     assert live.inputs is not None
@@ -94,13 +97,13 @@ def module_side(path: Path) -> Side:
 class _Ready:
     """A port that needs nothing from the source."""
 
-    side: GraphSide | Dump
+    side: GraphTracer | Dump
     name: str
     files: tuple[Path, ...] = ()
 
     @property
     def inputs(self) -> Mapping[str, TensorSpec] | None:
-        return self.side.inputs if isinstance(self.side, GraphSide) else None
+        return self.side.inputs if isinstance(self.side, GraphTracer) else None
 
 
 def _open_source(given: Sequence[object], loading: Loading) -> Opened | Live:
@@ -151,15 +154,17 @@ def _open(who: str, given: Sequence[Any], loading: Loading, kinds: str) -> Opene
     raise RegraftError(f"{who} must be {kinds}; it was given {found}")
 
 
-def _live_side(live: Live, inputs: Mapping[str, TensorSpec], arguments: Arguments, fetches: Sequence[str] = ()) -> Side:
+def _live_side(
+    live: Live, inputs: Mapping[str, TensorSpec], arguments: Arguments, fetches: Sequence[str] = ()
+) -> Traceable:
     """One that declares its inputs takes those, in order, whatever the source takes."""
     if live.inputs is not None:
         arguments = Arguments(_slots(live.inputs).values, "by position")
     if not is_module(live.function):
-        return FunctionSide(live.function, inputs, arguments)
-    from regraft.comparing.recording.module_side import ModuleSide
+        return FunctionTracer(live.function, inputs, arguments)
+    from regraft.runtime.recording.module_tracer import ModuleTracer
 
-    return ModuleSide(live.function, inputs, arguments, live.outputs, fetches)
+    return ModuleTracer(live.function, inputs, arguments, live.outputs, fetches)
 
 
 def _slots(inputs: Mapping[str, TensorSpec]) -> Arguments:

@@ -8,14 +8,14 @@ import numpy as np
 
 from regraft.api.opened_model import open_model
 from regraft.api.python_files import run_python
-from regraft.comparing import measures
-from regraft.comparing.calls import named_results, users_code
-from regraft.comparing.draws import Arrays
-from regraft.comparing.proof_inputs import resembling
+from regraft.comparing.inputs.draws import Arrays
+from regraft.comparing.inputs.variants import resembling
 from regraft.core.dtypes import Array
 from regraft.core.request import TensorSpec
 from regraft.graph.common import Graph
 from regraft.runtime.session import Session
+from regraft.runtime.tracing import measures
+from regraft.runtime.tracing.calls import named_results, users_code
 
 CALLS = 3
 
@@ -55,7 +55,7 @@ def module_calls(path: Path) -> Call:
     """The generated PyTorch source keeps its state inside the module."""
     import torch
 
-    from regraft.comparing.recording.tensors import to_array, to_tensor
+    from regraft.runtime.recording.tensors import to_array, to_tensor
 
     live = run_python(path)
 

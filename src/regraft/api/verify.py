@@ -19,7 +19,7 @@ from regraft.core.staging import check_output, staged
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
-    from regraft.comparing.draws import Draw
+    from regraft.comparing.inputs.draws import Draw
     from regraft.graph.passes.preprocessing import Preprocessing
 
 
@@ -63,7 +63,7 @@ def verify(
     The result's `layers` hold every pair, so `all` changes only what the command prints.
     """
     from regraft.api.sides import open_sides
-    from regraft.comparing.verification import Verification
+    from regraft.comparing.verdict.verification import Verification
 
     if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
         raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
@@ -82,7 +82,7 @@ def verify(
     outcome = verification.against(sides.port, _samples(feed, steps))
     findings = replace(outcome.findings, notes=[*sides.notes, *outcome.findings.notes])
     if target is not None:
-        from regraft.comparing.page import page
+        from regraft.comparing.report.html_page import page
 
         with staged(target, files) as stage:
             text = page(findings, *sides.names, outcome.input, _preprocessing_text(steps), outcome.tried)
@@ -105,7 +105,7 @@ def _preprocessing_text(steps: "Preprocessing | None") -> str:
 
 def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
     """Each image is one."""
-    from regraft.comparing.draws import Draw
+    from regraft.comparing.inputs.draws import Draw
 
     for arrays, image in zip_longest(_arrays(feed, steps), feed.samples):
         yield Draw(arrays, image.name if image else "the given input")

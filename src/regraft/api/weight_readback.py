@@ -1,8 +1,8 @@
 """`convert --verify` for weights: read back what was written, and compare it before it is published."""
 
 from regraft import formats
-from regraft.comparing import differences
-from regraft.comparing.extra_differences import compare_values, merged
+from regraft.comparing.files import tensor_differences
+from regraft.comparing.files.value_differences import compare_values, merged
 from regraft.core.errors import UNWRITTEN, RegraftError, some
 from regraft.core.source import Selection
 from regraft.core.staging import Stage
@@ -19,7 +19,7 @@ def check_weights(weights: Weights, to: str, stage: Stage) -> str:
     read = formats.open_model([stage.folder / "new" / (index or [stage.target])[0].name], Selection()).weights
     problems = [f"{name} is missing" for name in weights if name not in read]
     problems += [f"{name} is not the source's" for name in read if name not in weights and name not in read.bookkeeping]
-    pairs = differences.compare(weights, read, [name for name in weights if name in read], 0, 0)
+    pairs = tensor_differences.compare(weights, read, [name for name in weights if name in read], 0, 0)
     problems += [f"{pair.name} has other {pair.status.removesuffix('s')}s" for pair in pairs if not pair.agrees]
     problems += _lost_values(weights, to, read)
     if problems:

@@ -6,7 +6,7 @@ import click
 from regraft.api.diff import Difference, diff
 from regraft.cli import options
 from regraft.cli.terminal import number, show, table
-from regraft.comparing.differences import TensorPair
+from regraft.comparing.files.tensor_differences import TensorPair
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import some
 from regraft.core.text import counted, shape_text

@@ -1,0 +1,107 @@
+"""Bound the work and the memory of experiments, before each step runs.
+
+A mistake can make a detector keep every box, and each box then gets its own crop and its own network. So a step is
+compared with its recorded run: its results can grow no faster than its inputs' sizes and the sizes that they state.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from regraft.core.errors import RegraftError
+from regraft.runtime.tracing.step_graph import WEIGHTY, Step
+from regraft.runtime.tracing.trace import Trace
+
+_GROWTH = 16  # a step's results may be this many times as large as they were, as with a stride of 1 for 4
+_LEAST_ROOM = 2**24  # elements that any step may make
+_LEAST_WORK = 1.5e8  # about a second
+_MOST_RUNS = 20_000
+_PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as making and comparing one element
+_SIZING = {  # the inputs whose values state sizes
+    "AffineGrid": (1,),
+    "CenterCropPad": (1,),
+    "Col2Im": (1,),
+    "ConstantOfShape": (0,),
+    "DFT": (1,),
+    "Expand": (1,),
+    "Loop": (0,),
+    "MaxUnpool": (2,),
+    "OneHot": (1,),
+    "Pad": (1,),
+    "Range": (0, 1),
+    "Resize": (2, 3),
+    "Tile": (1,),
+    "Upsample": (1,),
+}
+_SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])
+
+
+class Budget:
+    """The work that one search may do: so many `runs` of the whole network, and for a small network more."""
+
+    def __init__(self, trace: Trace, runs: float) -> None:
+        graph = trace.graph
+        whole = sum(_work(trace, step) for step in graph.steps if step.output in graph.varying)
+        self._work, self._runs = max(_LEAST_WORK, whole) * runs, _MOST_RUNS * runs
+        self.room = max(4 * _LEAST_ROOM, _elements(trace.values.values()))  # elements that a trial may hold at once
+
+    @property
+    def spent(self) -> bool:
+        return self._work < 0 or self._runs < 0
+
+    def spend(self, elements: int) -> None:
+        self._work -= elements
+        self._runs -= 1
+
+    def admit(self, trace: Trace, step: Step, inputs: Sequence[Any]) -> None:
+        """Pay for a step, or refuse it if its results might be too large."""
+        recorded = [trace.value(name) for name in step.inputs]
+        growth = math.prod(_growth(np.shape(now), np.shape(then)) for now, then in zip(inputs, recorded, strict=True))
+        sizing = [at for at in _SIZING.get(step.op, ()) if at < len(inputs) and inputs[at] is not None]
+        growth *= math.prod(_stated_growth(inputs[at], recorded[at]) for at in sizing)
+        before = sum(math.prod(max(1, n) for n in np.shape(trace.value(name))) for name in step.outputs if name)
+        if not self.allows(before * growth, before) or _selects_inside(step):
+            raise RegraftError("the experiment might not fit in memory")
+        self.spend(_work(trace, step))
+
+    def allows(self, elements: float, before: int) -> bool:
+        return elements <= max(_LEAST_ROOM, min(_GROWTH * before, self.room), before)
+
+    def holds(self, arrays: Iterable[Any]) -> bool:
+        return _elements(arrays) <= self.room
+
+
+def _growth(now: Sequence[int], then: Sequence[int]) -> float:
+    """Axis by axis, since one that shrinks may be broadcast again."""
+    if len(now) != len(then):
+        return max(1, math.prod(now))
+    return math.prod(max(1, new / max(1, old)) for new, old in zip(now, then, strict=True))
+
+
+def _stated_growth(now: Any, then: Any) -> float:
+    if then is None or np.shape(now) != np.shape(then):
+        return math.inf
+    sizes = np.abs(np.asarray([now, then], np.float64))
+    return float(np.prod(np.maximum(1, sizes[0] / np.where(sizes[1] > 0, sizes[1], 1))))
+
+
+def _selects_inside(step: Step) -> bool:
+    """Within a loop or a branch, a size that depends on the data cannot be checked before it is used."""
+    bodies = (value for value in step.attrs.values() if hasattr(value, "all_nodes"))
+    return any(node.op_type in _SELECTING for body in bodies for node in body.all_nodes())
+
+
+def _work(trace: Trace, step: Step) -> int:
+    size = _elements(trace.values.get(name) for name in step.outputs)
+    if step.op not in WEIGHTY or not size:
+        return size
+    weights = sum(trace.graph.stored[name].size for name in trace.graph.weights(step))
+    shape = np.shape(trace.values.get(step.output, 0)) or (1,)
+    channels = shape[1] if step.op.startswith("Conv") else shape[-1]
+    return size + weights + size * weights // max(1, channels) // _PRODUCTS_PER_ELEMENT
+
+
+def _elements(arrays: Iterable[Any]) -> int:
+    return sum(array.size for array in arrays if isinstance(array, np.ndarray))

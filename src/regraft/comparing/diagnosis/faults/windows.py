@@ -1,0 +1,237 @@
+"""Padding, strides, pooling and resizing: the same words mean slightly different windows in each framework."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, computed, redo
+from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
+from regraft.core.padding import same_pads
+from regraft.runtime.tracing.step_graph import Step
+
+Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
+
+_POOLS = {"MaxPool": "the maximum", "AveragePool": "the average"}
+_WINDOWED = ("Conv", "ConvTranspose", *_POOLS)
+_GLOBAL = {"GlobalAveragePool": "the average", "GlobalMaxPool": "the maximum"}
+_REDUCTIONS = {"ReduceMean": "the average", "ReduceMax": "the maximum", "ReduceSum": "the sum"}
+_FILLS: dict[str, dict[str, Any]] = {
+    "zeros": {},
+    "a reflection": {"mode": "reflect"},
+    "a reflection with the edge repeated": {"mode": "symmetric"},
+    "copies of the edge": {"mode": "edge"},
+    "the opposite edge": {"mode": "wrap"},
+    "-inf": {"constant_values": -np.inf},
+}
+_MODES = {"reflect": "a reflection", "edge": "copies of the edge", "wrap": "the opposite edge"}
+_GRIDS = {
+    "half_pixel": "half-pixel centres (align_corners=False)",
+    "align_corners": "aligned corners (align_corners=True)",
+    "asymmetric": "unshifted (TensorFlow 1's default)",
+}
+
+
+def padding(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op not in _WINDOWED:
+        return
+    x, pads, spans = lab.value(step.inputs[0]), _pads(lab, step), _spans(lab, step)
+    halves = [tuple(((span - lean) // 2,) * 2 for span in spans) for lean in (0, 1)]
+    usual = [*_shifted(pads), *halves, _same(x.shape[2:], spans, _strides(step, spans))]
+    for other in dict.fromkeys([*usual, *(_stated_pads(each, len(spans)) for each in _counterparts(lab, step))]):
+        if other == pads:
+            continue
+        make = redo(step, **_explicit(other))
+        same_start = [before for before, _ in other] == [before for before, _ in pads]
+        if step.op in _POOLS and same_start and (rounding := _rounding(lab, step, make)):
+            yield rounding
+            continue
+        yield _amount(lab, make, pads, other)
+        if step.op == "AveragePool":
+            counted = 1 - step.attrs.get("count_include_pad", 0)
+            trial = _amount(lab, redo(step, count_include_pad=counted, **_explicit(other)), pads, other)
+            also = f"and set count_include_pad to {bool(lab.source_first(1 - counted, counted)[0])}"
+            yield replace(trial, fix=f"{trial.fix}, {also}")
+    if step.op in ("Conv", "MaxPool") and any(map(any, pads)):
+        own = "-inf" if step.op == "MaxPool" else "zeros"
+        for fill in (fill for fill in _FILLS if fill not in (own, "-inf")):
+            make = redo(step, {0: _padder(((0, 0), (0, 0), *pads), fill)}, **_explicit(((0, 0),) * len(pads)))
+            yield lab.setting("padding", make, "the padding's content", own, fill)
+
+
+def padding_layer(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op != "Pad":
+        return
+    x = lab.value(step.inputs[0])
+    amounts = np.array(step.attrs["pads"] if "pads" in step.attrs else lab.value(step.inputs[1]))
+    if amounts.size != 2 * x.ndim or amounts.min() < 0 or not x.size:
+        return
+    pads = tuple((before, after) for before, after in amounts.reshape(2, -1).T.tolist())
+    own = _MODES.get(step.attrs.get("mode", ""), "zeros")
+    axes = [axis for axis, pair in enumerate(pads) if any(pair)]
+    for other in _shifted(tuple(pads[axis] for axis in axes)):
+        whole = [dict(zip(axes, other, strict=True)).get(axis, (0, 0)) for axis in range(x.ndim)]
+        make = computed(step.output, _padder(tuple(whole), own), step.inputs[0])
+        yield _amount(lab, make, tuple(pads[axis] for axis in axes), other)
+    for fill in (fill for fill in _FILLS if fill != own and x.dtype.kind == "f"):
+        make = computed(step.output, _padder(pads, fill), step.inputs[0])
+        yield lab.setting("padding", make, "the padding's content", own, fill)
+
+
+def pooling(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op not in _POOLS:
+        return
+    explicit, counted = _explicit(_pads(lab, step)), step.attrs.get("count_include_pad", 0)
+    if rounding := _rounding(lab, step, redo(step, ceil_mode=1 - step.attrs.get("ceil_mode", 0), **explicit)):
+        yield rounding
+    if step.op == "AveragePool":
+        make = redo(step, count_include_pad=1 - counted, **explicit)
+        how = "whether the padding counts in the divisor"
+        yield lab.setting("pooling", make, "count_include_pad", bool(counted), not counted, how)
+    (other,) = _POOLS.keys() - {step.op}
+    for pads in dict.fromkeys([_pads(lab, step), *_shifted(_pads(lab, step))[:1]]):
+        for counting in (0, 1) if other == "AveragePool" else (None,):
+            unset = dict.fromkeys(["dilations", "storage_order"])
+            make = redo(step, op=other, count_include_pad=counting, **unset, **_explicit(pads))
+            yield lab.setting("pooling", make, "the pooling", _POOLS[step.op], _POOLS[other])
+    size = tuple(step.attrs["kernel_shape"])
+    for wrong in (tuple(n + change for n in size) for change in (1, -1) if min(size) + change):
+        for pads in dict.fromkeys([_pads(lab, step), *(tuple(((n - 1) // 2, end) for n in wrong) for end in (0, 1))]):
+            make = redo(step, kernel_shape=wrong, **_explicit(pads))
+            yield lab.setting("pooling", make, "the window", size, wrong)
+
+
+def global_pooling(lab: Lab, step: Step) -> Iterator[Trial]:
+    for family in (_GLOBAL, _REDUCTIONS):
+        for other in (other for other in family if step.op in family and other != step.op):
+            yield lab.setting("pooling", redo(step, op=other), "the pooling", family[step.op], family[other])
+
+
+def stride(lab: Lab, step: Step) -> Iterator[Trial]:
+    """With the padding as it is, as SAME would make it, and as the other side's layer has it."""
+    if step.op not in _WINDOWED:
+        return
+    spans, theirs = _spans(lab, step), _counterparts(lab, step)
+    own, sizes = tuple(_strides(step, spans)), lab.value(step.inputs[0]).shape[2:]
+    usual = [(n,) * len(own) for n in (1, 2)] + [tuple(spans)] * (step.op in _POOLS)
+    stated = [tuple(_strides(each, spans)) for each in theirs]
+    for other in dict.fromkeys(stated if theirs else [*usual, own[::-1]]):
+        if other != own:
+            paddings = [_pads(lab, step), _same(sizes, spans, other), *(_stated_pads(x, len(own)) for x in theirs)]
+            for pads in dict.fromkeys(paddings):
+                trial = lab.setting("stride", redo(step, strides=other, **_explicit(pads)), "the stride", own, other)
+                yield _with_padding(lab, trial, _pads(lab, step), pads)
+
+
+def dilation(lab: Lab, step: Step) -> Iterator[Trial]:
+    """With the padding as it is, and in proportion."""
+    if step.op != "Conv" or max(lab.value(step.inputs[1]).shape[2:]) == 1:
+        return
+    pads, theirs = _pads(lab, step), _counterparts(lab, step)
+    own, *stated = (tuple(each.attrs.get("dilations") or [1] * len(pads)) for each in (step, *theirs))
+    for other in dict.fromkeys([(1,) * len(own), *(stated if theirs else [(2,) * len(own)])]):
+        scaled = tuple((a * new // old, b * new // old) for (a, b), new, old in zip(pads, other, own, strict=True))
+        for amounts in dict.fromkeys([scaled, pads] if other != own else []):
+            make = redo(step, dilations=other, **_explicit(amounts))
+            yield _with_padding(lab, lab.setting("dilation", make, "the dilation", own, other), pads, amounts)
+
+
+def resizing(lab: Lab, step: Step) -> Iterator[Trial]:
+    if step.op != "Resize":
+        return
+    mode, grid = step.attrs.get("mode", "nearest"), step.attrs.get("coordinate_transformation_mode", "half_pixel")
+    for other_mode, other_grid in itertools.product(dict.fromkeys([mode, "nearest", "linear", "cubic"]), _GRIDS):
+        make = redo(step, mode=other_mode, coordinate_transformation_mode=other_grid, nearest_mode="floor")
+        if other_mode == mode:
+            yield lab.setting("resize", make, "the sampling grid", _GRIDS.get(grid, grid), _GRIDS[other_grid])
+        else:
+            yield lab.setting("resize", make, "the interpolation", mode, other_mode)
+
+
+def _amount(lab: Lab, make: Make, ours: Pads, theirs: Pads) -> Trial:
+    lopsided = any(before != after for before, after in lab.source_first(ours, theirs)[0])
+    how = "pad in a step of its own, and give the layer no padding" if lopsided else ""
+    padded = [(one, other) for one, other in zip(ours, theirs, strict=True) if any(one + other)]
+    told = [_told(pads) for pads in zip(*padded, strict=True)]  # TensorFlow's 1D layers have an idle second axis
+    return lab.setting("padding", make, "the padding", told[0], told[1], how)
+
+
+def _with_padding(lab: Lab, trial: Trial, ours: Pads, theirs: Pads) -> Trial:
+    return (
+        trial
+        if ours == theirs
+        else replace(trial, fix=f"{trial.fix}, and {_amount(lab, trial.make, ours, theirs).fix}")
+    )
+
+
+def _counterparts(lab: Lab, step: Step) -> list[Step]:
+    """The first unexplained layers of the other side that are of this kind."""
+    rank = np.ndim(lab.ours.values[step.output])
+    return [x for x in lab.their_steps if x.op == step.op and np.ndim(lab.theirs.values[x.output]) == rank][:3]
+
+
+def _padder(pads: Pads, fill: str) -> Callable[[Array], Array]:
+    return partial(np.pad, pad_width=pads, **_FILLS[fill])
+
+
+def _rounding(lab: Lab, step: Step, make: Make) -> Trial | None:
+    """None if the pooled size stays the same."""
+    try:
+        source, port = lab.source_first(lab.value(step.output).shape[2:], make(lab)[step.output].shape[2:])
+    except RegraftError:
+        return None
+    if source == port:
+        return None
+    sizes = ("x".join(map(str, shape)) for shape in (port, source))
+    finding = f"the port rounds the pooled size {'down' if port < source else 'up'}: {', not '.join(sizes)}"
+    return Trial("pooling", make, finding, f"set ceil_mode to {port < source}")
+
+
+def _told(pads: Pads) -> str:
+    told = [
+        f"{before} on each side" if before == after else f"{before} before and {after} after" for before, after in pads
+    ]
+    return told[0] if len(set(told)) == 1 else ", then ".join(told)
+
+
+def _shifted(pads: Pads) -> list[Pads]:
+    """Symmetric, the other way round, moved by one, and none."""
+    options = [
+        [(max(p),) * 2, (min(p),) * 2, p[::-1], (p[0] - 1, p[1] + 1), (p[0] + 1, p[1] - 1), (0, 0)] for p in pads
+    ]
+    return [other for other in dict.fromkeys(zip(*options, strict=True)) if other != pads and np.min(other) >= 0]
+
+
+def _explicit(pads: Pads) -> dict[str, Any]:
+    return {"auto_pad": None, "pads": tuple(pair[end] for end in (0, 1) for pair in pads)}
+
+
+def _spans(lab: Lab, step: Step) -> list[int]:
+    sizes = step.attrs.get("kernel_shape") or lab.value(step.inputs[1]).shape[2:]
+    return [(size - 1) * rate + 1 for size, rate in zip(sizes, step.attrs.get("dilations") or [1] * 8, strict=False)]
+
+
+def _strides(step: Step, spans: Sequence[int]) -> Sequence[int]:
+    return step.attrs.get("strides") or [1] * len(spans)
+
+
+def _pads(lab: Lab, step: Step) -> Pads:
+    spans, automatic = _spans(lab, step), step.attrs.get("auto_pad", "")
+    if automatic.startswith("SAME"):
+        shape = lab.value(step.output if step.op == "ConvTranspose" else step.inputs[0]).shape
+        pads = _same(shape[2:], spans, _strides(step, spans))
+        return pads if automatic == "SAME_UPPER" else tuple((after, before) for before, after in pads)
+    return _stated_pads(step, len(spans))
+
+
+def _stated_pads(step: Step, rank: int) -> Pads:
+    amounts = step.attrs.get("pads") or [0] * 2 * rank
+    return tuple(zip(amounts[:rank], amounts[rank:], strict=True))
+
+
+def _same(sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Pads:
+    return tuple(same_pads(*axis) for axis in zip(sizes, spans, strides, strict=True))

@@ -1,0 +1,91 @@
+"""Judge a port that is only a dump of its activations. It cannot be run again, so it has one draw."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from regraft.comparing.axis_orders import inverse
+from regraft.comparing.findings import Findings
+from regraft.comparing.inputs import input_links
+from regraft.comparing.inputs.draws import Draw
+from regraft.comparing.inputs.variants import resembling
+from regraft.comparing.verdict.comparison import Judge, SourceFailed
+from regraft.comparing.verdict.output_evidence import OutputEvidence
+from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
+from regraft.core.text import shape_text
+from regraft.runtime import feeds
+from regraft.runtime.tracing.step_graph import Label, StepGraph
+from regraft.runtime.tracing.trace import Trace
+from regraft.runtime.tracing.tracers import Traceable
+
+_MOST_READINGS = 4
+_NUDGE = 0.05  # an output that is dead on the dump's input must stay dead on the input that it is contrasted with
+
+
+class Dump:
+    """Activations from any framework, under any names, with or without the input that they came from."""
+
+    def __init__(self, place: str, arrays: Mapping[str, Array]) -> None:
+        self._place = place
+        self._arrays = {name: array for name, array in arrays.items() if array.dtype != STRING}
+
+    def trace(self) -> Trace:
+        labels = {name: Label(name, name, "") for name in self._arrays}
+        return Trace(StepGraph((), self._arrays, labels), self._arrays, partial=True)
+
+    def readings(self, name: str, port: TensorSpec) -> list[tuple[str, Array]]:
+        """The arrays that may be the source's input `name`, in its layout, the likeliest first."""
+
+        def likelihood(key: str) -> tuple[bool, bool]:
+            return key.removesuffix(":0") != name.removesuffix(":0"), key.lower() not in ("x", "input", "inputs")
+
+        found = []
+        for key in sorted(self._arrays, key=likelihood):
+            array = self._arrays[key]
+            if port.shape and array.ndim == len(port.shape) - 1:
+                array = array[None]
+            if port.dtype is None or is_float(port.dtype) or not is_float(array.dtype):
+                shape = port.shape and (None, *port.shape[1:])
+                links = input_links.links(name, TensorSpec(shape), TensorSpec(array.shape))
+                found += [(key, array.transpose(inverse(link.axes))) for link in links if link.axes is not None]
+        if not found:
+            raise RegraftError(
+                f"{self._place}: nothing in it fits the input {name} {shape_text(port.shape)}",
+                "as a port, a file without a graph must hold activations: save the input with them, or give --input",
+                "to compare weights, use `regraft diff`",
+            )
+        return found
+
+
+def readings(source: Traceable, dump: Dump, given: Draw) -> Iterator[Draw]:
+    """The ways to complete the `given` inputs from the dump, the likeliest first."""
+    missing = [name for name in source.inputs if name not in given.arrays]
+    choices = [dump.readings(name, source.inputs[name])[:_MOST_READINGS] for name in missing]
+    distinct = (each for each in itertools.product(*choices) if len(dict(each)) == len(each))
+    for chosen in itertools.islice(distinct, _MOST_READINGS):
+        found = {name: feeds.cast(name, x, source.inputs[name]) for name, (_, x) in zip(missing, chosen, strict=True)}
+        words = [given.told] * bool(given.arrays) + [f"the port's {key}" for key, _ in chosen]
+        arrays = {**given.arrays, **{name: np.asarray(x, order="C") for name, x in found.items()}}
+        yield Draw(arrays, " and ".join(words) or "none")
+
+
+def judge_dump(judge: Judge, dump: Dump, draw: Draw) -> Findings:
+    ours = judge.trace(draw.arrays)
+    findings = judge(ours, dump.trace(), True, lambda: None)
+    if findings.agrees:
+        evidence = OutputEvidence(ours, findings)
+        others = resembling(draw.arrays, np.random.default_rng(judge.seed))
+        nearby = {name: _nudged(array, others[name]) for name, array in draw.arrays.items()}
+        with suppress(SourceFailed):
+            evidence.contrast(nearby, judge.run(nearby))
+        evidence.require()
+    return findings
+
+
+def _nudged(array: Array, towards: Array) -> Array:
+    real = array.dtype != STRING and is_float(array.dtype) and np.any(array % 1)
+    return np.asarray(array + _NUDGE * (towards - array), array.dtype) if real else towards

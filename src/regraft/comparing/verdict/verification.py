@@ -1,0 +1,187 @@
+"""Give both sides the same inputs, in each layout that might be the port's, and keep the verdict that says the most."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from regraft.comparing.findings import Findings
+from regraft.comparing.inputs import input_links, rows
+from regraft.comparing.inputs.draws import Arrays, Draw
+from regraft.comparing.inputs.input_links import Binding
+from regraft.comparing.inputs.input_sizes import Sizing
+from regraft.comparing.pairing.saturation import Undecided
+from regraft.comparing.verdict import dumps, input_layout
+from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed, refuse_odd_values
+from regraft.comparing.verdict.dumps import Dump
+from regraft.comparing.verdict.first_draw import FirstDraw, first_draw
+from regraft.comparing.verdict.further_draws import Differs, FurtherDraws
+from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
+from regraft.core.text import counted
+from regraft.runtime.tracing.tracers import Traceable
+
+NO_INPUT = (Draw({}, ""),)
+
+
+@dataclass(frozen=True)
+class Conclusion:
+    """The `findings` are for the draw that `input` describes and `arrays` hold. The outputs agreed on all `tried`."""
+
+    findings: Findings
+    input: str
+    arrays: Arrays
+    tried: list[str]
+
+
+@dataclass(frozen=True)
+class Verification:
+    """`time_first` says that the port is meant to take time before the batch.
+
+    If the source is `cut` short, its outputs may be inner tensors of the port. `declared` are the inputs in the
+    source's own file, if `source` has been given dynamic sizes that it did not have there.
+    """
+
+    source: Traceable
+    seed: int = 0
+    tolerance: float | None = None
+    cut: bool = False
+    time_first: bool = False
+    declared: Mapping[str, TensorSpec] = field(default_factory=dict)
+
+    def against(self, port: Traceable | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
+        """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
+        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), _Samples(samples)
+        result = _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
+        if result.findings.agrees:
+            watched.refuse_constant()
+        return result
+
+    def _with_side(self, judge: Judge, port: Traceable, samples: "_Samples") -> Conclusion:
+        """The first layout that agrees on the first draw is the port's."""
+        sample = next(samples)
+        ours, bindings = self._bindings(port, sample)
+        if self.time_first or input_links.names_time_first(port.inputs):
+            bindings = input_layout.time_first(bindings, required=self.time_first)
+        outcomes: list[Conclusion] = []
+        errors: list[RegraftError] = []
+        as_given: list[Findings | None] = []  # of the layouts in which the port ran on the inputs as they are
+        for binding in bindings:
+            comparison, plain = Comparison(judge, port, binding), not input_links.moves(binding)
+            sizing = Sizing.of(ours, self.source.inputs, self.declared, port.inputs, binding)
+            if as_given and input_links.exchanges_batch(binding):
+                if result := _exchanged(comparison, sizing, sample, as_given[0]):
+                    return result
+                continue
+            try:
+                first = first_draw(comparison, sample, sizing)
+            except RegraftError as error:
+                errors.append(error)
+                as_given += [None] if plain and not isinstance(error, SourceFailed | PortFailed) else []
+                continue
+            if first.findings.agrees:
+                return _on_further_draws(comparison, first, sizing, samples)
+            outcomes.append(
+                _outcome(first.findings, first.draw, binding, [], sizing.notes(first.shapes, sample.arrays))
+            )
+            as_given += [first.findings] if plain else []
+        return _best(outcomes, errors)
+
+    def _bindings(self, port: Traceable, sample: Draw) -> tuple[dict[str, TensorSpec], list[Binding]]:
+        """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
+        given = {name: TensorSpec(array.shape, array.dtype) for name, array in sample.arrays.items()}
+        batched = rows.batched(sample.arrays, {name: port.shape for name, port in self.source.inputs.items()})
+        exact = {**self.source.inputs, **given}
+        # A batch size is often only a default, so in the end that of noise is taken for dynamic too.
+        for loose in ((), batched, [*batched, *(name for name in exact if name not in given)]):
+            ours = {name: _any_batch(port) if name in loose else port for name, port in exact.items()}
+            if bindings := input_links.bindings(ours, port.inputs, list(given)):
+                return ours | {name: _any_batch(ours[name]) for name in batched}, bindings
+        raise input_links.mismatch(exact, port.inputs)
+
+
+class _Samples(Iterator[Draw]):
+    """The user's inputs, checked as they are read."""
+
+    def __init__(self, samples: Iterable[Draw]) -> None:
+        self._samples, self._constant = iter(samples), True
+
+    def __next__(self) -> Draw:
+        return self.noted(next(self._samples))
+
+    def noted(self, sample: Draw) -> Draw:
+        refuse_odd_values(sample.arrays)
+        several = [array for array in sample.arrays.values() if array.size > 1]
+        self._constant &= bool(several) and all(np.all(array == array.flat[0]) for array in several)
+        return sample
+
+    def refuse_constant(self) -> None:
+        if self._constant:
+            raise Undecided(
+                "no difference was found, but the input is constant, and many faults would not show on it",
+                "give a real input, or none, for noise",
+            )
+
+
+def _on_further_draws(comparison: Comparison, first: FirstDraw, sizing: Sizing, samples: Iterable[Draw]) -> Conclusion:
+    further = FurtherDraws(comparison, first, sizing)
+    try:
+        count = sum(map(further.on_given, itertools.chain([first.sample], samples)))
+        further.on_other_draws()
+    except Differs as found:
+        return _outcome(found.findings, found.draw, comparison.binding, further.tried, [])
+    told = f"{counted(count, 'input')}, the first being {first.draw.told}" if count > 1 else first.draw.told
+    notes = [*sizing.notes(first.shapes, first.sample.arrays), *further.notes]
+    return _outcome(first.findings, replace(first.draw, told=told), comparison.binding, further.tried, notes)
+
+
+def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: Findings | None) -> Conclusion | None:
+    """The verdict on a port that ran as given, if exchanging batch and time makes it agree on every draw."""
+    with suppress(RegraftError):
+        first = first_draw(comparison, sample, sizing, input_layout.outputs_alike)
+        if first.findings.agrees and _on_further_draws(comparison, first, sizing, ()).findings.agrees:
+            findings = input_layout.verdict(first.findings, as_given, comparison.binding)
+            return Conclusion(findings, first.draw.told, first.draw.arrays, [])
+    return None
+
+
+def _outcome(findings: Findings, draw: Draw, binding: Binding, tried: list[str], notes: list[str]) -> Conclusion:
+    findings = replace(findings, notes=findings.notes + notes)
+    return Conclusion(findings, draw.told + input_links.told(binding), draw.arrays, tried)
+
+
+def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Conclusion:
+    """Each sample must agree, in one of the ways to read the inputs that it lacks from the dump."""
+    tried: list[str] = []
+    for sample in samples:
+        outcomes, errors = [], []
+        for draw in dumps.readings(judge.source, dump, sample):
+            try:
+                findings = dumps.judge_dump(judge, dump, samples.noted(draw))
+                outcomes.append(Conclusion(findings, draw.told, draw.arrays, tried))
+            except RegraftError as error:
+                errors.append(error)
+            if outcomes and outcomes[-1].findings.agrees:
+                break
+        else:
+            return _best(outcomes, errors)
+        tried.append(outcomes[-1].input)
+    return outcomes[-1]
+
+
+def _best(outcomes: Sequence[Conclusion], errors: Sequence[RegraftError]) -> Conclusion:
+    """Of layouts that do not agree, the one that pairs the most. A wrong layout must not outvote a doubt."""
+    unproven = [error for error in errors if isinstance(error, Undecided)]
+    if unproven or not outcomes:
+        raise (unproven or errors or [RegraftError("the port lacks some of the inputs", "give them with --input")])[0]
+    return max(outcomes, key=lambda result: _worth(result.findings))
+
+
+def _worth(findings: Findings) -> tuple[int, bool]:
+    return sum(pair.agrees for pair in findings.layers), findings.cause is not None and findings.cause.kind != "unknown"
+
+
+def _any_batch(port: TensorSpec) -> TensorSpec:
+    return TensorSpec((None, *port.shape[1:]), port.dtype) if port.shape else port
