@@ -11,16 +11,14 @@ PyTorch itself is never imported.
 from dataclasses import replace
 from pathlib import Path
 
-from regraft import formats
 from regraft.core.errors import RegraftError
-from regraft.core.source import Selection
 from regraft.core.staging import Stage
 from regraft.core.text import escaped
 from regraft.core.weights import Weights
-from regraft.formats.safetensors.metadata import FORMAT, Metadata
 from regraft.formats.torch_source import file_text, program
 from regraft.graph.dynamic_sizes import most_open
 from regraft.graph.export import Export, Written
+from regraft.wire.safetensors.single_file import read_file, write_unsharded
 
 _WRITTEN_FOR = "regraft_weights_of"  # in the weights' metadata, which a user who saves over them does not write
 
@@ -36,14 +34,12 @@ def write(export: Export, stage: Stage) -> Written:
     # The same folder and list of files, so that both appear together or not at all.
     owner = escaped(stage.target.name)
     stage.path(weights.name, ours=lambda path: _written_for(path) == owner)
-    marked = Weights(made.state, extras=[Metadata({_WRITTEN_FOR: owner})])
-    formats.writer(FORMAT).write(marked, replace(stage, target=weights))
+    write_unsharded(Weights(made.state), {_WRITTEN_FOR: owner}, replace(stage, target=weights))
     return Written(graph, len(made.state), [], keeps_state=True)
 
 
 def _written_for(path: Path) -> str | None:
     try:
-        metadata = formats.open_model([path], Selection()).weights.extras_of(Metadata, FORMAT)
+        return read_file(path)[1].get(_WRITTEN_FOR) if path.is_file() else None
     except RegraftError:
         return None
-    return metadata.entries.get(_WRITTEN_FOR) if metadata else None

@@ -1,34 +1,32 @@
 """HDF5's attributes, named `PATH@NAME`. An array of numbers is a tensor, and any other is metadata, for `diff`."""
 
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
+import h5py
 import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.extras import Extras, Sections, brief
 from regraft.core.tensor import Tensor
-from regraft.formats.hdf5.links import objects
+from regraft.wire.hdf5.container import Container
+from regraft.wire.hdf5.links import objects
 from regraft.wire.stored import checked_shape
 
-Opener = Callable[[], AbstractContextManager[Any]]
 
-
-def array_attributes(path: bytes, item: Any, opened: Opener) -> Iterator[tuple[str, Tensor]]:
+def array_attributes(path: bytes, item: h5py.HLObject, container: Container) -> Iterator[tuple[str, Tensor]]:
     for key in item.attrs:
         stored = item.attrs.get_id(key)
         if _is_array(stored):
-            yield _name(path, key), _tensor(path, key, stored, opened)
+            yield _name(path, key), _tensor(path, key, stored, container)
 
 
 @dataclass(frozen=True)
 class Attributes(Extras):
-    opened: Opener
+    container: Container
 
     def sections(self) -> Sections:
-        with self.opened() as file:
+        with self.container.opened() as file:
             values = {
                 _name(path, key): _text(item.attrs[key])
                 for path, item in objects(file)
@@ -38,15 +36,15 @@ class Attributes(Extras):
         return {"attribute": values}
 
 
-def _is_array(stored: Any) -> bool:
+def _is_array(stored: h5py.h5a.AttrID) -> bool:
     return bool(stored.shape) and 0 not in stored.shape and stored.dtype.kind in "biufc"
 
 
-def _tensor(path: bytes, key: str, stored: Any, opened: Opener) -> Tensor:
+def _tensor(path: bytes, key: str, stored: h5py.h5a.AttrID, container: Container) -> Tensor:
     dtype = np.dtype(stored.dtype.str).newbyteorder("=")
 
     def load() -> Array:
-        with opened() as file:
+        with container.opened() as file:
             return np.asarray(file[path or b"/"].attrs[key], dtype)
 
     return Tensor(checked_shape(stored.shape), dtype, load)
@@ -57,7 +55,7 @@ def _name(path: bytes, key: str | bytes) -> str:
     return (path + b"@" + name).decode(errors="backslashreplace")
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     """Older versions of h5py wrote bytes where newer ones write text."""
     items = np.asarray(value).ravel().tolist()
     return brief(", ".join(repr(i.decode(errors="backslashreplace") if isinstance(i, bytes) else i) for i in items))

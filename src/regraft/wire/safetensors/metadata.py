@@ -3,7 +3,6 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from regraft.core.extras import Changes, Extras, Sections, brief
 
@@ -21,10 +20,10 @@ class Metadata(Extras):
     """
 
     entries: Mapping[str, str]
-    index: Mapping[str, Any] | None = None
+    index: Mapping[str, object] | None = None
 
     @classmethod
-    def of_shards(cls, shards: Sequence[tuple[str, Mapping[str, str]]], index: Any) -> "Metadata":
+    def of_shards(cls, shards: Sequence[tuple[str, Mapping[str, str]]], index: object) -> "Metadata":
         """Where shards disagree, a later one's value is filed under the key and that shard's name."""
         entries: dict[str, str] = {}
         for file, own in shards:

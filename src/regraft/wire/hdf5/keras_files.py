@@ -3,10 +3,9 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
 
 from regraft.core.extras import Extras, Sections, brief, digest
-from regraft.wire.keras_names import CONFIG
+from regraft.wire.hdf5.keras_names import CONFIG
 from regraft.wire.stored import Region, read_all
 
 _ADDRESS = "shared_object_id"  # where an object lay in the memory of the process that saved it
@@ -31,7 +30,7 @@ class KerasFiles(Extras):
         return {"Keras setting": values}
 
 
-def _settings(name: str, value: Any) -> Iterator[tuple[str, str]]:
+def _settings(name: str, value: object) -> Iterator[tuple[str, str]]:
     if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
         value = dict(enumerate(value))
     if not isinstance(value, dict):

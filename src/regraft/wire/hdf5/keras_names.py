@@ -8,14 +8,15 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
+
+import h5py
 
 CONFIG = "config.json"
 _OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 
 
-def layer_names(file: Any, tensors: Iterable[str], config: bytes = b"") -> dict[str, str]:
+def layer_names(file: h5py.File, tensors: Iterable[str], config: bytes = b"") -> dict[str, str]:
     """From each layer's path in the open HDF5 file to its name, as in `{"layers/dense_1": "head"}`."""
     layers = {name.rpartition("/vars/")[0] for name in tensors} - {""}
     scopes = {layer[: end.start()] for layer in layers for end in re.finditer("/|$", layer)}
