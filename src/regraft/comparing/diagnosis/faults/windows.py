@@ -11,7 +11,7 @@ import numpy as np
 from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, computed, redo
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.padding import same_pads
+from regraft.core.window import same_pads
 from regraft.runtime.tracing.step_graph import Step
 
 Pads = tuple[tuple[int, int], ...]  # before and after, for each axis

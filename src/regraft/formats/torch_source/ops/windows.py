@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from regraft.core.padding import same_pads
 from regraft.core.request import Shape
+from regraft.core.window import same_pads
 from regraft.formats.torch_source.syntax import Expr, F, name
 from regraft.formats.torch_source.translator import Translator
 from regraft.formats.torch_source.value_facts import Unsupported

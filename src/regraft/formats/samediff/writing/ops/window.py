@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from regraft.core.errors import RegraftError
-from regraft.core.padding import same_pads
+from regraft.core.window import same_pads
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode
 
