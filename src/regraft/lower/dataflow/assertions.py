@@ -50,7 +50,7 @@ def all_passed(regions: Regions, checks: Iterable[str]) -> Ref:
 def _flag(regions: Regions, node: Node) -> _Flag:
     region = regions.of(node.name)
     if node.op != "Assert":
-        ref = regions.add(f"{node.name}/check", "_Checked", [Ref(node.name)], region, {"_of": node.name})
+        ref = regions.add(f"{node.name}/check", "_Checked", [Ref(node.name)], region, {"layer": node.name})
         return _Flag(node.name, ref, region)
     # `tf.Assert` wraps the op in a branch that is taken when its condition is false. That needs no If.
     condition, tracer = node.inputs[0], regions.guards.tracer
@@ -58,7 +58,7 @@ def _flag(regions: Regions, node: Node) -> _Flag:
         copies = IDENTITY | {"Switch"}
         if tracer.original(condition, copies) == tracer.original(side.predicate, copies):
             condition, region = side.predicate, region[:-1]
-    ref = regions.add(f"{node.name}/check", "Assert", [condition], region, {"_message": _message(regions, node)})
+    ref = regions.add(f"{node.name}/check", "Assert", [condition], region, {"message": _message(regions, node)})
     return _Flag(node.name, ref, region)
 
 
@@ -107,7 +107,7 @@ def _of_loop(regions: Regions, flags: Sequence[_Flag], region: Region, frame: st
 
 def assertion(g: Builder, node: Node, condition: Value, *data: Value) -> Value:
     """The lowering of `Assert`."""
-    message = node.attr("_message", "") or "the assertion does not hold"
+    message = node.attr("message", "") or "the assertion does not hold"
     return g.guard(g.constant(True), g.cast(condition, bool), message)
 
 
@@ -115,7 +115,7 @@ def _checked(g: Builder, node: Node, result: Value) -> Value:
     """The guards that another op's lowering made, without the values that it computes."""
 
     def made_there(values: Iterable[Value | None]) -> Iterator[Value]:
-        return (x for x in values if x and (maker := x.producer()) and layer_of(maker).name == node.attr("_of"))
+        return (x for x in values if x and (maker := x.producer()) and layer_of(maker).name == node.attr("layer"))
 
     flag = g.constant(True)
     for value in reach(made_there([result]), lambda x: made_there(maker.inputs if (maker := x.producer()) else ())):

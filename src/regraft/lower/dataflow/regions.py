@@ -6,13 +6,10 @@ region that encloses its own, so a value needs a Merge only to leave a branch, a
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 from regraft.core.dataflow import Node, Ref
 from regraft.lower.dataflow.conditions import Guards, Side, frame_of
 from regraft.lower.dataflow.traversal import post_order, reach
-
-ADDED = "_added"  # marks the nodes that are not the file's own
 
 Region = tuple[Side | str, ...]
 
@@ -74,12 +71,12 @@ class Regions:
         return reach([self._predicates[frame].node], lambda x: self.before(x) if frame in (of_node[x] or ()) else ())
 
     def add(
-        self, wish: str, op: str, inputs: Sequence[Ref], region: Region = (), attrs: Mapping[str, Any] | None = None
+        self, wish: str, op: str, inputs: Sequence[Ref], region: Region = (), attrs: Mapping[str, object] | None = None
     ) -> Ref:
         control, name = tuple(map(self._anchor, region)), wish
         while name in self.nodes:
             name = f"{wish}_{len(self.nodes)}" if name == wish else f"{name}_"
-        self.nodes[name] = Node(name, op, tuple(inputs), control, {ADDED: True, **(attrs or {})})
+        self.nodes[name] = Node(name, op, tuple(inputs), control, attrs or {}, added=True)
         return Ref(name)
 
     def _anchor(self, part: Side | str) -> str:
@@ -103,6 +100,6 @@ class Regions:
         enter = self.add(f"{name}/enter", "Enter", [first], region, {"frame_name": frame})
         merge = self.add(f"{name}/merge", "Merge", [])
         later = self.add(f"{name}/next_iteration", "NextIteration", [body(merge)], (*region, frame))
-        self.nodes[merge.node] = Node(merge.node, "Merge", (enter, later), attrs={ADDED: True})
+        self.nodes[merge.node] = Node(merge.node, "Merge", (enter, later), added=True)
         switch = self.add(f"{name}/switch", "Switch", [merge, self._predicates[frame]])
         return self.add(f"{name}/exit", "Exit", [switch])

@@ -20,7 +20,6 @@ from regraft.formats.tensorflow.lowering.dilation import Dilations
 from regraft.formats.tensorflow.lowering.effects import Effects, with_effects
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.groups import check_groups
-from regraft.formats.tensorflow.lowering.inlining import ADDED
 from regraft.formats.tensorflow.lowering.input_types import PLACEHOLDERS
 from regraft.formats.tensorflow.lowering.likely_outputs import likely_outputs
 from regraft.formats.tensorflow.lowering.table_ops import compare_strings, is_string_comparison
@@ -78,7 +77,7 @@ def _built(use: "_Use", request: Request) -> Graph:
             start = _starting_value(use.graph, variable, lowerings)
             given[Ref(variable)] = g.input(name, start.dtype, use.graph.state_shape(variable, start.shape), start)
     values = _walk(g, use.pruned, given, lowerings)
-    own = {ref: value for ref, value in values.items() if ADDED not in use.pruned.guards.tracer.nodes[ref.node].attrs}
+    own = {ref: value for ref, value in values.items() if not use.pruned.guards.tracer.nodes[ref.node].added}
     g.names.update((str(ref), value) for ref, value in own.items() if ref in use.pruned.read)
     outputs = {name: values[ref] for name, ref in use.outputs.items()}
     if use.effects.passed is not None:
@@ -191,8 +190,7 @@ class _Applier:
     def __call__(self, g: Builder, node: Node, *inputs: Item) -> Any:
         if not list_ops.takes_lists(node.op) and any(isinstance(x, TensorList) for x in inputs):
             raise RegraftError("it is not supported on a list of tensors")
-        attrs = {**node.attrs, list_ops.UNIFORM: True} if node.name in self.uniform else node.attrs
-        node = replace(node, attrs=attrs, read=set())
+        node = replace(node, uniform=node.name in self.uniform, read=set())
         lowering = next((own for fits, own in _BY_DTYPE if fits(g, node, *inputs)), self.lowerings[node.op])
         results = lowering(g, node, *inputs)
         if unread := [name for name in node.attrs if name not in node.read and not _is_descriptive(name)]:

@@ -9,11 +9,10 @@ from regraft.core.errors import some
 from regraft.core.request import Blocker
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
-from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, MAX_CALL_DEPTH, ORIGINAL_OP
+from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, MAX_CALL_DEPTH
 from regraft.formats.tensorflow.lowering.list_ops import writes_outside_the_flow
 from regraft.formats.tensorflow.lowering.trained_layers import WEIGHTED
-from regraft.formats.tensorflow.lowering.variables import PROBLEM
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT
 from regraft.lower.dataflow import STRUCTURAL, Pruned
 from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.traversal import reach
@@ -33,21 +32,21 @@ _REASONS = {
 def blockers(pruned: Pruned, supported: Collection[str]) -> tuple[Blocker, ...]:
     stopped: defaultdict[str, list[Node]] = defaultdict(list)
     for node in pruned.nodes.values():
-        if PROBLEM in node.attrs or (node.op not in supported and node.op not in STRUCTURAL):
-            stopped[node.attrs.get(ORIGINAL_OP, node.op) if node.op in STRUCTURAL else node.op].append(node)
-    cuts = _Cuts(pruned, [node.name for nodes in stopped.values() for node in nodes if PROBLEM not in node.attrs])
+        if node.problem or (node.op not in supported and node.op not in STRUCTURAL):
+            stopped[(node.original_op or node.op) if node.op in STRUCTURAL else node.op].append(node)
+    cuts = _Cuts(pruned, [node.name for nodes in stopped.values() for node in nodes if not node.problem])
     found = []
     for op, nodes in stopped.items():
         if ":" in op and op.partition(":")[0] in stopped:  # a later result of an op that is listed itself
             continue
-        reason, *remedy = nodes[0].attrs.get(PROBLEM) or (_REASONS.get(op, "not supported"), cuts.avoiding(nodes))
+        reason, *remedy = nodes[0].problem or (_REASONS.get(op, "not supported"), cuts.avoiding(nodes))
         found.append(Blocker(op, tuple(node.name for node in nodes), reason, " ".join(remedy)))
     return (*found, *_hollow_constants(pruned), *writes_outside_the_flow(pruned))
 
 
 def _hollow_constants(pruned: Pruned) -> Iterator[Blocker]:
-    filled = sorted((n for n in pruned.nodes.values() if FILLED in n.attrs), key=lambda node: -node.attrs[FILLED])
-    if sum(node.attrs[FILLED] for node in filled) > FILL_LIMIT:
+    filled = sorted((n for n in pruned.nodes.values() if n.filled_bytes), key=lambda node: -node.filled_bytes)
+    if sum(node.filled_bytes for node in filled) > FILL_LIMIT:
         largest: Tensor = filled[0].attrs["value"]
         yield Blocker(
             "Const",

@@ -6,7 +6,6 @@ from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
-from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
 from regraft.formats.tensorflow.lowering.input_types import GRADIENT
 from regraft.formats.tensorflow.reading.network import VARIABLES
 from regraft.lower.dataflow.traversal import SWITCHES, Tracer, post_order, reach
@@ -35,7 +34,7 @@ def has_own_name(node: Node) -> bool:
 
 
 def is_variable(node: Node) -> bool:
-    return node.attrs.get(ORIGINAL_OP, node.op) in VARIABLES
+    return (node.original_op or node.op) in VARIABLES
 
 
 class Flow:

@@ -7,7 +7,6 @@ from regraft.core.dataflow import Ref
 from regraft.core.request import Blocker
 from regraft.formats.tensorflow.lowering import tables, update_ops
 from regraft.formats.tensorflow.lowering.state import Variables
-from regraft.formats.tensorflow.lowering.variables import PROBLEM
 from regraft.lower.dataflow import Pruned, assertions, prune
 from regraft.lower.dataflow.traversal import Tracer
 from regraft.lower.registry import tensorflow_op
@@ -56,4 +55,4 @@ def with_effects(plain: Pruned, carried: Collection[str], unfed: Collection[Ref]
 
 def _can_be_state(name: str, tracer: Tracer) -> bool:
     """A variable with no starting value stops only a run that reads it before assigning it."""
-    return Ref(name) not in tracer.pins and (Ref(name) in tracer.given or PROBLEM not in tracer.nodes[name].attrs)
+    return Ref(name) not in tracer.pins and (Ref(name) in tracer.given or not tracer.nodes[name].problem)

@@ -10,9 +10,8 @@ from regraft.core.errors import RegraftError, nearest
 from regraft.core.request import Shape, TensorSpec
 from regraft.formats.tensorflow.lowering import input_types
 from regraft.formats.tensorflow.lowering.initialisation import loaded
-from regraft.formats.tensorflow.lowering.inlining import ADDED, flatten
+from regraft.formats.tensorflow.lowering.inlining import flatten
 from regraft.formats.tensorflow.lowering.state import variable_op
-from regraft.formats.tensorflow.lowering.variables import SHAPE
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
 
 _made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
@@ -69,7 +68,7 @@ class FlatGraph:
                 return self.own(keys[name])
         ref = self.own(parse_ref(name))
         if ref.node not in self.nodes:
-            known = [*ours, *theirs, *(node.name for node in self.nodes.values() if ADDED not in node.attrs)]
+            known = [*ours, *theirs, *(node.name for node in self.nodes.values() if not node.added)]
             endings = [other for other in known if other.endswith(f"/{ref.node}")]
             hint = f"did you mean {endings[0]}?" if endings else nearest(ref.node, known)
             raise RegraftError(f"the graph has no tensor {name}", hint)
@@ -92,7 +91,7 @@ class FlatGraph:
 
     def state_shape(self, variable: str, first: tuple[int, ...]) -> Shape:
         """A size is dynamic if the variable does not declare it, or if an assignment may change it."""
-        declared = self.nodes[variable].attrs.get(SHAPE)
+        declared = self.nodes[variable].attrs.get("shape")
         assigns = (node for node, position in self.users.get(Ref(variable), ()) if node.op == "Assign" and not position)
         loose = any(not node.attrs.get("validate_shape", True) for node in assigns)
         return (

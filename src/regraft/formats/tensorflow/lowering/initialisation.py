@@ -4,17 +4,17 @@ Whatever is computed then is copied, with the variables that it reads. So it kee
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, ORIGINAL_OP
+from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL
 from regraft.formats.tensorflow.lowering.state import Variables, variable_op
 from regraft.formats.tensorflow.lowering.tables import Tables
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS
-from regraft.formats.tensorflow.lowering.variables import NOT_CONSTANT, PROBLEM, SHAPE, with_values
+from regraft.formats.tensorflow.lowering.variables import NOT_CONSTANT, holding, with_values
 from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
 from regraft.lower.dataflow.conditions import Guards
-from regraft.lower.dataflow.regions import ADDED
 from regraft.lower.dataflow.traversal import IDENTITY, Tracer, reach
 
 _SUFFIX = "/at_load"
@@ -45,14 +45,13 @@ class _Snapshot:
 
     def variable(self, old: Node, value: Ref) -> Node:
         """The variable, holding `value`."""
-        kept = {ORIGINAL_OP: variable_op(old), SHAPE: old.attrs.get(SHAPE, old.attrs.get("shape"))}
         first = self._tracer.producer(self._tracer.original(value, IDENTITY | ASSIGNS))
         try:
             if first is not None and first.op == "Const":
-                return Node(old.name, "Const", attrs={**first.attrs, **kept})
-            return Node(old.name, "Identity", (self.copy(value),), attrs=kept)
+                return holding(old, first)
+            return holding(old, Node("", "Identity", (self.copy(value),)))
         except RegraftError as error:
-            return Node(old.name, str(variable_op(old)), attrs={PROBLEM: error.args})
+            return Node(old.name, str(variable_op(old)), problem=error.args)
 
     def copy(self, ref: Ref) -> Ref:
         """The same tensor in the served graph."""
@@ -78,10 +77,10 @@ class _Snapshot:
 
 
 def _renamed(node: Node, names: Mapping[str, str]) -> Node:
-    attrs = {**node.attrs, ADDED: True}
-    if variable_op(node):
-        attrs[ORIGINAL_OP] = "Snapshot"
+    attrs = dict(node.attrs)
     if "frame_name" in attrs:
         attrs["frame_name"] += _SUFFIX
     inputs = tuple(Ref(names.get(ref.node, ref.node), ref.slot) for ref in node.inputs)
-    return Node(names[node.name], node.op, inputs, tuple(names.get(name, name) for name in node.control), attrs)
+    control = tuple(names.get(name, name) for name in node.control)
+    copy = replace(node, name=names[node.name], inputs=inputs, control=control, attrs=attrs, added=True)
+    return replace(copy, original_op="Snapshot") if variable_op(node) else copy

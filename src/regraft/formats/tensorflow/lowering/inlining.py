@@ -11,7 +11,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -19,12 +18,9 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.tensorflow.reading.network import Function, TensorFlowNetwork
-from regraft.lower.dataflow.regions import ADDED as ADDED
 
 MAX_CALL_DEPTH = 128
 MAX_INLINED_NODES = 500_000
-
-ORIGINAL_OP = "_op"
 
 _CALLS = {"PartitionedCall": ("f",), "StatefulPartitionedCall": ("f",)}
 _IFS = dict.fromkeys(["If", "StatelessIf"], ("else_branch", "then_branch"))
@@ -85,7 +81,7 @@ class _Inliner:
     def add(self, node: Node, own_name: str, place: _Place) -> None:
         if node.op in RENAMED:
             inputs = node.inputs[:1] if RENAMED[node.op] == "Identity" else node.inputs
-            node = replace(node, op=RENAMED[node.op], inputs=inputs, attrs={**node.attrs, ORIGINAL_OP: node.op})
+            node = replace(node, op=RENAMED[node.op], inputs=inputs, original_op=node.op)
         elif node.op == "DeviceIndex":  # Keras chooses between its plain and cuDNN layers with it
             devices = [*node.attr("device_names", []), "CPU"]
             node = replace(node, op="Const", attrs={"value": Tensor.of(np.int32(devices.index("CPU")))})
@@ -137,7 +133,7 @@ class _Inliner:
 
         for own, node in function.nodes.items():
             control = (*(names[other] for other in node.control if other in names), *(() if node.inputs else anchors))
-            copy = Node(names[own], node.op, tuple(map(renamed, node.inputs)), control, node.attrs)
+            copy = replace(node, name=names[own], inputs=tuple(map(renamed, node.inputs)), control=control)
             self.add(copy, own, replace(place, after=(), calls=(*place.calls, name)))
         return list(map(renamed, function.results)), tuple(names[own] for own in function.effects if own in names)
 
@@ -158,7 +154,7 @@ class _Inliner:
             raise RegraftError(f"{node.name} ({node.op}): its branches give different numbers of results")
         for slot, sides in enumerate(zip(*results, strict=True)):
             name = str(Ref(node.name, slot))
-            self._nodes[name] = Node(name, "Merge", sides, attrs={ORIGINAL_OP: node.op})
+            self._nodes[name] = Node(name, "Merge", sides, original_op=node.op)
 
     def _loop(self, node: Node, names: list[str], place: _Place) -> None:
         frame = {"frame_name": node.name}
@@ -172,9 +168,9 @@ class _Inliner:
         if len(made) != len(nexts):
             raise RegraftError(f"{node.name} ({node.op}): its body gives {len(made)} results for {len(nexts)} inputs")
         for slot, (name, result, switch) in enumerate(zip(nexts, made, switches, strict=True)):
-            self._nodes[name] = Node(name, "NextIteration", (result,), effects, {ADDED: True})
+            self._nodes[name] = Node(name, "NextIteration", (result,), effects, added=True)
             exit = str(Ref(node.name, slot))
-            self._nodes[exit] = Node(exit, "Exit", (switch,), attrs={ORIGINAL_OP: node.op})
+            self._nodes[exit] = Node(exit, "Exit", (switch,), original_op=node.op)
 
     @staticmethod
     def _inner(node: Node, part: str, place: _Place) -> _Place:
@@ -185,7 +181,7 @@ class _Inliner:
         self._nodes[node.name] = Node(node.name, "NoOp", (), tuple(effects))
         for slot, result in enumerate(results):
             name = str(Ref(node.name, slot))
-            self._nodes[name] = Node(name, "Identity", (result,), tuple(effects), {ORIGINAL_OP: node.op})
+            self._nodes[name] = Node(name, "Identity", (result,), tuple(effects), original_op=node.op)
 
     def _added(
         self,
@@ -193,10 +189,10 @@ class _Inliner:
         op: str,
         inputs: Sequence[Ref],
         control: Sequence[str] = (),
-        attrs: Mapping[str, Any] | None = None,
+        attrs: Mapping[str, object] | None = None,
     ) -> Ref:
         name = self._fresh(wish)
-        self._nodes[name] = Node(name, op, tuple(inputs), tuple(control), {ADDED: True, **(attrs or {})})
+        self._nodes[name] = Node(name, op, tuple(inputs), tuple(control), attrs or {}, added=True)
         return Ref(name)
 
     def _fresh(self, *wishes: str) -> str:

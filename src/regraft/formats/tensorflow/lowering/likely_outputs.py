@@ -13,12 +13,11 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, some
 from regraft.formats.tensorflow.lowering.edges import OF_SHAPE, Flow, has_own_name
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
-from regraft.formats.tensorflow.lowering.inlining import ADDED, ORIGINAL_OP
 from regraft.formats.tensorflow.lowering.input_types import GRADIENT
 from regraft.formats.tensorflow.lowering.losses import Losses
 from regraft.formats.tensorflow.lowering.predictions import Prediction, Predictions
 from regraft.formats.tensorflow.lowering.trained_layers import Layers
-from regraft.formats.tensorflow.lowering.variables import PROBLEM, UNSAVED
+from regraft.formats.tensorflow.lowering.variables import UNSAVED
 from regraft.lower.dataflow.conditions import Guards
 from regraft.lower.dataflow.traversal import SWITCHES, Tracer, reach
 
@@ -96,7 +95,7 @@ def _refuse_bare_saver(graph: FlatGraph) -> None:
 
 def _ordinary(e: _Evidence) -> Names:
     """The file's own nodes, but for inputs and chores."""
-    own = (name for name, node in e.nodes.items() if ADDED not in node.attrs)
+    own = (name for name, node in e.nodes.items() if not node.added)
     return [name for name in own if name not in e.flow.chores and name not in e.flow.sources]
 
 
@@ -189,7 +188,7 @@ def add_stored_results(e: _Evidence, names: Names) -> Names:
 
 def drop_unsaved_copies(e: _Evidence, names: Names) -> Names:
     """A notebook that builds its network again leaves the old one in the graph, with no values."""
-    stale = e.flow.after(name for name, node in e.nodes.items() if node.attrs.get(PROBLEM) == UNSAVED)
+    stale = e.flow.after(name for name, node in e.nodes.items() if node.problem == UNSAVED)
     return _preferring(names, lambda name: name not in stale)
 
 
@@ -229,7 +228,7 @@ def drop_unused_quantisers(e: _Evidence, names: Names) -> Names:
 def _is_left_over(graph: FlatGraph, node: Node) -> bool:
     if node.op in OF_SHAPE or _OF_A_LIST.fullmatch(node.op) or GRADIENT.search(node.name):
         return True
-    if node.attrs.get(ORIGINAL_OP) in ("While", "StatelessWhile"):
+    if node.original_op in ("While", "StatelessWhile"):
         return True
     base = node.name.rpartition("/")[2]
     if node.op == "Identity" and node.inputs and re.fullmatch(r"pred_id|(Identity(_\d+)?)", base) and "/" in node.name:

@@ -6,7 +6,6 @@ A TensorArray is a handle to mutable state, and a `flow` that orders the ops on 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -20,8 +19,6 @@ from regraft.lower.dataflow.conditions import both
 from regraft.lower.dataflow.tensor_lists import Blank, Dense, Item, Ragged, TensorList
 from regraft.lower.dataflow.traversal import reach
 from regraft.lower.registry import tensorflow_op
-
-UNIFORM = "_uniform"  # on a write: the list's items all have one shape
 
 # Which input of an op is the list. For TensorArrays it is the last.
 _WRITES = {"TensorArrayWriteV2": -1, "TensorArrayWriteV3": -1, "TensorListPushBack": 0, "TensorListSetItem": 0}
@@ -110,8 +107,7 @@ def _told(g: Builder, items: Item, element: Value) -> TensorList:
 
 @tensorflow_op("TensorArrayV2", "TensorArrayV3")
 def new_array(g: Builder, node: Node, size: Value) -> list[TensorList]:
-    for harmless in ("clear_after_read", "identical_element_shapes", "tensor_array_name"):
-        node.attr(harmless, None)
+    node.ignore("clear_after_read", "identical_element_shapes", "tensor_array_name")
     shape = node.attr("element_shape", None)
     element = None if shape is None else g.ints([-1 if n is None else n for n in shape])
     return [Blank(_index(g, size), node.attr("dynamic_size", False), node.attr("dtype"), element)] * 2
@@ -119,7 +115,7 @@ def new_array(g: Builder, node: Node, size: Value) -> list[TensorList]:
 
 @tensorflow_op("TensorArrayWriteV2", "TensorArrayWriteV3")
 def write_array(g: Builder, node: Node, handle: Item, index: Value, item: Value, flow: Item) -> TensorList:
-    return _array(handle, flow).write(g, _index(g, index), item, node.attr(UNIFORM, False))
+    return _array(handle, flow).write(g, _index(g, index), item, node.uniform)
 
 
 @tensorflow_op("TensorArrayReadV2", "TensorArrayReadV3")
@@ -134,13 +130,13 @@ def scatter_array(g: Builder, node: Node, handle: Item, indices: Value, rows: Va
 
 @tensorflow_op("TensorArrayGatherV2", "TensorArrayGatherV3")
 def gather_array(g: Builder, node: Node, handle: Item, indices: Value, flow: Item) -> Value:
-    node.attr("element_shape", None)
+    node.ignore("element_shape")
     return _array(handle, flow).gather(g, _index(g, indices))
 
 
 @tensorflow_op("TensorArrayConcatV2", "TensorArrayConcatV3")
 def concat_array(g: Builder, node: Node, handle: Item, flow: Item) -> tuple[Value, Value]:
-    node.attr("element_shape_except0", None)
+    node.ignore("element_shape_except0")
     return _array(handle, flow).concat(g)
 
 
@@ -182,13 +178,13 @@ def get_item(g: Builder, node: Node, items: Item, index: Value, element: Value) 
 @tensorflow_op("TensorListSetItem")
 def set_item(g: Builder, node: Node, items: Item, index: Value, item: Value) -> TensorList:
     growing = replace(_array(items), grows=node.attr("resize_if_index_out_of_bounds", False))
-    return replace(growing.write(g, _index(g, index), item, node.attr(UNIFORM, False)), grows=False)
+    return replace(growing.write(g, _index(g, index), item, node.uniform), grows=False)
 
 
 @tensorflow_op("TensorListPushBack")
 def push(g: Builder, node: Node, items: Item, item: Value) -> TensorList:
     growing = replace(_array(items), grows=True)
-    return replace(growing.write(g, growing.size, item, node.attr(UNIFORM, False)), grows=False)
+    return replace(growing.write(g, growing.size, item, node.uniform), grows=False)
 
 
 @tensorflow_op("TensorListPopBack")
@@ -205,7 +201,7 @@ def resize(g: Builder, node: Node, items: Item, count: Value) -> TensorList:
 
 @tensorflow_op("TensorListStack")
 def stack(g: Builder, node: Node, items: Item, element: Value) -> Value:
-    node.attr("num_elements", -1)
+    node.ignore("num_elements")
     return _told(g, items, element).stack(g)
 
 
@@ -215,7 +211,9 @@ def gather(g: Builder, node: Node, items: Item, indices: Value, element: Value) 
 
 
 @tensorflow_op("TensorListScatter", "TensorListScatterV2")
-def scatter(g: Builder, node: Node, rows: Value, indices: Value, element: Value, count: Any = None) -> TensorList:
+def scatter(
+    g: Builder, node: Node, rows: Value, indices: Value, element: Value, count: Value | None = None
+) -> TensorList:
     least = g.constant(0) if count is None else g.op("Max", _index(g, count), 0)
     return scatter_into(g, node, _blank(g, node, least, element), rows, indices)
 
@@ -227,5 +225,5 @@ def scatter_into(g: Builder, node: Node, items: Item, rows: Value, indices: Valu
 
 @tensorflow_op("TensorListConcat", "TensorListConcatV2")
 def concat(g: Builder, node: Node, items: Item, *declared: Value) -> tuple[Value, Value]:
-    node.attr("element_shape", None)
+    node.ignore("element_shape")
     return _array(items).concat(g)

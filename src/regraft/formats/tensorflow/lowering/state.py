@@ -18,8 +18,6 @@ from operator import or_
 from regraft.core.dataflow import Node, Ref
 from regraft.core.request import Blocker
 from regraft.formats.tensorflow.lowering import update_ops
-from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
-from regraft.formats.tensorflow.lowering.variables import PROBLEM
 from regraft.formats.tensorflow.reading.network import VARIABLES
 from regraft.lower.dataflow.conditions import Guards, Side, both
 from regraft.lower.dataflow.regions import Region, Regions
@@ -32,7 +30,7 @@ _FEED_IT = "feed the tensor after it with --input NAME=FILE, or stop before it w
 
 def variable_op(node: Node) -> str | None:
     """The op that a variable had in the file, before it was given its value."""
-    op = node.attrs.get(ORIGINAL_OP, node.op)
+    op = node.original_op or node.op
     return op if op in VARIABLES else None
 
 
@@ -57,18 +55,11 @@ class Variables:
     """
 
     def __init__(self, guards: Guards, roots: Sequence[Ref], watched: Collection[str] = ()) -> None:
-        tracer = guards.tracer
-        self._nodes = tracer.nodes
+        self._nodes = guards.tracer.nodes
         self.aliases = self._find_aliases(guards)
         updates = [node for node in guards.order if update_ops.is_update(node)]
         self.tracked = dict.fromkeys([*filter(None, (self.aliases.get(x.inputs[0]) for x in updates)), *watched])
-        # No read may be seen through: a flag that the graph assigns is no constant, and two reads of it may differ.
-        reads = (n for n in guards.order if n.op == "Identity" and n.inputs and Ref(n.name) not in self.aliases)
-        opaque = {n.name: replace(n, op="Snapshot") for n in reads if self.aliases.get(n.inputs[0]) in self.tracked}
-        initialised = (name for name in self.aliases.values() if self._nodes[name].inputs)
-        given = {*tracer.given, *map(Ref, self.tracked), *map(Ref, initialised)}
-        self.regions = Regions(Guards(Tracer({**self._nodes, **opaque}, given, tracer.pins), roots))
-        self.regions.nodes.update((name, self._nodes[name]) for name in opaque)
+        self.regions = self._regions(guards, roots)
         self.blockers = [
             Blocker(node.op, (node.name,), "what it changes is not one of the graph's variables", _FEED_IT)
             for node in self.regions.running
@@ -80,6 +71,16 @@ class Variables:
                 self._accesses[variable].append(access)
         self.written = [name for name in self.tracked if any(access.writes for access in self._accesses[name])]
         self._bits, self._earlier = self._happens_before()
+
+    def _regions(self, guards: Guards, roots: Sequence[Ref]) -> Regions:
+        """No read may be seen through: a flag that the graph assigns is no constant, and two reads of it may differ."""
+        reads = (n for n in guards.order if n.op == "Identity" and n.inputs and Ref(n.name) not in self.aliases)
+        opaque = {n.name: replace(n, op="Snapshot") for n in reads if self.aliases.get(n.inputs[0]) in self.tracked}
+        initialised = (name for name in self.aliases.values() if self._nodes[name].inputs)
+        given = {*guards.tracer.given, *map(Ref, self.tracked), *map(Ref, initialised)}
+        regions = Regions(Guards(Tracer({**self._nodes, **opaque}, given, guards.tracer.pins), roots))
+        regions.nodes.update((name, self._nodes[name]) for name in opaque)
+        return regions
 
     def _find_aliases(self, guards: Guards) -> dict[Ref, str]:
         tracer = guards.tracer
@@ -96,7 +97,7 @@ class Variables:
     def _hands_on(self, node: Node, variable: str, tracer: Tracer) -> bool:
         """Whether a node's result is the same variable as its first input, and not a value that was read from it."""
         if node.op in SWITCHES or node.op == "Identity":
-            return node.attrs.get(ORIGINAL_OP) not in _COPYING
+            return node.original_op not in _COPYING
         if not self._is_resource(variable):
             return bool(node.attrs.get("is_constant")) if node.op == "Enter" else update_ops.gives_reference(node)
         if node.op == "Merge":
@@ -225,5 +226,5 @@ class _Thread:
             value = node.inputs[1]  # the old value is not needed, and there may be none
         inputs = list(node.inputs)
         inputs[access.position] = self.regions.add(f"{self.variable}/value", "Identity", [value], access.region)
-        problem = {PROBLEM: (self.problems[access], _FEED_IT)} if access in self.problems else {}
-        nodes[access.name] = replace(node, inputs=tuple(inputs), attrs={**node.attrs, **problem})
+        problem = (self.problems[access], _FEED_IT) if access in self.problems else node.problem
+        nodes[access.name] = replace(node, inputs=tuple(inputs), problem=problem)

@@ -18,7 +18,6 @@ from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.shapes import unsqueeze
 
-FILE = "_file"
 TEXT_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")
 _FINDS = ("LookupTableFind", "LookupTableFindV2")
 _SIZES = ("LookupTableSize", "LookupTableSizeV2")
@@ -97,7 +96,7 @@ def is_string_comparison(g: Builder, node: Node, *inputs: object) -> bool:
 
 def compare_strings(g: Builder, node: Node, a: Value, b: Value) -> Value:
     """Opset 18 has no `Equal` for strings, so both sides are looked up among those of the side that is known."""
-    node.attr("incompatible_shape_error", True)
+    node.ignore("incompatible_shape_error")
     fixed, other = (a, b) if g.known(a) is not None else (b, a)
     words, rows = g.require(fixed, "one of two strings that are compared"), _rows(g, fixed)
     found, row = _find_strings(g, rows, other)
@@ -109,7 +108,7 @@ def compare_strings(g: Builder, node: Node, a: Value, b: Value) -> Value:
 @tensorflow_op(*TEXT_FILES)
 def read_text_file(g: Builder, node: Node) -> list[Value]:
     """The keys and the values. Each is the line, its number, or one of its fields."""
-    path: Path = node.attr(FILE)
+    path: Path = node.attr("path")
     lines = path.read_bytes().replace(b"\r", b"").split(b"\n")
     lines, count = lines if lines[-1] else lines[:-1], node.attr("vocab_size", -1)
     if count > len(lines):

@@ -10,12 +10,10 @@ from dataclasses import replace
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.request import Blocker
-from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
-from regraft.formats.tensorflow.lowering.table_ops import FILE, READERS, TEXT_FILES
+from regraft.formats.tensorflow.lowering.table_ops import READERS, TEXT_FILES
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS
-from regraft.formats.tensorflow.lowering.variables import PROBLEM, stored_at
+from regraft.formats.tensorflow.lowering.variables import stored_at
 from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
-from regraft.lower.dataflow.regions import ADDED
 from regraft.lower.dataflow.traversal import COPIES, Tracer
 
 _STATIC = ("HashTable", "HashTableV2")
@@ -59,9 +57,9 @@ class Tables:
         for table in (node for node in nodes.values() if node.op in TABLES):
             try:
                 keys, values[Ref(table.name)] = self._contents(table, self._chosen(table, fills[table.name], of_init))
-                self._made[table.name] = Node(table.name, "Identity", (keys,), attrs={ORIGINAL_OP: table.op})
+                self._made[table.name] = Node(table.name, "Identity", (keys,), original_op=table.op)
             except RegraftError as error:
-                self._made[table.name] = replace(table, attrs={**table.attrs, PROBLEM: error.args})
+                self._made[table.name] = replace(table, problem=error.args)
         for node in nodes.values():
             if node.op in READERS and node.inputs and (own := values.get(tracer.source(node.inputs[0]))):
                 self._made[node.name] = replace(node, inputs=(*node.inputs, own))
@@ -93,7 +91,7 @@ class Tables:
         checkpoint = self._network.checkpoint
         if checkpoint is None or stored.key not in checkpoint:
             raise RegraftError(f"the table is restored from {stored.key}", "give the checkpoint that holds it")
-        self._made[name] = Node(name, "Const", attrs={"value": checkpoint[stored.key], ADDED: True})
+        self._made[name] = Node(name, "Const", attrs={"value": checkpoint[stored.key]}, added=True)
         return Ref(name)
 
     def _from_file(self, table: Node, fill: Node) -> tuple[Ref, Ref]:
@@ -104,5 +102,5 @@ class Tables:
         if not path.is_file():
             raise RegraftError(f"the table is filled from {path}, which is missing", "copy the model's whole folder")
         name, types = f"{table.name}:file", {key: table.attrs.get(key) for key in ("key_dtype", "value_dtype")}
-        self._made[name] = Node(name, fill.op, attrs={**fill.attrs, **types, FILE: path, ADDED: True})
+        self._made[name] = Node(name, fill.op, attrs={**fill.attrs, **types, "path": path}, added=True)
         return Ref(name), Ref(name, 1)

@@ -6,7 +6,6 @@ from regraft.core.dataflow import Node
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
 from regraft.formats.tensorflow.ops import indexing
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -18,9 +17,11 @@ from regraft.lower.registry import tensorflow_op
 @tensorflow_op("Const", "HostConst")
 def constant(g: Builder, node: Node) -> Value:
     value = node.attr("value")
+    if node.original_op:
+        node.ignore("shape")  # a variable's
     if not isinstance(value, Tensor):
         raise RegraftError(f"a constant of type {value} is not supported")
-    if is_float(value.dtype) and value.size and (value.ndim or ORIGINAL_OP in node.attrs):
+    if is_float(value.dtype) and value.size and (value.ndim or node.original_op):
         return g.weight(value, node.name, role_by_name(node.name))
     return g.constant(value.numpy()) if value.size <= SIZES else g.weight(value, node.name, "constant")
 
@@ -28,13 +29,13 @@ def constant(g: Builder, node: Node) -> Value:
 @tensorflow_op("PlaceholderWithDefault")
 def default(g: Builder, node: Node, x: Value) -> Value:
     """One that is fed is a cut, and never comes here."""
-    node.attr("shape", None)
+    node.ignore("shape")
     return x
 
 
 @tensorflow_op("ResourceGather")
 def gather_from_variable(g: Builder, node: Node, variable: Value, indices: Value) -> Value:
-    node.attr("validate_indices", True)
+    node.ignore("validate_indices")
     shared = node.attr("batch_dims", 0)
     return indexing.gather(g, node, variable, indices, g.constant(shared + (g.rank(indices) if shared < 0 else 0)))
 

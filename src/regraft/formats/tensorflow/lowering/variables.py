@@ -19,13 +19,10 @@ from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.core.weights import Weights
-from regraft.formats.tensorflow.lowering.inlining import ORIGINAL_OP
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS, updates_in_place
 from regraft.formats.tensorflow.reading.network import VARIABLES, TensorFlowNetwork
 from regraft.lower.dataflow.traversal import Tracer, reach
 
-SHAPE = "_shape"  # on a variable: the shape that it is declared with
-PROBLEM = "_problem"  # on a node that cannot run, such as a variable with no value: why, and what to do
 UNSAVED = (
     "it was not saved, and its key in the checkpoint is another variable's",
     "the graph may hold several copies of the network: fetch from the one that was saved",
@@ -59,7 +56,7 @@ def _frozen_variables(nodes: Mapping[str, Node]) -> dict[str, Node]:
     targets = (tracer.producer(tracer.source(node.inputs[0])) for node in nodes.values() if updates_in_place(node))
     values = ((node, node.attrs.get("value")) for node in targets if node is not None and node.op == "Const")
     return {
-        node.name: replace(node, attrs={**node.attrs, ORIGINAL_OP: "VariableV2", SHAPE: value.shape})
+        node.name: replace(node, attrs={**node.attrs, "shape": value.shape}, original_op="VariableV2")
         for node, value in values
         if isinstance(value, Tensor)
     }
@@ -104,9 +101,10 @@ class _Finder:
         try:
             if checkpoint is None:
                 return self._initialised(variable)
-            return _constant(variable, _fitting(variable, _load(self._stored(variable, checkpoint), checkpoint)))
+            value = _fitting(variable, _load(self._stored(variable, checkpoint), checkpoint))
+            return holding(variable, Node("", "Const", attrs={"value": value, "dtype": value.dtype}))
         except RegraftError as error:
-            return Node(variable.name, variable.op, attrs={**variable.attrs, PROBLEM: error.args})
+            return Node(variable.name, variable.op, attrs=variable.attrs, problem=error.args)
 
     def _run_by(self, name: str | None) -> Mapping[str, None]:
         return reach([name] if name in self._nodes and name else [], self._before)
@@ -156,21 +154,17 @@ class _Finder:
         if len(chosen) != 1 or not self._is_constant(value := chosen[0].inputs[1]):
             raise RegraftError("a variable with no value", _GIVE_CHECKPOINT)
         first = self._tracer.producer(self._tracer.original(value))
-        if first is not None and first.op == "Const":
-            return Node(variable.name, "Const", attrs={**first.attrs, **_marks(variable)})
-        return Node(variable.name, "Identity", (value,), attrs=_marks(variable))
+        return holding(variable, first if first is not None and first.op == "Const" else Node("", "Identity", (value,)))
 
     def _is_constant(self, ref: Ref) -> bool:
         ops = {self._nodes[name].op.removeprefix("Stateless") for name in self._run_by(ref.node)}
         return not any(op.startswith(NOT_CONSTANT) for op in ops)
 
 
-def _marks(variable: Node) -> dict[str, object]:
-    return {ORIGINAL_OP: variable.op, SHAPE: variable.attrs.get("shape")}
-
-
-def _constant(variable: Node, value: Tensor) -> Node:
-    return Node(variable.name, "Const", attrs={"value": value, "dtype": value.dtype, **_marks(variable)})
+def holding(variable: Node, value: Node) -> Node:
+    """The node that stands for a variable: `value`, with the variable's name, op and declared shape."""
+    attrs, op = {**value.attrs, "shape": variable.attrs.get("shape")}, variable.original_op or variable.op
+    return replace(value, name=variable.name, control=(), attrs=attrs, original_op=op)
 
 
 def _load(stored: Stored, checkpoint: Weights) -> Tensor:

@@ -19,7 +19,7 @@ from regraft.core.text import bytes_text, shape_text
 from regraft.core.weights import Weights
 from regraft.formats.tensorflow.reading.binary import Decoder, Message
 from regraft.formats.tensorflow.reading.meta_graphs import loaded, serving
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, VARIABLES, TensorFlowNetwork
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
 from regraft.formats.tensorflow.reading.signatures import no_such_signature
 from regraft.wire.scanner import mapped
@@ -84,11 +84,11 @@ def _decode(
 
 def _constants(network: TensorFlowNetwork) -> Weights:
     tensors = {}
-    too_much = sum(node.attrs.get(FILLED, 0) for node in network.nodes.values()) > FILL_LIMIT
+    too_much = sum(node.filled_bytes for node in network.nodes.values()) > FILL_LIMIT
     for name, node in network.nodes.items():
         tensor = node.attrs.get("value")
         if node.op == "Const" and isinstance(tensor, Tensor) and tensor.dtype != STRING:
-            hollow = too_much and FILLED in node.attrs
+            hollow = too_much and node.filled_bytes
             tensors[name] = replace(tensor, stream=partial(_refuse_filling, name, tensor)) if hollow else tensor
     return Weights(tensors)
 

@@ -15,7 +15,7 @@ from typing import Any
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
-from regraft.formats.tensorflow.reading.network import FILLED, Function, Signature, TensorFlowNetwork, parse_ref
+from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS, first_slot
 from regraft.wire import tf_tensor
 from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
@@ -119,11 +119,10 @@ class Decoder:
         except RegraftError as error:
             raise error.within(name) from None
         declared = getattr(attrs.get("value"), "nbytes", 0)
-        if declared > _FILLED_FROM and declared > 16 * ((message.end or 0) - message.start):
-            attrs[FILLED] = declared
+        hollow = declared > _FILLED_FROM and declared > 16 * ((message.end or 0) - message.start)
         inputs = tuple(parse_ref(edge) for edge in edges if not edge.startswith("^"))
         control = tuple(edge[1:] for edge in edges if edge.startswith("^"))
-        return Node(name, message.text(2), inputs, control, attrs)
+        return Node(name, message.text(2), inputs, control, attrs, filled_bytes=declared if hollow else 0)
 
     def _attribute(self, buffer: Buffer, part: Field) -> tuple[str, Any]:
         spelling = buffer[part.start : part.end] if part.end - part.start < _REMEMBERED_BYTES else b""

@@ -11,9 +11,7 @@ from regraft.core.weights import Weights
 
 VARIABLES = frozenset(["VarHandleOp", "Variable", "VariableV2"])
 
-# A constant may list one value and declare any shape. The decoder notes in this attribute how many bytes that adds.
-FILLED = "_filled_bytes"
-FILL_LIMIT = 512 << 20
+FILL_LIMIT = 512 << 20  # a constant may list one value, and declare any shape
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from regraft.core.extras import brief, digest
 from regraft.core.outline import Outline, Sketch, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, FILLED, TensorFlowNetwork
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, TensorFlowNetwork
 from regraft.wire.fingerprints import tensor_text
 
 
@@ -62,7 +62,7 @@ class _Outliner:
 
     def _sketch(self, node: Node, name: str) -> Sketch:
         is_listed = name in self.listed
-        self.filled += 0 if is_listed else node.attrs.get(FILLED, 0)
+        self.filled += 0 if is_listed else node.filled_bytes
         if self.filled > FILL_LIMIT:
             raise RegraftError(f"{name}: the constants declare far more values than the file holds")
         attributes = {
