@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from regraft.core.tensor import Tensor
-from regraft.recipe.axis_patterns import rearrange
+from regraft.core.transforms import Rearrange
 
 X = np.random.default_rng(0).standard_normal((2, 3, 4, 6), np.float32)
 ZERO = np.zeros_like(X)
@@ -128,5 +128,7 @@ def test_rearranging_is_einsum_and_a_reshape(shape, data):
     after = data.draw(st.permutations(before))
     merged = data.draw(st.integers(0, len(shape)))
     want = np.einsum(f"{before}->{''.join(after)}", values)
-    got = rearrange(Tensor.of(values), f"{' '.join(before)} -> ({' '.join(after[:merged])}) {' '.join(after[merged:])}")
+    step = Rearrange(f"{' '.join(before)} -> ({' '.join(after[:merged])}) {' '.join(after[merged:])}")
+    got = step.apply(Tensor.of(values))
     np.testing.assert_array_equal(got.numpy(), want.reshape(-1, *want.shape[merged:]), strict=True)
+    np.testing.assert_array_equal(step.inverse(values.shape).apply(got).numpy(), values, strict=True)

@@ -1,11 +1,10 @@
-"""A transform does what the recipe's step of its name does, and its inverse undoes it. The answers are NumPy's."""
+"""A transform keeps its meaning when it is written as a recipe, and its inverse undoes it. The answers are NumPy's."""
 
 import numpy as np
 import pytest
 
-from regraft.core.transforms import Add, Flip, Rearrange, Reorder, Reshape, Transpose, inverse
-from regraft.matching.recipe_text import recipe_text
-from regraft.matching.transfers import Transfer
+from regraft.core.transforms import Add, Divide, Flip, Rearrange, Reorder, Reshape, Scale, Transpose, inverse
+from regraft.recipe.writer import Transfer, recipe_text
 
 X = np.arange(72, dtype="f4").reshape(6, 3, 4)
 
@@ -19,7 +18,11 @@ X = np.arange(72, dtype="f4").reshape(6, 3, 4)
         ([Reorder((1, 2, 0), axis=1)], X[:, [1, 2, 0]]),
         ([Add(1, 2, 4)], X + np.float32([0, 0, 1, 1, 0, 0])[:, None, None]),
         ([Rearrange("h c m -> (c m) 1 h")], X.reshape(6, 1, 12).T),
-        ([Rearrange("(s c) a b -> (c s) a b", (("c", 3),))], X[[0, 3, 1, 4, 2, 5]]),
+        ([Rearrange("(s c) a b -> (c s) a b", c=3)], X[[0, 3, 1, 4, 2, 5]]),
+        ([Rearrange("... _0 -> _0 (...)")], X.reshape(18, 4).T),
+        ([Rearrange("(sizes self) ... -> (self sizes) ...", sizes=2)], X[[0, 3, 1, 4, 2, 5]]),
+        ([Transpose((-1, 0, -2))], X.transpose(2, 0, 1)),
+        ([Scale(4), Divide(0.5)], X * 8),
         ([Transpose((1, 2, 0)), Reshape((12, 6)), Transpose((1, 0))], X.reshape(6, 12)),
     ],
 )

@@ -14,13 +14,13 @@ from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
-from regraft.matching.recipe_text import recipe_text
 from regraft.matching.stages import draft
 from regraft.recipe import flags
 from regraft.recipe.parser import parse
 from regraft.recipe.plan import Plan
 from regraft.recipe.planner import apply
 from regraft.recipe.target_fit import fit
+from regraft.recipe.writer import recipe_text
 
 
 @dataclass(frozen=True)

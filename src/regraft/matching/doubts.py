@@ -20,8 +20,8 @@ from regraft.matching.names import Name, Part
 from regraft.matching.pairing import Group, LayerPair
 from regraft.matching.readings import INTERLEAVED, is_fused, is_in_thirds
 from regraft.matching.roles import BARE, is_for_training
-from regraft.matching.transfers import Transfer
 from regraft.recipe.kernel_layouts import TENSORFLOW, signs
+from regraft.recipe.writer import Transfer
 
 _ROTARY_WORDS = frozenset(["rope", "rotary", "freq", "freqs"])
 _STOCK_ATTENTION = re.compile(r"in_proj_(weight|bias)$|multi_?head_?(dotproduct)?attention", re.I)

@@ -31,7 +31,7 @@ class Flatten:
     def step(self, ndim: int) -> Rearrange:
         sides = ["(s c)", "(c s)"] if self.to_channels_first else ["(c s)", "(s c)"]
         before, after = (f"o {side}" if self.axis else f"{side}{' i' * (ndim > 1)}" for side in sides)
-        return Rearrange(f"{before} -> {after}", (("c", self.channels),))
+        return Rearrange(f"{before} -> {after}", c=self.channels)
 
     @property
     def doubt(self) -> str:

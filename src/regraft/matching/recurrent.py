@@ -12,6 +12,7 @@ which is what a port that writes the cell out has.
 
 from dataclasses import replace
 
+from regraft.core.gates import PYTORCH_GATES, gate_order
 from regraft.core.transforms import Add, Reorder, Reshape, Slice, Transpose
 from regraft.matching.layers import BIAS, HIDDEN, HIDDEN_BIAS, RECURRENT, WEIGHT, Layer, StandardLayout
 from regraft.matching.roles import Bundle
@@ -35,8 +36,12 @@ def read(bundle: Bundle) -> Layer | None:
     return Layer(bundle.name, RECURRENT, views, bundle.position)
 
 
+def _from_gates(stored: str, axis: int = 0) -> Reorder:
+    return Reorder(gate_order(stored, PYTORCH_GATES["LSTM" if len(stored) == 4 else "GRU"]), axis)
+
+
 def _rows_are_gates(bundle: Bundle) -> dict[str, StandardLayout]:
-    steps = [Reorder((0, 1, 3, 2))] if bundle.spelling == "blob" else []
+    steps = [_from_gates("ifog")] if bundle.spelling == "blob" else []
     return {role: StandardLayout.of(name, bundle.shapes[role], *steps) for role, name in bundle.tensors.items()}
 
 
@@ -49,11 +54,11 @@ def _keras(bundle: Bundle) -> dict[str, StandardLayout]:
         views[BIAS] = StandardLayout.of(bundle.tensors[BIAS], (rows,))
     if rows != 3 * units:
         return views
-    views = {role: view.then(Reorder((1, 0, 2))) for role, view in views.items()}
+    views = {role: view.then(_from_gates("zrn")) for role, view in views.items()}
     if len(bundle.shapes.get(BIAS, ())) != 2:
         doubt = _RESET_BEFORE if BIAS in views else "the file does not say whether this GRU has reset_after"
         return {role: replace(view, doubt=doubt) for role, view in views.items()}
-    both = StandardLayout.of(bundle.tensors[BIAS], (2, rows), Reorder((1, 0, 2), axis=1), Reshape((-1,)))
+    both = StandardLayout.of(bundle.tensors[BIAS], (2, rows), _from_gates("zrn", axis=1), Reshape((-1,)))
     for piece, role in enumerate((BIAS, HIDDEN_BIAS)):
         views[role] = replace(both, shape=(rows,), cut=(Slice(0, piece, piece + 1),), piece=piece)
     return views
@@ -82,4 +87,4 @@ def _tensorflow(bundle: Bundle, gates: int) -> dict[str, StandardLayout]:
     if BIAS in views:
         views[BIAS] = replace(views[BIAS].then(Add(1, 2 * units, 3 * units)), doubt=_FORGET_BIAS)
     doubt = "" if bundle.spelling in ("kernel", "weights") else _OWN_CELL
-    return {role: replace(view.then(Reorder((0, 2, 1, 3))), doubt=view.doubt or doubt) for role, view in views.items()}
+    return {role: replace(view.then(_from_gates("igfo")), doubt=view.doubt or doubt) for role, view in views.items()}

@@ -12,7 +12,8 @@ from regraft.matching.flatten_order import flattens
 from regraft.matching.layers import COUNTER
 from regraft.matching.pairing import Group, LayerPair, pair_layers
 from regraft.matching.readings import reconciled
-from regraft.matching.transfers import Transfer, transfers
+from regraft.matching.transfers import transfers
+from regraft.recipe.writer import Transfer
 
 
 def draft(source: Source, target: Source) -> list[Transfer]:

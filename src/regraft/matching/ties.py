@@ -15,8 +15,8 @@ from regraft.matching.layers import BIAS, NORM, Layer
 from regraft.matching.names import Name
 from regraft.matching.pairing import Group, LayerPair
 from regraft.matching.roles import is_for_training
-from regraft.matching.transfers import Transfer
 from regraft.recipe.kernel_layouts import squeezed
+from regraft.recipe.writer import Transfer
 
 
 def without_second_names(layers: Group, target: Weights) -> Group:

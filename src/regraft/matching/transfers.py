@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 from regraft.core.dtypes import dtype_name
 from regraft.core.transforms import Cast, Concat, Magnitude, Reshape, Shape, Sum, WeightNorm
@@ -12,25 +11,7 @@ from regraft.core.weights import Weights
 from regraft.matching.flatten_order import Flatten
 from regraft.matching.layers import BIAS, COUNTER, HIDDEN_BIAS, MAGNITUDE, NORM, WEIGHT, Layer, StandardLayout, Steps
 from regraft.matching.pairing import LayerPair
-
-
-class Fresh(NamedTuple):
-    """A tensor of `zeros` or `ones`. Its rule is written beside the one for the source's tensor `beside`."""
-
-    fill: str
-    shape: Shape
-    beside: str
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """One rule, for one tensor. A fresh one has no `sources`."""
-
-    target: str
-    sources: tuple[str, ...]
-    steps: Steps
-    doubt: str = ""
-    fresh: Fresh | None = None
+from regraft.recipe.writer import Fill, Transfer
 
 
 @dataclass(frozen=True)
@@ -93,9 +74,9 @@ def _constants(pair: LayerPair, given: Mapping[str, StandardLayout], target: Wei
         name = wanted.tensors[-1]
         if role not in given and (fill := _neutral(pair, role)):
             beside = next(iter(given.values())).tensors[0]
-            yield Transfer(name, (), (), pair.doubt, Fresh(fill, target[name].shape, beside))
+            yield Transfer(name, (), (), pair.doubt, Fill(fill, target[name].shape, beside))
         elif role in given and len(wanted.tensors) > 1:
-            yield Transfer(name, (), (), fresh=Fresh("ones", target[name].shape, given[role].tensors[0]))
+            yield Transfer(name, (), (), fresh=Fill("ones", target[name].shape, given[role].tensors[0]))
 
 
 def _lost(pair: LayerPair, given: Mapping[str, StandardLayout]) -> str:

@@ -4,14 +4,14 @@ import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
-from regraft.recipe import axis_patterns
+from regraft.core.transforms import STEPS, Shape, Transform, rearrange
 from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
 from regraft.recipe.patterns import Template
-from regraft.recipe.steps import KINDS, Integers
 
 T = TypeVar("T")
 Table = Mapping[str, Any]
@@ -48,7 +48,7 @@ def one_or_many(table: Table, key: str, kind: type[T]) -> list[T]:
     return items
 
 
-def _scalar(value: Any, known: Collection[str], check: Callable[[Any], Any]) -> Compute:
+def _scalar(value: object, known: Collection[str], check: Callable[[object], object]) -> Compute:
     if isinstance(value, str):
         expression = Expression.parse(value, known)
         return lambda scope: check(expression(scope))
@@ -56,10 +56,10 @@ def _scalar(value: Any, known: Collection[str], check: Callable[[Any], Any]) -> 
     return lambda scope: value
 
 
-def integers(value: Any, known: Collection[str]) -> Compute:
+def integers(value: object, known: Collection[str]) -> Compute:
     """A list of integers or expressions, one of those alone, or one expression for a whole shape."""
 
-    def check(found: Any) -> Integers:
+    def check(found: object) -> Shape:
         return tuple(map(integer, found if isinstance(found, tuple) else [found]))
 
     if isinstance(value, str):
@@ -68,34 +68,41 @@ def integers(value: Any, known: Collection[str]) -> Compute:
     return lambda scope: tuple([item(scope) for item in items])
 
 
-def _argument(parameter: inspect.Parameter, value: Any, known: Collection[str]) -> Compute:
+def _argument(parameter: inspect.Parameter, value: object, known: Collection[str]) -> Compute:
     if parameter.annotation is str:
         if not isinstance(value, str):
             raise RegraftError(f"{value!r} must be {_NOUNS[str]}")
         if parameter.name == "pattern":
-            axis_patterns.parse(value)
+            rearrange.parse(value)
         return Template.parse(value, known)
-    if parameter.annotation in (Integers, Integers | None):
+    if parameter.annotation in (Shape, Shape | None):
         return integers(value, known)
     return _scalar(value, known, number if parameter.annotation is float else integer)
 
 
+@cache
+def _parameters(step: str) -> list[inspect.Parameter]:
+    return list(inspect.signature(STEPS[step]).parameters.values())
+
+
 @dataclass(frozen=True)
 class RuleStep:
-    """A step as a rule uses it."""
+    """A transform whose arguments are expressions, which each tensor may give other values."""
 
-    name: str
+    kind: type[Transform]
     arguments: Mapping[str, Compute]
 
     @classmethod
-    def parse(cls, name: str, value: Any, known: Collection[str]) -> "RuleStep":
-        named = {p.name: p for p in KINDS[name].parameters if p.kind is not p.VAR_KEYWORD}
-        rest = next((p for p in KINDS[name].parameters if p.kind is p.VAR_KEYWORD), None)
+    def parse(cls, name: str, value: object, known: Collection[str]) -> "RuleStep":
+        """The first parameter may be written without its name."""
+        parameters = _parameters(name)
+        named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
+        rest = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
         with place(name):
             if not named:
                 if value is not True:
                     raise RegraftError(f"write {name} = true")
-                return cls(name, {})
+                return cls(STEPS[name], {})
             given = value if isinstance(value, dict) else {next(iter(named)): value}
             if rest is None:
                 check_keys(given, named)
@@ -104,18 +111,15 @@ class RuleStep:
                 example = ", ".join(f"{key} = ..." for key in needed)
                 raise RegraftError(f"`{missing[0]}` is missing", f"write {name} = {{ {example} }}")
             kinds = {key: parameter for key in given if (parameter := named.get(key, rest))}
-            return cls(name, {key: _argument(kinds[key], item, known) for key, item in given.items()})
+            return cls(STEPS[name], {key: _argument(kinds[key], item, known) for key, item in given.items()})
 
     def __call__(self, tensors: list[Tensor], scope: Scope) -> tuple[list[Tensor], str]:
         """The new tensors, and the step in words."""
-        with place(self.name):
+        with place(self.kind.step):
             arguments = {key: compute(scope) for key, compute in self.arguments.items()}
         words = [str(list(value) if isinstance(value, tuple) else value) for value in arguments.values()]
         if len(words) > 1:
             words = [f"{key}={word}" for key, word in zip(arguments, words, strict=True)]
-        text, kind = " ".join([self.name, *words]), KINDS[self.name]
+        text = " ".join([self.kind.step, *words])
         with place(text):
-            if kind.joins:
-                return [kind.function(tensors, **arguments)], text
-            results = [kind.function(tensor, **arguments) for tensor in tensors]
-        return [piece for result in results for piece in (result if isinstance(result, list) else [result])], text
+            return self.kind(**arguments).apply_all(tensors), text

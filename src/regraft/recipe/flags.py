@@ -10,8 +10,8 @@ from dataclasses import replace
 from regraft.core.dtypes import dtype_named, is_float
 from regraft.core.errors import RegraftError, some
 from regraft.core.extras import renamed_keys
+from regraft.core.transforms import rounding
 from regraft.core.views import placed_like
-from regraft.recipe import arithmetic
 from regraft.recipe.fields import place
 from regraft.recipe.patterns import Index, Pattern, Template, matching
 from regraft.recipe.plan import Plan
@@ -81,7 +81,7 @@ def cast(plan: Plan, name: str) -> None:
         plan.warn(f"the scales of 8-bit tensors keep their type: {', '.join(some(kept, 3))}")
     for target, entry in plan.entries.items():
         if is_float(entry.tensor.dtype) and entry.tensor.dtype != dtype and scales.isdisjoint(entry.sources):
-            tensor = placed_like(entry.tensor, arithmetic.named(arithmetic.cast(entry.tensor, dtype), target))
+            tensor = placed_like(entry.tensor, rounding.named(rounding.cast(entry.tensor, dtype), target))
             transform = f"{entry.transform}, cast {dtype.name}".removeprefix(", ")
             plan.entries[target] = replace(entry, tensor=tensor, transform=transform)
 

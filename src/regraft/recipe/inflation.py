@@ -12,13 +12,14 @@ from regraft.core.errors import RegraftError, check_choice, some
 from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
-from regraft.recipe import kernel_layouts, steps
+from regraft.core.transforms import Inflate, Shape
+from regraft.core.transforms.arithmetic import INFLATION_MODES
+from regraft.recipe import kernel_layouts
 from regraft.recipe.fields import place
 from regraft.recipe.kernel_layouts import squeezed, undecorated
 from regraft.recipe.patterns import Pattern, matching
 from regraft.recipe.plan import Plan
 
-Shape = tuple[int, ...]
 TIME_AXIS = {kernel_layouts.TENSORFLOW: 0, kernel_layouts.PYTORCH: 2, "caffe": 2}
 
 # Some models keep vectors, or tables of positions, with four axes.
@@ -27,7 +28,7 @@ _NOT_A_KERNEL = re.compile(r"(bias|biases|beta|gamma|alpha|scale|mean|var|varian
 
 def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, layout: str | None) -> None:
     """The keys of `depths` are patterns of names, or kernel sizes such as `3x3`. The last that applies wins."""
-    check_choice("mode", str(mode), steps.MODES)
+    check_choice("mode", str(mode), INFLATION_MODES)
     check_choice("layout", layout, TIME_AXIS)
     _drop_slots(plan)
     kernels = _kernels(source, plan)
@@ -37,7 +38,7 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
         tensor, wanted = plan.source[name], plan.like.get(name)
         if name in kernels:
             with place(name):
-                inflated = steps.inflate(tensor, chosen[name], axis, mode)
+                inflated = Inflate(chosen[name], axis, mode).apply(tensor)
             plan.change(name, inflated, f"inflate depth={chosen[name]} axis={axis} mode={mode}")
         elif wanted and wanted.shape != tensor.shape and squeezed(wanted.shape) == squeezed(tensor.shape):
             plan.change(name, tensor.reshape(wanted.shape), f"reshape {list(wanted.shape)}")

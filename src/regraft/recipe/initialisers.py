@@ -7,7 +7,6 @@ from `RandomState`, whose streams NumPy has frozen: a stored recipe gives the sa
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
@@ -15,8 +14,8 @@ from regraft.core.dtypes import STRING, Array, DType, dtype_name, is_float
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.recipe import arithmetic
-from regraft.recipe.steps import MAX_AXES
+from regraft.core.transforms import rounding
+from regraft.core.transforms.layout import MAX_AXES
 
 MAX_VALUES = 1 << 31
 _BLOCK = 1 << 16  # part of the format: another size would draw other truncated values
@@ -58,11 +57,11 @@ def filled(fill: str, shape: tuple[int, ...], dtype: DType, seed: int, name: str
     return Tensor(shape, dtype, stream=stream)
 
 
-def constant(values: Any, dtype: DType) -> Tensor:
+def constant(values: object, dtype: DType) -> Tensor:
     try:
         array = np.array(values)
     except ValueError:
         raise RegraftError("the rows of `values` are not of one length") from None
     if array.dtype.kind not in "bif":
         raise RegraftError("`values` must be a number, or lists of numbers")
-    return Tensor.of(arithmetic.cast(Tensor.of(array), dtype).numpy())
+    return Tensor.of(rounding.cast(Tensor.of(array), dtype).numpy())

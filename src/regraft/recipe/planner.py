@@ -8,25 +8,23 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
-from regraft.recipe import arithmetic, initialisers
+from regraft.core.transforms import Join, rounding
+from regraft.recipe import initialisers
 from regraft.recipe.expressions import Scope, truth
 from regraft.recipe.parser import Recipe, Value
 from regraft.recipe.patterns import Captures, Index, Pattern, matching
 from regraft.recipe.plan import Entry, Plan
 from regraft.recipe.rules import Fresh, Group, Rule
 from regraft.recipe.scopes import Lazy, recipe_scope
-from regraft.recipe.steps import KINDS
 
-Key = tuple[Any, ...]
+Key = tuple[object, ...]
 Hit = tuple[tuple[Rule, int], Captures]  # a rule, which of its patterns matched, and what that captured
 
-_COMPUTING = {"scale", "divide", "add", "sum", "ratio", "cast"}
 _MOST_IDLE = 5
 
 
@@ -99,7 +97,7 @@ class _Application:
         shapes = {"source": self.plan.source[sources[0]].shape} if sources else {}
         return Lazy(captures | shapes, self._otherwise)
 
-    def _otherwise(self, name: str) -> Any:
+    def _otherwise(self, name: str) -> object:
         if name != "target":
             return self.scope[name]
         if not self.plan.like:
@@ -118,15 +116,19 @@ class _Application:
             return True
         hits = [hit for hit in hits if not hit[0][0].drops and self._holds(hit[0][0], hit[1], name)]
         self.busy.update(rule for (rule, _), _ in hits)
+        self._share_out(name, hits)
+        return bool(hits)
+
+    def _share_out(self, name: str, hits: list[Hit]) -> None:
+        """Of the rules that want a tensor, one at most may have it, besides those that share."""
         if any(rule.override for (rule, _), _ in hits):
             hits = [hit for hit in hits if hit[0][0].override or hit[0][0].shared]
         if len(takers := [rule.label for (rule, _), _ in hits if not rule.shared]) > 1:
             advice = "narrow a pattern, or add override = true to the one that wins, or shared = true to use both"
             self.plan.fail(f"{' and '.join(takers)} take the same tensor", name, sources=[name], advice=advice)
-            return True
+            return
         for (rule, at), captures in hits:
             self._take(rule, at, captures, name)
-        return bool(hits)
 
     def _take(self, rule: Rule, at: int, captures: Captures, name: str) -> None:
         if rule.group:
@@ -170,11 +172,11 @@ class _Application:
             words.append(text)
         if len(tensors) not in (1, len(names)):
             raise RegraftError(f"{len(tensors)} tensors for {counted(len(names), 'name')}", "add `concat` or `split`")
-        apart = len(sources) == len(names) and not any(KINDS[step.name].joins for step in rule.steps)
-        computed = any(step.name in _COMPUTING for step in rule.steps)
+        apart = len(sources) == len(names) and not any(issubclass(step.kind, Join) for step in rule.steps)
+        computed = any(step.kind.rounds for step in rule.steps)
         return [
             Entry(
-                arithmetic.named(tensor, name) if computed else tensor,
+                rounding.named(tensor, name) if computed else tensor,
                 (sources[at],) if apart else tuple(sources),
                 ", ".join(words),
                 rule.label,

@@ -1,20 +1,19 @@
 """The rules of a recipe. A group is flattened here: its `from` and `to` go in front of those of each rule in it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from regraft.core.errors import RegraftError
+from regraft.core.transforms import STEPS
 from regraft.recipe.expressions import Compute, Expression
 from regraft.recipe.fields import RuleStep, Table, check_keys, field, integers, one_or_many, place
 from regraft.recipe.patterns import Pattern, Tables, Template
-from regraft.recipe.steps import KINDS
 
 SHAPES = ("source", "target")  # names that a rule's expressions have besides its captures
 _GROUP_KEYS = ("from", "to", "when", "optional", "rules")
 _STRAYS = ("keep", "unused", "unfilled", "suffix", "nest", "seed")
 _FRESH_KEYS = ("fill", "values", "shape", "dtype")
-_KEYS = ("from", "to", "when", "drop", "optional", "shared", "override", "steps", *_FRESH_KEYS, *KINDS)
+_KEYS = ("from", "to", "when", "drop", "optional", "shared", "override", "steps", *_FRESH_KEYS, *STEPS)
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class Rule:
     override: bool
 
 
-def read_rules(tables: list[dict[str, Any]], context: Context) -> Iterator[Rule]:
+def read_rules(tables: Iterable[Table], context: Context) -> Iterator[Rule]:
     for number, table in enumerate(tables, 1):
         if "rules" not in table:
             yield _rule(f"rule {number}", table, None, context)
@@ -164,11 +163,11 @@ def _fresh(table: Table, names: list[str], known: tuple[str, ...], grouped: bool
 def _steps(table: Table, known: tuple[str, ...], targets: int) -> Iterator[RuleStep]:
     """In the order in which they are written."""
     listed = one_or_many(table, "steps", dict)
-    if listed and table.keys() & KINDS:
+    if listed and table.keys() & STEPS:
         raise RegraftError("a rule with `steps` has all its steps in that list")
     for item in listed:
-        check_keys(item, KINDS)
-    for name, value in (pair for item in listed or [dict(table)] for pair in item.items() if pair[0] in KINDS):
+        check_keys(item, STEPS)
+    for name, value in (pair for item in listed or [dict(table)] for pair in item.items() if pair[0] in STEPS):
         if name == "split":
             value = value if isinstance(value, dict) else {"axis": value}
             value = value if "sizes" in value else {**value, "parts": value.get("parts", targets)}

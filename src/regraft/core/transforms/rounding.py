@@ -1,4 +1,4 @@
-"""Steps that change values: casts, scaling and sums. They work a chunk at a time.
+"""Casts, scaling and sums that lose no value unseen. They work a chunk at a time.
 
 Rounding is what a narrower float is for. These are refusals: a finite value that would become infinite, an infinity or
 a NaN that would not stay one, a tensor that would become all zeros, and an integer that would change. Values are read
@@ -79,7 +79,11 @@ def _rounded(tensor: Tensor, dtype: DType, operation: Callable[[Array], Array]) 
 
 def _need_floats(tensor: Tensor) -> None:
     if not is_float(tensor.dtype) and tensor.dtype.kind != "c":
-        raise RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
+        raise not_floats(tensor)
+
+
+def not_floats(tensor: Tensor) -> RegraftError:
+    return RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
 
 
 def _widened(values: Array) -> Array:

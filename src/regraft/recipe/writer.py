@@ -11,21 +11,39 @@ import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from regraft.core.slots import is_optimiser_state
 from regraft.core.text import printable
-from regraft.core.transforms import Rearrange, Transform
-from regraft.matching.name_patterns import Formula, formulas
-from regraft.matching.transfers import Transfer
+from regraft.core.transforms import Shape, Transform
 from regraft.recipe.kernel_layouts import undecorated
+from regraft.recipe.name_formulas import Formula, formulas
 from regraft.recipe.patterns import Index, Pattern, literal
 
 WIDTH = 118
 _GUESSES = "# Names and shapes could not settle what is marked AMBIGUOUS: those are guesses. Check each one."
 _UNMATCHED = "UNMATCHED: these have no source, and keep their values from --like."
 _ENDING = re.compile(r"(?<=[/.])(?:vars/)?[^/.]*$|^[^/.]*$")
+
+
+class Fill(NamedTuple):
+    """A tensor of `zeros` or `ones`. Its rule is written beside the one for the source's tensor `beside`."""
+
+    fill: str
+    shape: Shape
+    beside: str
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """`target = steps(sources)`. A fresh tensor has no `sources`. `doubt` says why this may be wrong."""
+
+    target: str
+    sources: tuple[str, ...]
+    steps: tuple[Transform, ...]
+    doubt: str = ""
+    fresh: Fill | None = None
 
 
 class _Rule(NamedTuple):
@@ -60,6 +78,7 @@ class _Unit:
 
 
 def recipe_text(about: str, transfers: Sequence[Transfer], source: Collection[str], target: Collection[str]) -> str:
+    """`source` and `target` are all the names of each model. Those that no transfer has are dropped or unfilled."""
     used = {name for transfer in transfers for name in transfer.sources}
     filled = {transfer.target for transfer in transfers}
     lines = ["version = 1", f"about = {_quoted(about)}", ""]
@@ -82,10 +101,7 @@ def _drops(source: Collection[str], used: Collection[str]) -> list[str]:
 
 def _step(transform: Transform) -> str:
     """A first parameter that stands alone needs no name, and one that has its default is left out."""
-    values = ((one, getattr(transform, one.name)) for one in fields(transform))
-    given = {one.name: value for one, value in values if value != one.default}
-    if isinstance(transform, Rearrange):
-        given = {"pattern": transform.pattern, **dict(transform.sizes)}
+    given = transform.arguments
     if len(given) > 1:
         return f"{transform.step} = {{ {', '.join(f'{key} = {json.dumps(value)}' for key, value in given.items())} }}"
     return f"{transform.step} = {json.dumps(next(iter(given.values()), True))}"
