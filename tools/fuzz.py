@@ -102,13 +102,7 @@ def _import_instrumented():
         for package in GUIDED_BY:
             for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
                 importlib.import_module(module.name)
-    for name in (
-        "h5py",
-        "regraft.formats.onnx.writing",
-        "regraft.formats.samediff.writing",
-        "regraft.formats.torch_source",
-    ):
-        importlib.import_module(name)
+    importlib.import_module("h5py")
 
 
 def main():

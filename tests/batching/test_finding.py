@@ -4,17 +4,17 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft.batching.jobs import distinct_names
-from regraft.batching.model_finder import Finder
+from regraft.batching.jobs import Found, distinct_names
+from regraft.batching.model_finder import search
 from tests.models import dense
 
 
 def found(zoo, graphs=True):
-    finder = Finder(graphs, zoo / "out")
-    finder.search(zoo, PurePath())
-    names = (name.as_posix() for name in distinct_names(finder.models))
-    models = {name: [path.name for path in model.paths] for name, model in zip(names, finder.models, strict=True)}
-    return models, {skipped.path.name: skipped.reason for skipped in finder.skipped}
+    everything = search(zoo, PurePath(), graphs, zoo / "out")
+    models = [each for each in everything if isinstance(each, Found)]
+    names = (name.as_posix() for name in distinct_names(models))
+    files = {name: [path.name for path in model.paths] for name, model in zip(names, models, strict=True)}
+    return files, {each.path.name: each.reason for each in everything if each not in models}
 
 
 @pytest.mark.parametrize(

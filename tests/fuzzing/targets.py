@@ -19,8 +19,8 @@ from regraft import RegraftError, formats
 from regraft.batching.manifest import read_manifest
 from regraft.core.dtypes import STRING
 from regraft.core.errors import refusing_os_errors
+from regraft.formats.record import GraphWriter, WeightWriter
 from regraft.formats.tensorflow.reading.text import as_binary
-from regraft.graph import export as exports
 from regraft.wire.pickling import pickled
 from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
@@ -103,12 +103,12 @@ def use_model(paths, folder):
     for tensor in model.weights.values():
         tensor.numpy() if tensor.nbytes <= SMALL else next(tensor.chunks())
     dtypes = {tensor.dtype for tensor in model.weights.values()}
-    fitting = [to for to in formats.WRITERS if all(map(formats.writer(to).holds, dtypes))]
+    fitting = [to for to in formats.writer_names(WeightWriter) if all(map(formats.writer(to).holds, dtypes))]
     if STRING in dtypes:  # npz refuses some strings of the fixtures
         fitting = [to for to in fitting if to != "npz"]
-    if small and (options := list(exports.WRITERS) if found.graph else fitting):
+    if small and (options := formats.writer_names(GraphWriter) if found.graph else fitting):
         to = options[choice % len(options)]
-        model.save(folder / ("converted.py" if to == "torch-source" else "converted"), to=to)
+        model.save(folder / f"converted{formats.writer(to).suffixes[0]}", to=to)
 
 
 def use_recipe(paths, folder):

@@ -4,8 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 import regraft
 from tests.tensorflow.graphs import constant, node, open_case, paths_in, placeholder, write

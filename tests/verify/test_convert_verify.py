@@ -1,12 +1,14 @@
+import dataclasses
 import importlib.util
 
 import numpy as np
 import pytest
 
 import regraft
-from regraft import formats
 from regraft.compat.tensorpack import get_caffe_pb
 from regraft.core.tensor import Tensor
+from regraft.formats import npz
+from regraft.formats.onnx import writing
 from regraft.graph import export as exports
 from regraft.graph.initialisers import initialiser, tensor_of
 from tests.verify.networks import convolution, normal
@@ -33,25 +35,24 @@ def test_what_options_change_is_checked_as_changed(tmp_path, name, options):
 
 
 def test_weights_from_a_faulty_writer_are_not_published(tmp_path, monkeypatch):
-    writer, write = formats.writer("npz"), formats.writer("npz").write
-
     def spoil(weights, stage):
-        return write(weights.replace({**weights, "second": weights["second"].map(np.negative)}), stage)
+        return npz.write(weights.replace({**weights, "second": weights["second"].map(np.negative)}), stage)
 
-    monkeypatch.setattr(writer, "write", spoil)
+    writer = dataclasses.replace(npz.FORMAT.writer, write=spoil)
+    monkeypatch.setattr(npz, "FORMAT", dataclasses.replace(npz.FORMAT, writer=writer))
     with pytest.raises(regraft.RegraftError, match="second has other values"):
         regraft.convert(convolution(tmp_path / "net.onnx"), output=tmp_path / "out.npz", verify=True)
     assert [path.name for path in tmp_path.iterdir()] == ["net.onnx"]
 
 
 def spoil_when_written(monkeypatch, change):
-    writer, write = exports.writer("onnx"), exports.writer("onnx").write
+    write = writing.write
 
     def spoil(export, stage):
         change(graph := export.graph({}))
         return write(exports.Export(lambda shapes: graph, export.unshaped, export.origin), stage)
 
-    monkeypatch.setattr(writer, "write", spoil)
+    monkeypatch.setattr(writing, "write", spoil)
 
 
 def change_when_written(monkeypatch, name, change):

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, overload
 
@@ -16,6 +16,7 @@ from regraft.core.request import Shape
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Several: TypeAlias = T | Iterable[T] | None
+Numbers = float | Sequence[float] | Array | PathLike | None
 Pairs = Mapping[str, Any] | Several[str]
 
 
@@ -23,15 +24,19 @@ Pairs = Mapping[str, Any] | Several[str]
 def several(given: Several[str]) -> tuple[str, ...]: ...
 @overload
 def several(given: Several[PathLike]) -> tuple[PathLike, ...]: ...
-def several(given: Any) -> tuple[Any, ...]:
+def several(given: object) -> tuple[object, ...]:
     """A repeatable option: nothing, one value, or many."""
     if given is None:
         return ()
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
+def path_of(given: PathLike) -> Path:
+    return Path(given).expanduser()
+
+
 def paths_of(given: Several[PathLike]) -> tuple[Path, ...]:
-    return tuple(Path(path).expanduser() for path in several(given))
+    return tuple(map(path_of, several(given)))
 
 
 def pairs(given: Pairs, flag: str, form: str = "NAME=VALUE") -> dict[str, Any]:
@@ -78,10 +83,10 @@ def shapes_of(given: Pairs) -> dict[str, Shape | None]:
 
 def _shape(name: str, given: str | Iterable[int | None]) -> Shape:
     words = re.findall(r"[^\s,x()\[\]]+", given) if isinstance(given, str) else [str(size) for size in given]
-    open_sizes = ("?", "-1", "None")
-    if not all(word in open_sizes or re.fullmatch(r"[0-9]{1,12}", word) for word in words) or len(words) > 64:
+    dynamic = ("?", "-1", "None")
+    if not all(word in dynamic or re.fullmatch(r"[0-9]{1,12}", word) for word in words) or len(words) > 64:
         raise RegraftError(f"--shape {name}={given}: that is not a shape", "write it as NAME=?,224,224,3")
-    return tuple(None if word in open_sizes else int(word) for word in words)
+    return tuple(None if word in dynamic else int(word) for word in words)
 
 
 def check_seed(seed: int | None) -> None:

@@ -2,26 +2,32 @@
 
 import json
 import sys
-from collections.abc import Generator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path, PurePath
-from typing import Any
 
 import regraft
-from regraft.api.arguments import PathLike, Several, byte_count, paths_of
-from regraft.api.convert import SUFFIXES, format_of
-from regraft.batching.jobs import Found, Job, Outcome, Skipped, distinct_names
+from regraft import formats
+from regraft.api.arguments import PathLike, Several, byte_count, path_of, paths_of
+from regraft.api.conversion import format_of, output_suffixes
+from regraft.batching import model_finder
+from regraft.batching.jobs import Found, Job, Outcome, distinct_names
 from regraft.batching.journal import Journal
 from regraft.batching.manifest import read_manifest
-from regraft.batching.model_finder import Finder
 from regraft.batching.workers import Terms, run_locally
 from regraft.core import progress, staging
 from regraft.core.errors import RegraftError, refusing_os_errors, some
+from regraft.core.file_listing import Skipped
 from regraft.core.result import Result
-from regraft.graph import export as exports
+from regraft.formats.record import GraphWriter, WeightWriter
 
 REPORT = "batch-report.json"
+
+Outcomes = Generator[tuple[Job, Outcome], None, None]
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def batch(
     plugin: Several[PathLike] = None,
 ) -> Batch:
     """Convert every model in folders or TOML manifests. A model that fails is reported in the result, not raised."""
-    (folder,) = paths_of(output)
+    folder = path_of(output)
     if jobs < 1 or not 0 < timeout < 1e9:
         raise RegraftError("--jobs and --timeout must be positive")
     if memory is not None and sys.platform == "win32":
@@ -68,85 +74,100 @@ def batch(
     shared = {"to": to, "verify": verify, "dtype": dtype, "plugin": [str(p.absolute()) for p in paths_of(plugin)]}
     models, skipped = _find(paths_of(paths), folder, to)
     targets, work = _plan(models, folder, {key: value for key, value in shared.items() if value})
+    problems = {job.output: model.problem for model, job in zip(models, work, strict=True) if model.problem}
+    outcomes = _convert_all(work, problems, folder, partial(_run, terms=terms, count=jobs, scheduler=scheduler))
+    entries = [
+        Entry(list(model.paths), target, outcome.status, list(outcome.message), outcome.seconds)
+        for model, target, outcome in zip(models, targets, outcomes, strict=True)
+    ]
+    counts = Counter(entry.status for entry in entries)
+    result = Batch(counts["converted"], counts["unchanged"], counts["failed"], entries, skipped, folder / REPORT)
+    with staging.staged(result.report) as stage:
+        stage.path().write_text(json.dumps(result.to_dict(), indent=1) + "\n", "ascii")
+    return result
 
+
+def _convert_all(
+    work: Sequence[Job], problems: Mapping[str, str], folder: Path, run: Callable[[Sequence[Job]], Outcomes]
+) -> list[Outcome]:
+    """Only the jobs are run that no earlier batch has done, and whose output has none of the `problems`."""
     folder.mkdir(parents=True, exist_ok=True)
     journal = Journal(folder, regraft.__version__)
     outcomes = {job.output: earlier for job in work if (earlier := journal.earlier(job))}
-    outcomes |= {job.output: Outcome("failed", [m.problem]) for m, job in zip(models, work, strict=True) if m.problem}
+    outcomes |= {output: Outcome("failed", [problem]) for output, problem in problems.items()}
     left = [job for job in work if job.output not in outcomes]
     try:
-        with progress.task("converting", len(left)) as advance, closing(_run(left, terms, jobs, scheduler)) as done:
+        with progress.task("converting", len(left)) as advance, closing(run(left)) as done:
             for job, outcome in done:
                 outcomes[job.output] = outcome
                 if outcome.status == "converted":
                     journal.record(job, outcome)
                 advance(1)
     finally:
-        for parent in {target.parent for target in targets}:  # a killed process cannot tidy up after itself
+        for parent in {Path(job.output).parent for job in work}:  # a killed process cannot tidy up after itself
             staging.clear_abandoned(parent)
-
-    ended = [outcomes[job.output] for job in work]
-    entries = [
-        Entry(list(model.paths), target, outcome.status, list(outcome.message), outcome.seconds)
-        for model, target, outcome in zip(models, targets, ended, strict=True)
-    ]
-    converted, unchanged, failed = (sum(o.status == s for o in ended) for s in ("converted", "unchanged", "failed"))
-    result = Batch(converted, unchanged, failed, entries, skipped, folder / REPORT)
-    with staging.staged(result.report) as stage:
-        stage.path().write_text(json.dumps(result.to_dict(), indent=1) + "\n", "ascii")
-    return result
+    return [outcomes[job.output] for job in work]
 
 
 def _find(paths: Sequence[Path], folder: Path, to: str | None) -> tuple[list[Found], list[Skipped]]:
-    finder = Finder(to in exports.WRITERS, folder)
     roots = [path for path in paths if path.is_dir()]
     manifests = [path for path in paths if path.suffix.lower() == ".toml" and path not in roots]
     for path in paths:
-        if not path.exists():
-            raise RegraftError(f"{path}: no such file or folder")
-        if path not in manifests and to is None:
-            raise RegraftError("--to must name the format to write")
-        if path not in manifests and path.resolve().is_relative_to(folder.resolve()):
-            raise RegraftError(f"{folder}: the output folder holds the input {path}", "choose a folder of its own")
+        _check_input(path, path in manifests, folder, to)
+    writes_graphs = to in formats.writer_names(GraphWriter)
+    found: list[Found | Skipped] = []
     for root in roots:
-        finder.search(root, PurePath(root.resolve().name if len(paths) > 1 else ""))
-    finder.take([path for path in paths if path not in roots and path not in manifests])
-    models = [*finder.models, *(model for path in manifests for model in read_manifest(path))]
-    if not models:
-        reasons = (f"{skipped.path}: {skipped.reason}" for skipped in finder.skipped)
+        place = PurePath(root.resolve().name if len(paths) > 1 else "")
+        found += model_finder.search(root, place, writes_graphs, leave_out=folder)
+    found += model_finder.named([path for path in paths if path not in roots + manifests], writes_graphs)
+    found += chain.from_iterable(map(read_manifest, manifests))
+    skipped = [each for each in found if isinstance(each, Skipped)]
+    if len(skipped) == len(found):
+        reasons = (f"{each.path}: {each.reason}" for each in skipped)
         raise RegraftError(f"no model was found in {', '.join(map(str, paths))}", *some(reasons))
-    return models, finder.skipped
+    return [each for each in found if isinstance(each, Found)], skipped
 
 
-def _plan(models: Sequence[Found], folder: Path, shared: Mapping[str, Any]) -> tuple[list[Path], list[Job]]:
-    suffixes = {to: suffix for suffix, to in reversed(SUFFIXES.items())}
+def _check_input(path: Path, is_manifest: bool, folder: Path, to: str | None) -> None:
+    if not path.exists():
+        raise RegraftError(f"{path}: no such file or folder")
+    if not is_manifest and to is None:
+        raise RegraftError("--to must name the format to write")
+    if not is_manifest and path.resolve().is_relative_to(folder.resolve()):
+        raise RegraftError(f"{folder}: the output folder holds the input {path}", "choose a folder of its own")
+
+
+def _plan(models: Sequence[Found], folder: Path, shared: Mapping[str, object]) -> tuple[list[Path], list[Job]]:
     inputs = {path.resolve() for model in models for path in model.paths}
-    targets: dict[str, Path] = {}
-    jobs = []
+    taken: set[str] = set()
+    targets, jobs = [], []
     for model, name in zip(models, distinct_names(models), strict=True):
         options = {**shared, **model.options}
-        if "output" in options:
-            target = folder / options.pop("output")
-            named = target.suffix.lower() in SUFFIXES and "to" not in model.options
-            options["to"] = format_of(target, None if named else options.get("to"))
-        elif "to" not in options:
-            raise RegraftError(f"{model.paths[-1]}: no format is given for it", "add --to, or its own `to` or `output`")
-        elif format_of(folder, options["to"]) == "tf-checkpoint":  # each needs a state file of its own
-            target = folder / name / "model.ckpt"
-        else:
-            target = folder / f"{name}{suffixes[options['to']]}"
-        beside = [target.with_suffix(".safetensors")] if options["to"] == "torch-source" else []
-        for path in (target, *beside):
-            if str(path).casefold() in targets or path.resolve() in inputs:
+        target, to = _destination(model, folder, name, options.pop("output", None), options.get("to"))
+        writer = formats.writer(to)
+        for path in (target, *map(target.with_suffix, writer.companions if isinstance(writer, GraphWriter) else ())):
+            if str(path).casefold() in taken or path.resolve() in inputs:
                 raise RegraftError(f"{path} would be written over another model", "give each its own `output`")
-            targets[str(path).casefold()] = target
-        jobs.append(Job([str(path.absolute()) for path in model.paths], str(target.absolute()), options))
-    return list(dict.fromkeys(targets.values())), jobs
+            taken.add(str(path).casefold())
+        targets.append(target)
+        jobs.append(Job([str(path.absolute()) for path in model.paths], str(target.absolute()), options | {"to": to}))
+    return targets, jobs
 
 
-def _run(
-    jobs: Sequence[Job], terms: Terms, count: int, scheduler: str | None
-) -> Generator[tuple[Job, Outcome], None, None]:
+def _destination(model: Found, folder: Path, name: PurePath, output: str | None, to: str | None) -> tuple[Path, str]:
+    """A model's output and its format. The extension of its own `output` wins over the whole batch's `--to`."""
+    if output is not None:
+        target = folder / output
+        by_suffix = target.suffix.lower() in output_suffixes() and "to" not in model.options
+        return target, format_of(target) if by_suffix or to is None else to
+    if to is None:
+        raise RegraftError(f"{model.paths[-1]}: no format is given for it", "add --to, or its own `to` or `output`")
+    writer = formats.writer(to)
+    stem = name / "model" if isinstance(writer, WeightWriter) and writer.needs_folder else name
+    return folder / f"{stem}{writer.suffixes[0]}", to
+
+
+def _run(jobs: Sequence[Job], terms: Terms, count: int, scheduler: str | None) -> Outcomes:
     if scheduler is None:
         yield from run_locally(jobs, terms, count)
     elif jobs:

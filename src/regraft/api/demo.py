@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from regraft.api.arguments import PathLike, paths_of
+from regraft.api.arguments import PathLike, path_of
 from regraft.api.convert import convert
 from regraft.api.inspect import Inspection, inspect
 from regraft.api.run import Score, run
@@ -53,7 +53,7 @@ def demo(*, output: PathLike | None = None) -> Demo:
         (ranking,) = run(converted, input=image, top=3, labels=labels).top
         _transpose_kernel(converted)
         fault = verify(network, weights, against=converted)
-    files = [] if output is None else _copy_to(paths_of(output)[0])
+    files = [] if output is None else _copy_to(path_of(output))
     return Demo(inspect(network, weights), ranking.scores, errors, PLANTED, fault, files)
 
 

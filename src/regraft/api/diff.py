@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from regraft import formats
 from regraft.api.arguments import PathLike, Several, several
 from regraft.api.opened_model import open_model
 from regraft.comparing.files.layer_differences import LayerDifference, compare_layers
@@ -13,7 +14,6 @@ from regraft.core.file_versions import watching
 from regraft.core.result import Result
 from regraft.core.source import Source
 from regraft.core.weights import Weights
-from regraft.formats.outlines import outline_of
 
 
 @dataclass(frozen=True)
@@ -44,22 +44,28 @@ def diff(a: Several[PathLike], b: Several[PathLike], *, tolerance: float = 0.0, 
     if not (0 <= tolerance < math.inf and 0 <= atol < math.inf):
         raise RegraftError("--tolerance and --atol must be finite numbers, 0 or more")
     sources = [open_model(several(side)).source for side in (a, b)]
-    frameworks = [source.network.framework for source in sources if source.network]
-    first, second = (_weights(source, needed=len(frameworks) < 2) for source in sources)
+    both_are_graphs = all(source.network for source in sources)
+    first, second = (_weights(source, needed=not both_are_graphs) for source in sources)
     notes = [f"{source.files[0]}: {note}" for source in sources for note in source.notes]
     pairs = compare(first, second, [name for name in first if name in second], tolerance, atol)
-    only_a, only_b = [name for name in first if name not in second], [name for name in second if name not in first]
+    only_a, only_b = _only_in(first, second), _only_in(second, first)
     values = _values(sources)
-    comparable = len(frameworks) == 2 and len(set(frameworks)) == 1
-    layers = compare_layers(*map(outline_of, sources)) if comparable else []
-    same = not (only_a or only_b or values or layers) and all(pair.agrees for pair in pairs)
-    if same and len(set(frameworks)) == 2:
+    weights_agree = not any((only_a, only_b, values)) and all(pair.agrees for pair in pairs)
+    layers = _layers(sources, weights_agree) if both_are_graphs else []
+    largest = max((pair.error or 0.0 for pair in pairs), default=0.0)
+    return Difference(weights_agree and not layers, only_a, only_b, pairs, largest, notes, values, layers)
+
+
+def _layers(sources: list[Source], weights_agree: bool) -> list[LayerDifference]:
+    first, second = (formats.record_of(source).name for source in sources)
+    if first == second:
+        return compare_layers(*(formats.graphs_of(source).outline(source) for source in sources))
+    if weights_agree:
         raise RegraftError(
-            f"the weights agree, but layers of {frameworks[0]} and of {frameworks[1]} cannot be compared",
+            f"the weights agree, but layers of {first} and of {second} cannot be compared",
             "`regraft verify` compares what the two compute",
         )
-    largest = max((pair.error or 0.0 for pair in pairs), default=0.0)
-    return Difference(same, only_a, only_b, pairs, largest, notes, values, layers)
+    return []
 
 
 def _weights(source: Source, needed: bool) -> Weights:
@@ -67,6 +73,10 @@ def _weights(source: Source, needed: bool) -> Weights:
     if needed and not own:
         raise RegraftError(f"{source.files[0]}: there are no weights to compare")
     return Weights(own)
+
+
+def _only_in(weights: Weights, other: Weights) -> list[str]:
+    return [name for name in weights if name not in other]
 
 
 def _values(sources: list[Source]) -> list[ValuePair]:

@@ -79,7 +79,7 @@ class Evaluator:
             graph = self.opened.build(shapes, self.outputs, every=self.every, carried=carried)
             self._carried = {*carried, *graph.state}
             if self.preprocessing is not None:
-                bake(graph, self.preprocessing, self.opened.framework)
+                bake(graph, self.preprocessing, self.opened.channels)
             self.notes = graph.notes
             session = Session(graph, self.providers)
             session.require_providers()

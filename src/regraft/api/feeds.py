@@ -1,28 +1,26 @@
 """From `--input`, `--fill` and `--shape` to arrays."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path, PureWindowsPath
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from regraft import formats
-from regraft.api.arguments import PathLike, check_seed, literal
-from regraft.api.opened_model import Opened
+from regraft.api.arguments import Numbers, PathLike, check_seed, literal, path_of
+from regraft.api.opened_model import Feedable, read_arrays
+from regraft.api.preprocessing import mean_files, preprocessing_of
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, check_choice
 from regraft.core.request import ImageTransform, Shape, TensorSpec
-from regraft.core.source import Probe, Selection
+from regraft.core.source import Probe
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
 
 if TYPE_CHECKING:
-    from regraft.graph.common import Value
     from regraft.graph.passes.preprocessing import Preprocessing
-
-Numbers = float | Sequence[float] | Array | PathLike | None
 
 
 @dataclass
@@ -36,18 +34,14 @@ class Feed:
     files    all that was read, which no output may replace.
     """
 
-    opened: Opened
+    model: Feedable
     outputs: Sequence[str] = ()
-    arrays: dict[str, Any] = field(default_factory=dict)
+    arrays: dict[str, object] = field(default_factory=dict)
     image_files: dict[str, list[Path]] = field(default_factory=dict)
     transforms: dict[str, ImageTransform] = field(default_factory=dict)
     ports: dict[str, TensorSpec] = field(default_factory=dict)
     reshaped: dict[str, TensorSpec] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
-
-    @property
-    def framework(self) -> str:
-        return self.opened.framework
 
     @property
     def names(self) -> list[str]:
@@ -61,7 +55,7 @@ class Feed:
     @property
     def copies(self) -> dict[str, int]:
         """An input that insists on a batch of several gets as many copies of its image."""
-        strict = (name for name in self.image_files if self.opened.strict_shapes or name in self.reshaped)
+        strict = (name for name in self.image_files if self.model.strict_shapes or name in self.reshaped)
         shapes = {name: self.ports[name].shape or () for name in strict}
         return {name: shape[0] for name, shape in shapes.items() if len(shape) == 4 and shape[0]}
 
@@ -73,7 +67,7 @@ class Feed:
                 name: self._image(name, files[index % len(files)], axes[name])
                 for name, files in self.image_files.items()
             }
-            yield feeds.fitted(self.arrays | images, self.ports, self.reshaped, self.opened.strict_shapes)
+            yield feeds.fitted(self.arrays | images, self.ports, self.reshaped, self.model.strict_shapes)
 
     def preprocessing(self, mean: Numbers, scale: Numbers, bgr: bool) -> "Preprocessing | None":
         """What the flags ask for. For an image file, the model's own data layer stands in for each that is left out."""
@@ -87,7 +81,8 @@ class Feed:
                 mean = self._mean_file(name, own.mean_file) if own.mean_file else own.mean or None
             scale = own.scale if scale is None and own.scale != 1 else scale
             bgr = bgr or own.bgr
-        steps = preprocessing_of(mean, scale, bgr, self.files)
+        steps = preprocessing_of(mean, scale, bgr)
+        self.files += mean_files(mean)
         if steps is not None and steps.mean is not None and steps.mean.ndim == 3:  # it has the training images' size
             size = steps.mean.shape[1], steps.mean.shape[2]
             self.transforms = {name: replace(own, size=own.size or size) for name, own in self.transforms.items()}
@@ -95,7 +90,7 @@ class Feed:
 
     def _mean_file(self, name: str, spelt: str) -> Path:
         """The model's path is from wherever it was trained, so only its last part is looked for, beside the model."""
-        path = self.opened.files[0].parent / PureWindowsPath(spelt).name
+        path = self.model.files[0].parent / PureWindowsPath(spelt).name
         if not path.is_file():
             raise RegraftError(
                 f"the data layer of {name} subtracts the mean image {spelt}, which is not beside the model",
@@ -106,11 +101,8 @@ class Feed:
     def _channel_axis(self, name: str) -> int:
         from regraft.graph.channels import channel_axis
 
-        def value() -> "Value | None":
-            return next(x for x in self.opened.build(self.ports, self.outputs).model.graph.inputs if x.name == name)
-
         shape = self.ports[name].shape
-        axis = channel_axis(shape, self.framework, value)
+        axis = channel_axis(shape, self.model.channels, lambda: self.model.input_value(name, self.ports, self.outputs))
         if axis is None:
             raise RegraftError(
                 f"{self.image_files[name][0]}: {name} takes {shape_text(shape)}, which is not the shape of an image",
@@ -129,8 +121,8 @@ class Feed:
 
 
 def gather(
-    opened: Opened,
-    given: Any,
+    model: Feedable,
+    given: object,
     shapes: Mapping[str, Shape | None],
     outputs: Sequence[str] = (),
     fill: str | None = None,
@@ -138,21 +130,18 @@ def gather(
 ) -> Feed:
     check_choice("fill", fill, feeds.FILLS)
     check_seed(seed)
-    reshaped = {name: port for name, port in opened.ports(shapes, outputs).items() if port.shape is not None}
-    feed = Feed(opened, outputs, reshaped=reshaped)
-    values: dict[str, Any] = {}
-    for name, value in sorted(_items(given, feed.files), key=lambda item: not item[0]):
-        name = name or opened.only_input("--input", outputs, list(values))
-        if name in values:
-            raise RegraftError(f"--input is given twice for {name}")
-        values[name] = value
-    survey = opened.survey(dict.fromkeys([*values, *feed.reshaped], TensorSpec()), outputs)
+    reshaped = {name: port for name, port in model.input_specs(shapes, outputs).items() if port.shape is not None}
+    entries = _entries(given)
+    values = _by_name(model, entries, outputs)
+    feed = Feed(model, outputs, reshaped=reshaped, files=[value for _, value in entries if isinstance(value, Path)])
+    survey = model.survey(dict.fromkeys([*values, *feed.reshaped], TensorSpec()), outputs)
     generator = np.random.default_rng(seed)
     for name in dict.fromkeys([*survey.inputs, *values]):
         declared = survey.inputs.get(name, TensorSpec())
         port = feed.ports[name] = TensorSpec(feed.reshaped.get(name, declared).shape, declared.dtype)
         if isinstance(value := values.get(name), _Images):
             feed.image_files[name] = value.files
+            feed.files += value.files
             feed.transforms |= {name: survey.images[name]} if name in survey.images else {}
         elif isinstance(value, _Typed):
             feed.arrays[name] = _laid_out(name, value.array, port, generator)
@@ -163,6 +152,20 @@ def gather(
     if len({len(files) for files in feed.image_files.values()} - {1}) > 1:
         raise RegraftError("the folders do not hold the same number of images")
     return feed
+
+
+def _by_name(model: Feedable, entries: list[tuple[str, object]], outputs: Sequence[str]) -> dict[str, object]:
+    """Files are read. A value with no name is for the only input that the named ones leave."""
+    items: list[tuple[str, object]] = []
+    for name, value in entries:
+        items += _from_file(name, value) if isinstance(value, Path) else [(name, value)]
+    values: dict[str, object] = {}
+    for name, value in sorted(items, key=lambda item: not item[0]):
+        name = name or model.only_input("--input", outputs, list(values))
+        if name in values:
+            raise RegraftError(f"--input is given twice for {name}")
+        values[name] = value
+    return values
 
 
 @dataclass(frozen=True)
@@ -183,90 +186,43 @@ def _laid_out(name: str, typed: Array, port: TensorSpec, generator: np.random.Ge
     return typed[None] if one_row else typed
 
 
-def _items(given: Any, files: list[Path]) -> Iterator[tuple[str, Any]]:
-    """Pairs of a name, which may be empty, and a value."""
+def _entries(given: object) -> list[tuple[str, object]]:
+    """Pairs of a name, which may be empty, and a value. A file is a `Path`, and numbers in text are `_Typed`."""
     if isinstance(given, Mapping):
         entries = list(given.items())
     elif isinstance(given, list | tuple) and all(isinstance(item, str | os.PathLike) for item in given):
         entries = [_split(item) for item in given]
     else:
         entries = [] if given is None else [_split(given)]
-    for name, value in entries:
-        if not isinstance(value, str | os.PathLike):
-            yield name, value
-        elif not _is_there(value) and (typed := literal(str(value))) is not None:
-            yield name, _Typed(typed)
-        else:
-            yield from _from_file(name, Path(value).expanduser(), files)
+    return [(name, _parsed(value) if isinstance(value, str | os.PathLike) else value) for name, value in entries]
+
+
+def _parsed(text: PathLike) -> _Typed | Path:
+    typed = None if _is_there(text) else literal(str(text))
+    return path_of(text) if typed is None else _Typed(typed)
 
 
 def _is_there(text: PathLike) -> bool:
     return os.path.exists(text)  # noqa: PTH110 (Path.exists raises if the text is too long for a file's name)
 
 
-def _split(item: Any) -> tuple[str, Any]:
+def _split(item: object) -> tuple[str, object]:
     if not isinstance(item, str) or "=" not in item or _is_there(item):
         return "", item
     name, _, value = item.partition("=")
     return name, value
 
 
-def _from_file(name: str, path: Path, files: list[Path]) -> Iterator[tuple[str, Any]]:
+def _from_file(name: str, path: Path) -> Iterable[tuple[str, _Images | Array]]:
     if path.is_dir():
         from regraft.runtime.images import images_in
 
-        found = images_in(path)
-        files += found
-        yield name, _Images(found)
-        return
-    files.append(path)
+        return [(name, _Images(images_in(path)))]
     if path.exists() and formats.identify(path) is None:
-        yield name, _Images([path])
-        return
+        return [(name, _Images([path]))]
     arrays = read_arrays(path)
-    if not name and Probe(path).head.startswith(b"PK") and list(arrays) != ["arr_0"]:
-        yield from arrays.items()
-    elif len(arrays) == 1 or name in arrays:
-        yield name, arrays[name] if name in arrays else arrays.popitem()[1]
-    elif not name:
-        yield from arrays.items()
-    else:
+    if not name and (len(arrays) != 1 or (Probe(path).head.startswith(b"PK") and "arr_0" not in arrays)):
+        return arrays.items()
+    if len(arrays) != 1 and name not in arrays:
         raise RegraftError(f"{path} holds no array {name}", f"it holds: {', '.join(list(arrays)[:10])}")
-
-
-def read_arrays(path: Path) -> dict[str, Array]:
-    return {name: tensor.numpy() for name, tensor in formats.open_model([path], Selection()).weights.items()}
-
-
-def preprocessing_of(mean: Numbers, scale: Numbers, bgr: bool, files: list[Path]) -> "Preprocessing | None":
-    """A mean that is a file is added to `files`."""
-    if mean is None and scale is None and not bgr:
-        return None
-    from regraft.graph.passes.preprocessing import Preprocessing
-
-    return Preprocessing(_numbers(mean, "mean", files), _numbers(scale, "scale", files), bgr)
-
-
-def _numbers(given: Numbers, flag: str, files: list[Path]) -> Array | None:
-    if given is None:
-        return None
-    if not isinstance(given, str | os.PathLike):
-        values = np.asarray(given, np.float64)
-    elif flag == "mean" and (path := Path(given).expanduser()).is_file():
-        files.append(path)
-        values, *others = read_arrays(path).values() or [np.empty(0)]
-        if others:
-            raise RegraftError(f"{path} holds several arrays, so it is not a mean")
-    else:
-        try:
-            fractions = (part.partition("/") for part in str(given).strip("[]() ").split(","))
-            values = np.array([float(top) / float(bottom or 1) for top, _, bottom in fractions])
-        except (ValueError, ZeroDivisionError):
-            wanted = "numbers such as 104,117,123, or a file" if flag == "mean" else "numbers such as 0.017 or 1/255"
-            raise RegraftError(f"--{flag} {given}: give {wanted}") from None
-    values = values[0] if values.ndim == 4 and len(values) == 1 else values
-    values = values.ravel() if values.ndim == 3 and values.shape[1:] == (1, 1) else values
-    values = values[None] if values.ndim == 2 else values
-    if values.ndim > 3 or not values.size or not np.isfinite(values).all():
-        raise RegraftError(f"--{flag} must be finite: one number, one a channel, or (channels, height, width)")
-    return values
+    return [(name, arrays[name] if name in arrays else arrays.popitem()[1])]

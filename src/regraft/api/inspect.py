@@ -116,7 +116,7 @@ def _kind(name: str, weights: Weights) -> Kind:
 
 
 def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
-    ports = opened.ports(shapes_of(shape), fetches)
+    ports = opened.input_specs(shapes_of(shape), fetches)
     try:
         survey = opened.survey(ports, fetches)
     except RegraftError as error:
@@ -142,7 +142,7 @@ def _folded(opened: Opened, ports: dict[str, TensorSpec], fetches: tuple[str, ..
     """An ONNX file reads better, and more of its shapes are known, once its shape arithmetic is folded."""
     from regraft.graph.passes.standard_opset import standardise
 
-    graph = opened.build(ports, fetches, every=opened.framework != "onnx")
+    graph = opened.build(ports, fetches, every=not opened.graphs.is_onnx)
     try:
         return standardise(graph)
     except RegraftError:

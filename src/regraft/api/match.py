@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-from regraft.api.arguments import PathLike, Several, paths_of, several
+from regraft.api.arguments import PathLike, Several, path_of, several
 from regraft.api.opened_model import Loading, open_model
 from regraft.api.weight_conversion import open_like
 from regraft.core.errors import RegraftError, refusing_os_errors
@@ -56,20 +56,20 @@ def match(
     **loading: Unpack[Loading],
 ) -> Match:
     """Work out a recipe from names, order and shapes, and say what had to be guessed."""
-    (path,) = paths_of(output)
-    opened = open_model(paths, **loading)
-    source, inputs = opened.source, list(opened.files)
+    path, opened = path_of(output), open_model(paths, **loading)
+    source = opened.source
     if path.suffix.lower() != ".toml":
         raise RegraftError(f"{path}: match writes a recipe, so the output must end in .toml")
     if not source.weights:
         raise RegraftError(f"{source.files[0]}: there are no weights to match")
-    target = open_like(paths_of(like), inputs)
+    if (target := open_like(like)) is None:
+        raise RegraftError("no model was given")
     transfers = draft(_selected(source, several(keep), several(drop)), target)
     about = f"{source.files[0].name} to {target.files[0].name}, drafted by regraft match"
     text = recipe_text(about, transfers, _names(source.weights), _names(target.weights))
     plan = _tried(text, source, target)
     assert all(plan.entries[transfer.target].sources == transfer.sources for transfer in transfers)
-    with staged(path, inputs) as stage:
+    with staged(path, opened.files + target.files) as stage:
         stage.path().write_text(text, encoding="utf-8")
     pairs = [Pairing(t.target, t.sources, plan.entries[t.target].transform, t.doubt or None) for t in transfers]
     return Match(

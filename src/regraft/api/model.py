@@ -13,7 +13,7 @@ from regraft.core.request import TensorSpec
 from regraft.core.tensor import Tensor
 
 if TYPE_CHECKING:
-    from regraft.api.convert import Conversion
+    from regraft.api.conversion import Conversion
 
 
 class Model:
@@ -71,6 +71,7 @@ class Model:
         """Put the state back to what the files hold, so that the next `run` is a first call."""
         self._state = {}
 
+    @refusing_os_errors()
     def save(
         self,
         path: PathLike,
@@ -78,12 +79,13 @@ class Model:
         outputs: Several[str] = None,
         **options: Any,
     ) -> "Conversion":
-        """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a size left open."""
-        from regraft.api.convert import convert
+        """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a dynamic size."""
+        from regraft.api.conversion import Options
+        from regraft.api.convert import convert_opened
 
         if late := sorted(options.keys() & Loading.__annotations__):
             raise RegraftError(f"the model is already open: give {late[0]} to regraft.load")
-        return convert(self._opened, output=path, shape=inputs, fetch=outputs, **options)  # type: ignore[arg-type]
+        return convert_opened(self._opened, path, Options(shape=inputs, fetch=outputs, **options))
 
 
 class _WatchedWeights(Mapping[str, Tensor]):

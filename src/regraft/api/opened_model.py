@@ -1,8 +1,10 @@
 """A model's files, opened with the options that every command shares."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
@@ -12,11 +14,12 @@ from regraft.core import file_versions
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import Plugins, Request, Shape, Survey, TensorSpec
-from regraft.core.source import Selection, Source
+from regraft.core.source import Channels, Selection, Source
+from regraft.formats.record import Graphs
 from regraft.lower.registry import load_plugins
 
 if TYPE_CHECKING:
-    from regraft.graph.common import Graph
+    from regraft.graph.common import Graph, Value
 
 
 class Loading(TypedDict, total=False):
@@ -30,8 +33,41 @@ class Loading(TypedDict, total=False):
     plugin: Several[PathLike]
 
 
+class Feedable(ABC):
+    """What inputs are gathered for: a model in files, or a live module."""
+
+    files: tuple[Path, ...]
+
+    @property
+    @abstractmethod
+    def channels(self) -> Channels: ...
+
+    @property
+    @abstractmethod
+    def strict_shapes(self) -> bool: ...
+
+    @abstractmethod
+    def survey(self, inputs: Mapping[str, TensorSpec] | None = None, outputs: Sequence[str] = ()) -> Survey: ...
+
+    def input_value(self, name: str, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> "Value | None":
+        """An input as the graph reads it, if there is a graph."""
+        return None
+
+    def input_specs(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, TensorSpec]:
+        """`--shape`s as a request's inputs. One with no name is for the only input."""
+        return {name or self.only_input("--shape", outputs): TensorSpec(shape) for name, shape in shapes.items()}
+
+    def only_input(self, flag: str, outputs: Sequence[str] = (), taken: Sequence[str] = ()) -> str:
+        left = [name for name in self.survey(dict.fromkeys(taken, TensorSpec()), outputs).inputs if name not in taken]
+        if len(left) != 1:
+            raise RegraftError(
+                f"{flag} must say which input it is for, as NAME=...", f"the inputs left: {', '.join(left) or 'none'}"
+            )
+        return left[0]
+
+
 @dataclass(frozen=True)
-class Opened:
+class Opened(Feedable):
     """`files` are all that must not be overwritten: the model's and the plugins'.
 
     `versions` are those of the model's files when they were opened.
@@ -44,16 +80,19 @@ class Opened:
     versions: frozenset[file_versions.FileVersion] = frozenset()
 
     @property
-    def framework(self) -> str:
-        return "" if self.source.network is None else self.source.network.framework
+    def channels(self) -> Channels:
+        return self.graphs.channels
 
     @property
     def strict_shapes(self) -> bool:
-        """Caffe and ND4J take any size that the layers allow. The others hold a caller to the declared one."""
-        return self.framework in ("tensorflow", "onnx")
+        return self.graphs.strict_shapes
+
+    @cached_property
+    def graphs(self) -> Graphs:
+        return formats.graphs_of(self.source)
 
     def survey(self, inputs: Mapping[str, TensorSpec] | None = None, outputs: Sequence[str] = ()) -> Survey:
-        return lower.survey(self.source, self._request(inputs or {}, outputs, every=False))
+        return lower.survey(self.graphs.front_end(), self.source, self._request(inputs or {}, outputs))
 
     def build(
         self,
@@ -64,12 +103,14 @@ class Opened:
         carried: Iterable[str] = (),
     ) -> "Graph":
         file_versions.watch(self.versions)
-        return lower.build(self.source, replace(self._request(inputs, outputs, every), carried=frozenset(carried)))
+        request = replace(self._request(inputs, outputs), every=every, carried=frozenset(carried))
+        return lower.build(self.graphs.front_end(), self.source, request)
 
-    def ports(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, TensorSpec]:
-        """`--shape`s as a request's inputs. One with no name is for the only input."""
-        ports = {name or self.only_input("--shape", outputs): TensorSpec(shape) for name, shape in shapes.items()}
-        if ports:
+    def input_value(self, name: str, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> "Value":
+        return next(x for x in self.build(inputs, outputs).model.graph.inputs if x.name == name)
+
+    def input_specs(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, TensorSpec]:
+        if ports := super().input_specs(shapes, outputs):
             self._check_batches(ports, outputs)
         return ports
 
@@ -101,18 +142,10 @@ class Opened:
                 "with another batch it would mix the examples or fail: keep that size, and run one batch at a time",
             )
 
-    def only_input(self, flag: str, outputs: Sequence[str] = (), taken: Sequence[str] = ()) -> str:
-        left = [name for name in self.survey(dict.fromkeys(taken, TensorSpec()), outputs).inputs if name not in taken]
-        if len(left) != 1:
-            raise RegraftError(
-                f"{flag} must say which input it is for, as NAME=...", f"the inputs left: {', '.join(left) or 'none'}"
-            )
-        return left[0]
-
-    def _request(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str], every: bool) -> Request:
+    def _request(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> Request:
         if both := [name for name in inputs if name in self.pins]:
             raise RegraftError(f"{both[0]} is pinned, so it cannot be an input too")
-        return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, every, self.plugins)
+        return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, plugins=self.plugins)
 
 
 def open_model(
@@ -125,12 +158,12 @@ def open_model(
     level: int | None = None,
     plugin: Several[PathLike] = None,
 ) -> Opened:
-    """`Model.save` passes the model that it has already opened in place of its paths."""
-    if isinstance(paths, tuple) and len(paths) == 1 and isinstance(paths[0], Opened):
-        file_versions.watch(paths[0].versions)
-        return paths[0]
     pins, plugin_files = pins_of(pin), paths_of(plugin)
     with file_versions.watching() as versions:
         source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
     file_versions.watch(versions)
     return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files), frozenset(versions))
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    return {name: tensor.numpy() for name, tensor in formats.open_model([path], Selection()).weights.items()}

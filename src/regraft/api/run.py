@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from regraft import formats
-from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several, shapes_of
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, paths_of, several, shapes_of
 from regraft.api.evaluator import Evaluator
-from regraft.api.feeds import Feed, Numbers, gather
+from regraft.api.feeds import Feed, gather
 from regraft.api.opened_model import Loading, open_model
 from regraft.core import progress
 from regraft.core.dtypes import Array
@@ -22,6 +21,7 @@ from regraft.core.staging import Stage, check_output, staged
 from regraft.core.statistics import statistics
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
+from regraft.formats import npz
 
 if TYPE_CHECKING:
     from regraft.runtime.session import LayerTime
@@ -69,7 +69,7 @@ class Run(Result):
 @watching()
 def run(
     *paths: PathLike,
-    input: Any = None,
+    input: object = None,
     fill: str | None = None,
     shape: Pairs = None,
     fetch: Several[str] = None,
@@ -90,8 +90,8 @@ def run(
     feed = gather(opened, input, shapes_of(shape), fetches, fill, seed)
     steps = feed.preprocessing(mean, scale, bgr)
     inputs = (*opened.files, *feed.files, *paths_of(labels))
-    target = None if output is None else _target(paths_of(output)[0], inputs)
-    names = None if labels is None else _labels(paths_of(labels)[0])
+    target = None if output is None else _target(path_of(output), inputs)
+    names = None if labels is None else _labels(path_of(labels))
     if top is not None and top < 1:
         raise RegraftError(f"--top {top}: give at least 1")
 
@@ -174,7 +174,7 @@ def _save(outputs: Mapping[str, Array], stage: Stage) -> None:
     suffix = stage.target.suffix.lower()
     outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
     if suffix == ".npz":
-        formats.writer("npz").write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
+        npz.write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
         return
     if len(outputs) != 1:
         raise RegraftError(

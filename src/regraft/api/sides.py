@@ -15,6 +15,7 @@ from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
 from regraft.comparing.verdict.dumps import Dump
 from regraft.core.errors import RegraftError
+from regraft.core.file_versions import watch
 from regraft.core.request import TensorSpec
 from regraft.runtime import feeds
 from regraft.runtime.tracing.calls import Arguments, Slot, array_of, is_module
@@ -145,7 +146,8 @@ def _open(who: str, given: Sequence[Any], loading: Loading, kinds: str) -> Opene
             return open_python(scripts[0], [path for path in given if path not in scripts])
         return open_model(given, **loading)
     if len(given) == 1 and isinstance(only := given[0], Model):
-        return open_model((only._opened,))  # type: ignore[arg-type]
+        watch(only._opened.versions)
+        return only._opened
     if len(given) == 1 and inspect.isclass(only := given[0]):
         raise RegraftError(f"{who} is the class {only.__name__}: give an instance of it, with its weights loaded")
     if len(given) == 1 and callable(only := given[0]):

@@ -5,18 +5,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Unpack
 
-from regraft.api.arguments import Pairs, PathLike, Several, paths_of, several
-from regraft.api.feeds import Feed, Numbers, preprocessing_of
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, several
+from regraft.api.feeds import Feed
 from regraft.api.opened_model import Loading
+from regraft.api.preprocessing import mean_files, preprocessing_of
 from regraft.comparing.findings import Findings
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.result import Result
+from regraft.core.source import Channels
 from regraft.core.staging import check_output, staged
-from regraft.runtime import feeds
 
 if TYPE_CHECKING:
     from regraft.comparing.inputs.draws import Draw
@@ -38,9 +39,9 @@ class Verdict(Findings, Result):
 @refusing_os_errors()
 @watching()
 def verify(
-    *paths: Any,
-    against: Any,
-    input: Any = None,
+    *paths: object,
+    against: object,
+    input: object = None,
     shape: Pairs = None,
     fetch: Several[str] = None,
     html: PathLike | None = None,
@@ -70,11 +71,11 @@ def verify(
     fetches = several(fetch)
     sides = open_sides(paths, against, input, shape, fetches, several(provider), seed, loading)
     feed = sides.feed
-    steps = preprocessing_of(mean, scale, bgr, feed.files)
+    steps = preprocessing_of(mean, scale, bgr)
     if steps is not None and not feed.names:
         raise RegraftError("--mean, --scale and --bgr prepare an image, and none is given", "add --input FILE")
-    target = None if html is None else paths_of(html)[0]
-    files = (*sides.files, *feed.files)
+    target = None if html is None else path_of(html)
+    files = (*sides.files, *feed.files, *mean_files(mean))
     if target is not None:
         check_output(target, files)
 
@@ -107,22 +108,12 @@ def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
     """Each image is one."""
     from regraft.comparing.inputs.draws import Draw
 
-    for arrays, image in zip_longest(_arrays(feed, steps), feed.samples):
-        yield Draw(arrays, image.name if image else "the given input")
+    for arrays, image in zip_longest(feed.batches(), feed.samples):
+        prepared = arrays if steps is None else _prepared(arrays, steps, feed.model.channels)
+        yield Draw(prepared, image.name if image else "the given input")
 
 
-def _arrays(feed: Feed, steps: "Preprocessing | None") -> Iterator[dict[str, Array]]:
-    for given in feed.batches():
-        arrays = {name: feeds.cast(name, values, feed.ports[name]) for name, values in given.items()}
-        for name, array in arrays.items():
-            port = feed.ports[name]
-            if name in feed.image_files and port.shape and array.ndim == 4 and feed.framework != "caffe":
-                array = arrays[name] = array.repeat(port.shape[0] or 1, 0)
-            feeds.check_shape(name, array.shape, port, binding=name in feed.reshaped or feed.framework != "caffe")
-        yield arrays if steps is None else _prepared(arrays, steps, feed.framework)
-
-
-def _prepared(arrays: Mapping[str, Array], steps: "Preprocessing", framework: str) -> dict[str, Array]:
+def _prepared(arrays: Mapping[str, Array], steps: "Preprocessing", channels: Channels) -> dict[str, Array]:
     """Both sides get the prepared image, so the preparing is a graph of its own."""
     from regraft.graph.builder import Builder
     from regraft.graph.passes.preprocessing import bake
@@ -130,5 +121,5 @@ def _prepared(arrays: Mapping[str, Array], steps: "Preprocessing", framework: st
 
     g = Builder()
     graph = g.finish({f"{name} prepared": g.input(name, x.dtype, x.shape) for name, x in arrays.items()})
-    bake(graph, steps, framework)
+    bake(graph, steps, channels)
     return dict(zip(arrays, Session(graph).run(arrays).values(), strict=True))

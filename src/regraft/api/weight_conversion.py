@@ -1,20 +1,22 @@
 """Port weights, and write them in any format that holds them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from regraft import formats
-from regraft.api.arguments import Pairs, PathLike, Several, byte_count, pairs, paths_of, several
+from regraft.api.arguments import PathLike, Several, byte_count, pairs, paths_of, several
+from regraft.api.conversion import Conversion, Options, format_of
+from regraft.api.opened_model import Opened
 from regraft.api.weight_readback import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
 from regraft.core.source import Selection, Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
+from regraft.formats.record import WeightWriter
 from regraft.recipe.account import Account
 from regraft.recipe.plan import Plan
 from regraft.recipe.quantised import refuse_separation
@@ -23,122 +25,107 @@ from regraft.recipe.ties import tie
 
 
 @dataclass(frozen=True)
-class Porting:
-    """The options that change weights, under the names of their flags."""
+class Ported:
+    """Weights that are ready to be written. `files` are all that they were made from, which no output may replace."""
 
-    recipe: PathLike | None = None
-    set: dict[str, Any] = field(default_factory=dict)
-    like: tuple[Path, ...] = ()
-    keep: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    rename: dict[str, str] = field(default_factory=dict)
-    dtype: str | None = None
-
-    @classmethod
-    def of(
-        cls,
-        recipe: PathLike | None,
-        settings: Pairs,
-        like: Several[PathLike],
-        keep: Several[str],
-        drop: Several[str],
-        rename: Pairs,
-        dtype: Any,
-    ) -> "Porting":
-        return cls(
-            recipe,
-            pairs(settings, "set", "KEY=VALUE"),
-            paths_of(like),
-            several(keep),
-            several(drop),
-            pairs(rename, "rename", "OLD=NEW"),
-            dtype if dtype is None or isinstance(dtype, str) else np.dtype(dtype).name,
-        )
+    weights: Weights
+    files: Sequence[Path]
+    notes: Sequence[str]
+    account: Account | None = None
 
 
-@dataclass(frozen=True)
-class WrittenWeights:
-    files: list[Path]
-    tensors: int
-    notes: list[str]
-
-
-def open_like(paths: Sequence[Path], inputs: list[Path]) -> Source:
-    """The target of a port. Its files join `inputs`, so that none is overwritten."""
-    target = formats.open_model(paths, Selection())
-    if not target.weights:
+def open_like(given: Several[PathLike]) -> Source | None:
+    """The target of a port, if one is given."""
+    if not (paths := paths_of(given)):
+        return None
+    like = formats.open_model(paths, Selection())
+    if not like.weights:
         raise RegraftError(f"--like {paths[0]}: there are no weights in it")
-    inputs += target.files
-    return target
+    return like
 
 
-def port_weights(
-    source: Source, options: Porting, seed: int | None, inputs: list[Path], notes: list[str]
-) -> tuple[Weights, Account]:
-    """Plan the port, and read no value. The files that it needs join `inputs`, and its warnings join `notes`."""
-    from regraft.recipe import flags, lookup
+def weight_format(target: Path, source: Source, like: Source | None) -> str:
+    """An extension that formats share means that of the port's target, or of a source that has the extension too."""
+    suffix, record = target.suffix.lower(), formats.record_of(like or source)
+    if record.writer and suffix in record.writer.suffixes and (like or suffix in source.files[0].name.lower()):
+        return record.name
+    return format_of(target)
 
-    plan = Plan(source.weights, open_like(options.like, inputs).weights if options.like else None)
-    flags.select(plan, options.keep, options.drop)
+
+def start_plan(opened: Opened, like: Source | None, options: Options) -> Plan:
+    from regraft.recipe import flags
+
+    plan = Plan(opened.source.weights, like.weights if like else None)
+    flags.select(plan, several(options.keep), several(options.drop))
+    return plan
+
+
+def port_weights(opened: Opened, like: Source | None, options: Options) -> Ported:
+    """Plan the port, and read no value."""
+    from regraft.recipe import lookup
+
+    settings = pairs(options.set, "set", "KEY=VALUE")
+    plan = start_plan(opened, like, options)
     if options.recipe is not None:
-        inputs += paths_of(lookup.file_of(options.recipe))
-        lookup.use(options.recipe, source, plan, options.set, seed)
-    elif options.set:
+        lookup.use(options.recipe, opened.source, plan, settings, options.seed)
+    elif settings:
         raise RegraftError("--set changes a recipe's settings, and there is no --recipe")
     else:
         for name in plan.left_over():
             plan.copy(name)
-    flags.rename(plan, options.rename)
+    return finish_plan(plan, opened, like, options)
+
+
+def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Options) -> Ported:
+    from regraft.recipe import flags, lookup
+
+    flags.rename(plan, pairs(options.rename, "rename", "OLD=NEW"))
     if options.dtype is not None:
         keep_unfilled(plan)
-        flags.cast(plan, options.dtype)
-    return settle(plan, str(options.recipe or ""), notes)
-
-
-def settle(plan: Plan, place: str, notes: list[str]) -> tuple[Weights, Account]:
+        flags.cast(plan, options.dtype if isinstance(options.dtype, str) else np.dtype(options.dtype).name)
     fit(plan)
     refuse_separation(plan)
     if plan.sound:
         tie(plan)
-    weights = plan.finish(place)
-    notes += plan.notes
+    weights = plan.finish(str(options.recipe or ""))
+    notes = [*opened.source.notes, *plan.notes]
     wanted = {plan.renamed_values.get(name, name) for name in set(plan.source.value_names) - plan.dropped_values}
     if lost := sorted(wanted - set(weights.value_names)):
         notes.append(f"the result has no place for the values that lay around the tensors: {', '.join(some(lost, 5))}")
-    return weights, Account.of(plan)
+    recipe = None if options.recipe is None else lookup.file_of(options.recipe)
+    return Ported(weights, (*opened.files, *(like.files if like else ()), *paths_of(recipe)), notes, Account.of(plan))
 
 
-def write_weights(
-    weights: Weights,
-    target: Path,
-    to: str,
-    inputs: Sequence[Path],
-    dry_run: bool = False,
-    verify: bool = False,
-    shard_size: int | str | None = None,
-    **options: Any,
-) -> WrittenWeights:
-    if shard_size is not None:
-        options["shard_size"] = byte_count(shard_size, "shard-size")
-    unheld = [extras.summary for extras in weights.extras if extras.format != to]
-    notes = [f"left out, since {to} has no place for it: {what}" for what in unheld if what]
+def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Conversion:
+    writer = formats.writer(to)
+    assert isinstance(writer, WeightWriter)
+    shard_size = None if options.shard_size is None else byte_count(options.shard_size, "shard-size")
+    weights = ported.weights
+    unheld = [extras.summary for extras in weights.extras if extras.format != to and extras.summary]
+    notes = [*ported.notes, *(f"left out, since {to} has no place for it: {what}" for what in unheld)]
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
-        raise RegraftError(f"{inputs[0]}: there are no weights to write")
-    if shard_size is not None and to != "safetensors":
-        raise RegraftError(f"--shard-size is for safetensors, so it does not apply to {to}")
-    writer = formats.writer(to)
-    unfit = {dtype for dtype in {tensor.dtype for tensor in weights.values()} if not writer.holds(dtype)}
-    if unfit:
+        raise RegraftError(f"{ported.files[0]}: there are no weights to write")
+    if shard_size and writer.write_shards is None:
+        able = [name for name, other in formats.writers() if isinstance(other, WeightWriter) and other.write_shards]
+        raise RegraftError(f"--shard-size is for {' and '.join(able)}, so it does not apply to {to}")
+    _refuse_unheld_dtypes(weights, target, to, writer)
+    if options.dry_run:
+        return Conversion(to, [], len(weights), {}, {}, notes, ported.account)
+    with staged(target, ported.files) as stage:
+        if shard_size and writer.write_shards:
+            notes += writer.write_shards(weights, stage, shard_size)
+        else:
+            notes += writer.write(weights, stage)
+        if options.verify:
+            notes.append(check_weights(weights, to, stage))
+    return Conversion(to, stage.files, len(weights), {}, {}, notes, ported.account)
+
+
+def _refuse_unheld_dtypes(weights: Weights, target: Path, to: str, writer: WeightWriter) -> None:
+    if unfit := {dtype for dtype in {tensor.dtype for tensor in weights.values()} if not writer.holds(dtype)}:
         raise RegraftError(
             f"{target}: {to} cannot hold these tensors",
             *some(f"{name} ({dtype_name(tensor.dtype)})" for name, tensor in weights.items() if tensor.dtype in unfit),
             "leave them out with --drop NAME, cast floats with --dtype, or choose another format",
         )
-    if dry_run:
-        return WrittenWeights([], len(weights), notes)
-    with staged(target, inputs) as stage:
-        notes += writer.write(weights, stage, **options) or []
-        if verify:
-            notes.append(check_weights(weights, to, stage))
-    return WrittenWeights(stage.files, len(weights), notes)

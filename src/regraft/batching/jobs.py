@@ -22,12 +22,6 @@ class Found:
 
 
 @dataclass(frozen=True)
-class Skipped:
-    path: Path
-    reason: str
-
-
-@dataclass(frozen=True)
 class Job:
     """The arguments of one conversion. They are all JSON values, and paths are absolute."""
 

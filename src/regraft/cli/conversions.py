@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from regraft.api.convert import Conversion
+from regraft.api.conversion import Conversion
 from regraft.cli.terminal import table
 from regraft.core.dtypes import dtype_name
 from regraft.core.text import bytes_text, counted, shape_text

@@ -7,6 +7,9 @@ from typing import Any
 
 import click
 
+from regraft import formats
+from regraft.formats.record import WeightWriter
+
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 PATH = click.Path(readable=False)  # for shell completion only: a checkpoint's prefix is not a file
@@ -36,7 +39,7 @@ shape = click.option(
     "--shape",
     metavar="NAME=SIZES",
     multiple=True,
-    help="An input's shape, such as data=?,3,224,224 (? stays open). Naming an inner tensor cuts the graph there.",
+    help="An input's shape, such as data=?,3,224,224 (? is dynamic). Naming an inner tensor cuts the graph there.",
 )
 inputs = click.option(
     "--input",
@@ -61,6 +64,22 @@ rename = click.option("--rename", metavar="OLD=NEW", multiple=True, help="Rename
 verify = click.option(
     "--verify", is_flag=True, help="Read the output back, and keep it only if it agrees with the source."
 )
+
+
+class _FormatOption(click.Option):
+    """`--to`. Listing the formats imports them all, so that waits until the help is shown."""
+
+    def __init__(self, *args: Any, weights_only: bool, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.weights_only = weights_only
+
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str] | None:
+        self.help = f"{', '.join(formats.writer_names(WeightWriter if self.weights_only else None))}."
+        return super().get_help_record(ctx)
+
+
+def to(*, weights_only: bool = False) -> Decorator:
+    return click.option("--to", metavar="FORMAT", cls=_FormatOption, weights_only=weights_only)
 
 
 def like(*, required: bool = False) -> Decorator:

@@ -10,13 +10,15 @@ from types import ModuleType
 
 import click
 
+from regraft.api.conversion import Options
 from regraft.api.opened_model import open_model
-from regraft.api.weight_conversion import Porting, port_weights, write_weights
+from regraft.api.weight_conversion import Ported, port_weights
 from regraft.cli.main import run_command
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.staging import staged
 from regraft.core.text import printable
-from regraft.core.weights import Weights
+from regraft.formats import npy, npz
 from regraft.formats.caffe.reading.schema import stock
 
 __all__ = ["get_caffe_pb", "load_caffe"]
@@ -25,10 +27,10 @@ __all__ = ["get_caffe_pb", "load_caffe"]
 @refusing_os_errors()
 def load_caffe(model_desc: str | os.PathLike[str], model_file: str | os.PathLike[str]) -> dict[str, Array]:
     """The parameters of a prototxt and its caffemodel, under tensorpack's names and in its layout."""
-    weights, notes = _ported(model_desc, model_file)
-    for note in notes:
+    ported = _ported(model_desc, model_file)
+    for note in ported.notes:
         warnings.warn(printable(note), stacklevel=3)
-    return {name: tensor.numpy() for name, tensor in weights.items()}
+    return {name: tensor.numpy() for name, tensor in ported.weights.items()}
 
 
 def get_caffe_pb() -> ModuleType:
@@ -42,10 +44,8 @@ def get_caffe_pb() -> ModuleType:
     return module
 
 
-def _ported(*paths: str | os.PathLike[str]) -> tuple[Weights, list[str]]:
-    source = open_model(paths).source
-    notes = list(source.notes)
-    return port_weights(source, Porting("tensorpack"), None, [], notes)[0], notes
+def _ported(*paths: str | os.PathLike[str]) -> Ported:
+    return port_weights(open_model(paths), None, Options(recipe="tensorpack"))
 
 
 @click.command()
@@ -58,12 +58,16 @@ def _command(model: Path, weights: Path, output: Path) -> None:
     suffix = output.suffix.lower()
     if suffix not in (".npz", ".npy"):
         raise RegraftError(f"{output}: unknown format", "the output must end in .npz or .npy")
-    ported, notes = _ported(model, weights)
-    if suffix == ".npz":
-        write_weights(ported, output, "npz", [model, weights], compress=True)
-    else:
-        write_weights(ported, output, "npy", [model, weights])
-        notes.append("a .npy file of a dict is a pickle: prefer .npz")
+    ported = _ported(model, weights)
+    if not ported.weights:
+        raise RegraftError(f"{model}: there are no weights to write")
+    notes = list(ported.notes)
+    with staged(output, ported.files) as stage:
+        if suffix == ".npz":
+            npz.write(ported.weights, stage, compress=True)
+        else:
+            npy.write(ported.weights, stage)
+            notes.append("a .npy file of a dict is a pickle: prefer .npz")
     for note in notes:
         click.echo(f"warning: {printable(note)}", err=True)
 

@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 from regraft.core.weights import Weights
 
 HEAD_BYTES = 1 << 16
+
+# Where a framework's images have their channels. With "first" they are always NCHW; otherwise the sizes have a say.
+Channels = Literal["first", "usually first", "usually last"]
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,12 @@ class Selection:
 class Network(Protocol):
     """A source graph: the file's nodes as they are, read-only. Cycles and unknown ops are fine here."""
 
-    @property
-    def framework(self) -> str:
-        """The name of the module in `regraft.lower` that understands it."""
-
 
 @dataclass(frozen=True)
 class Source:
     """A model as its files hold it.
 
-    format     in lower case with hyphens, and as `--to` spells it if it can be written.
+    format     the name of the format that read it, or of one of that format's variants.
     files      every file that it reads, now or later, the main one first. No output may replace one.
     no_network why there is no graph, and what to do about it: the lines of a refusal.
     join       set by a graph that can take its weights from another file. It returns the two as one model.

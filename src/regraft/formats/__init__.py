@@ -1,26 +1,23 @@
 """The file formats, and how the paths that a user gives become one model.
 
-A reader is a module with `matches(probe) -> bool` and `read(path, selection) -> Source`. `matches` is cheap, goes by
-content where content can tell, and also claims a damaged file of its kind, so that `read` can say what is wrong.
-Readers are imported in turn until one matches, so each leaves its heavy imports to `read`.
-
-A writer of weights is a module with `write(weights, stage, **options) -> notes` and `holds(dtype) -> bool`.
+Nothing outside a format's folder tests its name: it asks the format's record. Records are imported in turn until one
+fits, so a job pays for few besides its own.
 """
 
 import importlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
 
 from regraft.core import file_versions
-from regraft.core.errors import AGAIN, RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError, nearest, one_of, some
 from regraft.core.source import Probe, Selection, Source
+from regraft.formats.record import Format, Graphs, Reader, Writer
 from regraft.wire.shards import refuse_pointer
 
 # Formats with a magic number come before those that must be told by their structure.
-READERS = (
+FOLDERS = (
     "tf_checkpoint",
     "safetensors",
     "npy",
@@ -33,34 +30,57 @@ READERS = (
     "onnx",
     "tensorflow",
     "caffe",
+    "torch_source",
 )
 
-WRITERS = {
-    "safetensors": "safetensors",
-    "npz": "npz",
-    "npy": "npy",
-    "torch": "pytorch",
-    "tf-checkpoint": "tf_checkpoint",
-}
+
+def records() -> Iterator[Format]:
+    return (importlib.import_module(f"{__name__}.{folder}").FORMAT for folder in FOLDERS)
 
 
-def writer(name: str) -> ModuleType:
-    return importlib.import_module(f"{__name__}.{WRITERS[name]}")
+def readers() -> Iterator[tuple[Format, Reader]]:
+    return ((record, record.reader) for record in records() if record.reader)
 
 
-def _reader(name: str) -> ModuleType:
-    has_graph = name in ("samediff", "onnx", "tensorflow", "caffe")
-    return importlib.import_module(f"{__name__}.{name}.reading" if has_graph else f"{__name__}.{name}")
+def writers() -> Iterator[tuple[str, Writer]]:
+    return ((record.name, record.writer) for record in records() if record.writer)
 
 
-def identify(path: Path) -> str | None:
-    """The reader that claims `path`. Refuses what only stands in for a model, such as a saved web page."""
+def writer_names(kind: type[Writer] | None = None) -> list[str]:
+    return sorted(name for name, writer in writers() if kind is None or isinstance(writer, kind))
+
+
+def writer(to: str) -> Writer:
+    found = next((writer for name, writer in writers() if name == to), None)
+    if found is None:
+        raise RegraftError(f"--to {to}: there is no such choice", one_of(writer_names()))
+    return found
+
+
+def record_of(source: Source) -> Format:
+    return next(record for record, reader in readers() if source.format in (record.name, *reader.variants))
+
+
+def reader_of(source: Source) -> Reader:
+    reader = record_of(source).reader
+    assert reader is not None
+    return reader
+
+
+def graphs_of(source: Source) -> Graphs:
+    """Refuses a model that has no graph."""
+    graphs = record_of(source).graphs
+    if source.network is None or graphs is None:
+        summary, *lines = source.no_network or (f"this {source.format} file holds weights, but no graph",)
+        raise RegraftError(f"{source.files[0]}: {summary}", *lines)
+    return graphs
+
+
+def identify(path: Path) -> Format | None:
+    """The format that claims `path`. Refuses what only stands in for a model, such as a saved web page."""
     probe = Probe(path)
     _refuse_stand_in(probe)
-    for name in READERS:
-        if _reader(name).matches(probe):
-            return name
-    return None
+    return next((record for record, reader in readers() if reader.matches(probe)), None)
 
 
 def open_model(paths: Sequence[Path], selection: Selection) -> Source:
@@ -89,11 +109,11 @@ def open_model(paths: Sequence[Path], selection: Selection) -> Source:
 
 def _open(path: Path, selection: Selection) -> Source:
     file_versions.watch(file_versions.versions_of([path]))
-    name = identify(path)
-    if name is None:
+    record = identify(path)
+    if record is None or record.reader is None:
         raise _unknown(path)
     try:
-        source: Source = _reader(name).read(path, selection)
+        source = record.reader.read(path, selection)
     except RegraftError as error:
         raise (error if path.name in error.args[0] else error.within(path)) from None
     file_versions.watch(file_versions.versions_of(source.files))
@@ -123,7 +143,8 @@ def _unknown(path: Path) -> RegraftError:
         return RegraftError(f"{path}: no such file", nearest(path.name, beside))
     if Probe(path).head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")):
         return RegraftError(f"{path}: this is an archive, not a model", "unpack it, and name the files inside")
+    *titles, last = sorted({reader.title for _, reader in readers()}, key=str.casefold)
     return RegraftError(
         f"{path}: not a model or weight file that regraft knows, or a damaged one",
-        "it reads Caffe, TensorFlow, SameDiff, ONNX, PyTorch, Keras, safetensors, NumPy and StyleGAN files",
+        f"it reads {', '.join(titles)} and {last} files",
     )

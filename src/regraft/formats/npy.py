@@ -14,6 +14,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
+from regraft.formats.record import Format, Reader, WeightWriter
 from regraft.wire.array_files import pickled_array, pickled_file, plain_file
 from regraft.wire.npy_header import MAGIC, decode_header
 from regraft.wire.pickle_copies import refilled
@@ -69,3 +70,13 @@ def _parts(weights: Weights, advance: progress.Advance) -> Parts:
         if not is_foreign(tensor.dtype) and (tensor.dtype != STRING or isinstance(given, Tensor)):
             return plain_file(LONE_NAME, tensor, given, advance)[1]
     return pickled_file(*refilled(weights, NUMPY, lambda name, given: pickled_array(weights[name], given, advance)))
+
+
+FORMAT = Format(
+    name="npy",
+    reader=Reader(
+        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(".npy",), find_models=None
+    ),
+    graphs=None,
+    writer=WeightWriter(suffixes=(".npy",), write=write, holds=holds),
+)

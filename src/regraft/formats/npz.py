@@ -16,6 +16,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.weights import Weights
+from regraft.formats.record import Format, Reader, WeightWriter
 from regraft.wire import archive, npy_header
 from regraft.wire.array_files import pickled_array, pickled_file, plain_file
 from regraft.wire.pickle_copies import refilled
@@ -91,3 +92,13 @@ def _members(weights: Weights, advance: progress.Advance) -> Iterator[tuple[str,
     for key in (key for key in root if key in pickles):
         data = root[key] if isinstance(root[key], bytes) else b"".join(pickled_file(root[key], aliases))
         yield key if isinstance(root[key], bytes) else f"{key}.npy", len(data), [data]
+
+
+FORMAT = Format(
+    name="npz",
+    reader=Reader(
+        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=True, suffixes=(".npz",), find_models=None
+    ),
+    graphs=None,
+    writer=WeightWriter(suffixes=(".npz",), write=write, holds=holds),
+)

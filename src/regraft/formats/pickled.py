@@ -6,6 +6,7 @@ Several pickles in one file are read as a list.
 from pathlib import Path
 
 from regraft.core.source import Probe, Selection, Source
+from regraft.formats.record import Format, Reader
 from regraft.wire.pickle_tensors import NUMPY, flatten
 from regraft.wire.unpickling import is_pickle, unpickle_all
 
@@ -18,3 +19,13 @@ def read(path: Path, selection: Selection) -> Source:
     with path.open("rb") as file:
         weights, notes = flatten(unpickle_all(file, path), path, NUMPY)
     return Source("pickle", (path,), weights, notes=notes)
+
+
+FORMAT = Format(
+    name="pickle",
+    reader=Reader(
+        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(), find_models=None
+    ),
+    graphs=None,
+    writer=None,
+)

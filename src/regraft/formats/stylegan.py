@@ -14,6 +14,7 @@ from regraft.core.extras import Extras, Sections
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
+from regraft.formats.record import Format, Reader
 from regraft.wire.pickle_tensors import MAX_DEPTH, mapping_of
 from regraft.wire.pickle_text import Describer
 from regraft.wire.pickled_arrays import as_array, is_array
@@ -93,3 +94,13 @@ def _variable(variable: Any, scope: str) -> tuple[str, Tensor]:
         case (str(name), value) if isinstance(tensor := as_array(value), Tensor):
             return f"{scope}/{name}", tensor
     raise RegraftError(f"a variable of {scope} is not a name and an array", f"the file is damaged: {AGAIN}")
+
+
+FORMAT = Format(
+    name="stylegan",
+    reader=Reader(
+        title="StyleGAN", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(), find_models=None
+    ),
+    graphs=None,
+    writer=None,
+)

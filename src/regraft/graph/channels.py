@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 from regraft.core.request import Shape
+from regraft.core.source import Channels
 from regraft.graph import layout
 from regraft.graph.common import GUARD, Value, shape_of
 
@@ -19,7 +20,7 @@ _KEEP_AXES = (
 _LIKELY_COUNTS = (3, 1, 4, None)  # the likeliest first
 
 
-def channel_axis(shape: Shape | None, framework: str, value: Callable[[], Value | None]) -> int | None:
+def channel_axis(shape: Shape | None, channels: Channels, value: Callable[[], Value | None]) -> int | None:
     """Where an image, or a batch of them, has its channels. None if the shape is not an image's.
 
     If the sizes allow both places, the graph that reads `value()` decides, and failing that the likelier size.
@@ -27,9 +28,9 @@ def channel_axis(shape: Shape | None, framework: str, value: Callable[[], Value 
     if shape is None or len(shape) not in (3, 4):
         return None
     first, last = len(shape) - 3, len(shape) - 1
-    if framework == "caffe":
+    if channels == "first":
         return first if len(shape) == 4 else None
-    axes = (last, first) if framework == "tensorflow" else (first, last)
+    axes = (last, first) if channels == "usually last" else (first, last)
     fitting = [axis for axis in axes if shape[axis] in _LIKELY_COUNTS]
     if len(fitting) > 1 and (x := value()) is not None and (told := convolved_axis(x)) in fitting:
         return told

@@ -1,9 +1,7 @@
-"""From the common graph to a file. A writer is a module or package with `write(export, stage) -> Written`."""
+"""What a writer of graphs is given, and what it returns."""
 
-import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import ModuleType
 from typing import TYPE_CHECKING
 
 from regraft.core.errors import RegraftError
@@ -11,8 +9,6 @@ from regraft.core.request import Shape, TensorSpec
 
 if TYPE_CHECKING:
     from regraft.graph.common import Graph
-
-WRITERS = {"onnx": "onnx.writing", "samediff": "samediff.writing", "torch-source": "torch_source"}
 
 
 @dataclass(frozen=True)
@@ -43,13 +39,9 @@ class Written:
     keeps_state: bool = False
 
 
-def writer(name: str) -> ModuleType:
-    return importlib.import_module(f"regraft.formats.{WRITERS[name]}")
-
-
 def require_ranks(graph: "Graph", format_name: str) -> None:
     if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
         raise RegraftError(
             f"{format_name} needs the rank of each input, and that of {', '.join(unknown)} is unknown",
-            f"give it, with ? for open sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
+            f"give it, with ? for dynamic sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",
         )

@@ -12,11 +12,11 @@ from dataclasses import replace
 from functools import cmp_to_key
 from typing import Any, NamedTuple
 
+from regraft import formats
 from regraft.core.source import Source
 from regraft.matching.layers import Layer
 from regraft.matching.names import Part, meanings_of
 
-_KEEP_ORDER = ("torch", "caffe", "npz", "safetensors")
 _HABIT = """
     stem input token position segment embedding first second third fourth fifth encoder down forward backward self
     attention cross query key value expand depthwise squeeze - excite pointwise project middle mlp up
@@ -45,7 +45,7 @@ def _keeps_order(model: Source, layers: Sequence[Layer]) -> bool:
     by_dtype = len(runs) == len({tensor.dtype for tensor in weights.values()}) and all(
         run == sorted(run) for run in runs
     )
-    if model.format not in _KEEP_ORDER or by_dtype or list(weights) == sorted(weights):
+    if not formats.reader_of(model).keeps_order or by_dtype or list(weights) == sorted(weights):
         return False
     signs = [told.sign for a, b in itertools.pairwise(layers) if (told := _by_names(a, b)).sure]
     return 4 * signs.count(1) <= len(signs)

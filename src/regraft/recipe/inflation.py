@@ -7,6 +7,7 @@ Names do not change, and other tensors are copied.
 import re
 from collections.abc import Mapping
 
+from regraft import formats
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError, check_choice, some
 from regraft.core.slots import is_optimiser_state
@@ -58,8 +59,8 @@ def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
     tensors = {name: plan.source[name] for name in plan.left_over()}
     four = {name: tensor.shape for name, tensor in tensors.items() if tensor.ndim == 4 and is_float(tensor.dtype)}
     kernels = {name: shape for name, shape in four.items() if _is_kernel(name, plan)}
-    if source.network and source.network.framework == "caffe":
-        kernels = {name: kernels[name] for name in _caffe_kernels(source) if name in kernels}
+    if source.network and (kernel_names := formats.graphs_of(source).kernel_names):
+        kernels = {name: kernels[name] for name in kernel_names(source) if name in kernels}
     if others := [name for name in four if name not in kernels]:
         plan.warn(f"these have four axes but are not kernels, and are not inflated: {', '.join(some(others, 3))}")
     if not kernels and four and plan.like and all(tensor.ndim != 5 for tensor in plan.like.values()):
@@ -69,15 +70,6 @@ def _kernels(source: Source, plan: Plan) -> dict[str, Shape]:
             f"{source.files[0]}: there is no 2-D kernel to inflate", "`regraft inspect` lists the tensors"
         )
     return kernels
-
-
-def _caffe_kernels(source: Source) -> list[str]:
-    """In old files every blob has four axes."""
-    from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
-    from regraft.formats.caffe.reading.network import Net
-
-    assert isinstance(source.network, Net)
-    return [layer.blobs[0].name for layer in source.network.layers if layer.type in CONVOLUTIONS and layer.blobs]
 
 
 def _is_kernel(name: str, plan: Plan) -> bool:

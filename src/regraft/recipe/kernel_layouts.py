@@ -7,12 +7,13 @@ ported model, so they must all agree.
 import re
 from collections.abc import Mapping
 
+from regraft import formats
 from regraft.core.source import Source
 from regraft.core.text import shape_text
 
 TENSORFLOW, PYTORCH = "tensorflow", "pytorch"  # (height, width, in, out), and (out, in, height, width)
 _WIDEST_WINDOW = 32
-_FORMATS = {"caffe": PYTORCH, "onnx": PYTORCH, "torch": PYTORCH, "tf-": TENSORFLOW}
+_BY_AXES = {"hwio": TENSORFLOW, "oihw": PYTORCH}
 _NAMES = {
     PYTORCH: re.compile(r"\.weight$"),
     TENSORFLOW: re.compile(r"([/_.]kernel|/(depthwise_)?weights|/W)$"),
@@ -29,10 +30,8 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
         for layout, ending in _NAMES.items():
             if ending.search(undecorated(name)):
                 found.setdefault(layout, f"the name {name}")
-    by_format = {
-        layout: f"the format, {source.format}" for word, layout in _FORMATS.items() if source.format.startswith(word)
-    }
-    return found or by_format
+    axes = formats.reader_of(source).kernels
+    return found if found or axes is None else {_BY_AXES[axes]: f"the format, {source.format}"}
 
 
 def undecorated(name: str) -> str:

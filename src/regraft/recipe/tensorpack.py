@@ -14,10 +14,11 @@ Scale alone. Those stay as LAYER/INDEX, with a warning. This recipe is code, bec
 import math
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regraft import lower
+from regraft import formats, lower
 from regraft.core.errors import RegraftError, some
 from regraft.core.request import Request, Shape
 from regraft.core.source import Source
@@ -26,6 +27,9 @@ from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.recipe.plan import Plan
+
+if TYPE_CHECKING:
+    from regraft.graph.common import Graph
 
 _FLOAT = np.dtype(np.float32)
 _KEEP_SHAPE = ("ReLU", "PReLU", "ELU", "Sigmoid", "TanH", "Dropout", "BatchNorm", "Scale", "Bias", "Eltwise", "Power")
@@ -134,10 +138,13 @@ class _Porter:
         elif maker and maker.type == "ROIPooling":
             shape = (None, None, maker.settings.roi_pooling_param.pooled_h, maker.settings.roi_pooling_param.pooled_w)
         else:
-            shape = lower.build(self.source, Request(outputs=dense.bottoms[:1])).outputs.popitem()[1].shape
+            shape = self._graph(dense.bottoms[:1]).outputs.popitem()[1].shape
         if shape is None:
             raise RegraftError("the shape of its bottom is unknown", "declare the input's shape in the prototxt")
         return _fitted_sample(shape, size) if len(shape) == 4 else None
+
+    def _graph(self, outputs: tuple[str, ...]) -> "Graph":
+        return lower.build(formats.graphs_of(self.source).front_end(), self.source, Request(outputs=outputs))
 
     def _vector(self, layer: CaffeLayer, index: int) -> Tensor:
         tensor = self._tensor(layer, index)
@@ -152,7 +159,7 @@ class _Porter:
         from regraft.graph.common import origin_of
         from regraft.graph.initialisers import tensor_of
 
-        values = lower.build(self.source, Request(outputs=layer.tops)).model.graph.initializers.values()
+        values = self._graph(layer.tops).model.graph.initializers.values()
         filled = tensor_of(next(value for value in values if origin_of(value).name == layer.blobs[index].name))
         assert filled is not None
         return filled

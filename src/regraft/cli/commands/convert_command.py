@@ -11,9 +11,7 @@ from regraft.cli.terminal import show
 @click.command("convert")
 @options.model
 @options.output
-@click.option(
-    "--to", metavar="FORMAT", help="onnx, samediff, torch-source, torch, safetensors, npz, npy, tf-checkpoint."
-)
+@options.to()
 @click.option("--recipe", metavar="NAME|FILE", type=options.PATH, help="Port the weights; see `regraft recipes`.")
 @click.option("--set", metavar="KEY=VALUE", multiple=True, help="Change one of the recipe's settings.")
 @options.like()

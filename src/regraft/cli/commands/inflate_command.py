@@ -6,12 +6,13 @@ from regraft.api.inflate import inflate
 from regraft.cli import options
 from regraft.cli.conversions import report_conversion
 from regraft.cli.terminal import show
+from regraft.recipe.inflation import TIME_AXIS
 
 
 @click.command("inflate")
 @options.model
 @options.output
-@click.option("--to", metavar="FORMAT", help="torch, safetensors, npz, npy, tf-checkpoint.")
+@options.to(weights_only=True)
 @click.option(
     "--depth",
     metavar="[SIZE=|PATTERN=]N",
@@ -25,11 +26,7 @@ from regraft.cli.terminal import show
     show_default=True,
     help="Share the kernel out over time, or put it in the middle slice.",
 )
-@click.option(
-    "--layout",
-    type=click.Choice(["tensorflow", "pytorch", "caffe"]),
-    help="The kernels' layout, where it cannot be told.",
-)
+@click.option("--layout", type=click.Choice(list(TIME_AXIS)), help="The kernels' layout, where it cannot be told.")
 @options.like()
 @options.selection
 @options.rename

@@ -96,17 +96,20 @@ def _layers(verdict: Verdict, everything: bool) -> Iterator[str]:
         [layer_text(x.source, x.source_layer), x.type, shape_text(x.shape), x.port, error_text(x.error), mark]
         for x, mark in zip(verdict.layers, marks, strict=True)
     ]
-    marked = [at for at, number in enumerate(numbers) if number] or [0]
-    near = {place for at in marked for place in range(at - BEFORE, at + AFTER + 1)}
-    shown = [at for at in range(len(rows)) if everything or at in near]
+    shown = range(len(rows)) if everything else _around_faults(numbers)
     lines: list[list[str]] = []
     for at in shown:
-        if lines and at - 1 not in near and not everything:
+        if lines and at - 1 not in shown:
             lines.append(["...", "", "", "", "", ""])
         lines.append(rows[at])
     yield from table(["source", "type", "shape", "port", "error", ""], lines, right=(4,))
     if len(shown) < len(rows):
         yield f"(--all lists {counted(len(rows) - len(shown), 'more pair')})"
+
+
+def _around_faults(numbers: list[int]) -> list[int]:
+    marked = [at for at, number in enumerate(numbers) if number] or [0]
+    return [at for at in range(len(numbers)) if any(-BEFORE <= at - fault <= AFTER for fault in marked)]
 
 
 def _losses(verdict: Verdict, everything: bool) -> Iterator[str]:

@@ -1,1 +1,53 @@
 """Caffe: a prototxt and its caffemodel."""
+
+from regraft.core.outline import Outline
+from regraft.core.source import Source
+from regraft.formats.caffe.batch_files import find_models
+from regraft.formats.caffe.reading import matches, read
+from regraft.formats.record import Format, Graphs, Reader
+from regraft.lower import FrontEnd
+from regraft.lower.registry import caffe_layer
+
+
+def _front_end() -> FrontEnd:
+    from regraft.formats.caffe import lowering
+
+    return lowering
+
+
+def _outline(source: Source) -> Outline:
+    from regraft.formats.caffe.reading.outline import outline
+
+    return outline(source)
+
+
+def _kernel_names(source: Source) -> list[str]:
+    from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
+    from regraft.formats.caffe.reading.network import Net
+
+    assert isinstance(source.network, Net)
+    return [layer.blobs[0].name for layer in source.network.layers if layer.type in CONVOLUTIONS and layer.blobs]
+
+
+FORMAT = Format(
+    name="caffe",
+    reader=Reader(
+        title="Caffe",
+        matches=matches,
+        read=read,
+        kernels="oihw",
+        keeps_order=True,
+        suffixes=(".caffemodel",),
+        find_models=find_models,
+        variants=("caffe-mean",),
+    ),
+    graphs=Graphs(
+        front_end=_front_end,
+        outline=_outline,
+        channels="first",
+        strict_shapes=False,
+        decorators={"caffe_layer": caffe_layer},
+        kernel_names=_kernel_names,
+    ),
+    writer=None,
+)

@@ -6,5 +6,20 @@ them; the zip around a `.keras` file always has one.
 """
 
 from regraft.formats.hdf5.reader import matches, read
+from regraft.formats.record import Format, Reader
 
-__all__ = ["matches", "read"]
+FORMAT = Format(
+    name="hdf5",
+    reader=Reader(
+        title="Keras",
+        matches=matches,
+        read=read,
+        kernels=None,
+        keeps_order=False,
+        suffixes=(".h5", ".keras"),
+        find_models=None,
+        variants=("keras",),
+    ),
+    graphs=None,
+    writer=None,
+)

@@ -1,1 +1,43 @@
 """ONNX."""
+
+from regraft.core.outline import Outline
+from regraft.core.source import Source
+from regraft.core.staging import Stage
+from regraft.formats.onnx.reading import matches, read
+from regraft.formats.record import Format, Graphs, GraphWriter, Reader
+from regraft.graph.export import Export, Written
+from regraft.lower import FrontEnd
+
+
+def _front_end() -> FrontEnd:
+    from regraft.formats.onnx import lowering
+
+    return lowering
+
+
+def _outline(source: Source) -> Outline:
+    from regraft.formats.onnx.reading.outline import outline
+
+    return outline(source)
+
+
+def _write(export: Export, stage: Stage) -> Written:
+    from regraft.formats.onnx.writing import write
+
+    return write(export, stage)
+
+
+FORMAT = Format(
+    name="onnx",
+    reader=Reader(
+        title="ONNX",
+        matches=matches,
+        read=read,
+        kernels="oihw",
+        keeps_order=False,
+        suffixes=(".onnx",),
+        find_models=None,
+    ),
+    graphs=Graphs(front_end=_front_end, outline=_outline, channels="usually first", strict_shapes=True, is_onnx=True),
+    writer=GraphWriter(suffixes=(".onnx",), write=_write, keeps_opset=True),
+)

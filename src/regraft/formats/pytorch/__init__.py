@@ -1,9 +1,24 @@
 """PyTorch's files: the zip archive, the two formats before it, plain pickles of tensors, and sharded models.
 
 Keys are joined with `.`, and a whole module gives its `state_dict()`. A copy keeps containers, plain values and ties.
+Lightning calls its files `.ckpt`, as TensorFlow does.
 """
 
 from regraft.formats.pytorch.reader import matches, read
 from regraft.formats.pytorch.writer import holds, write
+from regraft.formats.record import Format, Reader, WeightWriter
 
-__all__ = ["holds", "matches", "read", "write"]
+FORMAT = Format(
+    name="torch",
+    reader=Reader(
+        title="PyTorch",
+        matches=matches,
+        read=read,
+        kernels="oihw",
+        keeps_order=True,
+        suffixes=(".pt", ".pth"),
+        find_models=None,
+    ),
+    graphs=None,
+    writer=WeightWriter(suffixes=(".pt", ".pth", ".ckpt"), write=write, holds=holds),
+)

@@ -1,1 +1,50 @@
 """SameDiff, the graphs of ND4J."""
+
+from regraft.core.outline import Outline
+from regraft.core.source import Source
+from regraft.core.staging import Stage
+from regraft.formats.record import Format, Graphs, GraphWriter, Reader
+from regraft.formats.samediff.reading import matches, read
+from regraft.graph.export import Export, Written
+from regraft.lower import FrontEnd
+from regraft.lower.registry import samediff_op
+
+
+def _front_end() -> FrontEnd:
+    from regraft.formats.samediff import lowering
+
+    return lowering
+
+
+def _outline(source: Source) -> Outline:
+    from regraft.formats.samediff.reading.outline import outline
+
+    return outline(source)
+
+
+def _write(export: Export, stage: Stage) -> Written:
+    from regraft.formats.samediff.writing import write
+
+    return write(export, stage)
+
+
+FORMAT = Format(
+    name="samediff",
+    reader=Reader(
+        title="SameDiff",
+        matches=matches,
+        read=read,
+        kernels=None,
+        keeps_order=False,
+        suffixes=(".fb",),
+        find_models=None,
+    ),
+    graphs=Graphs(
+        front_end=_front_end,
+        outline=_outline,
+        channels="usually first",
+        strict_shapes=False,
+        decorators={"samediff_op": samediff_op},
+    ),
+    writer=GraphWriter(suffixes=(".fb",), write=_write),
+)

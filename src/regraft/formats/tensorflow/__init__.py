@@ -1,1 +1,44 @@
 """TensorFlow's graphs."""
+
+from regraft.core.outline import Outline
+from regraft.core.source import Source
+from regraft.formats.record import Format, Graphs, Reader
+from regraft.formats.tensorflow.batch_files import find_models
+from regraft.formats.tensorflow.reading import matches, read
+from regraft.lower import FrontEnd
+from regraft.lower.registry import tensorflow_op
+
+
+def _front_end() -> FrontEnd:
+    from regraft.formats.tensorflow import lowering
+
+    return lowering
+
+
+def _outline(source: Source) -> Outline:
+    from regraft.formats.tensorflow.reading.outline import outline
+
+    return outline(source)
+
+
+FORMAT = Format(
+    name="tensorflow",
+    reader=Reader(
+        title="TensorFlow",
+        matches=matches,
+        read=read,
+        kernels="hwio",
+        keeps_order=False,
+        suffixes=(".pb",),
+        find_models=find_models,
+        variants=("tf-graph", "tf-meta-graph", "tf-saved-model"),
+    ),
+    graphs=Graphs(
+        front_end=_front_end,
+        outline=_outline,
+        channels="usually last",
+        strict_shapes=True,
+        decorators={"tensorflow_op": tensorflow_op},
+    ),
+    writer=None,
+)

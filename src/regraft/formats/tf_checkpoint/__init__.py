@@ -8,12 +8,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from regraft.core.source import Selection, Source
+from regraft.formats.record import Format, Reader, WeightWriter
+from regraft.formats.tf_checkpoint.batch_files import find_models
 from regraft.formats.tf_checkpoint.prefixes import locate, matches
 from regraft.formats.tf_checkpoint.v1 import read_v1
 from regraft.formats.tf_checkpoint.v2 import read_v2
 from regraft.formats.tf_checkpoint.writer import holds, write
-
-__all__ = ["holds", "matches", "read", "write"]
 
 
 def read(path: Path, selection: Selection) -> Source:
@@ -27,3 +27,19 @@ def read(path: Path, selection: Selection) -> Source:
     )
     no_network = ("a checkpoint holds weights and no graph", remedy)
     return replace(source, no_network=no_network, facts={**source.facts, "prefix": str(found.prefix)})
+
+
+FORMAT = Format(
+    name="tf-checkpoint",
+    reader=Reader(
+        title="TensorFlow",
+        matches=matches,
+        read=read,
+        kernels="hwio",
+        keeps_order=False,
+        suffixes=(".ckpt",),
+        find_models=find_models,
+    ),
+    graphs=None,
+    writer=WeightWriter(suffixes=(".ckpt",), write=write, holds=holds, needs_folder=True),
+)

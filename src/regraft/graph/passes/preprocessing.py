@@ -8,6 +8,7 @@ import onnx_ir as ir
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
+from regraft.core.source import Channels
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.graph.assembly import Namer
@@ -29,12 +30,12 @@ class Preprocessing:
     bgr: bool = False
 
 
-def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
+def bake(graph: Graph, steps: Preprocessing, channels: Channels) -> None:
     """The ops that this adds mean the same in every opset since 7."""
     main = graph.model.graph
-    source = _image_input(graph, framework)
+    source = _image_input(graph, channels)
     shape, dtype = shape_of(source), dtype_of(source)
-    axis = channel_axis(shape, framework, lambda: source)
+    axis = channel_axis(shape, channels, lambda: source)
     if not is_float(dtype) and (steps.mean is not None or steps.scale is not None):
         raise RegraftError(f"{source.name} takes {dtype}, so --mean and --scale cannot apply to it")
     plan: list[tuple[str, str, Array, dict[str, int]]] = []
@@ -62,9 +63,9 @@ def bake(graph: Graph, steps: Preprocessing, framework: str) -> None:
         main.insert_before(main[0], nodes)
 
 
-def _image_input(graph: Graph, framework: str) -> Value:
+def _image_input(graph: Graph, channels: Channels) -> Value:
     inputs = [value for value in graph.model.graph.inputs if is_required(value)]
-    images = [value for value in inputs if channel_axis(shape_of(value), framework, lambda: None) is not None] or inputs
+    images = [value for value in inputs if channel_axis(shape_of(value), channels, lambda: None) is not None] or inputs
     if len(images) != 1:
         names = ", ".join(value.name or "" for value in images) or "none"
         raise RegraftError(f"--mean, --scale and --bgr need exactly one input that is an image; there are: {names}")

@@ -1,0 +1,100 @@
+"""What is asked of a conversion, and what comes of it. Graphs and weights share both."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from numpy.typing import DTypeLike
+
+from regraft import formats
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, check_seed
+from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
+from regraft.core.result import NOT_IN_JSON, Result
+from regraft.recipe.account import Account
+
+PORTING = ("recipe", "set", "like", "keep", "drop", "rename", "dtype")  # the options that change weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """The keywords of `regraft.convert`, as the user gave them."""
+
+    to: str | None = None
+    recipe: PathLike | None = None
+    set: Pairs = None
+    like: Several[PathLike] = None
+    keep: Several[str] = None
+    drop: Several[str] = None
+    rename: Pairs = None
+    dtype: DTypeLike | None = None
+    seed: int | None = None
+    fetch: Several[str] = None
+    shape: Pairs = None
+    mean: Numbers = None
+    scale: Numbers = None
+    bgr: bool = False
+    shard_size: int | str | None = None
+    dry_run: bool = False
+    verify: bool = False
+
+    def __post_init__(self) -> None:
+        if self.verify and self.dry_run:
+            raise RegraftError("--verify reads back what was written, and --dry-run writes nothing")
+        check_seed(self.seed)
+        if self.seed is not None and self.recipe is None:
+            raise RegraftError("--seed is for a recipe's random values, and no --recipe is given")
+
+    def is_given(self, name: str) -> bool:
+        value = getattr(self, name)
+        return bool(value) if isinstance(value, bool | tuple | list | dict) else value is not None
+
+    def refuse_unused(self, to: str, purpose: str, *names: str) -> None:
+        """A flag that would do nothing is a mistake."""
+        for name in filter(self.is_given, names):
+            raise RegraftError(f"--{name.replace('_', '-')} is for writing {purpose}, so it does not apply to {to}")
+
+
+@dataclass(frozen=True)
+class Verified:
+    """The outputs agreed on each input in `tried`. `error` is their largest on the first, and over calls with state."""
+
+    error: float
+    tolerance: float
+    tried: list[str]
+    note: str = field(metadata=NOT_IN_JSON)
+
+
+@dataclass(frozen=True)
+class Conversion(Result):
+    """`inputs` and `outputs` are those of a written graph. With `dry_run`, `files` is empty.
+
+    `account` says what became of each tensor. Weights have one when they were ported, and in a dry run.
+    `state` gives, for each input that the model keeps between calls, the output to feed there in the next call.
+    `verified` is what `verify=True` measured for a graph.
+    """
+
+    format: str
+    files: list[Path]
+    tensors: int
+    inputs: dict[str, TensorSpec]
+    outputs: dict[str, TensorSpec]
+    notes: list[str]
+    account: Account | None = None
+    state: dict[str, str] = field(default_factory=dict)
+    verified: Verified | None = None
+
+
+def format_of(target: Path) -> str:
+    """The format that an output's extension stands for."""
+    for name, writer in formats.writers():
+        if target.suffix.lower() in writer.suffixes:
+            return name
+    raise RegraftError(
+        f"{target}: its extension does not tell a format",
+        f"use one of: {', '.join(output_suffixes())}",
+        f"or add --to, with one of: {', '.join(formats.writer_names())}",
+    )
+
+
+def output_suffixes() -> list[str]:
+    return sorted({suffix for _, writer in formats.writers() for suffix in writer.suffixes})
