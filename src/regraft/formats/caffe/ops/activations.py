@@ -11,6 +11,7 @@ from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.activations import activate
 
 _PLAIN = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}
 
@@ -30,7 +31,7 @@ def relu(g: Builder, layer: LayerNode, x: Value) -> Value:
 def relu6(g: Builder, layer: LayerNode, x: Value) -> Value:
     slopes = layer.relu6_param.negative_slope, layer.relu_param.negative_slope
     require(not any(slopes), "forks do not agree on what a negative_slope does here")
-    return g.op("Clip", x, 0.0, 6.0)
+    return activate(g, x, "relu6")
 
 
 @caffe_layer("PReLU")

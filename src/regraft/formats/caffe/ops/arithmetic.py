@@ -13,6 +13,7 @@ from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.dense import flat_dense
 
 _REDUCTIONS = {"SUM": "ReduceSum", "MEAN": "ReduceMean", "ASUM": "ReduceL1", "SUMSQ": "ReduceSumSquare"}
 
@@ -24,8 +25,7 @@ def inner_product(g: Builder, layer: LayerNode, x: Value) -> Value:
     shape = (p.num_output, known_count(g.shape(x)[axis:]))
     weight = layer.blob(0, shape[::-1] if p.transpose else shape)
     bias = layer.blob(1, (p.num_output,)) if p.bias_term else None
-    y = g.op("Gemm", flatten(g, x, axis), weight, bias, transB=not p.transpose)
-    return y if axis == 1 else reshape(g, y, [*g.sizes(x)[:axis], p.num_output])
+    return flat_dense(g, x, weight, bias, axis=axis, outputs_first=not p.transpose)
 
 
 @caffe_layer("Embed")

@@ -12,6 +12,7 @@ from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.detection import decode_boxes, halves, suppress_in_batches
 
 
 @caffe_layer("PriorBox")
@@ -31,12 +32,12 @@ def prior_box(g: Builder, layer: LayerNode, features: Value, image: Value) -> Va
         g.op("Mul", reshape(g, across, [1, -1, 1, 1, 1]), [1.0, 0.0]),
         g.op("Mul", reshape(g, down, [-1, 1, 1, 1, 1]), [0.0, 1.0]),
     )
-    halves = np.array(_box_sizes(p), FLOAT)[:, None, :] * np.array([[-0.5], [0.5]], FLOAT)
-    corners = g.op("Div", g.op("Add", g.op("Mul", grid, step), halves), extent)  # (down, across, prior, corner, xy)
+    reaches = np.array(_box_sizes(p), FLOAT)[:, None, :] * np.array([[-0.5], [0.5]], FLOAT)
+    corners = g.op("Div", g.op("Add", g.op("Mul", grid, step), reaches), extent)  # (down, across, prior, corner, xy)
     if p.clip:
         corners = g.op("Min", g.op("Max", corners, 0.0), 1.0)
     variances = g.op(
-        "Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([count(g, [*cells, len(halves)])])
+        "Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([count(g, [*cells, len(reaches)])])
     )
     priors = g.op("Concat", reshape(g, corners, [1, 1, -1]), reshape(g, variances, [1, 1, -1]), axis=1)
     known = g.known(priors)
@@ -121,18 +122,11 @@ def _decode(g: Builder, p: Settings, offsets: Value, priors: Value, anchors: Siz
         offsets = g.op("Mul", offsets, variances)
     if p.code_type == "CORNER":
         return g.op("Add", corners, offsets)
-    low, high = _halves(g, corners)
+    low, high = halves(g, corners)
     size = g.op("Sub", high, low)
     if p.code_type == "CORNER_SIZE":
         return g.op("Add", corners, g.op("Mul", offsets, g.op("Concat", size, size, axis=1)))
-    shift, growth = _halves(g, offsets)
-    centre = g.op("Add", g.op("Mul", shift, size), g.op("Mul", g.op("Add", low, high), 0.5))
-    reach = g.op("Mul", g.op("Mul", g.op("Exp", growth), size), 0.5)
-    return g.op("Concat", g.op("Sub", centre, reach), g.op("Add", centre, reach), axis=3)
-
-
-def _halves(g: Builder, boxes: Value) -> list[Value]:
-    return g.ops("Split", 2, boxes, [2, 2], axis=g.rank(boxes) - 1)
+    return decode_boxes(g, offsets, centres=g.op("Mul", g.op("Add", low, high), 0.5), sizes=size)
 
 
 def _survivors(g: Builder, p: Settings, boxes: Value, scores: Value, best: Size) -> Value:
@@ -141,10 +135,10 @@ def _survivors(g: Builder, p: Settings, boxes: Value, scores: Value, best: Size)
     require(0 <= overlap <= 1, "nms_threshold must be from 0 to 1")
     require(p.nms_param.eta == 1 or overlap <= 0.5, "an nms_threshold that adapts (eta) has no form in ONNX")
     # A box that is inside out overlaps nothing in Caffe, while ONNX would turn it round.
-    low, high = _halves(g, boxes)
+    low, high = halves(g, boxes)
     boxes = g.op("Concat", low, g.op("Max", low, high), axis=2)
-    limits = np.array([overlap], FLOAT), np.array([p.get("confidence_threshold", np.finfo(FLOAT).min)], FLOAT)
-    chosen = g.op("NonMaxSuppression", boxes, scores, g.ints([best]), *limits)
+    least = p.get("confidence_threshold", np.finfo(FLOAT).min)
+    chosen = suppress_in_batches(g, boxes, scores, best, g.constant(overlap, FLOAT), g.constant(least, FLOAT))
     places = g.op("Add", g.op("Mul", g.op("Gather", chosen, 0, axis=1), best), g.op("Gather", chosen, 2, axis=1))
     return _mask(g, reshape(g, scores, [-1]), places)
 

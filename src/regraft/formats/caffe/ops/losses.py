@@ -12,6 +12,7 @@ from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.activations import sigmoid_cross_entropy
 
 _TINY = float(np.finfo(FLOAT).tiny)
 _LOG_FLOOR = 1e-20
@@ -103,7 +104,7 @@ def multinomial_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> Va
 @caffe_layer("SigmoidCrossEntropyLoss")
 def sigmoid_loss(g: Builder, layer: LayerNode, x: Value, target: Value) -> Value:
     p, target = layer.loss_param, reshape(g, target, g.sizes(x))
-    losses = g.op("Sub", g.op("Softplus", x), g.op("Mul", x, target))
+    losses = sigmoid_cross_entropy(g, x, target)
     return _normalised(g, p, losses, _valid(g, g.cast(target, np.int64), p.get("ignore_label")), "BATCH_SIZE")
 
 

@@ -10,13 +10,14 @@ from regraft.formats.caffe.reading.blobs import is_affine_norm
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.normalisation import batch_axes, batch_norm, l2_normalise, scale_and_shift, standardise
 
 _SEGNET_FIELDS = ("bn_mode", "scale_filler", "shift_filler")
 _PSPNET_FIELDS = ("slope_filler", "bias_filler", "frozen", "momentum", "eps")
 
 
 @caffe_layer("BatchNorm")
-def batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
+def plain_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     """The first two blobs are running sums, and the third is their divisor. If that is 0, mean and variance are too."""
     p = layer.batch_norm_param
     if is_affine_norm(layer.settings) or layer.is_stored(4):
@@ -24,14 +25,14 @@ def batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     mean = layer.tensor(0, (g.shape(x)[canonical(g, x, 1)],))
     variance, divisor = layer.tensor(1, mean.shape), layer.tensor(2, (1,)).numpy()[0]
     if not p.get("use_global_stats", layer.phase == "TEST"):
-        return _by_batch(g, x, p.eps)[0]
+        return standardise(g, x, batch_axes(g, x), eps=p.eps)[0]
     factor = FLOAT.type(1 / divisor if divisor else 0)
     statistics = [
         g.weight(total.map(lambda chunk: chunk * factor), f"{layer.name}/{index}", "statistic")
         for index, total in enumerate((mean, variance))
     ]
-    ones, zeros = np.ones(mean.shape, FLOAT), np.zeros(mean.shape, FLOAT)
-    return g.op("BatchNormalization", x, ones, zeros, *statistics, epsilon=p.eps, momentum=p.moving_average_fraction)
+    ones, zeros = (g.constant(np.full(mean.shape, value, FLOAT)) for value in (1, 0))
+    return batch_norm(g, x, ones, zeros, *statistics, eps=p.eps, axis=1, momentum=p.moving_average_fraction)
 
 
 def _affine_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
@@ -47,17 +48,8 @@ def _affine_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     scale, bias, *statistics = (layer.blob(index, shape) for index in places)
     eps = max(p.eps, 1e-5)
     if layer.phase == "TEST":
-        return g.op("BatchNormalization", x, scale, bias, *statistics, epsilon=eps, momentum=p.moving_average_fraction)
-    return g.op("Add", g.op("Mul", _by_batch(g, x, eps)[0], aligned(g, scale, x, 1)), aligned(g, bias, x, 1))
-
-
-def _by_batch(g: Builder, x: Value, eps: float) -> list[Value]:
-    """The result, the mean and the variance."""
-    axes = [0, *range(2, g.rank(x))]
-    mean = g.op("ReduceMean", x, axes)
-    centred = g.op("Sub", x, mean)
-    variance = g.op("ReduceMean", g.op("Mul", centred, centred), axes)
-    return [g.op("Div", centred, g.op("Sqrt", g.op("Add", variance, eps))), mean, variance]
+        return batch_norm(g, x, scale, bias, *statistics, eps=eps, axis=1, momentum=p.moving_average_fraction)
+    return scale_and_shift(g, standardise(g, x, batch_axes(g, x), eps=eps)[0], scale, bias)
 
 
 @caffe_layer("BN")
@@ -73,9 +65,10 @@ def bn(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     shape = (1, g.shape(x)[canonical(g, x, 1)], 1, 1)
     scale, shift, *statistics = (reshape(g, layer.blob(index, shape), [-1]) for index in range(4 if pspnet else 2))
     if pspnet and (p.frozen or layer.phase == "TEST"):
-        return [g.op("BatchNormalization", x, scale, shift, *statistics, epsilon=p.eps, momentum=p.momentum)]
-    y, *moments = [x] if p.bn_mode == "INFERENCE" else _by_batch(g, x, p.eps if pspnet else 1e-9)
-    return [g.op("Add", g.op("Mul", y, aligned(g, scale, x, 1)), aligned(g, shift, x, 1)), *moments]
+        return [batch_norm(g, x, scale, shift, *statistics, eps=p.eps, axis=1, momentum=p.momentum)]
+    eps = p.eps if pspnet else 1e-9
+    y, *moments = [x] if p.bn_mode == "INFERENCE" else standardise(g, x, batch_axes(g, x), eps=eps)
+    return [scale_and_shift(g, y, scale, shift), *moments]
 
 
 @caffe_layer("LRN")
@@ -114,6 +107,5 @@ def normalize(g: Builder, layer: LayerNode, x: Value) -> Value:
             "forks do not agree on the axes of a Normalize that has no settings and no weights",
             "write `norm_param { across_spatial: true }` for whole samples, or `false` for each position",
         )
-    squares = g.op("ReduceSum", g.op("Mul", x, x), list(range(1, g.rank(x))) if p.across_spatial else [1])
-    y = g.op("Div", x, g.op("Sqrt", g.op("Add", squares, p.eps)))
+    y = l2_normalise(g, x, list(range(1, g.rank(x))) if p.across_spatial else [1], eps=p.eps)
     return g.op("Mul", y, aligned(g, layer.blob(0, () if p.channel_shared else (channels,)), x, 1))

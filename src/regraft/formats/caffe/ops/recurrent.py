@@ -12,15 +12,16 @@ import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.tensor import Tensor
-from regraft.formats.caffe.lowering.axes import Size, flatten, require, require_equal, reshape
+from regraft.formats.caffe.lowering.axes import Size, require, require_equal
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.graph import control_flow
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.dense import flat_dense
 
-UNROLLED_STEPS = 128  # a longer sequence, or one of open length, becomes a loop
+UNROLLED_STEPS = 128  # a longer sequence, or one of dynamic length, becomes a loop
 
 # From one step's input term, its flags and the states, to the new states. The first state is the step's result.
 Cell = Callable[[Value, Value, Sequence[Value]], list[Value]]
@@ -33,7 +34,7 @@ def lstm(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> l
     recurrent = layer.blob(index, (4 * width, width))
 
     def cell(term: Value, flags: Value, before: Sequence[Value]) -> list[Value]:
-        gates = g.op("Add", term, g.op("Gemm", g.op("Mul", before[0], flags), recurrent, transB=1))
+        gates = g.op("Add", term, flat_dense(g, g.op("Mul", before[0], flags), recurrent))
         return _unit(g, before[1], gates, flags)[::-1]
 
     return _keep(layer, _scan(g, cell, terms, cont, states))
@@ -61,7 +62,7 @@ def rnn(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> li
     recurrent = layer.blob(index, (width, width))
 
     def cell(term: Value, flags: Value, before: Sequence[Value]) -> list[Value]:
-        return [g.op("Tanh", g.op("Add", term, g.op("Gemm", g.op("Mul", before[0], flags), recurrent, transB=1)))]
+        return [g.op("Tanh", g.op("Add", term, flat_dense(g, g.op("Mul", before[0], flags), recurrent)))]
 
     hidden, last = _keep(layer, _scan(g, cell, terms, cont, states))
     return [g.op("Tanh", _project(g, layer, hidden, index + 1, width)), last]
@@ -80,7 +81,7 @@ def _inputs(
     if statics:
         require_equal(g.shape(rest[0])[:1], g.shape(x)[1:2])
         weight = layer.blob(2, (gates * p.num_output, known_count(g.shape(rest[0])[1:])))
-        terms = g.op("Add", terms, g.op("Gemm", flatten(g, rest[0]), weight, transB=1))
+        terms = g.op("Add", terms, flat_dense(g, rest[0], weight))
     for state in rest[statics:]:
         require_equal(g.shape(state), (1, g.shape(x)[1], p.num_output))
     given = rest[statics:] or [_kept_state(g, layer, name, g.size(x, 1)) for name in _state_names(layer)[:states]]
@@ -113,7 +114,7 @@ def _keep(layer: LayerNode, results: list[Value]) -> list[Value]:
 
 def _project(g: Builder, layer: LayerNode, x: Value, index: int, width: int) -> Value:
     weight, bias = layer.blob(index, (width, known_count(g.shape(x)[2:]))), layer.blob(index + 1, (width,))
-    return reshape(g, g.op("Gemm", flatten(g, x, 2), weight, bias, transB=1), [*g.sizes(x)[:2], width])
+    return flat_dense(g, x, weight, bias, axis=2)
 
 
 def _scan(g: Builder, cell: Cell, terms: Value, cont: Value, states: list[Value]) -> list[Value]:

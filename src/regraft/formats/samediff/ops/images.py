@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from regraft.core.dataflow import Node
 from regraft.formats.samediff.ops.arguments import argument, input_or_ints, register_as_tensorflow, tensorflow
 from regraft.graph.builder import Builder
@@ -23,29 +21,10 @@ register_as_tensorflow(
     },
 )
 register_as_tensorflow(
-    {"crop_and_resize": "CropAndResize"},
-    lambda node: {
-        "method": "nearest" if argument(node, "ints", 0, 0) else "bilinear",
-        "extrapolation_value": argument(node, "floats", 0, 0.0),
-    },
-)
-register_as_tensorflow(
     {"extract_image_patches": "ExtractImagePatches"},
     lambda node: {
         "padding": "SAME" if argument(node, "ints", 6) else "VALID",
         **{name: [1, *node.attr("ints")[i : i + 2], 1] for name, i in (("ksizes", 0), ("strides", 2), ("rates", 4))},
-    },
-)
-register_as_tensorflow(
-    {
-        "fake_quant_with_min_max_args": "FakeQuantWithMinMaxArgs",
-        "fake_quant_with_min_max_vars": "FakeQuantWithMinMaxVars",
-        "fake_quant_with_min_max_vars_per_channel": "FakeQuantWithMinMaxVarsPerChannel",
-    },
-    lambda node: {
-        "num_bits": argument(node, "ints", 0, 8),
-        "narrow_range": argument(node, "bools", 0, False),
-        **dict(zip(("min", "max"), node.attr("floats"), strict=False)),
     },
 )
 
@@ -57,10 +36,3 @@ def resize(g: Builder, node: Node, x: Value, size: Value | None = None) -> Any:
     op, single = node.op.title().replace("_", ""), x.shape is not None and g.rank(x) == 3
     y = tensorflow(g, op, g.op("Unsqueeze", x, [0]) if single else x, input_or_ints(g, node, size), **modes)
     return g.op("Squeeze", y, [0]) if single else y
-
-
-@samediff_op("non_max_suppression", "non_max_suppression_v3")
-def suppress(g: Builder, node: Node, boxes: Value, scores: Value, *given: Value) -> Any:
-    limit = given[0] if given else argument(node, "ints", 0)
-    thresholds = [np.float32(argument(node, "floats", i, default)) for i, default in enumerate((0.5, -np.inf))]
-    return tensorflow(g, "NonMaxSuppressionV3", boxes, scores, limit, *given[1:], *thresholds[len(given[1:]) :])

@@ -1,29 +1,30 @@
 """Losses, which a file that was trained in SameDiff ends in. They take predictions, weights and labels."""
 
 from collections.abc import Callable
-from typing import Any
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, tensorflow
+from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.registry import samediff_op
+from regraft.ops.activations import sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
 
 _UNREDUCED, _SUM, _MEAN_BY_WEIGHT, _MEAN_BY_COUNT = range(4)
 
-register_as_tensorflow({"l2_loss": "L2Loss"})
+samediff_op("l2_loss")(lambda g, node, x: ((Term(g, x) * x).op("ReduceSum", keepdims=0) / 2).value)
 
 
 def _softmax(logits: Term, labels: Term, smoothing: float) -> Term:
     if smoothing:
         labels = labels * (1 - smoothing) + smoothing / labels.op("Shape").op("Gather", 1).like(labels)
-    return -(labels * logits.op("LogSoftmax")).op("ReduceSum", [-1], keepdims=0)
+    return Term(logits.g, softmax_cross_entropy(logits.g, logits.value, labels.value))
 
 
 def _sigmoid(logits: Term, labels: Term, smoothing: float) -> Term:
-    return logits.op("Softplus") - logits * (labels * (1 - smoothing) + smoothing / 2)
+    labels = labels * (1 - smoothing) + smoothing / 2
+    return Term(logits.g, sigmoid_cross_entropy(logits.g, logits.value, labels.value))
 
 
 def _huber(predictions: Term, labels: Term, delta: float) -> Term:
@@ -44,7 +45,7 @@ _LOSSES: dict[str, Callable[[Term, Term, float], Term]] = {
 
 
 @samediff_op(*_LOSSES)
-def loss(g: Builder, node: Node, predictions: Value, weights: Value, labels: Value) -> Any:
+def loss(g: Builder, node: Node, predictions: Value, weights: Value, labels: Value) -> Value:
     x, mode = Term(g, predictions), argument(node, "ints", 0)
     each = _LOSSES[node.op](x, Term(g, labels).like(x), argument(node, "floats", 0, 0.0))
     spread = Term(g, weights).like(x).op("Expand", each.op("Shape"))
@@ -59,10 +60,9 @@ def loss(g: Builder, node: Node, predictions: Value, weights: Value, labels: Val
 
 @samediff_op("softmax_cross_entropy_loss_with_logits")
 def cross_entropy(g: Builder, node: Node, logits: Value, labels: Value) -> Value:
-    axis = argument(node, "ints", 0, -1)
-    return (-(Term(g, logits).op("LogSoftmax", axis=axis) * labels).op("ReduceSum", [axis], keepdims=0)).value
+    return softmax_cross_entropy(g, logits, labels, axis=argument(node, "ints", 0, -1))
 
 
 @samediff_op("sparse_softmax_cross_entropy_loss_with_logits")
-def sparse_cross_entropy(g: Builder, node: Node, labels: Value, logits: Value) -> Any:
-    return tensorflow(g, "SparseSoftmaxCrossEntropyWithLogits", logits, labels)[0]
+def cross_entropy_of_classes(g: Builder, node: Node, labels: Value, logits: Value) -> Value:
+    return sparse_cross_entropy(g, logits, labels)[0]

@@ -1,37 +1,44 @@
 """Recurrent cells and layers."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, tensorflow
+from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import samediff_op
+from regraft.ops.recurrent import LstmCell, LstmResults, gru_cell, recurrent_layer
 from regraft.ops.shapes import reshape
+from regraft.ops.sizes import number
 
 _ACTIVATIONS = {0: "Tanh", 1: "Relu", 2: "Sigmoid", 9: "Softsign", 10: "Softplus"}
 # From each of lstmLayer's layouts to (time, batch, width).
 _TO_TIME_FIRST = ([0, 1, 2], [1, 0, 2], [2, 0, 1], [0, 1, 2])
 _FORWARD, _BACKWARD, _SUMMED, _JOINED, _STACKED = range(5)
 
+samediff_op("gruCell")(lambda g, node, *inputs: gru_cell(g, *inputs))
 
-def _cell_settings(node: Node) -> dict[str, Any]:
+
+def _cell(node: Node, weights: Sequence[Value]) -> LstmCell:
+    kernel, peep_in, peep_forget, peep_out, bias = weights
+    peepholes = (peep_in, peep_forget, peep_out) if argument(node, "ints", 0) else ()
     forget_bias, clip = (argument(node, "floats", i) for i in range(2))
-    return {"use_peephole": bool(argument(node, "ints", 0)), "forget_bias": forget_bias, "cell_clip": clip}
+    return LstmCell(kernel, bias, "igfo", peepholes, forget_bias, clip)
 
 
-register_as_tensorflow({"gruCell": "GRUBlockCell"})
-register_as_tensorflow({"lstmBlockCell": "LSTMBlockCell"}, _cell_settings)
+@samediff_op("lstmBlockCell")
+def lstm_cell(g: Builder, node: Node, x: Value, cell: Value, h: Value, *weights: Value) -> LstmResults:
+    return _cell(node, weights).step(g, x, cell, h)
 
 
 @samediff_op("lstmBlock")
-def block_lstm(g: Builder, node: Node, *inputs: Value) -> Any:
+def block_lstm(g: Builder, node: Node, length: Value, xs: Value, cell: Value, h: Value, *weights: Value) -> list[Value]:
     if layout := argument(node, "ints", 1, 0):
         raise RegraftError(f"the data format {layout} is not supported")
-    return tensorflow(g, "BlockLSTM", *inputs, **_cell_settings(node))
+    return _cell(node, weights).scan(g, xs, cell, h, number(g, length))
 
 
 @samediff_op("lstmLayer")
@@ -42,26 +49,17 @@ def lstm_layer(g: Builder, node: Node, x: Value, w: Value, r: Value, *optional: 
         raise RegraftError(
             f"clipping, and activations other than {', '.join(_ACTIVATIONS.values())}, are not supported"
         )
-    given, ways, hidden = iter(optional), 1 + (direction >= _SUMMED), g.shape(r)[-2]
+    given, ways, units = iter(optional), 1 + (direction >= _SUMMED), g.size(r, -2)
     bias, lengths, h, c, peepholes = (next(given) if flag else None for flag in flags[:5])
-    if hidden is None:
-        raise RegraftError("the size of its weights must be known before the run")
-
-    def gates(v: Value, order: list[int]) -> Value:
-        """ND4J has input, forget, cell, output, and ONNX input, output, forget, cell."""
-        return g.op("Gather", v, np.arange(len(order) * hidden).reshape(-1, hidden)[order].ravel(), axis=-1)
-
-    w, r = (g.transpose(gates(g.op("Reshape", v, [ways, -1, 4 * hidden]), [0, 3, 1, 2]), [0, 2, 1]) for v in (w, r))
-    if bias is not None:
-        bias = g.op("Pad", gates(g.op("Reshape", bias, [ways, -1]), [0, 3, 1, 2]), [0, 0, 0, 4 * hidden])
-    ys, *last = g.ops(
-        "LSTM",
-        3,
+    w, r = (g.transpose(reshape(g, v, [ways, g.size(v, -2), g.size(v, -1)]), [0, 2, 1]) for v in (w, r))
+    bias, peepholes = (None if v is None else reshape(g, v, [ways, -1]) for v in (bias, peepholes))
+    ys, *last = recurrent_layer(
+        g,
         *(g.transpose(x, _TO_TIME_FIRST[layout]), w, r, bias),
-        None if lengths is None else g.cast(lengths, np.int32),
-        *(None if state is None else g.op("Reshape", state, [ways, -1, hidden]) for state in (h, c)),
-        None if peepholes is None else gates(g.op("Reshape", peepholes, [ways, -1]), [0, 2, 1]),
-        hidden_size=hidden,
+        gates="ifgo",
+        states=[None if state is None else reshape(g, state, [ways, -1, units]) for state in (h, c)],
+        lengths=lengths,
+        peepholes=peepholes,
         direction={_FORWARD: "forward", _BACKWARD: "reverse"}.get(direction, "bidirectional"),
         activations=[_ACTIVATIONS[code] for code in codes] * ways,
     )

@@ -13,10 +13,8 @@ from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, smaller, where
-from regraft.graph.type_inference import Misfit
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require, same_shape
-from regraft.ops.operands import ranked
 from regraft.ops.shapes import unsqueeze
 
 _SAME_NAME = "Abs Add BitwiseAnd BitwiseOr BitwiseXor Ceil Div Floor Greater Less Mul Neg Sign Sqrt Sub"
@@ -114,18 +112,6 @@ def power(g: Builder, node: Node, base: Value, exponent: Value) -> Value:
     if g.dtype(exponent).kind == "i":
         base = require(g, base, "an integer is raised to a negative power", Term(g, exponent) >= 0)
     return g.op("Pow", base, exponent)
-
-
-@tensorflow_op("BiasAdd", "BiasAddV1")
-def bias_add(g: Builder, node: Node, x: Value, bias: Value) -> Value:
-    first = node.choice("data_format", "NHWC", "NCHW") == "NCHW"
-    if x.shape is not None and bias.shape is not None and g.rank(x) > 1 and g.rank(bias) == 1:
-        channels, biases = g.shape(x)[1 if first else -1], g.shape(bias)[0]
-        if len({channels, biases} - {None}) > 1:
-            raise Misfit(f"an input with {channels} channels does not fit {biases} biases")
-    if first:
-        bias = unsqueeze(g, ranked(g, bias, 1), range(1, g.rank(x) - 1))
-    return g.op("Add", x, bias)
 
 
 @tensorflow_op("Equal", "NotEqual")

@@ -3,20 +3,20 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops import convolutions, pooling, products, resizing, shapes
-from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away, single, wide
+from regraft.formats.tensorflow.ops.levels import Range, single, wide
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require
 from regraft.ops.operands import integer
+from regraft.ops.quantisation import clamp, round_away
 from regraft.ops.shapes import unsqueeze
 from regraft.ops.windows import Layout
 
@@ -92,7 +92,7 @@ def add(g: Builder, node: Node, a: Value, b: Value, *ends: Value) -> list[Value]
     reach = larger(abs(smaller(first.low, second.low)), abs(larger(first.high, second.high))) * 2**14
     total = Range(-reach, reach, _INT32)
 
-    def converted(x: Value, own: Range, alone: Term) -> Any:
+    def converted(x: Value, own: Range, alone: Term) -> Term:
         zero, one = (total.level(own.real(Term(g, g.constant(level))), clamped=False) for level in (0, 1))
         stepped = clamp(zero + Term(g, x).cast(np.int64) * (one - zero), total.lowest, total.highest)
         if (known := g.known(alone.value)) is not None and not known:
@@ -188,7 +188,7 @@ def requantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
     old, new = Range.of(g, x, *ends[:2]), replace(Range.of(g, x, *ends[2:]), dtype=_UINT8)
     span = wide(new.high - new.low)
 
-    def fixed(numerator: Any) -> Any:
+    def fixed(numerator: Term | int) -> Term:
         return where(span == 0, 0, numerator / span)
 
     scale = fixed(wide(old.high - old.low) * (255 * 2**16)).cast(np.int64)

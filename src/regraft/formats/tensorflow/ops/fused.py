@@ -4,16 +4,17 @@ from collections.abc import Sequence
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.arithmetic import bias_add
 from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.formats.tensorflow.ops.joining import mirror_pad
-from regraft.formats.tensorflow.ops.products import matmul
+from regraft.formats.tensorflow.ops.normalisation import with_channel_axis
+from regraft.formats.tensorflow.ops.products import bias_add, matmul
 from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.resizing import resize
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.windows import Layout
+from regraft.ops.activations import activate
+from regraft.ops.normalisation import batch_norm
 
 _ACTIVATIONS = ("Elu", "Relu", "Relu6", "Sigmoid", "Tanh")
 
@@ -49,12 +50,12 @@ def _follow(g: Builder, node: Node, y: Value, arguments: Sequence[Value]) -> Val
         elif op == "Add":
             y = g.op("Add", y, left.pop(0))
         elif op == "FusedBatchNorm":
-            layout, statistics, left = Layout.of(node, 2), left[:4], left[4:]
-            y = layout.leave(g, g.op("BatchNormalization", layout.enter(g, y), *statistics, epsilon=epsilon))
+            (y, axis), weights, left = with_channel_axis(g, node, y), left[:4], left[4:]
+            y = batch_norm(g, y, *weights, eps=epsilon, axis=axis)
         elif op == "LeakyRelu":
             y = g.op(op, y, alpha=alpha)
         elif op in _ACTIVATIONS:
-            y = tensorflow_op.lowerings[op](g, node, y)
+            y = activate(g, y, op.lower())
         else:
             raise RegraftError(f"a fused {op} is not supported", "export the graph without Grappler's remapping")
     return y

@@ -5,25 +5,17 @@ numbers. Each is followed step by step, since a last digit decides which way a v
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
+from regraft.core.dtypes import DType
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.graph.formulas import Term, where
+from regraft.ops.operands import scalar
+from regraft.ops.quantisation import as_constant, clamp, round_away
 
 _HIGHEST_FLOAT = 2147483520.0  # the last float32 that an int32 holds
-
-
-def round_away(x: Term) -> Term:
-    """Halves go away from zero. Adding 0.5 first would itself round."""
-    whole = abs(x).op("Floor")
-    return (whole + (abs(x) - whole >= 0.5).like(x)) * x.op("Sign")
-
-
-def clamp(x: Term, low: Any, high: Any) -> Any:
-    return larger(smaller(x, high), low)
 
 
 def wide(x: Term) -> Term:
@@ -40,13 +32,11 @@ class Range:
 
     low: Term
     high: Term
-    dtype: Any
+    dtype: DType
 
     @classmethod
     def of(cls, g: Builder, x: Value, low: Value, high: Value) -> "Range":
-        """As plain constants, known ends fold away with all that is computed from them."""
-        ends = (end if (known := g.known(end)) is None else g.constant(known) for end in (low, high))
-        first, last = (Term(g, g.op("Reshape", end, [])) for end in ends)
+        first, last = (Term(g, scalar(g, as_constant(g, end))) for end in (low, high))
         return cls(first, last, g.dtype(x))
 
     @property
@@ -75,26 +65,25 @@ class Range:
         start: Term = where(self.low == self.high, self.low, round_away(self.low / step) * step)
         return (start - step * self.lowest) + single(Term(self.low.g, levels)) * step
 
-    def levels(self, reals: Term) -> Any:
+    def levels(self, reals: Term) -> Term:
         scale = where(self.low == self.high, 0, single(self.steps / wide(self.high - self.low)))
         exact = round_away(reals * scale) - (round_away(self.low * scale) - self.lowest)
         return clamp(exact, self.lowest, min(self.highest, _HIGHEST_FLOAT)).cast(np.int32)
 
-    def real(self, level: Term) -> Any:
+    def real(self, level: Term) -> Term:
         start = wide(round_away(self.low / single(self.step)) * single(self.step))
         return where(self.low == self.high, self.low, single(start + (wide(level) - self.lowest) * self.step))
 
-    def level(self, real: Term | float, *, clamped: bool = True) -> Any:
+    def level(self, real: Term | float, *, clamped: bool = True) -> Term:
         """As an int64."""
         count = self.steps + 1
         scale = count / (wide(self.high - self.low) * (count / self.steps))
-        exact = round_away(scale * (wide(real) if isinstance(real, Term) else real)) - round_away(
-            wide(self.low) * scale
-        )
+        real = wide(real) if isinstance(real, Term) else real
+        exact = round_away(scale * real) - round_away(wide(self.low) * scale)
         level = where(self.low == self.high, 0, exact) + self.lowest
         return (clamp(level, self.lowest, self.highest) if clamped else level).cast(np.int64)
 
     @property
-    def zero(self) -> Any:
+    def zero(self) -> Term:
         """The level of 0, which need not be in the range."""
         return self.level(0.0, clamped=False)

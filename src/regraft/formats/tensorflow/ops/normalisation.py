@@ -1,83 +1,62 @@
 """Batch and local response normalisation."""
 
-from typing import Any
-
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger
+from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.shapes import full, full_like, unsqueeze
-from regraft.ops.sizes import product
-from regraft.ops.windows import Layout
+from regraft.ops.normalisation import batch_axes, batch_norm, local_response_norm, per_channel, training_batch_norm
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import full_like, move_axis
 
 
-def _layout(node: Node) -> Layout:
-    return Layout.of(node, 3 if "D" in node.attr("data_format", "NHWC") else 2)
-
-
-def _per_channel(g: Builder, x: Value, layout: Layout) -> Term:
-    return Term(g, unsqueeze(g, x, range(1, layout.space + 1)))
-
-
-def _other_axes(layout: Layout) -> list[int]:
-    return [0, *range(2, layout.space + 2)]
+def with_channel_axis(g: Builder, node: Node, x: Value) -> tuple[Value, int]:
+    name = node.choice("data_format", "NHWC", "NCHW", "NDHWC", "NCDHW")
+    return ranked(g, x, len(name)), name.index("C")
 
 
 @tensorflow_op("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3")
-def batch_norm(
+def fused_batch_norm(
     g: Builder, node: Node, x: Value, scale: Value, offset: Value, mean: Value, variance: Value
 ) -> list[Value]:
     """Gives y, the running mean and variance, the two that were used, and scratch space that nothing reads."""
-    layout, epsilon, factor = _layout(node), node.attr("epsilon", 1e-4), node.attr("exponential_avg_factor", 1.0)
-    x, scratch = layout.enter(g, x), g.constant(0, g.dtype(scale))
+    eps, factor = node.attr("epsilon", 1e-4), node.attr("exponential_avg_factor", 1.0)
+    (x, axis), scratch = with_channel_axis(g, node, x), g.constant(0, g.dtype(scale))
     if not node.attr("is_training", True):
-        y = g.op("BatchNormalization", x, scale, offset, mean, variance, epsilon=epsilon)
-        return [layout.leave(g, y), mean, variance, mean, variance, scratch]
-    wide, axes = Term(g, g.cast(x, g.dtype(scale))), _other_axes(layout)
-    own_mean = wide.op("ReduceMean", axes, keepdims=0)
-    centred = wide - _per_channel(g, own_mean.value, layout)
-    own_variance = (centred * centred).op("ReduceMean", axes, keepdims=0)
-    batch, _, *space = g.shape(x)
-    if batch == 1 and None not in space and not layout.channels_last:  # how Keras writes LayerNormalization
-        normal = wide.op("LayerNormalization", full(g, g.sizes(x)[2:], 1, g.dtype(scale)), axis=2, epsilon=epsilon)
-    else:
-        normal = centred / _per_channel(g, (own_variance + epsilon).op("Sqrt").value, layout)
-    y = (normal * _per_channel(g, scale, layout) + _per_channel(g, offset, layout)).cast(g.dtype(x)).value
-    count = Term(g, g.ints([product(g, [g.size(x, axis) for axis in axes])])).like(wide)
-    running = [own_mean, own_variance * (count / larger(count - 1, 1))]
-    if factor != 1:
-        running = [
-            new * factor + Term(g, old) * (1 - factor) for new, old in zip(running, (mean, variance), strict=True)
-        ]
-    return [layout.leave(g, y), *(statistic.value for statistic in (*running, own_mean, own_variance)), scratch]
+        y = batch_norm(g, x, scale, offset, mean, variance, eps=eps, axis=axis)
+        return [y, mean, variance, mean, variance, scratch]
+    y, own_mean, unbiased, own_variance = training_batch_norm(g, x, scale, offset, eps=eps, axis=axis)
+
+    def running(new: Value, old: Value) -> Value:
+        return new if factor == 1 else (Term(g, new) * factor + Term(g, old) * (1 - factor)).value
+
+    return [y, running(own_mean, mean), running(unbiased, variance), own_mean, own_variance, scratch]
 
 
 @tensorflow_op("FusedBatchNormGrad", "FusedBatchNormGradV2", "FusedBatchNormGradV3")
 def batch_norm_gradient(
     g: Builder, node: Node, dy: Value, x: Value, scale: Value, mean: Value, variance: Value, *scratch: Value
 ) -> list[Value]:
-    layout = _layout(node)
-    axes = _other_axes(layout)
-    slope, given = (Term(g, g.cast(layout.enter(g, value), g.dtype(scale))) for value in (dy, x))
-    spread = (_per_channel(g, variance, layout) + node.attr("epsilon", 1e-4)).op("Sqrt")
-    normal = (given - _per_channel(g, mean, layout)) / spread
-    weighted = slope * normal
+    x, axis = with_channel_axis(g, node, x)
+    slope, given = (Term(g, move_axis(g, ranked(g, v, g.rank(x)), axis, 1)).cast(g.dtype(scale)) for v in (dy, x))
+    spread = (per_channel(g, variance, x) + node.attr("epsilon", 1e-4)).op("Sqrt")
+    normal = (given - per_channel(g, mean, x)) / spread
+    weighted, axes = slope * normal, batch_axes(g, x)
     sums = [value.op("ReduceSum", axes, keepdims=0).value for value in (weighted, slope)]
     if node.attr("is_training", True):
         slope = slope - slope.op("ReduceMean", axes) - normal * weighted.op("ReduceMean", axes)
-    return [layout.leave(g, (slope * (_per_channel(g, scale, layout) / spread)).cast(g.dtype(x)).value), *sums]
+    dx = (slope * (per_channel(g, scale, x) / spread)).cast(g.dtype(x)).value
+    return [dx if axis == 1 else g.channels_last(dx), *sums]
 
 
 @tensorflow_op("BatchNormWithGlobalNormalization")
 def global_batch_norm(
     g: Builder, node: Node, x: Value, mean: Value, variance: Value, beta: Value, gamma: Value
 ) -> Value:
-    layout, epsilon = Layout(2), node.attr("variance_epsilon")
     scale = gamma if node.attr("scale_after_normalization") else full_like(g, beta, 1)
-    return layout.leave(g, g.op("BatchNormalization", layout.enter(g, x), scale, beta, mean, variance, epsilon=epsilon))
+    return batch_norm(g, ranked(g, x, 4), scale, beta, mean, variance, eps=node.attr("variance_epsilon"), axis=-1)
 
 
 def _neighbourhood(node: Node) -> tuple[int, float, float, float]:
@@ -87,19 +66,15 @@ def _neighbourhood(node: Node) -> tuple[int, float, float, float]:
 @tensorflow_op("LRN")
 def local_response(g: Builder, node: Node, x: Value) -> Value:
     radius, bias, alpha, beta = _neighbourhood(node)
-    layout, size = Layout(2), 2 * radius + 1
-    # ONNX divides alpha by the size, and TensorFlow does not.
-    return layout.leave(g, g.op("LRN", layout.enter(g, x), size=size, bias=bias, alpha=alpha * size, beta=beta))
+    return local_response_norm(g, x, radius=radius, bias=bias, alpha=alpha, beta=beta)
 
 
 @tensorflow_op("LRNGrad")
-def local_response_gradient(g: Builder, node: Node, dy: Value, x: Value, y: Value) -> Any:
+def local_response_gradient(g: Builder, node: Node, dy: Value, x: Value, y: Value) -> Value:
     radius, bias, alpha, beta = _neighbourhood(node)
     channel = Term(g, g.op("Range", g.constant(0), g.op("Gather", g.op("Shape", x), 3), 1))
     near = (abs(channel.op("Unsqueeze", [1]) - channel) <= radius).cast(g.dtype(x))
-
-    def gradient(dy: Term, x: Term, y: Term) -> Term:
-        norm = ((x * x) @ near) * alpha + bias
-        return dy / norm.op("Pow", np.array(beta, g.dtype(x.value))) - x * ((dy * y / norm) @ near) * (2 * alpha * beta)
-
-    return compute(g, gradient, dy, x, y)
+    slope, given = Term(g, dy), Term(g, x)
+    norm = ((given * given) @ near) * alpha + bias
+    direct = slope / norm.op("Pow", np.array(beta, g.dtype(x)))
+    return (direct - given * ((slope * y / norm) @ near) * (2 * alpha * beta)).value

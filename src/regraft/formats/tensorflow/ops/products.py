@@ -1,26 +1,22 @@
-"""Matrix products."""
-
-import string
-from collections import defaultdict
+"""Matrix products and biases."""
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.registration import ignore
+from regraft.formats.tensorflow.ops.windows import layout_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
+from regraft.ops import dense
 from regraft.ops.operands import ranked
-from regraft.ops.shapes import move_axis, unsqueeze
 
 
 @tensorflow_op("MatMul")
 def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
     ignore(node, "grad_a", "grad_b")
-    a = g.transpose(a, [1, 0]) if node.attr("transpose_a", False) else ranked(g, a, 2)
-    b = g.transpose(b, [1, 0]) if node.attr("transpose_b", False) else ranked(g, b, 2)
-    return g.op("MatMul", a, b)
+    transpose_a, transpose_b = node.attr("transpose_a", False), node.attr("transpose_b", False)
+    return dense.matmul(g, ranked(g, a, 2), ranked(g, b, 2), transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @tensorflow_op("SparseMatMul")
@@ -32,48 +28,14 @@ def mostly_zero_matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
 @tensorflow_op("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
     ignore(node, "grad_x", "grad_y")
-    dtype = node.attr("Tout", g.dtype(a))
-    a = move_axis(g, a, -1, -2) if node.attr("adj_x", False) else a
-    b = move_axis(g, b, -1, -2) if node.attr("adj_y", False) else b
-    return g.op("MatMul", g.cast(a, dtype), g.cast(b, dtype))
+    a, b = (g.cast(x, node.attr("Tout", g.dtype(a))) for x in (a, b))
+    return dense.matmul(g, a, b, transpose_a=node.attr("adj_x", False), transpose_b=node.attr("adj_y", False))
 
 
-@tensorflow_op("Einsum")
-def einsum(g: Builder, node: Node, *xs: Value) -> Value:
-    """ONNX wants lower-case labels, and as many axes under each ellipsis. It infers little more than the rank."""
-    equation = node.attr("equation").replace(" ", "")
-    spare = (letter for letter in string.ascii_lowercase if letter not in equation)
-    equation = equation.translate({ord(c): next(spare) for c in sorted(set(equation)) if c.isupper()})
-    if any(x.shape is None for x in xs):
-        return g.op("Einsum", *xs, equation=equation)
-    left, _, right = equation.partition("->")
-    operands, found = list(zip(left.split(","), xs, strict=True)), defaultdict(list)
-    for subscripts, x in operands:
-        for label, size in zip(_labels(subscripts, g.rank(x)), g.shape(x), strict=True):
-            found[label].append(size)
-    hidden, aligned = sum(isinstance(label, int) for label in found), []
-    for subscripts, x in operands:
-        at = subscripts.find("...")
-        missing = hidden - (g.rank(x) - len(subscripts) + 3) if at >= 0 else 0
-        aligned.append(unsqueeze(g, x, range(at, at + missing)))
-    y = g.op("Einsum", *aligned, equation=equation)
-    y.shape, rank = None, len(right.replace("...", "")) + hidden
-    return g.declare(y, tuple(_broadcast(found[label]) for label in _labels(right, rank)))
+@tensorflow_op("BiasAdd", "BiasAddV1")
+def bias_add(g: Builder, node: Node, x: Value, bias: Value) -> Value:
+    return dense.add_bias(g, x, bias, layout=layout_of(node))
 
 
-def _labels(subscripts: str, rank: int) -> list[str | int]:
-    """One label for each axis. Those under an ellipsis are numbered from its end, as they broadcast."""
-    head, _, tail = subscripts.partition("...")
-    return [*head, *range(len(head) + len(tail) - rank, 0), *tail]
-
-
-def _broadcast(sizes: list[int | None]) -> int | None:
-    return next((size for size in sizes if size not in (None, 1)), None if None in sizes else 1)
-
-
-@tensorflow_op("Cross")
-def cross(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    def turned(x: Value, steps: int) -> Term:
-        return Term(g, g.op("Gather", x, np.roll(np.arange(3), -steps), axis=-1))
-
-    return (turned(a, 1) * turned(b, 2) - turned(a, 2) * turned(b, 1)).value
+tensorflow_op("Einsum")(lambda g, node, *xs: dense.einsum(g, node.attr("equation"), *xs))
+tensorflow_op("Cross")(lambda g, node, a, b: dense.cross(g, a, b))

@@ -2,59 +2,52 @@
 last digit decides which way a value is rounded.
 """
 
-from typing import Any
-
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.levels import Range, clamp, round_away
+from regraft.formats.tensorflow.ops.levels import Range
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops import quantisation
 from regraft.ops.checks import require
 from regraft.ops.operands import axis_of, integer, within
+from regraft.ops.quantisation import as_constant, clamp, round_away
 from regraft.ops.shapes import unsqueeze
 
 
 def _bound(g: Builder, node: Node, x: Value, bound: Value) -> Term:
-    """An end of the range, lined up with `x`. As a plain constant, what is computed from it folds away."""
-    if (known := g.known(bound)) is not None:
-        bound = g.constant(known)
+    """An end of the range, lined up with `x`."""
+    bound = as_constant(g, bound)
     axis = node.attr("axis", -1)
     return Term(g, bound if axis == -1 else unsqueeze(g, bound, range(1, g.rank(x) - axis_of(g, x, axis))))
 
 
 @tensorflow_op("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
-def fake_quantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
-    """The range is first nudged, so that zero is one of the levels."""
-    given = ends or (g.constant(node.attr("min", -6.0), np.float32), g.constant(node.attr("max", 6.0), np.float32))
-    low, high = (_bound(g, node, x, end) for end in given)
-    first, last = int(node.attr("narrow_range", False)), 2 ** within("num_bits", node.attr("num_bits", 8), 2, 16) - 1
-    unset = (low == 0) & (high == 0)
-    step = where(unset, 1, (high - low) / (last - first))
-    zero = round_away(clamp(first - low / step, first, last))
-    bottom, top = (first - zero) * step, where(unset, 0, (last - zero) * step)
-    shifted = clamp(Term(g, x), bottom, top) - bottom
-    levels = shifted / step if ends else shifted * ((last - first) / (high - low))
-    return ((levels + 0.5).op("Floor") * step + bottom).value
+def fake_quantise(g: Builder, node: Node, x: Value, *ends: Value) -> Value:
+    given = ends or (node.attr("min", -6.0), node.attr("max", 6.0))
+    bits, narrow = node.attr("num_bits", 8), node.attr("narrow_range", False)
+    return quantisation.fake_quantise(g, x, *given, bits=bits, narrow=narrow)
 
 
 @tensorflow_op("Dequantize")
-def dequantise(g: Builder, node: Node, x: Value, *ends: Value) -> Any:
+def dequantise(g: Builder, node: Node, x: Value, *ends: Value) -> Value:
     low, high = (_bound(g, node, x, end) for end in ends)
-    levels, info, narrow = Term(g, x).cast(np.float32), np.iinfo(g.dtype(x)), node.attr("narrow_range", False)
+    info, narrow = np.iinfo(g.dtype(x)), node.attr("narrow_range", False)
     mode = node.choice("mode", "MIN_COMBINED", "MIN_FIRST", "SCALED")
     if mode == "SCALED":
-        y = levels * (larger(low / (info.min + narrow), high / info.max) if info.min else high / info.max)
+        scale = larger(low / (info.min + narrow), high / info.max) if info.min else high / info.max
+        y = quantisation.dequantise(g, x, scale.value)
     elif mode == "MIN_FIRST":
-        y = Range(low, high, g.dtype(x)).reals(x)
+        y = Range(low, high, g.dtype(x)).reals(x).value
     else:
-        y = (levels - info.min if info.min else levels) * ((high - low) / (info.max - info.min)) + low
-    return y.cast(node.attr("dtype", np.float32)).value
+        scale = (high - low) / (info.max - info.min)
+        y = g.op("Add", quantisation.dequantise(g, x, scale.value, info.min), low.value)
+    return g.cast(y, node.attr("dtype", np.float32))
 
 
-def _symmetric(low: Term, high: Term, first: int, last: int) -> tuple[Any, Any]:
+def _symmetric(low: Term, high: Term, first: int, last: int) -> tuple[Term, Term]:
     """The largest scales at which each end of the range still fits."""
     never = float(np.finfo(np.float32).max)
     return where(low * first > 0, first / low, never), where(high * last > 0, last / high, never)
@@ -85,7 +78,7 @@ def quantise(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
 
 
 @tensorflow_op("QuantizeAndDequantizeV2", "QuantizeAndDequantizeV3", "QuantizeAndDequantizeV4")
-def quantise_and_back(g: Builder, node: Node, x: Value, least: Value, most: Value, width: Value | None = None) -> Any:
+def quantise_and_back(g: Builder, node: Node, x: Value, least: Value, most: Value, width: Value | None = None) -> Value:
     bits = within("num_bits", node.attr("num_bits", 8) if width is None else integer(g, width, "num_bits"), 1, 62)
     narrow, signed, real = node.attr("narrow_range", False), node.attr("signed_input", True), Term(g, x)
     first, last = (narrow - 2 ** (bits - 1), 2 ** (bits - 1) - 1) if signed else (0, 2**bits - 1)

@@ -1,0 +1,106 @@
+"""Boxes: decoding them, cropping to them, and suppressing those that overlap. A box is (y1, x1, y2, x2)."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.control_flow import loop
+from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.ops.checks import in_range
+from regraft.ops.operands import ranked
+from regraft.ops.shapes import count_to, reshape
+from regraft.ops.sizes import Size, entries, fixed, product
+
+
+def halves(g: Builder, boxes: Value) -> list[Value]:
+    return g.ops("Split", 2, boxes, [2, 2], axis=g.rank(boxes) - 1)
+
+
+def decode_boxes(g: Builder, offsets: Value, *, centres: Value, sizes: Value) -> Value:
+    """The first two offsets move an anchor's centre by fractions of its size, and the others scale that by exp."""
+    shift, growth = (Term(g, half) for half in halves(g, offsets))
+    centre, reach = shift * sizes + centres, growth.op("Exp") * sizes * 0.5
+    return (centre - reach).op("Concat", centre + reach, axis=g.rank(offsets) - 1).value
+
+
+def _corners(g: Builder, boxes: Value) -> list[Term]:
+    return [Term(g, g.op("Gather", boxes, index, axis=-1)) for index in range(4)]
+
+
+def _sample_places(g: Builder, start: Term, stop: Term, size: Size, count: Size) -> tuple[Term, Term]:
+    """(boxes, count) coordinates. A single sample is taken from the middle."""
+    last, steps = (Term(g, g.ints([n])).cast(np.float32) - 1 for n in (size, count))
+    start, stop, index = start.op("Unsqueeze", [1]), stop.op("Unsqueeze", [1]), Term(g, count_to(g, count))
+    spaced = start * last + index.cast(np.float32) * ((stop - start) * last / steps)
+    place = where(steps > 0, spaced, (start + stop) * 0.5 * last)
+    inside = (place >= 0) & (place <= last)
+    return where(inside, place, 0), inside
+
+
+def crop_and_resize(
+    g: Builder, image: Value, boxes: Value, images: Value, size: Value, *, nearest: bool, fill: float
+) -> Value:
+    """Channels come last. `boxes` are fractions of an image, and `images` says of which. Outside it lies `fill`."""
+    batch, height, width, channels = g.sizes(ranked(g, image, 4))
+    rows, columns = entries(g, size, 2)
+    y1, x1, y2, x2 = _corners(g, ranked(g, boxes, 2))
+    y, y_inside = (t.op("Unsqueeze", [2]) for t in _sample_places(g, y1, y2, height, rows))
+    x, x_inside = (t.op("Unsqueeze", [1]) for t in _sample_places(g, x1, x2, width, columns))
+    pixels = Term(g, reshape(g, g.cast(image, np.float32), [product(g, [batch, height, width]), channels]))
+    images = in_range(g, ranked(g, images, 1), batch, "a box index")
+    first_row = Term(g, images).cast(np.int64).op("Unsqueeze", [1, 2]) * height
+
+    def at(row: Term, column: Term) -> Term:
+        return pixels.op("Gather", (first_row + row.cast(np.int64)) * width + column.cast(np.int64))
+
+    def between(place: Term, read: Callable[[Term], Term]) -> Term:
+        low, high = read(place.op("Floor")), read(place.op("Ceil"))
+        return low + (high - low) * (place - place.op("Floor")).op("Unsqueeze", [3])
+
+    if nearest:
+        crops = at((y + 0.5).op("Floor"), (x + 0.5).op("Floor"))
+    else:
+        crops = between(y, lambda row: between(x, lambda column: at(row, column)))
+    crops = where((y_inside & x_inside).op("Unsqueeze", [3]), crops, fill)
+    return g.declare(crops.value, fixed([g.size(boxes, 0), rows, columns, channels]))
+
+
+def suppress_in_batches(g: Builder, boxes: Value, scores: Value, most: Size, *thresholds: Value) -> Value:
+    """Non-maximum suppression, with thresholds of overlap and then of score.
+
+    It gives rows of (batch, class, box), from boxes (batch, box, 4) and scores (batch, class, box).
+    """
+    boxes, scores, *limits = (g.cast(x, np.float32) for x in (boxes, scores, *thresholds))
+    found = g.op("NonMaxSuppression", boxes, scores, g.ints([most]), *(g.op("Reshape", x, [1]) for x in limits))
+    return g.declare(found, (None, 3))
+
+
+def suppress(g: Builder, boxes: Value, scores: Value, most: Size, *thresholds: Value) -> Value:
+    """The same for one list of boxes. It gives the indices of those that are kept."""
+    boxes, scores = g.op("Unsqueeze", ranked(g, boxes, 2), [0]), g.op("Unsqueeze", ranked(g, scores, 1), [0, 1])
+    return g.op("Gather", suppress_in_batches(g, boxes, scores, most, *thresholds), 2, axis=1)
+
+
+def suppress_softly(g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value) -> list[Value]:
+    """Take the best box, lower the scores of those that overlap it, and repeat. It gives indices and scores."""
+    y1, x1, y2, x2 = _corners(g, boxes)
+    sides = [(smaller(a, b), larger(a, b)) for a, b in ((y1, y2), (x1, x2))]
+    area = (sides[0][1] - sides[0][0]) * (sides[1][1] - sides[1][0])
+    index = Term(g, count_to(g, g.size(scores, 0)))
+
+    def more(state: list[Value]) -> Value:
+        left, chosen = Term(g, state[0]), Term(g, state[1])
+        return ((chosen.op("Size") < most) & (left.op("ReduceMax", keepdims=0) > least)).value
+
+    def take(state: list[Value]) -> list[Value]:
+        left, chosen, kept = (Term(g, x) for x in state)
+        best = left.op("ArgMax", axis=0)
+        tall, wide = (larger(smaller(b, b.op("Gather", best)) - larger(a, a.op("Gather", best)), 0) for a, b in sides)
+        overlap = where(tall * wide > 0, tall * wide / (area + area.op("Gather", best) - tall * wide), 0)
+        lowered = where((index == best) | (left <= least), -np.inf, left * (overlap * overlap * -0.5 / sigma).op("Exp"))
+        grown = chosen.op("Concat", best, axis=0), kept.op("Concat", left.op("Gather", best), axis=0)
+        return [lowered.value, *(x.value for x in grown)]
+
+    return loop(g, [scores, g.constant([], np.int64), g.constant([], g.dtype(scores))], more, take)[1:]
