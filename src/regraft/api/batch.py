@@ -18,7 +18,7 @@ from regraft.batching import model_finder
 from regraft.batching.jobs import Found, Job, Outcome, distinct_names
 from regraft.batching.journal import Journal
 from regraft.batching.manifest import read_manifest
-from regraft.batching.workers import Terms, run_locally
+from regraft.batching.workers import Limits, run_locally
 from regraft.core import progress, staging
 from regraft.core.errors import RegraftError, refusing_os_errors, some
 from regraft.core.file_listing import Skipped
@@ -70,12 +70,12 @@ def batch(
         raise RegraftError("--jobs and --timeout must be positive")
     if memory is not None and sys.platform == "win32":
         raise RegraftError("--memory cannot be enforced on Windows")
-    terms = Terms("regraft.api.batch_child", timeout, None if memory is None else byte_count(memory, "memory"))
+    limits = Limits("regraft.api.batch_child", timeout, None if memory is None else byte_count(memory, "memory"))
     shared = {"to": to, "verify": verify, "dtype": dtype, "plugin": [str(p.absolute()) for p in paths_of(plugin)]}
     models, skipped = _find(paths_of(paths), folder, to)
     targets, work = _plan(models, folder, {key: value for key, value in shared.items() if value})
     problems = {job.output: model.problem for model, job in zip(models, work, strict=True) if model.problem}
-    outcomes = _convert_all(work, problems, folder, partial(_run, terms=terms, count=jobs, scheduler=scheduler))
+    outcomes = _convert_all(work, problems, folder, partial(_run, limits=limits, count=jobs, scheduler=scheduler))
     entries = [
         Entry(list(model.paths), target, outcome.status, list(outcome.message), outcome.seconds)
         for model, target, outcome in zip(models, targets, outcomes, strict=True)
@@ -167,10 +167,10 @@ def _destination(model: Found, folder: Path, name: PurePath, output: str | None,
     return folder / f"{stem}{writer.suffixes[0]}", to
 
 
-def _run(jobs: Sequence[Job], terms: Terms, count: int, scheduler: str | None) -> Outcomes:
+def _run(jobs: Sequence[Job], limits: Limits, count: int, scheduler: str | None) -> Outcomes:
     if scheduler is None:
-        yield from run_locally(jobs, terms, count)
+        yield from run_locally(jobs, limits, count)
     elif jobs:
         from regraft.batching.cluster import run_on_cluster
 
-        yield from run_on_cluster(jobs, terms, scheduler)
+        yield from run_on_cluster(jobs, limits, scheduler)

@@ -1,7 +1,7 @@
 """Run an opened model on arrays."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from regraft.api.opened_model import Opened
 from regraft.core import progress
@@ -14,6 +14,8 @@ from regraft.runtime import feeds
 if TYPE_CHECKING:
     from regraft.graph.passes.preprocessing import Preprocessing
     from regraft.runtime.session import LayerTime, Session
+
+Arrays = dict[str, Array]
 
 
 class Evaluator:
@@ -46,11 +48,11 @@ class Evaluator:
                 f"add --input {missing[0]}=FILE, or --fill ones",
             )
 
-    def __call__(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def __call__(self, given: Mapping[str, object]) -> dict[str, Array]:
         """The results of a first call."""
         return self.step(given, {})[0]
 
-    def step(self, given: Mapping[str, Any], state: Mapping[str, Array]) -> tuple[dict[str, Array], dict[str, Array]]:
+    def step(self, given: Mapping[str, object], state: Mapping[str, Array]) -> tuple[Arrays, Arrays]:
         """The results of a call that starts from `state`, and the state that it leaves."""
         arrays = self.fitted(given)
         try:
@@ -63,11 +65,11 @@ class Evaluator:
         after = {name: results.pop(carrier) for name, carrier in session.graph.state.items()}
         return results, {**state, **after}
 
-    def profile(self, given: Mapping[str, Any]) -> "list[LayerTime]":
+    def profile(self, given: Mapping[str, object]) -> "list[LayerTime]":
         arrays = self.fitted(given)
         return self._session_for(arrays).profile(arrays)
 
-    def fitted(self, given: Mapping[str, Any]) -> dict[str, Array]:
+    def fitted(self, given: Mapping[str, object]) -> dict[str, Array]:
         return feeds.fitted(given, self.survey.inputs, self.reshaped, self.opened.strict_shapes)
 
     def _session_for(self, arrays: Mapping[str, Array], carried: Collection[str] = ()) -> "Session":
@@ -89,9 +91,9 @@ class Evaluator:
     def _unusual_shapes(self, arrays: Mapping[str, Array]) -> list[str]:
         """A size that the network was not made for often shows only at a later layer."""
         return [
-            f"{name} was given as {shape_text(arrays[name].shape)}, and the model declares {shape_text(port.shape)}"
-            for name, port in self.survey.inputs.items()
+            f"{name} was given as {shape_text(arrays[name].shape)}, and the model declares {shape_text(spec.shape)}"
+            for name, spec in self.survey.inputs.items()
             if name in arrays
-            and port.shape is not None
-            and any(a not in (b, None) for a, b in zip(port.shape[1:], arrays[name].shape[1:], strict=False))
+            and spec.shape is not None
+            and any(a not in (b, None) for a, b in zip(spec.shape[1:], arrays[name].shape[1:], strict=False))
         ]

@@ -29,7 +29,7 @@ class Feed:
 
     outputs  what will be fetched.
     image_files for inputs fed from image files, which are read one at a time.
-    ports    each input's type, with the user's shape if there is one.
+    specs    each input's type, with the user's shape if there is one.
     reshaped the inputs that the user gave a shape.
     files    all that was read, which no output may replace.
     """
@@ -39,7 +39,7 @@ class Feed:
     arrays: dict[str, object] = field(default_factory=dict)
     image_files: dict[str, list[Path]] = field(default_factory=dict)
     transforms: dict[str, ImageTransform] = field(default_factory=dict)
-    ports: dict[str, TensorSpec] = field(default_factory=dict)
+    specs: dict[str, TensorSpec] = field(default_factory=dict)
     reshaped: dict[str, TensorSpec] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
 
@@ -56,7 +56,7 @@ class Feed:
     def copies(self) -> dict[str, int]:
         """An input that insists on a batch of several gets as many copies of its image."""
         strict = (name for name in self.image_files if self.model.strict_shapes or name in self.reshaped)
-        shapes = {name: self.ports[name].shape or () for name in strict}
+        shapes = {name: self.specs[name].shape or () for name in strict}
         return {name: shape[0] for name, shape in shapes.items() if len(shape) == 4 and shape[0]}
 
     def batches(self) -> Iterator[dict[str, Array]]:
@@ -67,7 +67,7 @@ class Feed:
                 name: self._image(name, files[index % len(files)], axes[name])
                 for name, files in self.image_files.items()
             }
-            yield feeds.fitted(self.arrays | images, self.ports, self.reshaped, self.model.strict_shapes)
+            yield feeds.fitted(self.arrays | images, self.specs, self.reshaped, self.model.strict_shapes)
 
     def preprocessing(self, mean: Numbers, scale: Numbers, bgr: bool) -> "Preprocessing | None":
         """What the flags ask for. For an image file, the model's own data layer stands in for each that is left out."""
@@ -101,8 +101,8 @@ class Feed:
     def _channel_axis(self, name: str) -> int:
         from regraft.graph.channels import channel_axis
 
-        shape = self.ports[name].shape
-        axis = channel_axis(shape, self.model.channels, lambda: self.model.input_value(name, self.ports, self.outputs))
+        shape = self.specs[name].shape
+        axis = channel_axis(shape, self.model.channels, lambda: self.model.input_value(name, self.specs, self.outputs))
         if axis is None:
             raise RegraftError(
                 f"{self.image_files[name][0]}: {name} takes {shape_text(shape)}, which is not the shape of an image",
@@ -113,9 +113,9 @@ class Feed:
     def _image(self, name: str, path: Path, axis: int) -> Array:
         from regraft.runtime.images import read_image
 
-        port = self.ports[name]
-        pixels = read_image(path, port.shape or (), axis, self.transforms.get(name))
-        if port.dtype is not None and port.dtype.kind in "iu":
+        spec = self.specs[name]
+        pixels = read_image(path, spec.shape or (), axis, self.transforms.get(name))
+        if spec.dtype is not None and spec.dtype.kind in "iu":
             pixels = pixels.round()
         return pixels.repeat(self.copies.get(name, 1), 0)
 
@@ -130,7 +130,7 @@ def gather(
 ) -> Feed:
     check_choice("fill", fill, feeds.FILLS)
     check_seed(seed)
-    reshaped = {name: port for name, port in model.input_specs(shapes, outputs).items() if port.shape is not None}
+    reshaped = {name: spec for name, spec in model.input_specs(shapes, outputs).items() if spec.shape is not None}
     entries = _entries(given)
     values = _by_name(model, entries, outputs)
     feed = Feed(model, outputs, reshaped=reshaped, files=[value for _, value in entries if isinstance(value, Path)])
@@ -138,17 +138,17 @@ def gather(
     generator = np.random.default_rng(seed)
     for name in dict.fromkeys([*survey.inputs, *values]):
         declared = survey.inputs.get(name, TensorSpec())
-        port = feed.ports[name] = TensorSpec(feed.reshaped.get(name, declared).shape, declared.dtype)
+        spec = feed.specs[name] = TensorSpec(feed.reshaped.get(name, declared).shape, declared.dtype)
         if isinstance(value := values.get(name), _Images):
             feed.image_files[name] = value.files
             feed.files += value.files
             feed.transforms |= {name: survey.images[name]} if name in survey.images else {}
         elif isinstance(value, _Typed):
-            feed.arrays[name] = _laid_out(name, value.array, port, generator)
+            feed.arrays[name] = _laid_out(name, value.array, spec, generator)
         elif name in values:
             feed.arrays[name] = value
         elif fill is not None and not survey.blockers:
-            feed.arrays[name] = feeds.fill(name, port, fill, generator)
+            feed.arrays[name] = feeds.fill(name, spec, fill, generator)
     if len({len(files) for files in feed.image_files.values()} - {1}) > 1:
         raise RegraftError("the folders do not hold the same number of images")
     return feed
@@ -178,11 +178,11 @@ class _Typed:
     array: Array
 
 
-def _laid_out(name: str, typed: Array, port: TensorSpec, generator: np.random.Generator) -> Array:
+def _laid_out(name: str, typed: Array, spec: TensorSpec, generator: np.random.Generator) -> Array:
     """One number stands for all of an input, and a plain list for one sample."""
-    if port.shape and not typed.ndim:
-        return feeds.fill(name, port, "ones", generator) * typed
-    one_row = typed.ndim == 1 and port.shape is not None and len(port.shape) == 2
+    if spec.shape and not typed.ndim:
+        return feeds.fill(name, spec, "ones", generator) * typed
+    one_row = typed.ndim == 1 and spec.shape is not None and len(spec.shape) == 2
     return typed[None] if one_row else typed
 
 

@@ -93,10 +93,10 @@ class Readback:
     def _outputs(self) -> Sequence[str]:
         return self.opened.survey(self.graph.inputs, self.fetches).outputs
 
-    def _source(self, ports: Mapping[str, TensorSpec], every: bool) -> "Graph":
+    def _source(self, specs: Mapping[str, TensorSpec], every: bool) -> "Graph":
         from regraft.graph.passes.preprocessing import bake
 
-        source = self.opened.build(ports, self._outputs, every=every)
+        source = self.opened.build(specs, self._outputs, every=every)
         if self.steps is not None:
             bake(source, self.steps, self.opened.channels)
         return source

@@ -116,19 +116,19 @@ def _kind(name: str, weights: Weights) -> Kind:
 
 
 def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
-    ports = opened.input_specs(shapes_of(shape), fetches)
+    specs = opened.input_specs(shapes_of(shape), fetches)
     try:
-        survey = opened.survey(ports, fetches)
+        survey = opened.survey(specs, fetches)
     except RegraftError as error:
-        if ports or fetches or opened.pins:
+        if specs or fetches or opened.pins:
             raise
         return GraphInfo(False, problem=list(error.args))
     inputs, outputs = dict(survey.inputs), dict.fromkeys(survey.outputs, TensorSpec())
     layers, problem = [], []
     if not survey.blockers:
         try:
-            graph = _folded(opened, ports, fetches)
-            inputs = {name: graph.inputs.get(name, port) for name, port in inputs.items()}
+            graph = _folded(opened, specs, fetches)
+            inputs = {name: graph.inputs.get(name, spec) for name, spec in inputs.items()}
             built = graph.outputs
             outputs, layers = {name: built[graph.renamed.get(name, name)] for name in outputs}, _layers(graph)
         except RegraftError as error:
@@ -138,11 +138,11 @@ def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
     return GraphInfo(runnable, inputs, dict(survey.optional), outputs, ops, layers, list(survey.blockers), problem)
 
 
-def _folded(opened: Opened, ports: dict[str, TensorSpec], fetches: tuple[str, ...]) -> "Graph":
+def _folded(opened: Opened, specs: dict[str, TensorSpec], fetches: tuple[str, ...]) -> "Graph":
     """An ONNX file reads better, and more of its shapes are known, once its shape arithmetic is folded."""
     from regraft.graph.passes.standard_opset import standardise
 
-    graph = opened.build(ports, fetches, every=not opened.graphs.is_onnx)
+    graph = opened.build(specs, fetches, every=not opened.graphs.is_onnx)
     try:
         return standardise(graph)
     except RegraftError:

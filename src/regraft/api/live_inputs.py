@@ -36,8 +36,8 @@ class _Forward(Feedable):
         given = {name: self.needed.get(name, TensorSpec()) for name in inputs or ()}
         strangers = given.keys() - {*self.parameters, *self.needed}
         met = [name for name in self.needed if name not in given][: len(strangers)]
-        ports = {name: port for name, port in self.needed.items() if name not in met} | given
-        return Survey(ports or ({self.first: TensorSpec()} if self.first else {}), (), {})
+        specs = {name: spec for name, spec in self.needed.items() if name not in met} | given
+        return Survey(specs or ({self.first: TensorSpec()} if self.first else {}), (), {})
 
 
 def live_feed(
@@ -54,10 +54,10 @@ def live_feed(
     needed = {name: spec for name, spec in needed.items() if values.get(name, Slot(name)) == Slot(name)}
     feed = gather(_Forward(needed, order, "" if values else next(iter(order), "input")), given, shapes, seed=seed)
     slotted = _slots(values)
-    values |= {name: Slot(name) for name in feed.ports if name not in slotted}
+    values |= {name: Slot(name) for name in feed.specs if name not in slotted}
     if live.inputs is not None:
         return feed, _declared_arguments(live.name, live.inputs, values)
-    feed.ports.update({name: _typed(live.function, name, feed) for name in feed.ports})
+    feed.specs.update({name: _typed(live.function, name, feed) for name in feed.specs})
     in_order = {name: values[name] for name in order if name in values} | values
     return feed, Arguments(in_order, "by position" if by_position else "both" if given is None else "by name")
 
@@ -113,14 +113,14 @@ def _slots(nested: object) -> list[str]:
 
 def _typed(module: Module, name: str, feed: Feed) -> TensorSpec:
     """The first axis of an example is taken for a batch of any size."""
-    port = feed.ports[name]
+    spec = feed.specs[name]
     if name in feed.arrays:
         array = np.asarray(feed.arrays[name])
-        shape = port.shape or ((None, *array.shape[1:]) if array.ndim else ())
+        shape = spec.shape or ((None, *array.shape[1:]) if array.ndim else ())
         return TensorSpec(shape, suitable_dtype(module, array.dtype))
-    if port.shape is None:
+    if spec.shape is None:
         raise RegraftError(
             f"the source is a live module, which does not declare the shape of {name}",
             f"give an example with --input {name}=FILE (in Python, input=), or a shape: --shape {name}=1,3,224,224",
         )
-    return TensorSpec(port.shape, suitable_dtype(module, port.dtype or np.dtype(np.float32)))
+    return TensorSpec(spec.shape, suitable_dtype(module, spec.dtype or np.dtype(np.float32)))

@@ -50,7 +50,7 @@ class Model:
     @watching()
     def run(
         self,
-        inputs: Mapping[str, Any] | Array | None = None,
+        inputs: Mapping[str, object] | Array | None = None,
         outputs: Several[str] = None,
         *,
         provider: Several[str] = None,

@@ -110,20 +110,20 @@ class Opened(Feedable):
         return next(x for x in self.build(inputs, outputs).model.graph.inputs if x.name == name)
 
     def input_specs(self, shapes: Mapping[str, Shape | None], outputs: Sequence[str] = ()) -> dict[str, TensorSpec]:
-        if ports := super().input_specs(shapes, outputs):
-            self._check_batches(ports, outputs)
-        return ports
+        if specs := super().input_specs(shapes, outputs):
+            self._check_batches(specs, outputs)
+        return specs
 
-    def _check_batches(self, ports: Mapping[str, TensorSpec], outputs: Sequence[str]) -> None:
+    def _check_batches(self, specs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> None:
         """A graph that has its batch size built in would pour the examples of another batch into one."""
         from regraft.graph.common import layer_of
         from regraft.graph.fixed_sizes import batch_fixer
         from regraft.graph.passes.standard_opset import standardise
 
-        survey = self.survey(dict.fromkeys(ports, TensorSpec()), outputs)
-        batches, dynamic = {}, dict(ports)
-        for name, port in survey.inputs.items():
-            old, new = port.shape or (), ports.get(name, TensorSpec()).shape or ()
+        survey = self.survey(dict.fromkeys(specs, TensorSpec()), outputs)
+        batches, dynamic = {}, dict(specs)
+        for name, spec in survey.inputs.items():
+            old, new = spec.shape or (), specs.get(name, TensorSpec()).shape or ()
             changed = len(old) == len(new) > 1 and old[0] != new[0] and (new[0] is None or self.strict_shapes)
             if changed and old[0] is not None:
                 batches[name], dynamic[name] = old[0], TensorSpec((None, *new[1:]))

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 from regraft.api.arguments import PathLike
 from regraft.api.opened_model import open_model
@@ -80,7 +79,7 @@ def run_python(path: Path, name: str = "load") -> Live:
     return Live(found, path.name if name == "load" else f"{path.name}:{name}", files, inputs, outputs)
 
 
-def _member(module: types.ModuleType, path: Path, name: str) -> Any:
+def _member(module: types.ModuleType, path: Path, name: str) -> object:
     try:
         return attrgetter(name)(module)
     except AttributeError:
@@ -99,11 +98,11 @@ def _declared_inputs(text: str, names: object) -> dict[str, TensorSpec] | None:
     found = list(_TYPE.finditer(listed[1])) if listed else []
     if not isinstance(names, list) or len(found) != len(names):
         return None
-    ports = {}
+    specs = {}
     for name, (dtype, sizes) in zip(names, (each.groups() for each in found), strict=True):
         shape = None if sizes is None else tuple(None if x == "?" else int(x) for x in re.findall(r"\d+|\?", sizes))
-        ports[str(name)] = TensorSpec(shape, dtype_named(dtype) if dtype else None)
-    return ports
+        specs[str(name)] = TensorSpec(shape, dtype_named(dtype) if dtype else None)
+    return specs
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from regraft.api.arguments import Pairs, shapes_of
 from regraft.api.feeds import Feed, gather
@@ -45,7 +44,7 @@ class Sides:
 def open_sides(
     source: Sequence[object],
     against: object,
-    given: Any,
+    given: object,
     shape: Pairs,
     fetches: Sequence[str],
     providers: Sequence[str],
@@ -55,14 +54,14 @@ def open_sides(
     ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
     if isinstance(ours, Opened):
         feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
-        side: Traceable = graph_side(ours, feed.ports, fetches, providers)
+        side: Traceable = graph_side(ours, feed.specs, fetches, providers)
         arguments, name, notes = _slots(side.inputs), ours.files[0].name, ours.source.notes
     else:
         from regraft.api.live_inputs import live_feed
 
         feed, arguments = live_feed(ours, given, shapes_of(shape), theirs.inputs or {}, seed)
         with _on("the source"):
-            side, name, notes = _live_side(ours, feed.ports, arguments, fetches), ours.name, ()
+            side, name, notes = _live_side(ours, feed.specs, arguments, fetches), ours.name, ()
     if isinstance(theirs, Live):
         with _on("the port"):
             port: Traceable | Dump = _live_side(
@@ -75,15 +74,15 @@ def open_sides(
 
 def graph_side(
     opened: Opened,
-    ports: Mapping[str, TensorSpec] | None = None,
+    specs: Mapping[str, TensorSpec] | None = None,
     fetches: Sequence[str] = (),
     providers: Sequence[str] = (),
 ) -> GraphTracer:
-    """`ports` are the inputs, if the user has named or shaped any."""
-    survey = opened.survey(ports, fetches)
+    """`specs` are the inputs, if the user has named or shaped any."""
+    survey = opened.survey(specs, fetches)
     if survey.blockers:
-        opened.build(ports or {}, fetches)  # refuses, and lists them
-    inputs, outputs = ports or survey.inputs, survey.outputs
+        opened.build(specs or {}, fetches)  # refuses, and lists them
+    inputs, outputs = specs or survey.inputs, survey.outputs
     return GraphTracer(inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches)
 
 
@@ -136,21 +135,22 @@ def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Liv
     return _Ready(graph_side(opened, providers=providers), name, opened.files)
 
 
-def _open(who: str, given: Sequence[Any], loading: Loading, kinds: str) -> Opened | Live:
-    odd = [each for each in given if not isinstance(each, str | os.PathLike)]
-    if given and not odd:
-        scripts = [path for path in given if is_python_file(path)]
+def _open(who: str, given: Sequence[object], loading: Loading, kinds: str) -> Opened | Live:
+    paths = [each for each in given if isinstance(each, str | os.PathLike)]
+    if given and len(paths) == len(given):
+        scripts = list(filter(is_python_file, paths))
         if len(scripts) > 1:
             raise RegraftError(f"{who} can be only one Python file, and was given {len(scripts)}")
         if scripts:
-            return open_python(scripts[0], [path for path in given if path not in scripts])
-        return open_model(given, **loading)
-    if len(given) == 1 and isinstance(only := given[0], Model):
+            return open_python(scripts[0], [path for path in paths if path not in scripts])
+        return open_model(paths, **loading)
+    only = given[0] if len(given) == 1 else None
+    if isinstance(only, Model):
         watch(only._opened.versions)
         return only._opened
-    if len(given) == 1 and inspect.isclass(only := given[0]):
+    if inspect.isclass(only):
         raise RegraftError(f"{who} is the class {only.__name__}: give an instance of it, with its weights loaded")
-    if len(given) == 1 and callable(only := given[0]):
+    if callable(only):
         return Live(only, getattr(only, "__name__", type(only).__name__))
     found = " and ".join(type(each).__name__ for each in given[:3]) or "nothing"
     raise RegraftError(f"{who} must be {kinds}; it was given {found}")
@@ -173,7 +173,7 @@ def _slots(inputs: Mapping[str, TensorSpec]) -> Arguments:
     return Arguments({name: Slot(name) for name in inputs})
 
 
-def _for_a_graph(opened: Opened, given: Any, fetches: Sequence[str]) -> Any:
+def _for_a_graph(opened: Opened, given: object, fetches: Sequence[str]) -> object:
     """A graph takes PyTorch's tensors too, and a tuple of arrays in the order of its inputs."""
     if isinstance(given, tuple) and given and all(array_of(each) is not None and each.shape for each in given):
         names = list(opened.survey(None, fetches).inputs)

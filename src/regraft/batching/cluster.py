@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from regraft.batching.jobs import Job, Outcome
-from regraft.batching.workers import Terms, Worker
+from regraft.batching.workers import Limits, Worker
 from regraft.core.errors import RegraftError
 
 CONNECT_SECONDS = 10
@@ -20,7 +20,7 @@ NO_WORKERS_SECONDS = 60
 _local = threading.local()
 
 
-def run_on_cluster(jobs: Sequence[Job], terms: Terms, address: str) -> Iterator[tuple[Job, Outcome]]:
+def run_on_cluster(jobs: Sequence[Job], limits: Limits, address: str) -> Iterator[tuple[Job, Outcome]]:
     try:
         import distributed
     except ImportError:
@@ -31,7 +31,7 @@ def run_on_cluster(jobs: Sequence[Job], terms: Terms, address: str) -> Iterator[
     except (OSError, ValueError) as error:
         raise RegraftError(f"--scheduler {address}: no scheduler answers there", str(error)) from None
     with client:
-        pending = {client.submit(_convert, job, terms, pure=False): job for job in jobs}
+        pending = {client.submit(_convert, job, limits, pure=False): job for job in jobs}
         finished, staffed = distributed.as_completed(pending, loop=client.loop), time.monotonic()
         while pending:
             if finished.has_ready():
@@ -62,10 +62,10 @@ def _outcome(future: Any) -> Outcome:
     return outcome
 
 
-def _convert(job: Job, terms: Terms) -> Outcome:
-    if getattr(_local, "terms", None) != terms:
+def _convert(job: Job, limits: Limits) -> Outcome:
+    if getattr(_local, "limits", None) != limits:
         if hasattr(_local, "worker"):
             _local.worker.stop()
-        _local.terms, _local.worker = terms, Worker(terms)
+        _local.limits, _local.worker = limits, Worker(limits)
     outcome: Outcome = _local.worker.convert(job)
     return outcome

@@ -73,7 +73,8 @@ def _model(options: dict[str, Any], folder: Path) -> Found:
     return Found(paths, full.with_suffix(""), full, options)
 
 
-def _file(value: Any, key: str, folder: Path) -> Any:
+def _file(value: object, key: str, folder: Path) -> object:
     """A recipe may be a built-in one, and a mean may be numbers."""
-    is_path = isinstance(value, str) and (key in ("like", "plugin") or (folder / value).is_file())
-    return str((folder / value).absolute()) if is_path else value
+    if isinstance(value, str) and (key in ("like", "plugin") or (folder / value).is_file()):
+        return str((folder / value).absolute())
+    return value

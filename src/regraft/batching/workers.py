@@ -21,7 +21,7 @@ from regraft.batching.jobs import Job, Outcome
 
 
 @dataclass(frozen=True)
-class Terms:
+class Limits:
     """`module` is run as the child, and calls `serve`. `timeout` is in seconds and `memory` in bytes, a model."""
 
     module: str
@@ -30,26 +30,26 @@ class Terms:
 
 
 class Worker:
-    def __init__(self, terms: Terms) -> None:
-        self._terms = terms
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
         self._child: subprocess.Popen[bytes] | None = None
 
     def convert(self, job: Job) -> Outcome:
         if self._child is None or self._child.poll() is not None:
             self.stop()
-            command = [sys.executable, "-P", "-m", self._terms.module, str(self._terms.memory or 0)]
+            command = [sys.executable, "-P", "-m", self._limits.module, str(self._limits.memory or 0)]
             pipe = subprocess.PIPE
             self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
         child, start = self._child, time.monotonic()
         assert child.stdin and child.stdout
-        alarm = threading.Timer(self._terms.timeout, child.kill)
+        alarm = threading.Timer(self._limits.timeout, child.kill)
         alarm.start()
         try:
             child.stdin.write(json.dumps(asdict(job)).encode() + b"\n")
             child.stdin.flush()
             outcome = Outcome(**json.loads(child.stdout.readline()))
         except (OSError, ValueError):
-            late = time.monotonic() - start >= self._terms.timeout
+            late = time.monotonic() - start >= self._limits.timeout
             outcome = Outcome("failed", self._cause(child.wait(), late))
         finally:
             alarm.cancel()
@@ -57,7 +57,7 @@ class Worker:
 
     def _cause(self, status: int, late: bool) -> list[str]:
         if late:
-            return [f"it was stopped after {self._terms.timeout:g} s", "a larger --timeout allows longer"]
+            return [f"it was stopped after {self._limits.timeout:g} s", "a larger --timeout allows longer"]
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return [f"its process died ({how})", "it crashed, or ran out of memory"]
 
@@ -67,9 +67,9 @@ class Worker:
                 self._child.kill()
 
 
-def run_locally(jobs: Sequence[Job], terms: Terms, count: int) -> Iterator[tuple[Job, Outcome]]:
+def run_locally(jobs: Sequence[Job], limits: Limits, count: int) -> Iterator[tuple[Job, Outcome]]:
     """Outcomes, as they come."""
-    workers = [Worker(terms) for _ in range(count)]
+    workers = [Worker(limits) for _ in range(count)]
     idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for worker in workers:
         idle.put(worker)

@@ -18,9 +18,9 @@ def report_conversion(result: Conversion) -> Iterator[str]:
     yield from table(
         None,
         [
-            [side, name, "" if port.dtype is None else dtype_name(port.dtype), shape_text(port.shape)]
-            for side, ports in (("input", result.inputs), ("output", result.outputs))
-            for name, port in ports.items()
+            [side, name, "" if spec.dtype is None else dtype_name(spec.dtype), shape_text(spec.shape)]
+            for side, specs in (("input", result.inputs), ("output", result.outputs))
+            for name, spec in specs.items()
         ],
     )
     for name, carrier in result.state.items():

@@ -44,7 +44,10 @@ class Selection:
 
 
 class Network(Protocol):
-    """A source graph: the file's nodes as they are, read-only. Cycles and unknown ops are fine here."""
+    """A source graph: the file's nodes as they are, read-only. Cycles and unknown ops are fine here.
+
+    Only its own format looks inside.
+    """
 
 
 @dataclass(frozen=True)

@@ -73,10 +73,8 @@ def _parts(weights: Weights, advance: progress.Advance) -> Parts:
 
 
 FORMAT = Format(
-    name="npy",
-    reader=Reader(
-        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(".npy",), find_models=None
-    ),
+    "npy",
+    reader=Reader("NumPy", matches, read, kernels=None, keeps_order=False, suffixes=(".npy",), find_models=None),
     graphs=None,
     writer=WeightWriter(suffixes=(".npy",), write=write, holds=holds),
 )

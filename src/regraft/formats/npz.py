@@ -95,10 +95,8 @@ def _members(weights: Weights, advance: progress.Advance) -> Iterator[tuple[str,
 
 
 FORMAT = Format(
-    name="npz",
-    reader=Reader(
-        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=True, suffixes=(".npz",), find_models=None
-    ),
+    "npz",
+    reader=Reader("NumPy", matches, read, kernels=None, keeps_order=True, suffixes=(".npz",), find_models=None),
     graphs=None,
     writer=WeightWriter(suffixes=(".npz",), write=write, holds=holds),
 )

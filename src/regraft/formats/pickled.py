@@ -22,10 +22,8 @@ def read(path: Path, selection: Selection) -> Source:
 
 
 FORMAT = Format(
-    name="pickle",
-    reader=Reader(
-        title="NumPy", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(), find_models=None
-    ),
+    "pickle",
+    reader=Reader("NumPy", matches, read, kernels=None, keeps_order=False, suffixes=(), find_models=None),
     graphs=None,
     writer=None,
 )

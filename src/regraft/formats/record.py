@@ -20,7 +20,7 @@ from regraft.lower import FrontEnd
 from regraft.lower.registry import Registry
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Reader:
     """How a format's files are recognised and opened.
 
@@ -44,7 +44,7 @@ class Reader:
     variants: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Graphs:
     """How the networks that a reader returns are understood.
 
@@ -102,7 +102,7 @@ class GraphWriter:
 Writer = WeightWriter | GraphWriter
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Format:
     """`name` is in lower case with hyphens, as `--to` spells it."""
 

@@ -97,10 +97,8 @@ def _variable(variable: Any, scope: str) -> tuple[str, Tensor]:
 
 
 FORMAT = Format(
-    name="stylegan",
-    reader=Reader(
-        title="StyleGAN", matches=matches, read=read, kernels=None, keeps_order=False, suffixes=(), find_models=None
-    ),
+    "stylegan",
+    reader=Reader("StyleGAN", matches, read, kernels=None, keeps_order=False, suffixes=(), find_models=None),
     graphs=None,
     writer=None,
 )

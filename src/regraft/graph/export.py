@@ -40,7 +40,7 @@ class Written:
 
 
 def require_ranks(graph: "Graph", format_name: str) -> None:
-    if unknown := [name for name, port in graph.inputs.items() if port.shape is None]:
+    if unknown := [name for name, spec in graph.inputs.items() if spec.shape is None]:
         raise RegraftError(
             f"{format_name} needs the rank of each input, and that of {', '.join(unknown)} is unknown",
             f"give it, with ? for dynamic sizes, as in --shape {unknown[0]}=?,224,224,3 or for a scalar {unknown[0]}=",

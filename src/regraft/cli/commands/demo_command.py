@@ -26,7 +26,7 @@ def command(output: str | None, as_json: bool) -> None:
 def _report(result: Demo) -> Iterator[str]:
     graph, weights = result.inspection.graph, result.inspection.totals["weight"].values
     assert graph is not None
-    ends = (f"{name} {shape_text(port.shape)}" for name, port in (graph.inputs | graph.outputs).items())
+    ends = (f"{name} {shape_text(spec.shape)}" for name, spec in (graph.inputs | graph.outputs).items())
     yield f"inspect  digits.caffemodel: {counted(len(graph.layers), 'layer')}, {weights:,} weights, {' to '.join(ends)}"
     yield "convert  to digits.onnx, with no Caffe installed"
     yield f"run      digit.png is a {result.top[0].label} ({result.top[0].value:.1%})"

@@ -56,9 +56,9 @@ def _report(result: Inspection) -> Iterator[str]:
 
 
 def _summary(graph: GraphInfo) -> Iterator[tuple[str, str]]:
-    yield from _ports("input", graph.inputs)
-    yield from _ports("optional input", graph.optional_inputs)
-    yield from _ports("output", graph.outputs)
+    yield from _specs("input", graph.inputs)
+    yield from _specs("optional input", graph.optional_inputs)
+    yield from _specs("output", graph.outputs)
     counts = ", ".join(f"{op}*{count}" for op, count in graph.ops.items())
     for index, line in enumerate(textwrap.wrap(counts, 96, break_long_words=False)):
         yield "" if index else "ops", line.replace("*", " ")
@@ -69,10 +69,10 @@ def _summary(graph: GraphInfo) -> Iterator[tuple[str, str]]:
     yield from (("", line) for line in graph.problem)
 
 
-def _ports(label: str, ports: Mapping[str, TensorSpec]) -> Iterator[tuple[str, str]]:
+def _specs(label: str, specs: Mapping[str, TensorSpec]) -> Iterator[tuple[str, str]]:
     described = (
-        name if port.dtype is None else f"{name}  {dtype_name(port.dtype)} {shape_text(port.shape)}"
-        for name, port in ports.items()
+        name if spec.dtype is None else f"{name}  {dtype_name(spec.dtype)} {shape_text(spec.shape)}"
+        for name, spec in specs.items()
     )
     return ((label, line) for line in some(described, 20))
 

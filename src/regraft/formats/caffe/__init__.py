@@ -30,11 +30,11 @@ def _kernel_names(source: Source) -> list[str]:
 
 
 FORMAT = Format(
-    name="caffe",
+    "caffe",
     reader=Reader(
-        title="Caffe",
-        matches=matches,
-        read=read,
+        "Caffe",
+        matches,
+        read,
         kernels="oihw",
         keeps_order=True,
         suffixes=(".caffemodel",),
@@ -42,8 +42,8 @@ FORMAT = Format(
         variants=("caffe-mean",),
     ),
     graphs=Graphs(
-        front_end=_front_end,
-        outline=_outline,
+        _front_end,
+        _outline,
         channels="first",
         strict_shapes=False,
         decorators={"caffe_layer": caffe_layer},

@@ -9,11 +9,11 @@ from regraft.formats.hdf5.reader import matches, read
 from regraft.formats.record import Format, Reader
 
 FORMAT = Format(
-    name="hdf5",
+    "hdf5",
     reader=Reader(
-        title="Keras",
-        matches=matches,
-        read=read,
+        "Keras",
+        matches,
+        read,
         kernels=None,
         keeps_order=False,
         suffixes=(".h5", ".keras"),

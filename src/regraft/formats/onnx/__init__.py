@@ -28,16 +28,8 @@ def _write(export: Export, stage: Stage) -> Written:
 
 
 FORMAT = Format(
-    name="onnx",
-    reader=Reader(
-        title="ONNX",
-        matches=matches,
-        read=read,
-        kernels="oihw",
-        keeps_order=False,
-        suffixes=(".onnx",),
-        find_models=None,
-    ),
-    graphs=Graphs(front_end=_front_end, outline=_outline, channels="usually first", strict_shapes=True, is_onnx=True),
+    "onnx",
+    reader=Reader("ONNX", matches, read, kernels="oihw", keeps_order=False, suffixes=(".onnx",), find_models=None),
+    graphs=Graphs(_front_end, _outline, channels="usually first", strict_shapes=True, is_onnx=True),
     writer=GraphWriter(suffixes=(".onnx",), write=_write, keeps_opset=True),
 )

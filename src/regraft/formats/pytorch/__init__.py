@@ -9,15 +9,9 @@ from regraft.formats.pytorch.writer import holds, write
 from regraft.formats.record import Format, Reader, WeightWriter
 
 FORMAT = Format(
-    name="torch",
+    "torch",
     reader=Reader(
-        title="PyTorch",
-        matches=matches,
-        read=read,
-        kernels="oihw",
-        keeps_order=True,
-        suffixes=(".pt", ".pth"),
-        find_models=None,
+        "PyTorch", matches, read, kernels="oihw", keeps_order=True, suffixes=(".pt", ".pth"), find_models=None
     ),
     graphs=None,
     writer=WeightWriter(suffixes=(".pt", ".pth", ".ckpt"), write=write, holds=holds),

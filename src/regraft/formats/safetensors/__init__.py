@@ -5,15 +5,9 @@ from regraft.formats.safetensors.reader import matches, read
 from regraft.formats.safetensors.writer import holds, write
 
 FORMAT = Format(
-    name="safetensors",
+    "safetensors",
     reader=Reader(
-        title="safetensors",
-        matches=matches,
-        read=read,
-        kernels=None,
-        keeps_order=True,
-        suffixes=(".safetensors",),
-        find_models=None,
+        "safetensors", matches, read, kernels=None, keeps_order=True, suffixes=(".safetensors",), find_models=None
     ),
     graphs=None,
     writer=WeightWriter(suffixes=(".safetensors",), write=write, holds=holds, write_shards=write),

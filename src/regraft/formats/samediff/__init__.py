@@ -29,22 +29,10 @@ def _write(export: Export, stage: Stage) -> Written:
 
 
 FORMAT = Format(
-    name="samediff",
-    reader=Reader(
-        title="SameDiff",
-        matches=matches,
-        read=read,
-        kernels=None,
-        keeps_order=False,
-        suffixes=(".fb",),
-        find_models=None,
-    ),
+    "samediff",
+    reader=Reader("SameDiff", matches, read, kernels=None, keeps_order=False, suffixes=(".fb",), find_models=None),
     graphs=Graphs(
-        front_end=_front_end,
-        outline=_outline,
-        channels="usually first",
-        strict_shapes=False,
-        decorators={"samediff_op": samediff_op},
+        _front_end, _outline, channels="usually first", strict_shapes=False, decorators={"samediff_op": samediff_op}
     ),
     writer=GraphWriter(suffixes=(".fb",), write=_write),
 )

@@ -22,11 +22,11 @@ def _outline(source: Source) -> Outline:
 
 
 FORMAT = Format(
-    name="tensorflow",
+    "tensorflow",
     reader=Reader(
-        title="TensorFlow",
-        matches=matches,
-        read=read,
+        "TensorFlow",
+        matches,
+        read,
         kernels="hwio",
         keeps_order=False,
         suffixes=(".pb",),
@@ -34,11 +34,7 @@ FORMAT = Format(
         variants=("tf-graph", "tf-meta-graph", "tf-saved-model"),
     ),
     graphs=Graphs(
-        front_end=_front_end,
-        outline=_outline,
-        channels="usually last",
-        strict_shapes=True,
-        decorators={"tensorflow_op": tensorflow_op},
+        _front_end, _outline, channels="usually last", strict_shapes=True, decorators={"tensorflow_op": tensorflow_op}
     ),
     writer=None,
 )

@@ -30,15 +30,9 @@ def read(path: Path, selection: Selection) -> Source:
 
 
 FORMAT = Format(
-    name="tf-checkpoint",
+    "tf-checkpoint",
     reader=Reader(
-        title="TensorFlow",
-        matches=matches,
-        read=read,
-        kernels="hwio",
-        keeps_order=False,
-        suffixes=(".ckpt",),
-        find_models=find_models,
+        "TensorFlow", matches, read, kernels="hwio", keeps_order=False, suffixes=(".ckpt",), find_models=find_models
     ),
     graphs=None,
     writer=WeightWriter(suffixes=(".ckpt",), write=write, holds=holds, needs_folder=True),

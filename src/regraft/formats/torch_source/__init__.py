@@ -12,7 +12,7 @@ def _write(export: Export, stage: Stage) -> Written:
 
 
 FORMAT = Format(
-    name="torch-source",
+    "torch-source",
     reader=None,
     graphs=None,
     writer=GraphWriter(suffixes=(".py",), write=_write, companions=(".safetensors",), is_torch_module=True),
