@@ -87,3 +87,19 @@ class Window:
             for size, span, stride in zip(sizes, self.spans, self.strides, strict=True)
         ]
         return tuple(pads if self.same == "SAME_UPPER" else ((after, before) for before, after in pads))
+
+    def crops(self, sizes: Sequence[int | None], output_padding: Sequence[int], output_shape: Sequence[int]) -> Pads:
+        """What ONNX's ConvTranspose cuts off each end of its whole result. Less than 0 adds to it.
+
+        The input's `sizes` are read only if there is an `output_shape`.
+        """
+        crops = []
+        for axis, (size, span, stride) in enumerate(zip(sizes, self.spans, self.strides, strict=True), -self.rank):
+            (before, after), extra = self.pads[axis], output_padding[axis] if output_padding else 0
+            if output_shape or self.same:
+                total = span + extra - stride
+                total = total + (size or 0) * stride - output_shape[axis] if output_shape else max(total, 0)
+                before = max(total // 2 if self.same == "SAME_UPPER" else total - total // 2, 0)
+                after = total - before
+            crops.append((before, after - extra))
+        return tuple(crops)

@@ -12,10 +12,12 @@ import math
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Unpack
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike, DTypeLike
 
 from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
@@ -25,17 +27,18 @@ from regraft.graph import assembly, layout, simplifications, type_inference
 from regraft.graph.common import (
     GUARD,
     Graph,
+    Hints,
     Origin,
     Role,
     SourceLayer,
     Value,
     dtype_of,
     onnx_type,
-    origin_of,
     shape_of,
+    typed_like,
 )
 from regraft.graph.initialisers import initialiser
-from regraft.graph.known_values import SIZES, Knowledge
+from regraft.graph.plain_builder import Inputs, PlainBuilder
 
 _REPEATABLE = frozenset(["Cast", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
 
@@ -44,15 +47,18 @@ class _Located(RegraftError):
     """A refusal that already names its layer."""
 
 
-class Builder:
+def _mark_statistics(inputs: Inputs) -> None:
+    for x in inputs:
+        if x is not None and (origin := x.meta.get("origin")):
+            x.meta["origin"] = replace(origin, role="statistic")
+
+
+class Builder(PlainBuilder):
     def __init__(self) -> None:
-        self.knowledge = Knowledge()
+        super().__init__()
         self.names: dict[str, Value] = {}
         self._inputs: dict[str, Value] = {}
-        self._nodes: list[ir.Node] = []
-        self._made: ChainMap[Any, list[Value]] = ChainMap()
-        self._literals: dict[Any, Value] = {}
-        self._layer: SourceLayer | None = None
+        self._made: ChainMap[object, list[Value]] = ChainMap()
 
     # Values that nothing computes
 
@@ -65,80 +71,25 @@ class Builder:
 
     def weight(self, tensor: Tensor, name: str, role: Role = "parameter") -> Value:
         """A tensor of the source, under its name there. It is read only if its values are asked for."""
-        return initialiser(tensor, Origin(name, role))
-
-    def constant(self, values: Any, dtype: Any = None) -> Value:
-        """Python's floats are float32 and its ints int64, unless `dtype` says otherwise."""
-        array = np.asarray(values, dtype)
-        if dtype is None and array.dtype == np.float64 and not isinstance(values, np.ndarray | np.generic):
-            array = array.astype(np.float32 if array.size else np.int64)
-        if array.size > SIZES or array.dtype.kind == "O":
-            return initialiser(Tensor.of(array))
-        key = (array.dtype, array.shape, array.tobytes())
-        if key not in self._literals:
-            self._literals[key] = initialiser(Tensor.of(array.copy()))
-        return self._literals[key]
+        return initialiser(tensor, Origin(name, role, tensor.shape))
 
     # Ops
 
-    def op(self, op: str, /, *inputs: Any, **attrs: Any) -> Value:
-        """One ONNX op of opset 18. An input is a value, an array, None, or Python numbers, which take the dtype that
-        the op's other inputs impose. An attribute that is None is left out.
-        """
-        return self.ops(op, 1, *inputs, **attrs)[0]
-
-    def ops(self, op: str, count: int, /, *inputs: Any, **attrs: Any) -> list[Value]:
-        """An op with `count` results."""
-        values = [self._operand(op, position, inputs) for position in range(len(inputs))]
-        while values and values[-1] is None:
-            values.pop()
-        typed = [type_inference.attribute(op, name, value) for name, value in attrs.items() if value is not None]
-        plain = {attr.name: attr.value for attr in typed}
-        key = (op, *values, *plain.items()) if op in _REPEATABLE else None
+    def _build(self, op: str, inputs: Inputs, attrs: Sequence[ir.Attr], count: int) -> list[Value]:
+        plain = {attr.name: attr.value for attr in attrs}
+        key = (op, *inputs, *plain.items()) if op in _REPEATABLE else None
         if key in self._made:
             return self._made[key]
-        results = simplifications.simpler(self, op, values, plain) or layout.beneath_views(
-            self, op, values, plain, count
+        if op == "BatchNormalization":
+            _mark_statistics(inputs[3:5])
+        results = (
+            simplifications.simpler(self, op, inputs, plain)
+            or layout.beneath_views(self, op, inputs, plain, count)
+            or simplifications.folded(self, super()._build(op, inputs, attrs, count))
         )
-        if results is None:
-            results = self._add(op, values, typed, count)
         if key is not None:
             self._made[key] = results
         return results
-
-    def node(self, op: str, inputs: Sequence[Value | None], attrs: Sequence[ir.Attr], results: list[Value]) -> ir.Node:
-        """Add a node as it is, with results that the caller has typed."""
-        node = ir.Node("", op, inputs, attrs, outputs=results)
-        node.meta["layer"] = self._layer
-        self._nodes.append(node)
-        return node
-
-    def _operand(self, op: str, position: int, inputs: Sequence[Any]) -> Value | None:
-        given = inputs[position]
-        if given is None or isinstance(given, Value):
-            return given
-        if isinstance(given, np.ndarray | np.generic) and not isinstance(given, float):
-            return self.constant(given)
-        dtype = type_inference.literal_dtype(op, position, inputs)
-        if dtype is not None and dtype.kind in "iu" and np.any(np.asarray(given) % 1):
-            raise RegraftError(f"{op} on {dtype} cannot take {given}")
-        return self.constant(given, dtype)
-
-    def _add(self, op: str, inputs: list[Value | None], attrs: list[ir.Attr], count: int) -> list[Value]:
-        data = {}
-        if op in type_inference.SHAPED_BY_VALUES:
-            for position, x in enumerate(inputs):
-                wanted = x is not None and (position > 0 or op in ("ConstantOfShape", "Range"))
-                if x is not None and wanted and (array := self.known(x)) is not None:
-                    data[position] = array
-        node = self.node(op, inputs, attrs, type_inference.infer(op, inputs, attrs, count, data))
-        simplifications.refine_shape(self, node)
-        self.knowledge.learn(node)
-        if op == "BatchNormalization":
-            for statistic in inputs[3:5]:
-                if statistic is not None and statistic.meta.get("origin"):
-                    statistic.meta["origin"] = Origin(origin_of(statistic).name, "statistic")
-        return simplifications.folded(self, node) or list(node.outputs)
 
     def guard(self, x: Value, ok: Value, message: str) -> Value:
         """`x`, but the run stops with `message` unless all of `ok` is true. A known `ok` leaves no node."""
@@ -152,45 +103,21 @@ class Builder:
         if shape_of(ok) != ():
             failures = self.op("ReduceMax", self.cast(self.op("Not", ok), np.int32), keepdims=0)
             ok = self.op("Less", failures, 1)
-        y = Value(type=x.type, shape=None if x.shape is None else x.shape.copy())
+        y = typed_like(x)
         self.node(GUARD, [x, ok], [ir.AttrString("message", message)], [y])
         return y
 
-    def cast(self, x: Value, dtype: Any) -> Value:
+    def cast(self, x: Value, dtype: DTypeLike) -> Value:
         return self.op("Cast", x, to=np.dtype(dtype))
 
-    def transpose(self, x: Value, perm: Sequence[int]) -> Value:
-        return self.op("Transpose", x, perm=perm)
-
-    def channels_first(self, x: Value, rank: int | None = None) -> Value:
-        """(N, ..., C) to (N, C, ...). Give `rank` where the op implies it, and `x` may then be of unknown rank."""
-        rank = rank or self.rank(x)
-        return self.transpose(x, layout.to_first(rank)) if rank > 2 else x
-
-    def channels_last(self, y: Value) -> Value:
-        """(N, C, ...) to (N, ..., C), as a view that later ops see through."""
-        rank = self.rank(y)
-        view = self.transpose(y, layout.to_last(rank)) if rank > 2 else y
-        if (node := view.producer()) is not None and node.op_type == "Transpose" and node.inputs[0] is y:
-            node.meta["view"] = True
-        return view
+    channels_first = layout.channels_first
+    channels_last = layout.channels_last
 
     # What is known
 
     @staticmethod
     def dtype(x: Value) -> DType:
         return dtype_of(x)
-
-    @staticmethod
-    def shape(x: Value) -> Shape:
-        """None stands for an open size."""
-        shape = shape_of(x)
-        if shape is None:
-            raise RegraftError("the rank of its input is unknown", "give the inputs' shapes: --shape NAME=?,224,224,3")
-        return shape
-
-    def rank(self, x: Value) -> int:
-        return len(self.shape(x))
 
     def size(self, x: Value, axis: int) -> int | Value:
         """One size: a number if it is known, or else an int64 scalar."""
@@ -200,16 +127,12 @@ class Builder:
     def sizes(self, x: Value) -> list[int | Value]:
         return [self.size(x, axis) for axis in range(self.rank(x))]
 
-    def ints(self, parts: Sequence[Any]) -> Value:
+    def ints(self, parts: Sequence[Value | ArrayLike]) -> Value:
         """An int64 vector joined from numbers, and from integer values of rank 0 or 1."""
         if not any(isinstance(part, Value) for part in parts):
-            return self.constant(parts, np.int64)
+            return self.constant(np.array(parts, np.int64))
         values = [self.cast(p, np.int64) if isinstance(p, Value) else self.constant(p, np.int64) for p in parts]
         return self.op("Concat", *(x if self.rank(x) else self.op("Unsqueeze", x, [0]) for x in values), axis=0)
-
-    def known(self, x: Value) -> Array | None:
-        """The values of `x`, if they can be worked out before the run."""
-        return self.knowledge.known(x)
 
     def require(self, x: Value, what: str) -> Array:
         array = self.known(x)
@@ -228,9 +151,9 @@ class Builder:
 
     # Structure
 
-    def layer(self, name: str, kind: str, **hints: Any) -> AbstractContextManager[None]:
+    def layer(self, name: str, kind: str) -> AbstractContextManager[None]:
         """Stamp what is built inside with the source's layer, and name that layer in any refusal."""
-        return self.stamped(SourceLayer(name, kind, hints))
+        return self.stamped(SourceLayer(name, kind))
 
     @contextmanager
     def stamped(self, layer: SourceLayer) -> Iterator[None]:
@@ -246,9 +169,9 @@ class Builder:
         finally:
             self._layer = outer
 
-    def hint(self, **hints: Any) -> None:
+    def hint(self, **hints: Unpack[Hints]) -> None:
         """Add to the hints of the layer that is being built."""
-        assert self._layer is not None and isinstance(self._layer.hints, dict)
+        assert self._layer is not None
         self._layer.hints.update(hints)
 
     def subgraph(self, inputs: Sequence[Value], build: Callable[[], Sequence[Value]]) -> ir.Graph:

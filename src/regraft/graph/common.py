@@ -4,9 +4,8 @@ It is an ONNX model, with stamps that keep what lowering would lose: which layer
 and what each initialiser was.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict
 
 import onnx_ir as ir
 
@@ -14,6 +13,7 @@ from regraft.core.dtypes import STRING, DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape, TensorSpec
 from regraft.core.tensor import Tensor
+from regraft.core.transforms import Transform
 
 OPSET = 18
 IR_VERSION = 8
@@ -22,23 +22,39 @@ GUARD_FAILED = " stops the run: "  # in a node's name, which is all that ONNX Ru
 
 Value = ir.Value
 Role = Literal["parameter", "statistic", "constant"]
+Attributes = dict[str, Any]  # of an ONNX node, whose op tells the type of each
+
+
+class Hints(TypedDict, total=False):
+    """What a source's op promises and ONNX's does not. `passes/ort_workarounds` reads each."""
+
+    keeps_nan: bool  # a maximum or a minimum is NaN if any of its terms is
+    skips_nan: bool  # a search or a pool passes over NaN
+    refuses_negative: bool  # a negative index stops the run
+    short_erfc: bool  # its 1 - erf(x) stands for erfc(x)
+    float32_coordinates: bool  # a resize multiplies each cell's number by one float32 scale
 
 
 @dataclass(frozen=True, eq=False)
 class SourceLayer:
-    """A layer or op of the source. `hints` hold what ONNX cannot say and a writer may want, but never needs."""
+    """A layer or op of the source."""
 
     name: str
     type: str
-    hints: Mapping[str, Any] = field(default_factory=dict)
+    hints: Hints = field(default_factory=Hints)
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The source's name for an initialiser, which may since have been rearranged, and what it is for."""
+    """A tensor of the source: its name and `shape` there, what it is for, and the `steps` that it has taken since."""
 
     name: str
     role: Role
+    shape: tuple[int, ...] = ()
+    steps: tuple[Transform, ...] = ()
+
+    def then(self, *steps: Transform) -> "Origin":
+        return Origin(self.name, self.role, self.shape, self.steps + steps)
 
 
 @dataclass
@@ -76,7 +92,7 @@ class Graph:
     @property
     def results(self) -> dict[str, TensorSpec]:
         """The outputs, without those that only hand on state."""
-        return {name: port for name, port in self.outputs.items() if name not in self.state.values()}
+        return {name: spec for name, spec in self.outputs.items() if name not in self.state.values()}
 
     @property
     def notes(self) -> list[str]:
@@ -104,8 +120,28 @@ def is_required(value: Value) -> bool:
     return value.const_value is None and default_of(value) is None
 
 
+def is_read(value: Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def made_by(value: Value | None, *ops: str) -> ir.Node | None:
+    """The node that makes `value`, if it is one of these ops."""
+    node = None if value is None else value.producer()
+    return node if node is not None and node.op_type in ops else None
+
+
+def argument_of(value: Value | None, *ops: str) -> Value | None:
+    """The first input of that node."""
+    node = made_by(value, *ops)
+    return None if node is None else node.inputs[0]
+
+
+def typed_like(value: Value) -> Value:
+    return Value(type=value.type, shape=None if value.shape is None else value.shape.copy())
+
+
 def shape_of(value: Value) -> Shape | None:
-    """None for an unknown rank, and for each size that is open."""
+    """None for an unknown rank, and for each size that is dynamic."""
     return None if value.shape is None else tuple(size if isinstance(size, int) else None for size in value.shape)
 
 
@@ -132,7 +168,7 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attr.value for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH]
 
 
-def attributes_of(node: ir.Node) -> dict[str, Any]:
+def attributes_of(node: ir.Node) -> Attributes:
     return {name: attr.value for name, attr in node.attributes.items()}
 
 

@@ -10,6 +10,8 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 
 Branch = Callable[[], Sequence[Value]]
+Condition = Callable[[list[Value]], Value]
+Body = Callable[[list[Value]], Sequence[Value]]
 
 
 def cond(g: Builder, predicate: Value, then: Branch, otherwise: Branch) -> list[Value]:
@@ -22,19 +24,14 @@ def cond(g: Builder, predicate: Value, then: Branch, otherwise: Branch) -> list[
     return results
 
 
-def loop(
-    g: Builder,
-    start: Sequence[Value],
-    condition: Callable[[list[Value]], Value],
-    body: Callable[[list[Value]], Sequence[Value]],
-) -> list[Value]:
+def loop(g: Builder, start: Sequence[Value], condition: Condition, body: Body) -> list[Value]:
     """`while condition(values): values = body(values)`.
 
     The body is built several times. At first every value is taken to stay as it starts; those that prove not to are
     carried, with as much of their shapes as holds. So weights and constants that merely pass through stay known.
 
-    Whatever more the body returns is stacked over the turns, and follows the values in the result, unless the loop is
-    known never to run.
+    Whatever more the body returns is stacked over the iterations, and follows the values in the result, unless the
+    loop is known never to run.
     """
     first = _scalar(g, condition(list(start)))
     if (known := g.known(first)) is not None and not known.item():
@@ -57,11 +54,7 @@ def loop(
 
 
 def _body(
-    g: Builder,
-    start: Sequence[Value],
-    carried: dict[int, Value],
-    condition: Callable[[list[Value]], Value],
-    body: Callable[[list[Value]], Sequence[Value]],
+    g: Builder, start: Sequence[Value], carried: dict[int, Value], condition: Condition, body: Body
 ) -> tuple[ir.Graph, dict[int, Value]]:
     """One attempt at the body, and what becomes of each value that is carried or does not stay as it was."""
     inside = {i: _either(value, value) for i, value in carried.items()}

@@ -51,3 +51,8 @@ def tensor_of(value: Value | None) -> Tensor | None:
         return stored.tensor
     dtype = dtype_of(value)
     return Tensor(tuple(stored.shape.numpy()), dtype, lambda: np.asarray(stored.numpy(), dtype))
+
+
+def array_of(value: Value | None) -> Array | None:
+    tensor = tensor_of(value)
+    return None if tensor is None else tensor.numpy()

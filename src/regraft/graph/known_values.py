@@ -6,24 +6,25 @@ the shape of a batch of images is (?, 224, 224, 3), and a slice of it is often a
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
-from regraft.graph.common import Value, attributes_of, dtype_of, static_shape
+from regraft.graph.common import Attributes, Value, attributes_of, dtype_of, static_shape
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.numpy_ops import FUNCTIONS, REARRANGING, evaluate
 
 KNOWN_ELEMENTS = 1 << 22  # no larger tensor is computed while a graph is built
 SIZES = 64  # no longer vector is taken for a shape
 
+Dim = int | ir.SymbolicDim
+
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul}
 
 
-class Knowledge:
+class KnownValues:
     def __init__(self) -> None:
         self._computable: set[Value] = set()
         self._arrays: dict[Value, Array | None] = {}
@@ -86,8 +87,8 @@ class Knowledge:
         return self._rearrange(node, attrs) if op in REARRANGING else None
 
     def _arithmetic(self, node: ir.Node) -> list[Array] | None:
-        def combine(a: Any, b: Any) -> Any:
-            return _ARITHMETIC[node.op_type](a, b) if type(a) is type(b) is int else ir.SymbolicDim(None)
+        def combine(a: Dim, b: Dim) -> Dim:
+            return _ARITHMETIC[node.op_type](a, b) if type(a) is int and type(b) is int else ir.SymbolicDim(None)
 
         a, b = (self.sizes(x) for x in node.inputs if x is not None)
         if a is None or b is None:
@@ -95,7 +96,7 @@ class Knowledge:
         result = np.asarray(np.frompyfunc(combine, 2, 1)(a, b), object)
         return [result] if _fit(result, node.outputs[0]) else None
 
-    def _rearrange(self, node: ir.Node, attrs: Mapping[str, Any]) -> list[Array] | None:
+    def _rearrange(self, node: ir.Node, attrs: Attributes) -> list[Array] | None:
         arrays: list[Array | None] = []
         for position, x in enumerate(node.inputs):
             moved = position == 0 or node.op_type == "Concat"

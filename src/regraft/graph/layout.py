@@ -6,15 +6,11 @@ about layout, given a view, works on what lies under it and returns a view in tu
 source tensor can be fetched in its own layout.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
-from regraft.graph.common import Value, shape_of
-
-if TYPE_CHECKING:
-    from regraft.graph.builder import Builder
+from regraft.graph.common import Attributes, Value, made_by, shape_of
+from regraft.graph.initialisers import array_of
+from regraft.graph.plain_builder import Inputs, Operand, PlainBuilder
 
 ELEMENTWISE = frozenset(
     "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu "
@@ -22,8 +18,6 @@ ELEMENTWISE = frozenset(
     "LeakyRelu Less LessOrEqual Log Max Mean Min Mish Mod Mul Neg Not Or PRelu Pow Reciprocal Relu Round Selu Shrink "
     "Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Sub Sum Tan Tanh ThresholdedRelu Where Xor".split()
 )
-
-Inputs = Sequence[Value | None]
 
 
 def to_last(rank: int) -> tuple[int, ...]:
@@ -37,11 +31,25 @@ def to_first(rank: int) -> tuple[int, ...]:
 
 def under(value: Value | None) -> Value | None:
     """The channels-first tensor that `value` is a view of, if it is one."""
-    node = None if value is None else value.producer()
+    node = made_by(value, "Transpose")
     return node.inputs[0] if node is not None and node.meta.get("view") else None
 
 
-def beneath_views(g: "Builder", op: str, inputs: Inputs, attrs: Mapping[str, Any], count: int) -> list[Value] | None:
+def channels_first(g: PlainBuilder, x: Value, rank: int | None = None) -> Value:
+    """(N, ..., C) to (N, C, ...). Give `rank` where the op implies it, and `x` may then be of unknown rank."""
+    rank = rank or g.rank(x)
+    return g.transpose(x, to_first(rank)) if rank > 2 else x
+
+
+def channels_last(g: PlainBuilder, y: Value) -> Value:
+    """(N, C, ...) to (N, ..., C), as a view that later ops see through."""
+    view = g.transpose(y, to_last(g.rank(y))) if g.rank(y) > 2 else y
+    if (node := made_by(view, "Transpose")) is not None and node.inputs[0] is y:
+        node.meta["view"] = True
+    return view
+
+
+def beneath_views(g: PlainBuilder, op: str, inputs: Inputs, attrs: Attributes, count: int) -> list[Value] | None:
     """Apply `op` to what lies under its inputs. None if there is no view, or the op depends on the layout."""
     bases = [base for x in inputs if (base := under(x)) is not None]
     if not bases or any(x is not None and x.shape is None for x in inputs):
@@ -52,59 +60,67 @@ def beneath_views(g: "Builder", op: str, inputs: Inputs, attrs: Mapping[str, Any
             return None
         moved = [None if x is None else _broadcast_first(g, x, rank, keep_rank=op == "Concat") for x in inputs]
         axis = {"axis": to_last(rank)[attrs["axis"]]} if op == "Concat" else {}
-        return [g.channels_last(y) for y in g.ops(op, count, *moved, **{**attrs, **axis})]
+        return [channels_last(g, y) for y in g.ops(op, count, *moved, **{**attrs, **axis})]
     base = under(inputs[0])
     return None if base is None else _along_axes(g, op, base, inputs[1:], attrs, count)
 
 
-def _broadcast_first(g: "Builder", x: Value, rank: int, keep_rank: bool) -> Value:
+def _broadcast_first(g: PlainBuilder, x: Value, rank: int, keep_rank: bool) -> Value:
     own = g.rank(x)
     if own == rank:
-        return g.channels_first(x)
+        return channels_first(g, x)
     if not keep_rank and all(size == 1 for size in shape_of(x) or ()):
         return x
     if own == 1:
         return g.op("Unsqueeze", x, list(range(1, rank - 1)))
-    return g.channels_first(g.op("Unsqueeze", x, list(range(rank - own))))
+    return channels_first(g, g.op("Unsqueeze", x, list(range(rank - own))))
 
 
 def _along_axes(
-    g: "Builder", op: str, base: Value, rest: Inputs, attrs: Mapping[str, Any], count: int
+    g: PlainBuilder, op: str, base: Value, rest: Inputs, attrs: Attributes, count: int
 ) -> list[Value] | None:
-    rank = g.rank(base)
-    axis_under = np.array(to_last(rank))
-    known = [None if x is None or x.const_value is None else g.known(x) for x in (*rest, None, None, None)]
-
-    def viewed(*arguments: Any, **changed: Any) -> list[Value]:
-        return [g.channels_last(y) for y in g.ops(op, count, base, *arguments, **{**attrs, **changed})]
-
-    def without(axes: Any, y: Value) -> list[Value]:
-        left = [axis for axis in axis_under if axis not in axes]
-        perm = tuple(sorted(left).index(axis) for axis in left)
-        return [g.channels_last(y) if perm == to_last(len(perm)) else g.transpose(y, perm)]
-
+    """For an op that treats its axes differently, and is told which."""
+    axis_under = np.array(to_last(g.rank(base)))
     if op == "Shape":
         return [g.op("Gather", g.op("Shape", base), axis_under[attrs.get("start") : attrs.get("end")])]
     if op in ("Softmax", "LogSoftmax", "Split") or (op == "Gather" and rest[0] and g.rank(rest[0]) == 1):
-        return viewed(*rest, axis=axis_under[attrs.get("axis", -1 if op.endswith("Softmax") else 0)])
-    if op == "Slice" and known[2] is not None:
-        return viewed(*rest[:2], axis_under[known[2]], *rest[3:])
-    if known[0] is None or not known[0].size:
+        axis = axis_under[attrs.get("axis", -1 if op.endswith("Softmax") else 0)]
+        return [channels_last(g, y) for y in g.ops(op, count, base, *rest, **{**attrs, "axis": axis})]
+    if (operands := _operands_under(op, g.rank(base), rest, attrs)) is not None:
+        return [channels_last(g, g.op(op, base, *operands, **attrs))]
+    return _dropping_axes(g, op, base, rest[0], attrs) if rest else None
+
+
+def _operands_under(op: str, rank: int, rest: Inputs, attrs: Attributes) -> list[Operand] | None:
+    """The other inputs of an op whose result is a view again, with their axes in the order under the view."""
+    axis_under = np.array(to_last(rank))
+    if op == "Slice" and len(rest) > 2 and (axes := array_of(rest[2])) is not None:
+        return [*rest[:2], axis_under[axes], *rest[3:]]
+    listing = op in ("Pad", "Tile", "Unsqueeze") or op.startswith("Reduce")
+    if not listing or not rest or (listed := array_of(rest[0])) is None or not listed.size:
         return None
-    if op == "Pad" and len(rest) < 3:
-        return viewed(known[0].reshape(2, rank)[:, to_first(rank)].ravel(), *rest[1:])
+    if op == "Pad":
+        return [listed.reshape(2, rank)[:, to_first(rank)].ravel(), *rest[1:]] if len(rest) < 3 else None
     if op == "Tile":
-        return viewed(known[0][list(to_first(rank))])
-    if op.startswith("Reduce") and attrs.get("keepdims", 1):
-        return viewed(axis_under[known[0]])
-    if op.startswith("Reduce") or op == "Squeeze":
-        return without(axis_under[known[0]], g.op(op, base, axis_under[known[0]], **attrs))
+        return [listed[list(to_first(rank))]]
     if op == "Unsqueeze":
-        axes = known[0] % (rank + known[0].size)
-        return viewed(axes + 1) if axes.min() > 0 and axes.max() < rank + axes.size - 1 else None
-    if op == "Reshape" and _same_order(base) and 0 not in known[0][1:]:
-        return [g.op(op, base, *rest, **attrs)]
-    return None
+        axes = listed % (rank + listed.size)
+        return [axes + 1] if axes.min() > 0 and axes.max() < rank + axes.size - 1 else None
+    return [axis_under[listed]] if attrs.get("keepdims", 1) else None
+
+
+def _dropping_axes(
+    g: PlainBuilder, op: str, base: Value, operand: Value | None, attrs: Attributes
+) -> list[Value] | None:
+    if not op.startswith(("Reduce", "Reshape", "Squeeze")) or (listed := array_of(operand)) is None or not listed.size:
+        return None
+    if op == "Reshape":
+        return [g.op(op, base, operand, **attrs)] if _same_order(base) and 0 not in listed[1:] else None
+    axis_under = np.array(to_last(g.rank(base)))
+    y = g.op(op, base, axis_under[listed], **attrs)
+    left = [axis for axis in axis_under if axis not in axis_under[listed]]
+    perm = tuple(sorted(left).index(axis) for axis in left)
+    return [channels_last(g, y) if perm == to_last(len(perm)) else g.transpose(y, perm)]
 
 
 def _same_order(base: Value) -> bool:

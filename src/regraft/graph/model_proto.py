@@ -1,7 +1,5 @@
 """A graph as a protocol buffer that leaves its big initialisers out, for whoever will stream or map them."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -36,8 +34,10 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
         for stub in model.graph.initializer
         if (tensor := tensors.get(stub.name)) is not None
     ]
-    _keep(model.graph.initializer, [stub for stub in model.graph.initializer if stub.name not in tensors])
-    _keep(model.graph.value_info, [info for info in model.graph.value_info if info.name not in main.initializers])
+    for field, left_out in ((model.graph.initializer, tensors), (model.graph.value_info, main.initializers)):
+        entries = [entry for entry in field if entry.name not in left_out]
+        del field[:]
+        field.extend(entries)
     return model, headers
 
 
@@ -57,8 +57,3 @@ def _is_big(tensor: Tensor) -> bool:
 def _is_plain(value: ir.Value) -> bool:
     """Strings and packed 4-bit numbers are not stored as NumPy holds them."""
     return value.dtype is not None and value.dtype != ir.DataType.STRING and value.dtype.bitwidth >= 8
-
-
-def _keep(field: Any, items: list[Any]) -> None:
-    del field[:]
-    field.extend(items)

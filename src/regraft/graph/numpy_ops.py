@@ -5,16 +5,19 @@ An op is here only if its result is exactly, or to rounding, what ONNX defines. 
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
+from numpy.typing import ArrayLike
 
 from regraft.core.dtypes import Array
+from regraft.graph.common import Attributes
+
+Function = Callable[..., ArrayLike]
 
 
-def _divide(a: Array, b: Array) -> Any:
+def _divide(a: Array, b: Array) -> ArrayLike:
     if a.dtype.kind not in "iu":
         return a / b
     if not b.all():
@@ -40,8 +43,8 @@ def _split(x: Array, sizes: Array | None = None, axis: int = 0, num_outputs: int
     return np.split(x, np.cumsum(lengths)[:-1], axis)
 
 
-def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
-    def reduce(x: Array, axes: Array | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> Any:
+def _reduction(function: Function) -> Function:
+    def reduce(x: Array, axes: Array | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> ArrayLike:
         if axes is None or not axes.size:
             return x if noop_with_empty_axes else function(x, keepdims=bool(keepdims))
         return function(x, axis=tuple(axes.tolist()), keepdims=bool(keepdims))
@@ -49,10 +52,9 @@ def _reduction(function: Callable[..., Any]) -> Callable[..., Any]:
     return reduce
 
 
-def _range(start: Array, limit: Array, delta: Array) -> Any:
-    return (
-        start + np.arange(max(0, math.ceil((limit.item() - start.item()) / delta.item()))).astype(start.dtype) * delta
-    )
+def _range(start: Array, limit: Array, delta: Array) -> ArrayLike:
+    count = max(0, math.ceil((limit.item() - start.item()) / delta.item()))
+    return start + np.arange(count).astype(start.dtype) * delta
 
 
 def _scatter(x: Array, indices: Array, updates: Array, reduction: str = "none") -> Array:
@@ -78,7 +80,7 @@ def _cast(x: Array, to: int) -> Array:
 
 
 # These only move elements about, so they also work on sizes that are partly unknown.
-REARRANGING: dict[str, Callable[..., Any]] = {
+REARRANGING: dict[str, Function] = {
     "Concat": lambda *xs, axis: np.concatenate(xs, axis),
     "Expand": lambda x, shape: np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist()))),
     "Gather": lambda x, indices, axis=0: np.take(x, indices, axis),
@@ -91,7 +93,7 @@ REARRANGING: dict[str, Callable[..., Any]] = {
     "Unsqueeze": lambda x, axes: np.expand_dims(x, tuple(axes.ravel().tolist())),
 }
 
-FUNCTIONS: dict[str, Callable[..., Any]] = REARRANGING | {
+FUNCTIONS: dict[str, Function] = REARRANGING | {
     "Abs": np.abs,
     "Add": np.add,
     "And": np.logical_and,
@@ -129,7 +131,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = REARRANGING | {
 }
 
 
-def evaluate(op: str, inputs: Sequence[Array | None], attrs: Mapping[str, Any]) -> list[Array] | None:
+def evaluate(op: str, inputs: Sequence[Array | None], attrs: Attributes) -> list[Array] | None:
     """None if the inputs are not valid for the op, which is then left for the run to report."""
     try:
         with np.errstate(all="ignore"):

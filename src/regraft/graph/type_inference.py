@@ -15,8 +15,7 @@ from regraft.core.text import shape_text
 from regraft.graph.common import IR_VERSION, OPSET, Value, dtype_of, onnx_type, shape_of
 from regraft.graph.initialisers import onnx_tensor
 
-# The shape of these ops' results depends on the values of their inputs.
-SHAPED_BY_VALUES = frozenset(
+_SHAPED_BY_VALUES = frozenset(
     "CenterCropPad Col2Im ConstantOfShape DFT Expand MaxUnpool OneHot Pad Range ReduceL1 ReduceL2 ReduceLogSum "
     "ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Resize STFT Slice "
     "Split SplitToSequence Squeeze Tile TopK Unsqueeze".split()
@@ -43,11 +42,15 @@ def _input_types(op: str) -> list[str]:
 
 @functools.cache
 def _attribute_types(op: str) -> dict[str, ir.AttributeType]:
-    formals: Mapping[str, Any] = schema(op).attributes
-    return {name: ir.AttributeType(int(formal.type)) for name, formal in formals.items()}
+    return {name: ir.AttributeType(int(formal.type)) for name, formal in schema(op).attributes.items()}
 
 
-def literal_dtype(op: str, position: int, inputs: Sequence[Any]) -> DType | None:
+def reads_values(op: str, position: int) -> bool:
+    """Whether the shape of the op's results depends on the values of that input."""
+    return op in _SHAPED_BY_VALUES and (position > 0 or op in ("ConstantOfShape", "Range"))
+
+
+def literal_dtype(op: str, position: int, inputs: Sequence[object]) -> DType | None:
     """The dtype that the op's other inputs impose on a Python number at `position`."""
     types = _input_types(op)
     wanted = types[min(position, len(types) - 1)]
@@ -77,7 +80,7 @@ def attribute(op: str, name: str, value: Any) -> ir.Attr:
 
 
 def infer(
-    op: str, inputs: Sequence[Value | None], attrs: Sequence[ir.Attr], count: int, data: Mapping[int, Array]
+    op: str, inputs: Sequence[Value | None], attrs: Sequence[ir.Attr], count: int, data: Mapping[int, Array | None]
 ) -> list[Value]:
     """New values, typed as the op's results. `data` holds the inputs that are known, by position."""
     names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
@@ -85,7 +88,7 @@ def infer(
     for attr in attrs:
         ir.serde.serialize_attribute_into(node.attribute.add(), attr)
     types = {name: _type_proto(value) for name, value in zip(names, inputs, strict=True) if value is not None}
-    known = {names[index]: onnx.numpy_helper.from_array(array) for index, array in data.items()}
+    known = {names[index]: onnx.numpy_helper.from_array(array) for index, array in data.items() if array is not None}
     try:
         found = onnx.shape_inference.infer_node_outputs(schema(op), node, types, known, None, _OPSETS, IR_VERSION)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:

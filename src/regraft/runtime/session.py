@@ -4,12 +4,12 @@ import json
 import os
 import re
 import tempfile
+import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -23,11 +23,16 @@ from regraft.graph.passes.ort_workarounds.scatter import combines_updates
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime
+from onnxruntime import InferenceSession, OrtValue, RunOptions, SessionOptions
 
 onnxruntime.disable_telemetry_events()
-onnxruntime.set_default_logger_severity(4)
 
 _CPU = "CPUExecutionProvider"
+_SILENT = 4  # for regraft's own sessions: the default log level belongs to the program that imports it
+
+
+class TimedOut(RegraftError):
+    """A run was stopped because it took too long."""
 
 
 @dataclass(frozen=True)
@@ -43,17 +48,17 @@ class Session:
     def __init__(self, graph: Graph, providers: Sequence[str] = (), *, optimise: bool = True, threads: int = 0) -> None:
         self.graph = close_gaps(graph)
         self._providers = [_provider(name) for name in providers]
-        options = onnxruntime.SessionOptions()
+        options = SessionOptions()
         racing = any(map(combines_updates, self.graph.model.graph.all_nodes()))  # only an ONNX file's own graph can be
         options.intra_op_num_threads = 1 if racing else threads
         self._defaults = {name: tensor.numpy() for name, tensor in self.graph.defaults.items()}
         self._session, self._weights = self._open(options, optimise)
 
-    def run(self, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    def run(self, feeds: Mapping[str, Array], seconds: float | None = None) -> dict[str, Array]:
         """Every output of the graph. Feeds must have their inputs' dtypes; those that it does not take are ignored."""
         asked = {new: old for old, new in self.graph.renamed.items()}
-        with _refusing("the run failed"):
-            results = self._session.run(None, _taken(self._session, {**self._defaults, **feeds}))
+        with _time_limit(seconds) as options, _refusing("the run failed"):
+            results = self._session.run(None, _taken(self._session, {**self._defaults, **feeds}), options)
         names = (output.name for output in self._session.get_outputs())
         return {asked.get(name, name): _result(name, value) for name, value in zip(names, results, strict=True)}
 
@@ -70,7 +75,7 @@ class Session:
     def profile(self, feeds: Mapping[str, Array]) -> list[LayerTime]:
         """Time by source layer, in the order of computing: the second of two runs, with nothing fused."""
         with tempfile.TemporaryDirectory() as folder:
-            options = onnxruntime.SessionOptions()
+            options = SessionOptions()
             options.enable_profiling, options.profile_file_prefix = True, str(Path(folder, "profile"))
             session, _weights = self._open(options, optimise=False)
             with _refusing("the run failed"):
@@ -86,18 +91,18 @@ class Session:
                 seconds[layer.name, layer.type] += event["dur"] / 1e6
         return [LayerTime(name, kind, time) for (name, kind), time in seconds.items()]
 
-    def _open(self, options: Any, optimise: bool) -> tuple[Any, list[Any]]:
+    def _open(self, options: SessionOptions, optimise: bool) -> tuple[InferenceSession, list[OrtValue]]:
         """Big weights go in as arrays, past protobuf's limit of 2 GB. They must outlive the session."""
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
+        options.log_severity_level = _SILENT
         options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(bool(self._providers))))
         model, stored = skeleton(self.graph)
         weights = []
         with progress.task("loading", sum(tensor.nbytes for _, tensor in stored)) as advance:
             for header, tensor in stored:
                 array = np.ascontiguousarray(tensor.numpy()).view(f"u{min(tensor.dtype.itemsize, 8)}")
-                weights.append(onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(array, header.data_type))
+                weights.append(OrtValue.ortvalue_from_numpy_with_onnx_type(array, header.data_type))
                 model.graph.initializer.append(refer(header, "memory", 0, tensor.nbytes))
                 advance(tensor.nbytes)
             if stored:
@@ -105,7 +110,7 @@ class Session:
             # TensorFloat-32, CUDA's default, keeps 10 bits of each float32.
             chosen = [(name, {"use_tf32": "0"} if name.startswith("CUDA") else {}) for name in self._providers]
             with _refusing("ONNX Runtime cannot run this graph"):
-                session = onnxruntime.InferenceSession(
+                session = InferenceSession(
                     model.SerializeToString(), options, chosen or [(_CPU, {})], enable_fallback=False
                 )
         if failed := [name for name in self._providers if name not in session.get_providers()]:
@@ -125,9 +130,9 @@ def _provider(name: str) -> str:
     )
 
 
-def _taken(session: Any, feeds: Mapping[str, Array]) -> dict[str, Array]:
-    taken = {port.name: feeds[port.name] for port in session.get_inputs()}
-    taken |= {port.name: feeds[port.name] for port in session.get_overridable_initializers() if port.name in feeds}
+def _taken(session: InferenceSession, feeds: Mapping[str, Array]) -> dict[str, Array]:
+    taken = {spec.name: feeds[spec.name] for spec in session.get_inputs()}
+    taken |= {spec.name: feeds[spec.name] for spec in session.get_overridable_initializers() if spec.name in feeds}
     return {name: _as_text(x) if x.dtype == STRING else x for name, x in taken.items()}
 
 
@@ -137,10 +142,27 @@ def _as_text(strings: Array) -> Array:
     return np.array(words, STRING).reshape(strings.shape)
 
 
-def _result(name: str, value: Any) -> Array:
+def _result(name: str, value: object) -> Array:
     if not isinstance(value, np.ndarray):
         raise RegraftError(f"{name} is a list or a map, not a tensor", "fetch the tensors that it is made from")
     return value
+
+
+@contextmanager
+def _time_limit(seconds: float | None) -> Iterator[RunOptions]:
+    options = RunOptions()
+    options.log_severity_level = _SILENT
+    timer = threading.Timer(seconds or 0, setattr, (options, "terminate", True))
+    if seconds is not None:
+        timer.start()
+    try:
+        yield options
+    except RegraftError as error:
+        if options.terminate:
+            raise TimedOut(f"the run was stopped after {seconds:g} s") from error
+        raise
+    finally:
+        timer.cancel()
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from regraft import RegraftError
-from regraft.graph.common import attributes_of, layer_of
+from regraft.graph.common import attributes_of
 from regraft.runtime.session import Session
 
 KERNEL, ONE, TWO = np.ones((3, 3, 2, 4), "float32"), [1, 1, 1, 1], [1, 2, 2, 1]
@@ -37,7 +37,6 @@ def test_one_op_stays_one_op(lowered, op, operands, attrs, expected):
 def test_same_padding_is_explicit_where_sizes_are_known(lowered):
     _, conv, _ = lowered("Conv2D", IMAGES, KERNEL, strides=TWO, padding="SAME").model.graph
     assert attributes_of(conv)["pads"] == (0, 1, 1, 1)
-    assert layer_of(conv).hints == {"padding": "SAME"}
 
 
 def test_many_updates_to_one_place_all_count(lowered):

@@ -32,8 +32,8 @@ def write(export: Export, stage: Stage) -> Written:
     require_ranks(graph, "ONNX")
     notes = [
         f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"
-        for name, port in graph.outputs.items()
-        if port.shape is None
+        for name, spec in graph.outputs.items()
+        if spec.shape is None
     ]
     origin = export.origin()
     graph.model.producer_name, graph.model.producer_version = "regraft", origin["regraft"]
@@ -47,7 +47,7 @@ def write(export: Export, stage: Stage) -> Written:
     with progress.task("writing", total) as advance:
         if model.ByteSize() + total + sum(header.ByteSize() + 16 for header, _ in stored) > MESSAGE_BYTES:
             with stage.path(data.name, ours=lambda old: _was_written_for(old, stage.target)).open("wb") as file:
-                _write_external(file, data.name, model, stored, advance)
+                model.graph.initializer.extend(_write_external(file, data.name, stored, advance))
             notes.append(f"the weights are in {data.name}, which must stay beside the model")
             stored = []
         elif _was_written_for(data, stage.target) and not any(map(data.samefile, filter(Path.exists, stage.inputs))):
@@ -77,13 +77,13 @@ def _was_written_for(data: Path, target: Path) -> bool:
     return data.stat().st_size in {(place.offset or 0) + (place.length or 0) for place in places}
 
 
-def _write_external(
-    file: BinaryIO, name: str, model: onnx.ModelProto, stored: Stored, advance: progress.Advance
-) -> None:
+def _write_external(file: BinaryIO, name: str, stored: Stored, advance: progress.Advance) -> list[onnx.TensorProto]:
+    """Returns the headers, which then refer to the file."""
     for header, tensor in stored:
         file.write(bytes(-file.tell() % (PAGE_BYTES if tensor.nbytes >= 16 * PAGE_BYTES else 64)))
-        model.graph.initializer.append(refer(header, name, file.tell(), tensor.nbytes))
+        refer(header, name, file.tell(), tensor.nbytes)
         _write_values(file, tensor, advance)
+    return [header for header, _ in stored]
 
 
 def _write_model(file: BinaryIO, model: onnx.ModelProto, stored: Stored, advance: progress.Advance) -> None:

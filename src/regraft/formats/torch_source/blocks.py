@@ -118,16 +118,14 @@ def _title(statements: Sequence[Statement], run: StatementRun) -> str:
     if len(statements) <= 4 and not sums and not {"block", "parameter", "buffer"} & set(kinds):
         layers = "".join(_TITLES.get(kind, kind.title()) for kind in kinds)
         return layers + (activation_in(statements[-1]) or "")
-    if "softmax" in called:
-        return "TransformerBlock" if "norm" in kinds else "Attention"
-    if {"sigmoid", "tanh"} <= called:
-        return "Cell"
-    if any(run.inputs[0] in parts for parts in sums):
-        return "ResidualBlock"
-    if "cat" in called:
-        return "BranchedBlock"
-    if sums and "conv" in kinds:
-        return "ProjectionBlock"
-    if {"sigmoid", "mean"} <= called:
-        return "SEBlock"
-    return "Bottleneck" if kinds.count("conv") == 3 else "Block"
+    signs = {
+        "TransformerBlock": "softmax" in called and "norm" in kinds,
+        "Attention": "softmax" in called,
+        "Cell": {"sigmoid", "tanh"} <= called,
+        "ResidualBlock": any(var in parts for parts in sums for var in run.inputs[:1]),
+        "BranchedBlock": "cat" in called,
+        "ProjectionBlock": bool(sums) and "conv" in kinds,
+        "SEBlock": {"sigmoid", "mean"} <= called,
+        "Bottleneck": kinds.count("conv") == 3,
+    }
+    return next((title for title, fits in signs.items() if fits), "Block")

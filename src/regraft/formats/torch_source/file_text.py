@@ -40,8 +40,8 @@ def source(
         "",
         *(line for key, value in origin.items() for line in _comment(key, value)),
         "",
-        *_ports("INPUTS", inputs),
-        *_ports("OUTPUTS", outputs),
+        *_specs("INPUTS", inputs),
+        *_specs("OUTPUTS", outputs),
         'WEIGHTS = Path(__file__).with_suffix(".safetensors")',
     ]
     parts = ["\n".join(header), *needed, *("\n".join(_class(module)) for module in classes), _LOAD]
@@ -59,13 +59,13 @@ def _trees(module: ModuleClass) -> Iterator[Expr]:
     yield from (argument.default for argument in module.arguments)
 
 
-def _ports(title: str, ports: Mapping[str, TensorSpec]) -> list[str]:
-    def described(port: TensorSpec) -> str:
-        return shape_text(port.shape) if port.dtype is None else f"{dtype_name(port.dtype)} {shape_text(port.shape)}"
+def _specs(title: str, specs: Mapping[str, TensorSpec]) -> list[str]:
+    def described(spec: TensorSpec) -> str:
+        return shape_text(spec.shape) if spec.dtype is None else f"{dtype_name(spec.dtype)} {shape_text(spec.shape)}"
 
-    if not ports:
+    if not specs:
         return [f"{title} = []"]
-    return [f"{title} = [", *(f"{INDENT}{quoted(key)},  # {described(port)}" for key, port in ports.items()), "]"]
+    return [f"{title} = [", *(f"{INDENT}{quoted(key)},  # {described(spec)}" for key, spec in specs.items()), "]"]
 
 
 def _class(module: ModuleClass) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """What a module holds as attributes (layers, parameters, buffers, blocks), and the classes that hold them."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+
+import numpy as np
 
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Var, expr, flattened, walk
+from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Syntax, Var, expr, flattened, walk
 
 REQUIRED = Expr("required")
 
@@ -29,7 +30,7 @@ class Constructor:
     arguments: tuple[Argument, ...]
 
     @classmethod
-    def of(cls, callee: Expr, defaults: Mapping[str, Any], **values: Any) -> "Constructor":
+    def of(cls, callee: Expr, defaults: Mapping[str, Syntax], **values: Syntax) -> "Constructor":
         arguments = (Argument(key, expr(value), expr(defaults.get(key, REQUIRED))) for key, value in values.items())
         return cls(callee, tuple(arguments))
 
@@ -38,7 +39,7 @@ class Constructor:
         named = {a.name: a.value for a in self.arguments if a.default not in (REQUIRED, a.value)}
         return self.callee(*leading, **named)
 
-    def changed(self, values: Mapping[str, Any]) -> "Constructor":
+    def changed(self, values: Mapping[str, Syntax]) -> "Constructor":
         """With other values for those of these arguments that it has."""
         arguments = (Argument(a.name, expr(values.get(a.name, a.value)), a.default) for a in self.arguments)
         return Constructor(self.callee, tuple(arguments))
@@ -55,6 +56,12 @@ class Stored:
     tensor: Tensor
     origin: str | None = None
     filler: bool = False
+
+    def reshape(self, shape: Sequence[int]) -> "Stored":
+        return Stored(self.tensor.reshape(shape), self.origin)
+
+    def filler_of(self, number: int) -> "Stored":
+        return Stored(Tensor.of(np.full(self.tensor.shape, number, self.tensor.dtype)), filler=True)
 
 
 class Member(Symbol):

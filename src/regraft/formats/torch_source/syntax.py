@@ -5,14 +5,18 @@ as a string literal, or as the `hint` of a variable or member, from which `namin
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from types import EllipsisType
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+# An expression, or a value of Python's that `expr` spells as a literal.
+Syntax: TypeAlias = "Expr | float | str | slice | EllipsisType | np.generic | Sequence[Syntax] | None"
 
-def _operator(symbol: str, swapped: bool = False) -> Callable[["Expr", Any], "Expr"]:
+
+def _operator(symbol: str, swapped: bool = False) -> Callable[["Expr", Syntax], "Expr"]:
     return lambda self, other: binary(symbol, other, self) if swapped else binary(symbol, self, other)
 
 
@@ -22,7 +26,7 @@ class Expr:
     __array_ufunc__ = None
     __iter__ = None
 
-    def __init__(self, form: str, text: str = "", parts: Iterable[Any] = ()) -> None:
+    def __init__(self, form: str, text: str = "", parts: Iterable[Syntax] = ()) -> None:
         self.form, self.text, self.parts = form, text, tuple(map(expr, parts))
 
     def __eq__(self, other: object) -> bool:
@@ -40,12 +44,12 @@ class Expr:
         assert name.isidentifier(), name
         return Expr("attribute", name, [self])
 
-    def __call__(self, *args: Any, **keywords: Any) -> "Expr":
+    def __call__(self, *args: Syntax, **keywords: Syntax) -> "Expr":
         """A keyword whose value is None is left out."""
         named = [Expr("keyword", name, [value]) for name, value in keywords.items() if value is not None]
         return Expr("call", "", [self, *args, *named])
 
-    def __getitem__(self, index: Any) -> "Expr":
+    def __getitem__(self, index: Syntax) -> "Expr":
         return Expr("index", "", [self, *(index if isinstance(index, tuple) else [index])])
 
     def __neg__(self) -> "Expr":
@@ -96,7 +100,7 @@ def name(identifier: str) -> Expr:
     return Expr("name", identifier)
 
 
-def expr(value: Any) -> Expr:
+def expr(value: Syntax) -> Expr:
     """Python's own values become literals."""
     if isinstance(value, Expr):
         return value
@@ -124,7 +128,7 @@ NONE = name("None")
 ANCHOR = Expr("anchor", "x" * 8)
 
 
-def plain(number: Any) -> Any:
+def plain(number: np.generic) -> Any:
     """A NumPy scalar as Python's. A float32 gets its shortest spelling: 0.1, and not 0.10000000149011612."""
     if not isinstance(number, np.float32):
         return number.item()
@@ -132,7 +136,7 @@ def plain(number: Any) -> Any:
     return short if abs(short) < 1e38 else float(number)  # rounded up, the largest float32 would overflow
 
 
-def binary(symbol: str, left: Any, right: Any) -> Expr:
+def binary(symbol: str, left: Syntax, right: Syntax) -> Expr:
     return Expr("binary", symbol, [left, right])
 
 

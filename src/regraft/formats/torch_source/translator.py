@@ -18,7 +18,7 @@ from regraft.core.dtypes import Array, dtype_name
 from regraft.core.op_tables import registering
 from regraft.formats.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.formats.torch_source.ordering import depth_first
-from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Var, expr, plain, torch
+from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Syntax, Var, expr, plain, torch
 from regraft.formats.torch_source.value_facts import Facts, Unsupported, holds
 from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
 from regraft.graph.known_values import SIZES
@@ -77,7 +77,7 @@ class Translator(Facts):
         self.natural: set[Number] = set()  # variables whose number is never negative
         self.refusals: dict[tuple[str, str], list[str]] = defaultdict(list)
         self.node: ir.Node
-        self._members: dict[Any, Member] = {}
+        self._members: dict[object, Member] = {}
         self._sizes: dict[Number, tuple[Value, int]] = {}
         self.inputs = {x: Var(x.name or "", holds(x)) for x in graph.inputs if is_required(x)}
         self.terms.update(self.inputs)
@@ -174,7 +174,7 @@ class Translator(Facts):
             return self.new("tensor", value, number)
         return self._holder(value)
 
-    def operand(self, value: Value, beside: Sequence[Value]) -> Any:
+    def operand(self, value: Value, beside: Sequence[Value]) -> Number:
         """As a number if it can be, and otherwise as a tensor."""
         return self.number(value) if self.is_number(value, beside) else self(value)
 
@@ -254,7 +254,7 @@ class Translator(Facts):
         """Floats take their dtype from the input at run time, so that `.double()` and `.half()` reach them."""
         return self.anchor is not None and self.anchor.holds == holds(like) and "float" in holds(like)
 
-    def new(self, maker: str, like: Value, *args: Any) -> Expr:
+    def new(self, maker: str, like: Value, *args: Syntax) -> Expr:
         """`torch.zeros`, `torch.arange` or the like, with the dtype of `like`, on the model's device."""
         if self.follows_input(like) and maker in ("tensor", "zeros", "ones", "full"):
             return ANCHOR.attribute(f"new_{maker}")(*args)
@@ -264,7 +264,7 @@ class Translator(Facts):
         return torch.attribute(maker)(*args, dtype=None if dtype_is_implied else dtype, device=device)
 
     def layer(
-        self, kind: str, constructor: Constructor, tensors: dict[str, Stored], *key: Any, hint: str = ""
+        self, kind: str, constructor: Constructor, tensors: dict[str, Stored], *key: object, hint: str = ""
     ) -> Member:
         """Layers that are built alike from the same values, given as `key`, are one member."""
         dtypes = {dtype_name(stored.tensor.dtype) for stored in tensors.values()} - {"float32", "int64"}

@@ -1,7 +1,5 @@
 """What can be told about the graph's values without writing any code."""
 
-from typing import Any
-
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array, dtype_name, is_float
@@ -10,7 +8,7 @@ from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.syntax import plain
 from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import tensor_of
-from regraft.graph.known_values import Knowledge
+from regraft.graph.known_values import KnownValues
 
 
 class Unsupported(Exception):
@@ -26,19 +24,19 @@ def holds(value: Value) -> str:
 
 class Facts:
     def __init__(self, graph: ir.Graph) -> None:
-        self._knowledge = Knowledge()
+        self._knowledge = KnownValues()
         for node in graph.all_nodes():
             self._knowledge.learn(node)
 
     def known(self, value: Value | None) -> Array | None:
         return None if value is None else self._knowledge.known(value)
 
-    def require(self, value: Value | None, what: str) -> list[Any]:
+    def require(self, value: Value | None, what: str) -> list[int]:
         if (array := self.known(value)) is None:
             raise Unsupported(f"its {what} must be known before the run")
         return [plain(number) for number in array.flat]
 
-    def literal(self, value: Value) -> Any:
+    def literal(self, value: Value) -> float | None:
         """The one number in a constant. None for anything else, and for what may be trained."""
         tensor = tensor_of(value)
         if tensor is None or tensor.size != 1 or self.trains(value):
@@ -83,4 +81,4 @@ class Facts:
     def per_channel(self, value: Value, x: Value, axis: int = 1) -> Stored | None:
         """As a stored vector, if it has one number for each index of that axis of `x`."""
         stored = self.stored(value) if self.is_per_channel(value, x, axis) else None
-        return stored and Stored(stored.tensor.reshape([stored.tensor.size]), stored.origin)
+        return stored and stored.reshape([stored.tensor.size])

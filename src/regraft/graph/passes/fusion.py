@@ -3,12 +3,16 @@
 A tensor between two joined ops is gone afterwards, so a pair is joined only if nothing else reads or outputs it.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.dtypes import Array
+from regraft.core.tensor import Tensor
+from regraft.core.transforms import Reshape
 from regraft.graph.common import Graph, Value, origin_of, shape_of
-from regraft.graph.initialisers import initialiser, tensor_of
+from regraft.graph.initialisers import array_of, initialiser, tensor_of
+from regraft.graph.zero_padding import zero_padding
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
@@ -21,7 +25,7 @@ def fuse(graph: Graph) -> None:
         if node.op_type == "Add" and (result := _join_bias(main, node)) is not None:
             replaced[node.outputs[0]] = result
         elif node.op_type == "Conv":
-            _join_padding(node, unpadded)
+            unpadded.update(_join_padding(node))
         elif node.op_type == "ReduceMean":
             _pool_globally(node)
     for name, value in list(main.initializers.items()):
@@ -48,20 +52,14 @@ def _join_bias(main: ir.Graph, add: ir.Node) -> Value | None:
     """Returns the value that takes the place, and the name, of the sum."""
     for y, bias in (add.inputs, add.inputs[::-1]):
         product, tensor = _only_for(y, add), tensor_of(bias)
-        if y is None or bias is None or product is None or tensor is None or len(product.inputs) != 2:
-            continue
-        shape = shape_of(y) or ()
-        dense = product.op_type == "MatMul" and all(x and len(shape_of(x) or ()) == 2 for x in product.inputs)
-        if not (dense or product.op_type in _CONVOLUTIONS) or not shape or tensor.dtype.kind != "f":
-            continue
-        if (1,) * (len(shape) - tensor.ndim) + tensor.shape != (1, shape[1], *[1] * (len(shape) - 2)):
+        if product is None or bias is None or tensor is None or not _takes_bias(product, tensor):
             continue
         if tensor.ndim != 1:
             if len(bias.uses()) != 1 or origin_of(bias).role == "constant":
                 continue
-            bias = initialiser(tensor.reshape([tensor.size]), origin_of(bias), bias.name)
+            bias = initialiser(tensor.reshape([tensor.size]), origin_of(bias).then(Reshape((tensor.size,))), bias.name)
             main.initializers[bias.name or ""] = bias
-        op, result = "Gemm" if dense else product.op_type, add.outputs[0]
+        op, result = "Gemm" if product.op_type == "MatMul" else product.op_type, add.outputs[0]
         joined = ir.Node("", op, [*product.inputs, bias], product.attributes.values(), name=product.name)
         joined.meta.update(product.meta)
         new = joined.outputs[0]
@@ -74,37 +72,40 @@ def _join_bias(main: ir.Graph, add: ir.Node) -> Value | None:
     return None
 
 
-def _join_padding(conv: ir.Node, changed: set[Value]) -> None:
-    reader, pad = conv, _only_for(conv.inputs[0], conv)
-    if pad is not None and pad.op_type == "Transpose" and "perm" in pad.attributes:  # at the edge of a network
-        reader, pad = pad, _only_for(pad.inputs[0], pad)
-    if pad is None or pad.op_type != "Pad" or pad.attributes.get_string("mode", "constant") != "constant":
-        return
-    amounts, *rest = map(_values, pad.inputs[1:])
-    if (
-        pad.outputs[0].shape is None
-        or amounts is None
-        or len(rest) > 1
-        or any(value is None or value.any() for value in rest)
-    ):
-        return
-    amounts = amounts.reshape(2, -1)[:, slice(None) if reader is conv else list(reader.attributes["perm"].as_ints())]
-    if amounts[:, :2].any() or amounts.min() < 0 or "SAME" in conv.attributes.get_string("auto_pad", ""):
-        return
-    own = conv.attributes.get_ints("pads", [0] * amounts[:, 2:].size)
+def _takes_bias(product: ir.Node, bias: Tensor) -> bool:
+    """Whether it is a dense layer or a convolution with no bias, and `bias` has one number for each of its channels."""
+    shape = shape_of(product.outputs[0]) or ()
+    dense = product.op_type == "MatMul" and all(x and len(shape_of(x) or ()) == 2 for x in product.inputs)
+    if not (dense or product.op_type in _CONVOLUTIONS) or len(product.inputs) != 2 or not shape:
+        return False
+    per_channel = (1,) * (len(shape) - bias.ndim) + bias.shape == (1, shape[1], *[1] * (len(shape) - 2))
+    return per_channel and bias.dtype.kind == "f"
+
+
+def _join_padding(conv: ir.Node) -> Sequence[Value]:
+    """Returns the values that no longer hold the padding."""
+    found, reader = zero_padding(conv.inputs[0], array_of), _only_for(conv.inputs[0], conv)
+    if found is None or reader is None or "SAME" in conv.attributes.get_string("auto_pad", ""):
+        return []
+    if found.order is None:
+        reader = conv
+    elif _only_for(reader.inputs[0], reader) is None:
+        return []
+    own = conv.attributes.get_ints("pads", [0] * found.amounts.size)
     conv.attributes.pop("auto_pad", None)
-    conv.attributes["pads"] = ir.AttrInt64s("pads", (amounts[:, 2:].ravel() + np.array(own)).tolist())
-    reader.replace_input_with(0, x := pad.inputs[0])
-    if reader is not conv and x is not None and x.shape is not None:
-        reader.outputs[0].shape = ir.Shape([x.shape[axis] for axis in reader.attributes["perm"].as_ints()])
-        changed.add(reader.outputs[0])
-    assert pad.graph is not None
-    pad.graph.remove(pad, safe=True)
+    conv.attributes["pads"] = ir.AttrInt64s("pads", (found.amounts.ravel() + np.array(own)).tolist())
+    reader.replace_input_with(0, found.image)
+    assert found.pad.graph is not None and found.image.shape is not None
+    found.pad.graph.remove(found.pad, safe=True)
+    if found.order is None:
+        return []
+    reader.outputs[0].shape = ir.Shape([found.image.shape[axis] for axis in found.order])
+    return reader.outputs
 
 
 def _pool_globally(mean: ir.Node) -> None:
     """Runtimes keep their own layout through a pool, and must leave it for a reduction."""
-    x, axes = mean.inputs[0], _values(mean.inputs[-1])
+    x, axes = mean.inputs[0], array_of(mean.inputs[-1])
     shape = (x and shape_of(x)) or ()
     if x is None or axes is None or len(shape) < 4 or x.dtype != ir.DataType.FLOAT or not all(shape[1:]):
         return
@@ -112,8 +113,3 @@ def _pool_globally(mean: ir.Node) -> None:
         mean.op_type = "GlobalAveragePool"
         mean.attributes.clear()
         mean.resize_inputs(1)
-
-
-def _values(value: Value | None) -> Array | None:
-    tensor = tensor_of(value)
-    return None if tensor is None else tensor.numpy()

@@ -14,8 +14,9 @@ import onnx_ir as ir
 
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
-from regraft.graph.common import OPSET, Value, attributes_of, shape_of
+from regraft.graph.common import OPSET, Attributes, Value, attributes_of, is_read, shape_of
 from regraft.graph.formulas import Term
+from regraft.graph.plain_builder import Attribute, Inputs, Operand
 
 _WITHOUT_EFFECT = ("consumed_inputs", "output_sequence")
 _REDUCTIONS = [f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()]
@@ -27,33 +28,33 @@ class OldNode:
 
     op: str
     inputs: list[Any]
-    attrs: dict[str, Any]
+    attrs: Attributes
     used: list[bool]
 
 
 # A step changes the call in place, or builds the results itself.
-Step = Callable[[Builder, OldNode], Sequence[Value] | None]
-_STEPS: dict[str, list[tuple[int, Step]]] = {}
+Upgrade = Callable[[Builder, OldNode], Sequence[Value] | None]
+_UPGRADES: dict[str, list[tuple[int, Upgrade]]] = {}
 
 
-def before(version: int, *ops: str) -> Callable[[Step], Step]:
+def before(version: int, *ops: str) -> Callable[[Upgrade], Upgrade]:
     """Register a step for these ops in the opsets before `version`. An op's steps run in the order of this file."""
 
-    def register(step: Step) -> Step:
+    def register(step: Upgrade) -> Upgrade:
         for op in ops:
-            _STEPS.setdefault(op, []).append((version, step))
+            _UPGRADES.setdefault(op, []).append((version, step))
         return step
 
     return register
 
 
-def upgrade(g: Builder, node: ir.Node, inputs: Sequence[Value | None], version: int) -> Sequence[Value] | None:
+def upgrade(g: Builder, node: ir.Node, inputs: Inputs, version: int) -> Sequence[Value] | None:
     """The node's results, or None if it means the same at opset 18."""
-    steps = [step for changed, step in _STEPS.get(node.op_type, ()) if version < changed]
+    steps = [step for changed, step in _UPGRADES.get(node.op_type, ()) if version < changed]
     attrs = {name: value for name, value in attributes_of(node).items() if name not in _WITHOUT_EFFECT}
     if not steps and len(attrs) == len(node.attributes):
         return None
-    call = OldNode(node.op_type, list(inputs), attrs, [bool(y.uses()) or y.is_graph_output() for y in node.outputs])
+    call = OldNode(node.op_type, list(inputs), attrs, [is_read(y) for y in node.outputs])
     for step in steps:
         if (results := step(g, call)) is not None:
             return results
@@ -63,7 +64,7 @@ def upgrade(g: Builder, node: ir.Node, inputs: Sequence[Value | None], version: 
 # Attributes that became inputs
 
 
-def _to_inputs(*names: str) -> Step:
+def _to_inputs(*names: str) -> Upgrade:
     """For lists of integers. An empty one means the same as none."""
 
     def step(g: Builder, call: OldNode) -> None:
@@ -107,7 +108,7 @@ def equal_parts(g: Builder, call: OldNode) -> None:
 # Other defaults and names
 
 
-def _defaults(**attrs: Any) -> Step:
+def _defaults(**attrs: Attribute) -> Upgrade:
     def step(g: Builder, call: OldNode) -> None:
         call.attrs = attrs | call.attrs
 
@@ -205,7 +206,7 @@ def over_trailing_axes(g: Builder, call: OldNode) -> list[Value]:
     return [g.op("Reshape", g.op(call.op, g.op("Flatten", x, axis=axis), axis=-1), g.op("Shape", x))]
 
 
-def _scaled(g: Builder, x: Value, scales: Any, mode: str, rounding: str = "floor") -> Value:
+def _scaled(g: Builder, x: Value, scales: Operand, mode: str, rounding: str = "floor") -> Value:
     nearest = rounding if mode == "nearest" else None
     return g.op("Resize", x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=nearest)
 

@@ -23,13 +23,15 @@ from regraft.graph.common import (
     shape_of,
     subgraphs,
 )
-from regraft.graph.initialisers import tensor_of
-from regraft.graph.passes.bounded_loops import speculate
+from regraft.graph.control_flow import Body, Condition
+from regraft.graph.initialisers import initialiser, tensor_of
+from regraft.graph.passes.bounded_loops import BoundedLoops
+from regraft.graph.plain_builder import Inputs
 
 UNROLLED_STEPS = 10_000
 
 # Given a node and its inputs in the new graph, returns its results there, or None to keep the node as it is.
-Rewrite = Callable[[Builder, ir.Node, Sequence[Value | None]], Sequence[Value] | None]
+Rewrite = Callable[[Builder, ir.Node, Inputs], Sequence[Value] | None]
 Scope = ChainMap[Value, Value]
 
 
@@ -53,7 +55,8 @@ def replay(graph: Graph, *, unroll: bool = False, bounded: bool = False, rewrite
 
 class _Player:
     def __init__(self, g: Builder, unroll: bool, bounded: bool, rewrite: Rewrite | None, trusted: bool) -> None:
-        self.g, self.unroll, self.bounded, self.rewrite = g, unroll, bounded, rewrite
+        self.g, self.unroll, self.rewrite = g, unroll, rewrite
+        self.bounded = BoundedLoops(g) if bounded else None
         self.trusted = trusted  # the shapes that an ONNX file notes for inner values may be stale
         self.stored: dict[Value, Value] = {}
 
@@ -71,11 +74,10 @@ class _Player:
         if value in scope or (tensor := tensor_of(value)) is None:
             return scope[value]
         if value not in self.stored:
-            origin = origin_of(value)
-            self.stored[value] = self.g.weight(tensor, origin.name, origin.role)
+            self.stored[value] = initialiser(tensor, origin_of(value))
         return self.stored[value]
 
-    def _copy(self, node: ir.Node, inputs: list[Value | None], scope: Scope) -> Sequence[Value]:
+    def _copy(self, node: ir.Node, inputs: Inputs, scope: Scope) -> Sequence[Value]:
         given = [x for x in inputs if x is not None]
         if node.op_type == GUARD:
             return [self.g.guard(given[0], given[1], node.attributes["message"].as_string())]
@@ -87,11 +89,13 @@ class _Player:
             return self._loop(node.attributes["body"].as_graph(), inputs, scope)
         if layout.under(node.outputs[0]) is not None:
             return [self.g.channels_last(given[0])]
+        if self.bounded and (whole := self.bounded.refilled(node, inputs)):
+            return whole
         if subgraphs(node):
             raise RegraftError("it is not supported")
         return self.g.ops(node.op_type, len(node.outputs), *inputs, **attributes_of(node))
 
-    def _loop(self, body: ir.Graph, inputs: list[Value | None], scope: Scope) -> list[Value]:
+    def _loop(self, body: ir.Graph, inputs: Inputs, scope: Scope) -> list[Value]:
         g, (trips, flag, *start) = self.g, inputs
         carried = len(body.inputs)  # the step's number, whether to go on, and the loop's own values
         counts = trips is not None or bool(body.inputs[0].uses())
@@ -105,22 +109,27 @@ class _Player:
             return [g.op("Add", state[0], 1) if counts else state[0], *self.play(body, inner)]
 
         state = [g.constant(0), flag or g.constant(True), *(x for x in start if x is not None)]
-        stacks: list[list[Value]] = [[] for _ in body.outputs[carried - 1 :]]
+        return self._iterate(state, going, step, body.outputs[carried - 1 :])[2:]
+
+    def _iterate(self, state: list[Value], going: Condition, step: Body, items: Sequence[Value]) -> list[Value]:
+        """The last state, and a stack for each of the `items` that a step gives besides."""
+        g, carried = self.g, len(state)
+        stacks: list[list[Value]] = [[] for _ in items]
         for done in itertools.count():
             more = g.known(going(state)) if self.unroll and done <= UNROLLED_STEPS else None
             if more is None or (not more.item() and stacks and not done):
                 break
             if not more.item():
-                return [*state[2:], *(g.op("Concat", *stack, axis=0) for stack in stacks)]
-            after = step(state)
+                return [*state, *(g.op("Concat", *stack, axis=0) for stack in stacks)]
+            after = list(step(state))
             state = after[:carried]
             for stack, value in zip(stacks, after[carried:], strict=True):
                 stack.append(g.op("Unsqueeze", value, [0]))
 
-        final = (self.bounded and speculate(g, state, going, step)) or control_flow.loop(g, state, going, step)
-        rests = final[carried:] or [g.constant(_no_rows(value)) for value in body.outputs[carried - 1 :]]
+        final = (self.bounded and self.bounded.unroll(state, going, step)) or control_flow.loop(g, state, going, step)
+        rests = final[carried:] or [g.constant(_no_rows(item)) for item in items]
         joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
-        return [*final[2:carried], *joined]
+        return [*final[:carried], *joined]
 
 
 def _no_rows(item: Value) -> Array:

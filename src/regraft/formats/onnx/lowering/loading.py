@@ -13,7 +13,7 @@ from regraft.formats.onnx.lowering.checking import all_nodes, check, subgraphs_o
 from regraft.formats.onnx.lowering.shapes import with_shapes
 from regraft.formats.onnx.reading import OnnxNetwork
 from regraft.graph.assembly import Namer
-from regraft.graph.common import Origin, Value
+from regraft.graph.common import Origin, Role, Value
 from regraft.graph.initialisers import initialiser, role_by_name
 from regraft.graph.model_proto import INLINE_BYTES
 
@@ -80,7 +80,8 @@ def _attach_weight(value: Value, source: Source) -> None:
     name = value.const_value.doc_string or ""
     tensor = source.weights[name]
     value.const_value = initialiser(tensor).const_value
-    value.meta["origin"] = Origin(name, role_by_name(name) if is_float(tensor.dtype) and tensor.ndim else "constant")
+    role: Role = role_by_name(name) if is_float(tensor.dtype) and tensor.ndim else "constant"
+    value.meta["origin"] = Origin(name, role, tensor.shape)
 
 
 def _hoist_large_initialisers(model: ir.Model) -> None:

@@ -13,7 +13,6 @@ from regraft.formats.samediff.writing.translator import translate
 from regraft.graph.common import Graph, subgraphs
 from regraft.graph.dynamic_sizes import most_open
 from regraft.graph.export import Export, Written, require_ranks
-from regraft.graph.passes.bounded_loops import refilled
 from regraft.graph.passes.replay import replay
 from regraft.wire.flatbuffer import LARGEST, Layout
 
@@ -34,5 +33,5 @@ def write(export: Export, stage: Stage) -> Written:
 def _laid_out(graph: Graph) -> tuple[Layout, int]:
     require_ranks(graph, "SameDiff")
     if any(map(subgraphs, graph.model.graph)):
-        graph = replay(graph, unroll=True, bounded=True, rewrite=refilled)
+        graph = replay(graph, unroll=True, bounded=True)
     return lay_out(*translate(graph))

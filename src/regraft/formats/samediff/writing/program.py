@@ -4,11 +4,12 @@ ND4J allocates each result in the type that the file declares, so every op here 
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
@@ -18,7 +19,7 @@ from regraft.formats.samediff.schema import ALL_AXES, C_ORDER, CUSTOM, DTYPES, L
 
 BOOL, INT64, FLOAT64 = np.dtype(np.bool_), np.dtype(np.int64), np.dtype(np.float64)
 LONGEST_TABLE = 1 << 24  # where a number is stored for each place along an axis
-OPEN_SIZES = "if that depends on the inputs, fix them with --shape NAME=1,224,224,3 or --pin NAME=VALUE"
+FIX_THE_INPUTS = "if that depends on the inputs, fix them with --shape NAME=1,224,224,3 or --pin NAME=VALUE"
 
 _COMPARISONS = frozenset(["equals", "not_equals", "greater", "greater_equal", "less", "less_equal"])
 _WITH_SCALAR = {"add": "add_scalar", "subtract": "sub_scalar", "multiply": "mul_scalar", "divide": "div_scalar"}
@@ -37,7 +38,7 @@ class Var:
     @property
     def sizes(self) -> Shape:
         if self.shape is None:
-            raise RegraftError("the rank of its input is unknown", OPEN_SIZES)
+            raise RegraftError("the rank of its input is unknown", FIX_THE_INPUTS)
         return self.shape
 
     @property
@@ -46,12 +47,12 @@ class Var:
 
     def size(self, axis: int) -> int:
         if (size := self.sizes[axis]) is None:
-            raise RegraftError(f"the size of axis {axis % self.rank} of its input is open", OPEN_SIZES)
+            raise RegraftError(f"the size of axis {axis % self.rank} of its input is dynamic", FIX_THE_INPUTS)
         return size
 
     def known(self, what: str) -> Array:
         if self.tensor is None:
-            raise RegraftError(f"{what} must be known before the run", OPEN_SIZES)
+            raise RegraftError(f"{what} must be known before the run", FIX_THE_INPUTS)
         return self.tensor.numpy()
 
 
@@ -76,7 +77,7 @@ class Program:
     steps: list[OpCall] = field(default_factory=list)
     scope: str = ""
 
-    def constant(self, values: Any, dtype: Any = INT64) -> Var:
+    def constant(self, values: ArrayLike, dtype: DTypeLike = INT64) -> Var:
         tensor = Tensor.of(np.asarray(values, dtype))
         return Var(f"{self.scope}/constant", Kind.CONSTANT, tensor.dtype, tensor.shape, tensor)
 
@@ -94,7 +95,7 @@ class Program:
         self.steps.append(OpCall(op, family, number, inputs, results, **arguments))
         return results
 
-    def each(self, op: str, x: Var, scalar: Any = None, dtype: DType | None = None) -> Var:
+    def each(self, op: str, x: Var, scalar: ArrayLike | None = None, dtype: DType | None = None) -> Var:
         """A numbered op that works on each element."""
         result = Var(f"{self.scope}/{op}", Kind.RESULT, x.dtype if dtype is None else dtype, x.shape)
         operand = None if scalar is None else Tensor.of(np.asarray(scalar, x.dtype))
@@ -125,7 +126,7 @@ class Program:
             a, b = self.with_rank(a, len(shape)), self.with_rank(b, len(shape))
         return self.op(op, a, b, dtype=BOOL if op in _COMPARISONS else a.dtype, shape=shape)
 
-    def like(self, x: Var, values: Any) -> Var:
+    def like(self, x: Var, values: ArrayLike) -> Var:
         return self.constant(values, x.dtype)
 
     def select(self, condition: Var, a: Var, b: Var) -> Var:
@@ -163,7 +164,7 @@ class Program:
         return self.op("shape_of", x, dtype=INT64, shape=(x.rank,))
 
     def size(self, x: Var, axis: int) -> int | Var:
-        """A number, or for an open size a vector of one."""
+        """A number, or for a dynamic size a vector of one."""
         size = x.sizes[axis]
         return self.slice(self.shape_of(x), {0: (axis % x.rank, 1)}) if size is None else size
 
@@ -251,7 +252,7 @@ class Program:
         y = self.op("gather", numbers, indices, ints=[axis], shape=resized(x, {axis: indices.sizes[0]}))
         return self.cast(y, x.dtype)
 
-    def pad(self, x: Var, pads: Sequence[tuple[int, int]], value: Any = 0) -> Var:
+    def pad(self, x: Var, pads: Sequence[tuple[int, int]], value: Var | float = 0) -> Var:
         if not np.any(pads):
             return x
         shape = tuple(None if size is None else size + sum(both) for size, both in zip(x.sizes, pads, strict=True))
@@ -264,7 +265,7 @@ def rearranged(stored: Var, tensor: Tensor) -> Var:
     return Var(stored.name, stored.kind, tensor.dtype, tensor.shape, tensor)
 
 
-def resized(x: Var, sizes: dict[int, Any]) -> Shape:
+def resized(x: Var, sizes: Mapping[int, int | None]) -> Shape:
     return tuple(sizes.get(axis, size) for axis, size in enumerate(x.sizes))
 
 

@@ -1,6 +1,6 @@
 """Which function writes which ONNX op."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +8,10 @@ from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Shape
-from regraft.formats.samediff.writing.program import OPEN_SIZES
+from regraft.formats.samediff.writing.program import FIX_THE_INPUTS, Var
+from regraft.graph.common import Attributes
 
-WRITERS: dict[str, Callable[..., Any]] = {}
+WRITERS: dict[str, Callable[..., Var | Sequence[Var]]] = {}
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class OnnxNode:
     """An ONNX node. The type is its first result's, which on the axes in `kept` has its first input's sizes."""
 
     op: str
-    attrs: dict[str, Any]
+    attrs: Attributes
     results: int
     dtype: DType
     inferred: Shape | None
@@ -27,10 +28,10 @@ class OnnxNode:
     @property
     def shape(self) -> Shape:
         if self.inferred is None:
-            raise RegraftError("the rank of its result is unknown", OPEN_SIZES)
+            raise RegraftError("the rank of its result is unknown", FIX_THE_INPUTS)
         return self.inferred
 
-    def attr(self, name: str, default: Any = None) -> Any:
+    def attr(self, name: str, default: object = None) -> Any:
         return self.attrs.get(name, default)
 
 

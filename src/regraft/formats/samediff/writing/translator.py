@@ -12,7 +12,7 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.samediff.schema import Kind
-from regraft.formats.samediff.writing.program import LONGEST_TABLE, OPEN_SIZES, OpCall, Program, Var
+from regraft.formats.samediff.writing.program import FIX_THE_INPUTS, LONGEST_TABLE, OpCall, Program, Var
 from regraft.formats.samediff.writing.registry import WRITERS, OnnxNode
 from regraft.graph.common import (
     Graph,
@@ -20,6 +20,7 @@ from regraft.graph.common import (
     attributes_of,
     default_of,
     dtype_of,
+    is_read,
     is_required,
     layer_of,
     origin_of,
@@ -27,7 +28,7 @@ from regraft.graph.common import (
     subgraphs,
 )
 from regraft.graph.initialisers import tensor_of
-from regraft.graph.known_values import Knowledge
+from regraft.graph.known_values import KnownValues
 
 Scope = ChainMap[Value, Var]
 
@@ -81,7 +82,7 @@ def _with_sizes_checked(sd: Program, x: Var) -> Var:
 class _Translator:
     def __init__(self) -> None:
         self.sd = Program()
-        self._knowledge = Knowledge()
+        self._knowledge = KnownValues()
         self._stored: dict[Value, Var] = {}
         self._faults: dict[tuple[str, ...], list[str]] = defaultdict(list)
 
@@ -126,7 +127,7 @@ class _Translator:
         if (known := self._known_integers(node)) is not None:
             return known
         if node.op_type == "Loop":
-            raise RegraftError("no limit to its steps is known before the run", OPEN_SIZES)
+            raise RegraftError("no limit to its steps is known before the run", FIX_THE_INPUTS)
         if node.op_type != "If" and node.op_type not in WRITERS:
             raise RegraftError("ND4J has no op that is known to do the same")
         _check_tensors(node)
@@ -137,7 +138,7 @@ class _Translator:
         inputs = [self.sd.cast(x, _SINGLE) if x and x.dtype == _HALF and not _is_empty(x) else x for x in inputs]
         made = WRITERS[node.op_type](self.sd, _described(node), *inputs)
         results = [made] if isinstance(made, Var) else made
-        if any(value.uses() or value.is_graph_output() for value in node.outputs[len(results) :]):
+        if any(map(is_read, node.outputs[len(results) :])):
             raise RegraftError(f"only {counted(len(results), 'result')} of it can be written")
         return [self.sd.cast(y, dtype_of(value)) for value, y in zip(node.outputs, results, strict=False)]
 
@@ -185,7 +186,7 @@ def _check_tensors(node: ir.Node) -> None:
         if (dtype := dtype_of(value)).name not in _LOADABLE:
             raise RegraftError(f"ND4J cannot load {dtype_name(dtype)}")
     data = [] if node.op_type in _IGNORE_EMPTY_INPUTS or subgraphs(node) else given[:1]
-    if any(0 in (shape_of(value) or ()) for value in (*data, *node.outputs) if value.uses() or value.is_graph_output()):
+    if any(0 in (shape_of(value) or ()) for value in (*data, *node.outputs) if is_read(value)):
         raise RegraftError("it has a tensor with no elements, which ND4J mishandles")
     if node.op_type in _TABULATED and any((size or 0) > LONGEST_TABLE for size in shape_of(node.outputs[0]) or ()):
         raise RegraftError(f"its result has an axis longer than {LONGEST_TABLE:,}")

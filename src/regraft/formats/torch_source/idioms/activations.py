@@ -1,11 +1,10 @@
 """Activations and functions that the source spells out in arithmetic."""
 
 import math
-from typing import Any
 
 import onnx_ir as ir
 
-from regraft.formats.torch_source.idioms.patterns import match
+from regraft.formats.torch_source.idioms.patterns import Pattern, match
 from regraft.formats.torch_source.syntax import Expr, F, torch
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
@@ -18,11 +17,11 @@ _TANH = ("Add", ("Tanh", ("Mul", ("Add", "x", ("Mul", _CUBE, 0.044715)), math.sq
 _RELU6 = [("Clip", ("Add", "x", 3), 0, 6)]
 
 
-def _product(a: Any, b: Any, c: Any) -> list[Any]:
+def _product(a: Pattern, b: Pattern, c: Pattern) -> list[Pattern]:
     return [("Mul", ("Mul", a, b), c), ("Mul", ("Mul", a, c), b), ("Mul", ("Mul", b, c), a)]
 
 
-_FORMS: list[tuple[Any, Expr, dict[str, str]]] = [
+_FORMS: list[tuple[Pattern, Expr, dict[str, str]]] = [
     (_product("x", _ERF, 0.5), F.gelu, {}),
     (_product("x", _TANH, 0.5), F.gelu, {"approximate": "tanh"}),
     (("Mul", "x", ("Sigmoid", ["x", ("Mul", "x", 1)])), F.silu, {}),

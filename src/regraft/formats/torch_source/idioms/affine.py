@@ -6,7 +6,6 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.idioms.patterns import match, only_use
 from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import Expr, nn
@@ -37,11 +36,7 @@ def _fitting(t: Translator, layer: Member, factor: Value, y: Value) -> Stored | 
     own, stored = static_shape(factor) or (), t.stored(factor)
     if stored is None or own[-len(shape) :] != shape or np.prod(own) != np.prod(shape) or len(own) > t.rank(y):
         return None
-    return Stored(stored.tensor.reshape(shape), stored.origin)
-
-
-def _filler(like: Stored, number: int) -> Stored:
-    return Stored(Tensor.of(np.full(like.tensor.shape, number, like.tensor.dtype)), filler=True)
+    return stored.reshape(shape)
 
 
 def _with_weight(t: Translator, layer: Member, weight: Stored, key: Value) -> Member | None:
@@ -49,16 +44,14 @@ def _with_weight(t: Translator, layer: Member, weight: Stored, key: Value) -> Me
         return None
     if layer.kind == "norm":
         return _changed(t, layer, {"weight": weight}, key, elementwise_affine=True, bias=False)
-    return _changed(t, layer, {"weight": weight, "bias": _filler(weight, 0)}, key, affine=True)
+    return _changed(t, layer, {"weight": weight, "bias": weight.filler_of(0)}, key, affine=True)
 
 
 def _with_bias(t: Translator, layer: Member, bias: Stored, key: Value) -> Member | None:
-    if (
-        layer.kind not in ("bn", "norm", "conv", "deconv", "fc")
-        or not layer.tensors.get("bias", _filler(bias, 0)).filler
-    ):
+    has_bias = "bias" in layer.tensors and not layer.tensors["bias"].filler
+    if has_bias or layer.kind not in ("bn", "norm", "conv", "deconv", "fc"):
         return None
-    tensors = {"weight": layer.tensors.get("weight") or _filler(bias, 1), "bias": bias}
+    tensors = {"weight": layer.tensors.get("weight") or bias.filler_of(1), "bias": bias}
     return _changed(t, layer, tensors, key, bias=True, affine=True, elementwise_affine=True)
 
 
@@ -102,13 +95,9 @@ def dense_by_einsum(t: Translator, node: ir.Node) -> Expr | None:
     """Keras' attention projects with "abc,cde->abde": a dense layer whose inputs or outputs have several axes."""
     product = ("=", "product", ("Einsum", "x", "kernel"))
     found = match(t, [product, ("Add", product, "bias")], node.outputs[0])
-    einsum = found["product"].producer() if found else None
-    if (
-        found is None
-        or einsum is None
-        or len(einsum.inputs) != 2
-        or (einsum is not node and not only_use(found["product"]))
-    ):
+    if found is None or (einsum := found["product"].producer()) is None or len(einsum.inputs) != 2:
+        return None
+    if einsum is not node and not only_use(found["product"]):
         return None
     letters = re.fullmatch(r"(\w+)(\w+),\2(\w+)->\1\3", einsum.attributes["equation"].as_string())
     tensors = t.owned(weight=found["kernel"], bias=found.get("bias"))
@@ -121,7 +110,7 @@ def dense_by_einsum(t: Translator, node: ir.Node) -> Expr | None:
     if bias := tensors.get("bias"):
         if bias.tensor.shape != shape[summed:]:
             return None
-        tensors["bias"] = Stored(bias.tensor.reshape([units]), bias.origin)
+        tensors["bias"] = bias.reshape([units])
     weight = tensors["weight"]
     tensors["weight"] = Stored(weight.tensor.reshape([features, units]).transpose((1, 0)), weight.origin)
     made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias=bool(bias))

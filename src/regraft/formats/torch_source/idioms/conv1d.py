@@ -5,9 +5,8 @@ import re
 import onnx_ir as ir
 
 from regraft.formats.torch_source.idioms.patterns import match, only_use
-from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.ops.convolution import convolution_layer
-from regraft.formats.torch_source.ops.windows import Window
+from regraft.formats.torch_source.ops.windows import SizedWindow
 from regraft.formats.torch_source.syntax import Expr
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
@@ -26,16 +25,17 @@ def convolution_of_one_row(t: Translator, node: ir.Node) -> Expr | None:
     kernel, attributes = t.stored(found["kernel"]), attributes_of(conv)
     if kernel is None or kernel.tensor.ndim != 4 or kernel.tensor.shape[2] != 1 or _axes(t, found["dropped"]) != [2]:
         return None
-    whole, added = Window.of(found["image"], kernel.tensor.shape[2:], attributes), _axes(t, found["added"])
+    whole, added = SizedWindow.over(found["image"], kernel.tensor.shape[2:], attributes), _axes(t, found["added"])
     moving = found["image"].producer() if found["image"] is not found["row"] else None
     order = list(moving.attributes.get_ints("perm", (3, 2, 1, 0)) if moving else range(4))
-    if added != [order.pop(2)] or whole.begin[0] or whole.end[0]:
+    if added != [order.pop(2)] or any(whole.pads[0]):
         return None
     order = [axis - (axis > added[0]) for axis in order]
     x = t(found["x"]) if order == [0, 1, 2] else t(found["x"]).permute(*order)
-    geometry = (whole.sizes, whole.kernel, whole.stride, whole.dilation, whole.begin, whole.end)
-    window = Window(*(axes[1:] for axes in geometry), whole.same)  # type: ignore[arg-type, call-arg]
-    weight = Stored(kernel.tensor.reshape([*kernel.tensor.shape[:2], *window.kernel]), kernel.origin)
+    window = SizedWindow(
+        whole.kernel[1:], whole.strides[1:], whole.dilations[1:], whole.pads[1:], whole.same, whole.sizes[1:]
+    )
+    weight = kernel.reshape([*kernel.tensor.shape[:2], *window.kernel])
     hint = re.sub(r"/conv1d$", "", layer_of(conv).name, flags=re.IGNORECASE)
     return convolution_layer(t, x, window, {"weight": weight}, attributes.get("group", 1), found["kernel"], hint=hint)
 

@@ -1,18 +1,17 @@
 """TensorFlow's dropout, which is arithmetic on uniform noise."""
 
 import math
-from typing import Any
 
 import onnx_ir as ir
 
-from regraft.formats.torch_source.idioms.patterns import Found, match, matches
+from regraft.formats.torch_source.idioms.patterns import Found, Pattern, match, matches
 from regraft.formats.torch_source.ops.activations import dropout_layer
 from regraft.formats.torch_source.syntax import Expr, F
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.graph.common import layer_of, shape_of
 
 
-def _moved(pattern: Any) -> list[Any]:
+def _moved(pattern: Pattern) -> list[Pattern]:
     return [pattern, ("Transpose", pattern)]
 
 
@@ -34,13 +33,8 @@ def dropout(t: Translator, node: ir.Node) -> Expr | None:
         x, noise = found["x"], found["noise"].producer()
         usual = noise and (noise.attributes.get_float("low", 0), noise.attributes.get_float("high", 1)) == (0, 1)
         single = all(shape_of(found[key]) in ((), None) for key in found.keys() & {"rate", "keep", "scale"})
-        if (
-            not usual
-            or not single
-            or x.shape is None
-            or shape_of(found["mask"]) != t.shape(x)
-            or not _unbiased(t, found)
-        ):
+        elementwise = x.shape is not None and shape_of(found["mask"]) == t.shape(x)
+        if not (usual and single and elementwise and _unbiased(t, found)):
             continue
         rate = t.number(found["rate"]) if "rate" in found else 1 - t.number(found["keep"])
         if isinstance(rate, Expr) or rate:  # the source drops out on every run, so `eval()` must not turn it off

@@ -2,23 +2,21 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.idioms.affine import restores
-from regraft.formats.torch_source.idioms.patterns import Found, match, matches
+from regraft.formats.torch_source.idioms.patterns import Found, Pattern, match, matches
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.ops.normalisation import batch_norm_layer, layer_norm_layer
 from regraft.formats.torch_source.syntax import Expr, plain
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
-from regraft.graph.common import Value, layer_of, shape_of
+from regraft.graph.common import Value, layer_of, made_by, shape_of
 
 
-def _aligned(title: str, pattern: Any) -> Any:
+def _aligned(title: str, pattern: Pattern) -> Pattern:
     """`pattern`, perhaps with axes added or moved so that it broadcasts. `title` names it as it is then."""
     return ("=", title, [("Unsqueeze", pattern), ("Transpose", pattern), pattern])
 
@@ -39,6 +37,7 @@ _VARIANCE = [
     _MEAN_SQUARE,
     ("Max", ("Sub", _MEAN_SQUARE, ("Mul", ("=", "bias", ("ReduceMean", _DEVIATION)), "bias")), 0),
 ]
+_AFFINE = {"weight": "gamma", "bias": "beta"}
 
 
 @idiom("Add", "Mul", "Div")
@@ -57,7 +56,7 @@ def normalisation(t: Translator, node: ir.Node) -> Expr | None:
 def _with_stored_statistics(t: Translator, found: Found, eps: float) -> Expr | None:
     x = found["x"]
     axes = [axis for axis in (1, -1) if all(t.per_channel(found[key], x, axis) for key in ("scale", "shift"))]
-    slots = {"running_mean": "mean", "running_var": "variance", "weight": "gamma", "bias": "beta"}
+    slots = {"running_mean": "mean", "running_var": "variance", **_AFFINE}
     if not axes or not 2 <= t.rank(x) <= 5:
         return None
     if (tensors := _tensors(t, found, slots, [t.shape(x)[axes[0]] or 0])) is None:
@@ -75,30 +74,37 @@ def _with_own_statistics(t: Translator, found: Found, eps: float) -> Expr | None
     means = [spread[key] for key in ("mean", "moment", "bias") if key in spread]
     if any(_axes(t, mean, rank) != axes for mean in means) or shape_of(spread["deviation"]) != t.shape(x):
         return None
-    slots, keys = {"weight": "gamma", "bias": "beta"}, (x, found.get("gamma"), found.get("beta"))
     sizes = [t.shape(x)[axis] or 0 for axis in axes]
     kept = all(t.rank(mean) == rank for mean in means)
-    moved = any(match(t, [("Transpose",), ("Unsqueeze",)], found[key]) is not None for key in ("scale", "shift"))
-    if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept and not moved:
-        tensors = _tensors(t, found, slots, sizes)
-        if tensors is None or not all(_is_trailing(t, found[key], sizes) for key in found.keys() & slots.values()):
-            return None
-        return t.call(layer_norm_layer(t, sizes, tensors, eps, *keys, hint=_hint(t)), x)
-    taken_off = next(matches(t, ("Sub", "x", "centre"), spread["deviation"], found))["centre"]
-    along = [found["scale"], found["shift"], taken_off]
-    if axes == [0, *range(2, rank)] and rank <= 5 and all(t.is_per_channel(value, x, 1) for value in along):
-        tensors = _tensors(t, found, slots, [t.shape(x)[1] or 0])
-        return None if tensors is None else t.call(batch_norm_layer(t, x, tensors, eps, 0.1, *keys, hint=_hint(t)), x)
-    return None
+    if axes and axes == list(range(rank - len(axes), rank)) and all(sizes) and kept and not _is_moved(found):
+        return _layer_norm(t, found, sizes, eps)
+    return _batch_norm(t, found, spread["deviation"], eps) if axes == [0, *range(2, rank)] and rank <= 5 else None
 
 
-def _is_trailing(t: Translator, value: Value, sizes: Sequence[int]) -> bool:
-    return t.shape(value)[-len(sizes) :] == tuple(sizes)
+def _is_moved(found: Found) -> bool:
+    return any(made_by(found[key], "Transpose", "Unsqueeze") for key in ("scale", "shift"))
+
+
+def _layer_norm(t: Translator, found: Found, sizes: list[int], eps: float) -> Expr | None:
+    x, tensors = found["x"], _tensors(t, found, _AFFINE, sizes)
+    affine = [found.get(key) for key in _AFFINE.values()]
+    if tensors is None or any(t.shape(value)[-len(sizes) :] != tuple(sizes) for value in affine if value):
+        return None
+    return t.call(layer_norm_layer(t, sizes, tensors, eps, x, *affine, hint=_hint(t)), x)
+
+
+def _batch_norm(t: Translator, found: Found, deviation: Value, eps: float) -> Expr | None:
+    x, centre = found["x"], next(matches(t, ("Sub", "x", "centre"), deviation, found))["centre"]
+    if not all(t.is_per_channel(value, x, 1) for value in (found["scale"], found["shift"], centre)):
+        return None
+    if (tensors := _tensors(t, found, _AFFINE, [t.shape(x)[1] or 0])) is None:
+        return None
+    return t.call(batch_norm_layer(t, x, tensors, eps, 0.1, x, *map(found.get, _AFFINE.values()), hint=_hint(t)), x)
 
 
 def _axes(t: Translator, mean: Value, rank: int) -> list[int]:
-    node = mean.producer()
-    axes = None if node is None or node.op_type != "ReduceMean" or len(node.inputs) < 2 else t.known(node.inputs[1])
+    node = made_by(mean, "ReduceMean")
+    axes = None if node is None or len(node.inputs) < 2 else t.known(node.inputs[1])
     return [] if axes is None else sorted((axes % rank).tolist())
 
 
@@ -107,10 +113,10 @@ def _tensors(t: Translator, found: Found, slots: dict[str, str], shape: Sequence
     tensors = t.owned(**{slot: found.get(key) for slot, key in slots.items()})
     if tensors is None or any(stored.tensor.size != math.prod(shape) for stored in tensors.values()):
         return None
-    tensors = {slot: Stored(stored.tensor.reshape(shape), stored.origin) for slot, stored in tensors.items()}
+    tensors = {slot: stored.reshape(shape) for slot, stored in tensors.items()}
     if given := tensors.get("weight") or tensors.get("bias"):
         for slot, number in (("weight", 1), ("bias", 0)):
-            tensors.setdefault(slot, Stored(Tensor.of(np.full(shape, number, given.tensor.dtype)), filler=True))
+            tensors.setdefault(slot, given.filler_of(number))
     return tensors
 
 

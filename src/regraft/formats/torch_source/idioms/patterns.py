@@ -6,21 +6,21 @@ must be close to, or a name. A name takes any value, and the same one wherever i
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from regraft.formats.torch_source.translator import Translator
 from regraft.graph.common import Value
 
+Pattern = object  # a tuple, a list, a number or a name, as above
 Found = dict[str, Value]
 
 _COMMUTATIVE = ("Add", "Mul", "Max", "Min")
 
 
-def match(t: Translator, pattern: Any, value: Value) -> Found | None:
+def match(t: Translator, pattern: Pattern, value: Value) -> Found | None:
     return next(matches(t, pattern, value, {}), None)
 
 
-def matches(t: Translator, pattern: Any, value: Value | None, found: Found) -> Iterator[Found]:
+def matches(t: Translator, pattern: Pattern, value: Value | None, found: Found) -> Iterator[Found]:
     """`("=", name, pattern)` also names what the pattern matched."""
     if value is None:
         return
@@ -31,6 +31,7 @@ def matches(t: Translator, pattern: Any, value: Value | None, found: Found) -> I
         for option in pattern:
             yield from matches(t, option, value, found)
     elif not isinstance(pattern, tuple):
+        assert isinstance(pattern, int | float), pattern
         number = t.literal(value)
         if number is not None and not value.shape and math.isclose(number, pattern, rel_tol=2e-7):
             yield found
@@ -42,7 +43,7 @@ def matches(t: Translator, pattern: Any, value: Value | None, found: Found) -> I
             yield from _all(t, pattern[1:], node.inputs[::-1], found)
 
 
-def _all(t: Translator, patterns: Sequence[Any], values: Sequence[Value | None], found: Found) -> Iterator[Found]:
+def _all(t: Translator, patterns: Sequence[Pattern], values: Sequence[Value | None], found: Found) -> Iterator[Found]:
     if not patterns:
         yield found
         return

@@ -26,7 +26,7 @@ _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}
 
 
 def _operands(t: Translator, node: ir.Node, moved: int) -> list[Array | None] | None:
-    """The first `moved` inputs as Python's numbers, of which some are open, and the others as constants."""
+    """The first `moved` inputs as Python's numbers, of which some are dynamic, and the others as constants."""
     if not any(isinstance(t.terms.get(x), np.ndarray) for x in node.inputs[:moved] if x is not None):
         return None
     arrays = [x and (t.numbers(x) if index < moved else t.known(x)) for index, x in enumerate(node.inputs)]
@@ -72,7 +72,7 @@ def cast(t: Translator, node: ir.Node) -> Array | None:
         return None
     if "bool" not in kinds:
         return arrays[0]
-    convert: Any = bool if kinds[1] == "bool" else int
+    convert = bool if kinds[1] == "bool" else int
     return _each(t, lambda n: name(convert.__name__)(n) if isinstance(n, Expr) else convert(n), arrays)
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from regraft.formats.torch_source.members import Constructor, Stored
+from regraft.formats.torch_source.members import Constructor
 from regraft.formats.torch_source.ops.arithmetic import converted
 from regraft.formats.torch_source.syntax import Expr, F, binary, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
@@ -66,7 +66,7 @@ def clip(t: Translator, x: Value, low: Value | None = None, high: Value | None =
 def prelu(t: Translator, x: Value, slope: Value) -> Expr:
     stored = t.per_channel(slope, x)
     if stored is None and (single := t.stored(slope)) is not None and single.tensor.size == 1:
-        stored = Stored(single.tensor.reshape([1]), single.origin)
+        stored = single.reshape([1])
     if stored is None:
         return torch.where(binary("<", t(x), 0), t(x) * t(slope), t(x))
     made = Constructor.of(nn.PReLU, {}, num_parameters=stored.tensor.size)

@@ -1,11 +1,10 @@
 """Element-wise arithmetic, comparisons and casts."""
 
 import functools
-from typing import Any
 
 from regraft.core.dtypes import is_float
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, binary, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, dtype_of
 
@@ -32,7 +31,7 @@ _FUNCTIONS = (
 _CASTS = {"bool": "bool", "int32": "int", "int64": "long", "float16": "half", "float32": "float", "float64": "double"}
 
 
-def operands(t: Translator, a: Value, b: Value) -> tuple[Any, Any]:
+def operands(t: Translator, a: Value, b: Value) -> tuple[Number, Number]:
     """Numbers where they can be, but not both."""
     left, right = t.operand(a, [b]), t.operand(b, [a])
     return (t(a) if t.is_number(a, [b]) and t.is_number(b, [a]) else left), right
@@ -163,7 +162,7 @@ def dequantise(t: Translator, x: Value, scale: Value, zero: Value | None = None,
     return binary("*", steps if zero is None else steps - _along(t, zero, x, axis), _along(t, scale, x, axis))
 
 
-def _along(t: Translator, vector: Value, x: Value, axis: int) -> Any:
+def _along(t: Translator, vector: Value, x: Value, axis: int) -> Number:
     if t.is_number(vector, [x]) or not t.rank(vector):
         return t.operand(vector, [x])
     return t(vector).reshape(-1, *[1] * (t.rank(x) - 1 - axis % t.rank(x)))

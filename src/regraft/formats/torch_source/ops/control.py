@@ -1,14 +1,14 @@
 """Conditions and loops, as Python's own. ONNX's sequences are Python's lists."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
+from regraft.core.dtypes import Array
 from regraft.formats.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import GUARD, Value, layer_of, static_shape
+from regraft.graph.common import GUARD, Value, argument_of, layer_of, made_by, static_shape
 
 
 @translates("If")
@@ -26,7 +26,7 @@ def condition(t: Translator, predicate: Value, *, then_branch: ir.Graph, else_br
 
 
 @translates("Loop")
-def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: ir.Graph) -> list[Any]:
+def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: ir.Graph) -> list[Expr | Array]:
     """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
     if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
         raise Unsupported("it has a trip count")
@@ -37,45 +37,48 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
     }
     for k, x in enumerate(body.inputs[2:]):
         t.terms[x] = _term(t, carried.get(k, step))
-    before, after = [start[k] for k in carried], [body.outputs[k + 1] for k in carried]
-    variables = list(carried.values())
+    updates = {var: (start[k], body.outputs[k + 1]) for k, var in carried.items()}  # the first value, and the next
+    going = Var("going", "number", mutable=True)
     if not counters:
-        variables, before, after = (
-            [*variables, Var("going", "number", True)],
-            [*before, first],
-            [*after, body.outputs[0]],
-        )
-
-    def values(given: Sequence[Value]) -> list[Expr]:
-        return [expr(t.number(x)) if var.holds == "number" else t(x) for var, x in zip(variables, given, strict=True)]
-
-    t.body += [Statement("start", (var,), x) for var, x in zip(variables, values(before), strict=True)]
-    scans = {Var("outputs", "list", mutable=True): y for y in body.outputs[len(start) + 1 :]}
-    t.body += [Statement("assign", (var,), expr([])) for var in scans]
-    with t.nested() as statements:
-        t.translate(body, [*body.outputs[1:], body.outputs[0]])
-        t.body += [Statement("append", (var,), var.append(t(y))) for var, y in scans.items()]
-        _assign(t, variables, values(after))
-    stacks = [_stacked(t, var, y) for var, y in scans.items()]
+        updates[going] = first, body.outputs[0]
+    statements, stacks = _body(t, body, updates, body.outputs[len(start) + 1 :])
     if not counters:
-        t.body.append(Statement("while", (), variables[-1], (statements,)))
+        t.body.append(Statement("while", (), going, (statements,)))
         return [*(_term(t, var) for var in carried.values()), *stacks]
-    bounds = list(dict.fromkeys(map(t.number, limits)))
-    stop = t.let_number(min(bounds) if all(isinstance(n, int) for n in bounds) else _least(bounds), "steps")
+    stop = t.let_number(_least(t, limits), "steps")
     t.body.append(Statement("for", (step,), name("range")(stop), (statements,)))
     done = t.array([t.let_number(name("max")(stop, 0), "steps")]).reshape(())
     return [*(_term(t, carried[k]) if k in carried else done for k in range(len(start))), *stacks]
 
 
+def _body(
+    t: Translator, body: ir.Graph, updates: dict[Var, tuple[Value, Value]], items: Sequence[Value]
+) -> tuple[list[Statement], list[Expr]]:
+    """Start the variables. Returns the statements of one iteration, and the stack of each of its `items`."""
+
+    def values(side: int) -> list[Expr]:
+        return [expr(t.number(x[side])) if var.holds == "number" else t(x[side]) for var, x in updates.items()]
+
+    t.body += [Statement("start", (var,), x) for var, x in zip(updates, values(0), strict=True)]
+    scans = {Var("outputs", "list", mutable=True): y for y in items}
+    t.body += [Statement("assign", (var,), expr([])) for var in scans]
+    with t.nested() as statements:
+        t.translate(body, [*body.outputs[1:], body.outputs[0]])
+        t.body += [Statement("append", (var,), var.append(t(y))) for var, y in scans.items()]
+        _assign(t, list(updates), values(1))
+    return statements, [_stacked(t, var, y) for var, y in scans.items()]
+
+
 def _stacked(t: Translator, items: Var, item: Value) -> Expr:
-    """`torch.stack` refuses a loop that took no turn. Where an item's shape is known, the result is then empty."""
+    """`torch.stack` refuses a loop that never ran. Where an item's shape is known, the result is then empty."""
     if (shape := static_shape(item)) is None or t.known(t.node.inputs[1]) is not None:
         return torch.stack(items)
     return Expr("choice", "", [torch.stack(items), items, t.new("zeros", item, (0, *shape))])
 
 
-def _least(bounds: Sequence[Any]) -> Any:
-    return name("min")(*bounds) if bounds[1:] else bounds[0]
+def _least(t: Translator, limits: Sequence[Value]) -> Number:
+    bounds = list(dict.fromkeys(map(t.number, limits)))
+    return min(bounds) if len(bounds) == 1 or all(isinstance(n, int) for n in bounds) else name("min")(*bounds)
 
 
 def _carrier(t: Translator, start: Value, inside: Value, after: Value) -> Var:
@@ -86,14 +89,14 @@ def _carrier(t: Translator, start: Value, inside: Value, after: Value) -> Var:
 
 
 def _increment(t: Translator, inside: Value, after: Value) -> int | None:
-    node = _copied(after).producer()
-    if node is None or node.op_type != "Add" or node.inputs[0] is not inside or static_shape(inside) != ():
+    node = made_by(_copied(after), "Add")
+    if node is None or node.inputs[0] is not inside or static_shape(inside) != ():
         return None
     step = t.known(node.inputs[1])
     return None if step is None or step.ndim or step.dtype.kind != "i" else int(step)
 
 
-def _term(t: Translator, var: Var) -> Any:
+def _term(t: Translator, var: Var) -> Expr | Array:
     return t.array([var]).reshape(()) if var.holds == "number" else var
 
 
@@ -103,7 +106,7 @@ def _counting(t: Translator, body: ir.Graph, first: Value, start: Sequence[Value
     counters = {k for k, (x, y) in pairs if _increment(t, x, y) == 1 and _is_zero(t, start[k])}
     counts = {_copied(body.outputs[k + 1]) for k in counters}
     limits = _limits(t, body.outputs[0], counts.__contains__)
-    # The first test must be the same one: a loop may also take its first turn unasked.
+    # The first test must be the same one: a loop may also run its first iteration unasked.
     before = _limits(t, first, lambda x: _is_zero(t, x))
     if not limits or before is None or any(limit.graph is body for limit in limits):
         return set(), []
@@ -128,8 +131,7 @@ def _is_zero(t: Translator, value: Value) -> bool:
 
 
 def _copied(value: Value) -> Value:
-    node = value.producer()
-    return node.inputs[0] if node is not None and node.op_type == "Identity" and node.inputs[0] else value
+    return argument_of(value, "Identity") or value
 
 
 def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> None:
@@ -179,7 +181,7 @@ def item(t: Translator, items: Value, position: Value) -> Expr:
 
 
 @translates("SequenceLength")
-def length(t: Translator, items: Value) -> Any:
+def length(t: Translator, items: Value) -> Array:
     return t.array([t.let_number(name("len")(t(items)), "count")]).reshape(())
 
 

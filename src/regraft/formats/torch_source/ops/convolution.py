@@ -1,26 +1,24 @@
 """Convolutions. With stored weights they are layers, and with computed ones functions."""
 
-from dataclasses import replace
 from typing import Any
 
+from regraft.core.window import Window
 from regraft.formats.torch_source.members import Constructor, Stored
-from regraft.formats.torch_source.ops.windows import Window, short, torch_pads, zero_padding
-from regraft.formats.torch_source.syntax import Expr, F, name, nn
+from regraft.formats.torch_source.ops.windows import SizedWindow, absorb_padding, short, torch_pads
+from regraft.formats.torch_source.syntax import Expr, F, Syntax, name, nn
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import Value
+from regraft.graph.common import Attributes, Value
 
 _DEFAULTS = {"stride": 1, "padding": 0, "output_padding": 0, "dilation": 1, "groups": 1, "bias": True}
 
 
 @translates("Conv")
 def convolution(t: Translator, x: Value, w: Value, b: Value | None = None, *, group: int = 1, **geometry: Any) -> Expr:
-    window = Window.of(x, _kernel(t, w, geometry), geometry)
+    window = SizedWindow.over(x, _kernel(t, w, geometry), geometry)
     given = t(x)
-    if window.is_even and (padded := zero_padding(t, x)) is not None:
-        given, space, extra = padded
-        pads = tuple(map(sum, zip(window.begin, extra, strict=True)))
-        window = replace(window, sizes=space, begin=pads, end=pads)
+    if window.is_even and (padded := absorb_padding(t, x, window)) is not None:
+        given, window = padded
     if (tensors := _owned(t, w, b)) is not None:
         return convolution_layer(t, given, window, tensors, group, w, b)
     padded_x = given if window.is_even else window.pad(given)
@@ -28,7 +26,7 @@ def convolution(t: Translator, x: Value, w: Value, b: Value | None = None, *, gr
 
 
 def convolution_layer(
-    t: Translator, x: Expr, window: Window, tensors: dict[str, Stored], groups: int, *key: object, hint: str = ""
+    t: Translator, x: Expr, window: SizedWindow, tensors: dict[str, Stored], groups: int, *key: object, hint: str = ""
 ) -> Expr:
     weight = tensors["weight"].tensor
     sizes = {
@@ -45,29 +43,33 @@ def convolution_layer(
     return t.call(layer, None, x if window.is_even or can_be_same else window.pad(x))
 
 
-def _options(window: Window, groups: int) -> dict[str, Any]:
-    padding = short(window.begin) if window.is_even else 0
-    return {"stride": short(window.stride), "padding": padding, "dilation": short(window.dilation), "groups": groups}
+def _options(window: SizedWindow, groups: int) -> dict[str, Syntax]:
+    padding = short(window.before) if window.is_even else 0
+    return {"stride": short(window.strides), "padding": padding, "dilation": short(window.dilations), "groups": groups}
 
 
 @translates("ConvTranspose")
 def transposed(t: Translator, x: Value, w: Value, b: Value | None = None, *, group: int = 1, **geometry: Any) -> Expr:
-    window = Window.of(x, _kernel(t, w, geometry), {**geometry, "auto_pad": ""})
-    begin, end = _cropped(window, geometry)
+    kernel, wanted = _kernel(t, w, geometry), geometry.get("output_shape", ())
+    window = SizedWindow.over(x, kernel, geometry)
+    if wanted and None in window.sizes:
+        raise Unsupported("it has a fixed output size, but its input's size is dynamic")
+    crops = Window.from_onnx(geometry, kernel).crops(window.sizes, geometry.get("output_padding", ()), wanted)
+    begin, end = zip(*crops, strict=True)
     # PyTorch crops both sides alike, and may then give back less than a stride at the end.
-    growth = [first - last for first, last in zip(begin, end, strict=True)]
-    direct = min(begin) >= 0 and all(0 <= extra < stride for extra, stride in zip(growth, window.stride, strict=True))
+    growth = [first - last for first, last in crops]
+    direct = min(begin) >= 0 and all(0 <= extra < stride for extra, stride in zip(growth, window.strides, strict=True))
     if not direct and min(*begin, *end) < 0 and b is not None:
         whole = transposed(t, x, w, group=group, **geometry)
         return whole + t(b).reshape(-1, *[1] * window.rank)
-    options = {
-        "stride": short(window.stride),
+    options: dict[str, Syntax] = {
+        "stride": short(window.strides),
         "padding": short(begin) if direct else 0,
         "output_padding": short(growth) if direct else 0,
-        "dilation": short(window.dilation),
+        "dilation": short(window.dilations),
         "groups": group,
     }
-    crop = torch_pads([-n for n in begin], [-n for n in end])
+    crop = torch_pads([(-first, -last) for first, last in crops])
     if (tensors := _owned(t, w, b)) is None:
         result = _function(t, f"conv_transpose{window.rank}d", t(x), w, b, options)
         return result if direct else F.pad(result, crop)
@@ -78,26 +80,7 @@ def transposed(t: Translator, x: Value, w: Value, b: Value | None = None, *, gro
     return t.call(layer, x) if direct else F.pad(layer(t(x)), crop)
 
 
-def _cropped(window: Window, geometry: dict[str, Any]) -> tuple[list[int], list[int]]:
-    """How much of the full result is cut off at the start and at the end of each axis. Less than 0 adds to it."""
-    added = geometry.get("output_padding") or (0,) * window.rank
-    mode, wanted = geometry.get("auto_pad", ""), geometry.get("output_shape")
-    if not wanted and not mode.startswith("SAME"):
-        return list(window.begin), [end - extra for end, extra in zip(window.end, added, strict=True)]
-    begin, end = [], []
-    for axis, (size, span, stride) in enumerate(zip(window.sizes, window.spans, window.stride, strict=True)):
-        total = max(span + added[axis] - stride, 0)
-        if wanted:
-            if size is None:
-                raise Unsupported("it has a fixed output size, but its input's size is open")
-            total = max((size - 1) * stride + span + added[axis] - wanted[axis - window.rank], 0)
-        begin.append(total // 2 if mode == "SAME_UPPER" else total - total // 2)
-        full = None if not wanted or size is None else (size - 1) * stride + span - wanted[axis - window.rank]
-        end.append((total - added[axis] if full is None else full) - begin[-1])
-    return begin, end
-
-
-def _kernel(t: Translator, w: Value, geometry: dict[str, Any]) -> list[int]:
+def _kernel(t: Translator, w: Value, geometry: Attributes) -> list[int]:
     kernel = geometry.get("kernel_shape") or t.shape(w)[2:]
     if None in kernel:
         raise Unsupported("the size of its kernel is not known")
@@ -108,6 +91,6 @@ def _owned(t: Translator, w: Value, b: Value | None) -> dict[str, Stored] | None
     return t.owned(weight=w, bias=b) if "float" in holds(w) else None
 
 
-def _function(t: Translator, title: str, x: Expr, w: Value, b: Value | None, options: dict[str, Any]) -> Expr:
+def _function(t: Translator, title: str, x: Expr, w: Value, b: Value | None, options: dict[str, Syntax]) -> Expr:
     changed = {key: value for key, value in options.items() if value != _DEFAULTS[key]}
     return F.attribute(title)(x, t(w), *([] if b is None else [t(b)]), **changed)

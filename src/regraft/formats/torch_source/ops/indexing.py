@@ -1,10 +1,10 @@
 """Slices, gathers and scatters."""
 
-from typing import Any
+from collections.abc import Mapping
 
 from regraft.formats.torch_source.members import Constructor
-from regraft.formats.torch_source.syntax import Expr, binary, name, nn, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.syntax import Expr, Syntax, binary, name, nn, torch
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, shape_of, static_shape
 
@@ -13,7 +13,7 @@ _LISTED = 8  # so many constant indices are written out
 _REDUCERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
 
 
-def along(t: Translator, x: Value, indices: dict[int, Any]) -> Expr:
+def along(t: Translator, x: Value, indices: Mapping[int, Syntax]) -> Expr:
     """`x` indexed on some axes, and whole on the others."""
     if not indices:
         return t(x)
@@ -37,22 +37,23 @@ def slice_(
     first, last = t.ints(starts), t.ints(ends)
     dims = list(range(len(first))) if axes is None else t.require(axes, "axes")
     strides = [1] * len(first) if steps is None else t.ints(steps)
-    forward: dict[int, slice] = {}
-    backward = []
-    for dim, start, stop, step in zip(dims, first, last, strides, strict=True):
-        size = (shape_of(x) or {dim: None})[dim]
-        if not isinstance(step, int) or step < 0:
-            backward.append((dim, start, stop, step))
-            continue
-        to_end = isinstance(stop, int) and stop >= (_FAR if size is None else size)
-        index = slice(None if start == 0 else start, None if to_end else stop, None if step == 1 else step)
-        forward |= {} if index == slice(None) else {dim: index}
-    y = along(t, x, forward)
-    for dim, start, stop, step in backward:
-        size = (shape_of(x) or {dim: None})[dim] or _FAR
-        whole = isinstance(start, int) and (start == -1 or start >= size - 1) and isinstance(stop, int) and stop < -size
-        y = y.flip(dim) if whole and step == -1 else name("stepped_slice")(y, dim, start, stop, step)
+    bounds, sizes = list(zip(dims, first, last, strides, strict=True)), shape_of(x) or dict.fromkeys(dims)
+    forward = {dim: _index(sizes[dim], *rest) for dim, *rest in bounds if isinstance(rest[-1], int) and rest[-1] >= 0}
+    y = along(t, x, {dim: index for dim, index in forward.items() if index != slice(None)})
+    for dim, start, stop, step in bounds:
+        if dim not in forward:
+            flips = step == -1 and _spans_backwards(sizes[dim] or _FAR, start, stop)
+            y = y.flip(dim) if flips else name("stepped_slice")(y, dim, start, stop, step)
     return y
+
+
+def _index(size: int | None, start: Number, stop: Number, step: int) -> slice:
+    to_end = isinstance(stop, int) and stop >= (_FAR if size is None else size)
+    return slice(None if start == 0 else start, None if to_end else stop, None if step == 1 else step)
+
+
+def _spans_backwards(size: int, start: Number, stop: Number) -> bool:
+    return isinstance(start, int) and (start == -1 or start >= size - 1) and isinstance(stop, int) and stop < -size
 
 
 @translates("Gather")
@@ -65,9 +66,8 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
         return along(t, x, {axis: _long(t, indices) if shape == () else t(indices)})
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
-    return t.layer("embedding", made, {"weight": table}, x, hint=(table.origin or "").removesuffix(".weight"))(
-        t(indices)
-    )
+    layer = t.layer("embedding", made, {"weight": table}, x, hint=(table.origin or "").removesuffix(".weight"))
+    return layer(t(indices))
 
 
 @translates("GatherElements")

@@ -6,7 +6,7 @@ from regraft.formats.torch_source.members import Constructor, Stored
 from regraft.formats.torch_source.syntax import Expr, F, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import holds
-from regraft.graph.common import Value, shape_of, static_shape
+from regraft.graph.common import Value, argument_of, made_by, shape_of, static_shape
 from regraft.graph.layout import to_first, to_last
 
 
@@ -32,10 +32,8 @@ def _dense(t: Translator, x: Value, w: Value, transposed: bool, bias: Value | No
 
 def _flattened_image(t: Translator, x: Value) -> Value | None:
     """A channels-first tensor that was only made channels-last to be flattened to `x`. The weights can move instead."""
-    reshape = x.producer()
-    view = reshape.inputs[0] if reshape is not None and reshape.op_type in ("Reshape", "Flatten") else None
-    node = None if view is None else view.producer()
-    if node is None or node.op_type != "Transpose" or (image := node.inputs[0]) is None:
+    node = made_by(argument_of(x, "Reshape", "Flatten"), "Transpose")
+    if node is None or (image := node.inputs[0]) is None:
         return None
     _, *sizes = shape_of(image) or (None, None)
     if None in sizes or tuple(node.attributes.get_ints("perm", ())) != to_last(len(sizes) + 1):

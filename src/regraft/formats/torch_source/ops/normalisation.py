@@ -9,7 +9,7 @@ from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, F, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported
-from regraft.graph.common import Value, layer_of, origin_of
+from regraft.graph.common import Value, is_read, layer_of, origin_of
 
 _DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "elementwise_affine": True, "bias": True}
 
@@ -65,7 +65,7 @@ def batch_norm(
     momentum: float = 0.9,
     training_mode: int = 0,
 ) -> list[Expr]:
-    if any(y.uses() or y.is_graph_output() for y in t.node.outputs[1:]):
+    if any(map(is_read, t.node.outputs[1:])):
         raise Unsupported("the statistics that it updates are used")
     affine = _affine(t, scale, bias)
     statistics = {} if training_mode else t.owned(running_mean=mean, running_var=variance)

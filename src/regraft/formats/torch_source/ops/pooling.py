@@ -1,14 +1,12 @@
 """Pooling. PyTorch's own layers serve wherever their padding and rounding give the same windows."""
 
 import math
-import operator
-from dataclasses import replace
 from typing import Any
 
 from regraft.core.dtypes import is_float
 from regraft.formats.torch_source.members import Constructor
-from regraft.formats.torch_source.ops.windows import Window, short, torch_pads, zero_padding
-from regraft.formats.torch_source.syntax import Expr, F, name, nn, torch
+from regraft.formats.torch_source.ops.windows import SizedWindow, absorb_padding, short, torch_pads
+from regraft.formats.torch_source.syntax import Expr, F, Syntax, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Value, dtype_of
@@ -16,50 +14,50 @@ from regraft.graph.common import Value, dtype_of
 _DEFAULTS = {"padding": 0, "dilation": 1, "ceil_mode": False, "count_include_pad": True}
 
 
-def pool_layer(t: Translator, kind: str, window: Window, x: Expr, **options: Any) -> Expr:
-    sizes = {"kernel_size": short(window.kernel), "stride": short(window.stride), "padding": short(window.begin)}
+def pool_layer(t: Translator, kind: str, window: SizedWindow, x: Expr, **options: Syntax) -> Expr:
+    sizes = {"kernel_size": short(window.kernel), "stride": short(window.strides), "padding": short(window.before)}
     made = Constructor.of(nn.attribute(f"{kind}Pool{window.rank}d"), _DEFAULTS, **sizes, **options)
     return t.layer("pool", made, {})(x)
 
 
-def _native(window: Window, ceil: bool) -> bool | None:
+def _native(window: SizedWindow, ceil: bool) -> bool | None:
     """The `ceil_mode` with which PyTorch, padding both sides as the start, has the same windows. None if neither."""
-    if window.same or any(2 * pad > kernel for pad, kernel in zip(window.begin, window.kernel, strict=True)):
+    if window.same or any(2 * pad > kernel for pad, kernel in zip(window.before, window.kernel, strict=True)):
         return None
     if window.is_even:
         return ceil
-    even, wanted = replace(window, end=window.begin), window.counts(ceil)
+    even, wanted = window.with_pads(window.before, window.before), window.counts(ceil)
     return next((mode for mode in (False, True) if even.counts(mode) == wanted), None)
 
 
-def _unpadded(window: Window) -> Window:
-    return replace(window, begin=(0,) * window.rank, end=(0,) * window.rank, same="")
+def _unpadded(window: SizedWindow) -> SizedWindow:
+    return window.with_pads((0,) * window.rank, (0,) * window.rank)
 
 
-def _without_rounding(window: Window, ceil: bool) -> Window:
+def _without_rounding(window: SizedWindow, ceil: bool) -> SizedWindow:
     """The same windows by padding alone. Rounding up after `F.pad` would keep a window that lies in the padding."""
     if not ceil or window.same:
         return window
-    axes = zip(window.sizes, window.spans, window.stride, window.begin, window.end, strict=True)
+    axes = zip(window.sizes, window.spans, window.strides, window.before, window.after, strict=True)
     ends = []
     for size, span, stride, begin, end in axes:
         most = min(end + stride - 1, span - 1)
         ends.append(most if size is None else max(most - (size + begin + most - span) % stride, 0))
-    return replace(window, end=tuple(ends))
+    return window.with_pads(window.before, ends)
 
 
 @translates("MaxPool")
 def max_pool(
     t: Translator, x: Value, *, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
 ) -> Expr:
-    window = Window.of(x, kernel_shape, geometry)
-    mode, dilation = _native(window, bool(ceil_mode)), short(window.dilation)
+    window = SizedWindow.over(x, kernel_shape, geometry)
+    mode, dilation = _native(window, bool(ceil_mode)), short(window.dilations)
     if len(t.node.outputs) > 1:
         if storage_order or window.same:
             raise Unsupported("its indices are in column order, or depend on padding that is not known")
         window = _without_rounding(window, bool(ceil_mode))
-        pads = torch_pads(window.begin, window.end)
-        return name("max_pool_with_indices")(t(x), window.kernel, window.stride, dilation, pads)
+        pads = torch_pads(window.pads)
+        return name("max_pool_with_indices")(t(x), window.kernel, window.strides, dilation, pads)
     if mode is not None:
         return pool_layer(t, "Max", window, t(x), dilation=dilation, ceil_mode=mode)
     window = _without_rounding(window, bool(ceil_mode))
@@ -71,43 +69,39 @@ def max_pool(
 def average_pool(
     t: Translator, x: Value, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Expr:
-    window, ceil = Window.of(x, kernel_shape, geometry), bool(ceil_mode)
-    counted = bool(count_include_pad) or (window.is_even and not any(window.begin))
+    window, ceil = SizedWindow.over(x, kernel_shape, geometry), bool(ceil_mode)
+    counted = bool(count_include_pad) or (window.is_even and not any(window.before))
     if not counted and (layer := _with_overhang(t, x, window, ceil)) is not None:
         return layer
     # In three dimensions PyTorch refuses an input that is smaller than the kernel, whatever the padding.
     fits = window.rank < 3 or all((size or 0) >= k for size, k in zip(window.sizes, window.kernel, strict=True))
-    if (
-        (mode := _native(window, ceil)) is not None
-        and (window.is_even or not counted)
-        and (fits or not any(window.end))
-    ):
+    mode = _native(window, ceil)
+    if mode is not None and (window.is_even or not counted) and (fits or not any(window.after)):
         return pool_layer(t, "Avg", window, t(x), ceil_mode=mode, count_include_pad=counted)
-    if counted:
-        if (
-            ceil
-            and not window.same
-            and any(map(operator.gt, window.end, map(operator.sub, window.kernel, window.stride)))
-        ):
-            raise Unsupported("it rounds up, and its last window may lie in its uneven padding")
-        return pool_layer(
-            t, "Avg", _unpadded(window), window.pad(t(x)), ceil_mode=ceil and not window.same, count_include_pad=True
-        )
+    return _with_counted_padding(t, x, window, ceil) if counted else _with_uncounted_padding(t, x, window, ceil)
+
+
+def _with_counted_padding(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> Expr:
+    ceil, axes = ceil and not window.same, zip(window.after, window.kernel, window.strides, strict=True)
+    if ceil and any(after > kernel - stride for after, kernel, stride in axes):
+        raise Unsupported("it rounds up, and its last window may lie in its uneven padding")
+    return pool_layer(t, "Avg", _unpadded(window), window.pad(t(x)), ceil_mode=ceil, count_include_pad=True)
+
+
+def _with_uncounted_padding(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> Expr:
     window = _without_rounding(window, ceil)
     if window.is_same:
-        return name("avg_pool_same")(t(x), window.kernel, window.stride)
+        return name("avg_pool_same")(t(x), window.kernel, window.strides)
     pool = F.attribute(f"avg_pool{window.rank}d")
-    sums, counts = (pool(window.pad(y), window.kernel, window.stride) for y in (t(x), torch.ones_like(t(x))))
+    sums, counts = (pool(window.pad(y), window.kernel, window.strides) for y in (t(x), torch.ones_like(t(x))))
     return t.let(sums, "sums", x) / t.let(counts, "counts", x)
 
 
-def _with_overhang(t: Translator, x: Value, window: Window, ceil: bool) -> Expr | None:
+def _with_overhang(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> Expr | None:
     """Padding that counts and then an overhang that does not, as in Caffe, are what PyTorch has when it rounds up."""
-    if (padded := zero_padding(t, x)) is None or ceil or window.same or any(window.begin):
+    if ceil or window.same or any(window.before) or (padded := absorb_padding(t, x, window)) is None:
         return None
-    given, space, pads = padded
-    ends = tuple(map(sum, zip(pads, window.end, strict=True)))
-    whole = replace(window, sizes=space, begin=pads, end=ends)
+    given, whole = padded
     if (mode := _native(whole, ceil=False)) is None or window.rank > 2:
         return None
     return pool_layer(t, "Avg", whole, given, ceil_mode=mode, count_include_pad=True)
@@ -115,10 +109,10 @@ def _with_overhang(t: Translator, x: Value, window: Window, ceil: bool) -> Expr 
 
 @translates("LpPool")
 def lp_pool(t: Translator, x: Value, *, kernel_shape: list[int], p: int = 2, ceil_mode: int = 0, **rest: Any) -> Expr:
-    window = _without_rounding(Window.of(x, kernel_shape, rest), bool(ceil_mode))
-    if set(window.dilation) != {1}:
+    window = _without_rounding(SizedWindow.over(x, kernel_shape, rest), bool(ceil_mode))
+    if set(window.dilations) != {1}:
         raise Unsupported("it is dilated")
-    return F.attribute(f"lp_pool{window.rank}d")(window.pad(t(x).abs()), p, short(window.kernel), short(window.stride))
+    return F.attribute(f"lp_pool{window.rank}d")(window.pad(t(x).abs()), p, short(window.kernel), short(window.strides))
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
@@ -136,8 +130,8 @@ def global_lp_pool(t: Translator, x: Value, *, p: int = 2) -> Expr:
 def max_unpool(
     t: Translator, x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: list[int], **geometry: Any
 ) -> Expr:
-    window = Window.of(x, kernel_shape, geometry)
-    axes = enumerate(zip(window.kernel, window.stride, window.begin, window.end, strict=True), 2)
+    window = SizedWindow.over(x, kernel_shape, geometry)
+    axes = enumerate(zip(window.kernel, window.strides, window.before, window.after, strict=True), 2)
     space = [(t.size(x, axis) - 1) * stride + (kernel - begin - end) for axis, (kernel, stride, begin, end) in axes]
     sizes = (t.size(x, 0), t.size(x, 1), *space) if shape is None else t.sizes(shape)
     return t(x).new_zeros(sizes).put(t(indices), t(x))

@@ -1,20 +1,19 @@
 """Recurrent layers. PyTorch's own serve for the usual cell; any other is a loop in a helper."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dtypes import Array
+from regraft.core.gates import ONNX_GATES, PYTORCH_GATES, gate_order
 from regraft.core.tensor import Tensor
-from regraft.formats.torch_source.members import Constructor, Stored
-from regraft.formats.torch_source.syntax import NONE, Expr, Var, name, nn, torch
+from regraft.formats.torch_source.members import Constructor, Member, Stored
+from regraft.formats.torch_source.syntax import NONE, Expr, Syntax, Var, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value
 
-# Where each of PyTorch's gates is among ONNX's, and the activations that PyTorch's layer has.
-_GATES = {"LSTM": [0, 2, 3, 1], "GRU": [1, 0, 2], "RNN": [0]}
+# The activations that PyTorch's layers have.
 _USUAL = {"LSTM": ["Sigmoid", "Tanh", "Tanh"], "GRU": ["Sigmoid", "Tanh"], "RNN": ["Tanh"]}
 
 
@@ -39,45 +38,64 @@ def recurrent(
     layout: int = 0,
 ) -> list[Expr]:
     op, count = t.node.op_type, 2 if direction == "bidirectional" else 1
-    relu = op == "RNN" and set(activations) == {"Relu"}
-    if (
-        activations and not relu and list(activations)[: len(_USUAL[op]) * count] != _USUAL[op] * count
-    ) or input_forget:
-        raise Unsupported("its activations or gates are not the usual ones")
-    units = hidden_size or t.shape(r)[2]
-    steps = t(x).transpose(0, 1) if layout else t(x)
-    zeros = steps.new_zeros(count, t.size(x, 1 - layout), units)
-    given = [h, c] if op == "LSTM" else [h]
-    states = [zeros if s is None else t(s).transpose(0, 1) if layout else t(s) for s in given]
+    relu = _is_relu(op, activations, count, input_forget)
+    steps, given = _time_first(t(x), layout), [h, c] if op == "LSTM" else [h]
+    zeros = steps.new_zeros(count, t.size(x, 1 - layout), hidden_size or t.shape(r)[2])
+    states = [zeros if s is None else _time_first(t(s), layout) for s in given]
     y, final = Var("steps", holds(x)), [Var(hint, holds(x)) for hint in "hc"[: len(given)]]
 
-    weights = t.owned(w=w, r=r, b=b)
-    usual = clip is None and peepholes is None and (op != "GRU" or linear_before_reset) and direction != "reverse"
-    if weights is not None and usual and lengths is None:
+    reverse, reset_after = direction == "reverse", bool(linear_before_reset)
+    usual = (clip, peepholes, lengths) == (None, None, None) and not reverse and (op != "GRU" or reset_after)
+    if usual and (weights := t.owned(w=w, r=r, b=b)) is not None:
         layer = t.layer(op.lower(), *_layer(op, weights, count, relu), w, r, b)
-        start = [] if given == [None] * len(given) else [tuple(states) if op == "LSTM" else states[0]]
-        state = Var("state", "list") if op == "LSTM" else final[0]
-        t.unpack(layer(steps, *start), [y, state])
-        if op == "LSTM":
-            t.unpack(state, final)
-        every = y.unsqueeze(1) if count == 1 else y.unflatten(2, (2, -1)).transpose(1, 2)
+        every = _call(t, layer, steps, states if any(given) else [], [y, *final], count)
     else:
-        extra: dict[str, dict[str, Any]]
-        extra = {"LSTM": {"peepholes": peepholes and t(peepholes)}, "GRU": {"reset_after": bool(linear_before_reset)}}
-        options = {"lengths": lengths and t(lengths), "reverse": direction == "reverse" or None, "clip": clip}
-        options |= extra.get(op, {"activation": torch.relu if relu else torch.tanh})
-        cell = name(f"{op.lower()}_cell")
-        t.unpack(name("run_cell")(cell, steps, states, t(w), t(r), NONE if b is None else t(b), **options), [y, *final])
+        options = {"lengths": lengths and t(lengths), "reverse": reverse or None, "clip": clip}
+        operands = [name(f"{op.lower()}_cell"), steps, states, t(w), t(r), NONE if b is None else t(b)]
+        t.unpack(name("run_cell")(*operands, **options, **_cell_option(t, peepholes, reset_after, relu)), [y, *final])
         every = y
-    return [every.permute(2, 0, 1, 3), *(s.transpose(0, 1) for s in final)] if layout else [every, *final]
+    return [every.permute(2, 0, 1, 3) if layout else every, *(_time_first(s, layout) for s in final)]
+
+
+def _is_relu(op: str, activations: Sequence[str], count: int, input_forget: int) -> bool:
+    """That is the one unusual activation that PyTorch has."""
+    relu, usual = op == "RNN" and set(activations) == {"Relu"}, _USUAL[op] * count
+    if input_forget or (activations and not relu and list(activations)[: len(usual)] != usual):
+        raise Unsupported("its activations or gates are not the usual ones")
+    return relu
+
+
+def _time_first(x: Expr, layout: int) -> Expr:
+    """From a layout that has the batch first, or back to it."""
+    return x.transpose(0, 1) if layout else x
+
+
+def _cell_option(t: Translator, peepholes: Value | None, reset_after: bool, relu: bool) -> dict[str, Syntax]:
+    if t.node.op_type == "LSTM":
+        return {"peepholes": None if peepholes is None else t(peepholes)}
+    return (
+        {"reset_after": reset_after} if t.node.op_type == "GRU" else {"activation": torch.relu if relu else torch.tanh}
+    )
+
+
+def _call(t: Translator, layer: Member, steps: Expr, start: list[Expr], results: list[Var], count: int) -> Expr:
+    """Gives the outputs of all steps, with an axis for the directions. An LSTM's two states go in and out as a pair."""
+    y, *final = results
+    state = Var("state", "list") if final[1:] else final[0]
+    t.unpack(layer(steps, *([tuple(start)] if start[1:] else start)), [y, state])
+    if final[1:]:
+        t.unpack(state, final)
+    return y.unsqueeze(1) if count == 1 else y.unflatten(2, (2, -1)).transpose(1, 2)
 
 
 def _layer(op: str, weights: dict[str, Stored], count: int, relu: bool) -> tuple[Constructor, dict[str, Stored]]:
+    order = gate_order(ONNX_GATES[op], PYTORCH_GATES[op])
+
     def ordered(stored: Stored, direction: int, half: int | None = None) -> Stored:
         def load() -> Array:
             array = stored.tensor.numpy()[direction]
-            gates = np.split(array if half is None else np.split(array, 2)[half], len(_GATES[op]))
-            return np.concatenate([gates[index] for index in _GATES[op]])
+            gates = np.split(array if half is None else np.split(array, 2)[half], len(order))
+            return np.concatenate([gates[index] for index in order])
 
         shape = stored.tensor.shape[1:] if half is None else (stored.tensor.shape[1] // 2,)
         return Stored(Tensor(shape, stored.tensor.dtype, load))
@@ -88,10 +106,8 @@ def _layer(op: str, weights: dict[str, Stored], count: int, relu: bool) -> tuple
             tensors[f"weight_{side}_{suffix}"] = ordered(weights[key], direction)
             if "b" in weights:
                 tensors[f"bias_{side}_{suffix}"] = ordered(weights["b"], direction, half)
-    arguments: dict[str, Any] = {
-        "input_size": weights["w"].tensor.shape[2],
-        "hidden_size": weights["r"].tensor.shape[2],
-    }
-    arguments |= {"bias": "b" in weights, "bidirectional": count == 2} | ({"nonlinearity": "relu"} if relu else {})
-    defaults = {"bias": True, "bidirectional": False, "nonlinearity": "tanh"}
-    return Constructor.of(nn.attribute(op), defaults, **arguments), tensors
+    arguments: dict[str, Syntax] = {"bias": "b" in weights, "bidirectional": count == 2}
+    arguments |= {"nonlinearity": "relu"} if relu else {}
+    width, units = (weights[key].tensor.shape[2] for key in "wr")
+    defaults: dict[str, Syntax] = {"bias": True, "bidirectional": False, "nonlinearity": "tanh"}
+    return Constructor.of(nn.attribute(op), defaults, input_size=width, hidden_size=units, **arguments), tensors

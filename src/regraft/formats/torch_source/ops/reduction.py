@@ -7,7 +7,7 @@ import numpy as np
 from regraft.core.dtypes import is_float
 from regraft.formats.torch_source.ops.arithmetic import converted
 from regraft.formats.torch_source.syntax import Expr, name, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, dtype_of, shape_of, static_shape
 
@@ -31,9 +31,7 @@ def reduce(
     t: Translator, x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Expr:
     before, method, after = _REDUCTIONS[t.node.op_type]
-    whole = not is_float(dtype_of(x))
-    y = t(x).double() if whole and method in ("mean", "logsumexp") else t(x)
-    y = y.attribute(before)() if before else y
+    y = _elements(t, x, before, method)
     if axes is not None and static_shape(axes) is None and noop_with_empty_axes and t.node.op_type == "ReduceSum":
         listed = t.let(t.sizes(axes), "dims", "list")  # as gradients undo a broadcast
         return Expr("choice", "", [y.sum(listed, bool(keepdims), dtype=y.dtype), listed, y])
@@ -43,18 +41,34 @@ def reduce(
     keepdim = bool(keepdims) or None
     if method in ("amax", "amin") and 0 in (shape_of(x) or ()):  # PyTorch refuses to take the largest of nothing
         return torch.full_like(y.sum(dim=tuple(dims) or None, keepdim=keepdim, dtype=y.dtype), _start(x, method))
-    if method == "prod" and len(dims) > 1:
-        if any(isinstance(dim, Expr) for dim in dims):
-            raise Unsupported("its axes must be known before the run")
-        for dim in sorted((dim % t.rank(x) for dim in dims), reverse=True):
-            y = y.prod(dim=dim, keepdim=keepdim)
-    elif dims:
-        y = y.attribute(method)(dim=dims[0] if len(dims) == 1 else tuple(dims), keepdim=keepdim)
-    elif not noop_with_empty_axes and method != "logsumexp":
-        y = y.attribute(method)()
+    if dims or not (noop_with_empty_axes or method == "logsumexp"):
+        y = _reduced(t, x, y, method, dims, keepdim)
     y = y.attribute(after)() if after else y
-    widened = method not in ("amax", "amin") and (holds(x) != "int64" or after or method not in ("sum", "prod"))
-    return converted(t, y, x) if whole and widened else y
+    return converted(t, y, x) if _changes_dtype(x, method, after) else y
+
+
+def _elements(t: Translator, x: Value, before: str, method: str) -> Expr:
+    y = t(x).double() if not is_float(dtype_of(x)) and method in ("mean", "logsumexp") else t(x)
+    return y.attribute(before)() if before else y
+
+
+def _reduced(t: Translator, x: Value, y: Expr, method: str, dims: list[Number], keepdim: bool | None) -> Expr:
+    if not dims:
+        return y.attribute(method)()
+    if method != "prod" or len(dims) == 1:
+        return y.attribute(method)(dim=dims[0] if len(dims) == 1 else tuple(dims), keepdim=keepdim)
+    if any(isinstance(dim, Expr) for dim in dims):
+        raise Unsupported("its axes must be known before the run")
+    for dim in sorted((dim % t.rank(x) for dim in dims), reverse=True):
+        y = y.prod(dim=dim, keepdim=keepdim)
+    return y
+
+
+def _changes_dtype(x: Value, method: str, after: str) -> bool:
+    """PyTorch sums and multiplies integers in int64."""
+    if is_float(dtype_of(x)) or method in ("amax", "amin"):
+        return False
+    return holds(x) != "int64" or bool(after) or method not in ("sum", "prod")
 
 
 def _start(x: Value, method: str) -> float:

@@ -1,18 +1,18 @@
 """Ops that only move elements about."""
 
 from collections.abc import Sequence
-from typing import Any
 
+from regraft.core.dtypes import Array
 from regraft.core.request import known_count
 from regraft.formats.torch_source.ops.windows import torch_pads
 from regraft.formats.torch_source.syntax import Expr, F, expr, name, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported
-from regraft.graph.common import Value, shape_of, static_shape
+from regraft.graph.common import Value, made_by, shape_of, static_shape
 
 
 @translates("Identity")
-def identity(t: Translator, x: Value) -> Any:
+def identity(t: Translator, x: Value) -> Expr | Array:
     return t.terms[x] if x in t.terms else t(x)
 
 
@@ -21,17 +21,23 @@ def reshape(t: Translator, x: Value, shape: Value, *, allowzero: int = 0) -> Exp
     if static_shape(shape) is None or t.numbers(shape) is None:
         return t(x).reshape(t.sizes(shape)) if allowzero else name("reshape")(t(x), t.sizes(shape))
     sizes = t.ints(shape)
-    before, after = shape_of(x), shape_of(t.node.outputs[0])
     kept = 0 if allowzero else next((axis for axis, size in enumerate(sizes) if size != 0), len(sizes))
-    if before and len(sizes) == kept + 1 < len(before):
-        return t(x).flatten(kept) if kept else t(x).flatten()
-    if before and 0 < kept == len(before) - 1 < len(sizes) - 1 and 0 not in sizes[kept:]:
-        return t(x).unflatten(-1, tuple(sizes[kept:]))
-    if before and after and len(before) > len(after) == 2 and after[1] == known_count(before[1:]) is not None:
-        return t(x).flatten(1)
+    if (flattened := _by_flattening(t, x, sizes, kept)) is not None:
+        return flattened
     if not allowzero:
         sizes = [t.size(x, axis) if size == 0 else size for axis, size in enumerate(sizes)]
     return t(x).reshape(*sizes) if sizes else t(x).reshape(())
+
+
+def _by_flattening(t: Translator, x: Value, sizes: Sequence[Number], kept: int) -> Expr | None:
+    """If the first `kept` axes stay, and the others are all joined, or are one that is split."""
+    before, after = shape_of(x) or (), shape_of(t.node.outputs[0]) or ()
+    if len(sizes) == kept + 1 < len(before):
+        return t(x).flatten(kept) if kept else t(x).flatten()
+    if 0 < kept == len(before) - 1 < len(sizes) - 1 and 0 not in sizes[kept:]:
+        return t(x).unflatten(-1, tuple(sizes[kept:]))
+    is_matrix = len(before) > len(after) == 2 and after[1] == known_count(before[1:]) is not None
+    return t(x).flatten(1) if is_matrix else None
 
 
 @translates("Flatten")
@@ -68,12 +74,11 @@ def unsqueeze(t: Translator, x: Value, axes: Value) -> Expr:
 
 @translates("Concat")
 def concatenate(t: Translator, *xs: Value, axis: int) -> Expr:
-    makers = [x.producer() for x in xs]
     rank = None if xs[0].shape is None else len(xs[0].shape)
     stacked = [
         node.inputs[0]
-        for node in makers
-        if node is not None and node.op_type == "Unsqueeze" and rank and (new := t.known(node.inputs[1])) is not None
+        for x in xs
+        if (node := made_by(x, "Unsqueeze")) is not None and rank and (new := t.known(node.inputs[1])) is not None
         if (new % rank).ravel().tolist() == [axis % rank]
     ]
     if len(stacked) == len(xs):
@@ -82,7 +87,7 @@ def concatenate(t: Translator, *xs: Value, axis: int) -> Expr:
 
 
 @translates("Split")
-def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs: int = 0) -> Any:
+def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 0, num_outputs: int = 0) -> Expr:
     count = len(t.node.outputs)
     if count == 1:
         return t(x)
@@ -124,25 +129,25 @@ def pad(
     amounts = t.ints(pads)
     half = len(amounts) // 2
     rank = half if axes is None else t.rank(x)
-    begin, end = [0] * rank, [0] * rank
+    pairs: list[tuple[Number, Number]] = [(0, 0)] * rank
     for index, axis in enumerate(range(rank) if axes is None else t.require(axes, "axes")):
-        begin[axis], end[axis] = amounts[index], amounts[half + index]
-    first = next((axis for axis in range(rank) if begin[axis] != 0 or end[axis] != 0), None)
+        pairs[axis] = amounts[index], amounts[half + index]
+    first = next((axis for axis, pair in enumerate(pairs) if pair != (0, 0)), None)
     if first is None:
         return t(x)
     if mode == "constant":
         value = 0 if fill is None else t.number(fill)
-        return F.pad(t(x), torch_pads(begin[first:], end[first:]), value=None if value == 0 else value)
+        return F.pad(t(x), torch_pads(pairs[first:]), value=None if value == 0 else value)
     if mode not in ("edge", "reflect"):
         raise Unsupported(f"its mode is {mode}")
-    if first >= 2 and rank <= 5 and _fits(t.shape(x), begin, end, mode):
-        return F.pad(t(x), torch_pads(begin[2:], end[2:]), mode="replicate" if mode == "edge" else mode)
-    return name("pad_from_inside")(t(x), list(zip(begin, end, strict=True)), mode)
+    if first >= 2 and rank <= 5 and _fits(t.shape(x), pairs, mode):
+        return F.pad(t(x), torch_pads(pairs[2:]), mode="replicate" if mode == "edge" else mode)
+    return name("pad_from_inside")(t(x), pairs, mode)
 
 
-def _fits(shape: Sequence[int | None], begin: Sequence[Any], end: Sequence[Any], mode: str) -> bool:
+def _fits(shape: Sequence[int | None], pairs: Sequence[tuple[Number, Number]], mode: str) -> bool:
     """PyTorch reflects only once."""
-    known = [(size, pad) for size, *pads in zip(shape, begin, end, strict=True) for pad in pads]
+    known = [(size, pad) for size, pads in zip(shape, pairs, strict=True) for pad in pads]
     return mode == "edge" or all(isinstance(pad, int) and (size is None or pad < size) for size, pad in known)
 
 

@@ -1,14 +1,13 @@
 """Resizing, sampling, and the ops of detectors."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from regraft.formats.torch_source.ops.arithmetic import converted
 from regraft.formats.torch_source.ops.windows import short
-from regraft.formats.torch_source.syntax import Expr, F, name
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.syntax import Expr, F, Syntax, name
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, static_shape
 
@@ -38,21 +37,30 @@ def resize(
     if coordinates not in _COORDINATES or keep_aspect_ratio_policy != "stretch" or (antialias and mode != "nearest"):
         raise Unsupported("it crops, keeps the aspect ratio or filters against aliasing")
     by_size = sizes is not None and static_shape(sizes) != (0,)
-    dims = [axis % rank for axis in axes] or list(range(rank))
-    wanted = dict(zip(dims, t.ints(sizes) if sizes and by_size else t.require(scales, "scales"), strict=True))
-    changed = {dim: new for dim, new in sorted(wanted.items()) if not (t.is_size(new, x, dim) if by_size else new == 1)}
-    if not changed:
+    if not (changed := _changed_axes(t, x, sizes if by_size else None, scales, axes)):
         return t(x)
     if 3 <= rank <= 5 and min(changed) >= 2 and "float" in holds(x):
         space = [changed.get(dim, t.size(x, dim) if by_size else 1) for dim in range(2, rank)]
         if found := _interpolate(t, x, space, by_size, mode, coordinates, nearest_mode):
             return found
-
-    options: dict[str, Any] = {"coordinates": coordinates}
-    if mode == "nearest":
-        options["rounding"] = nearest_mode
+    options: dict[str, Syntax] = {"coordinates": coordinates, "rounding": nearest_mode if mode == "nearest" else None}
     if mode == "cubic":
         options |= {"a": cubic_coeff_a, "exclude_outside": bool(exclude_outside)}
+    return _axis_by_axis(t, x, mode, changed, by_size, options)
+
+
+def _changed_axes(
+    t: Translator, x: Value, sizes: Value | None, scales: Value | None, axes: Sequence[int]
+) -> dict[int, Number]:
+    """The new size of each, or failing `sizes` its scale."""
+    dims = [axis % t.rank(x) for axis in axes] or range(t.rank(x))
+    wanted = dict(zip(dims, t.ints(sizes) if sizes else t.require(scales, "scales"), strict=True))
+    return {dim: new for dim, new in sorted(wanted.items()) if not (t.is_size(new, x, dim) if sizes else new == 1)}
+
+
+def _axis_by_axis(
+    t: Translator, x: Value, mode: str, changed: dict[int, Number], by_size: bool, options: dict[str, Syntax]
+) -> Expr:
     exact = mode == "nearest" or "float" in holds(x)
     y = t(x) if exact else t(x).float()
     for dim, new in changed.items():
@@ -62,7 +70,7 @@ def resize(
 
 
 def _interpolate(
-    t: Translator, x: Value, space: list[Any], by_size: bool, mode: str, coordinates: str, rounding: str
+    t: Translator, x: Value, space: list[Number], by_size: bool, mode: str, coordinates: str, rounding: str
 ) -> Expr | None:
     """PyTorch's own, where it is sure to pick the same pixels."""
     factors = space

@@ -5,7 +5,6 @@ there is none, ONNX Runtime refuses the graph.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import onnx_ir as ir
 
@@ -25,16 +24,17 @@ from regraft.graph.passes.ort_workarounds import (
 )
 from regraft.graph.passes.ort_workarounds.dilated_pools import pad_dilated_pools
 from regraft.graph.passes.replay import replay
+from regraft.graph.plain_builder import Inputs
 
-Workaround = Callable[[Builder, ir.Node, Sequence[Any]], Sequence[Value]]
+Workaround = Callable[..., Sequence[Value]]  # given the builder, the node, and its inputs in the new graph
 
 
-def _refuse_complex(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> Sequence[Value]:
+def _refuse_complex(g: Builder, node: ir.Node, *inputs: Value) -> Sequence[Value]:
     raise RegraftError("a complex tensor cannot be fetched or carried", "fetch its Real, Imag or ComplexAbs")
 
 
-# For each gap: whether a node falls into it, and what to build in its place. The first that fits is taken.
-GAPS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
+# Whether a node needs a workaround, and what to build in its place. The first that fits is taken.
+WORKAROUNDS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (lambda node: node.op_type == "Complex", _refuse_complex),
     (guards.is_guard, guards.fail_by_index),
     (bad_values.may_stumble_on_nan, bad_values.skip_nan),
@@ -61,7 +61,7 @@ GAPS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
 
 
 def close_gaps(graph: Graph) -> Graph:
-    """The graph itself if ONNX Runtime can run it as it is. A workaround may lead into another gap."""
+    """The graph itself if ONNX Runtime can run it as it is. What a workaround builds may need another."""
     if graph.unchanged:
         pad_dilated_pools(graph.model)
         return graph
@@ -71,9 +71,9 @@ def close_gaps(graph: Graph) -> Graph:
 
 
 def _workaround(node: ir.Node) -> Workaround | None:
-    return next((workaround for found, workaround in GAPS if found(node)), None)
+    return next((workaround for found, workaround in WORKAROUNDS if found(node)), None)
 
 
-def _rewrite(g: Builder, node: ir.Node, inputs: Sequence[Value | None]) -> Sequence[Value] | None:
+def _rewrite(g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value] | None:
     workaround = _workaround(node)
-    return None if workaround is None else workaround(g, node, inputs)
+    return None if workaround is None else workaround(g, node, *inputs)

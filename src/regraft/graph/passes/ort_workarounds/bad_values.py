@@ -3,10 +3,8 @@
 A lowering asks for these with a hint on its layer. A workaround takes the hint off, so that it is made only once.
 """
 
-from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -24,10 +22,10 @@ def without_hints(g: Builder, node: ir.Node) -> AbstractContextManager[None]:
 
 def may_skip_nan(node: ir.Node) -> bool:
     extreme = node.op_type in ("ReduceMax", "ReduceMin") and is_float(dtype_of(node.outputs[0]))
-    return extreme and "keeps_nan" in layer_of(node).hints
+    return extreme and layer_of(node).hints.get("keeps_nan", False)
 
 
-def keep_nan(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def keep_nan(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """A sum of magnitudes is NaN only if one of them is."""
     x, axes = (Term(g, value) for value in inputs)
     with without_hints(g, node):
@@ -51,7 +49,7 @@ def _follows_convolution(x: Value | None) -> bool:
     return False
 
 
-def skip_nan(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def skip_nan(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """Its search starts from the lowest finite number, or the highest, and takes only what is beyond that."""
     x, limits = Term(g, inputs[0]), ml_dtypes.finfo(g.dtype(inputs[0]))  # type: ignore[no-untyped-call]
     start = float(limits.max if node.op_type == "ArgMin" else limits.min)
@@ -61,13 +59,12 @@ def skip_nan(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
 
 
 def may_wrap_index(node: ir.Node) -> bool:
-    indexing = node.op_type in ("Gather", "GatherND", "ScatterND") and "refuses_negative" in layer_of(node).hints
-    return indexing and (indices := node.inputs[1]) is not None and indices.const_value is None
+    indices = node.inputs[1] if node.op_type in ("Gather", "GatherND", "ScatterND") else None
+    return indices is not None and indices.const_value is None and layer_of(node).hints.get("refuses_negative", False)
 
 
-def refuse_negative(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def refuse_negative(g: Builder, node: ir.Node, x: Value, indices: Value, *updates: Value) -> list[Value]:
     """ONNX counts it from the end. The lowest integer is out of range in any tensor, and the run fails."""
-    x, indices, *updates = inputs
     with without_hints(g, node):
         checked = g.op("Where", g.op("Less", indices, 0), np.iinfo(g.dtype(indices)).min, indices)
         return [g.op(node.op_type, x, checked, *updates, **attributes_of(node))]

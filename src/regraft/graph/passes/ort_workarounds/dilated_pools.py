@@ -5,18 +5,20 @@ count the cells past the end. Such a pool gets its padding from a `Pad` instead.
 are made without the builder, from ops that have not changed since opset 11.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
+from regraft.core.window import Window, same_pads
 from regraft.graph.assembly import Namer
+from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, dtype_of, layer_of
+from regraft.graph.formulas import Term
 
 _PADS_AS_INPUT = 11
-_SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 def pad_dilated_pools(model: ir.Model) -> None:
@@ -44,30 +46,29 @@ def _is_wrong(node: ir.Node) -> bool:
     if len(kernel) != len(dilations) or all(1 in pair for pair in zip(kernel, dilations, strict=True)):
         return False
     overhangs = attrs.get("ceil_mode") and attrs.get("count_include_pad") and attrs.get("auto_pad") != "VALID"
-    return attrs.get("auto_pad") in _SAME or bool(overhangs)
+    return attrs.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER") or bool(overhangs)
 
 
 class _Replacement:
     def __init__(self, node: ir.Node, fresh: Namer) -> None:
         self.node, self.fresh, self.attrs = node, fresh, attributes_of(node)
         self.nodes: list[ir.Node] = []
-        kernel = np.array(self.attrs["kernel_shape"], np.int64)
-        self.spans = (kernel - 1) * self.attrs["dilations"] + 1
-        self.strides = np.array(self.attrs.get("strides") or [1] * len(kernel), np.int64)
-        self.pads = np.array(self.attrs.get("pads") or [0] * 2 * len(kernel), np.int64)
-        if len(self.strides) != len(kernel) or len(self.pads) != 2 * len(kernel):
+        kernel, strides, pads = (self.attrs.get(name) or () for name in ("kernel_shape", "strides", "pads"))
+        if len(strides) not in (0, len(kernel)) or len(pads) not in (0, 2 * len(kernel)):
             raise RegraftError(f"{node.name or node.op_type}: its strides or pads do not fit its kernel")
+        self.window = Window.from_onnx(self.attrs, kernel)
+        self.spans, self.strides = np.array(self.window.spans), np.array(self.window.strides)
 
     def make(self) -> None:
         node, x = self.node, self.node.inputs[0]
         assert x is not None
-        space = self._op("Slice", self._op("Shape", x), [2], [2 + len(self.spans)])
-        begin, end = self._same(space) if self.attrs.get("auto_pad") in _SAME else self._rounded_up()
-        pads = self._op("Concat", [0, 0], begin, [0, 0], end, axis=0)
+        space = self.op("Slice", self.op("Shape", x), [2], [2 + len(self.spans)])
+        begin, end = self._same(space) if self.window.same else self._rounded_up()
+        pads = self.op("Concat", [0, 0], begin, [0, 0], end, axis=0)
         result = self._pooled(x, pads, *([_lowest(x)] if node.op_type == "MaxPool" else []))
         if node.op_type == "AveragePool" and not self.attrs.get("count_include_pad"):
-            plane = self._op("Expand", np.float32(1), self._op("Concat", [1, 1], space, axis=0))
-            self._op("Div", result, self._pooled(self._op("CastLike", plane, x), pads))
+            plane = self.op("Expand", np.float32(1), self.op("Concat", [1, 1], space, axis=0))
+            self.op("Div", result, self._pooled(self.op("CastLike", plane, x), pads))
         self._install()
 
     def _install(self) -> None:
@@ -84,24 +85,21 @@ class _Replacement:
             last.replace_input_with(position, None)
 
     def _same(self, space: Value) -> tuple[Value, Value]:
-        unread = self._op("Mod", self._op("Add", space, self.strides - 1), self.strides)
-        needed = self._op("Sub", self.spans - 1, unread)
-        needed = self._op("Div", self._op("Add", needed, self._op("Abs", needed)), [2])  # no less than 0
-        half = self._op("Div", needed, [2])
-        rest = self._op("Sub", needed, half)
-        return (half, rest) if self.attrs["auto_pad"] == "SAME_UPPER" else (rest, half)
+        sizes = Term(cast(Builder, self), space)  # a term only calls `op`
+        # Max takes integers only since opset 12.
+        before, after = same_pads(sizes, self.spans, self.strides, lambda n, _: (n + abs(n)) // 2)
+        return (before.value, after.value) if self.window.same == "SAME_UPPER" else (after.value, before.value)
 
     def _rounded_up(self) -> tuple[Array, Array]:
         """With this much at the end, rounding down gives the same windows: none starts in the padding."""
-        begin, end = np.split(self.pads, 2)
-        return begin, np.minimum(end + self.strides - 1, self.spans - 1)
+        return np.array(self.window.before), np.minimum(self.strides - 1 + self.window.after, self.spans - 1)
 
     def _pooled(self, x: Value, pads: Value, *filler: Array) -> Value:
         kept = {name: self.attrs[name] for name in ("kernel_shape", "strides", "dilations", "p") if name in self.attrs}
-        return self._op(self.node.op_type, self._op("Pad", x, pads, *filler), **kept)
+        return self.op(self.node.op_type, self.op("Pad", x, pads, *filler), **kept)
 
-    def _op(self, op: str, *inputs: Any, **attrs: Any) -> Value:
-        values = [x if isinstance(x, Value) else self._op("Constant", value=ir.tensor(np.asarray(x))) for x in inputs]
+    def op(self, op: str, *inputs: Any, **attrs: Any) -> Value:
+        values = [x if isinstance(x, Value) else self.op("Constant", value=ir.tensor(np.asarray(x))) for x in inputs]
         y = Value(name=self.fresh(f"{self.node.outputs[0].name}/{op}"))
         self.nodes.append(ir.node(op, values, attrs, outputs=[y], name=y.name))
         self.nodes[-1].meta["layer"] = layer_of(self.node)

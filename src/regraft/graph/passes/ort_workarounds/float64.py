@@ -2,17 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, shape_of
 from regraft.graph.formulas import Term, expm1, larger, log1p, smaller, where
-from regraft.graph.passes.ort_workarounds.windows import MOST_CELLS, ones_like_plane, pad_first
+from regraft.graph.passes.ort_workarounds.windows import MOST_CELLS, ones_like_plane, pad_first, window_of
 
 
 def _atan(x: Term) -> Any:
@@ -71,7 +72,7 @@ def has_formula(node: ir.Node) -> bool:
     return node.op_type in _FORMULAS and node.outputs[0].dtype == ir.DataType.DOUBLE
 
 
-def by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def by_formula(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     return [_FORMULAS[node.op_type](*(Term(g, x) for x in inputs), **attributes_of(node)).value]
 
 
@@ -85,21 +86,20 @@ def is_window(node: ir.Node) -> bool:
     return shaped and plain
 
 
-def by_products(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def by_products(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """A sum over the cells of the kernel, each times the slice of the input that it passes over."""
-    (x, *weights), attrs = inputs, attributes_of(node)
-    if attrs.get("auto_pad") == "SAME_UPPER":
-        return pad_first(g, node, inputs)
-    kernel: Any = attrs.get("kernel_shape") or g.shape(weights[0])[2:]
+    (x, *weights), attrs, window = inputs, attributes_of(node), window_of(node)
+    if window.same:
+        return pad_first(g, node, *inputs)
+    kernel, count, groups = window.kernel, window.rank, attrs.get("group", 1)
     if math.prod(kernel) > MOST_CELLS:
         raise RegraftError(f"a window of {math.prod(kernel):,} cells is not supported in float64")
-    count, groups = len(kernel), attrs.get("group", 1)
-    strides, dilations = (np.array(attrs.get(name, [1] * count)) for name in ("strides", "dilations"))
-    pads, reach = np.reshape(attrs.get("pads", [0] * 2 * count), (2, count)), (np.array(kernel) - 1) * dilations
+    strides, dilations = np.array(window.strides), np.array(window.dilations)
+    pads, reach = np.array([window.before, window.after]), np.array(window.spans) - 1
     axes, end = list(range(2, count + 2)), np.iinfo(np.int64).max
     if node.op_type == "ConvTranspose":
         pads = np.array([reach - pads[0], reach - pads[1] + attrs.get("output_padding", 0) - (strides - 1)])
-        x, weights[0], strides = _with_holes(g, x, strides), _turned(g, weights[0], groups), np.ones_like(strides)
+        x, weights[0], strides = _with_holes(g, x, strides), _reversed(g, weights[0], groups), np.ones_like(strides)
 
     def passed(x: Value) -> list[Term]:
         padded = Term(g, g.op("Pad", x, np.pad(pads, ((0, 0), (2, 0))).ravel()))
@@ -118,14 +118,14 @@ def by_products(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]
     return [g.op("Add", y, g.op("Unsqueeze", weights[1], list(range(1, count + 1)))) if weights[1:] else y]
 
 
-def _with_holes(g: Builder, x: Value, strides: Any) -> Value:
+def _with_holes(g: Builder, x: Value, strides: Array) -> Value:
     """Each cell is followed by stride - 1 zeros."""
     new_axes = list(range(3, 2 * len(strides) + 2, 2))
     spaced = g.op("Pad", g.op("Unsqueeze", x, new_axes), np.concatenate([0 * strides, strides - 1]), None, new_axes)
     return g.op("Reshape", spaced, g.op("Mul", g.op("Shape", x), [1, 1, *strides]))
 
 
-def _turned(g: Builder, kernel: Value, groups: int) -> Value:
+def _reversed(g: Builder, kernel: Value, groups: int) -> Value:
     """A transposed convolution's kernel, as that of a plain one: channels swapped in each group, and space reversed."""
     count, space = g.rank(kernel) - 2, g.op("Shape", kernel, start=2)
     grouped = g.op("Reshape", kernel, g.ints([groups, -1, g.size(kernel, 1), space]))

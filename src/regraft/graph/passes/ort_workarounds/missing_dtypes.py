@@ -1,8 +1,5 @@
 """Dtypes that ONNX Runtime's CPU kernels lack. The op is run in a wider one, which holds every value."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
@@ -34,31 +31,8 @@ _KERNELS = {
 # These give the same bits for uint64 as for int64.
 _SIGNLESS = frozenset(["CumSum", "Einsum", "MatMul", "Neg", "Trilu", "Unique", "Where"])
 _MOVING = frozenset(
-    [
-        "Cast",
-        "Compress",
-        "Concat",
-        "ConcatFromSequence",
-        "Expand",
-        "Flatten",
-        "Gather",
-        "GatherElements",
-        "GatherND",
-        "Identity",
-        "If",
-        "Loop",
-        "Reshape",
-        "ReverseSequence",
-        "SequenceAt",
-        "SequenceConstruct",
-        "SequenceInsert",
-        "Shape",
-        "Slice",
-        "Split",
-        "Squeeze",
-        "Transpose",
-        "Unsqueeze",
-    ]
+    "Cast Compress Concat ConcatFromSequence Expand Flatten Gather GatherElements GatherND Identity If Loop Reshape "
+    "ReverseSequence SequenceAt SequenceConstruct SequenceInsert Shape Slice Split Squeeze Transpose Unsqueeze".split()
 )
 
 
@@ -81,9 +55,8 @@ def _wider(node: ir.Node) -> DType | None:
         return None
     if dtype == np.uint64 and op in _SIGNLESS:
         return np.dtype(np.int64)
-    holding = ["int32", "int64", "float32", "float64"][
-        : 2 if dtype.itemsize == 8 else 4
-    ]  # NumPy trusts float64 too far
+    floats = ["float32", "float64"] if dtype.itemsize < 8 else []  # NumPy would let float64 hold any int64
+    holding = ["int32", "int64", *floats]
     return next((np.dtype(name) for name in holding if name in _KERNELS[op] and np.can_cast(dtype, name)), None)
 
 
@@ -91,7 +64,7 @@ def lacks_kernel(node: ir.Node) -> bool:
     return _wider(node) is not None
 
 
-def widened(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def widened(g: Builder, node: ir.Node, *inputs: Value | None) -> list[Value]:
     narrow, wide, formals = _subject(node), _wider(node), schema(node.op_type).inputs
     kinds = [formals[min(position, len(formals) - 1)].type_str for position in range(len(inputs))]
     operands = [
@@ -105,17 +78,11 @@ def widened(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
 def only_moves_cells(node: ir.Node) -> bool:
     """And in a dtype that none of its kernels holds."""
     nearest = node.op_type == "Resize" and node.attributes.get_string("mode", "nearest") == "nearest"
-    moving = nearest or node.op_type in ("DepthToSpace", "SpaceToDepth")
-    return (
-        moving
-        and (dtype := _subject(node)) is not None
-        and dtype.itemsize > 2
-        and dtype.name not in _KERNELS[node.op_type]
-    )
+    dtype = _subject(node) if nearest or node.op_type in ("DepthToSpace", "SpaceToDepth") else None
+    return dtype is not None and dtype.itemsize > 2 and dtype.name not in _KERNELS[node.op_type]
 
 
-def by_cell_numbers(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    x, *others = inputs
+def by_cell_numbers(g: Builder, node: ir.Node, x: Value, *others: Value | None) -> list[Value]:
     numbers = g.cast(g.op("Range", g.constant(0), g.op("Size", x), 1), np.int32)
     moved = g.op(node.op_type, g.op("Reshape", numbers, g.op("Shape", x), allowzero=1), *others, **attributes_of(node))
     return [g.op("Gather", g.op("Reshape", x, [-1]), moved)]

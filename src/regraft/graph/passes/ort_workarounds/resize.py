@@ -3,9 +3,6 @@
 Where the sizes are known, the lowering sees to that. Where they are dynamic it leaves a hint, and the run decides.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
@@ -19,10 +16,10 @@ _SMALL = 512  # below this, the last digit of a coordinate is 2^-15 of a cell
 
 
 def may_drift(node: ir.Node) -> bool:
-    return node.op_type == "Resize" and bool(layer_of(node).hints.get("float32_coordinates"))
+    return node.op_type == "Resize" and layer_of(node).hints.get("float32_coordinates", False)
 
 
-def gather_if_large(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def gather_if_large(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     x, sizes, attrs = Term(g, inputs[0]), Term(g, inputs[3]), attributes_of(node)
 
     def gathered() -> list[Value]:

@@ -1,8 +1,5 @@
 """ONNX Runtime shares a ScatterND's updates among its threads with no lock, so some of those to one place are lost."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
@@ -13,9 +10,8 @@ def combines_updates(node: ir.Node) -> bool:
     return node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none"
 
 
-def scatter_rows(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def scatter_rows(g: Builder, node: ir.Node, x: Value, indices: Value, updates: Value) -> list[Value]:
     """ScatterElements on a matrix with a row for each place. Looking the rows up keeps the check on each index."""
-    x, indices, updates = inputs
     shape, depth = g.op("Shape", x), g.op("Shape", indices, start=-1)
     places = g.op("Slice", shape, [0], depth)
     count = g.op("ReduceProd", places, keepdims=0)

@@ -4,14 +4,11 @@ They get a formula that keeps its digits. That is slower, so an activation betwe
 error is no larger than the rounding of the sums that it goes into.
 """
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, layer_of
+from regraft.graph.common import Value, argument_of, layer_of, made_by
 from regraft.graph.formulas import Term, erfc
 from regraft.graph.passes.ort_workarounds.bad_values import without_hints
 
@@ -36,18 +33,17 @@ def _only_feeds_layers(node: ir.Node) -> bool:
 def _is_swish(sigmoid: ir.Node) -> bool:
     """x * sigmoid(x), or x * sigmoid(k * x)."""
     x, y = sigmoid.inputs[0], sigmoid.outputs[0]
-    maker = x.producer() if x is not None else None
-    gated = {x, *(maker.inputs if maker is not None and maker.op_type == "Mul" else ())}
+    gated = {x, *(product.inputs if (product := made_by(x, "Mul")) else ())}
     return all(reader.op_type == "Mul" and gated.intersection(reader.inputs) for reader in y.consumers())
 
 
 def is_exposed_sigmoid(node: ir.Node) -> bool:
-    if node.op_type != "Sigmoid" or _maker(node.inputs[0], "Abs"):
+    if node.op_type != "Sigmoid" or made_by(node.inputs[0], "Abs"):
         return False
     return not (_is_swish(node) and _only_feeds_layers(node))
 
 
-def sigmoid_by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def sigmoid_by_formula(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """exp(min(x, 0)) * sigmoid(|x|). Both factors lie between 0 and 1, so the graph can still be quantised."""
     x = Term(g, inputs[0])
     wide = x.cast(np.promote_types(g.dtype(x.value), np.float32))
@@ -58,10 +54,10 @@ def spelt_sigmoid(node: ir.Node) -> tuple[Value, list[ir.Node]] | None:
     """If `node` ends that formula: its argument, and the nodes before it, which nothing else reads."""
     if node.op_type != "Mul":
         return None
-    exp, sigmoid = _maker(node.inputs[0], "Exp"), _maker(node.inputs[1], "Sigmoid")
+    exp, sigmoid = made_by(node.inputs[0], "Exp"), made_by(node.inputs[1], "Sigmoid")
     if exp is None or sigmoid is None:
         return None
-    least, size = _maker(exp.inputs[0], "Min"), _maker(sigmoid.inputs[0], "Abs")
+    least, size = made_by(exp.inputs[0], "Min"), made_by(sigmoid.inputs[0], "Abs")
     if least is None or size is None or (x := size.inputs[0]) is None or least.inputs[:-1] != (x,):
         return None
     bound = None if (last := least.inputs[-1]) is None else ir.convenience.get_const_tensor(last)
@@ -70,17 +66,12 @@ def spelt_sigmoid(node: ir.Node) -> tuple[Value, list[ir.Node]] | None:
     return None if shared or bound is None or bound.numpy().tolist() != 0 else (x, inner)
 
 
-def _maker(value: Value | None, op: str) -> ir.Node | None:
-    node = None if value is None else value.producer()
-    return node if node is not None and node.op_type == op else None
-
-
 def is_exposed_erfc(node: ir.Node) -> bool:
     """The lowering marks the 1 - erf(x) that stands for one."""
-    return node.op_type == "Sub" and "short_erfc" in layer_of(node).hints and not _only_feeds_layers(node)
+    return node.op_type == "Sub" and layer_of(node).hints.get("short_erfc", False) and not _only_feeds_layers(node)
 
 
-def erfc_by_formula(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    erf = inputs[1].producer()
+def erfc_by_formula(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
+    x = argument_of(inputs[1], "Erf")
     with without_hints(g, node):
-        return [erfc(Term(g, erf.inputs[0])).value if erf and erf.op_type == "Erf" else g.op("Sub", *inputs)]
+        return [g.op("Sub", *inputs) if x is None else erfc(Term(g, x)).value]

@@ -1,14 +1,12 @@
 """Sliding windows that ONNX Runtime refuses, or gets wrong."""
 
-from collections.abc import Sequence
-from typing import Any
-
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.errors import RegraftError
+from regraft.core.window import Window, same_pads
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, attributes_of
+from regraft.graph.common import Attributes, Value, attributes_of, shape_of
 from regraft.graph.formulas import Term, larger
 
 MOST_CELLS = 4096  # of a window that is written out cell by cell
@@ -25,16 +23,20 @@ def is_awkward_same(node: ir.Node) -> bool:
     return skipping or max(attrs.get("dilations", [1])) > 1
 
 
-def pad_first(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    x, *weights = inputs
-    attrs: dict[str, Any] = attributes_of(node) | {"auto_pad": None}
-    kernel = np.array(attrs.get("kernel_shape") or g.shape(weights[0])[2:])
-    strides, dilations = (np.array(attrs.get(name, [1] * len(kernel))) for name in ("strides", "dilations"))
-    space = Term(g, g.op("Shape", x, start=2))
-    needed = larger((kernel - 1) * dilations - (space + (strides - 1)) % strides, 0)
-    pads = g.ints([0, 0, (needed // 2).value, 0, 0, (needed - needed // 2).value])
+def window_of(node: ir.Node) -> Window:
+    """The size of its kernel must be known."""
+    attrs = attributes_of(node)
+    kernel = attrs.get("kernel_shape") or (shape_of(node.inputs[1] or node.outputs[0]) or ())[2:]
+    return Window.from_onnx(attrs, [size or 0 for size in kernel])
 
-    def pooled(x: Value, value: Any = None) -> list[Value]:
+
+def pad_first(g: Builder, node: ir.Node, x: Value, *weights: Value) -> list[Value]:
+    attrs, window = attributes_of(node) | {"auto_pad": None}, window_of(node)
+    space = Term(g, g.op("Shape", x, start=2))
+    before, after = same_pads(space, np.array(window.spans), np.array(window.strides), larger)
+    pads = g.ints([0, 0, before.value, 0, 0, after.value])
+
+    def pooled(x: Value, value: float | None = None) -> list[Value]:
         return g.ops(node.op_type, len(node.outputs), g.op("Pad", x, pads, value), *weights, **attrs)
 
     if node.op_type == "MaxPool":
@@ -51,7 +53,7 @@ def ones_like_plane(g: Builder, x: Value) -> Value:
     return g.op("ConstantOfShape", g.ints([1, 1, g.op("Shape", x, start=2)]), value=np.ones(1, g.dtype(x)))
 
 
-def _lrn(node: ir.Node) -> dict[str, Any]:
+def _lrn(node: ir.Node) -> Attributes:
     return {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | attributes_of(node)
 
 
@@ -63,7 +65,7 @@ def is_awkward_lrn(node: ir.Node) -> bool:
     return unusual or attrs["size"] % 2 == 0 or min(attrs["alpha"], attrs["beta"]) <= 0
 
 
-def spell_out_lrn(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def spell_out_lrn(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     x, attrs = Term(g, inputs[0]), _lrn(node)
     size, end = attrs["size"], np.iinfo(np.int64).max
     if size > MOST_CELLS:
@@ -79,8 +81,7 @@ def pads_some_axes(node: ir.Node) -> bool:
     return node.op_type == "Pad" and len(node.inputs) == 4 and node.outputs[0].shape is not None
 
 
-def pad_every_axis(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    x, pads, value, axes = inputs
+def pad_every_axis(g: Builder, node: ir.Node, x: Value, pads: Value, value: Value | None, axes: Value) -> list[Value]:
     places = g.op("Expand", g.cast(axes, np.int64), [2, 1])
     every = g.op("ScatterElements", np.zeros((2, g.rank(x)), np.int64), places, g.op("Reshape", pads, [2, -1]), axis=1)
     return [g.op("Pad", x, g.op("Reshape", every, [-1]), value, **attributes_of(node))]

@@ -6,14 +6,12 @@ frameworks wrap around. It takes the mean of nothing to be 0, and loses digits i
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, attributes_of, shape_of
+from regraft.graph.common import Value, argument_of, attributes_of, made_by, shape_of
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, larger, where
 from regraft.graph.initialisers import tensor_of
@@ -35,9 +33,7 @@ def is_integer_total(node: ir.Node) -> bool:
     """A count of booleans is safe, and so is a product of a tensor's sizes."""
     if node.op_type not in ("ReduceProd", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype not in _INTEGERS:
         return False
-    maker = x.producer()
-    source = maker.inputs[0] if maker is not None and maker.op_type == "Cast" else None
-    counting = source is not None and source.dtype == ir.DataType.BOOL
+    counting = (source := argument_of(x, "Cast")) is not None and source.dtype == ir.DataType.BOOL
     return not counting and not _holds_sizes(x) and (_reduced_axes(node) is not None or _has_dynamic_axes(node))
 
 
@@ -48,12 +44,12 @@ def _has_dynamic_axes(node: ir.Node) -> bool:
 
 
 def _holds_sizes(x: Value | None) -> bool:
-    while x is not None and (maker := x.producer()) is not None and maker.op_type in ("Cast", "Gather", "Slice"):
-        x = maker.inputs[0]
-    return x is not None and (maker := x.producer()) is not None and maker.op_type == "Shape"
+    while (source := argument_of(x, "Cast", "Gather", "Slice")) is not None:
+        x = source
+    return made_by(x, "Shape") is not None
 
 
-def exact_total(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def exact_total(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     if _has_dynamic_axes(node):
         return [_total_by_floats(g, node, Term(g, inputs[0]), inputs[1]).value]
     x, axes = inputs[0], _reduced_axes(node) or []
@@ -104,7 +100,7 @@ def is_integer_power(node: ir.Node) -> bool:
     return node.op_type == "Pow" and all(x is not None and x.dtype == ir.DataType.INT64 for x in node.inputs)
 
 
-def exact_power(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def exact_power(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """By squaring. Negative powers are never large, and go through floats."""
     base, power = (Term(g, x) for x in inputs)
 
@@ -126,8 +122,7 @@ def may_be_empty_mean(node: ir.Node) -> bool:
     return _has_dynamic_axes(node) or not all(shape[axis] for axis in _reduced_axes(node) or ())
 
 
-def sum_over_count(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    x, axes = inputs
+def sum_over_count(g: Builder, node: ir.Node, x: Value, axes: Value) -> list[Value]:
     wide = np.float64 if g.dtype(x) == np.float64 else np.float32
     sums = Term(g, g.op("ReduceSum", g.cast(x, wide), axes, **attributes_of(node)))
     count = Term(g, g.op("Size", x)) / larger(sums.op("Size"), 1)
@@ -146,22 +141,18 @@ def is_long_total(node: ir.Node) -> bool:
     return len(shape) - 1 in axes and (dynamic or math.prod(shape[axis] or 1 for axis in axes) > _LONG)
 
 
-def total_in_float64(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
-    x, axes = inputs
+def total_in_float64(g: Builder, node: ir.Node, x: Value, axes: Value) -> list[Value]:
     return [g.cast(g.op(node.op_type, g.cast(x, np.float64), axes, **attributes_of(node)), np.float32)]
-
-
-def _is_read_by(node: ir.Node, op: str) -> bool:
-    return any(reader.op_type == op for reader in node.outputs[0].consumers())
 
 
 def is_integer_reciprocal(node: ir.Node) -> bool:
     """Its optimiser turns 1 / x * y into y / x, for integers too."""
-    one = tensor_of(node.inputs[0]) if node.op_type == "Div" and _is_read_by(node, "Mul") else None
+    multiplied = node.op_type == "Div" and any(reader.op_type == "Mul" for reader in node.outputs[0].consumers())
+    one = tensor_of(node.inputs[0]) if multiplied else None
     return one is not None and one.dtype.kind == "i" and one.size == 1 and one.numpy().item() == 1
 
 
-def negated_twice(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def negated_twice(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     return [(-(-Term(g, inputs[0]) / inputs[1])).value]
 
 
@@ -177,7 +168,7 @@ def looks_neutral(node: ir.Node) -> bool:
     return any(abs(n) < 2 and n != _NEUTRAL[node.op_type] == np.float32(n) for n in numbers)
 
 
-def keep_constant(g: Builder, node: ir.Node, inputs: Sequence[Any]) -> list[Value]:
+def keep_constant(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """It leaves Sum alone, and scaling by two is exact."""
     a, b = inputs if tensor_of(inputs[1]) is not None else inputs[::-1]
     if node.op_type in ("Add", "Sub"):

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.writing.ops.window import Window, as_plane, as_result
+from regraft.core.window import Pads, Window
+from regraft.formats.samediff.writing.ops import window as windows
+from regraft.formats.samediff.writing.ops.window import as_plane, as_result
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
@@ -12,12 +14,12 @@ _CHANNELS_FIRST = 0
 
 @writes("Conv")
 def convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Var | None = None) -> Var:
-    window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
+    window, groups = windows.window_of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
     x, w = as_plane(sd, x), as_plane(sd, w)
-    window = window.on(node, x)
-    if not window.same and not window.is_even:
-        x, window = window.padded(sd, x)
-    ints, kernel = [*window.ints, _CHANNELS_FIRST], sd.permute(w, [*range(2, w.rank), 1, 0])
+    window = windows.fitted(window, x)
+    if not windows.is_native(window):
+        x, window = windows.padded(sd, window, x)
+    ints, kernel = [*windows.arguments(window), _CHANNELS_FIRST], sd.permute(w, [*range(2, w.rank), 1, 0])
     if groups > 1 and w.size(1) == 1 and w.rank == 4:
         kernel = sd.reshape(kernel, [*window.kernel, groups, w.size(0) // groups])
         return as_result(sd, node, sd.op("depthwise_conv2d", x, kernel, *filter(None, [bias]), ints=ints))
@@ -27,13 +29,13 @@ def convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Var | None = 
 @writes("ConvTranspose")
 def transposed_convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Var | None = None) -> Var:
     """The whole result is computed and then cut, since ND4J has neither uneven pads nor extra ones at the end."""
-    window, groups = Window.of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
+    window, groups = windows.window_of(node, [w.size(axis) for axis in range(2, w.rank)]), node.attr("group", 1)
     x, w = as_plane(sd, x), as_plane(sd, w)
     cuts = _cuts(node, window, x)
-    inner = window.is_even and cuts == list(window.pads)
-    window = window if inner else replace(window, pads=((0, 0),) * len(cuts))
+    inner = window.before == window.after and cuts == window.pads
+    window = replace(window, same=None) if inner else windows.unpadded(window)
     op, kernel = "deconv2d" if w.rank == 4 else "deconv3d", sd.permute(w, [*range(2, w.rank), 1, 0])
-    y = _grouped(sd, op, groups, x, kernel, None, [*window.ints, _CHANNELS_FIRST])
+    y = _grouped(sd, op, groups, x, kernel, None, [*windows.arguments(window), _CHANNELS_FIRST])
     y.shape = (x.sizes[0], w.size(1) * groups, *[None] * len(cuts))
     if not inner:
         y = sd.pad(y, [(0, 0), (0, 0), *((max(-front, 0), max(-back, 0)) for front, back in cuts)])
@@ -45,21 +47,16 @@ def transposed_convolution(sd: Program, node: OnnxNode, x: Var, w: Var, bias: Va
     return as_result(sd, node, y if bias is None else sd.op("biasadd", y, bias, bools=[True]))
 
 
-def _cuts(node: OnnxNode, window: Window, x: Var) -> list[tuple[int, int]]:
-    """How much of the whole result is taken off each end. Less than 0 adds zeros."""
-    count, mode = len(window.kernel), node.attr("auto_pad", "NOTSET")
-    extra = (0, *node.attr("output_padding", (0,) * count))[-count:]
-    if (wanted := node.attr("output_shape")) is not None:
-        sizes = (1, *wanted)[-count:]
-        totals = [(x.size(2 + i) - 1) * window.strides[i] + extra[i] + window.spans[i] - sizes[i] for i in range(count)]
-    elif mode.startswith("SAME"):
-        totals = [extra[i] + window.spans[i] - window.strides[i] for i in range(count)]
-    else:
-        return [(front, back - more) for (front, back), more in zip(window.pads, extra, strict=True)]
-    if min(totals) < 0 and wanted is None:
+def _cuts(node: OnnxNode, window: Window, x: Var) -> Pads:
+    """The leading 0 and 1 serve an axis that `as_plane` has added."""
+    extra = (0, *node.attr("output_padding", (0,) * window.rank))[-window.rank :]
+    if wanted := node.attr("output_shape"):
+        return window.crops([x.size(axis) for axis in range(2, x.rank)], extra, (1, *wanted))
+    if window.same and any(
+        span + more < stride for span, more, stride in zip(window.spans, extra, window.strides, strict=True)
+    ):
         raise RegraftError("its stride is larger than its kernel, which runtimes pad in different ways")
-    fronts = [max(total // 2 if mode == "SAME_UPPER" else total - total // 2, 0) for total in totals]
-    return [(front, total - front - more) for front, total, more in zip(fronts, totals, extra, strict=True)]
+    return window.crops(x.sizes[2:], extra, ())
 
 
 def _grouped(sd: Program, op: str, groups: int, x: Var, kernel: Var, bias: Var | None, ints: list[int]) -> Var:

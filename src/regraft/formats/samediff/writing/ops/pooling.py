@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.writing.ops.window import Window, as_plane, as_result
+from regraft.core.window import Window
+from regraft.formats.samediff.writing.ops import window as windows
+from regraft.formats.samediff.writing.ops.window import as_plane, as_result
 from regraft.formats.samediff.writing.program import FLOAT64, Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
@@ -15,20 +17,20 @@ def max_pool(sd: Program, node: OnnxNode, x: Var) -> Var:
     if x.dtype.kind != "f":
         return sd.cast(max_pool(sd, node, sd.cast(x, FLOAT64)), x.dtype)
     x = as_plane(sd, x)
-    window = _rounded(node, x, Window.of(node, node.attr("kernel_shape")).on(node, x))
-    if not window.same and not window.is_even:
-        x, window = window.padded(sd, x, -np.inf)
+    window = _rounded(node, x, windows.fitted(windows.window_of(node, node.attr("kernel_shape")), x))
+    if not windows.is_native(window):
+        x, window = windows.padded(sd, window, x, -np.inf)
     return as_result(sd, node, _pool(sd, "maxpool", x, window))
 
 
 @writes("AveragePool")
 def average_pool(sd: Program, node: OnnxNode, x: Var) -> Var:
     x, counts_pads = as_plane(sd, x), node.attr("count_include_pad", 0)
-    declared = Window.of(node, node.attr("kernel_shape")).on(node, x)
+    declared = windows.fitted(windows.window_of(node, node.attr("kernel_shape")), x)
     window = _rounded(node, x, declared)
-    if window == declared and (window.same or window.is_even):
+    if window == declared and windows.is_native(window):
         return as_result(sd, node, _pool(sd, "avgpool", x, window, counts_pads))
-    padded, plain = window.padded(sd, x)
+    padded, plain = windows.padded(sd, window, x)
     y = _pool(sd, "avgpool", padded, plain)
     if counts_pads and window == declared:
         return as_result(sd, node, y)
@@ -53,10 +55,10 @@ def _rounded(node: OnnxNode, x: Var, window: Window) -> Window:
         pads.append((front, back if last >= size + front else max(back, last + span - size - front)))
     if tuple(pads) == window.pads:
         return window
-    return replace(window, pads=tuple(pads), same=False)
+    return replace(window, pads=tuple(pads), same=None)
 
 
 def _pool(sd: Program, kind: str, x: Var, window: Window, counts_pads: int = 0) -> Var:
     if kind == "avgpool" and max(window.dilations) > 1:
         raise RegraftError("ND4J miscounts the cells of a dilated window")
-    return sd.op(kind + ("2d" if x.rank == 4 else "3dnew"), x, ints=[*window.ints, counts_pads, 0])
+    return sd.op(kind + ("2d" if x.rank == 4 else "3dnew"), x, ints=[*windows.arguments(window), counts_pads, 0])

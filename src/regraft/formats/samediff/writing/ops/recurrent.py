@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from regraft.core.errors import RegraftError
+from regraft.core.gates import ONNX_GATES
 from regraft.formats.samediff.writing.ops.linear import product
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
@@ -32,9 +33,12 @@ class Cell:
         y = product(self.sd, h, self.recurrence)
         return y if self.bias is None else self.sd.binary("add", y, self.bias)
 
-    def gates(self, x: Var) -> list[Var]:
+    def gates(self, x: Var) -> dict[str, Var]:
+        """By their letters. The candidate comes last, and peepholes have none."""
         hidden = self.recurrence.size(0)
-        return self.sd.split(x, -1, [hidden] * (x.size(-1) // hidden))
+        return dict(
+            zip(ONNX_GATES[self.node.op], self.sd.split(x, -1, [hidden] * (x.size(-1) // hidden)), strict=False)
+        )
 
 
 def _rnn_step(cell: Cell, x: Var, h: Var) -> list[Var]:
@@ -43,25 +47,26 @@ def _rnn_step(cell: Cell, x: Var, h: Var) -> list[Var]:
 
 def _gru_step(cell: Cell, x: Var, h: Var) -> list[Var]:
     binary, given, recurred = cell.sd.binary, cell.gates(x), cell.gates(cell.recur(h))
-    update, reset = (cell.activate(0, binary("add", given[i], recurred[i])) for i in range(2))
+    update, reset = (cell.activate(0, binary("add", given[k], recurred[k])) for k in "zr")
     if cell.node.attr("linear_before_reset"):
-        past = binary("multiply", reset, recurred[2])
+        past = binary("multiply", reset, recurred["n"])
     else:
-        past = cell.gates(cell.recur(binary("multiply", reset, h)))[2]
-    new = cell.activate(1, binary("add", given[2], past))
+        past = cell.gates(cell.recur(binary("multiply", reset, h)))["n"]
+    new = cell.activate(1, binary("add", given["n"], past))
     return [binary("add", new, binary("multiply", update, binary("subtract", h, new)))]
 
 
 def _lstm_step(cell: Cell, x: Var, h: Var, c: Var) -> list[Var]:
     binary = cell.sd.binary
-    sums = cell.gates(binary("add", x, cell.recur(h)))  # input, output, forget, cell
+    sums = cell.gates(binary("add", x, cell.recur(h)))
 
-    def gate(i: int, state: Var) -> Var:
-        peep = None if cell.peepholes is None else binary("multiply", state, cell.gates(cell.peepholes)[i])
-        return cell.activate(0, sums[i] if peep is None else binary("add", sums[i], peep))
+    def gate(k: str, state: Var) -> Var:
+        peep = None if cell.peepholes is None else binary("multiply", state, cell.gates(cell.peepholes)[k])
+        return cell.activate(0, sums[k] if peep is None else binary("add", sums[k], peep))
 
-    c = binary("add", binary("multiply", gate(2, c), c), binary("multiply", gate(0, c), cell.activate(1, sums[3])))
-    return [binary("multiply", gate(1, c), cell.activate(2, c)), c]
+    kept = binary("multiply", gate("f", c), c)
+    c = binary("add", kept, binary("multiply", gate("i", c), cell.activate(1, sums["g"])))
+    return [binary("multiply", gate("o", c), cell.activate(2, c)), c]
 
 
 _CELLS: dict[str, tuple[Callable[..., list[Var]], list[str]]] = {

@@ -1,75 +1,54 @@
 """The geometry of convolution and pooling, in ND4J's terms: even padding or TensorFlow's SAME, and no ceiling mode."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from regraft.core.errors import RegraftError
-from regraft.core.window import same_pads
+from regraft.core.window import Window
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode
 
-Pads = tuple[tuple[int, int], ...]
+
+def window_of(node: OnnxNode, kernel: Sequence[int]) -> Window:
+    """Always of 2 or 3 axes: ND4J has no pooling in one."""
+    w = Window.from_onnx(node.attrs, kernel)
+    if w.rank > 3:
+        raise RegraftError(f"ND4J has no windows of {w.rank} axes")
+    return w if w.rank > 1 else Window((1, *w.kernel), (1, *w.strides), (1, *w.dilations), ((0, 0), *w.pads), w.same)
 
 
-@dataclass(frozen=True)
-class Window:
-    """Always of 2 or 3 axes: ND4J has no pooling in one. With `same`, ND4J works out the pads."""
+def fitted(window: Window, x: Var) -> Window:
+    """With its pads worked out where the sizes allow. It is `same` if ND4J can pad, and so spare an op."""
+    # ND4J's SAME goes wrong where the padding that it works out is less than -1.
+    safe = all(span >= stride - 1 for span, stride in zip(window.spans, window.strides, strict=True))
+    upper, dynamic = replace(window, same="SAME_UPPER"), None in x.sizes[2:]
+    if not window.same:
+        uneven = not dynamic and window.before != window.after
+        return upper if uneven and safe and window.pads == upper.pads_for(x.sizes[2:]) else window
+    if max(window.spans) == 1:
+        return replace(window, same=None)
+    if dynamic and safe and window == upper:
+        return window
+    pads = window.pads_for([x.size(axis) for axis in range(2, x.rank)])
+    return replace(window, pads=pads, same=window.same if safe and window == upper else None)
 
-    kernel: tuple[int, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    pads: Pads
-    same: bool = False
 
-    @classmethod
-    def of(cls, node: OnnxNode, kernel: Sequence[int]) -> "Window":
-        count = len(kernel)
-        if count > 3:
-            raise RegraftError(f"ND4J has no windows of {count} axes")
-        pads, lead = node.attr("pads", (0, 0) * count), (1,) * (count == 1)
-        strides, dilations = (lead + tuple(node.attr(name, (1,) * count)) for name in ("strides", "dilations"))
-        both = ((0, 0),) * len(lead) + tuple(zip(pads[:count], pads[count:], strict=True))
-        return cls(lead + tuple(kernel), strides, dilations, both)
+def is_native(window: Window) -> bool:
+    return bool(window.same) or window.before == window.after
 
-    @property
-    def spans(self) -> list[int]:
-        return [(size - 1) * dilation + 1 for size, dilation in zip(self.kernel, self.dilations, strict=True)]
 
-    @property
-    def is_even(self) -> bool:
-        return all(front == back for front, back in self.pads)
+def arguments(window: Window) -> list[int]:
+    pads = (0,) * window.rank if window.same else window.before
+    return [*window.kernel, *window.strides, *pads, *window.dilations, bool(window.same)]
 
-    @property
-    def ints(self) -> list[int]:
-        pads = (0 if self.same else front for front, _ in self.pads)
-        return [*self.kernel, *self.strides, *pads, *self.dilations, self.same]
 
-    def on(self, node: OnnxNode, x: Var) -> "Window":
-        """With `auto_pad` worked out, and SAME used where that spares an op for uneven pads."""
-        mode, is_open = node.attr("auto_pad", "NOTSET"), None in x.sizes[2:]
-        # ND4J's SAME goes wrong where the padding that it works out is less than -1.
-        safe = all(span >= stride - 1 for span, stride in zip(self.spans, self.strides, strict=True))
-        if not mode.startswith("SAME"):
-            uneven = not is_open and not self.is_even
-            return replace(self, same=uneven and safe and self.pads == self._same_pads(x))
-        if max(self.spans) == 1:
-            return self
-        if is_open and safe and mode == "SAME_UPPER":
-            return replace(self, same=True)
-        pads = self._same_pads(x)
-        if mode == "SAME_LOWER":
-            return replace(self, pads=tuple((back, front) for front, back in pads))
-        return replace(self, pads=pads, same=safe)
+def unpadded(window: Window) -> Window:
+    return Window.of(window.kernel, strides=window.strides, dilations=window.dilations)
 
-    def _same_pads(self, x: Var) -> Pads:
-        axes = enumerate(zip(self.spans, self.strides, strict=True), 2)
-        return tuple(same_pads(x.size(axis), span, stride) for axis, (span, stride) in axes)
 
-    def padded(self, sd: Program, x: Var, value: float = 0) -> tuple[Var, "Window"]:
-        """The input with the pads in it, and the window that is then left."""
-        return sd.pad(x, [(0, 0), (0, 0), *self.pads], value), replace(
-            self, pads=((0, 0),) * len(self.pads), same=False
-        )
+def padded(sd: Program, window: Window, x: Var, value: float = 0) -> tuple[Var, Window]:
+    """The input with the pads in it, and the window that is then left."""
+    return sd.pad(x, [(0, 0), (0, 0), *window.pads], value), unpadded(window)
 
 
 def as_plane(sd: Program, x: Var) -> Var:
