@@ -9,7 +9,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 
@@ -88,7 +88,11 @@ def apply(op: str, /, *operands: Any, **attrs: Any) -> Term:
     return Term(g, g.op(op, *map(plain, operands), **attrs))
 
 
-def where(condition: Any, yes: Any, no: Any) -> Any:
+@overload
+def where(condition: Term, yes: object, no: object) -> Term: ...
+@overload
+def where(condition: bool, yes: object, no: object) -> Any: ...
+def where(condition: Term | bool, yes: object, no: object) -> Any:
     return apply("Where", condition, yes, no) if isinstance(condition, Term) else yes if condition else no
 
 
@@ -100,7 +104,7 @@ def smaller(a: Any, b: Any) -> Any:
     return apply("Min", a, b) if isinstance(a, Term) or isinstance(b, Term) else min(a, b)
 
 
-def log1p(x: Term) -> Any:
+def log1p(x: Term) -> Term:
     """log(1 + x), corrected by what the sum rounded off."""
     rounded = 1 + x
     return rounded.op("Log") + where(abs(x) < 0.5, (x - (rounded - 1)) / rounded, 0)
@@ -127,7 +131,7 @@ def _erfc_tail(degree: int) -> list[float]:
     return [float(c) for c in series.convert(kind=np.polynomial.Polynomial).coef[::-1]]
 
 
-def erfc(x: Term) -> Any:
+def erfc(x: Term) -> Term:
     """1 - erf(x) is 0 from about x = 4, so the tail has a formula of its own."""
     t, tail = 2 / (2 + x), _erfc_tail(20 if x.g.dtype(x.value) == np.float64 else 12)
     return where(x > 1, t * (polynomial(2 * t - 1, tail) - x * x).op("Exp"), 1 - x.op("Erf"))

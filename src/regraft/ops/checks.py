@@ -23,6 +23,12 @@ def in_range(g: Builder, indices: Value, count: Size | Term, what: str) -> Value
     return require(g, indices, f"{what} is out of range", (wide >= 0) & (wide < count))
 
 
+def require_finite(g: Builder, x: Value, message: str = "") -> Value:
+    """x - x is NaN unless x is finite, and a sum keeps that."""
+    total = (Term(g, x) - x).op("ReduceSum", keepdims=0)
+    return require(g, x, " ".join(f"{message} (a value is NaN or infinite)".split()), total == 0)
+
+
 def same_shape(g: Builder, *xs: Value) -> None:
     """For an op that does not broadcast, where ONNX's does."""
     shapes = [g.shape(x) for x in xs if x.shape is not None]

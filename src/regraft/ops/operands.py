@@ -1,5 +1,6 @@
 """Operands in the form that ONNX wants, and the integers in those that must be known before the run."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import ml_dtypes
@@ -10,6 +11,8 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 
+Integers = Value | Sequence[int | Value]  # a tensor, or its entries
+
 MOST_RESULTS = 1 << 16  # of one op
 
 
@@ -19,8 +22,8 @@ def within(name: str, value: int, lowest: int, highest: int) -> int:
     return value
 
 
-def integer(g: Builder, x: Value, what: str) -> int:
-    return int(g.require(x, what).item())
+def integer(g: Builder, x: int | Value, what: str) -> int:
+    return x if isinstance(x, int) else int(g.require(x, what).item())
 
 
 def integers(g: Builder, x: Value, what: str) -> list[int]:
@@ -29,19 +32,19 @@ def integers(g: Builder, x: Value, what: str) -> list[int]:
 
 def axis_of(g: Builder, x: Value, axis: int | Value) -> int:
     """An axis of `x`, counted from the front."""
-    index, rank = axis if isinstance(axis, int) else integer(g, axis, "the axis"), g.rank(x)
+    index, rank = integer(g, axis, "the axis"), g.rank(x)
     if not -rank <= index < rank:
         raise RegraftError(f"there is no axis {index} in an input of rank {rank}")
     return index % rank
 
 
-def scalar(g: Builder, x: Value) -> Value:
+def scalar(g: Builder, x: int | Value) -> Value:
     return g.op("Reshape", x, [])
 
 
-def vector(g: Builder, x: Value) -> Value:
+def vector(g: Builder, x: Integers) -> Value:
     """Integers of any rank, as the int64 vector that ONNX wants."""
-    return g.op("Reshape", g.cast(x, np.int64), [-1])
+    return g.op("Reshape", g.cast(x, np.int64), [-1]) if isinstance(x, Value) else g.ints(x)
 
 
 def ranked(g: Builder, x: Value, rank: int) -> Value:

@@ -10,17 +10,19 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
-from regraft.ops.operands import MOST_RESULTS, scalar, vector, within
+from regraft.ops.operands import MOST_RESULTS, Integers, scalar, vector, within
 
 Size = int | Value  # a number if it is known, or else an int64 scalar
 
 
-def number(g: Builder, x: Value) -> Size:
+def number(g: Builder, x: int | Value) -> Size:
+    if isinstance(x, int):
+        return x
     known = g.known(x)
     return scalar(g, g.cast(x, np.int64)) if known is None else int(known.item())
 
 
-def entries(g: Builder, x: Value, count: int | None = None) -> list[Size]:
+def entries(g: Builder, x: Integers, count: int | None = None) -> list[Size]:
     """Each integer of a short tensor. `count` is how many there must be, where the op implies it."""
     flat = vector(g, x)
     (length,) = g.shape(g.declare(flat, (count,)))
@@ -39,3 +41,8 @@ def fixed(shape: Sequence[Size]) -> tuple[int | None, ...]:
 def product(g: Builder, factors: Sequence[Size]) -> Size:
     result: Size = compute(g, lambda *all_: functools.reduce(operator.mul, all_) if all_ else 1, *factors)
     return result
+
+
+def strides_of(g: Builder, shape: Sequence[Size]) -> Value:
+    """How many cells one step along each axis passes."""
+    return g.ints([product(g, shape[axis + 1 :]) for axis in range(len(shape))])

@@ -39,6 +39,12 @@ def input_or_ints(g: Builder, node: Node, given: Value | None, first: int = 0) -
     return g.constant(node.attr("ints")[first:], np.int64) if given is None else given
 
 
+def register_functions(functions: Mapping[str, Callable[..., Value | list[Value]]]) -> None:
+    """Ops with no arguments that are one function of the shared vocabulary."""
+    for name, function in functions.items():
+        samediff_op(name)(lambda g, node, *inputs, function=function: function(g, *inputs))
+
+
 def tensorflow(g: Builder, op: str, /, *inputs: Any, **attrs: Any) -> Any:
     """Numbers among the inputs become constants."""
     values = (x if isinstance(x, Value) else g.constant(x) for x in inputs)

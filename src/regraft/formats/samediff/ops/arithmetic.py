@@ -1,66 +1,54 @@
 """Ops on each element. ND4J lets operands differ in type, and computes in that of the result."""
 
-import functools
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting, tensorflow
+from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, where
+from regraft.graph.formulas import Term, where
 from regraft.lower.dataflow.assertions import assertion
 from regraft.lower.registry import samediff_op
+from regraft.ops.checks import require_finite
+from regraft.ops.elementwise import elementwise, fold, select_rows
+from regraft.ops.indexing import true_places
 
 _UNARY = {
-    name.lower(): name
-    for name in (
-        *("Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Digamma", "Erf", "Erfc"),
-        *("Exp", "Expm1", "Floor", "Lgamma", "Log", "Log1p", "Neg", "Reciprocal", "Rint", "Rsqrt", "Selu", "Sigmoid"),
-        *("Sign", "Sin", "Sinh", "Softplus", "Softsign", "Sqrt", "Square", "Tan", "Tanh"),
+    name: name
+    for names in (
+        "abs ceil digamma erf erfc exp expm1 floor lgamma log log1p neg reciprocal rint rsqrt sign sqrt square",
+        "acos acosh asin asinh atan atanh cos cosh sin sinh tan",
     )
-} | {"toggle_bits": "Invert", "boolean_not": "LogicalNot", "bool_not": "LogicalNot"}
-_TESTS = {"isnan": "IsNan", "isinf": "IsInf", "isfinite": "IsFinite"}
-_BINARY = {
-    "add": "Add",
-    "subtract": "Sub",
-    "multiply": "Mul",
-    "divide": "Div",
-    "realdiv": "RealDiv",
-    "divide_no_nan": "DivNoNan",
-    "floordiv": "FloorDiv",
-    "floormod": "FloorMod",
-    "truncatediv": "TruncateDiv",
-    "squaredsubtract": "SquaredDifference",
-    "maximum": "Maximum",
-    "minimum": "Minimum",
-    "Pow": "Pow",
-    "tf_atan2": "Atan2",
-    "boolean_and": "LogicalAnd",
-    "boolean_or": "LogicalOr",
-    "boolean_xor": "NotEqual",
-    "and": "LogicalAnd",
-    "or": "LogicalOr",
-    "xor": "NotEqual",
-    "bitwise_and": "BitwiseAnd",
-    "bitwise_or": "BitwiseOr",
-    "bitwise_xor": "BitwiseXor",
-    "shift_bits": "LeftShift",
-    "rshift_bits": "RightShift",
+    for name in names.split()
+} | {"toggle_bits": "bitwise_not", "boolean_not": "logical_not", "bool_not": "logical_not"}
+_TESTS = {"isnan": "is_nan", "isinf": "is_inf", "isfinite": "is_finite"}
+_BINARY = {name: name for name in "add bitwise_and bitwise_or bitwise_xor maximum minimum".split()} | {
+    "subtract": "sub",
+    "multiply": "mul",
+    "divide": "div",
+    "realdiv": "div",
+    "divide_no_nan": "div_no_nan",
+    "floordiv": "floor_div",
+    "floormod": "floor_mod",
+    "truncatediv": "truncate_div",
+    "squaredsubtract": "squared_difference",
+    "Pow": "pow",
+    "tf_atan2": "atan2",
+    "boolean_and": "logical_and",
+    "boolean_or": "logical_or",
+    "boolean_xor": "not_equal",
+    "and": "logical_and",
+    "or": "logical_or",
+    "xor": "not_equal",
+    "shift_bits": "left_shift",
+    "rshift_bits": "right_shift",
 }
-_REVERSED = {"reversesubtract": "Sub", "reversedivide": "Div"}
-_COMPARISONS = {
-    "equals": "Equal",
-    "not_equals": "NotEqual",
-    "greater": "Greater",
-    "greater_equal": "GreaterEqual",
-    "less": "Less",
-    "less_equal": "LessEqual",
-}
+_REVERSED = {"reversesubtract": "sub", "reversedivide": "div"}
+_COMPARISONS = ("equals", "not_equals", "greater", "greater_equal", "less", "less_equal")
 _FORMULAS: dict[str, Callable[[Term], Term]] = {
     "round": lambda x: where(abs(x) - abs(x).op("Floor") == 0.5, x + x.op("Sign") / 2, x.op("Round")),  # away from 0
     "cube": lambda x: x * x * x,
@@ -76,7 +64,7 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
     # ND4J cubes 0.044715 along with x, which the paper's formula does not.
     "precise_gelu": lambda x: x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + (0.044715 * x).op("Pow", 3))).op("Tanh")),
 }
-_WITH_SCALAR: dict[str, Callable[[Term, Any], Term]] = {
+_WITH_SCALAR: dict[str, Callable[[Term, Term], Term]] = {
     "add_scalar": lambda x, s: x + s,
     "sub_scalar": lambda x, s: x - s,
     "mul_scalar": lambda x, s: x * s,
@@ -101,18 +89,23 @@ _WITH_SCALAR: dict[str, Callable[[Term, Any], Term]] = {
 
 
 @samediff_op(*_UNARY)
-def unary(g: Builder, node: Node, x: Value) -> Any:
-    return tensorflow(g, _UNARY[node.op], g.cast(x, result_dtype(node)))
+def unary(g: Builder, node: Node, x: Value) -> Value:
+    return elementwise(g, _UNARY[node.op], g.cast(x, result_dtype(node)))
+
+
+@samediff_op("selu", "sigmoid", "softplus", "softsign", "tanh")
+def activation(g: Builder, node: Node, x: Value) -> Value:
+    return g.op(node.op.title(), g.cast(x, result_dtype(node)))
 
 
 @samediff_op(*_TESTS)
-def test(g: Builder, node: Node, x: Value) -> Any:
-    return tensorflow(g, _TESTS[node.op], x)
+def test(g: Builder, node: Node, x: Value) -> Value:
+    return elementwise(g, _TESTS[node.op], x)
 
 
 @samediff_op(*_FORMULAS)
-def formula(g: Builder, node: Node, x: Value) -> Any:
-    return x if node.op == "round" and g.dtype(x).kind in "iu" else compute(g, _FORMULAS[node.op], x)
+def formula(g: Builder, node: Node, x: Value) -> Value:
+    return x if node.op == "round" and g.dtype(x).kind in "iu" else _FORMULAS[node.op](Term(g, x)).value
 
 
 def _is_whole(g: Builder, x: Value) -> bool:
@@ -121,17 +114,17 @@ def _is_whole(g: Builder, x: Value) -> bool:
 
 
 @samediff_op(*_BINARY, *_REVERSED)
-def binary(g: Builder, node: Node, a: Value, b: Value) -> Any:
+def binary(g: Builder, node: Node, a: Value, b: Value) -> Value:
     if result_dtype(node).kind in "iu" and not all(_is_whole(g, x) for x in (a, b)):
         raise RegraftError(f"its result is declared {result_dtype(node)}, but an operand may have a fraction")
     a, b = (g.cast(x, result_dtype(node)) for x in (a, b))
-    return tensorflow(g, _BINARY[node.op], a, b) if node.op in _BINARY else tensorflow(g, _REVERSED[node.op], b, a)
+    return elementwise(g, _BINARY[node.op], a, b) if node.op in _BINARY else elementwise(g, _REVERSED[node.op], b, a)
 
 
 @samediff_op(*_COMPARISONS)
-def comparison(g: Builder, node: Node, a: Value, b: Value) -> Any:
+def comparison(g: Builder, node: Node, a: Value, b: Value) -> Value:
     common = np.result_type(g.dtype(a), g.dtype(b))
-    return tensorflow(g, _COMPARISONS[node.op], g.cast(a, common), g.cast(b, common))
+    return elementwise(g, node.op.replace("equals", "equal"), g.cast(a, common), g.cast(b, common))
 
 
 def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
@@ -146,9 +139,9 @@ def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
 
 
 @samediff_op(*_WITH_SCALAR)
-def with_scalar(g: Builder, node: Node, x: Value, given: Value | None = None) -> Any:
+def with_scalar(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
     x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
-    return compute(g, _WITH_SCALAR[node.op], x, _scalar(g, node, x, given))
+    return _WITH_SCALAR[node.op](Term(g, x), Term(g, _scalar(g, node, x, given))).value
 
 
 @samediff_op("relu", "relu6")
@@ -176,14 +169,14 @@ def thresholded_relu(g: Builder, node: Node, x: Value) -> Value:
 
 @samediff_op("mergeadd", "mergesum", "mergemax", "mergeavg")
 def merge(g: Builder, node: Node, *xs: Value) -> Value:
-    y = functools.reduce(functools.partial(g.op, "Max" if node.op == "mergemax" else "Add"), xs)
+    y = fold(g, "maximum" if node.op == "mergemax" else "add", xs)
     return g.op("Div", y, len(xs)) if node.op == "mergeavg" else y
 
 
 @samediff_op("clipbyvalue", "ClipByValue")
-def clip(g: Builder, node: Node, x: Value, *bounds: Value) -> Any:
+def clip(g: Builder, node: Node, x: Value, *bounds: Value) -> Value:
     stored = (g.constant(argument(node, "floats", i), g.dtype(x)) for i in range(2))
-    return tensorflow(g, "ClipByValue", x, *(bounds or stored))
+    return elementwise(g, "clip_by_value", x, *(bounds or stored))
 
 
 @samediff_op("cast", "identity_n", "stop_gradient", "copy")
@@ -193,8 +186,8 @@ def same(g: Builder, node: Node, *xs: Value) -> list[Value]:
 
 
 @samediff_op("check_numerics")
-def checked(g: Builder, node: Node, x: Value, message: Value | None = None) -> Any:
-    return tensorflow(g, "CheckNumerics", x)
+def checked(g: Builder, node: Node, x: Value, message: Value | None = None) -> Value:
+    return require_finite(g, x)
 
 
 samediff_op("Assert")(assertion)
@@ -211,19 +204,20 @@ def assign(g: Builder, node: Node, target: Value, x: Value) -> Value:
 
 
 @samediff_op("select")
-def select(g: Builder, node: Node, condition: Value, a: Value, b: Value) -> Any:
+def select(g: Builder, node: Node, condition: Value, a: Value, b: Value) -> Value:
     """A vector picks rows, as in TensorFlow's first Select. The importer writes SelectV2 as this op too."""
     by_rows = condition.shape is not None and a.shape is not None and g.rank(condition) == 1 < g.rank(a)
-    return tensorflow(g, "Select" if by_rows else "SelectV2", g.cast(condition, bool), a, b)
+    flags = g.cast(condition, bool)
+    return select_rows(g, flags, a, b) if by_rows else g.op("Where", flags, a, b)
 
 
 @samediff_op("Where")
-def where_true(g: Builder, node: Node, condition: Value, *choices: Value) -> Any:
-    return select(g, node, condition, *choices) if choices else tensorflow(g, "Where", condition)
+def where_true(g: Builder, node: Node, condition: Value, *choices: Value) -> Value:
+    return select(g, node, condition, *choices) if choices else true_places(g, condition)
 
 
 @samediff_op("match_condition_transform")
-def matches(g: Builder, node: Node, x: Value) -> Any:
+def matches(g: Builder, node: Node, x: Value) -> Value:
     tests = {2: "Less", 3: "Greater", 4: "LessOrEqual", 5: "GreaterOrEqual"}
     mode = argument(node, "floats", 2, setting(node, "mode", None))
     if mode not in tests:

@@ -6,8 +6,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, tensorflow
-from regraft.formats.samediff.ops.reductions import moments
+from regraft.formats.samediff.ops.arguments import argument, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -15,10 +14,10 @@ from regraft.lower.registry import samediff_op
 from regraft.ops import dense, detection, normalisation, quantisation
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST
 from regraft.ops.operands import ranked
+from regraft.ops.reductions import moments
 from regraft.ops.shapes import full, move_axis, reshape
 from regraft.ops.sizes import number
 
-register_as_tensorflow({"matrix_determinant": "MatrixDeterminant"})
 samediff_op("cross")(lambda g, node, a, b: dense.cross(g, a, b))
 
 
@@ -81,11 +80,6 @@ def dense_layer(g: Builder, node: Node, x: Value, w: Value, bias: Value) -> Valu
 def add_bias(g: Builder, node: Node, x: Value, bias: Value) -> Value:
     layout = CHANNELS_FIRST if argument(node, "bools", 0, False) else CHANNELS_LAST
     return dense.add_bias(g, x, g.op("Reshape", bias, [-1]), layout=layout)
-
-
-@samediff_op("trace")
-def trace(g: Builder, node: Node, x: Value) -> Value:
-    return g.op("ReduceSum", tensorflow(g, "MatrixDiagPart", x), [-1], keepdims=0)
 
 
 @samediff_op("softmax", "log_softmax")

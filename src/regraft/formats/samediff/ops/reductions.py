@@ -1,52 +1,53 @@
 """Reductions. The numbered ones keep their axes in `dimensions`, unless a second input gives them."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_as_tensorflow, result_dtype, setting, tensorflow
+from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
 from regraft.formats.samediff.schema import ALL_AXES
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import samediff_op
+from regraft.ops import ordering, segments
 from regraft.ops.operands import integers
+from regraft.ops.reductions import moments, reduce, running_product, running_sum
 from regraft.ops.shapes import reshape
 from regraft.ops.sizes import product
 
-# Each is given `r(op, x)`, which reduces by TensorFlow's op, and then its inputs.
+# Each is given `r(kind, x)`, which reduces along the op's axes, and then its inputs.
 _OF_ONE: dict[str, Callable[..., Term]] = {
-    "reduce_sum": lambda r, x: r("Sum", x),
-    "reduce_mean": lambda r, x: r("Mean", x),
-    "reduce_max": lambda r, x: r("Max", x),
-    "reduce_min": lambda r, x: r("Min", x),
-    "reduce_prod": lambda r, x: r("Prod", x),
-    "any": lambda r, x: r("Any", x.cast(bool)),
-    "all": lambda r, x: r("All", x.cast(bool)),
-    "asum": lambda r, x: r("Sum", abs(x)),
-    "amean": lambda r, x: r("Mean", abs(x)),
-    "amax": lambda r, x: r("Max", abs(x)),
-    "amin": lambda r, x: r("Min", abs(x)),
-    "reduce_norm1": lambda r, x: r("Sum", abs(x)),
-    "reduce_norm2": lambda r, x: r("Sum", x * x).op("Sqrt"),
-    "reduce_normmax": lambda r, x: r("Max", abs(x)),
-    "reduce_sqnorm": lambda r, x: r("Sum", x * x),
-    "entropy": lambda r, x: -r("Sum", x * x.op("Log")),
-    "logentropy": lambda r, x: (-r("Sum", x * x.op("Log"))).op("Log"),
-    "countNonZero": lambda r, x: r("Sum", (x != 0).cast(np.int64)),
-    "countZero": lambda r, x: r("Sum", (x == 0).cast(np.int64)),
+    "reduce_sum": lambda r, x: r("sum", x),
+    "reduce_mean": lambda r, x: r("mean", x),
+    "reduce_max": lambda r, x: r("max", x),
+    "reduce_min": lambda r, x: r("min", x),
+    "reduce_prod": lambda r, x: r("prod", x),
+    "any": lambda r, x: r("any", x.cast(bool)),
+    "all": lambda r, x: r("all", x.cast(bool)),
+    "asum": lambda r, x: r("sum", abs(x)),
+    "amean": lambda r, x: r("mean", abs(x)),
+    "amax": lambda r, x: r("max", abs(x)),
+    "amin": lambda r, x: r("min", abs(x)),
+    "reduce_norm1": lambda r, x: r("sum", abs(x)),
+    "reduce_norm2": lambda r, x: r("sum", x * x).op("Sqrt"),
+    "reduce_normmax": lambda r, x: r("max", abs(x)),
+    "reduce_sqnorm": lambda r, x: r("sum", x * x),
+    "entropy": lambda r, x: -r("sum", x * x.op("Log")),
+    "logentropy": lambda r, x: (-r("sum", x * x.op("Log"))).op("Log"),
+    "countNonZero": lambda r, x: r("sum", (x != 0).cast(np.int64)),
+    "countZero": lambda r, x: r("sum", (x == 0).cast(np.int64)),
 }
 _OF_TWO: dict[str, Callable[..., Term]] = {
-    "dot": lambda r, a, b: r("Sum", a * b),
-    "manhattan": lambda r, a, b: r("Sum", abs(a - b)),
-    "euclidean": lambda r, a, b: r("Sum", (a - b) * (a - b)).op("Sqrt"),
-    "cosinesimilarity": lambda r, a, b: r("Sum", a * b) / (r("Sum", a * a) * r("Sum", b * b)).op("Sqrt"),
+    "dot": lambda r, a, b: r("sum", a * b),
+    "manhattan": lambda r, a, b: r("sum", abs(a - b)),
+    "euclidean": lambda r, a, b: r("sum", (a - b) * (a - b)).op("Sqrt"),
+    "cosinesimilarity": lambda r, a, b: r("sum", a * b) / (r("sum", a * a) * r("sum", b * b)).op("Sqrt"),
     "cosinedistance": lambda r, a, b: 1 - _OF_TWO["cosinesimilarity"](r, a, b),
-    "jaccarddistance": lambda r, a, b: 1 - r("Sum", a.op("Min", b)) / r("Sum", a.op("Max", b)),
-    "hammingdistance": lambda r, a, b: r("Mean", (a != b).like(a)),
+    "jaccarddistance": lambda r, a, b: 1 - r("sum", a.op("Min", b)) / r("sum", a.op("Max", b)),
+    "hammingdistance": lambda r, a, b: r("mean", (a != b).like(a)),
 }
 
 
@@ -62,11 +63,11 @@ def _keeps(node: Node) -> bool:
 
 
 def _reducer(g: Builder, axes: Value, keep: bool) -> Callable[[str, Term], Term]:
-    return lambda op, x: Term(g, tensorflow(g, op, x.value, axes, keep_dims=keep))
+    return lambda kind, x: Term(g, reduce(g, kind, x.value, axes, keep=keep))
 
 
 @samediff_op(*_OF_ONE)
-def reduce(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
+def reduction(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
     reducer = _reducer(g, _axes(g, x, node.attr("dimensions"), axes), _keeps(node))
     x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
     return _OF_ONE[node.op](reducer, Term(g, x)).value
@@ -78,21 +79,16 @@ def distance(g: Builder, node: Node, a: Value, b: Value, axes: Value | None = No
     return _OF_TWO[node.op](reducer, Term(g, a), Term(g, b)).value
 
 
-def moments(g: Builder, x: Value, axes: Value, keep: bool) -> list[Value]:
-    centred = g.op("Sub", x, tensorflow(g, "Mean", x, axes, keep_dims=True))
-    return [tensorflow(g, "Mean", y, axes, keep_dims=keep) for y in (x, g.op("Mul", centred, centred))]
-
-
 @samediff_op("moments")
 def mean_and_variance(g: Builder, node: Node, x: Value, axes: Value | None = None) -> list[Value]:
     keep = argument(node, "bools", 0, argument(node, "floats", 0, 0) > 0)
-    return moments(g, x, _axes(g, x, node.attr("ints"), axes), keep)
+    return moments(g, x, _axes(g, x, node.attr("ints"), axes), keep=keep)
 
 
 @samediff_op("var", "std")
 def spread(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
     axes = _axes(g, x, node.attr("dimensions"), given)
-    variance = moments(g, x, axes, _keeps(node))[1]
+    variance = moments(g, x, axes, keep=_keeps(node))[1]
     if setting(node, "biasCorrected", False):
         count = g.cast(g.ints([product(g, [g.size(x, axis) for axis in integers(g, axes, "the axes")])]), g.dtype(x))
         variance = compute(g, lambda v, n: v * n / (n - 1), variance, g.op("Reshape", count, []))
@@ -122,21 +118,22 @@ def arg_extreme(g: Builder, node: Node, x: Value, given: Value | None = None) ->
 
 
 @samediff_op("cumsum", "cumprod")
-def cumulative(g: Builder, node: Node, x: Value, given: Value | None = None) -> Any:
+def cumulative(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
     exclusive, reverse, *axes = node.attr("ints") or node.attr("bools")
     if given is None and len(axes) != 1:
         raise RegraftError(f"it runs along {len(axes) or 'all'} axes, and only one is supported")
-    return tensorflow(g, node.op.title(), x, given or axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
+    running = running_sum if node.op == "cumsum" else running_product
+    return running(g, x, given or axes[0], exclusive=bool(exclusive), reverse=bool(reverse))
 
 
 @samediff_op("top_k")
-def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> Any:
-    return tensorflow(g, "TopKV2", x, k or argument(node, "ints", -1))
+def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
+    return ordering.top_k(g, x, k or argument(node, "ints", -1))
 
 
 @samediff_op("in_top_k")
-def in_top_k(g: Builder, node: Node, scores: Value, targets: Value, k: Value | None = None) -> Any:
-    return tensorflow(g, "InTopKV2", scores, targets, k or argument(node, "ints", 0))
+def in_top_k(g: Builder, node: Node, scores: Value, targets: Value, k: Value | None = None) -> Value:
+    return ordering.in_top_k(g, scores, targets, k or argument(node, "ints", 0))
 
 
 @samediff_op("zero_fraction")
@@ -145,8 +142,10 @@ def zero_fraction(g: Builder, node: Node, x: Value) -> Value:
 
 
 @samediff_op(*(f"unsorted_segment_{name}" for name in ("sum", "prod", "max", "min")))
-def unsorted_segments(g: Builder, node: Node, x: Value, ids: Value, count: Value | None = None) -> Any:
-    return tensorflow(g, node.op.title().replace("_", ""), x, ids, count or argument(node, "ints", 0))
+def unsorted_segments(g: Builder, node: Node, x: Value, ids: Value, count: Value | None = None) -> Value:
+    return segments.unsorted_segments(g, node.op.rpartition("_")[2], x, ids, count or argument(node, "ints", 0))
 
 
-register_as_tensorflow({f"segment_{name}": f"Segment{name.title()}" for name in ("sum", "prod", "max", "min", "mean")})
+@samediff_op("segment_max", "segment_mean", "segment_min", "segment_prod", "segment_sum")
+def sorted_segments(g: Builder, node: Node, x: Value, ids: Value) -> Value:
+    return segments.sorted_segments(g, node.op.removeprefix("segment_"), x, ids)

@@ -2,14 +2,13 @@
 
 import re
 
-import numpy as np
-
 from regraft.core.dataflow import Node, Ref
-from regraft.formats.tensorflow.ops import indexing, slicing
+from regraft.formats.tensorflow.ops.indexing import strided_slice_update
 from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
+from regraft.ops.indexing import REDUCTIONS, coordinates, scatter, scatter_nd
 
 ASSIGNS = frozenset(["Assign", "AssignVariableOp"])
 
@@ -18,7 +17,6 @@ _UPDATE = re.compile(
     r"|Scatter(Nd)?(Add|Sub|Mul|Div|Min|Max|Update))"
 )
 _COUNTERS = ("CountUpTo", "ResourceCountUpTo")
-_REDUCTIONS = {"Add": "add", "Sub": "add", "Mul": "mul", "Div": "mul", "Min": "min", "Max": "max", "Update": None}
 
 
 def is_update(node: Node) -> bool:
@@ -67,13 +65,14 @@ def count_up(g: Builder, node: Node, old: Value) -> tuple[Value, Value]:
     return count, g.op("Add", count, 1)
 
 
-@tensorflow_op(*(f"{prefix}Scatter{kind}" for prefix in ("", "Resource") for kind in _REDUCTIONS))
+@tensorflow_op(*(f"{prefix}Scatter{kind.title()}" for prefix in ("", "Resource") for kind in REDUCTIONS))
 def scatter_rows(g: Builder, node: Node, old: Value, indices: Value, updates: Value) -> Value:
     """One scalar may stand for all the updates."""
+    node.ignore("use_locking")
     if not g.rank(updates):
         updates = g.op("Expand", updates, g.ints([*g.sizes(indices), *g.sizes(old)[1:]]))
-    places = g.op("Unsqueeze", g.cast(indexing.as_indices(g, indices), np.int64), [-1])
-    return _scattered(g, node, old, places, updates)
+    places = g.op("Unsqueeze", coordinates(g, indices), [-1])
+    return scatter(g, node.op.rpartition("Scatter")[2].lower(), old, places, updates)
 
 
 @tensorflow_op(
@@ -81,20 +80,10 @@ def scatter_rows(g: Builder, node: Node, old: Value, indices: Value, updates: Va
 )
 def scatter_cells(g: Builder, node: Node, old: Value, indices: Value, updates: Value) -> Value:
     node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    places = g.cast(indexing.as_indices(g, indices), np.int64)
-    return _scattered(g, node, old, g.op("Unsqueeze", places, [1]) if g.rank(places) == 1 else places, updates)
-
-
-def _scattered(g: Builder, node: Node, old: Value, places: Value, updates: Value) -> Value:
-    ignore(node, "use_locking")
-    kind = node.op.rpartition("Scatter")[2].removeprefix("Nd")
-    if kind == "Div":
-        ones = g.op("Expand", g.constant(1, g.dtype(old)), g.op("Shape", old))
-        return g.op("Div", old, g.op("ScatterND", ones, places, updates, reduction="mul"))
-    updates = g.op("Neg", updates) if kind == "Sub" else updates
-    return g.op("ScatterND", old, places, updates, reduction=_REDUCTIONS[kind])
+    node.ignore("use_locking")
+    return scatter_nd(g, node.op.rpartition("ScatterNd")[2].lower(), old, indices, updates)
 
 
 @tensorflow_op("ResourceStridedSliceAssign", "StridedSliceAssign")
 def assign_slice(g: Builder, node: Node, old: Value, *operands: Value) -> Value:
-    return slicing.strided_slice_update(g, node, old, *operands)
+    return strided_slice_update(g, node, old, *operands)

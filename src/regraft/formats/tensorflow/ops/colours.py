@@ -1,7 +1,5 @@
 """Colour adjustments. The last axis holds red, green and blue, or hue, saturation and value."""
 
-from typing import Any
-
 import numpy as np
 
 from regraft.formats.tensorflow.ops.registration import register_formulas
@@ -16,7 +14,7 @@ def _fraction(x: Term) -> Term:
     return x - x.op("Floor")
 
 
-def _hue(rgb: Term) -> tuple[Any, Term, Term]:
+def _hue(rgb: Term) -> tuple[Term, Term, Term]:
     """The hue, the brightest channel, and how far the darkest lies below it."""
     red, green, blue = _channels(rgb)
     value = rgb.op("ReduceMax", [-1])
@@ -29,7 +27,7 @@ def _hue(rgb: Term) -> tuple[Any, Term, Term]:
     return where(chroma > 0, _fraction(sixths / 6), 0), value, chroma
 
 
-def _rgb(hue: Term, value: Term, chroma: Term) -> Any:
+def _rgb(hue: Term, value: Term, chroma: Term) -> Term:
     dtype = hue.g.dtype(hue.value)
     distance = abs(hue * 6 - np.array([3, 2, 4], dtype))
     share = (distance * np.array([1, -1, -1], dtype) + np.array([-1, 2, 2], dtype)).op("Clip", 0, 1)
@@ -42,17 +40,17 @@ def _to_hsv(rgb: Term) -> Term:
     return apply("Concat", hue, saturation, value, axis=-1)
 
 
-def _from_hsv(hsv: Term) -> Any:
+def _from_hsv(hsv: Term) -> Term:
     hue, saturation, value = _channels(hsv)
     return _rgb(hue, value, saturation * value)
 
 
-def _adjust_hue(rgb: Term, delta: Term) -> Any:
+def _adjust_hue(rgb: Term, delta: Term) -> Term:
     hue, value, chroma = _hue(rgb)
     return _rgb(_fraction(hue + delta.like(rgb)), value, chroma)
 
 
-def _adjust_saturation(rgb: Term, scale: Term) -> Any:
+def _adjust_saturation(rgb: Term, scale: Term) -> Term:
     hue, saturation, value = _channels(_to_hsv(rgb))
     return _rgb(hue, value, smaller(larger(saturation * scale.like(rgb), 0), 1) * value)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops import convolutions, pooling, products, resizing, shapes
+from regraft.formats.tensorflow.ops import convolutions, pooling, products, resizing
 from regraft.formats.tensorflow.ops.levels import Range, single, wide
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -17,7 +17,7 @@ from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require
 from regraft.ops.operands import integer
 from regraft.ops.quantisation import clamp, round_away
-from regraft.ops.shapes import unsqueeze
+from regraft.ops.shapes import reshape_to, unsqueeze
 from regraft.ops.windows import Layout
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
@@ -139,7 +139,7 @@ def average_pool(g: Builder, node: Node, x: Value, *ends: Value) -> list[Value]:
 
 @tensorflow_op("QuantizedReshape")
 def reshape(g: Builder, node: Node, x: Value, shape: Value, *ends: Value) -> list[Value]:
-    return Range.of(g, x, *ends).results(Term(g, shapes.reshape(g, node, x, shape)))
+    return Range.of(g, x, *ends).results(Term(g, reshape_to(g, x, shape)))
 
 
 @tensorflow_op("QuantizedConcat")

@@ -1,12 +1,10 @@
 """The gradients of element-wise ops. Those of other families are beside their ops."""
 
-from typing import Any
-
 from regraft.core.dataflow import Node
 from regraft.formats.tensorflow.ops.registration import register_formulas
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import compute, where
+from regraft.graph.formulas import Term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.reductions import total
 
@@ -31,8 +29,8 @@ register_formulas(
 
 
 @tensorflow_op("LeakyReluGrad")
-def leaky_relu_gradient(g: Builder, node: Node, dy: Value, x: Value) -> Any:
-    return compute(g, lambda dy, x: where(x > 0, dy, dy * node.attr("alpha", 0.2)), dy, x)
+def leaky_relu_gradient(g: Builder, node: Node, dy: Value, x: Value) -> Value:
+    return where(Term(g, x) > 0, dy, g.op("Mul", dy, node.attr("alpha", 0.2))).value
 
 
 @tensorflow_op("BiasAddGrad")

@@ -1,99 +1,105 @@
-"""Gathers, scatters and one-hot codes."""
+"""Slices, gathers, scatters and one-hot codes."""
 
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.registration import ignore
+from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
 from regraft.lower.registry import tensorflow_op
+from regraft.ops import indexing, slicing
 from regraft.ops.checks import in_range
-from regraft.ops.indexing import as_indices, hot
-from regraft.ops.operands import axis_of, integer, vector
-from regraft.ops.shapes import full, move_axis, unsqueeze
-from regraft.ops.sizes import entries, number, product
+from regraft.ops.operands import integers, vector
+from regraft.ops.shapes import count_to, full, unsqueeze
+from regraft.ops.sizes import entries, number, product, strides_of
+
+register_functions(
+    {
+        "InvertPermutation": indexing.invert_permutation,
+        "Roll": slicing.roll,
+        "Slice": slicing.slice_by_size,
+        "Where": indexing.true_places,
+    }
+)
 
 
-@tensorflow_op("Gather")
-def gather_rows(g: Builder, node: Node, x: Value, indices: Value) -> Value:
-    ignore(node, "validate_indices")
-    return g.op("Gather", x, as_indices(g, indices))
+@tensorflow_op("StridedSlice")
+def strided_slice(g: Builder, node: Node, x: Value, *bounds: Value) -> Value:
+    masks = slicing.Masks(*(node.attr(f"{name}_mask", 0) for name in slicing.Masks._fields))
+    return slicing.strided_slice(g, x, *bounds, masks=masks)
 
 
-@tensorflow_op("GatherV2")
-def gather(g: Builder, node: Node, x: Value, indices: Value, axis: Value) -> Value:
-    shared = node.attr("batch_dims", 0)
-    shared += g.rank(indices) if shared < 0 else 0
-    if not shared:
-        return g.op("Gather", x, as_indices(g, indices), axis=integer(g, axis, "the axis"))
-    along = axis_of(g, x, axis)
-    if along < shared:
-        raise RegraftError(f"the axis {along} is one of the {shared} batch axes")
-    where = g.op("Unsqueeze", g.cast(as_indices(g, indices), np.int64), [-1])
-    y = g.op("GatherND", move_axis(g, x, along, shared), where, batch_dims=shared)
-    after = g.rank(indices) + along - shared
-    axes = [*range(shared), *range(g.rank(indices), after), *range(shared, g.rank(indices)), *range(after, g.rank(y))]
-    return g.transpose(y, axes)
+@tensorflow_op("TensorStridedSliceUpdate")
+def strided_slice_update(g: Builder, node: Node, x: Value, *operands: Value) -> Value:
+    """Slice a tensor of cell numbers, to learn where the values go."""
+    *bounds, values = operands
+    shape = g.op("Shape", x)
+    cells = g.op("Reshape", count_to(g, number(g, g.op("Size", x))), shape, allowzero=1)
+    chosen = strided_slice(g, node, cells, *bounds)
+    flat = [g.op("Reshape", value, [-1]) for value in (x, chosen, g.op("Expand", values, g.op("Shape", chosen)))]
+    return g.op("Reshape", g.op("ScatterElements", *flat), shape, allowzero=1)
 
 
-def _coordinates(g: Builder, node: Node, indices: Value) -> Value:
+@tensorflow_op("StridedSliceGrad")
+def strided_slice_gradient(g: Builder, node: Node, shape: Value, *operands: Value) -> Value:
+    return strided_slice_update(g, node, full(g, shape, 0, g.dtype(operands[3])), *operands)
+
+
+@tensorflow_op("Reverse", "ReverseV2")
+def reverse(g: Builder, node: Node, x: Value, which: Value) -> Value:
+    listed = integers(g, which, "the axes")
+    return slicing.reverse(g, x, listed if node.op == "ReverseV2" else np.flatnonzero(listed).tolist())
+
+
+@tensorflow_op("ReverseSequence")
+def reverse_sequence(g: Builder, node: Node, x: Value, lengths: Value) -> Value:
+    return slicing.reverse_sequence(g, x, lengths, time_axis=node.attr("seq_dim"), batch_axis=node.attr("batch_dim", 0))
+
+
+@tensorflow_op("Gather", "GatherV2")
+def gather(g: Builder, node: Node, x: Value, indices: Value, axis: int | Value = 0) -> Value:
+    node.ignore("validate_indices")
+    return indexing.gather(g, x, indices, axis, batch_dims=node.attr("batch_dims", 0))
+
+
+def _stops_on_bad_indices(node: Node) -> None:
     node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
-    return g.cast(as_indices(g, indices), np.int64)
 
 
 @tensorflow_op("GatherNd")
 def gather_nd(g: Builder, node: Node, x: Value, indices: Value) -> Value:
-    return g.op("GatherND", x, _coordinates(g, node, indices))
+    _stops_on_bad_indices(node)
+    return indexing.gather_nd(g, x, indices)
 
 
-_COMBINING = {"Add": "add", "Sub": "add", "Max": "max", "Min": "min", "Update": None}
-
-
-@tensorflow_op(*(f"TensorScatter{name}" for name in _COMBINING))
+@tensorflow_op("TensorScatterAdd", "TensorScatterMax", "TensorScatterMin", "TensorScatterSub", "TensorScatterUpdate")
 def scatter_into(g: Builder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    updates = g.op("Neg", updates) if node.op == "TensorScatterSub" else updates
-    return _scatter(g, node, x, indices, updates, _COMBINING[node.op.removeprefix("TensorScatter")])
+    _stops_on_bad_indices(node)
+    return indexing.scatter_nd(g, node.op.removeprefix("TensorScatter").lower(), x, indices, updates)
 
 
 @tensorflow_op("ScatterNd")
 def scatter(g: Builder, node: Node, indices: Value, updates: Value, shape: Value) -> Value:
-    """Updates to one place are summed."""
-    if g.dtype(updates) == np.bool_:
-        return g.cast(scatter(g, node, indices, g.cast(updates, np.int32), shape), np.bool_)
-    return _scatter(g, node, full(g, shape, 0, g.dtype(updates)), indices, updates, "add")
-
-
-def _scatter(g: Builder, node: Node, x: Value, indices: Value, updates: Value, reduction: str | None) -> Value:
-    where = _coordinates(g, node, indices)
-    if where.shape is not None and g.rank(where) == 1:  # a list of rows, and not one coordinate
-        where = g.op("Unsqueeze", where, [1])
-    return g.op("ScatterND", x, where, updates, reduction=reduction)
-
-
-@tensorflow_op("OneHot")
-def one_hot(g: Builder, node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Value:
-    return g.op("Where", hot(g, indices, number(g, depth), node.attr("axis", -1)), on, off)
-
-
-@tensorflow_op("Where")
-def true_places(g: Builder, node: Node, x: Value) -> Value:
-    return g.transpose(g.op("NonZero", g.cast(x, np.bool_)), [1, 0])
+    _stops_on_bad_indices(node)
+    return indexing.scatter_into_zeros(g, indices, updates, shape)
 
 
 @tensorflow_op("InplaceAdd", "InplaceSub", "InplaceUpdate")
 def scatter_rows(g: Builder, node: Node, x: Value, rows: Value, updates: Value) -> Value:
     """Row numbers wrap around."""
     places = g.op("Unsqueeze", g.op("Mod", vector(g, rows), g.size(x, 0)), [1])
-    updates = g.op("Neg", updates) if node.op == "InplaceSub" else updates
-    return g.op("ScatterND", x, places, updates, reduction=_COMBINING[node.op.removeprefix("Inplace")])
+    return indexing.scatter(g, node.op.removeprefix("Inplace").lower(), x, places, updates)
+
+
+@tensorflow_op("OneHot")
+def one_hot(g: Builder, node: Node, indices: Value, depth: Value, on: Value, off: Value) -> Value:
+    return indexing.one_hot(g, indices, depth, on, off, axis=node.attr("axis", -1))
 
 
 @tensorflow_op("UnravelIndex")
 def unravel(g: Builder, node: Node, indices: Value, shape: Value) -> Value:
     extents, behind = entries(g, shape), range(1, g.rank(indices) + 1)
     indices = in_range(g, indices, product(g, extents), "an index")
-    strides = g.ints([product(g, extents[axis + 1 :]) for axis in range(len(extents))])
-    places = Term(g, g.cast(indices, np.int64)) // unsqueeze(g, strides, behind) % unsqueeze(g, g.ints(extents), behind)
-    return g.cast(places.value, g.dtype(indices))
+    strides, sizes = (unsqueeze(g, x, behind) for x in (strides_of(g, extents), g.ints(extents)))
+    return (Term(g, indices).cast(np.int64) // strides % sizes).cast(g.dtype(indices)).value

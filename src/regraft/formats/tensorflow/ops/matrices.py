@@ -1,116 +1,257 @@
-"""Diagonals and bands. Diagonal k lies k cells to the right of the main one."""
+"""Diagonals, factorisations and linear systems. Each of the last two is a loop over the columns, in float64.
 
-from dataclasses import dataclass
-from typing import Any
+A matrix that is singular, or not positive definite where it must be, stops the run.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger, plain, smaller, term, where
+from regraft.graph.control_flow import cond
+from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import integers
-from regraft.ops.shapes import count_to, reshape
-from regraft.ops.sizes import Size, number, product
+from regraft.ops.checks import require
+from regraft.ops.lu import (
+    column_of,
+    determinant,
+    diagonal_of,
+    grid_of,
+    iterate,
+    lu_factors,
+    row_of,
+    signed_pivots,
+    size_of,
+    square,
+    wide,
+)
+from regraft.ops.matrices import Band, band_part, grid, tensor_diagonal, tensor_from_diagonal
+from regraft.ops.operands import integers, limits
+from regraft.ops.shapes import count_to, move_axis
+from regraft.ops.sizes import Size
+from regraft.ops.slicing import part
+
+_SINGULAR = "the matrix is not invertible"
+_ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
 
-def grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:
-    return Term(g, count_to(g, rows)).op("Unsqueeze", [1]), Term(g, count_to(g, columns))
+register_functions(
+    {
+        "BatchMatrixBandPart": band_part,
+        "BatchMatrixDeterminant": determinant,
+        "Diag": tensor_from_diagonal,
+        "DiagPart": tensor_diagonal,
+        "MatrixBandPart": band_part,
+        "MatrixDeterminant": determinant,
+    }
+)
 
 
-def _zero(g: Builder, like: Value) -> Value:
-    return g.constant(0, g.dtype(like))
-
-
-@tensorflow_op("BatchMatrixBandPart", "MatrixBandPart")
-def band_part(g: Builder, node: Node, x: Value, lower: Value, upper: Value) -> Value:
-    """A negative count keeps the whole triangle."""
-    for count, is_upper in ((number(g, lower), True), (number(g, upper), False)):
-        if not isinstance(count, int):
-            count = compute(g, lambda count, size: where(count < 0, size, count), count, g.op("Size", x))
-        elif count < 0:
-            continue
-        x = g.op("Trilu", x, g.op("Mul", g.constant(-1 if is_upper else 1), count), upper=is_upper)
-    return x
-
-
-@dataclass(frozen=True)
-class Band:
-    """Diagonals `low` to `high`, packed as rows from the highest down. `align` places those that are short."""
-
-    low: int
-    high: int
-    align: str
-
-    @classmethod
-    def of(cls, g: Builder, node: Node, k: Value | None) -> "Band":
-        ends = [0] if k is None else integers(g, k, "the diagonals")
-        aligns = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
-        return cls(ends[0], ends[-1], node.choice("align", *aligns) if node.op.endswith("V3") else "LEFT_LEFT")
-
-    def longest(self, rows: Any, columns: Any) -> Any:
-        return smaller(rows + min(self.high, 0), columns - max(self.low, 0))
-
-    def offset(self, k: Term, rows: Any, columns: Any) -> Any:
-        spare = self.longest(rows, columns) - smaller(rows + smaller(k, 0), columns - larger(k, 0))
-        above, below = (int(side == "RIGHT") for side in self.align.split("_"))
-        return where(k > 0, spare * above, spare * below)
-
-    def unpack(self, g: Builder, packed: Value, rows: Size, columns: Size, otherwise: Value) -> Value:
-        (row, column), shape = grid(g, rows, columns), g.sizes(packed)
-        k, own = column - row, 1 if self.low == self.high else 2
-        inside = (k >= self.low) & (k <= self.high)
-        cell = (self.high - k) * shape[-1] + smaller(row, column) + self.offset(k, term(g, rows), term(g, columns))
-        flat = reshape(g, packed, [*shape[:-own], product(g, shape[-own:])])
-        return g.op("Where", inside.value, g.op("Gather", flat, where(inside, cell, 0).value, axis=-1), otherwise)
+def _band(g: Builder, node: Node, k: Value | None) -> Band:
+    ends = [0] if k is None else integers(g, k, "the diagonals")
+    aligns = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
+    return Band(ends[0], ends[-1], node.choice("align", *aligns) if node.op.endswith("V3") else "LEFT_LEFT")
 
 
 @tensorflow_op("BatchMatrixDiag", "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
-def matrix_from_diagonals(g: Builder, node: Node, packed: Value, *operands: Value) -> Value:
-    """With no size given the matrix is square. With one, the other is the least that will do."""
-    band, length = Band.of(g, node, operands[0] if operands else None), term(g, g.size(packed, -1))
-    rows, columns = (term(g, number(g, n)) for n in operands[1:3]) if operands else (-1, -1)
-    least = length - min(band.high, 0), length + max(band.low, 0)
-    rows, columns = (
-        plain(where(own < 0, where(other < 0, larger(*least), fewest), own))
-        for own, other, fewest in ((rows, columns, least[0]), (columns, rows, least[1]))
-    )
-    return band.unpack(g, packed, rows, columns, operands[3] if operands else _zero(g, packed))
+def from_diagonals(g: Builder, node: Node, packed: Value, k: Value | None = None, *sizes_and_fill: Value) -> Value:
+    return _band(g, node, k).build(g, packed, *sizes_and_fill)
 
 
 @tensorflow_op("BatchMatrixSetDiag", "MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
 def set_diagonals(g: Builder, node: Node, x: Value, packed: Value, k: Value | None = None) -> Value:
-    return Band.of(g, node, k).unpack(g, packed, g.size(x, -2), g.size(x, -1), x)
+    return _band(g, node, k).write(g, x, packed)
 
 
 @tensorflow_op("BatchMatrixDiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
-def diagonals(g: Builder, node: Node, x: Value, ends: Value | None = None, padding: Value | None = None) -> Value:
-    band, (*outer, height, width) = Band.of(g, node, ends), g.sizes(x)
-    rows, columns = term(g, height), term(g, width)
-    index, step = grid(g, band.high - band.low + 1, plain(band.longest(rows, columns)))
-    k = band.high - index
-    along = step - band.offset(k, rows, columns)
-    row, column = along - smaller(k, 0), along + larger(k, 0)
-    inside = (along >= 0) & (row < rows) & (column < columns)
-    flat = reshape(g, x, [*outer, product(g, [height, width])])
-    y = g.op("Gather", flat, where(inside, row * columns + column, 0).value, axis=-1)
-    return g.op("Squeeze", y, [-2]) if band.low == band.high else g.op("Where", inside.value, y, padding)
-
-
-@tensorflow_op("Diag")
-def tensor_from_diagonal(g: Builder, node: Node, x: Value) -> Value:
-    shape = g.sizes(x)
-    row, column = grid(g, *[product(g, shape)] * 2)
-    return reshape(g, g.op("Where", (row == column).value, g.op("Reshape", x, [-1]), _zero(g, x)), shape * 2)
-
-
-@tensorflow_op("DiagPart")
-def tensor_diagonal(g: Builder, node: Node, x: Value) -> Value:
-    shape = g.sizes(x)[: g.rank(x) // 2]
-    return reshape(g, diagonals(g, node, reshape(g, x, [product(g, shape)] * 2)), shape)
+def diagonals(g: Builder, node: Node, x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
+    return _band(g, node, k).read(g, x, padding)
 
 
 @tensorflow_op("TridiagonalMatMul")
 def tridiagonal_product(g: Builder, node: Node, above: Value, main: Value, below: Value, x: Value) -> Value:
     size = g.size(x, -2)
     bands = g.op("Concat", above, main, below, axis=-2)
-    return g.op("MatMul", Band(-1, 1, "LEFT_RIGHT").unpack(g, bands, size, size, _zero(g, x)), x)
+    return g.op("MatMul", Band(-1, 1, "LEFT_RIGHT").unpack(g, bands, size, size), x)
+
+
+def _transposed(x: Term) -> Term:
+    return Term(x.g, move_axis(x.g, x.value, -1, -2))
+
+
+def _checked(x: Term, message: str, *conditions: Term | bool) -> Term:
+    return Term(x.g, require(x.g, x.value, message, *conditions))
+
+
+def _identity(like: Term, size: Size) -> Term:
+    """One for each matrix of `like`."""
+    g, (row, column) = like.g, grid(like.g, size, size)
+    return (row == column).like(like).op("Expand", g.ints([*g.sizes(like.value)[:-2], size, size]))
+
+
+def _substitute(matrix: Term, right: Term, *, lower: bool, unit: bool = False) -> Term:
+    """Solve with one triangle of `matrix`. With `unit`, its diagonal counts as ones."""
+    size, row = size_of(matrix, -1), grid_of(matrix)[0]
+
+    def step(done: Term, x: Term) -> list[Term]:
+        k = done if lower else -done + size - 1
+        column = column_of(matrix, k)
+        solved = row_of(x, k) if unit else row_of(x, k) / row_of(column, k)
+        return [where(row == k, solved, where(row > k if lower else row < k, x - column * solved, x))]
+
+    g = matrix.g
+    right = _checked(
+        right, "the two sides have different numbers of rows", term(g, size_of(right, -2)) == term(g, size)
+    )
+    return iterate(size, step, right.op("Expand", g.ints([*g.sizes(matrix.value)[:-2], 1, 1])))[0]
+
+
+def _invertible_lu(matrix: Term) -> tuple[Term, Term]:
+    """A pivot counts as zero if it is no more than the rounding error of the products that were taken from it."""
+    both, order, _ = lu_factors(matrix)
+    row, column = grid_of(both)
+    taken = where(column < row, abs(both * _transposed(both)), 0).op("ReduceSum", [-1], keepdims=0)
+    return _checked(both, _SINGULAR, ~(abs(diagonal_of(both)) <= taken * _ROUNDING)), order
+
+
+def _solve(matrix: Term, right: Term) -> Term:
+    both, order = _invertible_lu(matrix)
+    same = term(matrix.g, size_of(right, -2)) == term(matrix.g, size_of(matrix, -1))
+    right = _checked(right, "the two sides have different numbers of rows", same)
+    right = right.op("GatherElements", order.cast(np.int64).op("Expand", right.op("Shape")), axis=-2)
+    return _substitute(both, _substitute(both, right, lower=True, unit=True), lower=False)
+
+
+def _cholesky(matrix: Term) -> Term:
+    row, column = grid_of(matrix)
+
+    def step(k: Term, x: Term) -> list[Term]:
+        own = column_of(x, k) / row_of(column_of(x, k), k).op("Sqrt")
+        return [where(column == k, own, where(column > k, x - own * _transposed(own), x))]
+
+    factor = where(row >= column, iterate(size_of(matrix, -1), step, matrix)[0], 0)
+    return _checked(factor, "the matrix is not positive definite", diagonal_of(factor) > 0)
+
+
+def _qr(matrix: Term, *, full: bool) -> tuple[Term, Term]:
+    """By Householder reflections, with the signs that TensorFlow's have."""
+    g, (row, column) = matrix.g, grid_of(matrix)
+    rows = size_of(matrix, -2)
+    steps = compute(g, smaller, rows, size_of(matrix, -1))
+
+    def reflect(k: Term, r: Term, mirrors: Term) -> list[Term]:
+        head, tail = row_of(column_of(r, k), k), where(row > k, column_of(r, k), 0)
+        rest = (tail * tail).op("ReduceSum", [-2])
+        length = (head * head + rest).op("Sqrt")
+        normal = where(row == k, head + where(head < 0, -length, length), tail)
+        normal = where(rest > 0, normal / (normal * normal / 2).op("ReduceSum", [-2]).op("Sqrt"), 0)
+        return [r - normal * (_transposed(normal) @ r), where(column == k, normal, mirrors)]
+
+    def gather(done: Term, q: Term) -> list[Term]:
+        normal = column_of(mirrors, -done + steps - 1)
+        return [q - normal * (_transposed(normal) @ q)]
+
+    r, mirrors = iterate(steps, reflect, matrix, matrix)
+    kept = rows if full else steps
+    unit = (row == Term(g, count_to(g, kept))).like(r).op("Expand", g.ints([*g.sizes(r.value)[:-2], rows, kept]))
+    return iterate(steps, gather, unit)[0], Term(g, part(g, where(row <= column, r, 0).value, -2, 0, kept))
+
+
+def _adjoint(node: Node, matrix: Term) -> Term:
+    return _transposed(matrix) if node.attr("adjoint", False) else matrix
+
+
+@tensorflow_op("MatrixSolve", "BatchMatrixSolve")
+def solve(g: Builder, node: Node, matrix: Value, right: Value) -> Value:
+    return g.cast(_solve(_adjoint(node, square(g, matrix)), wide(g, right)).value, g.dtype(right))
+
+
+@tensorflow_op("MatrixInverse", "BatchMatrixInverse")
+def inverse(g: Builder, node: Node, matrix: Value) -> Value:
+    a = _adjoint(node, square(g, matrix))
+    return g.cast(_solve(a, _identity(a, size_of(a, -1))).value, g.dtype(matrix))
+
+
+@tensorflow_op("MatrixTriangularSolve", "BatchMatrixTriangularSolve")
+def triangular_solve(g: Builder, node: Node, matrix: Value, right: Value) -> Value:
+    a, lower = _adjoint(node, square(g, matrix)), node.attr("lower", True) != node.attr("adjoint", False)
+    a = _checked(a, _SINGULAR, diagonal_of(a) != 0)
+    return g.cast(_substitute(a, wide(g, right), lower=lower).value, g.dtype(right))
+
+
+@tensorflow_op("BandedTriangularSolve")
+def banded_solve(g: Builder, node: Node, bands: Value, right: Value) -> Value:
+    count, size = int(g.require(g.ints([g.size(bands, -2)]), "the number of bands").item()), g.size(bands, -1)
+    band = Band(1 - count, 0, "LEFT_RIGHT") if node.attr("lower", True) else Band(0, count - 1, "LEFT_RIGHT")
+    packed = g.op("Squeeze", bands, [-2]) if count == 1 else bands
+    return triangular_solve(g, node, band.unpack(g, packed, size, size), right)
+
+
+@tensorflow_op("TridiagonalSolve")
+def tridiagonal_solve(g: Builder, node: Node, bands: Value, right: Value) -> Value:
+    node.ignore("partial_pivoting")
+    node.choice("perturb_singular", False)
+    size = g.size(bands, -1)
+    matrix = Band(-1, 1, "LEFT_RIGHT").unpack(g, bands, size, size)
+    return g.cast(_solve(wide(g, matrix), wide(g, right)).value, g.dtype(right))
+
+
+@tensorflow_op("Cholesky", "BatchCholesky")
+def cholesky(g: Builder, node: Node, matrix: Value) -> Value:
+    return g.cast(_cholesky(square(g, matrix)).value, g.dtype(matrix))
+
+
+@tensorflow_op("Lu")
+def lu(g: Builder, node: Node, matrix: Value) -> list[Value]:
+    both, order = _invertible_lu(square(g, matrix))
+    order = order.op("Squeeze", [-1]).cast(node.attr("output_idx_type", np.int32))
+    return [both.cast(g.dtype(matrix)).value, order.value]
+
+
+@tensorflow_op("Qr")
+def qr(g: Builder, node: Node, matrix: Value) -> list[Value]:
+    return [x.cast(g.dtype(matrix)).value for x in _qr(wide(g, matrix), full=node.attr("full_matrices", False))]
+
+
+@tensorflow_op("MatrixSolveLs", "BatchMatrixSolveLs")
+def least_squares(g: Builder, node: Node, matrix: Value, right: Value, penalty: Value) -> Value:
+    """The solution of least norm. Only the fast form has the penalty, and without one the rank must be full."""
+    a, b, fast = wide(g, matrix), wide(g, right), node.attr("fast", True)
+
+    def triangle(tall: Term) -> Term:
+        """R, where R'R is the matrix of the normal equations."""
+        if fast:
+            return _transposed(_cholesky(_transposed(tall) @ tall + _identity(tall, size_of(tall, -1)) * penalty))
+        r = _qr(tall, full=False)[1]
+        pivots = abs(diagonal_of(r))
+        floor = pivots.op("ReduceMax", [-1]) * (4 * float(limits(g.dtype(matrix)).eps))
+        return _checked(r, "the matrix is not of full rank", pivots > floor)
+
+    def normal(r: Term, y: Term) -> Term:
+        return _substitute(r, _substitute(_transposed(r), y, lower=True), lower=False)
+
+    def refined(solve: Callable[[Term], Term]) -> list[Value]:
+        """The normal equations square the condition number, and a second pass over the residual makes up for that."""
+        x = solve(b)
+        return [(x if fast else x + solve(b - a @ x)).value]
+
+    def overdetermined() -> list[Value]:
+        r = triangle(a)
+        return refined(lambda y: normal(r, _transposed(a) @ y))
+
+    def underdetermined() -> list[Value]:
+        r = triangle(_transposed(a))
+        return refined(lambda y: _transposed(a) @ normal(r, y))
+
+    tall = g.op("GreaterOrEqual", g.ints([size_of(a, -2)]), size_of(a, -1))
+    return g.cast(cond(g, tall, overdetermined, underdetermined)[0], g.dtype(right))
+
+
+@tensorflow_op("LogMatrixDeterminant")
+def log_determinant(g: Builder, node: Node, matrix: Value) -> list[Value]:
+    sign, pivots = signed_pivots(g, matrix)
+    sign = sign * pivots.op("Sign").op("ReduceProd", [-1], keepdims=0)
+    return [x.cast(g.dtype(matrix)).value for x in (sign, abs(pivots).op("Log").op("ReduceSum", [-1], keepdims=0))]

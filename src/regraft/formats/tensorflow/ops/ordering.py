@@ -3,39 +3,24 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, term, where
 from regraft.lower.registry import tensorflow_op
+from regraft.ops import ordering
 from regraft.ops.operands import integers, ranked, scalar
 from regraft.ops.shapes import count_to
-from regraft.ops.sizes import fixed, number
-from regraft.ops.slicing import part
 
 
 @tensorflow_op("TopK", "TopKV2")
 def top_k(g: Builder, node: Node, x: Value, k: Value | None = None) -> list[Value]:
-    ignore(node, "sorted")  # without it any order will do, and so this one
-    count = node.attr("k") if k is None else number(g, k)
-    if count == 0:  # which ONNX does not allow
-        nothing = part(g, x, -1, 0, 0)
-        return [nothing, g.cast(nothing, node.attr("index_type", np.int32))]
-    results = g.ops("TopK", 2, x, g.ints([count]))
-    if x.shape is not None:
-        results = [g.declare(y, (*g.shape(x)[:-1], *fixed([count]))) for y in results]
-    return [results[0], g.cast(results[1], node.attr("index_type", np.int32))]
+    node.ignore("sorted")  # without it any order will do, and so this one
+    return ordering.top_k(g, x, k or node.attr("k"), index_dtype=node.attr("index_type", np.int32))
 
 
 @tensorflow_op("InTopK", "InTopKV2")
 def in_top_k(g: Builder, node: Node, predictions: Value, targets: Value, k: Value | None = None) -> Value:
-    """Ties count in the target's favour. A row that is not all finite, or a target out of range, does not."""
-    scores, target = Term(g, ranked(g, predictions, 2)), Term(g, targets).cast(np.int64).op("Unsqueeze", [1])
-    valid = (target >= 0) & (target < g.size(predictions, 1))
-    own = scores.op("GatherElements", where(valid, target, 0), axis=1)
-    ahead, broken = (x.cast(np.int64).op("ReduceSum", [1]) for x in (scores > own, ~(abs(scores) < np.inf)))
-    count = node.attr("k") if k is None else number(g, k)
-    return (valid & (broken == 0) & (ahead < count)).op("Squeeze", [1]).value
+    return ordering.in_top_k(g, predictions, targets, k or node.attr("k"))
 
 
 @tensorflow_op("NthElement")
@@ -54,24 +39,18 @@ def search_sorted(g: Builder, node: Node, rows: Value, values: Value) -> Value:
 @tensorflow_op("Unique", "UniqueV2", "UniqueWithCounts", "UniqueWithCountsV2")
 def unique(g: Builder, node: Node, x: Value, axes: Value | None = None) -> list[Value]:
     axis = None if axes is None else next(iter(integers(g, axes, "the axis")), None)
-    values, _, places, counts = g.ops("Unique", 4, x, sorted=0, axis=axis)
-    places = g.declare(places, (g.shape(ranked(g, x, 1) if axis is None else x)[axis or 0],))
-    return [ranked(g, values, g.rank(x)), *(g.cast(y, node.attr("out_idx", np.int32)) for y in (places, counts))]
+    return ordering.unique(g, x, axis=axis, index_dtype=node.attr("out_idx", np.int32))
 
 
 @tensorflow_op("ListDiff")
 def difference(g: Builder, node: Node, x: Value, unwanted: Value) -> list[Value]:
-    matches = Term(g, ranked(g, x, 1)).op("Unsqueeze", [1]) == unwanted
-    kept = (matches.cast(np.int64).op("ReduceSum", [1], keepdims=0) == 0).value
-    known = g.known(kept)  # tensordot finds its axes this way
-    places = g.op("Reshape", g.op("NonZero", kept), [-1]) if known is None else g.constant(np.flatnonzero(known))
-    return [g.op("Gather", x, places), g.cast(places, node.attr("out_idx", np.int32))]
+    return ordering.difference(g, x, unwanted, index_dtype=node.attr("out_idx", np.int32))
 
 
 @tensorflow_op("DenseToDenseSetOperation")
 def set_operation(g: Builder, node: Node, a: Value, b: Value) -> list[Value]:
     """Each last axis is a set. The result is sparse, with each set sorted."""
-    ignore(node, "validate_indices")
+    node.ignore("validate_indices")
     both = g.op("Concat", a, b, axis=-1)
     ordered = Term(g, g.ops("TopK", 2, both, g.op("Shape", both, start=-1), largest=0)[0])
     column = Term(g, ranked(g, ordered.value, g.rank(a))).op("Unsqueeze", [-1])

@@ -1,65 +1,29 @@
-"""Reductions and running totals."""
-
-from typing import Any
+"""Reductions, running totals, and the ops that group rows by a list of ids."""
 
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.core.dtypes import is_float
+from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import loop
-from regraft.graph.formulas import Term, larger
+from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import axis_of, integer, ranked, scalar, vector
-from regraft.ops.shapes import full_like
-from regraft.ops.slicing import END, part
+from regraft.ops import segments
+from regraft.ops.checks import require
+from regraft.ops.indexing import as_indices
+from regraft.ops.operands import integer, vector
+from regraft.ops.reductions import reduce, running_product, running_sum
+from regraft.ops.shapes import count_to, full, full_like, reshape
+from regraft.ops.sizes import number, product
+from regraft.ops.slicing import part
+
+register_functions({"DynamicStitch": segments.stitch, "ParallelDynamicStitch": segments.stitch})
 
 
-def _wide(g: Builder, x: Value) -> Value:
-    """ONNX does not sum or multiply short integers."""
-    return g.cast(x, np.int32) if g.dtype(x).kind in "iu" and g.dtype(x).itemsize < 4 else x
-
-
-def _reduce(g: Builder, node: Node, op: str, x: Value, axes: Value) -> Value:
-    """An empty list of axes reduces nothing, where ONNX by default reduces everything."""
-    keep, axes = node.attr("keep_dims", False), vector(g, axes)
-    if (known := g.known(axes)) is not None:
-        listed = {axis if x.shape is None else axis_of(g, x, axis) for axis in known.tolist()}
-        return g.op(op, x, sorted(listed), keepdims=keep) if listed else x
-    y = g.op(op, x, axes, keepdims=keep, noop_with_empty_axes=1)
-    (count,), y.shape = g.shape(axes), None
-    if x.shape is None or (count is None and not keep):
-        return y
-    return ranked(g, y, g.rank(x) - (0 if keep else count or 0))
-
-
-@tensorflow_op("Max", "Min", "Prod", "Sum")
+@tensorflow_op("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")
 def reduction(g: Builder, node: Node, x: Value, axes: Value) -> Value:
-    g.hint(keeps_nan=True)
-    return g.cast(_reduce(g, node, f"Reduce{node.op}", _wide(g, x), axes), g.dtype(x))
-
-
-@tensorflow_op("Mean")
-def mean(g: Builder, node: Node, x: Value, axes: Value) -> Any:
-    if is_float(g.dtype(x)):
-        return _reduce(g, node, "ReduceMean", x, axes)
-    sums = _reduce(g, node, "ReduceSum", g.cast(x, np.int64), axes)
-    count = Term(g, g.op("Size", x)) / larger(Term(g, g.op("Size", sums)), 1)
-    return (Term(g, sums) / larger(count, 1)).cast(g.dtype(x)).value
-
-
-@tensorflow_op("All", "Any")
-def logical_reduction(g: Builder, node: Node, x: Value, axes: Value) -> Value:
-    exceptions = g.op("Not", x) if node.op == "All" else x
-    count = _reduce(g, node, "ReduceSum", g.cast(exceptions, np.int64), axes)
-    return g.op("Equal" if node.op == "All" else "Greater", count, 0)
-
-
-@tensorflow_op("EuclideanNorm")
-def norm(g: Builder, node: Node, x: Value, axes: Value) -> Value:
-    squares = _reduce(g, node, "ReduceSum", g.op("Mul", x, x), axes)
-    return g.cast(g.op("Sqrt", squares if is_float(g.dtype(x)) else g.cast(squares, np.float64)), g.dtype(x))
+    kind = "euclidean_norm" if node.op == "EuclideanNorm" else node.op.lower()
+    return reduce(g, kind, x, axes, keep=node.attr("keep_dims", False))
 
 
 @tensorflow_op("ArgMax", "ArgMin")
@@ -70,33 +34,56 @@ def extreme_index(g: Builder, node: Node, x: Value, axis: Value) -> Value:
     return g.cast(index, node.attr("output_type", np.int64))
 
 
-@tensorflow_op("Cumsum")
-def running_sum(g: Builder, node: Node, x: Value, axis: Value) -> Value:
-    flags = {name: node.attr(name, False) for name in ("exclusive", "reverse")}
-    return g.cast(g.op("CumSum", _wide(g, x), scalar(g, axis), **flags), g.dtype(x))
+@tensorflow_op("Cumprod", "Cumsum")
+def cumulative(g: Builder, node: Node, x: Value, axis: Value) -> Value:
+    running = running_sum if node.op == "Cumsum" else running_product
+    return running(g, x, axis, exclusive=node.attr("exclusive", False), reverse=node.attr("reverse", False))
 
 
-@tensorflow_op("Cumprod")
-def running_product(g: Builder, node: Node, x: Value, axis: Value) -> Value:
-    """Each round multiplies by a copy shifted twice as far. Logarithms would lose signs, zeros and digits."""
-    along, reverse = axis_of(g, x, axis), node.attr("reverse", False)
-    length, ones = g.size(x, along), full_like(g, x, 1)
+@tensorflow_op("UnsortedSegmentMax", "UnsortedSegmentMin", "UnsortedSegmentProd", "UnsortedSegmentSum")
+def unsorted_segments(g: Builder, node: Node, x: Value, ids: Value, count: Value) -> Value:
+    return segments.unsorted_segments(g, node.op.removeprefix("UnsortedSegment").lower(), x, ids, count)
 
-    def shifted(y: Value, distance: Any) -> Value:
-        back = -distance if isinstance(distance, int) else g.op("Neg", distance)
-        if reverse:
-            pieces = part(g, y, along, distance, END), part(g, ones, along, 0, distance)
-        else:
-            pieces = part(g, ones, along, 0, distance), part(g, y, along, 0, back)
-        return g.declare(g.op("Concat", *pieces, axis=along), g.shape(x))
 
-    y = shifted(x, 1) if node.attr("exclusive", False) else x
-    if isinstance(length, int):
-        for power in range(max(length - 1, 0).bit_length()):
-            y = g.op("Mul", y, shifted(y, 1 << power))
-        return y
+@tensorflow_op("SegmentMax", "SegmentMean", "SegmentMin", "SegmentProd", "SegmentSum")
+def sorted_segments(g: Builder, node: Node, x: Value, ids: Value) -> Value:
+    return segments.sorted_segments(g, node.op.removeprefix("Segment").lower(), x, ids)
 
-    def round_(state: list[Value]) -> list[Value]:
-        return [g.op("Mul", state[0], 2), g.op("Mul", state[1], shifted(state[1], state[0]))]
 
-    return loop(g, [g.constant(1), y], lambda state: g.op("Less", state[0], length), round_)[1]
+@tensorflow_op(*(f"SparseSegment{kind}{end}" for kind in ("Sum", "Mean", "SqrtN") for end in ("", "WithNumSegments")))
+def sparse_segments(g: Builder, node: Node, x: Value, rows: Value, ids: Value, count: Value | None = None) -> Value:
+    node.ignore("sparse_gradient")
+    kind = node.op.removeprefix("SparseSegment").removesuffix("WithNumSegments").lower()
+    return segments.sorted_segments(g, kind, g.op("Gather", x, as_indices(g, vector(g, rows))), ids, count)
+
+
+@tensorflow_op("DynamicPartition")
+def partition(g: Builder, node: Node, x: Value, ids: Value) -> list[Value]:
+    return segments.partition(g, x, ids, node.attr("num_partitions"))
+
+
+@tensorflow_op("Bincount", "DenseBincount")
+def bin_counts(g: Builder, node: Node, values: Value, size: Value, weights: Value) -> Value:
+    """Values past the last bin are left out. With no weights, each counts as one."""
+    bins, binary = number(g, size), node.attr("binary_output", False)
+    values = require(g, values, "a value is negative", Term(g, values) >= 0)
+    ids, shape = Term(g, values).cast(np.int64), [bins]
+    inside = ids < bins
+    if node.op == "DenseBincount" and g.rank(values) == 2:
+        shape = [g.size(values, 0), bins]
+        ids = ids + Term(g, count_to(g, shape[0])).op("Unsqueeze", [1]) * bins
+    flat = vector(g, where(inside, ids, -1).value)
+    ones = full(g, g.op("Shape", flat), 1, g.dtype(weights))
+    amounts = part(g, g.op("Concat", g.op("Reshape", weights, [-1]), ones, axis=0), 0, 0, g.size(flat, 0))
+    counts = segments.combine(g, ones if binary else amounts, flat, product(g, shape))
+    return reshape(g, g.op("Min", counts, 1) if binary else counts, shape)
+
+
+@tensorflow_op("HistogramFixedWidth")
+def histogram(g: Builder, node: Node, x: Value, ends: Value, count: Value) -> Value:
+    """What lies outside the range goes to the first bin or the last."""
+    low, high = (Term(g, g.op("Gather", ends, index)) for index in (0, 1))
+    bins = Term(g, count).cast(np.float64)
+    place = (larger(Term(g, x), low) - low).like(bins) / ((high - low).like(bins) / bins)
+    ids = vector(g, smaller(place, bins - 1).value)
+    return g.cast(segments.combine(g, full_like(g, ids, 1), ids, number(g, count)), node.attr("dtype", np.int32))

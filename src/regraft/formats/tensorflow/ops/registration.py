@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from regraft.core.dataflow import Node
+from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
 from regraft.lower.registry import tensorflow_op
 
@@ -11,6 +12,12 @@ def register_renamed(names: Mapping[str, str]) -> None:
     """Ops that ONNX has as they are."""
     for name, onnx_name in names.items():
         tensorflow_op(name)(lambda g, node, *inputs, op=onnx_name: g.op(op, *inputs))
+
+
+def register_functions(functions: Mapping[str, Callable[..., Value | list[Value]]]) -> None:
+    """Ops with no attributes that are one function of the shared vocabulary."""
+    for name, function in functions.items():
+        tensorflow_op(name)(lambda g, node, *inputs, function=function: function(g, *inputs))
 
 
 def register_formulas(formulas: Mapping[str, Callable[..., Term]]) -> None:

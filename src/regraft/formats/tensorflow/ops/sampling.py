@@ -1,40 +1,35 @@
 """Random numbers. They have TensorFlow's distributions, but are other draws, whatever the seeds."""
 
-from typing import Any
-
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import DType
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, smaller, where
 from regraft.lower.registry import tensorflow_op
-from regraft.ops.operands import limits, ranked
-from regraft.ops.shapes import full
+from regraft.ops import sampling
+from regraft.ops.operands import Integers, ranked
 from regraft.ops.sizes import number
 
 
-def _draw(g: Builder, node: Node, op: str, shape: Any, dtype: DType) -> Term:
-    ignore(node, "seed", "seed2")
-    return Term(g, g.op(op, full(g, shape, 0, np.dtype(np.float64 if dtype == np.float64 else np.float32))))
+def _draw(g: Builder, node: Node, op: str, shape: Integers, dtype: DType) -> Term:
+    node.ignore("seed", "seed2")
+    return sampling.draw(g, op, shape, dtype)
 
 
 @tensorflow_op("RandomUniform")
-def uniform(g: Builder, node: Node, shape: Value) -> Any:
-    """Dropout is floor(keep_prob + u). To keep everything at 1, u must stay so far below 1 that 1 + u is below 2."""
-    dtype = node.attr("dtype")
-    highest = 1 - float(limits(dtype).eps)
-    return smaller(_draw(g, node, "RandomUniformLike", shape, dtype), highest).cast(dtype).value
+def uniform(g: Builder, node: Node, shape: Value) -> Value:
+    node.ignore("seed", "seed2")
+    return sampling.uniform(g, shape, node.attr("dtype"))
 
 
 @tensorflow_op("RandomUniformInt")
-def uniform_integers(g: Builder, node: Node, shape: Value, low: Value, high: Value) -> Any:
+def uniform_integers(g: Builder, node: Node, shape: Value, low: Value, high: Value) -> Value:
     count = Term(g, g.cast(high, np.int64)) - g.cast(low, np.int64)
     fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))
-    offset = smaller((fraction * count.cast(np.float64)).cast(np.int64), count - 1)
+    offset: Term = smaller((fraction * count.cast(np.float64)).cast(np.int64), count - 1)
     return (offset + g.cast(low, np.int64)).cast(g.dtype(low)).value
 
 
@@ -64,7 +59,7 @@ def shuffle(g: Builder, node: Node, x: Value) -> Value:
 
 
 @tensorflow_op("Multinomial")
-def multinomial(g: Builder, node: Node, logits: Value, count: Value) -> Any:
+def multinomial(g: Builder, node: Node, logits: Value, count: Value) -> Value:
     """The class whose logit is the largest, once Gumbel noise is added."""
     shape = [g.size(ranked(g, logits, 2), 0), number(g, count), g.size(logits, 1)]
     fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))

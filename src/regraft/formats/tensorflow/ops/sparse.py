@@ -1,39 +1,31 @@
 """Sparse tensors (indices, values, shape) and ragged ones (values, and the splits between their rows)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.registration import ignore
-from regraft.formats.tensorflow.ops.segments import combine
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger, plain, term, where
+from regraft.graph.formulas import Term, compute, larger, term, where
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import in_range, require
+from regraft.ops.indexing import true_places
+from regraft.ops.joining import stack
 from regraft.ops.operands import ranked, vector
+from regraft.ops.segments import combine
 from regraft.ops.shapes import count_to, full, full_like, reshape
-from regraft.ops.sizes import Size, entries, number, product
+from regraft.ops.sizes import Size, entries, number, product, strides_of
 from regraft.ops.slicing import END, part
-
-
-def _columns(g: Builder, columns: Sequence[Any]) -> Value:
-    return g.op("Concat", *(g.op("Unsqueeze", plain(column), [1]) for column in columns), axis=1)
-
-
-def _strides(g: Builder, shape: list[Size]) -> Value:
-    return g.ints([product(g, shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 @tensorflow_op("SparseToDense")
 def sparse_to_dense(g: Builder, node: Node, indices: Value, shape: Value, values: Value, default: Value) -> Value:
-    places = g.cast(indices, np.int64) if g.rank(indices) == 2 else _columns(g, [vector(g, indices)])
+    places = g.cast(indices, np.int64) if g.rank(indices) == 2 else stack(g, [vector(g, indices)], axis=1)
     places = in_range(g, places, vector(g, shape), "an index")
     if node.attr("validate_indices", True):
-        flat = (Term(g, places) * _strides(g, entries(g, shape))).op("ReduceSum", [1], keepdims=0).value
+        flat = (Term(g, places) * strides_of(g, entries(g, shape))).op("ReduceSum", [1], keepdims=0).value
         rising = _lengths(g, flat) > 0
         places = require(g, places, "the indices are out of order or repeated", rising)
     each = g.op("Expand", values, g.ints([g.size(places, 0)]))
@@ -56,8 +48,8 @@ def sparse_reshape(g: Builder, node: Node, indices: Value, shape: Value, new_sha
     rest = compute(g, lambda whole, given: whole // larger(abs(given), 1), product(g, old), product(g, new))
     new = [compute(g, lambda size: where(size == -1, term(g, rest), size), size) for size in new]
 
-    flat = (Term(g, indices) * _strides(g, old)).op("ReduceSum", [1])
-    return [(flat // _strides(g, new) % g.ints(new)).value, g.ints(new)]
+    flat = (Term(g, indices) * strides_of(g, old)).op("ReduceSum", [1])
+    return [(flat // strides_of(g, new) % g.ints(new)).value, g.ints(new)]
 
 
 @tensorflow_op("SparseFillEmptyRows")
@@ -66,7 +58,7 @@ def fill_empty_rows(g: Builder, node: Node, indices: Value, values: Value, shape
     rows = in_range(g, rows, height, "a row")
     empty = g.op("Equal", combine(g, full_like(g, rows, 1), rows, height), 0)
     added = g.op("Squeeze", g.op("NonZero", empty), [0])
-    indices = g.op("Concat", indices, g.op("Pad", _columns(g, [added]), [0, 0, 0, len(others)]), axis=0)
+    indices = g.op("Concat", indices, g.op("Pad", stack(g, [added], axis=1), [0, 0, 0, len(others)]), axis=0)
     values = g.op("Concat", values, g.op("Expand", default, g.op("Shape", added)), axis=0)
     keys = g.op("Concat", rows, added, axis=0)
     order = g.ops("TopK", 2, keys, g.op("Shape", keys), largest=0)[1]  # equal keys keep their order
@@ -103,7 +95,7 @@ def ragged_range(g: Builder, node: Node, *bounds: Value) -> list[Value]:
 
 @tensorflow_op("RaggedGather")
 def ragged_gather(g: Builder, node: Node, *operands: Value) -> list[Value]:
-    ignore(node, "PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK")
+    node.ignore("PARAMS_RAGGED_RANK", "OUTPUT_RAGGED_RANK")
     *nested, values, indices = operands
     shape, chosen = g.sizes(indices), Term(g, vector(g, indices))
     chosen = Term(g, require(g, chosen.value, "an index is negative", chosen >= 0))
@@ -118,12 +110,12 @@ def ragged_gather(g: Builder, node: Node, *operands: Value) -> list[Value]:
     return [*(splits.cast(g.dtype(nested[0])).value for splits in results), g.op("Gather", values, chosen.value)]
 
 
-def _coordinates(g: Builder, levels: Sequence[tuple[Term, Term]]) -> list[Term]:
-    """Of each value, from the rows and columns of each level of nesting."""
+def _coordinates(g: Builder, levels: Sequence[tuple[Term, Term]]) -> Value:
+    """A row for each value, from the rows and columns of each level of nesting."""
     coordinates = list(levels[0])
     for rows, columns in levels[1:]:
         coordinates = [*(outer.op("Gather", rows) for outer in coordinates), columns]
-    return coordinates
+    return stack(g, (x.value for x in coordinates), axis=1)
 
 
 def _extent(g: Builder, coordinates: Term) -> Size:
@@ -132,11 +124,11 @@ def _extent(g: Builder, coordinates: Term) -> Size:
 
 @tensorflow_op("RaggedTensorToSparse")
 def ragged_to_sparse(g: Builder, node: Node, *operands: Value) -> list[Value]:
-    ignore(node, "RAGGED_RANK")
+    node.ignore("RAGGED_RANK")
     nested, values = [vector(g, splits) for splits in operands[:-1]], operands[-1]
     levels = [_places(g, splits) for splits in nested]
-    cells = g.transpose(g.op("NonZero", full(g, g.sizes(values), True, np.dtype(bool))), [1, 0])
-    outer = g.op("Gather", _columns(g, _coordinates(g, levels)), g.op("Gather", cells, 0, axis=1))
+    cells = true_places(g, full(g, g.sizes(values), True, np.dtype(bool)))
+    outer = g.op("Gather", _coordinates(g, levels), g.op("Gather", cells, 0, axis=1))
     height = compute(g, lambda n: n - 1, g.size(nested[0], 0))
     shape = g.ints([height, *(_extent(g, columns) for _, columns in levels), *g.sizes(values)[1:]])
     return [g.op("Concat", outer, part(g, cells, 1, 1, END), axis=1), g.op("Reshape", values, [-1]), shape]
@@ -145,7 +137,7 @@ def ragged_to_sparse(g: Builder, node: Node, *operands: Value) -> list[Value]:
 @tensorflow_op("RaggedTensorToTensor")
 def ragged_to_dense(g: Builder, node: Node, shape: Value, values: Value, default: Value, *partitions: Value) -> Value:
     """A size of -1 in `shape` is as large as the values need, and so is each if `shape` is a scalar."""
-    ignore(node, "num_row_partition_tensors")
+    node.ignore("num_row_partition_tensors")
     kinds, height = list(node.attr("row_partition_types")), None
     if kinds[0] == "FIRST_DIM_SIZE":
         kinds, height, partitions = kinds[1:], number(g, partitions[0]), partitions[1:]
@@ -163,5 +155,5 @@ def ragged_to_dense(g: Builder, node: Node, shape: Value, values: Value, default
     wanted = [compute(g, lambda a, b: where(a < 0, b, a), *pair) for pair in zip(given, needed, strict=True)]
     outer = len(levels) + 1
     room = [*(compute(g, larger, a, b) for a, b in zip(wanted[:outer], needed, strict=False)), *needed[outer:]]
-    dense = g.op("ScatterND", g.op("Expand", default, g.ints(room)), _columns(g, _coordinates(g, levels)), values)
+    dense = g.op("ScatterND", g.op("Expand", default, g.ints(room)), _coordinates(g, levels), values)
     return reshape(g, g.op("Slice", dense, [0] * outer, g.ints(wanted[:outer]), list(range(outer))), wanted)

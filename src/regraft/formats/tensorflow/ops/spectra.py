@@ -6,14 +6,12 @@ and that the ops here look through. It cannot be fed or fetched.
 
 import math
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.functions import atan2
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.formulas import Term, compute, larger, term, where
@@ -23,6 +21,7 @@ from regraft.ops.operands import ranked
 from regraft.ops.shapes import count_to, full_like
 from regraft.ops.sizes import Size, entries, fixed
 from regraft.ops.slicing import part
+from regraft.ops.special_functions import atan2
 from regraft.ops.windows import Layout, Window, patches
 
 
@@ -56,17 +55,17 @@ def from_parts(g: Builder, node: Node, real: Value, imaginary: Value) -> Value:
 
 
 @tensorflow_op("Angle", "ComplexAbs", "Conj", "Imag", "Real")
-def from_complex(g: Builder, node: Node, z: Value) -> Any:
+def from_complex(g: Builder, node: Node, z: Value) -> Value:
     real, imaginary = parts_of(g, z)
     if node.op == "Conj":
         return complex_of(g, real, g.op("Neg", imaginary))
-    formulas = {
+    formulas: dict[str, Callable[[Term, Term], Term]] = {
         "Angle": lambda x, y: atan2(y, x),
         "ComplexAbs": lambda x, y: (x * x + y * y).op("Sqrt"),
         "Imag": lambda x, y: y,
         "Real": lambda x, y: x,
     }
-    return compute(g, formulas[node.op], real, imaginary)
+    return formulas[node.op](Term(g, real), Term(g, imaginary)).value
 
 
 def _quotient(a: Term, b: Term, c: Term, d: Term) -> tuple[Term, Term]:
@@ -87,11 +86,11 @@ _ARITHMETIC: dict[str, Callable[..., tuple[Term, Term]]] = {
 }
 
 
-def is_complex_arithmetic(g: Builder, node: Node, *inputs: Any) -> bool:
+def is_complex_arithmetic(g: Builder, node: Node, *inputs: Value) -> bool:
     return node.op in _ARITHMETIC and any(g.dtype(x).kind == "c" for x in inputs)
 
 
-def complex_arithmetic(g: Builder, node: Node, *inputs: Any) -> Value:
+def complex_arithmetic(g: Builder, node: Node, *inputs: Value) -> Value:
     return complex_of(g, *compute(g, _ARITHMETIC[node.op], *(x for z in inputs for x in parts_of(g, z))))
 
 
@@ -117,8 +116,8 @@ def _axes(node: Node) -> range:
     return range(-int(node.op[-2]) if node.op.endswith("D") else -1, 0)
 
 
-def _half(g: Builder, length: Size) -> Any:
-    return compute(g, lambda n: n // 2 + 1, length)
+def _half(g: Builder, length: Size) -> Size:
+    return length // 2 + 1 if isinstance(length, int) else (Term(g, length) // 2 + 1).value
 
 
 def _real_transform(g: Builder, x: Value, length: Size) -> list[Value]:
@@ -169,7 +168,7 @@ def spectrogram(g: Builder, node: Node, audio: Value) -> Value:
 
 
 @tensorflow_op("Mfcc")
-def mel_cepstrum(g: Builder, node: Node, power: Value, rate: Value) -> Any:
+def mel_cepstrum(g: Builder, node: Node, power: Value, rate: Value) -> Value:
     """Triangular filters over the magnitudes, evenly spaced in mels; their logarithms; and a cosine transform."""
     low, high = node.attr("lower_frequency_limit", 20.0), node.attr("upper_frequency_limit", 4000.0)
     filters, kept = node.attr("filterbank_channel_count", 40), node.attr("dct_coefficient_count", 13)
@@ -180,6 +179,6 @@ def mel_cepstrum(g: Builder, node: Node, power: Value, rate: Value) -> Any:
     bottom, top = (math.log1p(frequency / 700) for frequency in (low, high))  # the mel's factor cancels
     place = ((1 + index * hertz / 700).op("Log") - bottom) / ((top - bottom) / (filters + 1))
     weights = where(used.op("Unsqueeze", [1]), larger(1 - abs(place.op("Unsqueeze", [1]) - (band + 1)), 0), 0)
-    energies = larger(Term(g, power).cast(np.float64).op("Sqrt") @ weights, 1e-12).op("Log")
+    energies: Term = larger(Term(g, power).cast(np.float64).op("Sqrt") @ weights, 1e-12).op("Log")
     cosines = ((band.op("Unsqueeze", [1]) + 0.5) * order * (math.pi / filters)).op("Cos") * math.sqrt(2 / filters)
     return (energies @ cosines).cast(np.float32).value

@@ -1,41 +1,17 @@
-"""Transcendental functions. Those that ONNX lacks keep their precision near zero and in the tails."""
+"""Transcendental functions that ONNX lacks. They keep their precision near zero and in the tails."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from regraft.formats.tensorflow.ops.registration import register_formulas, register_renamed
-from regraft.graph.formulas import Term, erfc, expm1, log1p, polynomial, where
-
-register_renamed(
-    {
-        name: name
-        for name in [
-            "Acos",
-            "Acosh",
-            "Asin",
-            "Asinh",
-            "Atan",
-            "Atanh",
-            "Cos",
-            "Cosh",
-            "Erf",
-            "Exp",
-            "Log",
-            "Sin",
-            "Sinh",
-            "Tan",
-        ]
-    }
-)
+from regraft.graph.formulas import Term, erfc, polynomial, where
 
 
 def _is_negative(x: Term) -> Term:
     return (x < 0) | (1 / x < 0)  # also -0
 
 
-def atan2(y: Term, x: Term) -> Any:
+def atan2(y: Term, x: Term) -> Term:
     slope = where(abs(y) == abs(x), (y != 0).like(y), abs(y / x))  # 0/0 and inf/inf have angles too
     angle = where(_is_negative(x), math.pi - slope.op("Atan"), slope.op("Atan"))
     return angle * (1 - 2 * _is_negative(y).like(y))
@@ -50,8 +26,8 @@ def _is_in_gelu(x: Term) -> bool:
     return negated and any(factor is not None and abs(float(factor) - math.sqrt(0.5)) < 1e-3 for factor in known)
 
 
-def _erfc(x: Term) -> Any:
-    """A GELU keeps the short form, which writers recognise. `graph.gaps.tails` gives it its tail where that shows."""
+def erfc_or_gelu(x: Term) -> Term:
+    """A GELU keeps the short form, which writers recognise. A workaround gives it its tail where that shows."""
     if _is_in_gelu(x):
         x.g.hint(short_erfc=True)
         return 1 - x.op("Erf")
@@ -62,7 +38,7 @@ def _erfc(x: Term) -> Any:
 _SHIFT = 8
 
 
-def _lgamma(x: Term) -> Any:
+def lgamma(x: Term) -> Term:
     wide = x.cast(np.float64)
     z = where(wide < 0.5, 1 - wide, wide)
     far = z + _SHIFT
@@ -73,7 +49,7 @@ def _lgamma(x: Term) -> Any:
     return where(abs(wide) == np.inf, np.inf, where(wide < 0.5, reflected, right)).like(x)
 
 
-def _digamma(x: Term) -> Any:
+def digamma(x: Term) -> Term:
     wide = x.cast(np.float64)
     z = where(wide <= 0, 1 - wide, wide)
     far = z + _SHIFT
@@ -84,17 +60,3 @@ def _digamma(x: Term) -> Any:
         angle == 0, where(wide == 0, -1 / wide, np.nan), right - math.pi * angle.op("Cos") / angle.op("Sin")
     )
     return where(wide <= 0, reflected, right).like(x)
-
-
-register_formulas(
-    {
-        "Atan2": atan2,
-        "Digamma": _digamma,
-        "Erfc": _erfc,
-        "Expm1": expm1,
-        "Lgamma": _lgamma,
-        "Log1p": log1p,
-        "Xlog1py": lambda x, y: where(x == 0, 0, x * log1p(y)),
-        "Xlogy": lambda x, y: where(x == 0, 0, x * y.op("Log")),
-    }
-)
