@@ -1,43 +1,29 @@
 """Pooling.
 
 Caffe rounds the number of windows up, and if either axis is padded it drops a last window that would start past the
-input. Both rules come down to padding more at the end and rounding down, by an amount that holds for every size. An
-average counts the declared padding in its divisor, but not that overhang.
+input. An average counts the declared padding in its divisor, but not the overhang that the rounding adds.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
 
 import numpy as np
 
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, aligned, count, flatten, require, require_images, reshape
+from regraft.core.window import Window
+from regraft.formats.caffe.lowering.axes import aligned, flatten, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.layout import CHANNELS_FIRST
+from regraft.ops.padding import pad_space
+from regraft.ops.pooling import average_pool, ceil_overhang, max_pool, max_pool_with_indices, with_overhang
+from regraft.ops.sizes import Size, product
+from regraft.ops.windows import padded
 
 LOWEST = float(np.finfo(FLOAT).min)
-
-
-@dataclass(frozen=True)
-class _Window:
-    """`pads` are the declared ones, and `ends` those after the input, with the overhang."""
-
-    kernel: list[int]
-    strides: list[int]
-    pads: list[int]
-    ends: list[int]
-
-    @property
-    def leaves_input(self) -> bool:
-        """With no padding and a stride longer than the kernel, the last window can lie wholly outside."""
-        return any(end >= size for end, size in zip(self.ends, self.kernel, strict=True))
-
-    def attrs(self, pads: list[int]) -> dict[str, list[int]]:
-        return {"kernel_shape": self.kernel, "strides": self.strides, "pads": pads}
 
 
 @caffe_layer("Pooling")
@@ -46,31 +32,27 @@ def pooling(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     require_images(g, x)
     if p.global_pooling:
         return _global(g, layer, x)
-    window = _window(g, x, p)
+    window, overhang = _window(g, x, p)
     if p.pool == "MAX":
-        return _maximum(g, x, window, len(layer.tops) > 1)
+        return _maximum(g, x, with_overhang(window, overhang), len(layer.tops) > 1)
     if p.pool == "AVE":
-        return [_average(g, x, window)]
-    require(not any(window.pads), "stochastic pooling cannot be padded")
-    return [_stochastic(g, layer, x, lambda y: _average(g, y, window))]
+        return [_average(g, x, window, overhang)]
+    require(not any(window.before), "stochastic pooling cannot be padded")
+    return [_stochastic(g, layer, x, lambda y: _average(g, y, window, overhang))]
 
 
-def _window(g: Builder, x: Value, p: Settings) -> _Window:
+def _window(g: Builder, x: Value, p: Settings) -> tuple[Window, list[int]]:
+    """The declared window, and its overhang."""
     kernel, strides, pads = _geometry(p)
     require(all(kernel + strides), "kernel and stride must be positive")
     require(all(pad < size for pad, size in zip(pads, kernel, strict=True)), "pad must be less than the kernel")
+    window, sizes = Window.of(kernel, strides=strides, before=pads), g.shape(x)[2:]
     rounds_up = p.ceil_mode and p.round_mode == "CEIL"
-    g.hint(kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=rounds_up)
-    ends = []
-    for n, size, stride, pad in zip(g.shape(x)[2:], kernel, strides, pads, strict=True):
-        end = pad + (stride - 1) * rounds_up
-        if any(pads):
-            end = min(end, size - 1)
-        if n is not None:
-            require(n + pad + end >= size, f"a bottom of shape {shape_text(g.shape(x))} is too small for it")
-            end = max(pad, end - (n + pad + end - size) % stride)
-        ends.append(end)
-    return _Window(kernel, strides, pads, ends)
+    overhang = ceil_overhang(window, sizes, drop_outside=any(pads)) if rounds_up else [0, 0]
+    for size, span, pad, extra in zip(sizes, kernel, pads, overhang, strict=True):
+        fits = size is None or size + 2 * pad + extra >= span
+        require(fits, f"a bottom of shape {shape_text(g.shape(x))} is too small for it")
+    return window, overhang
 
 
 def _geometry(p: Settings) -> tuple[list[int], list[int], list[int]]:
@@ -84,14 +66,21 @@ def _pair(p: Settings, name: str, stem: str) -> list[int]:
     return [p.get(f"{stem}_h"), p.get(f"{stem}_w")]
 
 
-def _maximum(g: Builder, x: Value, window: _Window, with_mask: bool) -> list[Value]:
-    if window.leaves_input:
-        padded = _pad(g, x, [0, 0], window.ends, LOWEST)
-        y, *places = _maximum(g, padded, replace(window, ends=[0, 0]), with_mask)
-        return [y, *(_unpadded_place(g, place, y, g.size(padded, 3), window.ends[1]) for place in places)]
-    y, *places = g.ops("MaxPool", 1 + with_mask, x, **window.attrs(window.pads + window.ends))
+def _leaves_input(window: Window) -> bool:
+    """With no padding and a stride longer than the kernel, the last window can lie wholly in the overhang."""
+    return any(after >= size for after, size in zip(window.after, window.kernel, strict=True))
+
+
+def _maximum(g: Builder, x: Value, window: Window, with_mask: bool) -> list[Value]:
+    if _leaves_input(window):
+        wider = padded(g, x, window, LOWEST)
+        y, *places = _maximum(g, wider, Window.of(window.kernel, strides=window.strides), with_mask)
+        return [y, *(_unpadded_place(g, place, y, g.size(wider, 3), window.after[1]) for place in places)]
+    if not with_mask:
+        return [max_pool(g, x, window=window, layout=CHANNELS_FIRST)]
+    y, place = max_pool_with_indices(g, x, window=window)
     # ONNX counts places through the whole blob, and Caffe within each channel's plane.
-    return [y, *(g.op("Mod", place, count(g, g.sizes(x)[2:])) for place in places)]
+    return [y, g.op("Mod", place, product(g, g.sizes(x)[2:]))]
 
 
 def _unpadded_place(g: Builder, place: Value, y: Value, width: Size, extra: int) -> Value:
@@ -100,9 +89,9 @@ def _unpadded_place(g: Builder, place: Value, y: Value, width: Size, extra: int)
     return g.op("Where", g.op("Greater", y, LOWEST), within, -1)
 
 
-def _average_past_the_end(g: Builder, x: Value, window: _Window) -> Value:
+def _average_past_the_end(g: Builder, x: Value, window: Window) -> Value:
     """Caffe divides by what is left of the input, so an empty window gives NaN at its very end, and 0 beyond."""
-    y = g.op("AveragePool", _pad(g, x, [0, 0], window.ends, 0.0), **window.attrs([0] * 4))
+    y = g.op("AveragePool", padded(g, x, window, 0.0), kernel_shape=window.kernel, strides=window.strides, pads=[0] * 4)
     for axis, size, stride in zip((2, 3), window.kernel, window.strides, strict=True):
         left = g.op("Sub", g.size(x, axis), g.op("Mul", g.op("Range", 0, g.size(y, axis), 1), stride))
         share = g.op("Div", g.cast(g.op("Min", left, size), FLOAT), float(size))
@@ -110,15 +99,10 @@ def _average_past_the_end(g: Builder, x: Value, window: _Window) -> Value:
     return y
 
 
-def _average(g: Builder, x: Value, window: _Window) -> Value:
-    if window.leaves_input:
-        return _average_past_the_end(g, x, window)
-    if window.ends == window.pads or not any(window.pads):
-        counts_pads = any(window.pads)
-        return g.op("AveragePool", x, count_include_pad=counts_pads, **window.attrs(window.pads + window.ends))
-    overhang = [end - pad for end, pad in zip(window.ends, window.pads, strict=True)]
-    padded = _pad(g, x, window.pads, window.pads, 0.0)
-    return g.op("AveragePool", padded, count_include_pad=0, **window.attrs([0, 0, *overhang]))
+def _average(g: Builder, x: Value, window: Window, overhang: list[int]) -> Value:
+    if _leaves_input(whole := with_overhang(window, overhang)):
+        return _average_past_the_end(g, x, whole)
+    return average_pool(g, x, window=window, layout=CHANNELS_FIRST, count_padding=any(window.before), overhang=overhang)
 
 
 def _stochastic(g: Builder, layer: LayerNode, x: Value, average: Callable[[Value], Value]) -> Value:
@@ -139,10 +123,6 @@ def _global(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
     return [g.op("GlobalMaxPool", x), place]
 
 
-def _pad(g: Builder, x: Value, before: Sequence[Size], after: Sequence[Size], value: float) -> Value:
-    return g.op("Pad", x, g.ints([0, 0, *before, 0, 0, *after]), value)
-
-
 @caffe_layer("SPP")
 def spatial_pyramid(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.spp_param
@@ -157,7 +137,7 @@ def spatial_pyramid(g: Builder, layer: LayerNode, x: Value) -> Value:
 
 
 def _bins(g: Builder, x: Value, bins: int, method: str) -> Value:
-    """Pad evenly to a multiple of `bins`, and reduce each tile. Unlike a pooling op, this works for open sizes."""
+    """Pad evenly to a multiple of `bins`, and reduce each tile. Unlike a pooling op, this works for dynamic sizes."""
     batch, channels, *plane = g.sizes(x)
     tile = [g.op("Div", g.op("Add", n, bins - 1), bins) for n in plane]
     extra = [g.op("Sub", g.op("Mul", size, bins), n) for size, n in zip(tile, plane, strict=True)]
@@ -166,6 +146,6 @@ def _bins(g: Builder, x: Value, bins: int, method: str) -> Value:
         fits = pad is None or size is None or pad < size
         require(fits, f"a bottom of shape {shape_text(g.shape(x))} is too small for {bins} bins a side")
     after = [g.op("Sub", cells, pad) for cells, pad in zip(extra, before, strict=True)]
-    padded = _pad(g, x, before, after, LOWEST if method == "MAX" else 0.0)
-    tiles = reshape(g, padded, [batch, channels, bins, tile[0], bins, tile[1]])
+    wider = pad_space(g, x, before, after, LOWEST if method == "MAX" else 0.0)
+    tiles = reshape(g, wider, [batch, channels, bins, tile[0], bins, tile[1]])
     return g.op("ReduceMax" if method == "MAX" else "ReduceMean", tiles, [3, 5], keepdims=0)

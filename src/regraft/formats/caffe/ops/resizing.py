@@ -5,13 +5,16 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import Size, count, require, require_equal, require_images, reshape
-from regraft.formats.caffe.lowering.flow import FLOAT
+from regraft.formats.caffe.lowering.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops import resize
+from regraft.ops.layout import CHANNELS_FIRST
+from regraft.ops.sizes import Size, product
+from regraft.ops.slicing import END
 
 
 @caffe_layer("Interp")
@@ -21,7 +24,7 @@ def interp(g: Builder, layer: LayerNode, x: Value, like: Value | None = None) ->
     require_images(g, x)
     require(p.pad_beg <= 0 and p.pad_end <= 0, "pad_beg and pad_end cannot be positive")
     if p.pad_beg or p.pad_end:
-        x = g.op("Slice", x, [-p.pad_beg] * 2, [p.pad_end or np.iinfo(np.int64).max] * 2, [2, 3])
+        x = g.op("Slice", x, [-p.pad_beg] * 2, [p.pad_end or END] * 2, [2, 3])
     factors, sized = "zoom_factor" in p or "shrink_factor" in p, "height" in p and "width" in p
     require(
         factors + sized + (like is not None) == 1, "it needs just one of: factors, height and width, a second bottom"
@@ -37,8 +40,7 @@ def interp(g: Builder, layer: LayerNode, x: Value, like: Value | None = None) ->
         require(p.zoom_factor > 0 and p.shrink_factor > 0, "the factors must be positive")
         gaps = [g.op("Div", g.op("Sub", n, 1), p.shrink_factor) for n in g.sizes(x)[2:]]
         plane = [g.op("Add", g.op("Mul", n, p.zoom_factor), 1) for n in gaps]
-    shape = g.ints([*g.sizes(x)[:2], *plane])
-    return g.op("Resize", x, None, None, shape, mode="linear", coordinate_transformation_mode="align_corners")
+    return resize.interpolate(g, x, plane, method="linear", coordinates="align_corners")
 
 
 @caffe_layer("Upsample")
@@ -54,9 +56,7 @@ def upsample(g: Builder, layer: LayerNode, x: Value, mask: Value | None = None) 
             "forks give Upsample several meanings, and its fields do not tell which this is",
             "SegNet's has a mask as its second bottom; YOLO's has one bottom and only `scale`",
         )
-    scales = np.array([1, 1, p.scale, p.scale], FLOAT)
-    attrs = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-    return g.op("Resize", x, None, scales, **attrs)
+    return resize.upsample(g, x, factors=[int(p.scale)] * 2, layout=CHANNELS_FIRST)
 
 
 def _unpool(g: Builder, p: Settings, x: Value, mask: Value) -> Value:
@@ -69,6 +69,6 @@ def _unpool(g: Builder, p: Settings, x: Value, mask: Value) -> Value:
             g.op("Sub", g.op("Mul", height, p.get("scale_h", int(p.scale))), int(p.pad_out_h)),
             g.op("Sub", g.op("Mul", width, p.get("scale_w", int(p.scale))), int(p.pad_out_w)),
         ]
-    blank = g.op("Expand", g.constant(0.0), g.ints([batch, channels, count(g, plane)]))
+    blank = g.op("Expand", g.constant(0.0), g.ints([batch, channels, product(g, plane)]))
     places, values = g.cast(reshape(g, mask, [0, 0, -1]), np.int64), reshape(g, x, [0, 0, -1])
     return reshape(g, g.op("ScatterElements", blank, places, values, axis=2), [batch, channels, *plane])

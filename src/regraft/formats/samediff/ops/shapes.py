@@ -4,7 +4,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, input_or_ints, register_functions, result_dtype, tensorflow
+from regraft.formats.samediff.ops.arguments import argument, input_or_ints, register_functions, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
@@ -110,19 +110,6 @@ def repeat(g: Builder, node: Node, x: Value) -> Value:
     if (size := g.shape(x)[axis]) is None:
         raise RegraftError("the size of its axis must be known before the run", "fix the inputs with --shape")
     return g.op("Gather", x, np.repeat(np.arange(size), counts), axis=axis)
-
-
-@samediff_op("pad")
-def pad(g: Builder, node: Node, x: Value, pads: Value, value: Value | None = None) -> Value:
-    if mode := argument(node, "ints", 0, 0):
-        return tensorflow(g, "MirrorPad", x, pads, mode="REFLECT" if mode == 1 else "SYMMETRIC")
-    filler = g.constant(argument(node, "floats", 0, 0), g.dtype(x)) if value is None else g.cast(value, g.dtype(x))
-    return tensorflow(g, "PadV2", x, pads, scalar(g, filler))
-
-
-@samediff_op("mirror_pad")
-def mirror_pad(g: Builder, node: Node, x: Value, pads: Value) -> Value:
-    return tensorflow(g, "MirrorPad", x, pads, mode="SYMMETRIC" if argument(node, "ints", 0) else "REFLECT")
 
 
 @samediff_op("fill")

@@ -15,10 +15,12 @@ from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require
+from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import integer
 from regraft.ops.quantisation import clamp, round_away
+from regraft.ops.resize import image_size, taps
 from regraft.ops.shapes import reshape_to, unsqueeze
-from regraft.ops.windows import Layout
+from regraft.ops.windows import padded
 
 _INT32, _UINT8 = np.dtype(np.int32), np.dtype(np.uint8)
 
@@ -57,13 +59,13 @@ def convolution(g: Builder, node: Node, x: Value, kernel: Value, *ends: Value) -
     node.choice("out_type", _INT32)
     node.choice("dilations", [1, 1, 1, 1])
     first, second = _ranges(g, x, kernel, ends)
-    window = convolutions.window_of(node, g.sizes(g.declare(kernel, (None,) * 4)))
+    window, layout = convolutions.geometry(node, g.sizes(g.declare(kernel, (None,) * 4)))
     padding = where(first.zero < 0, 0, first.zero % 256 - first.zero)
-    padded = window.pad(g, window.layout.enter(g, _centred(x, first).value), single(padding).value)
+    image = padded(g, layout.enter(g, _centred(x, first).value, 4), window, single(padding).value)
 
     def convolve(digits: Value) -> Value:
-        y = g.op("Conv", padded, g.transpose(digits, [3, 2, 0, 1]), kernel_shape=window.kernel, strides=window.strides)
-        return window.layout.leave(g, y)
+        y = g.op("Conv", image, g.transpose(digits, [3, 2, 0, 1]), kernel_shape=window.kernel, strides=window.strides)
+        return layout.leave(g, y)
 
     return _range_of_product(first, second).results(_exact_product(convolve, _centred(kernel, second)))
 
@@ -160,10 +162,11 @@ def resize(g: Builder, node: Node, x: Value, size: Value, *ends: Value) -> list[
     """In fixed point, with seven bits after the point."""
     if g.dtype(x) != _UINT8:
         raise RegraftError("it is supported only on quint8")
-    layout = Layout(2)
-    image = Term(g, layout.enter(g, g.cast(x, np.int32)))
-    for axis, new in reversed(list(enumerate(resizing.wanted_size(g, size), 2))):
-        (before, _), (after, weight) = resizing.taps(g, node, g.size(image.value, axis), new)
+    layout = CHANNELS_LAST
+    image = Term(g, layout.enter(g, g.cast(x, np.int32), 4))
+    for axis, new in reversed(list(enumerate(image_size(g, size), 2))):
+        (before, _), (after, weight) = taps(g, g.size(image.value, axis), new, "linear", resizing.coordinates_of(node))
+        assert weight is not None
         first, second = (image.op("Gather", cells, axis=axis) for cells in (before, after))
         weight = unsqueeze(g, (weight * 128).cast(np.int32).value, [1][: 3 - axis])
         image = first * 128 + (second - first) * weight if axis == 3 else first + (second - first) / 128 * weight

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow.ops.convolutions import convolution
-from regraft.formats.tensorflow.ops.joining import mirror_pad
 from regraft.formats.tensorflow.ops.normalisation import with_channel_axis
+from regraft.formats.tensorflow.ops.padding import mirror_pad
 from regraft.formats.tensorflow.ops.products import bias_add, matmul
 from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.resizing import resize

@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.core.window import Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.formulas import Term, compute, larger, term, where
@@ -22,7 +23,7 @@ from regraft.ops.shapes import count_to, full_like
 from regraft.ops.sizes import Size, entries, fixed
 from regraft.ops.slicing import part
 from regraft.ops.special_functions import atan2
-from regraft.ops.windows import Layout, Window, patches
+from regraft.ops.windows import patches
 
 
 def complex_of(g: Builder, real: Value, imaginary: Value | None = None) -> Value:
@@ -159,7 +160,7 @@ def spectrogram(g: Builder, node: Node, audio: Value) -> Value:
     """From (samples, channels) to (channels, frames, bins), under a periodic Hann window."""
     size, stride = node.attr("window_size"), node.attr("stride")
     signal = g.op("Unsqueeze", g.transpose(g.cast(audio, np.float64), [1, 0]), [0])
-    frames = g.op("Squeeze", patches(g, Window(Layout(1), [size], [stride], [1], [(0, 0)]), signal), [0])
+    frames = g.op("Squeeze", patches(g, signal, Window.of([size], strides=[stride])), [0])
     hann = 0.5 - 0.5 * (Term(g, count_to(g, size)).cast(np.float64) * (2 * math.pi / size)).op("Cos")
     power = compute(
         g, lambda x, y: x * x + y * y, *_real_transform(g, (hann * frames).value, 1 << (size - 1).bit_length())

@@ -6,6 +6,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
+from regraft.ops.sizes import Size
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 
@@ -16,11 +17,11 @@ def layout_of(node: Node, space: int = 2) -> Layout:
     return CHANNELS_LAST if name.endswith(("C", "LAST")) else CHANNELS_FIRST
 
 
-def spatial(node: Node, space: int, per_axis: Sequence[int], what: str, neutral: int = 1) -> list[int]:
+def spatial(layout: Layout, space: int, per_axis: Sequence[int], what: str, neutral: int = 1) -> list[int]:
     """The numbers for the spatial axes. Those for the batch and the channels must be `neutral`."""
     if len(per_axis) != space + 2:
         raise RegraftError(f"{space + 2} numbers are needed, one for each axis, but there are {len(per_axis)}")
-    batch, channels, *numbers = layout_of(node, space).reorder(per_axis)
+    batch, channels, *numbers = layout.reorder(per_axis)
     if (batch, channels) != (neutral, neutral) or min(numbers) < neutral:
         raise RegraftError(
             f"{what}={list(per_axis)} is not supported",
@@ -29,18 +30,20 @@ def spatial(node: Node, space: int, per_axis: Sequence[int], what: str, neutral:
     return numbers
 
 
-def window_of(node: Node, kernel: Sequence[int], strides: Sequence[int] = ()) -> Window:
+def window_of(node: Node, layout: Layout, kernel: Sequence[Size | None], strides: Sequence[int] = ()) -> Window:
     """Give `strides` where they are an input of the op."""
-    space = len(kernel)
+    space, extent = len(kernel), [size for size in kernel if isinstance(size, int)]
+    if len(extent) != space:
+        raise RegraftError("the kernel's size must be known before the run", "fix the inputs with --shape or --pin")
     dilations = node.attr("rates", None) or node.attr("dilations", None) or [1] * (space + 2)
     padding, explicit = node.attr("padding"), node.attr("explicit_paddings", [])
     node.choice("padding", "VALID", "SAME", "EXPLICIT")
     pads = explicit if padding == "EXPLICIT" else [0] * 2 * (space + 2)
     return Window.of(
-        kernel,
-        strides=spatial(node, space, strides or node.attr("strides"), "strides"),
-        dilations=spatial(node, space, dilations, "dilations"),
-        before=spatial(node, space, pads[::2], "explicit_paddings", 0),
-        after=spatial(node, space, pads[1::2], "explicit_paddings", 0),
+        extent,
+        strides=spatial(layout, space, strides or node.attr("strides"), "strides"),
+        dilations=spatial(layout, space, dilations, "dilations"),
+        before=spatial(layout, space, pads[::2], "explicit_paddings", 0),
+        after=spatial(layout, space, pads[1::2], "explicit_paddings", 0),
         same="SAME_UPPER" if padding == "SAME" else None,
     )
