@@ -1,17 +1,16 @@
-"""Reading an op's arguments, and handing it to the lowering of TensorFlow's op that does the same."""
+"""Reading an op's arguments."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-import regraft.formats.tensorflow.ops  # noqa: F401 (it fills the registry)
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import samediff_op, tensorflow_op
+from regraft.lower.registry import samediff_op
 
 _REQUIRED: Any = object()
 
@@ -43,15 +42,3 @@ def register_functions(functions: Mapping[str, Callable[..., Value | list[Value]
     """Ops with no arguments that are one function of the shared vocabulary."""
     for name, function in functions.items():
         samediff_op(name)(lambda g, node, *inputs, function=function: function(g, *inputs))
-
-
-def tensorflow(g: Builder, op: str, /, *inputs: Any, **attrs: Any) -> Any:
-    """Numbers among the inputs become constants."""
-    values = (x if isinstance(x, Value) else g.constant(x) for x in inputs)
-    return tensorflow_op.lowerings[op](g, Node(op, op, attrs=attrs), *values)
-
-
-def register_as_tensorflow(names: Mapping[str, str], attrs: Callable[[Node], dict[str, Any]] = lambda node: {}) -> None:
-    """Ops that have the inputs of TensorFlow's."""
-    for name, op in names.items():
-        samediff_op(name)(lambda g, node, *inputs, op=op: tensorflow(g, op, *inputs, **attrs(node)))
