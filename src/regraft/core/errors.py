@@ -29,6 +29,15 @@ class RegraftError(Exception):
         return RegraftError(f"{place}: {self.args[0]}", *self.args[1:])
 
 
+@contextmanager
+def within(place: object, only: type[RegraftError] = RegraftError) -> Iterator[None]:
+    """Refusals that arise in the block begin with `place`."""
+    try:
+        yield
+    except only as error:
+        raise error.within(place) from None
+
+
 def some(items: Iterable[str], limit: int = 10) -> list[str]:
     """The first few of a list that may be long, and how many more there are."""
     everything = list(items)

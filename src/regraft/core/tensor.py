@@ -8,12 +8,11 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from regraft.core.dtypes import Array, DType
-from regraft.core.errors import AGAIN, RegraftError, refusing_os_errors
+from regraft.core.errors import AGAIN, RegraftError, refusing_os_errors, within
 
 CHUNK_BYTES = 1 << 20
 
@@ -31,7 +30,7 @@ class Tensor:
     stream: Callable[[], Iterable[Array]] | None = field(default=None, repr=False)
 
     @classmethod
-    def of(cls, values: Any) -> "Tensor":
+    def of(cls, values: object) -> "Tensor":
         given = np.asarray(values)
         array = given.astype(given.dtype.newbyteorder("="), copy=False)
         return cls(array.shape, array.dtype, lambda: array)
@@ -73,7 +72,7 @@ class Tensor:
         assert at == self.size, (at, self)
         return flat.reshape(self.shape)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DType | None = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype=dtype, copy=copy or None)
 
     def chunks(self) -> Iterator[Array]:
@@ -101,6 +100,20 @@ class Tensor:
 
     def astype(self, dtype: DType) -> "Tensor":
         return self if dtype == self.dtype else self.map(lambda chunk: chunk.astype(dtype), dtype)
+
+
+def located(tensor: Tensor, place: str, only: type[RegraftError] = RegraftError) -> Tensor:
+    """The same tensor, whose refusals begin with `place`."""
+
+    def load() -> Array:
+        with within(place, only):
+            return tensor.numpy()
+
+    def stream() -> Iterator[Array]:
+        with within(place, only):
+            yield from tensor.chunks()
+
+    return Tensor(tensor.shape, tensor.dtype, load, stream)
 
 
 def read_range(path: Path, offset: int, size: int) -> Iterator[Array]:

@@ -16,7 +16,7 @@ def escaped(text: str) -> str:
 
 
 def shape_text(shape: Sequence[int | None] | None) -> str:
-    """`(?, 3, 224, 224)`, where `?` is an open size."""
+    """`(?, 3, 224, 224)`, where `?` is a dynamic size."""
     if shape is None:
         return "any shape"
     return f"({', '.join('?' if size is None else str(size) for size in shape)})"

@@ -64,6 +64,11 @@ class Weights(Mapping[str, Tensor]):
         return [tuple(names) for names in groups.values() if len(names) > 1]
 
     @property
+    def first_names(self) -> dict[str, str]:
+        """For each name of a tied tensor, the first of its names."""
+        return {name: group[0] for group in self.ties for name in group}
+
+    @property
     def value_names(self) -> list[str]:
         """The plain values beside the tensors, which can be kept and dropped by name too."""
         return [name for extras in self.extras for name in extras.names]

@@ -12,13 +12,13 @@ from typing import Any
 
 from regraft.core import progress
 from regraft.core.dtypes import STRING, DType
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.weights import Weights
 from regraft.formats.record import Format, Reader, WeightWriter
 from regraft.wire import archive, npy_header
-from regraft.wire.array_files import pickled_array, pickled_file, plain_file
+from regraft.wire.npy_header import pickled_array, pickled_file, plain_file
 from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tensors import MAX_NAME_LENGTH, NUMPY, flatten
 from regraft.wire.pickle_tree import Branch, Leaf, Tree
@@ -41,10 +41,8 @@ def read(path: Path, selection: Selection) -> Source:
         name = file.removesuffix(".npy")
         if name in values:
             raise RegraftError(f"{path}: two members are named {name}")
-        try:
+        with within(f"{path}: {name}"):
             values[name] = _value(member)
-        except RegraftError as error:
-            raise error.within(f"{path}: {name}") from None
     weights, notes = flatten(values, path, _MEMBERS)
     return Source("npz", (path,), weights, notes=notes)
 

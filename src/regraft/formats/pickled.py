@@ -16,8 +16,7 @@ def matches(probe: Probe) -> bool:
 
 
 def read(path: Path, selection: Selection) -> Source:
-    with path.open("rb") as file:
-        weights, notes = flatten(unpickle_all(file, path), path, NUMPY)
+    weights, notes = flatten(unpickle_all(path), path, NUMPY)
     return Source("pickle", (path,), weights, notes=notes)
 
 

@@ -5,6 +5,7 @@ name as it is loaded, parts before the whole, and TensorFlow adds `_1` to a name
 `G_mapping_1` and `G_synthesis_1`. The Python source that each network carries is never run.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,12 @@ from typing import Any
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.extras import Extras, Sections
 from regraft.core.source import Probe, Selection, Source
-from regraft.core.tensor import Tensor
+from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
 from regraft.formats.record import Format, Reader
 from regraft.wire.pickle_tensors import MAX_DEPTH, mapping_of
 from regraft.wire.pickle_text import Describer
 from regraft.wire.pickled_arrays import as_array, is_array
-from regraft.wire.stored import located
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
 _MODULES = (b"dnnlib.tflib.network", b"tfutil")  # The second is Progressive GAN's, which has the same layout.
@@ -33,20 +33,18 @@ def matches(probe: Probe) -> bool:
 
 
 def read(path: Path, selection: Selection) -> Source:
-    networks: dict[int, dict[Any, Any]] = {}
-    with path.open("rb") as file:
-        root = unpickle_all(file, path)
-    _collect(root, networks, set(), 0)
+    root = unpickle_all(path)
+    networks = _networks(root)
     if not networks:
         raise RegraftError(f"{path}: the pickle holds no network")
     scopes: list[str] = []
     tensors = {}
-    for state in networks.values():
+    for state in networks:
         scopes.append(_unique(state["name"], scopes))
         for variable in state["variables"]:
             name, tensor = _variable(variable, scopes[-1])
             tensors[name] = located(tensor, f"{path}: {name}")
-    variables = frozenset(id(state["variables"]) for state in networks.values())
+    variables = frozenset(id(state["variables"]) for state in networks)
     weights = Weights(tensors, extras=[_Settings(root, variables)])
     return Source("stylegan", (path,), weights, no_network=_NO_NETWORK, facts={"networks": ", ".join(scopes)})
 
@@ -63,24 +61,29 @@ class _Settings(Extras):
         return {"StyleGAN setting": Describer("/", as_array, self.variables).values("", root)}
 
 
-def _collect(value: Any, networks: dict[int, dict[Any, Any]], seen: set[int], depth: int) -> None:
+def _networks(root: object) -> list[dict[str, Any]]:
     """The networks' states, in the order in which unpickling would finish them."""
-    if id(value) in seen:
-        return
-    if depth > MAX_DEPTH:
-        raise RegraftError(f"containers are nested more than {MAX_DEPTH} deep")
-    seen.add(id(value))
-    match value:
-        case Call(name="Network", state={"name": str(), "variables": list()} as state):
-            _collect(state.get("components"), networks, seen, depth + 1)
-            networks[id(value)] = state
-        case Call(name="Network"):
-            raise RegraftError("a network has no name or no variables", f"the file is damaged: {AGAIN}")
-        case Call() if is_array(value):
-            raise RegraftError("an array lies beside the networks, and has no name", "save it in a file of its own")
-        case _:
-            for part in value if isinstance(value, list | tuple) else (mapping_of(value) or {}).values():
-                _collect(part, networks, seen, depth + 1)
+    seen: set[int] = set()
+
+    def inside(value: object, depth: int) -> Iterator[dict[str, Any]]:
+        if id(value) in seen:
+            return
+        if depth > MAX_DEPTH:
+            raise RegraftError(f"containers are nested more than {MAX_DEPTH} deep")
+        seen.add(id(value))
+        match value:
+            case Call(name="Network", state={"name": str(), "variables": list()} as state):
+                yield from inside(state.get("components"), depth + 1)
+                yield state
+            case Call(name="Network"):
+                raise RegraftError("a network has no name or no variables", f"the file is damaged: {AGAIN}")
+            case Call() if is_array(value):
+                raise RegraftError("an array lies beside the networks, and has no name", "save it in a file of its own")
+            case _:
+                for part in value if isinstance(value, list | tuple) else (mapping_of(value) or {}).values():
+                    yield from inside(part, depth + 1)
+
+    return list(inside(root, 0))
 
 
 def _unique(name: str, scopes: list[str]) -> str:

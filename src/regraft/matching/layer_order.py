@@ -96,7 +96,7 @@ def tangled(layers: Sequence[Layer], compare: Comparison) -> set[int]:
 
 
 def numbered_apart(layers: Sequence[Layer], convolutional: bool) -> set[int]:
-    """The places of the layers whose numbers need not be their turn.
+    """The places of the layers whose numbers need not be their order.
 
     `branch1` and `branch2` lie side by side, and the levels of a convolutional decoder often count down.
     """
@@ -152,7 +152,7 @@ def _is_an_end(layer: Layer, part: Part, block: tuple[Part, ...]) -> bool:
     return numbered and bool(_BODIES.intersection(block[0].words)) and _habit(block)[0] == _RANK["-"]
 
 
-def _habit(parts: tuple[Part, ...]) -> tuple[Any, ...]:
+def _habit(parts: tuple[Part, ...]) -> tuple[int, int, tuple[int, ...], str]:
     """`conv1` comes before `layer1.0.conv1`, and a bare `norm` after it."""
     first = parts[0]
     rank = next((_RANK[word] for word in meanings_of(first.words) if word in _RANK), _RANK["-"])

@@ -52,6 +52,9 @@ class Bundle:
     spelling: str = BARE
     doubt: str = ""
 
+    def add(self, role: str, name: str, shape: Shape) -> None:
+        self.tensors[role], self.shapes[role] = name, shape
+
 
 def bundles(weights: Weights) -> list[Bundle]:
     """In the order of the file. Optimiser state and tensors that are not floats belong to no layer."""
@@ -83,7 +86,7 @@ def _by_name(names: list[str], weights: Weights, positions: dict[str, int]) -> l
         )
         if (bundle := next(homes, None)) is None:
             scopes[path].append(bundle := Bundle(Name(path), positions[name]))
-        _put(bundle, role, name, weights)
+        bundle.add(role, name, weights[name].shape)
         bundle.spelling = spelling if role == WEIGHT else bundle.spelling
     return [bundle for scope in scopes.values() for bundle in scope]
 
@@ -126,10 +129,6 @@ def _clash(bundle: Bundle, spelling: str, ndim: int) -> bool:
     return ndim > 1 and not _OF_A_NORM.isdisjoint(spellings)
 
 
-def _put(bundle: Bundle, role: str, name: str, weights: Weights) -> None:
-    bundle.tensors[role], bundle.shapes[role] = name, weights[name].shape
-
-
 def _split(name: str) -> tuple[str, str, str]:
     """The layer's path, the tensor's role, and the word for that role."""
     if found := _RECURRENT.fullmatch(name):
@@ -158,7 +157,7 @@ def _by_place(
     if keras and len(names) == 1 and len(shapes[0]) == 2 and not {"dense", "cell"} & set(name.series[-1]):
         bundle.spelling = "embeddings" if "embedding" in name.meanings else "variable"
     for role, tensor in zip(roles, names, strict=False):
-        _put(bundle, role, tensor, weights)
+        bundle.add(role, tensor, weights[tensor].shape)
     yield bundle
 
 

@@ -87,13 +87,14 @@ class Expression:
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(text, mode="eval").body
-            names: set[str] = set()
-            compute = _compile(tree, names)
+            compute = _compile(tree)
         except (SyntaxError, ValueError, RecursionError):
             raise RegraftError(f"`{text}` is not an expression") from None
+        called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+        names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called)
         for name in sorted(names.difference(known)):
             raise RegraftError(f"`{text}`: unknown name {name}", nearest(name, known) or f"known: {', '.join(known)}")
-        return cls(text, frozenset(names), compute)
+        return cls(text, names, compute)
 
     def __call__(self, scope: Scope) -> Any:
         try:
@@ -142,44 +143,43 @@ def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items
 
 
-def _compile(node: ast.expr, names: set[str]) -> Compute:
-    def parts(*nodes: ast.expr) -> list[Compute]:
-        return [_compile(child, names) for child in nodes]
-
+def _compile(node: ast.expr) -> Compute:
     match node:
         case ast.Constant(value=int() | float() | str() as given):
             value = escaped(given) if isinstance(given, str) else given
             return lambda scope: value
         case ast.Name(id=name):
-            names.add(name)
             return lambda scope: scope[name]
         case ast.Tuple(elts=elements) | ast.List(elts=elements):
-            items = parts(*elements)
+            items = [_compile(child) for child in elements]
             return lambda scope: _bounded(tuple(item(scope) for item in items))
         case ast.Subscript():
-            shape, index = parts(node.value, node.slice)
+            shape, index = _compile(node.value), _compile(node.slice)
             return lambda scope: _items(shape(scope))[integer(index(scope))]
         case ast.UnaryOp(op=ast.USub()):
-            (operand,) = parts(node.operand)
+            operand = _compile(node.operand)
             return lambda scope: -number(operand(scope))
         case ast.UnaryOp(op=ast.Not()):
-            (operand,) = parts(node.operand)
+            operand = _compile(node.operand)
             return lambda scope: not truth(operand(scope))
         case ast.BinOp() if type(node.op) in _ARITHMETIC:
-            left, right = parts(node.left, node.right)
+            left, right = _compile(node.left), _compile(node.right)
             calculate = _ARITHMETIC[type(node.op)]
             return lambda scope: number(calculate(number(left(scope)), number(right(scope))))
         case ast.Compare(ops=[op], comparators=[other]) if type(op) in _COMPARISONS:
-            left, right = parts(node.left, other)
+            left, right = _compile(node.left), _compile(other)
             return lambda scope: _COMPARISONS[type(op)](left(scope), right(scope))
         case ast.BoolOp():
-            combine, conditions = all if isinstance(node.op, ast.And) else any, parts(*node.values)
+            combine, conditions = (
+                all if isinstance(node.op, ast.And) else any,
+                [_compile(child) for child in node.values],
+            )
             return lambda scope: combine(truth(condition(scope)) for condition in conditions)
         case ast.IfExp():
-            test, then, otherwise = parts(node.test, node.body, node.orelse)
+            test, then, otherwise = _compile(node.test), _compile(node.body), _compile(node.orelse)
             return lambda scope: then(scope) if truth(test(scope)) else otherwise(scope)
         case ast.Call(func=ast.Name(id=name), keywords=[]):
-            return _call(name, parts(*node.args))
+            return _call(name, [_compile(child) for child in node.args])
     raise RegraftError(f"`{ast.unparse(node)}` is not allowed in a recipe")
 
 

@@ -1,14 +1,12 @@
 """Read the values of a recipe's TOML tables, and refuse keys and types that mean nothing."""
 
 import inspect
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
-from regraft.core.errors import RegraftError, nearest
-from regraft.core.tensor import Tensor
+from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.transforms import STEPS, Shape, Transform, rearrange
 from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
 from regraft.recipe.patterns import Template
@@ -17,14 +15,6 @@ T = TypeVar("T")
 Table = Mapping[str, Any]
 
 _NOUNS = {str: "text in quotes", bool: "true or false", int: "an integer", list: "a list", dict: "a table"}
-
-
-@contextmanager
-def place(name: str) -> Iterator[None]:
-    try:
-        yield
-    except RegraftError as error:
-        raise error.within(name) from None
 
 
 def check_keys(table: Table, known: Collection[str]) -> None:
@@ -98,7 +88,7 @@ class RuleStep:
         parameters = _parameters(name)
         named = {p.name: p for p in parameters if p.kind is not p.VAR_KEYWORD}
         rest = next((p for p in parameters if p.kind is p.VAR_KEYWORD), None)
-        with place(name):
+        with within(name):
             if not named:
                 if value is not True:
                     raise RegraftError(f"write {name} = true")
@@ -113,13 +103,11 @@ class RuleStep:
             kinds = {key: parameter for key in given if (parameter := named.get(key, rest))}
             return cls(STEPS[name], {key: _argument(kinds[key], item, known) for key, item in given.items()})
 
-    def __call__(self, tensors: list[Tensor], scope: Scope) -> tuple[list[Tensor], str]:
-        """The new tensors, and the step in words."""
-        with place(self.kind.step):
+    def bind(self, scope: Scope) -> tuple[Transform, str]:
+        """The transform, and the same in words."""
+        with within(self.kind.step):
             arguments = {key: compute(scope) for key, compute in self.arguments.items()}
         words = [str(list(value) if isinstance(value, tuple) else value) for value in arguments.values()]
         if len(words) > 1:
             words = [f"{key}={word}" for key, word in zip(arguments, words, strict=True)]
-        text = " ".join([self.kind.step, *words])
-        with place(text):
-            return self.kind(**arguments).apply_all(tensors), text
+        return self.kind(**arguments), " ".join([self.kind.step, *words])

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from regraft.core.dtypes import dtype_named, is_float
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import RegraftError, some, within
 from regraft.core.extras import renamed_keys
+from regraft.core.tensor import located
 from regraft.core.transforms import rounding
 from regraft.core.views import placed_like
-from regraft.recipe.fields import place
 from regraft.recipe.patterns import Index, Pattern, Template, matching
 from regraft.recipe.plan import Plan
 from regraft.recipe.quantised import scales_of
@@ -27,7 +27,7 @@ def select(plan: Plan, keep: Sequence[str], drop: Sequence[str]) -> None:
     def chosen(flag: str, texts: Sequence[str]) -> set[str]:
         names: set[str] = set()
         for text in texts:
-            with place(flag):
+            with within(flag):
                 found = [text] if text in known else matching([Pattern(text)], known)
             if not found:
                 raise _idle(flag, text, plan.source)
@@ -42,7 +42,7 @@ def select(plan: Plan, keep: Sequence[str], drop: Sequence[str]) -> None:
 def rename(plan: Plan, renames: Mapping[str, str]) -> None:
     if not renames:
         return
-    with place("--rename"):
+    with within("--rename"):
         patterns = {old: Pattern(old) for old in renames}
         templates = {old: Template.parse(renames[old], p.names, p.stars) for old, p in patterns.items()}
     index, idle = Index((pattern, old) for old, pattern in patterns.items()), dict.fromkeys(renames)
@@ -55,7 +55,7 @@ def rename(plan: Plan, renames: Mapping[str, str]) -> None:
             return None
         old, captures = hits[0]
         idle.pop(old, None)
-        with place(f"--rename {old}: {name}"):
+        with within(f"--rename {old}: {name}"):
             if not (new := templates[old](captures)):
                 raise RegraftError("the new name is empty")
         return new
@@ -81,7 +81,7 @@ def cast(plan: Plan, name: str) -> None:
         plan.warn(f"the scales of 8-bit tensors keep their type: {', '.join(some(kept, 3))}")
     for target, entry in plan.entries.items():
         if is_float(entry.tensor.dtype) and entry.tensor.dtype != dtype and scales.isdisjoint(entry.sources):
-            tensor = placed_like(entry.tensor, rounding.named(rounding.cast(entry.tensor, dtype), target))
+            tensor = placed_like(entry.tensor, located(rounding.cast(entry.tensor, dtype), target, rounding.Overflow))
             transform = f"{entry.transform}, cast {dtype.name}".removeprefix(", ")
             plan.entries[target] = replace(entry, tensor=tensor, transform=transform)
 

@@ -9,14 +9,13 @@ from collections.abc import Mapping
 
 from regraft import formats
 from regraft.core.dtypes import is_float
-from regraft.core.errors import RegraftError, check_choice, some
+from regraft.core.errors import RegraftError, check_choice, some, within
 from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
 from regraft.core.transforms import Inflate, Shape
 from regraft.core.transforms.arithmetic import INFLATION_MODES
 from regraft.recipe import kernel_layouts
-from regraft.recipe.fields import place
 from regraft.recipe.kernel_layouts import squeezed, undecorated
 from regraft.recipe.patterns import Pattern, matching
 from regraft.recipe.plan import Plan
@@ -38,7 +37,7 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
     for name in plan.left_over():
         tensor, wanted = plan.source[name], plan.like.get(name)
         if name in kernels:
-            with place(name):
+            with within(name):
                 inflated = Inflate(chosen[name], axis, mode).apply(tensor)
             plan.change(name, inflated, f"inflate depth={chosen[name]} axis={axis} mode={mode}")
         elif wanted and wanted.shape != tensor.shape and squeezed(wanted.shape) == squeezed(tensor.shape):

@@ -6,9 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.source import Source
-from regraft.recipe.fields import place
 from regraft.recipe.parser import Value, parse
 from regraft.recipe.plan import Plan
 from regraft.recipe.planner import apply
@@ -46,7 +45,7 @@ def use(
         importlib.import_module(CODE[str(recipe)]).port(source, plan)
         return
     text = _read(path) if path else text_of(str(recipe))
-    with place(os.fspath(recipe)):
+    with within(os.fspath(recipe)):
         apply(parse(text), plan, settings, seed)
 
 

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from regraft.core.errors import RegraftError, nearest, one_of
+from regraft.core.errors import RegraftError, nearest, one_of, within
 from regraft.recipe.expressions import Expression
-from regraft.recipe.fields import Table, check_keys, field, one_or_many, place
+from regraft.recipe.fields import Table, check_keys, field, one_or_many
 from regraft.recipe.patterns import Pattern, Tables
 from regraft.recipe.rules import SHAPES, Context, Rule, read_rules
 
@@ -89,7 +89,7 @@ class Recipe:
         for name, setting in self.settings.items():
             if (value := given.get(name, setting.default)) is None:
                 raise RegraftError(f"the setting {name} has no default", setting.about, f"add --set {name}=VALUE")
-            with place(f"the setting {name}"):
+            with within(f"the setting {name}"):
                 bound[name] = setting.read(value)
         return bound
 
@@ -145,7 +145,7 @@ def _check_name(name: str, taken: Table) -> None:
 
 
 def _setting(name: str, value: Any) -> Setting:
-    with place(f"the setting {name}"):
+    with within(f"the setting {name}"):
         _check_name(name, {})
         table = value if isinstance(value, dict) else {"default": value}
         check_keys(table, ("default", "choices", "about"))
@@ -162,13 +162,13 @@ def _values(table: Table, settings: Mapping[str, Setting]) -> dict[str, Expressi
         raise RegraftError(f"[let] has more than {MAX_VALUES} names")
     values: dict[str, Expression] = {}
     for name, text in table.items():
-        with place(f"let {name}"):
+        with within(f"let {name}"):
             _check_name(name, settings)
             values[name] = Expression.parse(str(text), (*settings, *values))
     return values
 
 
 def _requirement(table: Table, context: Context) -> tuple[Expression, str]:
-    with place("require"):
+    with within("require"):
         check_keys(table, ("that", "otherwise"))
         return Expression.parse(field(table, "that", str, ""), context.names), field(table, "otherwise", str, "")

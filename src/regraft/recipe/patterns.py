@@ -22,7 +22,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.text import counted
 from regraft.recipe.expressions import Expression, Scope, integer
 
@@ -166,11 +166,9 @@ def _spelt(expression: Expression, width: int, scope: Scope) -> str:
     value = expression(scope)
     if isinstance(value, str) and not width:
         return value
-    try:
+    with within(f"`{expression.text}`"):
         if (whole := integer(value)) < 0:
             raise RegraftError(f"a name would hold the negative number {whole}")
-    except RegraftError as error:
-        raise error.within(f"`{expression.text}`") from None
     return str(whole).zfill(width)
 
 

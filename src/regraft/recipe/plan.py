@@ -1,6 +1,6 @@
 """A plan says where each tensor of the result comes from, before any value is read.
 
-Recipes, flags and `inflate` all work by filling one in. A recipe that is code is a module in `catalogue.CODE` with
+Recipes, flags and `inflate` all work by filling one in. A recipe that is code is a module in `lookup.CODE` with
 `port(source: Source, plan: Plan) -> None`. It calls `add`, `drop` and `warn`, and its docstring is its manual.
 Problems are gathered and not raised, so that one refusal lists them all.
 """
@@ -12,6 +12,7 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.extras import Changes, Extras
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
+from regraft.core.transforms import Transform
 from regraft.core.weights import Weights
 
 LISTED = 40  # names under one heading of a refusal
@@ -19,13 +20,17 @@ LISTED = 40  # names under one heading of a refusal
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    """One tensor of the result. With no `sources` it is fresh, and with no `transform` it is a plain copy."""
+    """One tensor of the result. With no `sources` it is fresh, and with no `transform` it is a plain copy.
+
+    `transform` describes it for a person. `steps` are those of the rule that made it.
+    """
 
     tensor: Tensor
     sources: tuple[str, ...]
     transform: str = ""
     rule: str = ""
     nesting: tuple[str | int, ...] | None = None
+    steps: tuple[Transform, ...] = ()
 
     @property
     def origin(self) -> str:

@@ -10,8 +10,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from regraft.core.dtypes import dtype_named
-from regraft.core.errors import RegraftError, some
-from regraft.core.tensor import Tensor
+from regraft.core.errors import RegraftError, some, within
+from regraft.core.tensor import Tensor, located
 from regraft.core.text import counted
 from regraft.core.transforms import Join, rounding
 from regraft.recipe import initialisers
@@ -78,10 +78,8 @@ class _Application:
     def _is_on(self, rule: Rule) -> bool:
         """A condition on the settings alone turns the whole rule off."""
         general = self.recipe.settings.keys() | self.recipe.values.keys()
-        try:
+        with within(rule.label):
             return all(truth(condition(self.scope)) for condition in rule.conditions if condition.names <= general)
-        except RegraftError as error:
-            raise error.within(rule.label) from None
 
     def _holds(self, rule: Rule, captures: Captures, name: str) -> bool:
         if not rule.conditions:
@@ -167,19 +165,22 @@ class _Application:
             scope["target"] = self.plan.like[names[0]].shape
         given = [self.plan.source[name] for name in sources]
         tensors, words = self._fresh(rule.fresh, names[0], scope) if rule.fresh else (given, [])
-        for step in rule.steps:
-            tensors, text = step(tensors, scope)
+        steps = []
+        for step, text in (step.bind(scope) for step in rule.steps):
+            with within(text):
+                tensors = step.apply_all(tensors)
+            steps.append(step)
             words.append(text)
         if len(tensors) not in (1, len(names)):
             raise RegraftError(f"{len(tensors)} tensors for {counted(len(names), 'name')}", "add `concat` or `split`")
-        apart = len(sources) == len(names) and not any(issubclass(step.kind, Join) for step in rule.steps)
-        computed = any(step.kind.rounds for step in rule.steps)
+        apart = len(sources) == len(names) and not any(isinstance(step, Join) for step in steps)
         return [
             Entry(
-                rounding.named(tensor, name) if computed else tensor,
+                located(tensor, name, rounding.Overflow) if steps else tensor,
                 (sources[at],) if apart else tuple(sources),
                 ", ".join(words),
                 rule.label,
+                steps=tuple(steps),
             )
             for at, (name, tensor) in enumerate(zip(names, itertools.cycle(tensors)))
         ]

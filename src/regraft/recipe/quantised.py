@@ -5,6 +5,7 @@ from collections import defaultdict
 
 from regraft.core.dtypes import is_float
 from regraft.core.tensor import Tensor
+from regraft.core.transforms import Divide, Scale
 from regraft.core.weights import Weights
 from regraft.recipe.plan import Plan
 
@@ -29,7 +30,7 @@ def refuse_separation(plan: Plan) -> None:
     """A loader applies the scale to a tensor of 8 bits, and takes a wider one as it is."""
     scales = scales_of(plan.source)
     for entry in plan.entries.values() if scales else ():
-        is_applied = re.search(r"\b(scale|divide)\b", entry.transform)
+        is_applied = any(isinstance(step, Scale | Divide) for step in entry.steps)
         for name in scales.keys() & entry.sources:
             is_cast = is_float(entry.tensor.dtype) and entry.tensor.dtype != plan.source[name].dtype
             if is_cast and not is_applied and set(scales[name]).isdisjoint(entry.sources):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.transforms import STEPS
 from regraft.recipe.expressions import Compute, Expression
-from regraft.recipe.fields import RuleStep, Table, check_keys, field, integers, one_or_many, place
+from regraft.recipe.fields import RuleStep, Table, check_keys, field, integers, one_or_many
 from regraft.recipe.patterns import Pattern, Tables, Template
 
 SHAPES = ("source", "target")  # names that a rule's expressions have besides its captures
@@ -64,7 +64,7 @@ def read_rules(tables: Iterable[Table], context: Context) -> Iterator[Rule]:
         if "rules" not in table:
             yield _rule(f"rule {number}", table, None, context)
             continue
-        with place(f"rule {number}"):
+        with within(f"rule {number}"):
             group = _group(table, context)
             inner = one_or_many(table, "rules", dict)
             if not any("from" in child for child in inner):
@@ -82,7 +82,7 @@ def _group(table: Table, context: Context) -> Group:
 
 
 def _rule(label: str, table: Table, group: Group | None, context: Context) -> Rule:
-    with place(label):
+    with within(label):
         _check_strays(table)
         check_keys(table, _KEYS)
         _check_form(table)

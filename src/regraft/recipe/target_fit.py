@@ -7,9 +7,11 @@ from regraft.core.dtypes import dtype_name, is_float
 from regraft.core.errors import nearest, some
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
+from regraft.core.transforms import Reshape, Transpose
 from regraft.recipe.kernel_layouts import squeezed
 from regraft.recipe.plan import Entry, Plan
 from regraft.recipe.ties import fill_tied
+from regraft.recipe.writer import step_text
 
 UNFILLED = "the target's own"
 _USUAL_ORDERS = [(3, 2, 0, 1), (2, 3, 1, 0), (4, 3, 0, 1, 2), (2, 3, 4, 1, 0), (2, 1, 0)]
@@ -84,5 +86,5 @@ def _suggestion(got: tuple[int, ...], want: tuple[int, ...]) -> str:
     if len(got) == len(want) <= 6:
         for order in (*_USUAL_ORDERS, *itertools.permutations(range(len(got)))):
             if len(order) == len(got) and tuple(got[axis] for axis in order) == want:
-                return f"transpose = {list(order)}"
-    return f"reshape = {list(want)}" if squeezed(got) == squeezed(want) else ""
+                return step_text(Transpose(order))
+    return step_text(Reshape(want)) if squeezed(got) == squeezed(want) else ""

@@ -9,6 +9,7 @@ import numpy as np
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
+from regraft.core.transforms import Split
 from regraft.core.views import View, unshared
 from regraft.recipe.plan import Entry, Plan
 
@@ -31,13 +32,13 @@ def tie(plan: Plan) -> None:
 
 def _tie_as_target(plan: Plan) -> None:
     """Loading leaves tied tensors with the last of their values, so they must be given one."""
-    source_ties = {name: group[0] for group in plan.source.ties for name in group}
+    firsts = plan.source.first_names
     for name, entry in plan.entries.items():
         if isinstance(entry.tensor, View):
             plan.entries[name] = replace(entry, tensor=unshared(entry.tensor))
     for group in plan.like.ties:
         entries = {name: plan.entries[name] for name in group if name in plan.entries}
-        distinct = {_making(entry, source_ties): name for name, entry in reversed(entries.items())}
+        distinct = {_making(entry, firsts): name for name, entry in reversed(entries.items())}
         if len(entries) > 1:
             tensor = _agreed({name: entry for name, entry in entries.items() if name in distinct.values()})
             shared = View.whole(group, tensor)
@@ -46,7 +47,7 @@ def _tie_as_target(plan: Plan) -> None:
 
 def _tie_as_source(plan: Plan) -> None:
     """Tied tensors that were changed alike stay tied. Using one tensor twice ties nothing."""
-    firsts = {name: group[0] for group in plan.source.ties for name in group}
+    firsts = plan.source.first_names
     uses = Counter(entry.sources for entry in plan.entries.values())
     for name, entry in plan.entries.items():
         if uses[entry.sources] > 1:
@@ -57,7 +58,7 @@ def _tie_as_source(plan: Plan) -> None:
 
 def _making(entry: Entry, firsts: dict[str, str]) -> object:
     """Equal for two entries only if their values are: they are made in one way from the same tensors."""
-    if not entry.sources or "split" in entry.transform:
+    if not entry.sources or any(isinstance(step, Split) for step in entry.steps):
         return entry.tensor
     sources = tuple(firsts.get(source, source) for source in entry.sources)
     return sources, entry.transform, entry.tensor.shape, entry.tensor.dtype

@@ -99,7 +99,7 @@ def _drops(source: Collection[str], used: Collection[str]) -> list[str]:
     ]
 
 
-def _step(transform: Transform) -> str:
+def step_text(transform: Transform) -> str:
     """A first parameter that stands alone needs no name, and one that has its default is left out."""
     given = transform.arguments
     if len(given) > 1:
@@ -111,7 +111,7 @@ def _keys(transfer: Transfer) -> list[str]:
     """What a rule has besides `from` and `to`. TOML allows a key only once."""
     if transfer.fresh:
         return [f'fill = "{transfer.fresh.fill}"', f"shape = {list(transfer.fresh.shape)}"]
-    steps = [_step(transform) for transform in transfer.steps]
+    steps = [step_text(transform) for transform in transfer.steps]
     if len({transform.step for transform in transfer.steps}) < len(steps):
         return [f"steps = [{', '.join(f'{{ {step} }}' for step in steps)}]"]
     return steps

@@ -1,47 +1,72 @@
 """Put the tensors of a copy back among the containers and plain values of the pickle that they came from."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.weights import Weights
-from regraft.wire.pickle_tree import Branch, Child, Dialect, Holder, Leaf, Node, Plain, Tree
+from regraft.wire.pickle_tree import Branch, Dialect, Holder, Leaf, Node, Plain, Tree
 from regraft.wire.pickling import Pickle, code_in
 from regraft.wire.unpickling import Call, Members
 from regraft.wire.weight_files import nested
 
 
-def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, Any], Any]) -> Pickle:
+def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, object], object]) -> Pickle:
     """What to pickle. `record(name, given)` makes a tensor's stand-in; `given` is the one that it had, or None."""
-    tree, separator = weights.extras_of(Tree, dialect.format), dialect.separator
-    firsts = {name: group[0] for group in weights.ties for name in group}
-    records: dict[tuple[str, int], Any] = {}
+    tree = weights.extras_of(Tree, dialect.format)
+    if tree is not None:
+        _refuse_code(tree)
+    copy = _Copy(weights, tree.leaves if tree else {}, record)
+    tensors = nested(weights, dialect.separator, copy.leaf)
+    match tree and tree.root:
+        case Leaf(name=name) if list(tensors) == [name]:
+            return Pickle(tensors[name], copy.aliases)
+        case Branch() as root:
+            return Pickle(copy.branch(root, tensors), copy.aliases)
+    return Pickle(tensors, copy.aliases)
 
-    def shared(name: str, given: Any) -> Any:
+
+class _Copy:
+    """Makes the copy's stand-ins. `aliases` has, by the id of each of the source's, the one that takes its place."""
+
+    def __init__(self, weights: Weights, leaves: Mapping[str, Leaf], record: Callable[[str, object], object]) -> None:
+        self._leaves, self._record, self._firsts = leaves, record, weights.first_names
+        self._records: dict[tuple[str, int], object] = {}
+        self.aliases: dict[int, object] = {}
+
+    def leaf(self, name: str) -> object:
         """What was one object stays one."""
-        key = firsts.get(name, name), id(given)
-        if key not in records:
-            records[key] = record(name, given)
-        return records[key]
+        given = self._leaves[name].given if name in self._leaves else None
+        key = self._firsts.get(name, name), id(given)
+        if key not in self._records:
+            self._records[key] = self._record(name, given)
+        if given is not None and self._records[key] is not given:
+            self.aliases.setdefault(id(given), self._records[key])
+        return self._records[key]
 
-    if tree is None:
-        return Pickle(nested(weights, separator, lambda name: shared(name, None)), {})
-    _refuse_code(tree)
-    aliases: dict[int, Any] = {}
-
-    def leaf(name: str) -> Any:
-        given = tree.leaves[name].given if name in tree.leaves else None
-        made = shared(name, given)
-        if given is not None and made is not given:
-            aliases.setdefault(id(given), made)
+    def branch(self, branch: Branch, tensors: dict[Any, Any]) -> object:
+        holders: dict[Holder, dict[Any, Any]] = {"entries": {}, "items": {}, "args": {}, "attributes": {}, "state": {}}
+        for key in _in_order(branch, tensors):
+            child = branch.children.get(key)
+            if child is None:
+                holders["entries"][key] = tensors[key]
+            else:
+                holders[child.holder][child.key] = self._child(child.node, key, tensors)
+        made = _container(branch.value, holders)
+        if _is_object_array(branch.given) and branch.given.state[-4]:
+            made = _as_object_array(branch.given, made)
+        self.aliases.setdefault(id(branch.given), made)
         return made
 
-    tensors = nested(weights, separator, leaf)
-    if isinstance(tree.root, Leaf) and list(tensors) == [tree.root.name]:
-        return Pickle(tensors[tree.root.name], aliases)
-    return Pickle(_filled(tree.root, tensors, aliases) if isinstance(tree.root, Branch) else tensors, aliases)
+    def _child(self, node: Node, key: str | int, tensors: dict[Any, Any]) -> object:
+        inner = tensors.get(key, {})
+        if isinstance(node, Plain):
+            if key in tensors:
+                raise RegraftError(f"a tensor would take the place of the value {node.name}", "--drop that value")
+            return node.given
+        return self.branch(node, inner) if isinstance(node, Branch) and isinstance(inner, dict) else inner
 
 
 def _refuse_code(tree: Tree) -> None:
@@ -67,21 +92,6 @@ def _copied_part(node: Node) -> Any:
     return None
 
 
-def _filled(branch: Branch, tensors: dict[Any, Any], aliases: dict[int, Any]) -> Any:
-    holders: dict[Holder, dict[Any, Any]] = {"entries": {}, "items": {}, "args": {}, "attributes": {}, "state": {}}
-    for key in _in_order(branch, tensors):
-        child = branch.children.get(key)
-        if child is None:
-            holders["entries"][key] = tensors[key]
-        else:
-            holders[child.holder][child.key] = _value(child, key, tensors, aliases)
-    made = _container(branch.value, holders)
-    if _is_object_array(branch.given) and branch.given.state[-4]:
-        made = _as_object_array(branch.given, made)
-    aliases.setdefault(id(branch.given), made)
-    return made
-
-
 def _in_order(branch: Branch, tensors: dict[Any, Any]) -> list[Any]:
     """The tensors come in the order of the result, and everything else where it was among them."""
     ranks = {key: rank for rank, key in enumerate(branch.children)}
@@ -90,15 +100,6 @@ def _in_order(branch: Branch, tensors: dict[Any, Any]) -> list[Any]:
         order[key] = reached = max(reached, ranks.get(key, -1))
     order |= {key: rank for key, rank in ranks.items() if key not in order}
     return sorted(order, key=order.__getitem__)
-
-
-def _value(child: Child, key: str | int, tensors: dict[Any, Any], aliases: dict[int, Any]) -> Any:
-    inner = tensors.get(key, {})
-    if isinstance(child.node, Plain):
-        if key in tensors:
-            raise RegraftError(f"a tensor would take the place of the value {child.node.name}", "--drop that value")
-        return child.node.given
-    return _filled(child.node, inner, aliases) if isinstance(child.node, Branch) and isinstance(inner, dict) else inner
 
 
 def _container(old: Any, holders: dict[Holder, dict[Any, Any]]) -> Any:

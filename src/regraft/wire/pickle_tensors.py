@@ -12,12 +12,12 @@ import numpy as np
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.extras import Keys
-from regraft.core.tensor import Tensor
+from regraft.core.tensor import Tensor, located
 from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.wire.pickle_tree import Branch, Child, Dialect, Holder, Leaf, Module, Node, Plain, Tree, attributes_of
 from regraft.wire.pickled_arrays import as_array, is_array
-from regraft.wire.stored import LONE_NAME, located, unreadable
+from regraft.wire.stored import LONE_NAME, unreadable
 from regraft.wire.unpickling import Call, as_dict
 
 MAX_DEPTH = 100

@@ -3,6 +3,7 @@
 protobuf's own parser copies every payload. This one gives positions, so that weights can stay in the file.
 """
 
+import itertools
 import mmap
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -46,6 +47,16 @@ def varint(buffer: Buffer, at: int) -> tuple[int, int]:
     except IndexError:
         raise _truncated() from None
     raise _damaged(at)
+
+
+def split_strings(data: bytes, count: int, gap: int = 0) -> tuple[list[bytes], int]:
+    """TensorFlow's strings, and where they end: all their lengths as varints, `gap` other bytes, then the strings."""
+    at, lengths = 0, []
+    for _ in range(count):
+        length, at = varint(data, at)
+        lengths.append(length)
+    ends = list(itertools.accumulate(lengths, initial=at + gap))
+    return [data[start:end] for start, end in itertools.pairwise(ends)], ends[-1]
 
 
 def encode_varint(value: int) -> bytes:

@@ -130,24 +130,6 @@ def unreadable(shape: tuple[int, ...], dtype: DType, reason: str) -> Tensor:
     return Tensor(shape, dtype, refuse)
 
 
-def located(tensor: Tensor, place: str) -> Tensor:
-    """The same tensor, whose refusals begin with `place`."""
-
-    def load() -> Array:
-        try:
-            return tensor.numpy()
-        except RegraftError as error:
-            raise error.within(place) from None
-
-    def stream() -> Iterator[Array]:
-        try:
-            yield from tensor.chunks()
-        except RegraftError as error:
-            raise error.within(place) from None
-
-    return Tensor(tensor.shape, tensor.dtype, load, stream)
-
-
 def _check_fits(region: Region, end: int) -> None:
     if end > region.size:
         raise RegraftError(

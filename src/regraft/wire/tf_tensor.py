@@ -15,10 +15,10 @@ import numpy as np
 from regraft.core.dtypes import STRING, Array, DType, dtype_name, dtype_named
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
-from regraft.core.tensor import CHUNK_BYTES, Tensor, read_range
+from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.text import shape_text
-from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, varint
-from regraft.wire.stored import checked_shape
+from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, split_strings, varint
+from regraft.wire.stored import InFile, InMemory, Region, checked_shape
 
 # number: TensorFlow's name, NumPy's name, and the field of TensorProto that lists such values.
 _TYPES = {
@@ -93,8 +93,6 @@ message TensorProto
   18 float8_val bytes
 """
 )
-
-_Payload = Callable[[], Iterable[Array]]
 
 
 def type_name(number: int) -> str:
@@ -191,20 +189,19 @@ def _row(number: int) -> tuple[str, str | None, int]:
     return _TYPES.get(number - _REFERENCE if number > _REFERENCE else number, (f"number {number}", None, 0))
 
 
-def _payload(buffer: Buffer, items: Sequence[Field], path: Path | None) -> _Payload:
+def _payload(buffer: Buffer, items: Sequence[Field], path: Path | None) -> Region:
     if path is not None and len(items) == 1 and items[0].end - items[0].start >= _LEFT_IN_FILE_FROM:
-        return partial(read_range, path, items[0].start, items[0].end - items[0].start)
-    data = np.frombuffer(b"".join(buffer[item.start : item.end] for item in items), np.uint8)
-    return lambda: (data[at : at + CHUNK_BYTES] for at in range(0, data.size, CHUNK_BYTES))
+        return InFile(path, items[0].start, items[0].end - items[0].start)
+    return InMemory(b"".join(buffer[item.start : item.end] for item in items))
 
 
-def _raw(payload: _Payload, dtype: DType) -> Iterator[Array]:
-    return (chunk.view(dtype) for chunk in payload())
+def _raw(payload: Region, dtype: DType) -> Iterator[Array]:
+    return (chunk.view(dtype) for chunk in payload.read(0, payload.size))
 
 
-def _integers(payload: _Payload, dtype: DType, as_bits: bool) -> Iterator[Array]:
+def _integers(payload: Region, dtype: DType, as_bits: bool) -> Iterator[Array]:
     rest = np.empty(0, np.uint8)
-    for chunk in payload():
+    for chunk in payload.read(0, payload.size):
         numbers, rest = _varints(np.concatenate([rest, chunk]))
         yield numbers.astype(np.uint16).view(dtype) if as_bits else numbers.view(np.int64).astype(dtype)
     if rest.size:
@@ -227,16 +224,9 @@ def _varints(data: Array) -> tuple[Array, Array]:
 
 
 def _split_strings(content: bytes, count: int) -> list[bytes]:
-    """All the lengths come first, then all the strings."""
-    at, lengths, strings = 0, [], []
-    for _ in range(count):
-        length, at = varint(content, at)
-        lengths.append(length)
-    if at + sum(lengths) != len(content):
+    strings, end = split_strings(content, count)
+    if end != len(content):
         raise RegraftError("the lengths of a tensor's strings do not add up to its size")
-    for length in lengths:
-        strings.append(content[at : at + length])
-        at += length
     return strings
 
 

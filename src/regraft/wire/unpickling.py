@@ -82,12 +82,13 @@ def unpickle(file: BinaryIO, path: Path | None = None, persistent: Callable[[Any
         raise RegraftError(f"the pickle is damaged near byte {file.tell():,}", AGAIN) from None
 
 
-def unpickle_all(file: BinaryIO, path: Path) -> Any:
-    """The pickles from the file's position to its end. Several, from one `dump` after another, come as a list."""
-    found, end = [unpickle(file, path)], path.stat().st_size
-    while (start := file.tell()) < end - 2 or file.read().strip():  # A pickle that is text may end in a new line.
-        file.seek(start)
-        found.append(unpickle(file, path))
+def unpickle_all(path: Path) -> Any:
+    """A file's pickle. Several, from one `dump` after another, come as a list."""
+    with path.open("rb") as file:
+        found, end = [unpickle(file, path)], path.stat().st_size
+        while (start := file.tell()) < end - 2 or file.read().strip():  # A pickle that is text may end in a new line.
+            file.seek(start)
+            found.append(unpickle(file, path))
     return found[0] if len(found) == 1 else found
 
 

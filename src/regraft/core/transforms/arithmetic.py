@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.core.dtypes import Array, DType, dtype_named, is_float
+from regraft.core.dtypes import Array, dtype_named
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import rounding
-from regraft.core.transforms.base import Invertible, Join, Shape, Unary, check_alike, checked_axis, recipe_step
-from regraft.core.transforms.layout import Slice
+from regraft.core.transforms.base import Invertible, Join, Shape, Unary, recipe_step
+from regraft.core.transforms.layout import Slice, check_alike, checked_axis
 
 MAX_DEPTH = 1024
 INFLATION_MODES = ("average", "center")
@@ -19,7 +19,6 @@ INFLATION_MODES = ("average", "center")
 
 @recipe_step("scale")
 class Scale(Invertible):
-    rounds = True
     by: float
 
     def apply(self, tensor: Tensor) -> Tensor:
@@ -31,7 +30,6 @@ class Scale(Invertible):
 
 @recipe_step("divide")
 class Divide(Invertible):
-    rounds = True
     by: float
 
     def apply(self, tensor: Tensor) -> Tensor:
@@ -47,7 +45,6 @@ class Divide(Invertible):
 class Add(Invertible):
     """`start` and `stop` confine it to a range of the first axis, such as an LSTM's forget gate."""
 
-    rounds = True
     value: float
     start: int | None = None
     stop: int | None = None
@@ -70,7 +67,6 @@ class Add(Invertible):
 
 @recipe_step("cast")
 class Cast(Unary):
-    rounds = True
     dtype: str
 
     def apply(self, tensor: Tensor) -> Tensor:
@@ -108,8 +104,6 @@ class Inflate(Unary):
 
 @recipe_step("sum")
 class Sum(Join):
-    rounds = True
-
     def apply(self, tensors: Sequence[Tensor]) -> Tensor:
         check_alike(tensors)
         return rounding.total(tensors)
@@ -118,8 +112,6 @@ class Sum(Join):
 @recipe_step("ratio")
 class Ratio(Join):
     """A running sum over its count, as Caffe's BatchNorm stores its statistics. A count of 0 gives zeros."""
-
-    rounds = True
 
     def apply(self, tensors: Sequence[Tensor]) -> Tensor:
         if len(tensors) != 2 or tensors[1].size != 1 or tensors[1].dtype.kind in "Oc":
@@ -137,21 +129,19 @@ class Ratio(Join):
 class Magnitude(Unary):
     """The Euclidean norm over these axes, which keep a size of 1."""
 
-    rounds = True
     axes: Shape
 
     def apply(self, tensor: Tensor) -> Tensor:
         summed = tuple({checked_axis(axis, tensor.ndim) for axis in self.axes})
+        rounding.check_floats(tensor)
         shape = tuple(1 if axis in summed else size for axis, size in enumerate(tensor.shape))
         wide = Tensor(shape, np.dtype(np.float64), lambda: _lengths(tensor.numpy().astype(np.float64), summed))
-        return rounding.cast(wide, _real(tensor))
+        return rounding.cast(wide, tensor.dtype)
 
 
 @recipe_step("weight_norm")
 class WeightNorm(Join):
     """A direction, scaled to a magnitude along the axes on which that has a size of 1."""
-
-    rounds = True
 
     def apply(self, tensors: Sequence[Tensor]) -> Tensor:
         direction, lengths = tensors[0], tensors[-1]
@@ -166,15 +156,10 @@ class WeightNorm(Join):
             with np.errstate(all="ignore"):  # A direction of zeros gives NaN, as it does in PyTorch.
                 return values * (lengths.numpy().astype(np.float64) / _lengths(values, summed))
 
-        _real(lengths)
-        return rounding.cast(Tensor(direction.shape, np.dtype(np.float64), load), _real(direction))
+        rounding.check_floats(lengths)
+        rounding.check_floats(direction)
+        return rounding.cast(Tensor(direction.shape, np.dtype(np.float64), load), direction.dtype)
 
 
 def _lengths(values: Array, axes: Shape) -> Array:
     return np.asarray(np.sqrt(np.square(values).sum(axes, keepdims=True)))
-
-
-def _real(tensor: Tensor) -> DType:
-    if not is_float(tensor.dtype):
-        raise rounding.not_floats(tensor)
-    return tensor.dtype

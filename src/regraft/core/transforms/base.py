@@ -5,17 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, TypeVar, dataclass_transform
 
-from regraft.core.dtypes import dtype_name
-from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.core.text import shape_text
 
 Shape = tuple[int, ...]
 
 
 class Transform(ABC):
     step: ClassVar[str]  # its name in a recipe
-    rounds: ClassVar[bool] = False  # whether it computes new values, which may overflow
 
     @abstractmethod
     def apply_all(self, tensors: Sequence[Tensor]) -> list[Tensor]: ...
@@ -47,7 +43,7 @@ class Join(Transform):
 
 
 class Invertible(Unary):
-    """If it `rounds`, its inverse is exact only up to rounding."""
+    """If it computes new values, its inverse is exact only up to rounding."""
 
     @abstractmethod
     def inverse(self, shape: Shape) -> "Invertible": ...
@@ -79,21 +75,3 @@ def inverse(steps: Iterable[Invertible], shape: Shape) -> tuple[Invertible, ...]
         back.append(step.inverse(shape))
         shape = step.result(shape)
     return tuple(reversed(back))
-
-
-def checked_axis(axis: int, ndim: int) -> int:
-    if not -ndim <= axis < ndim:
-        raise RegraftError(f"there is no axis {axis} among {ndim}")
-    return axis % ndim
-
-
-def resized(shape: Shape, axis: int, size: int) -> Shape:
-    return (*shape[:axis], size, *shape[axis + 1 :])
-
-
-def check_alike(tensors: Sequence[Tensor], but: int | None = None) -> None:
-    """They must have one dtype, and one size along every axis `but` that one."""
-    kinds = {(t.ndim, t.dtype, t.shape if but is None else resized(t.shape, but, 0)) for t in tensors}
-    if len(kinds) > 1:
-        found = ", ".join(f"{dtype_name(tensor.dtype)} {shape_text(tensor.shape)}" for tensor in tensors)
-        raise RegraftError(f"the tensors do not fit together: {found}")

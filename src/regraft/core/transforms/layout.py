@@ -7,21 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.core.dtypes import Array
+from regraft.core.dtypes import Array, dtype_name
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.core.transforms.base import (
-    Invertible,
-    Join,
-    Shape,
-    Transform,
-    Unary,
-    check_alike,
-    checked_axis,
-    recipe_step,
-    resized,
-)
+from regraft.core.transforms.base import Invertible, Join, Shape, Transform, Unary, recipe_step
 
 MAX_AXES = 32
 
@@ -117,7 +107,7 @@ class Slice(Unary):
         if not 0 <= start < stop <= size:
             raise RegraftError(f"the range is empty, or outside axis {axis} of {shape_text(tensor.shape)}")
         index = (*[slice(None)] * axis, slice(start, stop))
-        return Tensor(resized(tensor.shape, axis, stop - start), tensor.dtype, lambda: tensor.numpy()[index])
+        return Tensor(_resized(tensor.shape, axis, stop - start), tensor.dtype, lambda: tensor.numpy()[index])
 
 
 @recipe_step("split")
@@ -150,7 +140,7 @@ class Concat(Join):
         first = tensors[0]
         axis = checked_axis(self.axis, first.ndim)
         check_alike(tensors, axis)
-        shape = resized(first.shape, axis, sum(tensor.shape[axis] for tensor in tensors))
+        shape = _resized(first.shape, axis, sum(tensor.shape[axis] for tensor in tensors))
 
         def stream() -> Iterator[Array]:
             for tensor in tensors:
@@ -180,3 +170,21 @@ def _equal_parts(tensor: Tensor, axis: int, parts: int) -> int:
     if not 1 <= parts <= tensor.shape[axis] or tensor.shape[axis] % parts:
         raise RegraftError(f"axis {axis} of {shape_text(tensor.shape)} does not divide into {parts} equal parts")
     return tensor.shape[axis] // parts
+
+
+def checked_axis(axis: int, ndim: int) -> int:
+    if not -ndim <= axis < ndim:
+        raise RegraftError(f"there is no axis {axis} among {ndim}")
+    return axis % ndim
+
+
+def _resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def check_alike(tensors: Sequence[Tensor], but: int | None = None) -> None:
+    """They must have one dtype, and one size along every axis `but` that one."""
+    kinds = {(t.ndim, t.dtype, t.shape if but is None else _resized(t.shape, but, 0)) for t in tensors}
+    if len(kinds) > 1:
+        found = ", ".join(f"{dtype_name(tensor.dtype)} {shape_text(tensor.shape)}" for tensor in tensors)
+        raise RegraftError(f"the tensors do not fit together: {found}")

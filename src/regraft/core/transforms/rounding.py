@@ -18,17 +18,7 @@ _WIDER = "use a wider type, such as bfloat16"
 
 
 class Overflow(RegraftError):
-    """Raised while values are read. `named` adds the tensor's name."""
-
-
-def named(tensor: Tensor, name: str) -> Tensor:
-    def stream() -> Iterator[Array]:
-        try:
-            yield from tensor.chunks()
-        except Overflow as error:
-            raise error.within(name) from None
-
-    return Tensor(tensor.shape, tensor.dtype, stream=stream)
+    """Raised while values are read. `located` can add the tensor's name."""
 
 
 def cast(tensor: Tensor, dtype: DType) -> Tensor:
@@ -41,13 +31,13 @@ def cast(tensor: Tensor, dtype: DType) -> Tensor:
 
 def calculate(tensor: Tensor, operation: Callable[[Array, float], Array], operand: float) -> Tensor:
     """In the tensor's own precision, as its framework would, but in no less than float32."""
-    _need_floats(tensor)
+    check_floats(tensor, or_complex=True)
     return _rounded(tensor, tensor.dtype, lambda wide: operation(wide, operand))
 
 
 def total(tensors: Sequence[Tensor]) -> Tensor:
     first = tensors[0]
-    _need_floats(first)
+    check_floats(first, or_complex=True)
 
     def load() -> Array:
         with np.errstate(all="ignore"):
@@ -77,13 +67,9 @@ def _rounded(tensor: Tensor, dtype: DType, operation: Callable[[Array], Array]) 
     return Tensor(tensor.shape, dtype, stream=stream)
 
 
-def _need_floats(tensor: Tensor) -> None:
-    if not is_float(tensor.dtype) and tensor.dtype.kind != "c":
-        raise not_floats(tensor)
-
-
-def not_floats(tensor: Tensor) -> RegraftError:
-    return RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
+def check_floats(tensor: Tensor, or_complex: bool = False) -> None:
+    if not is_float(tensor.dtype) and not (or_complex and tensor.dtype.kind == "c"):
+        raise RegraftError(f"the tensor holds {dtype_name(tensor.dtype)}, not floats", 'put cast = "float32" first')
 
 
 def _widened(values: Array) -> Array:

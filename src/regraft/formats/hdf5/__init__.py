@@ -5,14 +5,15 @@ to other files and datasets that are stored elsewhere are refused. HDF5 has chec
 them; the zip around a `.keras` file always has one.
 """
 
-from regraft.formats.hdf5.reader import matches, read
+from regraft.formats.hdf5.reader import read
 from regraft.formats.record import Format, Reader
+from regraft.wire.hdf5 import is_hdf5
 
 FORMAT = Format(
     "hdf5",
     reader=Reader(
         "Keras",
-        matches,
+        is_hdf5,
         read,
         kernels=None,
         keeps_order=False,

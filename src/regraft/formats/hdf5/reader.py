@@ -2,18 +2,13 @@
 
 from pathlib import Path
 
-from regraft.core.source import Probe, Selection, Source
-from regraft.wire.hdf5 import is_hdf5
+from regraft.core.source import Selection, Source
 from regraft.wire.shards import lone_shard_notes
 
 _NO_NETWORK = (
     "regraft reads only the weights of a Keras file",
     "for its graph, write a SavedModel with Keras's `model.export('folder')`, and give regraft that folder",
 )
-
-
-def matches(probe: Probe) -> bool:
-    return is_hdf5(probe)
 
 
 def read(path: Path, selection: Selection) -> Source:

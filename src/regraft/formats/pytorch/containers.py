@@ -94,12 +94,13 @@ def load_legacy(file: BinaryIO, whole: InFile | InMemory) -> Any:
     return root
 
 
-def load_all_legacy(file: BinaryIO, whole: InFile) -> Any:
+def load_all_legacy(path: Path) -> Loaded:
     """Several, from one `torch.save` after another to an open file, come as a list."""
-    found = [load_legacy(file, whole)]
-    while file.tell() < whole.size:
-        found.append(load_legacy(file, whole))
-    return found[0] if len(found) == 1 else found
+    found, whole = [], InFile(path, 0, path.stat().st_size)
+    with path.open("rb") as file:
+        while file.tell() < whole.size:
+            found.append(load_legacy(file, whole))
+    return Loaded(found[0] if len(found) == 1 else found)
 
 
 def load_embedded(data: Any) -> Any:
@@ -112,7 +113,7 @@ def load_embedded(data: Any) -> Any:
     return load_legacy(io.BytesIO(content), InMemory(content))
 
 
-def load_tar(path: Path) -> Any:
+def load_tar(path: Path) -> Loaded:
     import tarfile
 
     try:
@@ -129,7 +130,7 @@ def load_tar(path: Path) -> Any:
         except (TypeError, ValueError, KeyError, struct.error):
             raise damaged() from None
         file.seek(parts[2].offset_data)
-        return unpickle(file, path, lambda key: key[0] if isinstance(key, tuple) else objects[int(key)])
+        return Loaded(unpickle(file, path, lambda key: key[0] if isinstance(key, tuple) else objects[int(key)]))
 
 
 def _tar_storages(file: BinaryIO, member: InFile) -> dict[int, Any]:

@@ -27,18 +27,10 @@ def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
             return _numbers(value)
         case Call(module="torch.jit._pickle", args=(content, *_)):  # TorchScript's lists and dicts, with their types.
             return content
-        case Call(name="_reconstruct_persistent_obj", args=(meta,)):  # NVIDIA's modules, which carry their source.
-            return _module((mapping_of(meta) or {}).get("state")) or value
-        case Call(name="OptimizedModule", args=(compiled, *_)):  # torch.compile
-            return Inline(_orig_mod=compiled)
-        case Call(name="reduce_graph_module", args=(body, *_)):  # torch.fx
-            return _module(body)
         case Call(module="torch.return_types", args=(tuple(parts), *_)):
             return parts
-        case Call(state=dict(state)) if "_parameters" in state:
-            return _module(state)
-        case Call(state=dict(state)) if value.module.startswith("__torch__"):  # TorchScript.
-            return Inline({key: item for key, item in state.items() if isinstance(item, Call | list | tuple | dict)})
+        case Call() if (module := _as_module(value)) is not None:
+            return module
         case Call(name="Parameter" | "Variable", state=(data, _, _, _, _)):  # Before PyTorch 0.4.
             return data
         case Call(name="Parameter", args=(data, *_)):
@@ -57,6 +49,22 @@ def is_tensor(value: Any) -> bool:
     if isinstance(value, Call):
         return value.name == "_load_from_bytes" or (is_array(value) and value.name != "scalar")
     return isinstance(value, Storage | Tensor)
+
+
+def _as_module(value: Call) -> object:
+    """The entries of a module, or None if this is none."""
+    match value:
+        case Call(name="_reconstruct_persistent_obj", args=(meta,)):  # NVIDIA's modules, which carry their source.
+            return _module((mapping_of(meta) or {}).get("state")) or value
+        case Call(name="OptimizedModule", args=(compiled, *_)):  # torch.compile
+            return Inline(_orig_mod=compiled)
+        case Call(name="reduce_graph_module", args=(body, *_)):  # torch.fx
+            return _module(body)
+        case Call(state=dict(state)) if "_parameters" in state:
+            return _module(state)
+        case Call(state=dict(state)) if value.module.startswith("__torch__"):  # TorchScript.
+            return Inline({key: item for key, item in state.items() if isinstance(item, Call | list | tuple | dict)})
+    return None
 
 
 def _numbers(value: Call) -> Any:

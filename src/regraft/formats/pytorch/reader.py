@@ -1,6 +1,6 @@
 """Tell PyTorch's containers apart, and name the tensors in them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,7 +15,7 @@ from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
 from regraft.wire import archive, shards
 from regraft.wire.pickle_tensors import flatten
 from regraft.wire.pickle_tree import Dialect
-from regraft.wire.stored import InFile, Region, read_all
+from regraft.wire.stored import Region, read_all
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
 DIALECT = Dialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
@@ -26,7 +26,7 @@ _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b
 
 def matches(probe: Probe) -> bool:
     probe = Probe(_meant(probe.path)) if probe.path.is_dir() else probe
-    return _container(probe) is not None or shards.is_index(probe)
+    return _loader(probe) is not None or shards.is_index(probe)
 
 
 def read(path: Path, selection: Selection) -> Source:
@@ -44,16 +44,16 @@ def _meant(path: Path) -> Path:
     return next(filter(Path.is_file, inside), path)
 
 
-def _container(probe: Probe) -> str | None:
+def _loader(probe: Probe) -> Callable[[Path], containers.Loaded] | None:
     head = probe.head
     if any(map(containers.is_main_member, archive.member_names(probe))):
-        return "zip"
+        return containers.load_zip
     if any(magic in head[:32] for magic in _MAGIC_FORMS):
-        return "legacy"
+        return containers.load_all_legacy
     if head[257:262] == b"ustar" and head.startswith(_TAR_MEMBERS) and b"protocol_version" in head:
-        return "tar"
+        return containers.load_tar
     if is_pickle(head) and (b"_load_from_bytes" in head or b"torch_utils.persistence" in head):
-        return "pickle"
+        return lambda path: containers.Loaded(unpickle_all(path))
     return None
 
 
@@ -65,25 +65,13 @@ def _read_shard(path: Path) -> Weights:
 
 
 def _read_file(path: Path) -> tuple[Weights, tuple[str, ...]]:
-    loaded = _load(path)
+    if (load := _loader(Probe(path))) is None:
+        raise RegraftError(f"{path}: this is not a PyTorch file", AGAIN)
+    loaded = load(path)
     weights, notes = flatten(_with_constants(loaded), path, DIALECT)
     if loaded.files is not None:
         weights = weights.with_extras(_Script(loaded.files))
     return weights, loaded.notes + notes
-
-
-def _load(path: Path) -> containers.Loaded:
-    with path.open("rb") as file:
-        match _container(Probe(path)):
-            case "zip":
-                return containers.load_zip(path)
-            case "legacy":
-                return containers.Loaded(containers.load_all_legacy(file, InFile(path, 0, path.stat().st_size)))
-            case "tar":
-                return containers.Loaded(containers.load_tar(path))
-            case "pickle":
-                return containers.Loaded(unpickle_all(file, path))
-    raise RegraftError(f"{path}: this is not a PyTorch file", AGAIN)
 
 
 def _with_constants(loaded: containers.Loaded) -> Any:
@@ -100,10 +88,7 @@ def _with_constants(loaded: containers.Loaded) -> Any:
 @dataclass(frozen=True)
 class _Script(Extras):
     files: Mapping[str, Region]
-
-    @property
-    def summary(self) -> str:
-        return "the TorchScript code"
+    summary = "the TorchScript code"
 
     def sections(self) -> Sections:
         return {"TorchScript file": {name: digest([read_all(file)]) for name, file in self.files.items()}}

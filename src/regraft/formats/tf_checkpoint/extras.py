@@ -31,10 +31,7 @@ class Objects(Extras):
     bookkeeping: Mapping[str, Tensor] = field(default_factory=dict)
     opaque: Mapping[str, Opaque] = field(default_factory=dict)
     origins: Mapping[str, str | None] = field(default_factory=dict)
-
-    @property
-    def format(self) -> str:
-        return FORMAT
+    format = FORMAT
 
     @property
     def summary(self) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from regraft.core.errors import RegraftError
 from regraft.wire.crc32c import checksum
-from regraft.wire.scanner import encode_varint, varint
+from regraft.wire.scanner import encode_varint, split_strings
 
 
 def encode_strings(strings: Sequence[bytes]) -> tuple[bytes, int]:
@@ -19,15 +19,8 @@ def encode_strings(strings: Sequence[bytes]) -> tuple[bytes, int]:
 
 def decode_strings(data: bytes, count: int, crc: int) -> list[bytes] | None:
     """None if the bytes are damaged."""
-    at, lengths, strings = 0, [], []
     try:
-        for _ in range(count):
-            length, at = varint(data, at)
-            lengths.append(length)
+        strings, _ = split_strings(data, count, gap=4)
     except RegraftError:
         return None
-    at += 4
-    for length in lengths:
-        strings.append(data[at : at + length])
-        at += length
     return strings if encode_strings(strings) == (data, crc) else None

@@ -11,13 +11,12 @@ from functools import partial
 from pathlib import Path
 
 from regraft.core.dtypes import Array
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.source import Source
-from regraft.core.tensor import Tensor
+from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
 from regraft.formats.tf_checkpoint.slices import Slice, assembled, decode_slice
 from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
-from regraft.wire.stored import located
 from regraft.wire.table import SNAPPY_RATIO, Table
 from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 
@@ -39,11 +38,9 @@ def read_v1(files: Sequence[Path]) -> Source:
             variable.slices += listed.slices
     tensors = {}
     for name, variable in sorted(variables.items()):
-        try:
+        with within(f"{files[0]}: {name}"):
             parts = [(where, _part(table, where, variable.type)) for table, where in variable.slices]
             tensors[name] = located(assembled(variable.shape, dtype_of(variable.type), parts), name)
-        except RegraftError as error:
-            raise error.within(f"{files[0]}: {name}") from None
     return Source("tf-checkpoint", tuple(files), Weights(tensors), facts={"version": "V1"})
 
 

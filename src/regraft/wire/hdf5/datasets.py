@@ -9,13 +9,13 @@ import h5py
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, dtype_named
-from regraft.core.errors import AGAIN, RegraftError
-from regraft.core.tensor import CHUNK_BYTES, Tensor
+from regraft.core.errors import AGAIN, RegraftError, within
+from regraft.core.tensor import CHUNK_BYTES, Tensor, located
 from regraft.core.views import View
 from regraft.wire.hdf5.attributes import array_attributes
 from regraft.wire.hdf5.container import Container
 from regraft.wire.hdf5.links import objects
-from regraft.wire.stored import checked_shape, located, strings, unreadable
+from regraft.wire.stored import checked_shape, strings, unreadable
 
 
 def tensors_of(file: h5py.File, container: Container, path: Path) -> dict[str, Tensor]:
@@ -35,12 +35,10 @@ def _tensors_at(key: bytes, item: h5py.HLObject | None, container: Container) ->
     if item is None:
         yield _name(key), unreadable((), np.dtype("V1"), "it is a link that leads nowhere")
         return
-    try:
+    with within(_name(key)):
         if isinstance(item, h5py.Dataset) and item.shape is not None:
             yield _name(key), _tensor(item, key, container)
         yield from array_attributes(key, item, container)
-    except RegraftError as error:
-        raise error.within(_name(key)) from None
 
 
 def _name(key: bytes) -> str:

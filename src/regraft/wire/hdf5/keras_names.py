@@ -1,19 +1,24 @@
-"""The names that the user gave to the layers of a Keras 3 file.
+"""What Keras 3 keeps beside its weights: the layers' names, the model's settings, and assets such as vocabularies.
 
-Keras 3 files weights by class and order: `layers/dense_1/vars/0` is the kernel of the model's second Dense, whatever
-that is called. Later versions put the name on the group `vars`. A `.keras` archive also has it in `config.json`.
+It files weights by class and order: `layers/dense_1/vars/0` is the kernel of the model's second Dense, whatever that is
+called. Later versions put the name on the group `vars`. A `.keras` archive also has it in `config.json`.
 """
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 
 import h5py
+
+from regraft.core.extras import Extras, Sections, brief, digest
+from regraft.wire.stored import Region, read_all
 
 CONFIG = "config.json"
 _OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
+_ADDRESS = "shared_object_id"  # where an object lay in the memory of the process that saved it
 
 
 def layer_names(file: h5py.File, tensors: Iterable[str], config: bytes = b"") -> dict[str, str]:
@@ -52,3 +57,34 @@ def _configured(model: object, listing: str, scope: str) -> Iterator[tuple[str, 
             counts[word] += 2 if listing == _OF_KERAS_2_13 else 1
             yield from [(path, name)] if isinstance(name, str) else []
             yield from _configured(layer, listing, f"{path}/")
+
+
+@dataclass(frozen=True)
+class KerasFiles(Extras):
+    """The other files of a `.keras` archive, for `diff`."""
+
+    files: Mapping[str, Region]
+
+    @property
+    def summary(self) -> str:
+        return "the assets, such as vocabularies" if self.files.keys() - {CONFIG} else ""
+
+    def sections(self) -> Sections:
+        values: dict[str, str] = {}
+        for name, region in self.files.items():
+            content = read_all(region)
+            try:
+                values |= _settings("config", json.loads(content)) if name == CONFIG else {name: digest([content])}
+            except ValueError:
+                values[name] = digest([content])
+        return {"Keras setting": values}
+
+
+def _settings(name: str, value: object) -> Iterator[tuple[str, str]]:
+    if isinstance(value, list) and any(isinstance(item, dict | list) for item in value):
+        value = dict(enumerate(value))
+    if not isinstance(value, dict):
+        yield name, brief(json.dumps(value))
+        return
+    for key in (key for key in value if key != _ADDRESS):
+        yield from _settings(f"{name}.{key}", value[key])

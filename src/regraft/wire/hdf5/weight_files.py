@@ -12,8 +12,7 @@ from regraft.wire.hdf5 import KERAS_MEMBER
 from regraft.wire.hdf5.attributes import Attributes
 from regraft.wire.hdf5.container import Container, ZippedContainer
 from regraft.wire.hdf5.datasets import tensors_of
-from regraft.wire.hdf5.keras_files import KerasFiles
-from regraft.wire.hdf5.keras_names import CONFIG, layer_names
+from regraft.wire.hdf5.keras_names import CONFIG, KerasFiles, layer_names
 from regraft.wire.stored import InFile, Region, read_all
 
 _ASSETS = "assets"

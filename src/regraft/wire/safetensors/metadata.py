@@ -32,9 +32,7 @@ class Metadata(Extras):
                     entries[f"{key} ({file})"] = text
         return cls(entries, {k: v for k, v in index.items() if k not in _TOTALS} if isinstance(index, dict) else {})
 
-    @property
-    def format(self) -> str:
-        return FORMAT
+    format = FORMAT
 
     @property
     def summary(self) -> str:

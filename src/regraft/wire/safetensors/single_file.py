@@ -14,13 +14,13 @@ from typing import Any
 
 from regraft.core import progress
 from regraft.core.dtypes import dtype_name, dtype_named
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.staging import Stage
-from regraft.core.tensor import CHUNK_BYTES, Tensor
+from regraft.core.tensor import CHUNK_BYTES, Tensor, located
 from regraft.core.text import shape_text
 from regraft.core.weights import Weights
 from regraft.wire.safetensors.stale_files import remove_older_shards
-from regraft.wire.stored import InFile, checked_shape, located, packed, unreadable
+from regraft.wire.stored import InFile, checked_shape, packed, unreadable
 from regraft.wire.weight_files import raw_bytes, write_all
 
 MAX_HEADER_BYTES = 100_000_000  # The reference library refuses more.
@@ -59,10 +59,8 @@ def read_file(path: Path) -> tuple[Weights, dict[str, str]]:
     metadata = header.pop(METADATA, None)
     tensors, ranges = {}, []
     for name, entry in header.items():
-        try:
+        with within(f"{path}: {name}"):
             tensors[name] = _tensor(entry, data, name)
-        except RegraftError as error:
-            raise error.within(f"{path}: {name}") from None
         start, end = entry["data_offsets"]
         ranges.append((start, end, name))
     reached = 0
