@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import regraft
-from regraft.core.slots import is_optimiser_state
+from regraft.core.optimiser_state import is_optimiser_state
 from tests.models import dense
 
 

@@ -16,8 +16,8 @@ from pathlib import Path
 
 from regraft import RegraftError
 from regraft.wire.crc32c import checksum
-from regraft.wire.scanner import BYTES, FIXED32, VARINT, encode_varint, fields
-from regraft.wire.table import Table, write_table
+from regraft.wire.proto_scanner import BYTES, FIXED32, VARINT, encode_varint, fields
+from regraft.wire.sorted_table import SortedTable, write_table
 
 NUMBERS = [
     0,
@@ -174,7 +174,7 @@ def table(data, rng):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "table").write_bytes(data)
         try:
-            opened = Table(Path(folder, "table"))
+            opened = SortedTable(Path(folder, "table"))
             records, (start, size) = list(opened), rng.choice(opened._handles)
             at = rng.randrange(len(records))
         except (RegraftError, IndexError, ValueError):

@@ -9,7 +9,7 @@ from hypothesis import given, strategies as st
 
 import regraft
 from regraft.formats.samediff.schema import op_hash
-from regraft.wire.flatbuffer import Layout, Number, Numbers, Payload
+from regraft.wire.flatbuffer import FileLayout, Number, Numbers, Payload
 from tests.samediff.helpers import onnx_file, unpack
 
 
@@ -22,7 +22,7 @@ def constant(pair, name, info, data, dtype):
 def stored(path, info, data, dtype=5, changes=None, nodes=()):
     """A file of one constant, `w`."""
     variable = constant({0: Number("i", 1)}, "w", info, data, dtype)
-    path.write_bytes(b"".join(Layout({1: [variable | (changes or {})], 2: list(nodes), 5: []}).chunks()))
+    path.write_bytes(b"".join(FileLayout({1: [variable | (changes or {})], 2: list(nodes), 5: []}).chunks()))
     return path
 
 
@@ -104,7 +104,7 @@ def integers_plus_float(path, number):
         {0: ids[2], 1: "sum", 2: Number("b", 10), 5: Number("i", -1), 6: Number("b", 2)},
     ]
     add = {0: Number("i", 3), 1: "sum", 2: Number("b", 21), 3: Number("q", op_hash("add")), 6: ids[:2], 16: "add"}
-    path.write_bytes(b"".join(Layout({1: variables, 2: [add], 5: []}).chunks()))
+    path.write_bytes(b"".join(FileLayout({1: variables, 2: [add], 5: []}).chunks()))
     return regraft.load(path)
 
 

@@ -9,7 +9,7 @@ import pytest
 import regraft
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS
 from regraft.lower.registry import tensorflow_op
-from regraft.wire.scanner import fields
+from regraft.wire.proto_scanner import fields
 from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, write
 from tools import oracles
 

@@ -8,9 +8,9 @@ import pytest
 
 import regraft
 from regraft import RegraftError
-from regraft.wire import table
+from regraft.wire import sorted_table
 from regraft.wire.crc32c import checksum
-from regraft.wire.scanner import encode_varint
+from regraft.wire.proto_scanner import encode_varint
 from tests.weights.support import EXPECTED, FIXTURES, arrays, copied, flip, listing, opened, write
 
 
@@ -109,18 +109,18 @@ def snappy_table(path, records):
     content = bytearray()
     data = block(records)
     handles = block([]) + block([(b"\xff", data)])
-    path.write_bytes(content + handles.ljust(40, b"\0") + table.MAGIC)
+    path.write_bytes(content + handles.ljust(40, b"\0") + sorted_table.MAGIC)
 
 
 @pytest.mark.parametrize(("name", "file"), [("v1.ckpt", "v1.ckpt"), ("v2.ckpt", "v2.ckpt.index")])
 def test_snappy_blocks(name, file, tmp_path):
     prefix = copied(name, tmp_path)
-    snappy_table(tmp_path / file, list(table.Table(FIXTURES / file)))
+    snappy_table(tmp_path / file, list(sorted_table.SortedTable(FIXTURES / file)))
     assert listing(prefix) == EXPECTED[name]
 
 
 def test_a_large_v1_block_is_read_from_the_file_and_checked(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_LEFT_IN_FILE_FROM", 100)
+    monkeypatch.setattr(sorted_table, "_LEFT_IN_FILE_FROM", 100)
     path = copied("v1.ckpt", tmp_path)
     weights = opened(path)
     assert listing(path) == EXPECTED["v1.ckpt"]
@@ -131,9 +131,9 @@ def test_a_large_v1_block_is_read_from_the_file_and_checked(tmp_path, monkeypatc
 
 def rewritten(tmp_path, change):
     prefix = copied("v2.ckpt", tmp_path)
-    records = change(dict(table.Table(FIXTURES / "v2.ckpt.index")))
+    records = change(dict(sorted_table.SortedTable(FIXTURES / "v2.ckpt.index")))
     with (tmp_path / "v2.ckpt.index").open("wb") as file:
-        table.write_table(file, sorted(records.items()))
+        sorted_table.write_table(file, sorted(records.items()))
     return prefix
 
 

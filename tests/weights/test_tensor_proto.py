@@ -5,7 +5,7 @@ import pytest
 from google.protobuf import text_format
 
 from regraft import RegraftError
-from regraft.wire.schema import Schema
+from regraft.wire.proto_schema import Schema
 from regraft.wire.tf_tensor import TABLE, decode_tensor
 
 TensorProto = Schema("tensors", TABLE)["TensorProto"]

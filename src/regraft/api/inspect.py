@@ -10,9 +10,9 @@ from regraft.core import progress
 from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError, nearest, refusing_os_errors
 from regraft.core.file_versions import watching
+from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.request import Blocker, Shape, TensorSpec
 from regraft.core.result import Result
-from regraft.core.slots import is_optimiser_state
 from regraft.core.statistics import Statistics, statistics
 from regraft.core.weights import Weights
 

@@ -9,12 +9,12 @@ from regraft.api.opened_model import Loading, open_model
 from regraft.api.weight_conversion import open_like
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
+from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.result import Result
-from regraft.core.slots import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
-from regraft.matching.stages import draft
+from regraft.matching.draft import draft
 from regraft.recipe import flags
 from regraft.recipe.parser import parse
 from regraft.recipe.plan import Plan

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
-class Sketch:
+class LayerOutline:
     """One layer. Each attribute is text that is equal only if the values are. Listed weights are not among them."""
 
     op: str
@@ -14,7 +14,7 @@ class Sketch:
     attributes: Mapping[str, str] = field(default_factory=dict)
 
 
-Outline = dict[str, Sketch]
+Outline = dict[str, LayerOutline]
 
 
 def unused_name(name: str, outline: Outline) -> str:

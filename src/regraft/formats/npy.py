@@ -15,13 +15,13 @@ from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
 from regraft.formats.record import Format, Reader, WeightWriter
-from regraft.wire.npy_header import MAGIC, decode_header, pickled_array, pickled_file, plain_file
+from regraft.wire.npy_file import MAGIC, decode_header, pickled_array, pickled_file, plain_file
 from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tensors import NUMPY, flatten
 from regraft.wire.pickle_tree import Leaf, Tree
 from regraft.wire.pickled_arrays import is_foreign
 from regraft.wire.pickling import Parts
-from regraft.wire.stored import LONE_NAME, InFile, numpy_layout
+from regraft.wire.stored_tensors import LONE_NAME, InFile, numpy_layout
 from regraft.wire.unpickling import unpickle
 from regraft.wire.weight_files import write_all
 

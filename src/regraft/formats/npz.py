@@ -17,12 +17,12 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.weights import Weights
 from regraft.formats.record import Format, Reader, WeightWriter
-from regraft.wire import archive, npy_header
-from regraft.wire.npy_header import pickled_array, pickled_file, plain_file
+from regraft.wire import npy_file, zip_archive
+from regraft.wire.npy_file import pickled_array, pickled_file, plain_file
 from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tensors import MAX_NAME_LENGTH, NUMPY, flatten
 from regraft.wire.pickle_tree import Branch, Leaf, Tree
-from regraft.wire.stored import numpy_layout, read_all
+from regraft.wire.stored_tensors import numpy_layout, read_all
 from regraft.wire.unpickling import unpickle
 
 _MEMBERS = replace(NUMPY, kind="npz value", format="npz")
@@ -31,13 +31,13 @@ _MEMBERS = replace(NUMPY, kind="npz value", format="npz")
 def matches(probe: Probe) -> bool:
     if probe.head.startswith(b"PK\x05\x06"):
         return probe.suffix == ".npz"
-    arrays = [name.endswith(".npy") for name in archive.member_names(probe)]
+    arrays = [name.endswith(".npy") for name in zip_archive.member_names(probe)]
     return any(arrays) and (all(arrays) or probe.suffix == ".npz")
 
 
 def read(path: Path, selection: Selection) -> Source:
     values: dict[str, Any] = {}
-    for file, member in archive.members(path).items():
+    for file, member in zip_archive.members(path).items():
         name = file.removesuffix(".npy")
         if name in values:
             raise RegraftError(f"{path}: two members are named {name}")
@@ -47,11 +47,11 @@ def read(path: Path, selection: Selection) -> Source:
     return Source("npz", (path,), weights, notes=notes)
 
 
-def _value(member: archive.Member) -> Any:
-    head = member.head(npy_header.MAX_BYTES)
-    if not head.startswith(npy_header.MAGIC) and not member.name.endswith(".npy"):
+def _value(member: zip_archive.Member) -> Any:
+    head = member.head(npy_file.MAX_BYTES)
+    if not head.startswith(npy_file.MAGIC) and not member.name.endswith(".npy"):
         return read_all(member)
-    header = npy_header.decode_header(head)
+    header = npy_file.decode_header(head)
     if header.dtype == STRING:
         return unpickle(io.BytesIO(read_all(member, header.size)))
     tensor = numpy_layout(member, header.size, header.shape, header.dtype, header.fortran)
@@ -65,11 +65,11 @@ def holds(dtype: DType) -> bool:
 
 
 def write(weights: Weights, stage: Stage, compress: bool = False) -> list[str]:
-    with progress.task("writing", weights.nbytes) as advance, archive.created(stage.path(), compress) as output:
+    with progress.task("writing", weights.nbytes) as advance, zip_archive.created(stage.path(), compress) as output:
         for name, size, parts in _members(weights, advance):
             if "\0" in name or len(name) > MAX_NAME_LENGTH:
                 raise RegraftError(f"{name[:100]}: a zip member cannot have this name", "change it with --rename")
-            archive.add_member(output, name, size, parts)
+            zip_archive.add_member(output, name, size, parts)
     return []
 
 

@@ -26,7 +26,7 @@ GATES = "this is a recurrent cell, and the port must cut its gates in the same o
 _MIRRORED = "it is taken for a transposed convolution of Flax, and mirrored; remove `flip` if it has transpose_kernel"
 
 
-class Dialect(Enum):
+class WeightStorage(Enum):
     """How a model stores what it calls `weight`."""
 
     PYTORCH = auto()
@@ -48,18 +48,18 @@ class Conventions:
                 self._habits[bundle.spelling].add(last)
 
     @property
-    def dialects(self) -> list[Dialect]:
+    def dialects(self) -> list[WeightStorage]:
         weights = [bundle for bundle in self._bundles if bundle.spelling == "weight" and HIDDEN not in bundle.tensors]
         ranks = {len(bundle.shapes[WEIGHT]) for bundle in weights}
         shown = any(len(bundle.shapes[WEIGHT]) == 2 and _shown_last(bundle) is not None for bundle in weights)
         return [
-            Dialect.PYTORCH,
-            *([Dialect.CHANNELS_LAST] if ranks & {3, 4, 5} else []),
-            *([Dialect.TRANSPOSED] if 2 in ranks and not shown else []),
+            WeightStorage.PYTORCH,
+            *([WeightStorage.CHANNELS_LAST] if ranks & {3, 4, 5} else []),
+            *([WeightStorage.TRANSPOSED] if 2 in ranks and not shown else []),
         ]
 
-    def layers(self, dialect: Dialect) -> list[Layer]:
-        habits = self._habits if dialect != Dialect.CHANNELS_LAST else self._habits | {"weight": {False}}
+    def layers(self, dialect: WeightStorage) -> list[Layer]:
+        habits = self._habits if dialect != WeightStorage.CHANNELS_LAST else self._habits | {"weight": {False}}
         return _scales_joined([_cell(bundle, habits) or _layer(bundle, habits, dialect) for bundle in self._bundles])
 
 
@@ -90,12 +90,12 @@ def _shown_last(bundle: Bundle) -> bool | None:
 def _cell(bundle: Bundle, habits: Mapping[str, set[bool]]) -> Layer | None:
     """A cell with one kernel is a dense layer to a port that writes the cell out."""
     if (cell := recurrent.read(bundle)) and HIDDEN not in bundle.tensors:
-        dense = _layer(bundle, habits, Dialect.PYTORCH)
+        dense = _layer(bundle, habits, WeightStorage.PYTORCH)
         cell.readings = [replace(dense, views={role: replace(v, doubt=GATES) for role, v in dense.views.items()})]
     return cell
 
 
-def _layer(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> Layer:
+def _layer(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: WeightStorage) -> Layer:
     views = {role: StandardLayout.of(name, bundle.shapes[role]) for role, name in bundle.tensors.items()}
     views = {role: replace(view, doubt=bundle.doubt) for role, view in views.items()}
     plain = Layer(bundle.name, WEIGHTED, views, bundle.position, spelling=bundle.spelling)
@@ -122,21 +122,21 @@ def _is_norm(bundle: Bundle) -> bool:
     return len(stored) < 2 or (slopes and len(squeezed(stored)) < 2) or MEAN in bundle.tensors
 
 
-def _is_table(bundle: Bundle, dialect: Dialect) -> bool:
+def _is_table(bundle: Bundle, dialect: WeightStorage) -> bool:
     """Tables are stored alike everywhere. PyTorch's need no telling apart, as its layout is the standard one."""
-    if BIAS in bundle.tensors or (bundle.spelling in _OUTPUTS_FIRST and dialect != Dialect.TRANSPOSED):
+    if BIAS in bundle.tensors or (bundle.spelling in _OUTPUTS_FIRST and dialect != WeightStorage.TRANSPOSED):
         return False
     named = bundle.name.is_of_a_table and len(squeezed(bundle.shapes[WEIGHT])) <= 2
     return bundle.spelling.startswith("embedding") or (named and bundle.spelling != "kernel")
 
 
-def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: Dialect) -> list[StandardLayout]:
+def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: WeightStorage) -> list[StandardLayout]:
     """The ways in which a kernel may be stored, the likeliest first."""
     plain = StandardLayout.of(bundle.tensors[WEIGHT], bundle.shapes[WEIGHT])
     rank = len(plain.shape)
-    if bundle.spelling == "weight" and dialect == Dialect.CHANNELS_LAST and rank > 2:
+    if bundle.spelling == "weight" and dialect == WeightStorage.CHANNELS_LAST and rank > 2:
         return [plain.then(Transpose((0, rank - 1, *range(1, rank - 1))))]
-    if bundle.spelling == "weight" and dialect == Dialect.TRANSPOSED and rank == 2:
+    if bundle.spelling == "weight" and dialect == WeightStorage.TRANSPOSED and rank == 2:
         return [plain.then(Transpose((1, 0))), plain]
     last, certain = _orientation(bundle, habits)
     usual, other = (_outputs_last(bundle, plain), [plain])[:: 1 if last else -1]

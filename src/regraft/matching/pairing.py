@@ -28,7 +28,7 @@ _OPPOSITES = (
 Key = Callable[[Layer], Hashable]
 
 
-class Group(NamedTuple):
+class LayerGroup(NamedTuple):
     sources: Sequence[Layer]
     targets: Sequence[Layer]
 
@@ -44,34 +44,34 @@ class LayerPair:
     doubt: str = ""
 
 
-def pair_layers(everything: Group, source_order: Comparison, target_order: Comparison) -> list[LayerPair]:
+def pair_layers(everything: LayerGroup, source_order: Comparison, target_order: Comparison) -> list[LayerPair]:
     return _Pairing(everything, (source_order, target_order)).run()
 
 
-def _partition(group: Group, source_key: Key, target_key: Key | None = None) -> dict[Hashable, Group]:
+def _partition(group: LayerGroup, source_key: Key, target_key: Key | None = None) -> dict[Hashable, LayerGroup]:
     parts: dict[Hashable, tuple[list[Layer], list[Layer]]] = defaultdict(lambda: ([], []))
     for side, key in enumerate((source_key, target_key or source_key)):
         for layer in group[side]:
             parts[key(layer)][side].append(layer)
-    return {key: Group(*sides) for key, sides in parts.items()}
+    return {key: LayerGroup(*sides) for key, sides in parts.items()}
 
 
-def _if_all_even(parts: dict[Hashable, Group]) -> list[Group]:
+def _if_all_even(parts: dict[Hashable, LayerGroup]) -> list[LayerGroup]:
     """Evidence that is wrong for one layer is not trusted for any. Those with no key stay together."""
     sound = len(parts) > 1 and all(part.even for key, part in parts.items() if key is not None)
     return list(parts.values()) if sound else []
 
 
-def _even_parts(parts: dict[Hashable, Group]) -> list[Group]:
+def _even_parts(parts: dict[Hashable, LayerGroup]) -> list[LayerGroup]:
     """The parts that have a key and are even, and then all the others as one."""
     even = {key: part for key, part in parts.items() if key and part.even}
-    rest = Group(
+    rest = LayerGroup(
         *([layer for key, part in parts.items() if key not in even for layer in part[side]] for side in (0, 1))
     )
     return [*even.values(), rest] if even and len(parts) > 1 else []
 
 
-def _meanings(group: Group) -> dict[Layer, frozenset[str]]:
+def _meanings(group: LayerGroup) -> dict[Layer, frozenset[str]]:
     """A word of one side alone stands for the other's that it begins: `gen` for `generator`, `user` for `users`."""
     ours, theirs = ({word for layer in side for word in layer.name.meanings} for side in group)
     short = {
@@ -84,7 +84,7 @@ def _meanings(group: Group) -> dict[Layer, frozenset[str]]:
     return {layer: frozenset(short.get(word, word) for word in layer.name.meanings) for side in group for layer in side}
 
 
-def _by_words(group: Group) -> list[Group]:
+def _by_words(group: LayerGroup) -> list[LayerGroup]:
     """Words that as many layers have on each side are tried first, and then all that both sides use."""
     meanings = _meanings(group)
     ours, theirs = (Counter(word for layer in side for word in meanings[layer]) for side in group)
@@ -94,13 +94,13 @@ def _by_words(group: Group) -> list[Group]:
     balanced = {word for word in shared if ours[word] == theirs[word]}
     telling = {word for word in shared if ours[word] < len(group.sources) and theirs[word] < len(group.targets)}
 
-    def split(words: set[str]) -> list[Group]:
+    def split(words: set[str]) -> list[LayerGroup]:
         return _even_parts(_partition(group, lambda layer: meanings[layer] & words))
 
     return split(balanced) or split(telling)
 
 
-def _by_form(group: Group) -> list[Group]:
+def _by_form(group: LayerGroup) -> list[LayerGroup]:
     """How many axes a layer has, and which tensors. The size of its bias tells a transposed convolution."""
     keys: list[Key] = [
         lambda layer: len(layer.shape),
@@ -141,7 +141,7 @@ def _steps_differ(sources: Sequence[Layer], targets: Sequence[Layer]) -> bool:
 
 
 class _Pairing:
-    def __init__(self, everything: Group, orders: tuple[Comparison, Comparison]) -> None:
+    def __init__(self, everything: LayerGroup, orders: tuple[Comparison, Comparison]) -> None:
         self.everything, self.orders = everything, orders
         self.pairs: list[LayerPair] = []
         self.partners: dict[Layer, Layer] = {}
@@ -168,7 +168,7 @@ class _Pairing:
             self.pairs += self._guess(group)
         return self.pairs
 
-    def _refine(self, groups: list[Group], split: Callable[[Group], list[Group]]) -> list[Group]:
+    def _refine(self, groups: list[LayerGroup], split: Callable[[LayerGroup], list[LayerGroup]]) -> list[LayerGroup]:
         waiting, stuck = groups[::-1], []
         while waiting:
             group = waiting.pop()
@@ -190,10 +190,10 @@ class _Pairing:
         )
         self._norms_agree.clear()
 
-    def _by_names(self, group: Group) -> list[Group]:
+    def _by_names(self, group: LayerGroup) -> list[LayerGroup]:
         return self._by_same_name(group) or _by_words(group) or _by_form(group)
 
-    def _by_same_name(self, group: Group) -> list[Group]:
+    def _by_same_name(self, group: LayerGroup) -> list[LayerGroup]:
         """It must hold for every layer of one side: `conv1` is not `conv1` where the other side starts at `conv0`."""
 
         for ours, theirs in ((0, 0), self.wrappers):
@@ -202,7 +202,7 @@ class _Pairing:
                 return _even_parts(parts)
         return []
 
-    def _by_neighbours(self, group: Group) -> list[Group]:
+    def _by_neighbours(self, group: LayerGroup) -> list[LayerGroup]:
         ours, theirs = self.anchors
         for keys in ((ours.mate_number, theirs.mate_number), (ours.office_mark, theirs.office_mark)):
             if parts := _if_all_even(_partition(group, *keys)):
@@ -214,15 +214,15 @@ class _Pairing:
         scopes = _partition(group, lambda layer: next((mark for mark in marks[layer] if mark in shared), None))
         return _if_all_even(scopes) if group.even else [part for part in scopes.values() if len(scopes) > 1]
 
-    def _by_order(self, group: Group) -> list[Group]:
+    def _by_order(self, group: LayerGroup) -> list[LayerGroup]:
         if not group.even:
             return []
         lined_up, unsure = self._line_up(group)
-        sure = [Group([a], [b]) for at, (a, b) in enumerate(zip(*lined_up, strict=True)) if at not in unsure]
-        rest = Group(*([side[at] for at in sorted(unsure)] for side in lined_up))
+        sure = [LayerGroup([a], [b]) for at, (a, b) in enumerate(zip(*lined_up, strict=True)) if at not in unsure]
+        rest = LayerGroup(*([side[at] for at in sorted(unsure)] for side in lined_up))
         return [*sure, rest] if sure else []
 
-    def _guess(self, group: Group) -> Iterator[LayerPair]:
+    def _guess(self, group: LayerGroup) -> Iterator[LayerPair]:
         (sources, targets), _ = self._line_up(group)
         for at, (source, target) in enumerate(zip(sources, targets, strict=False)):
             rivals = [layer.name.text for layer in sources[max(0, at - 2) : at + 3] if layer is not source]
@@ -233,7 +233,7 @@ class _Pairing:
                 doubt = f"{len(targets)} layers of the target fit {source.name.text}"
             yield LayerPair(source, target, doubt)
 
-    def _line_up(self, group: Group) -> tuple[Group, set[int]]:
+    def _line_up(self, group: LayerGroup) -> tuple[LayerGroup, set[int]]:
         """Both sides in one order, and the places that are not sure. The side that knows its own order best leads."""
         own = [arranged(side, order) for side, order in zip(group, self.orders, strict=True)]
         unsure = [tangled(side, order) for side, order in zip(own, self.orders, strict=True)]
@@ -244,7 +244,7 @@ class _Pairing:
         apart = [numbered_apart(side, self.convolutional) for side in own]
         if not all(apart):  # Where both sides number such things, they are taken to number them alike.
             places = places.union(*apart)
-        return Group(*own), set(range(len(own[0]))) if _steps_differ(*own) else places
+        return LayerGroup(*own), set(range(len(own[0]))) if _steps_differ(*own) else places
 
     def _following(self, side: int, example: Layer | None) -> Comparison:
         """Order one side's layers as the other side orders the partners of their neighbours.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from regraft.core.dtypes import is_float
-from regraft.core.slots import is_optimiser_state
+from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.transforms import Shape
 from regraft.core.weights import Weights
 from regraft.matching.layers import BIAS, COUNTER, HIDDEN, HIDDEN_BIAS, MAGNITUDE, MEAN, VARIANCE, WEIGHT

@@ -13,13 +13,13 @@ from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.matching.layers import BIAS, NORM, Layer
 from regraft.matching.names import Name
-from regraft.matching.pairing import Group, LayerPair
+from regraft.matching.pairing import LayerGroup, LayerPair
 from regraft.matching.roles import is_for_training
 from regraft.recipe.kernel_layouts import squeezed
 from regraft.recipe.writer import Transfer
 
 
-def without_second_names(layers: Group, target: Weights) -> Group:
+def without_second_names(layers: LayerGroup, target: Weights) -> LayerGroup:
     """Where the source stores a tied layer once, only the first of the target's names for it needs a partner."""
     second = {name for names in target.ties for name in names[1:]}
     stored = Counter(layer.signature for layer in layers.sources)
@@ -31,10 +31,10 @@ def without_second_names(layers: Group, target: Weights) -> Group:
             kept.append(layer)
         elif own:  # such as the bias of the logits
             kept.append(replace(layer, kind=NORM, views=own))
-    return Group(layers.sources, kept)
+    return LayerGroup(layers.sources, kept)
 
 
-def guessed(layers: Group, pairs: Sequence[LayerPair]) -> Iterator[LayerPair]:
+def guessed(layers: LayerGroup, pairs: Sequence[LayerPair]) -> Iterator[LayerPair]:
     """Few formats show ties. Logits that only the target has are taken to use the table of tokens."""
     tables = [pair.source for pair in pairs if _is_table(pair.source)]
     biases = {layer.shape: layer.views[BIAS] for layer in layers.sources if layer.views.keys() == {BIAS}}

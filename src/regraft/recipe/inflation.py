@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from regraft import formats
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError, check_choice, some, within
-from regraft.core.slots import is_optimiser_state
+from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.text import counted, shape_text
 from regraft.core.transforms import Inflate, Shape

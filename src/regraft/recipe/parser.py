@@ -15,9 +15,9 @@ import numpy as np
 
 from regraft.core.errors import RegraftError, nearest, one_of, within
 from regraft.recipe.expressions import Expression
-from regraft.recipe.fields import Table, check_keys, field, one_or_many
 from regraft.recipe.patterns import Pattern, Tables
 from regraft.recipe.rules import SHAPES, Context, Rule, read_rules
+from regraft.recipe.toml_values import Table, check_keys, field, one_or_many
 
 VERSION = 1
 MAX_VALUES = 50  # under [let], where each may wait for the one before

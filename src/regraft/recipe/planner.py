@@ -19,7 +19,7 @@ from regraft.recipe.expressions import Scope, truth
 from regraft.recipe.parser import Recipe, Value
 from regraft.recipe.patterns import Captures, Index, Pattern, matching
 from regraft.recipe.plan import Entry, Plan
-from regraft.recipe.rules import Fresh, Group, Rule
+from regraft.recipe.rules import Fresh, Rule, RuleGroup
 from regraft.recipe.scopes import Lazy, recipe_scope
 
 Key = tuple[object, ...]
@@ -45,7 +45,7 @@ class _Application:
         self.recipe, self.plan, self.scope, self.seed = recipe, plan, scope, seed
         self.rules = [rule for rule in recipe.rules if self._is_on(rule)]
         self.busy: set[Rule] = set()
-        self.layers: dict[Group, dict[Key, Captures]] = defaultdict(dict)  # each place at which a group applies
+        self.layers: dict[RuleGroup, dict[Key, Captures]] = defaultdict(dict)  # each place at which a group applies
         self.seen: dict[Rule, set[Key]] = defaultdict(set)  # those places, for each rule of the group
         self.joins: dict[tuple[Rule, Key], dict[int, str]] = defaultdict(dict)
         self.overrides: list[tuple[str, Entry]] = []

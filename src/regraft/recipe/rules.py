@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from regraft.core.errors import RegraftError, within
 from regraft.core.transforms import STEPS
 from regraft.recipe.expressions import Compute, Expression
-from regraft.recipe.fields import RuleStep, Table, check_keys, field, integers, one_or_many
 from regraft.recipe.patterns import Pattern, Tables, Template
+from regraft.recipe.toml_values import RuleStep, Table, check_keys, field, integers, one_or_many
 
 SHAPES = ("source", "target")  # names that a rule's expressions have besides its captures
 _GROUP_KEYS = ("from", "to", "when", "optional", "rules")
@@ -26,7 +26,7 @@ class Context:
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class RuleGroup:
     pattern: Pattern
     to: str
     conditions: tuple[Expression, ...]
@@ -47,7 +47,7 @@ class Fresh:
 @dataclass(frozen=True, eq=False)
 class Rule:
     label: str
-    group: Group | None
+    group: RuleGroup | None
     sources: tuple[Pattern, ...]
     targets: tuple[Template, ...]
     conditions: tuple[Expression, ...]
@@ -73,15 +73,15 @@ def read_rules(tables: Iterable[Table], context: Context) -> Iterator[Rule]:
             yield _rule(f"rule {number}.{index}", child, group, context)
 
 
-def _group(table: Table, context: Context) -> Group:
+def _group(table: Table, context: Context) -> RuleGroup:
     _check_strays(table)
     check_keys(table, _GROUP_KEYS)
     pattern = Pattern(field(table, "from", str, ""), context.tables)
     conditions = _conditions(table, (*context.names, *pattern.names))
-    return Group(pattern, field(table, "to", str, ""), conditions, field(table, "optional", bool, False))
+    return RuleGroup(pattern, field(table, "to", str, ""), conditions, field(table, "optional", bool, False))
 
 
-def _rule(label: str, table: Table, group: Group | None, context: Context) -> Rule:
+def _rule(label: str, table: Table, group: RuleGroup | None, context: Context) -> Rule:
     with within(label):
         _check_strays(table)
         check_keys(table, _KEYS)

@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from regraft.core.slots import is_optimiser_state
+from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.text import printable
 from regraft.core.transforms import Shape, Transform
 from regraft.recipe.kernel_layouts import undecorated

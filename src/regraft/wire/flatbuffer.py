@@ -134,7 +134,7 @@ class Payload:
 Fields = Mapping[int, Any]  # slot -> Number, Numbers, Payload, str, Fields, a list of str or of Fields, or None
 
 
-class Layout:
+class FileLayout:
     """Where everything in a file goes. Its `size` is known before a payload is read."""
 
     def __init__(self, root: Fields) -> None:

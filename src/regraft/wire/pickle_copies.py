@@ -7,13 +7,13 @@ from typing import Any
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.weights import Weights
-from regraft.wire.pickle_tree import Branch, Dialect, Holder, Leaf, Node, Plain, Tree
+from regraft.wire.pickle_tree import Branch, Holder, Leaf, Node, PickleDialect, Plain, Tree
 from regraft.wire.pickling import Pickle, code_in
 from regraft.wire.unpickling import Call, Members
 from regraft.wire.weight_files import nested
 
 
-def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, object], object]) -> Pickle:
+def refilled(weights: Weights, dialect: PickleDialect, record: Callable[[str, object], object]) -> Pickle:
     """What to pickle. `record(name, given)` makes a tensor's stand-in; `given` is the one that it had, or None."""
     tree = weights.extras_of(Tree, dialect.format)
     if tree is not None:

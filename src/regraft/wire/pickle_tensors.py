@@ -15,16 +15,27 @@ from regraft.core.extras import Keys
 from regraft.core.tensor import Tensor, located
 from regraft.core.views import View
 from regraft.core.weights import Weights
-from regraft.wire.pickle_tree import Branch, Child, Dialect, Holder, Leaf, Module, Node, Plain, Tree, attributes_of
+from regraft.wire.pickle_tree import (
+    Branch,
+    Child,
+    Holder,
+    Leaf,
+    Node,
+    PickleDialect,
+    Plain,
+    Tree,
+    WholeModule,
+    attributes_of,
+)
 from regraft.wire.pickled_arrays import as_array, is_array
-from regraft.wire.stored import LONE_NAME, unreadable
+from regraft.wire.stored_tensors import LONE_NAME, unreadable
 from regraft.wire.unpickling import Call, as_dict
 
 MAX_DEPTH = 100
 MAX_NAME_LENGTH = 10_000
 MAX_REPEATS = 100_000  # Values that are reached again through a shared container.
 
-NUMPY = Dialect("pickled value", "npy", "/", as_array, is_array)
+NUMPY = PickleDialect("pickled value", "npy", "/", as_array, is_array)
 
 _OTHER_ARRAYS = ("_rebuild_", "_mareconstruct", "_array_reconstructor")  # PyTorch's, masked ones and Python's own
 
@@ -35,7 +46,7 @@ class Inline(dict[Any, Any]):
     """Entries that give no level of nesting. Within a module, `conv.weight` is one key of its `state_dict()`."""
 
 
-def flatten(root: Any, path: Path, dialect: Dialect) -> tuple[Weights, tuple[str, ...]]:
+def flatten(root: Any, path: Path, dialect: PickleDialect) -> tuple[Weights, tuple[str, ...]]:
     """The tensors, with what lies around them as their extras, and notes that say what that is."""
     walk = _Walk(path, dialect)
     tree = Tree(dialect, walk.visit(root, ()), walk.leaves, walk.keys, walk.listed)
@@ -67,7 +78,7 @@ def mapping_of(value: Any) -> dict[Any, Any] | None:
 
 
 class _Walk:
-    def __init__(self, path: Path, dialect: Dialect) -> None:
+    def __init__(self, path: Path, dialect: PickleDialect) -> None:
         self.path, self.dialect = path, dialect
         self.tensors: dict[str, Tensor] = {}
         self.keys: dict[str, Keys] = {}
@@ -92,7 +103,7 @@ class _Walk:
         before = len(self.tensors)
         children = self._children(given, parts, keys, inlined, isinstance(value, Inline)) if parts else {}
         if isinstance(value, Inline):
-            return Module(given)
+            return WholeModule(given)
         return Branch(given, value, children) if len(self.tensors) > before else Plain(self._name(keys), given)
 
     def resolved(self, given: Any) -> Any:

@@ -7,7 +7,7 @@ from regraft.core.extras import brief, digest
 from regraft.core.tensor import Tensor
 from regraft.wire.fingerprints import tensor_text
 from regraft.wire.pickled_arrays import as_array
-from regraft.wire.stored import InFile, read_all
+from regraft.wire.stored_tensors import InFile, read_all
 from regraft.wire.unpickling import Call, Global, Members
 
 _NAMED_DEPTH = 12  # what lies deeper is compared as one value

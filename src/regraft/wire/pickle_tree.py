@@ -15,7 +15,7 @@ Holder = Literal["entries", "items", "args", "attributes", "state"]
 
 
 @dataclass(frozen=True)
-class Dialect:
+class PickleDialect:
     """How one family of files uses pickles.
 
     kind       what `diff` calls its plain values. Only files with the same word have theirs compared.
@@ -48,7 +48,7 @@ class Plain:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Module:
+class WholeModule:
     """A whole PyTorch module. A copy holds its state dict."""
 
     given: Any
@@ -76,14 +76,14 @@ class Branch:
     children: Mapping[str | int, Child]
 
 
-Node = Leaf | Plain | Module | Branch
+Node = Leaf | Plain | WholeModule | Branch
 
 
 @dataclass(frozen=True, eq=False)
 class Tree(Extras):
     """`leaves` are the tensors outside modules, and `listed` the ids of all tensors' stand-ins."""
 
-    dialect: Dialect
+    dialect: PickleDialect
     root: Node
     leaves: Mapping[str, Leaf]
     nesting: Mapping[str, Keys] = field(default_factory=dict)
@@ -104,8 +104,8 @@ class Tree(Extras):
     def plain_values(self) -> list[Plain]:
         return [child.node for _, child in self.walk() if child.is_content and isinstance(child.node, Plain)]
 
-    def modules(self) -> list[tuple[Keys, Module]]:
-        return [(keys, child.node) for keys, child in self.walk() if isinstance(child.node, Module)]
+    def modules(self) -> list[tuple[Keys, WholeModule]]:
+        return [(keys, child.node) for keys, child in self.walk() if isinstance(child.node, WholeModule)]
 
     def walk(self) -> Iterator[tuple[Keys, Child]]:
         return _walk((), Child("entries", None, self.root))
@@ -154,7 +154,7 @@ class Tree(Extras):
         pruning = _Pruning(changes, moved)
         if isinstance(root, Branch):
             root = pruning.branch(root, ())
-        root = self._with_renamed(root or Module(None), changes.renamed)
+        root = self._with_renamed(root or WholeModule(None), changes.renamed)
         leaves = {new: self.leaves[old] for new, old in changes.origins.items() if old and old in self.leaves}
         tree = replace(self, root=root, leaves=leaves, nesting=changes.nesting)
         return tree if target is None or tree.names else None
@@ -193,7 +193,7 @@ def attributes_of(tensor: Any) -> Any:
 def _grafted(node: Node | None, keys: Keys, value: Plain) -> Node:
     if node is None and not keys:
         return value
-    branch = Branch({}, {}, {}) if node is None or isinstance(node, Module) else node
+    branch = Branch({}, {}, {}) if node is None or isinstance(node, WholeModule) else node
     if not keys or not isinstance(branch, Branch):
         raise RegraftError(f"the value {value.name} would take the place of another", "rename it otherwise, or drop it")
     old = branch.children.get(keys[0])

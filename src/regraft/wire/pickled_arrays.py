@@ -9,7 +9,7 @@ import numpy as np
 from regraft.core.dtypes import STRING, DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
-from regraft.wire.stored import InFile, InMemory, Region, checked_shape, numpy_layout, read_all, strings
+from regraft.wire.stored_tensors import InFile, InMemory, Region, checked_shape, numpy_layout, read_all, strings
 from regraft.wire.unpickling import Call, Global
 
 _BUILDERS = ("_reconstruct", "scalar", "_frombuffer")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from regraft.core.errors import RegraftError
-from regraft.wire.stored import InFile
+from regraft.wire.stored_tensors import InFile
 from regraft.wire.unpickling import ByteArray, Call, Global, Members
 
 Parts = Iterator[bytes | memoryview]

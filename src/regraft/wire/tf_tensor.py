@@ -17,8 +17,8 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.text import shape_text
-from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, split_strings, varint
-from regraft.wire.stored import InFile, InMemory, Region, checked_shape
+from regraft.wire.proto_scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, split_strings, varint
+from regraft.wire.stored_tensors import InFile, InMemory, Region, checked_shape
 
 # number: TensorFlow's name, NumPy's name, and the field of TensorProto that lists such values.
 _TYPES = {
@@ -62,7 +62,7 @@ _CONTENT, _HALVES = 4, 13
 _VARINT_LISTS = (7, 10, 11, 13, 16, 17)
 _LEFT_IN_FILE_FROM = 4096
 
-# The same messages for `wire.schema`, to add to a table that must parse the text format.
+# The same messages for `wire.proto_schema`, to add to a table that must parse the text format.
 TABLE = (
     "enum DataType\n"
     + "".join(f"{number} DT_{name.upper()}\n" for number, (name, _, _) in _TYPES.items())

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.text import escaped
-from regraft.wire.stored import InFile
+from regraft.wire.stored_tensors import InFile
 
 LEFT_IN_FILE_FROM = 4096
 _MAX_LINE_BYTES = 1 << 30

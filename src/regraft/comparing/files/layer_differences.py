@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from regraft.core.outline import Outline, Sketch
+from regraft.core.outline import LayerOutline, Outline
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ def compare_layers(a: Outline, b: Outline) -> list[LayerDifference]:
     return [pair for name in a | b for pair in _differences(name, a.get(name), b.get(name))]
 
 
-def _differences(name: str, a: Sketch | None, b: Sketch | None) -> list[LayerDifference]:
+def _differences(name: str, a: LayerOutline | None, b: LayerOutline | None) -> list[LayerDifference]:
     if a is None or b is None:
         return [LayerDifference(name, "layer", a.op if a else None, b.op if b else None)]
     if a.op != b.op:

@@ -18,7 +18,7 @@ from regraft.formats.onnx import reading as reader
 from regraft.graph.export import Export, Written, require_ranks
 from regraft.graph.model_proto import refer, skeleton
 from regraft.graph.passes.ort_workarounds import close_gaps
-from regraft.wire.scanner import field_head
+from regraft.wire.proto_scanner import field_head
 
 MESSAGE_BYTES = 2**31 - 2**20
 PAGE_BYTES = 1 << 16  # external data at such offsets can be mapped into memory on every system

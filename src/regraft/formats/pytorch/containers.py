@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, NamedTuple
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.pytorch.storages import Storage, damaged, storage_dtype
-from regraft.wire import archive
+from regraft.wire import zip_archive
 from regraft.wire.pickled_arrays import region_of
-from regraft.wire.stored import MAX_AXES, InFile, InMemory, Region, read_all
+from regraft.wire.stored_tensors import MAX_AXES, InFile, InMemory, Region, read_all
 from regraft.wire.unpickling import unpickle
 
 LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
@@ -32,7 +32,7 @@ class Loaded(NamedTuple):
 
 
 def load_zip(path: Path) -> Loaded:
-    members = archive.members(path)
+    members = zip_archive.members(path)
     main = next((member for name, member in members.items() if is_main_member(name)), None)
     if main is None:
         raise RegraftError(f"{path}: the archive has no data.pkl", AGAIN)

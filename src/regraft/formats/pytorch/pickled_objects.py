@@ -10,7 +10,7 @@ from regraft.core.tensor import Tensor
 from regraft.formats.pytorch.storages import TYPED, UNTYPED, Storage, damaged
 from regraft.wire.pickle_tensors import Inline, mapping_of
 from regraft.wire.pickled_arrays import as_array, is_array
-from regraft.wire.stored import checked_shape, unreadable
+from regraft.wire.stored_tensors import checked_shape, unreadable
 from regraft.wire.unpickling import Call, Global
 
 _OPAQUE = np.dtype("V1")

@@ -12,13 +12,13 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.pytorch import containers
 from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
-from regraft.wire import archive, shards
+from regraft.wire import shards, zip_archive
 from regraft.wire.pickle_tensors import flatten
-from regraft.wire.pickle_tree import Dialect
-from regraft.wire.stored import Region, read_all
+from regraft.wire.pickle_tree import PickleDialect
+from regraft.wire.stored_tensors import Region, read_all
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
-DIALECT = Dialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
+DIALECT = PickleDialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
 
 _MAGIC_FORMS = (containers.LEGACY_MAGIC.to_bytes(10, "little"), str(containers.LEGACY_MAGIC).encode())
 _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b"storages\0")
@@ -46,7 +46,7 @@ def _meant(path: Path) -> Path:
 
 def _loader(probe: Probe) -> Callable[[Path], containers.Loaded] | None:
     head = probe.head
-    if any(map(containers.is_main_member, archive.member_names(probe))):
+    if any(map(containers.is_main_member, zip_archive.member_names(probe))):
         return containers.load_zip
     if any(magic in head[:32] for magic in _MAGIC_FORMS):
         return containers.load_all_legacy

@@ -7,7 +7,7 @@ from regraft.core.dtypes import DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.views import Place, View
-from regraft.wire.stored import Region, checked_shape, strided
+from regraft.wire.stored_tensors import Region, checked_shape, strided
 from regraft.wire.unpickling import Global
 
 TYPED = {

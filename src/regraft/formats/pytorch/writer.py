@@ -12,7 +12,7 @@ from regraft.core.weights import Weights
 from regraft.formats.pytorch.reader import DIALECT
 from regraft.formats.pytorch.shared_storages import storages_of
 from regraft.formats.pytorch.storages import TYPED, UNTYPED, Storage
-from regraft.wire import archive
+from regraft.wire import zip_archive
 from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tree import Tree
 from regraft.wire.pickled_arrays import array_record, is_array, is_foreign
@@ -44,12 +44,12 @@ def write(weights: Weights, stage: Stage) -> list[str]:
     root, aliases = refilled(weights, DIALECT, record)
     records = {"data.pkl": b"".join(pickled(root, 2, aliases)), "byteorder": b"little", "version": b"3\n"}
     total = sum(storage.nbytes for storage in storages.values())
-    with progress.task("writing", total) as advance, archive.created(stage.path()) as output:
+    with progress.task("writing", total) as advance, zip_archive.created(stage.path()) as output:
         for name, content in records.items():
-            archive.add_member(output, f"archive/{name}", len(content), [content], aligned=True)
+            zip_archive.add_member(output, f"archive/{name}", len(content), [content], aligned=True)
         for number, storage in storages.items():
             chunks = raw_bytes(storage, advance)
-            archive.add_member(output, f"archive/data/{number}", storage.nbytes, chunks, aligned=True)
+            zip_archive.add_member(output, f"archive/data/{number}", storage.nbytes, chunks, aligned=True)
     return []
 
 

@@ -10,7 +10,7 @@ from regraft.core.extras import Changes, Extras, Sections, digest
 from regraft.core.tensor import Tensor
 from regraft.formats.tf_checkpoint.objects import GRAPH_KEY, ObjectGraph
 from regraft.wire.fingerprints import tensor_text
-from regraft.wire.stored import InFile
+from regraft.wire.stored_tensors import InFile
 
 FORMAT = "tf-checkpoint"
 

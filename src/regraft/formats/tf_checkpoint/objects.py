@@ -10,7 +10,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from regraft.core.errors import AGAIN, RegraftError, some
-from regraft.wire.scanner import BYTES, VARINT, encode_field, encode_varint, fields, varint
+from regraft.wire.proto_scanner import BYTES, VARINT, encode_field, encode_varint, fields, varint
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"

@@ -13,7 +13,7 @@ from pathlib import Path, PureWindowsPath
 from regraft.core.errors import RegraftError, some
 from regraft.core.source import Probe
 from regraft.wire.shards import check_part, stays_inside
-from regraft.wire.table import is_table
+from regraft.wire.sorted_table import is_table
 
 STATE_FILE = "checkpoint"
 

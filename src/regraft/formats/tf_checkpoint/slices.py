@@ -10,19 +10,19 @@ from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.wire.scanner import Buffer, fields, varint
+from regraft.wire.proto_scanner import Buffer, fields, varint
 
 _WHOLE_AXIS = -1
 
 
 @dataclass(frozen=True)
-class Slice:
+class StoredSlice:
     key: bytes
     start: tuple[int, ...]
     shape: tuple[int, ...]
 
 
-def decode_slice(buffer: Buffer, start: int, end: int, name: bytes, whole: tuple[int, ...]) -> Slice:
+def decode_slice(buffer: Buffer, start: int, end: int, name: bytes, whole: tuple[int, ...]) -> StoredSlice:
     """A `TensorSliceProto` of the variable `name`, whose shape is `whole`."""
     extents = []
     for extent in fields(buffer, start, end):
@@ -32,10 +32,10 @@ def decode_slice(buffer: Buffer, start: int, end: int, name: bytes, whole: tuple
     shape = tuple(size if length == _WHOLE_AXIS else length for (_, length), size in zip(extents, whole, strict=False))
     if len(extents) != len(whole) or any(sum(ends) > size for *ends, size in zip(starts, shape, whole, strict=True)):
         raise RegraftError(f"a slice lies outside its shape {shape_text(whole)}")
-    return Slice(_key(name, extents), starts, shape)
+    return StoredSlice(_key(name, extents), starts, shape)
 
 
-def assembled(shape: tuple[int, ...], dtype: DType, parts: Sequence[tuple[Slice, Tensor]]) -> Tensor:
+def assembled(shape: tuple[int, ...], dtype: DType, parts: Sequence[tuple[StoredSlice, Tensor]]) -> Tensor:
     """Slices along the first axis are streamed in turn. Others are put together in memory."""
     parts = sorted((part for part in parts if part[1].size), key=lambda part: part[0].start)
 
@@ -55,7 +55,7 @@ def assembled(shape: tuple[int, ...], dtype: DType, parts: Sequence[tuple[Slice,
     return tensor
 
 
-def _overlap(slices: Sequence[Slice]) -> bool:
+def _overlap(slices: Sequence[StoredSlice]) -> bool:
     if len(slices) < 2:
         return False
     starts = np.array([where.start for where in slices])

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from regraft.core.errors import RegraftError
 from regraft.wire.crc32c import checksum
-from regraft.wire.scanner import encode_varint, split_strings
+from regraft.wire.proto_scanner import encode_varint, split_strings
 
 
 def encode_strings(strings: Sequence[bytes]) -> tuple[bytes, int]:

@@ -15,9 +15,9 @@ from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
-from regraft.formats.tf_checkpoint.slices import Slice, assembled, decode_slice
-from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
-from regraft.wire.table import SNAPPY_RATIO, Table
+from regraft.formats.tf_checkpoint.slices import StoredSlice, assembled, decode_slice
+from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
+from regraft.wire.sorted_table import SNAPPY_RATIO, SortedTable
 from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 
 
@@ -25,13 +25,13 @@ from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 class _Variable:
     shape: tuple[int, ...]
     type: int
-    slices: list[tuple[Table, Slice]] = field(default_factory=list)
+    slices: list[tuple[SortedTable, StoredSlice]] = field(default_factory=list)
 
 
 def read_v1(files: Sequence[Path]) -> Source:
     variables: dict[str, _Variable] = {}
     for path in files:
-        for name, listed in _listing(Table(path)):
+        for name, listed in _listing(SortedTable(path)):
             variable = variables.setdefault(name, _Variable(listed.shape, listed.type))
             if (variable.shape, variable.type) != (listed.shape, listed.type):
                 raise RegraftError(f"{path}: {name} has another shape or type in another shard")
@@ -44,7 +44,7 @@ def read_v1(files: Sequence[Path]) -> Source:
     return Source("tf-checkpoint", tuple(files), Weights(tensors), facts={"version": "V1"})
 
 
-def _listing(table: Table) -> Iterator[tuple[str, _Variable]]:
+def _listing(table: SortedTable) -> Iterator[tuple[str, _Variable]]:
     with table.find(b"") as value:
         meta = None if value is None else _child(value.buffer, value.start, value.end, 1)
         if value is None or meta is None:
@@ -57,7 +57,7 @@ def _listing(table: Table) -> Iterator[tuple[str, _Variable]]:
                 yield _variable(table, value.buffer, entry)
 
 
-def _variable(table: Table, buffer: Buffer, entry: Field) -> tuple[str, _Variable]:
+def _variable(table: SortedTable, buffer: Buffer, entry: Field) -> tuple[str, _Variable]:
     name, variable = b"", _Variable((), 0)
     parts = list(fields(buffer, entry.start, entry.end))
     for part in parts:
@@ -73,13 +73,13 @@ def _variable(table: Table, buffer: Buffer, entry: Field) -> tuple[str, _Variabl
     return name.decode(errors="backslashreplace"), variable
 
 
-def _part(table: Table, where: Slice, number: int) -> Tensor:
+def _part(table: SortedTable, where: StoredSlice, number: int) -> Tensor:
     if math.prod(where.shape) > table.size * SNAPPY_RATIO:
         raise RegraftError("its shape claims more values than the file can hold", AGAIN)
     return Tensor(where.shape, dtype_of(number), stream=partial(_values, table, where, number))
 
 
-def _values(table: Table, where: Slice, number: int) -> Iterator[Array]:
+def _values(table: SortedTable, where: StoredSlice, number: int) -> Iterator[Array]:
     with table.find(where.key) as value:
         saved = None if value is None else _child(value.buffer, value.start, value.end, 2)
         if value is None or saved is None:

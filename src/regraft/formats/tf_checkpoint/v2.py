@@ -23,10 +23,10 @@ from regraft.formats.tf_checkpoint.objects import is_bookkeeping
 from regraft.formats.tf_checkpoint.slices import assembled, decode_slice
 from regraft.formats.tf_checkpoint.strings import decode_strings
 from regraft.wire.crc32c import extend, masked
-from regraft.wire.scanner import BYTES, FIXED32, VARINT, fields, varint
+from regraft.wire.proto_scanner import BYTES, FIXED32, VARINT, fields, varint
 from regraft.wire.shards import check_part
-from regraft.wire.stored import InFile
-from regraft.wire.table import Table
+from regraft.wire.sorted_table import SortedTable
+from regraft.wire.stored_tensors import InFile
 from regraft.wire.tf_tensor import dtype_of, full_shape, known_dtype, type_name
 
 # The keys of BundleEntryProto's fields, and then of BundleHeaderProto's.
@@ -39,7 +39,7 @@ _WINDOW_BYTES = 1 << 16
 def read_v2(prefix: Path) -> Source:
     index = Path(f"{prefix}.index")
     check_part(index, "it holds the names, types and shapes of the checkpoint's tensors")
-    bundle = _Bundle(prefix, dict(Table(index)))
+    bundle = _Bundle(prefix, dict(SortedTable(index)))
     tensors, opaque, kinds = {}, {}, []
     for key, record in bundle.records.items():
         if key[:1] in b"\0":  # The header, or a slice.
@@ -172,7 +172,7 @@ def _layout(encoded: bytes, number: int) -> tuple[tuple[int, ...], int, DType]:
 
 
 def _decode(record: bytes) -> dict[int, Any]:
-    """The last value under each key. This is `scanner.fields` cut down for small messages, at a third of the cost."""
+    """The last value under each key. This is `fields` cut down for small messages, at a third of the cost."""
     entry: dict[int, Any] = {}
     at, end = 0, len(record)
     while at < end - 1:

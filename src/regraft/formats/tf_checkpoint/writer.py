@@ -18,8 +18,8 @@ from regraft.formats.tf_checkpoint.extras import FORMAT, Objects, Opaque
 from regraft.formats.tf_checkpoint.state_file import write_state
 from regraft.formats.tf_checkpoint.strings import encode_strings
 from regraft.wire.crc32c import extend, masked
-from regraft.wire.scanner import encode_varint
-from regraft.wire.table import write_table
+from regraft.wire.proto_scanner import encode_varint
+from regraft.wire.sorted_table import write_table
 from regraft.wire.tf_tensor import encode_shape, number_of
 from regraft.wire.weight_files import raw_bytes
 

@@ -11,7 +11,7 @@ from regraft.core.extras import Extras, Sections, brief
 from regraft.core.tensor import Tensor
 from regraft.wire.hdf5.container import Container
 from regraft.wire.hdf5.links import objects
-from regraft.wire.stored import checked_shape
+from regraft.wire.stored_tensors import checked_shape
 
 
 def array_attributes(path: bytes, item: h5py.HLObject, container: Container) -> Iterator[tuple[str, Tensor]]:

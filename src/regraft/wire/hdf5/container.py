@@ -10,7 +10,7 @@ from typing import IO
 import h5py
 
 from regraft.core.errors import AGAIN, RegraftError
-from regraft.wire import archive
+from regraft.wire import zip_archive
 from regraft.wire.hdf5 import KERAS_MEMBER
 
 
@@ -37,7 +37,7 @@ class Container:
 
 class ZippedContainer(Container):
     def __init__(self, path: Path) -> None:
-        member = archive.members(path).get(KERAS_MEMBER)
+        member = zip_archive.members(path).get(KERAS_MEMBER)
         if member is None:
             raise RegraftError(f"{path}: the archive has no {KERAS_MEMBER}", AGAIN)
         self.path, self.size, self._member = path, member.size, member

@@ -15,7 +15,7 @@ from regraft.core.views import View
 from regraft.wire.hdf5.attributes import array_attributes
 from regraft.wire.hdf5.container import Container
 from regraft.wire.hdf5.links import objects
-from regraft.wire.stored import checked_shape, strings, unreadable
+from regraft.wire.stored_tensors import checked_shape, strings, unreadable
 
 
 def tensors_of(file: h5py.File, container: Container, path: Path) -> dict[str, Tensor]:

@@ -7,13 +7,13 @@ from pathlib import Path
 
 from regraft.core.source import Probe
 from regraft.core.weights import Weights
-from regraft.wire import archive, shards
+from regraft.wire import shards, zip_archive
 from regraft.wire.hdf5 import KERAS_MEMBER
 from regraft.wire.hdf5.attributes import Attributes
 from regraft.wire.hdf5.container import Container, ZippedContainer
 from regraft.wire.hdf5.datasets import tensors_of
-from regraft.wire.hdf5.keras_names import CONFIG, KerasFiles, layer_names
-from regraft.wire.stored import InFile, Region, read_all
+from regraft.wire.hdf5.keras_metadata import CONFIG, KerasFiles, layer_names
+from regraft.wire.stored_tensors import InFile, Region, read_all
 
 _ASSETS = "assets"
 _KERAS_MARKS = {"keras_version", "layer_names", "model_config", "model_weights", "layers", "vars"}
@@ -36,7 +36,7 @@ def read_weights(path: Path) -> WeightFile:
         files = tuple(filter(Path.is_file, [path / CONFIG, *sorted((path / _ASSETS).rglob("*"))]))
         regions = {file.relative_to(path).as_posix(): InFile(file, 0, file.stat().st_size) for file in files}
         return replace(_read_file(path / KERAS_MEMBER, regions), files=(path / KERAS_MEMBER, *files))
-    members = archive.members(path) if Probe(path).head.startswith(b"PK") else {}
+    members = zip_archive.members(path) if Probe(path).head.startswith(b"PK") else {}
     return _read_file(path, {name: one for name, one in members.items() if name.startswith((CONFIG, f"{_ASSETS}/"))})
 
 

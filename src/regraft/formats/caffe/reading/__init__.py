@@ -10,7 +10,7 @@ from pathlib import Path
 
 from regraft.core.errors import RegraftError
 from regraft.core.source import Probe, Selection, Source
-from regraft.wire.scanner import BYTES, VARINT, varint
+from regraft.wire.proto_scanner import BYTES, VARINT, varint
 
 _TEXT = re.compile(
     rb"(\xef\xbb\xbf)?(\s|#[^\r\n]*+)*+"

@@ -18,9 +18,9 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.reading.schema import stock
 from regraft.formats.caffe.reading.settings import Fields, Settings, Word
-from regraft.wire import scanner
-from regraft.wire.scanner import BYTES, Buffer, Field
-from regraft.wire.stored import checked_shape
+from regraft.wire import proto_scanner
+from regraft.wire.proto_scanner import BYTES, Buffer, Field
+from regraft.wire.stored_tensors import checked_shape
 
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter", "V0LayerParameter")
 _LEGACY_SIZES = ("num", "channels", "height", "width")
@@ -33,12 +33,12 @@ _MAX_AXES = 32
 
 def read_net(path: Path) -> Fields:
     """Each layer's `blobs` are lazy tensors."""
-    with scanner.mapped(path) as buffer:
+    with proto_scanner.mapped(path) as buffer:
         return _message(path, buffer, 0, len(buffer), stock()["NetParameter"].DESCRIPTOR)
 
 
 def read_blob(path: Path) -> Tensor:
-    with scanner.mapped(path) as buffer:
+    with proto_scanner.mapped(path) as buffer:
         return _blob(path, buffer, 0, len(buffer))
 
 
@@ -50,7 +50,7 @@ def blob_in_memory(blob: Settings) -> Tensor:
 def _message(path: Path, buffer: Buffer, start: int, end: int, descriptor: Any) -> Fields:
     """A network or a layer. Layers and blobs are scanned, and protobuf parses each small field that is left."""
     fields: Fields = {}
-    for found in scanner.fields(buffer, start, end):
+    for found in proto_scanner.fields(buffer, start, end):
         declared = descriptor.fields_by_number.get(found.number)
         inner = declared.message_type if declared and found.kind == BYTES else None
         part: Fields
@@ -89,8 +89,8 @@ def _blob(path: Path, buffer: Buffer, start: int, end: int) -> Tensor:
     header: list[bytes] = []
     payload: Field | None = None
     types = dict(_VALUE_TYPES)
-    for found in scanner.fields(buffer, start, end):
-        if found.number == _RAW_TYPE and (code := scanner.varint(buffer, found.start)[0]) in _RAW_TYPES:
+    for found in proto_scanner.fields(buffer, start, end):
+        if found.number == _RAW_TYPE and (code := proto_scanner.varint(buffer, found.start)[0]) in _RAW_TYPES:
             types[_RAW] = _RAW_TYPES[code]
         elif found.number not in (*types, *_GRADIENTS):
             header.append(buffer[found.head : found.end])

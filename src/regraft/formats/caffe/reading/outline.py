@@ -6,7 +6,7 @@ A prototxt's layer that has rules is also listed under its name and rules, so th
 from collections.abc import Iterator
 
 from regraft.core.extras import brief
-from regraft.core.outline import Outline, Sketch, unused_name
+from regraft.core.outline import LayerOutline, Outline, unused_name
 from regraft.core.source import Source
 from regraft.formats.caffe.reading.network import Net
 from regraft.formats.caffe.reading.settings import Settings
@@ -25,14 +25,14 @@ def outline(source: Source) -> Outline:
         # Layers that work in place differ only in their order.
         inputs = tuple(writers.get(bottom, bottom) for bottom in layer.bottoms)
         writers |= {top: f"{top} from {name}" if top in layer.bottoms else top for top in layer.tops}
-        layers[name] = Sketch(layer.type, inputs, layer.tops, {**_own(layer.settings), "phase": layer.phase})
+        layers[name] = LayerOutline(layer.type, inputs, layer.tops, {**_own(layer.settings), "phase": layer.phase})
     for settings in (Settings.of("LayerParameter", fields) for fields in source.network.declared):
         rules = ", ".join(f"{key} {text}" for key, text in _settings(settings) if key.startswith(_RULES))
         if rules:
             name = unused_name(f"{settings.name} ({rules})", layers)
-            layers[name] = Sketch(settings.type, tuple(settings.bottom), tuple(settings.top), _own(settings))
+            layers[name] = LayerOutline(settings.type, tuple(settings.bottom), tuple(settings.top), _own(settings))
     if unused := {name: tensor_text(tensor) for name, tensor in source.network.unused.items()}:
-        layers["(stored for no layer)"] = Sketch("weights", attributes=unused)
+        layers["(stored for no layer)"] = LayerOutline("weights", attributes=unused)
     return layers
 
 

@@ -3,7 +3,7 @@
 import functools
 from pathlib import Path
 
-from regraft.wire.schema import Schema
+from regraft.wire.proto_schema import Schema
 
 STOCK_TYPES = frozenset(
     [

@@ -9,7 +9,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.onnx.reading.messages import Message
 from regraft.formats.onnx.reading.weights import WeightFinder
-from regraft.wire.scanner import BYTES, Field, encode_field, mapped
+from regraft.wire.proto_scanner import BYTES, Field, encode_field, mapped
 
 _PRODUCER, _GRAPH, _METADATA, _FUNCTION = 2, 7, 14, 25  # ModelProto
 

@@ -1,6 +1,6 @@
 """A message of an ONNX file, whose payloads stay where they are."""
 
-from regraft.wire.scanner import BYTES, VARINT, Buffer, Field, fields, varint
+from regraft.wire.proto_scanner import BYTES, VARINT, Buffer, Field, fields, varint
 
 _ABSENT = Field(0, BYTES, 0, 0, 0)
 

@@ -10,7 +10,7 @@ from google.protobuf.message import DecodeError, Message
 
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.extras import brief, digest
-from regraft.core.outline import Outline, Sketch, unused_name
+from regraft.core.outline import LayerOutline, Outline, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx.reading import OnnxNetwork
@@ -26,12 +26,12 @@ def outline(source: Source) -> Outline:
     except DecodeError as error:
         raise RegraftError(f"{source.files[0]}: the graph is damaged", AGAIN) from error
     settings = _opsets(model.opset_import) | {f"metadata {e.key}": brief(repr(e.value)) for e in model.metadata_props}
-    layers = {"(model)": Sketch("model", attributes=settings)} | _graph(model.graph, "")
+    layers = {"(model)": LayerOutline("model", attributes=settings)} | _graph(model.graph, "")
     for function in model.functions:
         name = f"(function {function.domain}.{function.name}{function.overload})"
         defaults = {attribute.name: _text(attribute) for attribute in function.attribute_proto}
         settings = _opsets(function.opset_import) | defaults
-        layers[name] = Sketch("function", tuple(function.input), tuple(function.output), settings)
+        layers[name] = LayerOutline("function", tuple(function.input), tuple(function.output), settings)
         layers |= _nodes(function.node, f"{name}/")
     return layers
 
@@ -47,7 +47,7 @@ def _graph(graph: onnx.GraphProto, lead: str) -> Outline:
     settings |= {f"values of {t.name}": _tensor(t) for t in graph.initializer if _has_values(t)}
     settings |= {f"values of {sparse.values.name}": _digest(sparse) for sparse in graph.sparse_initializer}
     inputs, outputs = (tuple(value.name for value in side) for side in (graph.input, graph.output))
-    return {f"{lead}(graph)": Sketch("graph", inputs, outputs, settings)} | _nodes(graph.node, lead)
+    return {f"{lead}(graph)": LayerOutline("graph", inputs, outputs, settings)} | _nodes(graph.node, lead)
 
 
 def _nodes(nodes: Iterable[onnx.NodeProto], lead: str) -> Outline:
@@ -56,7 +56,7 @@ def _nodes(nodes: Iterable[onnx.NodeProto], lead: str) -> Outline:
         name = unused_name(f"{lead}{node.name or next(filter(None, node.output), node.op_type)}", layers)
         op = ".".join(filter(None, (node.domain.removeprefix("ai.onnx"), node.op_type, node.overload)))
         attributes = {attribute.name: _text(attribute) for attribute in node.attribute}
-        layers[name] = Sketch(op, tuple(node.input), tuple(node.output), attributes)
+        layers[name] = LayerOutline(op, tuple(node.input), tuple(node.output), attributes)
         for attribute in node.attribute:
             for number, graph in enumerate([attribute.g] if attribute.HasField("g") else attribute.graphs):
                 layers |= _graph(graph, f"{name}/{attribute.name}{number or ''}/")

@@ -14,7 +14,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text
 from regraft.formats.onnx.reading.messages import Message
-from regraft.wire.scanner import BYTES, Field, encode_field, encode_varint, mapped
+from regraft.wire.proto_scanner import BYTES, Field, encode_field, encode_varint, mapped
 from regraft.wire.shards import check_part, stays_inside
 
 MOST_SPARSE_BYTES = 1 << 31  # of all the sparse tensors in a file, once they are dense

@@ -16,7 +16,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx.reading.messages import Message, text_of
 from regraft.formats.onnx.reading.tensors import TensorReader, is_external, name_of, stub
-from regraft.wire.scanner import Field, encode_field
+from regraft.wire.proto_scanner import Field, encode_field
 
 MOST_LEVELS = 30  # of graphs within graphs; protobuf itself reads few more
 SMALL_VALUES = 64  # a Constant of no more values stays a node

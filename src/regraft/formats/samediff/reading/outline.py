@@ -2,7 +2,7 @@
 
 from regraft.core.dtypes import dtype_name
 from regraft.core.extras import brief
-from regraft.core.outline import Outline, Sketch, unused_name
+from regraft.core.outline import LayerOutline, Outline, unused_name
 from regraft.core.source import Source
 from regraft.core.text import shape_text
 from regraft.formats.samediff.schema import Kind, Op, SameDiffNetwork
@@ -16,12 +16,12 @@ def outline(source: Source) -> Outline:
     for name, variable in network.variables.items():
         if variable.kind == Kind.PLACEHOLDER:
             attributes = {"dtype": dtype_name(variable.dtype), "shape": shape_text(variable.shape)}
-            layers[name] = Sketch("placeholder", variable.control, (), attributes)
+            layers[name] = LayerOutline("placeholder", variable.control, (), attributes)
     for op in network.ops:
         inputs = (*op.inputs, *(f"^{name}" for name in op.control))
         types = {"types": ", ".join(dtype_name(network.variables[name].dtype) for name in op.outputs)}
         kind = op.type or f"op {op.number} of family {op.family}"
-        layers[unused_name(op.name, layers)] = Sketch(kind, inputs, op.outputs, _arguments(op) | types)
+        layers[unused_name(op.name, layers)] = LayerOutline(kind, inputs, op.outputs, _arguments(op) | types)
     return layers
 
 

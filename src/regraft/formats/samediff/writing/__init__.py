@@ -14,7 +14,7 @@ from regraft.graph.common import Graph, subgraphs
 from regraft.graph.dynamic_sizes import most_open
 from regraft.graph.export import Export, Written, require_ranks
 from regraft.graph.passes.replay import replay
-from regraft.wire.flatbuffer import LARGEST, Layout
+from regraft.wire.flatbuffer import LARGEST, FileLayout
 
 
 def write(export: Export, stage: Stage) -> Written:
@@ -30,7 +30,7 @@ def write(export: Export, stage: Stage) -> Written:
     return Written(graph, tensors, [])
 
 
-def _laid_out(graph: Graph) -> tuple[Layout, int]:
+def _laid_out(graph: Graph) -> tuple[FileLayout, int]:
     require_ranks(graph, "SameDiff")
     if any(map(subgraphs, graph.model.graph)):
         graph = replay(graph, unroll=True, bounded=True)

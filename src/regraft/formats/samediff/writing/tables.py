@@ -9,12 +9,12 @@ from regraft.core.tensor import Tensor
 from regraft.formats.samediff.schema import C_ORDER, DTYPES, ArraySlot, GraphSlot, Kind, NodeSlot, VariableSlot
 from regraft.formats.samediff.writing.program import OpCall, Var
 from regraft.graph.assembly import Namer
-from regraft.wire.flatbuffer import Fields, Layout, Number, Numbers, Payload
+from regraft.wire.flatbuffer import Fields, FileLayout, Number, Numbers, Payload
 
 _ANY_DEVICE = Number("i", -1)  # Java always writes it, and that tells today's layout from the one before beta4
 
 
-def lay_out(inputs: Mapping[str, Var], steps: Sequence[OpCall], outputs: Mapping[str, Var]) -> tuple[Layout, int]:
+def lay_out(inputs: Mapping[str, Var], steps: Sequence[OpCall], outputs: Mapping[str, Var]) -> tuple[FileLayout, int]:
     """The file, and how many arrays it stores."""
     steps = _needed(steps, list(outputs.values()))
     read = [*inputs.values(), *(x for step in steps for x in step.inputs), *outputs.values()]
@@ -26,7 +26,7 @@ def lay_out(inputs: Mapping[str, Var], steps: Sequence[OpCall], outputs: Mapping
     fresh = Namer(names.values())
     names |= {x: fresh(x.name) for x in ids if x not in names}
     positions = {x: position for position, x in enumerate(ids)}
-    layout = Layout(
+    layout = FileLayout(
         {
             GraphSlot.VARIABLES: [_variable(x, names[x], ids[x]) for x in ids],
             GraphSlot.NODES: [_node(step, _node_name(step, names, fresh), names, ids, positions) for step in steps],

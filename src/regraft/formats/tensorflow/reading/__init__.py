@@ -22,7 +22,7 @@ from regraft.formats.tensorflow.reading.meta_graphs import loaded, serving
 from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
 from regraft.formats.tensorflow.reading.signatures import no_such_signature
-from regraft.wire.scanner import mapped
+from regraft.wire.proto_scanner import mapped
 
 _FORMATS = {GRAPH: "tf-graph", META_GRAPH: "tf-meta-graph", SAVED_MODEL: "tf-saved-model"}
 _HUB_MARK = "tfhub_module.pb"

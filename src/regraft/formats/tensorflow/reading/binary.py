@@ -18,7 +18,7 @@ from regraft.core.request import TensorSpec
 from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS, first_slot
 from regraft.wire import tf_tensor
-from regraft.wire.scanner import BYTES, Buffer, Field, fields, varint
+from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
 
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
 _REMEMBERED_BYTES = 256  # most attributes are short and repeat, so each spelling is decoded once

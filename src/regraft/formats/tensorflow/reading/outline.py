@@ -12,7 +12,7 @@ from typing import Any
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.extras import brief, digest
-from regraft.core.outline import Outline, Sketch, unused_name
+from regraft.core.outline import LayerOutline, Outline, unused_name
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.tensorflow.reading.network import FILL_LIMIT, TensorFlowNetwork
@@ -53,14 +53,14 @@ class _Outliner:
             name = self.waiting.popleft()
             function, place = self.network.functions[name](), self.names[name]
             effects = {"effects": ", ".join(sorted(function.effects))}
-            layers[place] = Sketch("function", function.arguments, tuple(map(str, function.results)), effects)
+            layers[place] = LayerOutline("function", function.arguments, tuple(map(str, function.results)), effects)
             layers |= self._nodes(function.nodes, f"{place}/")
         return layers
 
     def _nodes(self, nodes: Mapping[str, Node], lead: str) -> Outline:
         return {f"{lead}{name}": self._sketch(nodes[name], f"{lead}{name}") for name in sorted(nodes)}
 
-    def _sketch(self, node: Node, name: str) -> Sketch:
+    def _sketch(self, node: Node, name: str) -> LayerOutline:
         is_listed = name in self.listed
         self.filled += 0 if is_listed else node.filled_bytes
         if self.filled > FILL_LIMIT:
@@ -71,7 +71,7 @@ class _Outliner:
             if not key.startswith("_") and not (is_listed and key in ("value", "dtype"))
         }
         inputs = (*map(str, node.inputs), *sorted(f"^{other}" for other in node.control))
-        return Sketch(node.op, inputs, (), attributes)
+        return LayerOutline(node.op, inputs, (), attributes)
 
     def _text(self, value: Any, place: str) -> str:
         if isinstance(value, Tensor):
@@ -97,4 +97,4 @@ def _interface(network: TensorFlowNetwork) -> Outline:
     if network.signature:
         attributes |= {f"input {key}": str(ref) for key, ref in network.signature.inputs.items()}
         attributes |= {f"output {key}": str(ref) for key, ref in network.signature.outputs.items()}
-    return {"(signature)": Sketch("signature", attributes=attributes)} if attributes else {}
+    return {"(signature)": LayerOutline("signature", attributes=attributes)} if attributes else {}

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from regraft.core.errors import RegraftError
-from regraft.wire.scanner import BYTES, Buffer, mapped, varint
+from regraft.wire.proto_scanner import BYTES, Buffer, mapped, varint
 
 GRAPH, META_GRAPH, SAVED_MODEL = "GraphDef", "MetaGraphDef", "SavedModel"
 

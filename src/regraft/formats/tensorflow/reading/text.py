@@ -6,7 +6,7 @@ from google.protobuf import text_format
 
 from regraft.core.errors import RegraftError
 from regraft.wire import tf_tensor
-from regraft.wire.schema import Schema
+from regraft.wire.proto_schema import Schema
 
 _TABLE = """
 message GraphDef

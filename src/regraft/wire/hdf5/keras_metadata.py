@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import h5py
 
 from regraft.core.extras import Extras, Sections, brief, digest
-from regraft.wire.stored import Region, read_all
+from regraft.wire.stored_tensors import Region, read_all
 
 CONFIG = "config.json"
 _OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice

@@ -8,10 +8,10 @@ from dataclasses import replace
 
 from regraft.core.source import Source
 from regraft.core.transforms import Slice, Transpose
-from regraft.matching.conventions import Conventions, Dialect
+from regraft.matching.conventions import Conventions, WeightStorage
 from regraft.matching.layers import BIAS, WEIGHT, WEIGHTED, Layer, StandardLayout
 from regraft.matching.names import Name
-from regraft.matching.pairing import Group
+from regraft.matching.pairing import LayerGroup
 from regraft.recipe.kernel_layouts import PYTORCH, signs
 
 INTERLEAVED = "query, key and value may be stored one after the other, as assumed here, or head by head"
@@ -21,28 +21,28 @@ _EITHER_WAY = "it fits whether or not it is transposed, and neither its name nor
 _EITHER_END = "it fits whether its input channels come second or last, and no other kernel shows which is right"
 
 
-def reconciled(source: Source, target: Source) -> Group:
+def reconciled(source: Source, target: Source) -> LayerGroup:
     """Two models that store their layers alike need no dialect, so at most one is read in another than PyTorch's."""
     ours, theirs = _in_each_dialect(source), _in_each_dialect(target)
-    usual = Dialect.PYTORCH
+    usual = WeightStorage.PYTORCH
     choices = [*((usual, dialect) for dialect in theirs), *((dialect, usual) for dialect in ours if dialect != usual)]
     groups = {(a, b): _fitted(ours[a], theirs[b]) for a, b in choices}
     scores = {choice: _agreement(group) for choice, group in groups.items()}
     best = max(choices, key=scores.__getitem__)
-    rival = next((c for c in choices if Dialect.CHANNELS_LAST in c and scores[c] == scores[best]), None)
-    if rival and Dialect.CHANNELS_LAST not in best and source.format != target.format:
-        _doubt_kernels(groups[best][rival.index(Dialect.CHANNELS_LAST)])
+    rival = next((c for c in choices if WeightStorage.CHANNELS_LAST in c and scores[c] == scores[best]), None)
+    if rival and WeightStorage.CHANNELS_LAST not in best and source.format != target.format:
+        _doubt_kernels(groups[best][rival.index(WeightStorage.CHANNELS_LAST)])
     return groups[best]
 
 
-def _in_each_dialect(model: Source) -> dict[Dialect, list[Layer]]:
+def _in_each_dialect(model: Source) -> dict[WeightStorage, list[Layer]]:
     conventions = Conventions(model)
     of_pytorch = PYTORCH in signs(model, {})
-    dialects = [one for one in conventions.dialects if not (of_pytorch and one == Dialect.CHANNELS_LAST)]
+    dialects = [one for one in conventions.dialects if not (of_pytorch and one == WeightStorage.CHANNELS_LAST)]
     return {dialect: conventions.layers(dialect) for dialect in dialects}
 
 
-def _agreement(group: Group) -> tuple[int, int]:
+def _agreement(group: LayerGroup) -> tuple[int, int]:
     """How many layers have a partner of their shape, and how many one of their own name too."""
     shapes = [Counter(layer.signature for layer in side) for side in group]
     names = [Counter((layer.signature, layer.name.own) for layer in side if _has_word(layer)) for side in group]
@@ -60,11 +60,11 @@ def _doubt_kernels(layers: Sequence[Layer]) -> None:
             layer.views[WEIGHT] = replace(layer.weight, doubt=_EITHER_END)
 
 
-def _fitted(sources: list[Layer], targets: list[Layer]) -> Group:
+def _fitted(sources: list[Layer], targets: list[Layer]) -> LayerGroup:
     if not all(any(map(is_fused, layers)) for layers in (sources, targets)):
         sources, targets = (list(itertools.chain(*map(_unfused, layers))) for layers in (sources, targets))
     sources = _chosen(sources, targets)
-    return Group(sources, _chosen(targets, sources))
+    return LayerGroup(sources, _chosen(targets, sources))
 
 
 def _chosen(layers: list[Layer], others: list[Layer]) -> list[Layer]:

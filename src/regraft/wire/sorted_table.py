@@ -15,7 +15,7 @@ from typing import BinaryIO, NamedTuple
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import read_range
 from regraft.wire.crc32c import checksum
-from regraft.wire.scanner import Buffer, encode_varint, mapped, varint
+from regraft.wire.proto_scanner import Buffer, encode_varint, mapped, varint
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
@@ -26,7 +26,7 @@ _BLOCK_BYTES = 1 << 18
 _LEFT_IN_FILE_FROM = 1 << 22
 
 
-class Value(NamedTuple):
+class ValueSpan(NamedTuple):
     """`buffer[start:end]`. With `path`, the buffer is a map of that file."""
 
     buffer: Buffer
@@ -43,7 +43,7 @@ def is_table(path: Path) -> bool:
         return file.read() == MAGIC
 
 
-class Table:
+class SortedTable:
     """Opening reads the index block alone. Each block is checked when it is read."""
 
     def __init__(self, path: Path) -> None:
@@ -65,7 +65,7 @@ class Table:
                 yield key, block[start:end]
 
     @contextmanager
-    def find(self, key: bytes) -> Iterator[Value | None]:
+    def find(self, key: bytes) -> Iterator[ValueSpan | None]:
         """A large block that is not compressed stays in the file."""
         number = bisect.bisect_left(self._last_keys, key)
         if number == len(self._handles):
@@ -76,7 +76,7 @@ class Table:
             self._check(offset, size, read_range(self.path, offset, size + 1))
             with mapped(self.path) as buffer:
                 records = self._records(buffer, offset, offset + size)
-                yield next((Value(buffer, start, end, self.path) for k, start, end in records if k == key), None)
+                yield next((ValueSpan(buffer, start, end, self.path) for k, start, end in records if k == key), None)
             return
         recent = self._recent
         if recent[0] != number:
@@ -84,7 +84,7 @@ class Table:
             recent = number, block, {k: (start, end) for k, start, end in self._records(block, 0, len(block))}
             if len(block) < _LEFT_IN_FILE_FROM:
                 self._recent = recent
-        yield Value(recent[1], *recent[2][key], None) if key in recent[2] else None
+        yield ValueSpan(recent[1], *recent[2][key], None) if key in recent[2] else None
 
     def _read(self, offset: int, size: int) -> bytes:
         with self.path.open("rb") as file:

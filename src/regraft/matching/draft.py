@@ -7,11 +7,11 @@ from regraft.core.errors import RegraftError
 from regraft.core.source import Source
 from regraft.core.text import counted
 from regraft.matching import layer_order, ties
-from regraft.matching.doubts import Draft, doubted
+from regraft.matching.ambiguities import Draft, doubted
 from regraft.matching.flatten_order import flattens
 from regraft.matching.layers import COUNTER
-from regraft.matching.pairing import Group, LayerPair, pair_layers
-from regraft.matching.readings import reconciled
+from regraft.matching.layout_choice import reconciled
+from regraft.matching.pairing import LayerGroup, LayerPair, pair_layers
 from regraft.matching.transfers import transfers
 from regraft.recipe.writer import Transfer
 
@@ -32,14 +32,14 @@ def draft(source: Source, target: Source) -> list[Transfer]:
     return ties.followed(found, source.weights, target.weights)
 
 
-def _kernels(layers: Group) -> int:
+def _kernels(layers: LayerGroup) -> int:
     """On the side that has fewer."""
     return min(sum(len(layer.signature[1]) > 1 for layer in side) for side in layers)
 
 
-def _judged(source: Source, target: Source, layers: Group, pairs: list[LayerPair]) -> list[LayerPair]:
+def _judged(source: Source, target: Source, layers: LayerGroup, pairs: list[LayerPair]) -> list[LayerPair]:
     """One model may be a part of the other. The more that both have left over, the likelier a pair is chance."""
-    paired = _kernels(Group([pair.source for pair in pairs], [pair.target for pair in pairs]))
+    paired = _kernels(LayerGroup([pair.source for pair in pairs], [pair.target for pair in pairs]))
     possible = _kernels(layers)
     if not pairs or 2 * len(pairs) < min(map(len, layers)) or 2 * paired < possible:
         raise RegraftError(
@@ -56,7 +56,7 @@ def _judged(source: Source, target: Source, layers: Group, pairs: list[LayerPair
     ]
 
 
-def _fills_doubted(found: list[Transfer], layers: Group, target: Source) -> list[Transfer]:
+def _fills_doubted(found: list[Transfer], layers: LayerGroup, target: Source) -> list[Transfer]:
     """Zeros or ones stand for a tensor that the source lacks: unless it is there, under a name that tells no role."""
     used = {name for transfer in found for name in transfer.sources}
     views = (view for layer in layers.sources for role, view in layer.views.items() if role != COUNTER)

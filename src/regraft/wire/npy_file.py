@@ -14,7 +14,7 @@ from regraft.core.progress import Advance
 from regraft.core.tensor import Tensor
 from regraft.wire.pickled_arrays import array_record, as_array, is_array
 from regraft.wire.pickling import Parts, Streamed, pickled
-from regraft.wire.stored import Text, checked_shape
+from regraft.wire.stored_tensors import Text, checked_shape
 from regraft.wire.unpickling import Call
 from regraft.wire.weight_files import raw_bytes
 

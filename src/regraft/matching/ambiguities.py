@@ -16,9 +16,9 @@ from regraft.core.source import Source
 from regraft.matching.anchors import mates
 from regraft.matching.conventions import GATES
 from regraft.matching.layers import BIAS, MEAN, NORM, WEIGHT, WEIGHTED, Layer
+from regraft.matching.layout_choice import INTERLEAVED, is_fused, is_in_thirds
 from regraft.matching.names import Name, Part
-from regraft.matching.pairing import Group, LayerPair
-from regraft.matching.readings import INTERLEAVED, is_fused, is_in_thirds
+from regraft.matching.pairing import LayerGroup, LayerPair
 from regraft.matching.roles import BARE, is_for_training
 from regraft.recipe.kernel_layouts import TENSORFLOW, signs
 from regraft.recipe.writer import Transfer
@@ -38,7 +38,7 @@ Doubts = Iterator[tuple[Iterable[str], str]]  # tensors of the target, and the r
 class Draft:
     source: Source
     target: Source
-    layers: Group
+    layers: LayerGroup
     pairs: Sequence[LayerPair]
 
     @cached_property
@@ -51,9 +51,9 @@ class Draft:
         return [pair for pair in self.pairs if pair.source.kind == WEIGHTED and len(pair.source.signature[1]) == 2]
 
 
-def doubted(found: list[Transfer], port: Draft) -> list[Transfer]:
+def doubted(found: list[Transfer], draft: Draft) -> list[Transfer]:
     reasons: dict[str, dict[str, None]] = defaultdict(dict)
-    for names, reason in (*(doubt for rule in RULES for doubt in rule(port)), *_left_over_beside(port, found)):
+    for names, reason in (*(doubt for rule in RULES for doubt in rule(draft)), *_left_over_beside(draft, found)):
         for name in names:
             reasons[name][reason] = None
     return [replace(t, doubt="; ".join(filter(None, {t.doubt: None} | reasons[t.target]))) for t in found]
@@ -82,11 +82,11 @@ def _meanings(pair: LayerPair) -> frozenset[str]:
     return pair.source.name.meanings | pair.target.name.meanings
 
 
-def rotary_rows(port: Draft) -> Doubts:
+def rotary_rows(draft: Draft) -> Doubts:
     """Rotary positions pair each row of a head with its neighbour, or with the row half a head on."""
     reason = "if positions are rotary, the models may order the rows of a head differently; they are not reordered"
-    attending = [pair for pair in port.foreign if _may_be_rotated(pair)]
-    for pair in attending if _mentions_rotation(port) else _with_no_other_positions(port, attending):
+    attending = [pair for pair in draft.foreign if _may_be_rotated(pair)]
+    for pair in attending if _mentions_rotation(draft) else _with_no_other_positions(draft, attending):
         yield _tensors(pair), reason
 
 
@@ -99,16 +99,16 @@ def _attends(layer: Layer) -> bool:
     return not layer.name.meanings.isdisjoint(["query", "key"]) or is_fused(layer)
 
 
-def _mentions_rotation(port: Draft) -> bool:
-    names = (layer.name for layers in port.layers for layer in layers)
+def _mentions_rotation(draft: Draft) -> bool:
+    names = (layer.name for layers in draft.layers for layer in layers)
     return any(not name.words.isdisjoint(_ROTARY_WORDS) for name in names)
 
 
-def _with_no_other_positions(port: Draft, attending: list[LayerPair]) -> list[LayerPair]:
+def _with_no_other_positions(draft: Draft, attending: list[LayerPair]) -> list[LayerPair]:
     """Convolutions tell positions, and so does a table. One in a vision tower says nothing of the text's attention."""
-    if sum(len(pair.source.signature[1]) > 2 for pair in port.pairs) > len(port.dense):
+    if sum(len(pair.source.signature[1]) > 2 for pair in draft.pairs) > len(draft.dense):
         return []
-    towers = [_towers_with_positions(layers) for layers in port.layers]
+    towers = [_towers_with_positions(layers) for layers in draft.layers]
 
     def has_positions(pair: LayerPair) -> bool:
         sides = zip(_sides(pair), towers, strict=True)
@@ -130,17 +130,17 @@ def _is_of_positions(name: Name) -> bool:
     return not name.meanings.isdisjoint(["position", "relative"]) and name.meanings.isdisjoint(["mlp", "wise"])
 
 
-def fused_attention(port: Draft) -> Doubts:
+def fused_attention(draft: Draft) -> Doubts:
     """Where both sides fuse queries, keys and values, they may do so in two ways."""
-    for pair in port.foreign:
+    for pair in draft.foreign:
         if any(map(is_fused, _sides(pair))) and not all(map(is_in_thirds, _sides(pair))):
             yield _tensors(pair), INTERLEAVED
 
 
-def exchanged_halves(port: Draft) -> Doubts:
+def exchanged_halves(draft: Draft) -> Doubts:
     """A gated layer, or one that gives a scale and a shift, is cut into parts, in an order that its code decides."""
-    halved = _halved([pair.source for pair in port.dense if len(pair.source.shape) < 4])
-    for pair in port.foreign:
+    halved = _halved([pair.source for pair in draft.dense if len(pair.source.shape) < 4])
+    for pair in draft.foreign:
         named = any(_IN_PARTS.search(layer.name.text) and not is_fused(layer) for layer in _sides(pair))
         wide = pair.source.kind == WEIGHTED and pair.source.shape[0] > pair.source.shape[1]
         if pair.source in halved or (named and wide and pair.source.shape[0] % 2 == 0):
@@ -165,9 +165,9 @@ def _halved(dense: list[Layer]) -> set[Layer]:
     return halved
 
 
-def gate_or_value(port: Draft) -> Doubts:
+def gate_or_value(draft: Draft) -> Doubts:
     """A gated block widens its input twice. Numbers do not say which of the two goes through the activation."""
-    pairs, foreign = {pair.source: pair for pair in port.dense}, set(port.foreign)
+    pairs, foreign = {pair.source: pair for pair in draft.dense}, set(draft.foreign)
     for block in _blocks(pairs, 1):
         shapes = Counter(layer.shape for layer in block)
         twins = [
@@ -178,18 +178,18 @@ def gate_or_value(port: Draft) -> Doubts:
             yield _tensors(pair), "two layers of this shape lie side by side, and either may be the gate"
 
 
-def gates_of_a_cell(port: Draft) -> Doubts:
+def gates_of_a_cell(draft: Draft) -> Doubts:
     """A recurrent cell that is written out as dense layers or convolutions has its gates in an order of its own."""
-    for pair in port.foreign:
+    for pair in draft.foreign:
         words = {word for layer in _sides(pair) for part in layer.name.parts[-2:] for word in part.words}
         if pair.source.kind == WEIGHTED and not words.isdisjoint(_CELL_WORDS) and "candidate" not in words:
             yield _tensors(pair), GATES
 
 
-def mirrored_kernels(port: Draft) -> Doubts:
+def mirrored_kernels(draft: Draft) -> Doubts:
     """Only TensorFlow's transposed convolution is known to be PyTorch's. Theano mirrors every kernel."""
-    known = [_is_of_tensorflow(model) for model in (port.source, port.target)]
-    for pair in port.foreign:
+    known = [_is_of_tensorflow(model) for model in (draft.source, draft.target)]
+    for pair in draft.foreign:
         if pair.source.kind != WEIGHTED or len(pair.source.shape) < 3 or pair.source.table:
             continue
         unknown = any(layer.channels_last and not sure for layer, sure in zip(_sides(pair), known, strict=True))
@@ -216,27 +216,27 @@ def _may_be_transposed(pair: LayerPair) -> bool:
     return "up" in _meanings(pair) or (outputs == inputs and window != [2] and all(size % 2 == 0 for size in window))
 
 
-def biases_that_differ(port: Draft) -> Doubts:
+def biases_that_differ(draft: Draft) -> Doubts:
     """Kernels of one shape whose biases differ in size have their outputs on different axes."""
-    for pair in port.foreign:
+    for pair in draft.foreign:
         sizes = {np.prod(layer.views[BIAS].shape) for layer in _sides(pair) if BIAS in layer.views}
         if pair.source.kind == WEIGHTED and len(sizes) > 1:
             yield _tensors(pair), "the two biases differ in size, so the kernels may fit by chance"
 
 
-def scales_from_one(port: Draft) -> Doubts:
+def scales_from_one(draft: Draft) -> Doubts:
     """Gemma and others store a norm's scale less one. A plain scale starts at one and stays positive."""
-    norms = [p for p in port.pairs if all(map(_is_scaling_norm, _sides(p))) and any(map(_is_named_a_norm, _sides(p)))]
-    for pair in _maybe_offset(port, norms) if port.foreign and norms else ():
+    norms = [p for p in draft.pairs if all(map(_is_scaling_norm, _sides(p))) and any(map(_is_named_a_norm, _sides(p)))]
+    for pair in _maybe_offset(draft, norms) if draft.foreign and norms else ():
         reason = "one model may store this scale as an offset from one; if so, add `add = 1` or `add = -1`"
         yield pair.target.weight.tensors, reason
 
 
-def _maybe_offset(port: Draft, norms: list[LayerPair]) -> list[LayerPair]:
-    if _start_at_zero(port.target, [pair.target for pair in norms], port):
+def _maybe_offset(draft: Draft, norms: list[LayerPair]) -> list[LayerPair]:
+    if _start_at_zero(draft.target, [pair.target for pair in norms], draft):
         return norms
     rms = [pair for pair in norms if not _has_bias(pair)]
-    plain = _are_plain(port.source, [p.source for p in rms]) and _are_plain(port.target, [p.target for p in rms])
+    plain = _are_plain(draft.source, [p.source for p in rms]) and _are_plain(draft.target, [p.target for p in rms])
     return [] if plain else rms
 
 
@@ -259,30 +259,30 @@ def _are_plain(model: Source, norms: list[Layer]) -> bool:
     return not named and all(np.mean(values > 0) > 0.9 for values in _values(model, norms))
 
 
-def _start_at_zero(model: Source, norms: list[Layer], port: Draft) -> bool:
+def _start_at_zero(model: Source, norms: list[Layer], draft: Draft) -> bool:
     """Not if the file is all zeros, and only shows the shapes."""
-    kernels = [pair.target for pair in port.pairs if pair.target.kind == WEIGHTED][:1]
+    kernels = [pair.target for pair in draft.pairs if pair.target.kind == WEIGHTED][:1]
     return not any(values.any() for values in _values(model, norms)) and any(x.any() for x in _values(model, kernels))
 
 
-def folded_into_a_neighbour(port: Draft) -> Doubts:
+def folded_into_a_neighbour(draft: Draft) -> Doubts:
     """A bias that the target lacks belongs in the next norm's mean, and a norm that it lacks in the kernel before."""
-    partners = {pair.source: pair.target for pair in port.pairs}
-    for norm, before in _biased_before_batch_norms(port):
+    partners = {pair.source: pair.target for pair in draft.pairs}
+    for norm, before in _biased_before_batch_norms(draft):
         if norm not in partners:
             yield [x for p in before for x in _tensors(p)], f"{norm.name.text} is unused, and may need folding into it"
         elif MEAN in partners[norm].views and any(BIAS not in pair.target.views for pair in before):
             yield partners[norm].views[MEAN].tensors, "an unused bias before it may need taking from this mean"
 
 
-def _biased_before_batch_norms(port: Draft) -> Iterator[tuple[Layer, list[LayerPair]]]:
+def _biased_before_batch_norms(draft: Draft) -> Iterator[tuple[Layer, list[LayerPair]]]:
     """Each batch norm of the source, and the kernels with a bias that may come just before it."""
-    mate_of = mates(port.layers.sources)
+    mate_of = mates(draft.layers.sources)
     kernels: dict[int, list[LayerPair]] = defaultdict(list)
-    for pair in port.pairs:
+    for pair in draft.pairs:
         if pair.source.kind == WEIGHTED and _has_bias(pair):
             kernels[pair.source.shape[0]].append(pair)
-    for norm in (layer for layer in port.layers.sources if MEAN in layer.views):
+    for norm in (layer for layer in draft.layers.sources if MEAN in layer.views):
         as_wide = kernels.get(max(norm.shape, default=0), ())
         yield norm, [pair for pair in as_wide if mate_of.get(norm, pair.source) is pair.source]
 
@@ -300,15 +300,15 @@ RULES = (
 )
 
 
-def _left_over_beside(port: Draft, found: list[Transfer]) -> Doubts:
+def _left_over_beside(draft: Draft, found: list[Transfer]) -> Doubts:
     """A mask, a scale, an adapter or a spectral norm's vector changes the kernel that it is stored beside."""
     taken = {name for transfer in found for name in transfer.sources}, {transfer.target for transfer in found}
-    for side, model in enumerate((port.source, port.target)):
+    for side, model in enumerate((draft.source, draft.target)):
         owners: dict[str, list[LayerPair]] = defaultdict(list)
-        for pair in port.pairs:
+        for pair in draft.pairs:
             if pair.source.kind == WEIGHTED and (scope := _own_scope(_sides(pair)[side])):
                 owners[scope].append(pair)
-        for name in _left_over(model, taken[side], [_sides(pair)[side] for pair in port.pairs]):
+        for name in _left_over(model, taken[side], [_sides(pair)[side] for pair in draft.pairs]):
             scopes = (name[: end.start()] for end in _SCOPE.finditer(name))
             if owner := next((owners[scope] for scope in scopes if len(owners.get(scope, ())) == 1), None):
                 yield owner[0].target.weight.tensors, f"{name} is left over, and may change what this layer computes"
