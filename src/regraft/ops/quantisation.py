@@ -4,7 +4,7 @@ import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.graph.formulas import Term, where
 from regraft.ops.operands import within
 
 
@@ -15,7 +15,7 @@ def round_away(x: Term) -> Term:
 
 
 def clamp(x: Term, low: Term | float, high: Term | float) -> Term:
-    return larger(smaller(x, high), low)
+    return x.op("Min", high).op("Max", low)
 
 
 def as_constant(g: Builder, x: Value) -> Value:
