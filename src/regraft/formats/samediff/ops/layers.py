@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, result_dtype
+from regraft.formats.samediff.ops.arguments import argument, register_functions, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -18,7 +18,7 @@ from regraft.ops.reductions import moments
 from regraft.ops.shapes import full, move_axis, reshape
 from regraft.ops.sizes import number
 
-samediff_op("cross")(lambda g, node, a, b: dense.cross(g, a, b))
+register_functions({"cross": dense.cross})
 
 
 def _flipped(g: Builder, x: Value, flip: int) -> Value:
@@ -103,13 +103,13 @@ def batch_norm(g: Builder, node: Node, x: Value, mean: Value, variance: Value, *
     has_scale, has_offset, *axes = node.attr("ints")
     ones, zeros = (full(g, g.op("Shape", mean), value, g.dtype(x)) for value in (1, 0))
     scale, offset = learnt[0] if has_scale else ones, learnt[has_scale] if has_offset else zeros
-    parameters, epsilon = (scale, offset, mean, variance), argument(node, "floats", 0)
+    epsilon: float = argument(node, "floats", 0)
     if len(axes) > 1:
         return ((Term(g, x) - mean) / (Term(g, variance) + epsilon).op("Sqrt") * scale + offset).value
     axis = (axes[0] if axes else -1) % g.rank(x)
     if axis == 0:
         raise RegraftError("normalising along the first axis is not supported")
-    return normalisation.batch_norm(g, x, *parameters, eps=epsilon, axis=axis)
+    return normalisation.batch_norm(g, x, scale, offset, mean, variance, eps=epsilon, axis=axis)
 
 
 @samediff_op("fused_batch_norm")

@@ -168,8 +168,8 @@ def resize(g: Builder, node: Node, x: Value, size: Value, *ends: Value) -> list[
         (before, _), (after, weight) = taps(g, g.size(image.value, axis), new, "linear", resizing.coordinates_of(node))
         assert weight is not None
         first, second = (image.op("Gather", cells, axis=axis) for cells in (before, after))
-        weight = unsqueeze(g, (weight * 128).cast(np.int32).value, [1][: 3 - axis])
-        image = first * 128 + (second - first) * weight if axis == 3 else first + (second - first) / 128 * weight
+        share = unsqueeze(g, (weight * 128).cast(np.int32).value, [1][: 3 - axis])
+        image = first * 128 + (second - first) * share if axis == 3 else first + (second - first) / 128 * share
     return Range.of(g, x, *ends).results(Term(g, layout.leave(g, ((image + 64) / 128).value)))
 
 

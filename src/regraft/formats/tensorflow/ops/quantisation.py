@@ -93,4 +93,5 @@ def quantise_and_back(g: Builder, node: Node, x: Value, least: Value, most: Valu
     if given:
         real = clamp(real, where(by_low < by_high, low, first * step), where(by_low < by_high, last * step, high))
     even = node.choice("round_mode", "HALF_TO_EVEN", "HALF_UP") == "HALF_TO_EVEN"
-    return (((real * scale).op("Round") if even else (real * scale + 0.5).op("Floor")) * step).value
+    scaled: Term = real * scale
+    return ((scaled.op("Round") if even else (scaled + 0.5).op("Floor")) * step).value
