@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import EllipsisType
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from regraft.core.dtypes import Array, DType
 from regraft.core.errors import AGAIN, RegraftError, refusing_os_errors, within
 
 CHUNK_BYTES = 1 << 20
+Index = tuple[int | slice | EllipsisType, ...]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -79,8 +81,11 @@ class Tensor:
         """Flat, contiguous pieces in C order. `chunk.view(np.uint8)` is their bytes."""
         if self.stream is not None:
             yield from self.stream()
-        else:
-            yield from _pieces(self.numpy())
+            return
+        array = self.numpy()
+        for piece in (array[slab] for slab in slabs(array.shape, array.itemsize)):
+            # Gathered in memory's order first, a transposed piece is then reordered within the cache.
+            yield (piece if piece.flags.c_contiguous else piece.copy("K")).ravel()
 
     def reshape(self, shape: Sequence[int]) -> "Tensor":
         new = tuple(shape)
@@ -127,16 +132,18 @@ def read_range(path: Path, offset: int, size: int) -> Iterator[Array]:
             yield chunk
 
 
-def _pieces(array: Array) -> Iterator[Array]:
-    """Cut an array of any strides, without making a contiguous copy of the whole."""
-    if array.nbytes <= CHUNK_BYTES:
-        if array.size:
-            yield array.ravel()
-    elif (rows := CHUNK_BYTES * len(array) // array.nbytes) == 0:
-        for row in array:
-            yield from _pieces(np.asarray(row))
+def slabs(shape: tuple[int, ...], itemsize: int, chunks: tuple[int, ...] | None = None) -> Iterator[Index]:
+    """Indices that cover an array in C order. They take whole rows of a file's `chunks`, so none is inflated twice."""
+    if 0 in shape:
+        return
+    if math.prod(shape) * itemsize <= CHUNK_BYTES or not shape:
+        yield (...,)
+        return
+    height = chunks[0] if chunks else 1
+    rows = CHUNK_BYTES // (math.prod(shape[1:]) * itemsize)
+    if rows == 0 and height == 1:
+        for row in range(shape[0]):
+            yield from ((row, *rest) for rest in slabs(shape[1:], itemsize, chunks and chunks[1:]))
     else:
-        for start in range(0, len(array), rows):
-            piece = array[start : start + rows]
-            # Gathered in memory's order first, a transposed piece is then reordered within the cache.
-            yield (piece if piece.flags.c_contiguous else piece.copy("K")).ravel()
+        step = max(1, rows // height) * height
+        yield from ((slice(start, start + step),) for start in range(0, shape[0], step))

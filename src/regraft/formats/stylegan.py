@@ -92,7 +92,7 @@ def _unique(name: str, scopes: list[str]) -> str:
     return next(candidate for candidate in candidates if candidate.lower() not in taken)
 
 
-def _variable(variable: Any, scope: str) -> tuple[str, Tensor]:
+def _variable(variable: object, scope: str) -> tuple[str, Tensor]:
     match variable:
         case (str(name), value) if isinstance(tensor := as_array(value), Tensor):
             return f"{scope}/{name}", tensor

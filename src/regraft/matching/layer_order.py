@@ -42,9 +42,8 @@ def _keeps_order(model: Source, layers: Sequence[Layer]) -> bool:
     """Not if the file is sorted, which safetensors is within each dtype, nor if it often runs against the numbers."""
     weights = model.weights
     runs = [list(names) for _, names in itertools.groupby(weights, lambda name: weights[name].dtype)]
-    by_dtype = len(runs) == len({tensor.dtype for tensor in weights.values()}) and all(
-        run == sorted(run) for run in runs
-    )
+    one_run_each = len(runs) == len({tensor.dtype for tensor in weights.values()})
+    by_dtype = one_run_each and all(run == sorted(run) for run in runs)
     if not formats.reader_of(model).keeps_order or by_dtype or list(weights) == sorted(weights):
         return False
     signs = [told.sign for a, b in itertools.pairwise(layers) if (told := _by_names(a, b)).sure]

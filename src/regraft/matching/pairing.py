@@ -195,7 +195,6 @@ class _Pairing:
 
     def _by_same_name(self, group: LayerGroup) -> list[LayerGroup]:
         """It must hold for every layer of one side: `conv1` is not `conv1` where the other side starts at `conv0`."""
-
         for ours, theirs in ((0, 0), self.wrappers):
             parts = _partition(group, partial(_spelt, ours), partial(_spelt, theirs))
             if sum(len(part.sources) for part in parts.values() if part.even) == min(map(len, group)):

@@ -19,6 +19,7 @@ from regraft.matching.roles import Bundle
 
 _RESET_BEFORE = "with one bias, a GRU resets before the matrix product, and with two after it: they compute differently"
 _OWN_CELL = "this cell is not TensorFlow's own, and may have its gates in another order"
+_LSTM, _GRU = PYTORCH_GATES["LSTM"], PYTORCH_GATES["GRU"]
 _TRANSPOSE = Transpose((1, 0))
 _FORGET_BIAS = "TensorFlow 1's cell adds forget_bias, 1 unless it was changed, when it runs; the file does not hold it"
 
@@ -36,12 +37,8 @@ def read(bundle: Bundle) -> Layer | None:
     return Layer(bundle.name, RECURRENT, views, bundle.position)
 
 
-def _from_gates(stored: str, axis: int = 0) -> Reorder:
-    return Reorder(gate_order(stored, PYTORCH_GATES["LSTM" if len(stored) == 4 else "GRU"]), axis)
-
-
 def _rows_are_gates(bundle: Bundle) -> dict[str, StandardLayout]:
-    steps = [_from_gates("ifog")] if bundle.spelling == "blob" else []
+    steps = [Reorder(gate_order("ifog", _LSTM))] if bundle.spelling == "blob" else []
     return {role: StandardLayout.of(name, bundle.shapes[role], *steps) for role, name in bundle.tensors.items()}
 
 
@@ -54,11 +51,11 @@ def _keras(bundle: Bundle) -> dict[str, StandardLayout]:
         views[BIAS] = StandardLayout.of(bundle.tensors[BIAS], (rows,))
     if rows != 3 * units:
         return views
-    views = {role: view.then(_from_gates("zrn")) for role, view in views.items()}
+    views = {role: view.then(Reorder(gate_order("zrn", _GRU))) for role, view in views.items()}
     if len(bundle.shapes.get(BIAS, ())) != 2:
         doubt = _RESET_BEFORE if BIAS in views else "the file does not say whether this GRU has reset_after"
         return {role: replace(view, doubt=doubt) for role, view in views.items()}
-    both = StandardLayout.of(bundle.tensors[BIAS], (2, rows), _from_gates("zrn", axis=1), Reshape((-1,)))
+    both = StandardLayout.of(bundle.tensors[BIAS], (2, rows), Reorder(gate_order("zrn", _GRU), axis=1), Reshape((-1,)))
     for piece, role in enumerate((BIAS, HIDDEN_BIAS)):
         views[role] = replace(both, shape=(rows,), cut=(Slice(0, piece, piece + 1),), piece=piece)
     return views
@@ -87,4 +84,7 @@ def _tensorflow(bundle: Bundle, gates: int) -> dict[str, StandardLayout]:
     if BIAS in views:
         views[BIAS] = replace(views[BIAS].then(Add(1, 2 * units, 3 * units)), doubt=_FORGET_BIAS)
     doubt = "" if bundle.spelling in ("kernel", "weights") else _OWN_CELL
-    return {role: replace(view.then(_from_gates("igfo")), doubt=view.doubt or doubt) for role, view in views.items()}
+    return {
+        role: replace(view.then(Reorder(gate_order("igfo", _LSTM))), doubt=view.doubt or doubt)
+        for role, view in views.items()
+    }

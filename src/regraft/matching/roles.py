@@ -148,10 +148,8 @@ def _by_place(
     name, shapes = Name(path), [weights[tensor].shape for tensor in names]
     roles, doubt = (_keras_roles if keras else _caffe_roles)(name, shapes)
     if len(roles) < len(names):
-        yield from (
-            Bundle(Name(tensor), positions[tensor], {WEIGHT: tensor}, {WEIGHT: shape})
-            for tensor, shape in zip(names, shapes, strict=True)
-        )
+        for tensor, shape in zip(names, shapes, strict=True):
+            yield Bundle(Name(tensor), positions[tensor], {WEIGHT: tensor}, {WEIGHT: shape})
         return
     bundle = Bundle(name, positions[names[0]], spelling="kernel" if keras else "blob", doubt=doubt)
     if keras and len(names) == 1 and len(shapes[0]) == 2 and not {"dense", "cell"} & set(name.series[-1]):

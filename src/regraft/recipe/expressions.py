@@ -10,7 +10,7 @@ import operator
 import warnings
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.text import escaped
@@ -38,14 +38,14 @@ def _replace(text: str, old: str, new: str) -> str:
     return text.replace(old, new)
 
 
-def _equal(a: Any, b: Any) -> bool:
+def _equal(a: object, b: object) -> bool:
     """Beside a number, digits count as one: the capture `01` equals 1, but not the text `'1'`."""
     if isinstance(a, str) != isinstance(b, str):
         a, b = (number(value) if _is_digits(value) else value for value in (a, b))
     return bool(a == b)
 
 
-def _is_digits(value: Any) -> bool:
+def _is_digits(value: object) -> TypeGuard[str]:
     return isinstance(value, str) and value.isascii() and value.isdigit()
 
 
@@ -105,7 +105,7 @@ class Expression:
             raise error.within(f"`{self.text}`") from None
 
 
-def number(value: Any) -> int | float:
+def number(value: object) -> int | float:
     """What a pattern captures is text. It counts as a number when it is all digits."""
     if _is_digits(value):
         value = int(value[:40])
@@ -117,20 +117,20 @@ def number(value: Any) -> int | float:
     return value
 
 
-def integer(value: Any) -> int:
+def integer(value: object) -> int:
     whole = number(value)
     if not isinstance(whole, int):
         raise RegraftError(f"{value} is not an integer", "`//` divides integers")
     return whole
 
 
-def truth(value: Any) -> bool:
+def truth(value: object) -> bool:
     if not isinstance(value, bool):
         raise RegraftError(f"{value!r} is neither true nor false", "write a comparison")
     return value
 
 
-def _items(value: Any) -> tuple[Any, ...]:
+def _items(value: object) -> tuple[Any, ...]:
     if not isinstance(value, tuple):
         raise RegraftError(f"{value!r} is not a shape or a list")
     return value

@@ -133,7 +133,7 @@ def _typed(text: str) -> Value:
     return float(text) if re.fullmatch(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?", text) else text
 
 
-def _words(name: str, words: Any) -> dict[str, str | int]:
+def _words(name: str, words: object) -> dict[str, str | int]:
     if name == "int" or not isinstance(words, dict) or {type(word) for word in words.values()} - {str, int}:
         raise RegraftError(f"[tables.{name}] must map words to text or integers", "put a word with a dot in quotes")
     return words

@@ -135,7 +135,6 @@ class Pattern:
 
 @dataclass(frozen=True)
 class Template:
-    text: str
     parts: tuple[str | tuple[Expression, int], ...]  # text, or an expression and the width that it is padded to
 
     @classmethod
@@ -149,14 +148,13 @@ class Template:
             elif kind == "star":
                 parts.append((Expression.parse(f"_{used}", [f"_{used}"]), 0))
                 used += 1
+            elif padded := re.fullmatch(r"(.*):0([1-9])", content, re.DOTALL):
+                parts.append((Expression.parse(padded[1], known), int(padded[2])))
             else:
-                padded = re.fullmatch(r"(.*):0([1-9])", content, re.DOTALL)
-                parts.append(
-                    (Expression.parse(padded[1] if padded else content, known), int(padded[2] if padded else 0))
-                )
+                parts.append((Expression.parse(content, known), 0))
         if used not in (0, stars):
             raise RegraftError(f"{text} has {counted(used, 'wildcard')}, and its pattern has {stars}")
-        return cls(text, tuple(part for part in parts if part))
+        return cls(tuple(part for part in parts if part))
 
     def __call__(self, scope: Scope) -> str:
         return "".join([part if isinstance(part, str) else _spelt(*part, scope) for part in self.parts])

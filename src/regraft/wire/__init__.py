@@ -1,1 +1,1 @@
-"""Encodings that several formats share: protocol buffers, tables, pickles, FlatBuffers."""
+"""Encodings that several formats share: protocol buffers, FlatBuffers, pickles, zip, HDF5 and safetensors."""

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -13,7 +13,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.progress import Advance
 from regraft.core.tensor import Tensor
 from regraft.wire.pickled_arrays import array_record, as_array, is_array
-from regraft.wire.pickling import Parts, Streamed, pickled
+from regraft.wire.pickling import Aliases, Parts, Streamed, pickled
 from regraft.wire.stored_tensors import Text, checked_shape
 from regraft.wire.unpickling import Call
 from regraft.wire.weight_files import raw_bytes
@@ -54,7 +54,7 @@ def _decode(header: bytes) -> Header:
     return Header(len(header), checked_shape(shape), dtype, fortran)
 
 
-def plain_file(name: str, tensor: Tensor, given: Any, advance: Advance) -> tuple[int, Parts]:
+def plain_file(name: str, tensor: Tensor, given: object, advance: Advance) -> tuple[int, Parts]:
     """Its size and its bytes. Strings get a fixed width, and are text if `given`, the source's array, was."""
     tensor = _fixed_width(name, tensor, given) if tensor.dtype == STRING else tensor
     header = encode_header(tensor.shape, tensor.dtype)
@@ -66,14 +66,14 @@ def plain_file(name: str, tensor: Tensor, given: Any, advance: Advance) -> tuple
     return len(header) + tensor.nbytes, parts()
 
 
-def pickled_file(root: Any, aliases: Mapping[int, Any]) -> Parts:
+def pickled_file(root: object, aliases: Aliases) -> Parts:
     if not (isinstance(root, Call) and is_array(root) and root.state and isinstance(root.state[-1], list)):
         root = array_record((), STRING, [root])
     yield encode_header(tuple(root.state[-4]), STRING)
     yield from pickled(root, 4, aliases)
 
 
-def pickled_array(tensor: Tensor, given: Any, advance: Advance) -> Any:
+def pickled_array(tensor: Tensor, given: object, advance: Advance) -> Any:
     if tensor.dtype != STRING:
         return array_record(tensor.shape, tensor.dtype, Streamed(tensor.nbytes, raw_bytes(tensor, advance)), given)
     strings, before = tensor.numpy(), as_array(given) if isinstance(given, Call) else None
@@ -82,7 +82,7 @@ def pickled_array(tensor: Tensor, given: Any, advance: Advance) -> Any:
     return array_record(tensor.shape, STRING, strings.ravel().tolist())
 
 
-def _fixed_width(name: str, tensor: Tensor, given: Any) -> Tensor:
+def _fixed_width(name: str, tensor: Tensor, given: object) -> Tensor:
     strings = tensor.numpy()
     if any(string.endswith(b"\0") for string in strings.flat):
         raise RegraftError(f"{name}: NumPy cannot hold a string that ends in a zero byte", "leave it out with --drop")

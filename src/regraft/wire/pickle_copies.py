@@ -7,13 +7,13 @@ from typing import Any
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.weights import Weights
-from regraft.wire.pickle_tree import Branch, Holder, Leaf, Node, PickleDialect, Plain, Tree
-from regraft.wire.pickling import Pickle, code_in
+from regraft.wire.pickle_tree import Branch, Dialect, Holder, Leaf, Node, Plain, Tree
+from regraft.wire.pickling import Aliases, code_in
 from regraft.wire.unpickling import Call, Members
 from regraft.wire.weight_files import nested
 
 
-def refilled(weights: Weights, dialect: PickleDialect, record: Callable[[str, object], object]) -> Pickle:
+def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, object], object]) -> tuple[Any, Aliases]:
     """What to pickle. `record(name, given)` makes a tensor's stand-in; `given` is the one that it had, or None."""
     tree = weights.extras_of(Tree, dialect.format)
     if tree is not None:
@@ -22,10 +22,10 @@ def refilled(weights: Weights, dialect: PickleDialect, record: Callable[[str, ob
     tensors = nested(weights, dialect.separator, copy.leaf)
     match tree and tree.root:
         case Leaf(name=name) if list(tensors) == [name]:
-            return Pickle(tensors[name], copy.aliases)
+            return tensors[name], copy.aliases
         case Branch() as root:
-            return Pickle(copy.branch(root, tensors), copy.aliases)
-    return Pickle(tensors, copy.aliases)
+            return copy.branch(root, tensors), copy.aliases
+    return tensors, copy.aliases
 
 
 class _Copy:
@@ -124,7 +124,7 @@ def _container(old: Any, holders: dict[Holder, dict[Any, Any]]) -> Any:
     )
 
 
-def _is_object_array(given: Any) -> bool:
+def _is_object_array(given: object) -> bool:
     return isinstance(given, Call) and given.name == "_reconstruct" and given.module.startswith("numpy")
 
 

@@ -15,18 +15,7 @@ from regraft.core.extras import Keys
 from regraft.core.tensor import Tensor, located
 from regraft.core.views import View
 from regraft.core.weights import Weights
-from regraft.wire.pickle_tree import (
-    Branch,
-    Child,
-    Holder,
-    Leaf,
-    Node,
-    PickleDialect,
-    Plain,
-    Tree,
-    WholeModule,
-    attributes_of,
-)
+from regraft.wire.pickle_tree import Branch, Child, Dialect, Holder, Leaf, Module, Node, Plain, Tree, attributes_of
 from regraft.wire.pickled_arrays import as_array, is_array
 from regraft.wire.stored_tensors import LONE_NAME, unreadable
 from regraft.wire.unpickling import Call, as_dict
@@ -35,7 +24,7 @@ MAX_DEPTH = 100
 MAX_NAME_LENGTH = 10_000
 MAX_REPEATS = 100_000  # Values that are reached again through a shared container.
 
-NUMPY = PickleDialect("pickled value", "npy", "/", as_array, is_array)
+NUMPY = Dialect("pickled value", "npy", "/", as_array, is_array)
 
 _OTHER_ARRAYS = ("_rebuild_", "_mareconstruct", "_array_reconstructor")  # PyTorch's, masked ones and Python's own
 
@@ -46,7 +35,7 @@ class Inline(dict[Any, Any]):
     """Entries that give no level of nesting. Within a module, `conv.weight` is one key of its `state_dict()`."""
 
 
-def flatten(root: Any, path: Path, dialect: PickleDialect) -> tuple[Weights, tuple[str, ...]]:
+def flatten(root: object, path: Path, dialect: Dialect) -> tuple[Weights, tuple[str, ...]]:
     """The tensors, with what lies around them as their extras, and notes that say what that is."""
     walk = _Walk(path, dialect)
     tree = Tree(dialect, walk.visit(root, ()), walk.leaves, walk.keys, walk.listed)
@@ -61,7 +50,7 @@ def flatten(root: Any, path: Path, dialect: PickleDialect) -> tuple[Weights, tup
     return Weights(walk.tensors, nesting=nesting, extras=[tree]), notes
 
 
-def mapping_of(value: Any) -> dict[Any, Any] | None:
+def mapping_of(value: object) -> dict[Any, Any] | None:
     """The entries of a dict, an `OrderedDict` or another subclass."""
     match value:
         case dict():
@@ -78,7 +67,7 @@ def mapping_of(value: Any) -> dict[Any, Any] | None:
 
 
 class _Walk:
-    def __init__(self, path: Path, dialect: PickleDialect) -> None:
+    def __init__(self, path: Path, dialect: Dialect) -> None:
         self.path, self.dialect = path, dialect
         self.tensors: dict[str, Tensor] = {}
         self.keys: dict[str, Keys] = {}
@@ -90,7 +79,7 @@ class _Walk:
         self.seen: dict[int, tuple[Any, Any]] = {}  # It keeps each stand-in alive, so that no other gets its id.
         self.repeats = 0
 
-    def visit(self, given: Any, keys: Keys, inlined: bool = False) -> Node:
+    def visit(self, given: object, keys: Keys, inlined: bool = False) -> Node:
         try:
             value = self.resolved(given) if self._may_hold_tensors(given, scalars=True) else None
             if isinstance(value, Call) and not _is_container(value) and not self._may_hold_tensors(value):
@@ -103,10 +92,10 @@ class _Walk:
         before = len(self.tensors)
         children = self._children(given, parts, keys, inlined, isinstance(value, Inline)) if parts else {}
         if isinstance(value, Inline):
-            return WholeModule(given)
+            return Module(given)
         return Branch(given, value, children) if len(self.tensors) > before else Plain(self._name(keys), given)
 
-    def resolved(self, given: Any) -> Any:
+    def resolved(self, given: object) -> Any:
         if id(given) in self.seen:
             return self.seen[id(given)][1]
         value = given
@@ -117,7 +106,7 @@ class _Walk:
                 return self.seen[id(given)][1]
         raise RegraftError(f"it is wrapped more than {MAX_DEPTH} times")
 
-    def _unless_unknown(self, given: Any, value: Any) -> Any:
+    def _unless_unknown(self, given: object, value: object) -> Any:
         if isinstance(value, Call) and value.name.startswith(_OTHER_ARRAYS):
             return unreadable((), np.dtype("V1"), f"it is built by {value.module}.{value.name}, which is not supported")
         if isinstance(value, Tensor) and self._may_hold_tensors(attributes_of(given)):
@@ -125,7 +114,7 @@ class _Walk:
         return value
 
     def _children(
-        self, given: Any, parts: list[_Part], keys: Keys, inlined: bool, is_module: bool
+        self, given: object, parts: list[_Part], keys: Keys, inlined: bool, is_module: bool
     ) -> dict[str | int, Child]:
         self._enter(given, len(parts))
         children: dict[str | int, Child] = {}
@@ -139,7 +128,7 @@ class _Walk:
         self.enclosing.remove(id(given))
         return children
 
-    def _may_hold_tensors(self, value: Any, scalars: bool = False) -> bool:
+    def _may_hold_tensors(self, value: object, scalars: bool = False) -> bool:
         """`scalars` says that NumPy's count, as they do everywhere but inside an object."""
         pending, searched = [value], set()
         while pending:
@@ -150,11 +139,8 @@ class _Walk:
                 continue
             if self.dialect.is_tensor(part) or (isinstance(part, Call) and part.name.startswith(_OTHER_ARRAYS)):
                 return True
-            if (
-                isinstance(part, Call | dict | list | tuple)
-                and id(part) not in searched
-                and id(part) not in self.barren
-            ):
+            is_new = id(part) not in searched and id(part) not in self.barren
+            if is_new and isinstance(part, Call | dict | list | tuple):
                 searched.add(id(part))
                 inner = (part.args, part.state, part.entries, part.items) if isinstance(part, Call) else part
                 pending += inner.values() if isinstance(inner, dict) else inner
@@ -162,7 +148,7 @@ class _Walk:
             self.barren |= searched
         return False
 
-    def _enter(self, container: Any, size: int) -> None:
+    def _enter(self, container: object, size: int) -> None:
         if len(self.enclosing) >= MAX_DEPTH:
             raise RegraftError(f"{self.path}: containers are nested more than {MAX_DEPTH} deep")
         self.repeats += size if id(container) in self.entered else 0
@@ -171,7 +157,7 @@ class _Walk:
         self.enclosing.add(id(container))
         self.entered.add(id(container))
 
-    def _add(self, given: Any, tensor: Tensor, keys: Keys, inlined: bool) -> Leaf:
+    def _add(self, given: object, tensor: Tensor, keys: Keys, inlined: bool) -> Leaf:
         name = self._name(keys)
         if name in self.tensors:
             raise RegraftError(f"{self.path}: two tensors would both be named {name}")
@@ -196,7 +182,7 @@ def _is_container(value: Call) -> bool:
     return mapping_of(value) is not None or bool(value.items) or is_named_tuple
 
 
-def _parts(value: Any) -> list[_Part]:
+def _parts(value: object) -> list[_Part]:
     entries = mapping_of(value) or {}
     parts: list[_Part] = [("entries", key, item) for key, item in entries.items()]
     if isinstance(value, list | tuple | Call):
@@ -214,13 +200,13 @@ def _parts(value: Any) -> list[_Part]:
     return parts
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     if not isinstance(value, Call) or not value.name:
         return ""
     return " (NumPy)" if value.module.startswith("numpy") else f" ({value.name})"
 
 
-def _key(key: Any) -> str | int:
+def _key(key: object) -> str | int:
     match key:
         case str():
             return key

@@ -22,12 +22,12 @@ class Describer:
         self._texts: dict[int, tuple[Any, str]] = {}  # It keeps each value alive, so that no other gets its id.
         self._opened: set[int] = set()
 
-    def values(self, name: str, value: Any) -> dict[str, str]:
+    def values(self, name: str, value: object) -> dict[str, str]:
         """The parts of `value`, each under a name of its own."""
         self._opened.clear()
         return self._values(name, value, 0)
 
-    def _values(self, name: str, value: Any, depth: int) -> dict[str, str]:
+    def _values(self, name: str, value: object, depth: int) -> dict[str, str]:
         if id(value) in self._elsewhere:
             return {}
         parts = None if depth >= _NAMED_DEPTH or id(value) in self._opened else _named_parts(value)
@@ -39,7 +39,7 @@ class Describer:
             found |= self._values(f"{name}{self._separator}{key}" if name else key, part, depth + 1)
         return found
 
-    def text(self, value: Any) -> str:
+    def text(self, value: object) -> str:
         match value:
             case int() if value.bit_length() > 256:
                 return brief(hex(value))
@@ -54,7 +54,7 @@ class Describer:
             self._texts[id(value)] = value, brief(self._compound(value))
         return self._texts[id(value)][1]
 
-    def _compound(self, value: Any) -> str:
+    def _compound(self, value: object) -> str:
         match value:
             case InFile():
                 return repr(read_all(value))
@@ -81,7 +81,7 @@ class Describer:
         return " ".join([f"{self.text(call.function)}{self.text(call.args)}", *parts])
 
 
-def _named_parts(value: Any) -> dict[str, Any] | None:
+def _named_parts(value: object) -> dict[str, Any] | None:
     match value:
         case list() if len(value) <= _NAMED_ITEMS and not isinstance(value, Members) and any(map(_is_dict, value)):
             return {str(index): item for index, item in enumerate(value)}
@@ -94,7 +94,7 @@ def _named_parts(value: Any) -> dict[str, Any] | None:
     return None
 
 
-def _is_dict(value: Any) -> bool:
+def _is_dict(value: object) -> bool:
     return isinstance(value, dict | Call)
 
 

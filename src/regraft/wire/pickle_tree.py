@@ -15,7 +15,7 @@ Holder = Literal["entries", "items", "args", "attributes", "state"]
 
 
 @dataclass(frozen=True)
-class PickleDialect:
+class Dialect:
     """How one family of files uses pickles.
 
     kind       what `diff` calls its plain values. Only files with the same word have theirs compared.
@@ -48,7 +48,7 @@ class Plain:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class WholeModule:
+class Module:
     """A whole PyTorch module. A copy holds its state dict."""
 
     given: Any
@@ -76,14 +76,14 @@ class Branch:
     children: Mapping[str | int, Child]
 
 
-Node = Leaf | Plain | WholeModule | Branch
+Node = Leaf | Plain | Module | Branch
 
 
 @dataclass(frozen=True, eq=False)
 class Tree(Extras):
     """`leaves` are the tensors outside modules, and `listed` the ids of all tensors' stand-ins."""
 
-    dialect: PickleDialect
+    dialect: Dialect
     root: Node
     leaves: Mapping[str, Leaf]
     nesting: Mapping[str, Keys] = field(default_factory=dict)
@@ -104,8 +104,8 @@ class Tree(Extras):
     def plain_values(self) -> list[Plain]:
         return [child.node for _, child in self.walk() if child.is_content and isinstance(child.node, Plain)]
 
-    def modules(self) -> list[tuple[Keys, WholeModule]]:
-        return [(keys, child.node) for keys, child in self.walk() if isinstance(child.node, WholeModule)]
+    def modules(self) -> list[tuple[Keys, Module]]:
+        return [(keys, child.node) for keys, child in self.walk() if isinstance(child.node, Module)]
 
     def walk(self) -> Iterator[tuple[Keys, Child]]:
         return _walk((), Child("entries", None, self.root))
@@ -130,7 +130,7 @@ class Tree(Extras):
                 values |= describer.values(self._name(keys), node.given)
         return {self.dialect.kind: values}
 
-    def _telling_versions(self, keys: Keys, versions: Any) -> Iterator[tuple[str, Any]]:
+    def _telling_versions(self, keys: Keys, versions: object) -> Iterator[tuple[str, Any]]:
         """Those without which the tensors of the state dict at `keys` could load differently.
 
         No version counts as 1, and a normalisation layer's 2 says no more than that it has `num_batches_tracked`.
@@ -154,7 +154,7 @@ class Tree(Extras):
         pruning = _Pruning(changes, moved)
         if isinstance(root, Branch):
             root = pruning.branch(root, ())
-        root = self._with_renamed(root or WholeModule(None), changes.renamed)
+        root = self._with_renamed(root or Module(None), changes.renamed)
         leaves = {new: self.leaves[old] for new, old in changes.origins.items() if old and old in self.leaves}
         tree = replace(self, root=root, leaves=leaves, nesting=changes.nesting)
         return tree if target is None or tree.names else None
@@ -184,7 +184,7 @@ class Tree(Extras):
         return Describer(self.dialect.separator, self.dialect.resolve, {*self.listed, *containers})
 
 
-def attributes_of(tensor: Any) -> Any:
+def attributes_of(tensor: object) -> Any:
     """What was set on a PyTorch tensor as on any object."""
     carriers = ("_rebuild_parameter_with_state", "_rebuild_from_type", "_rebuild_from_type_v2")
     return tensor.args[-1] if isinstance(tensor, Call) and tensor.name in carriers and tensor.args else None
@@ -193,7 +193,7 @@ def attributes_of(tensor: Any) -> Any:
 def _grafted(node: Node | None, keys: Keys, value: Plain) -> Node:
     if node is None and not keys:
         return value
-    branch = Branch({}, {}, {}) if node is None or isinstance(node, WholeModule) else node
+    branch = Branch({}, {}, {}) if node is None or isinstance(node, Module) else node
     if not keys or not isinstance(branch, Branch):
         raise RegraftError(f"the value {value.name} would take the place of another", "rename it otherwise, or drop it")
     old = branch.children.get(keys[0])
@@ -202,7 +202,7 @@ def _grafted(node: Node | None, keys: Keys, value: Plain) -> Node:
     return replace(branch, children={**branch.children, keys[0]: child})
 
 
-def _entries_of(versions: Any) -> dict[Any, Any] | None:
+def _entries_of(versions: object) -> dict[Any, Any] | None:
     entries = versions.entries if isinstance(versions, Call) else versions
     return entries if isinstance(entries, dict) else None
 
@@ -239,7 +239,7 @@ class _Pruning:
         has_content = isinstance(node, Branch) and any(inner.is_content for inner in node.children.values())
         return keys in self.occupied or has_content
 
-    def _renamed_versions(self, versions: Any, keys: Keys) -> Any:
+    def _renamed_versions(self, versions: object, keys: Keys) -> Any:
         """The versions are filed under the modules' paths, which change with the names of their tensors."""
         entries = _entries_of(versions)
         if entries is None:

@@ -15,7 +15,7 @@ from regraft.wire.unpickling import Call, Global
 _BUILDERS = ("_reconstruct", "scalar", "_frombuffer")
 
 
-def is_array(value: Any) -> bool:
+def is_array(value: object) -> bool:
     """Whether it is an array or a scalar, without decoding it."""
     if not isinstance(value, Call):
         return isinstance(value, Tensor)
@@ -23,7 +23,7 @@ def is_array(value: Any) -> bool:
     return (package == "numpy" and value.name in _BUILDERS) or (package, value.name) == ("jax", "_reconstruct_array")
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> Any:
     """A tensor for an array or a scalar, the content of an array of objects, and any other value as it is."""
     if not isinstance(value, Call) or not is_array(value):
         return value
@@ -42,7 +42,7 @@ def as_array(value: Any) -> Any:
     raise _damaged()
 
 
-def array_record(shape: tuple[int, ...], dtype: DType, data: Any, given: Any = None) -> Call:
+def array_record(shape: tuple[int, ...], dtype: DType, data: object, given: object = None) -> Call:
     """The stand-in that writes an array. It is a scalar if `given`, the stand-in that it replaces, was one."""
     reduced: Any = dtype.__reduce__()
     _, (code, *flags), state = reduced
@@ -51,8 +51,8 @@ def array_record(shape: tuple[int, ...], dtype: DType, data: Any, given: Any = N
     if isinstance(given, Call) and given.name == "scalar" and not shape and dtype != STRING:
         return Call(given.function, (kind, data))
     # NumPy 2 still loads this name, and NumPy 1 knows no other.
-    known = isinstance(given, Call) and given.name == "_reconstruct"
-    rebuild = given.function if known else Global("numpy.core.multiarray", "_reconstruct")
+    usual = Global("numpy.core.multiarray", "_reconstruct")
+    rebuild = given.function if isinstance(given, Call) and given.name == usual.name else usual
     return Call(rebuild, (Global("numpy", "ndarray"), (0,), b"b"), state=(1, shape, kind, False, data))
 
 
@@ -60,7 +60,7 @@ def is_foreign(dtype: DType) -> bool:
     return dtype.type.__module__ == "ml_dtypes"
 
 
-def region_of(data: Any) -> Region:
+def region_of(data: object) -> Region:
     match data:
         case InFile():
             return data
@@ -71,7 +71,7 @@ def region_of(data: Any) -> Region:
     raise _damaged()
 
 
-def _array(shape: tuple[int, ...], dtype: DType, fortran: bool, data: Any) -> Any:
+def _array(shape: tuple[int, ...], dtype: DType, fortran: bool, data: object) -> Any:
     if dtype == STRING:
         return _objects(shape, data)
     if dtype.type is np.void and isinstance(data, list):
@@ -97,7 +97,7 @@ def _objects(shape: tuple[int, ...], items: Any) -> Any:
     return items if shape else items[0]
 
 
-def _dtype(value: Any) -> DType:
+def _dtype(value: object) -> DType:
     match value:
         case Call(Global(_, "dtype"), (Global("ml_dtypes", name), *_), state=(_, "<" | "|" | "=", *_)):
             return dtype_named(name)

@@ -8,13 +8,14 @@ import struct
 import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from regraft.core.errors import RegraftError
 from regraft.wire.stored_tensors import InFile
 from regraft.wire.unpickling import ByteArray, Call, Global, Members
 
 Parts = Iterator[bytes | memoryview]
+Aliases = Mapping[int, object]  # by its id, what to write wherever a stand-in of the source is still referred to
 
 _OLD_MODULES = {"__builtin__": "builtins", "copy_reg": "copyreg"}
 # What a pickle may name in the standard library, and still be data.
@@ -43,17 +44,10 @@ class Streamed:
 class Persistent:
     """A reference to something outside the pickle."""
 
-    key: Any
+    key: object
 
 
-class Pickle(NamedTuple):
-    """`aliases` gives, by its id, what to write wherever a stand-in of the source is still referred to."""
-
-    root: Any
-    aliases: Mapping[int, Any]
-
-
-def pickled(value: Any, protocol: int, aliases: Mapping[int, Any] | None = None) -> Parts:
+def pickled(value: object, protocol: int, aliases: Aliases | None = None) -> Parts:
     yield pickle.PROTO + bytes([protocol])
     yield from _Pickler(protocol, aliases or {}).parts(value)
     yield pickle.STOP
@@ -85,11 +79,11 @@ def _is_code(named: Global) -> bool:
 
 
 class _Pickler:
-    def __init__(self, protocol: int, aliases: Mapping[int, Any]) -> None:
+    def __init__(self, protocol: int, aliases: Aliases) -> None:
         self.protocol, self.aliases = protocol, aliases
         self.memo: dict[int, tuple[bytes, Any]] = {}  # It keeps each value alive, so that no other gets its id.
 
-    def parts(self, value: Any) -> Parts:
+    def parts(self, value: object) -> Parts:
         if value is None or isinstance(value, int | float) or (isinstance(value, str) and len(value) < 64):
             yield _atom(value)
             return
@@ -102,11 +96,11 @@ class _Pickler:
             yield from self._immutable(value)
             yield self._remember(value)
 
-    def _remember(self, value: Any) -> bytes:
+    def _remember(self, value: object) -> bytes:
         index, _ = self.memo.setdefault(id(value), (len(self.memo).to_bytes(4, "little"), value))
         return pickle.LONG_BINPUT + index
 
-    def _immutable(self, value: Any) -> Parts:
+    def _immutable(self, value: object) -> Parts:
         match value:
             case str():
                 yield _atom(value)

@@ -21,6 +21,7 @@ from typing import Any
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 
 _Field = descriptor_pb2.FieldDescriptorProto
+_Message = descriptor_pb2.DescriptorProto
 
 
 class Schema:
@@ -55,7 +56,7 @@ def _describe(package: str, table: str) -> descriptor_pb2.FileDescriptorProto:
     return file
 
 
-def _add_field(message: Any, field: _Field, words: list[str], package: str, enums: set[str]) -> None:
+def _add_field(message: _Message, field: _Field, words: list[str], package: str, enums: set[str]) -> None:
     kind = words[0].removesuffix("[]")
     field.label = _Field.LABEL_REPEATED if words[0].endswith("[]") else _Field.LABEL_OPTIONAL
     if kind[0].islower():

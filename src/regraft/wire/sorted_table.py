@@ -16,6 +16,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import read_range
 from regraft.wire.crc32c import checksum
 from regraft.wire.proto_scanner import Buffer, encode_varint, mapped, varint
+from regraft.wire.stored_tensors import InFile, read_all
 
 MAGIC = struct.pack("<Q", 0xDB4775248B80FB57)
 _FOOTER_BYTES = 48
@@ -87,12 +88,7 @@ class SortedTable:
         yield ValueSpan(recent[1], *recent[2][key], None) if key in recent[2] else None
 
     def _read(self, offset: int, size: int) -> bytes:
-        with self.path.open("rb") as file:
-            file.seek(offset)
-            data = file.read(size)
-        if len(data) != size:
-            raise self._damaged(offset, "is cut short")
-        return data
+        return read_all(InFile(self.path, offset, size))
 
     def _handle(self, buffer: bytes, at: int) -> tuple[int, int]:
         offset, at = varint(buffer, at)

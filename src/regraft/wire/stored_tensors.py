@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn, Protocol
+from typing import NoReturn, Protocol
 
 import numpy as np
 
@@ -59,7 +59,7 @@ def read_all(region: Region, offset: int = 0) -> bytes:
     return b"".join(chunk.data for chunk in region.read(offset, region.size - offset))
 
 
-def checked_shape(sizes: Any) -> tuple[int, ...]:
+def checked_shape(sizes: object) -> tuple[int, ...]:
     """A shape from a file, where it may be anything."""
     if (
         not isinstance(sizes, list | tuple)

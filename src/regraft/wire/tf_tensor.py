@@ -18,7 +18,7 @@ from regraft.core.request import Shape
 from regraft.core.tensor import CHUNK_BYTES, Tensor
 from regraft.core.text import shape_text
 from regraft.wire.proto_scanner import BYTES, VARINT, Buffer, Field, encode_varint, fields, split_strings, varint
-from regraft.wire.stored_tensors import InFile, InMemory, Region, checked_shape
+from regraft.wire.stored_tensors import InFile, InMemory, Region, checked_shape, packed
 
 # number: TensorFlow's name, NumPy's name, and the field of TensorProto that lists such values.
 _TYPES = {
@@ -177,7 +177,7 @@ def decode_values(
         size = sum(item.end - item.start for item in items)
         if size % dtype.itemsize or (content and size != count * dtype.itemsize):
             raise RegraftError(f"a {dtype_name(dtype)} tensor of shape {shape_text(shape)} holds {size:,} bytes")
-        values = partial(_raw, _payload(buffer, items, path), dtype)
+        values = packed(_payload(buffer, items, path), 0, (size // dtype.itemsize,), dtype).chunks
     else:
         if any(item.kind not in (VARINT, BYTES) for item in items):
             raise RegraftError(f"the values of a {dtype_name(dtype)} tensor are damaged")
@@ -193,10 +193,6 @@ def _payload(buffer: Buffer, items: Sequence[Field], path: Path | None) -> Regio
     if path is not None and len(items) == 1 and items[0].end - items[0].start >= _LEFT_IN_FILE_FROM:
         return InFile(path, items[0].start, items[0].end - items[0].start)
     return InMemory(b"".join(buffer[item.start : item.end] for item in items))
-
-
-def _raw(payload: Region, dtype: DType) -> Iterator[Array]:
-    return (chunk.view(dtype) for chunk in payload.read(0, payload.size))
 
 
 def _integers(payload: Region, dtype: DType, as_bits: bool) -> Iterator[Array]:

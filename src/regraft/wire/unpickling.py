@@ -177,7 +177,7 @@ class _Machine:
         if isinstance(self.stack[-1], Call):
             self.stack[-1].state = state
 
-    def external(self, key: Any) -> Any:
+    def external(self, key: object) -> Any:
         if self.persistent is None:
             raise RegraftError("the pickle refers to data that lie outside it")
         return self.persistent(key)
@@ -187,13 +187,13 @@ def as_dict(keys: list[Any], values: list[Any]) -> dict[Any, Any]:
     return dict(zip(map(_key, keys), values, strict=True))
 
 
-def _key(key: Any) -> Any:
+def _key(key: object) -> Any:
     """Hashing nested tuples can take for ever, so such a key is replaced by a stand-in."""
     nested = isinstance(key, tuple) and any(isinstance(part, tuple | Members) for part in key)
     return Call(None, (key,)) if nested or isinstance(key, Members) else key
 
 
-def _call(function: Any, args: Any, created: bool = False) -> Any:
+def _call(function: object, args: object, created: bool = False) -> Any:
     """Only the calls by which old protocols spell built-in values are worked out."""
     if not isinstance(args, tuple):
         raise TypeError
@@ -218,7 +218,7 @@ def _call(function: Any, args: Any, created: bool = False) -> Any:
     return Call(function, args, created)
 
 
-def _created(kind: Any, args: Any, keywords: Any) -> Any:
+def _created(kind: object, args: object, keywords: object) -> Any:
     return Call(Global("copyreg", "__newobj_ex__"), (kind, args, keywords)) if keywords else _call(kind, args, True)
 
 
@@ -226,7 +226,7 @@ def _mutable(data: bytes | InFile) -> bytes | InFile:
     return ByteArray(data) if isinstance(data, bytes) else data
 
 
-def _global(module: Any, name: Any) -> Global:
+def _global(module: object, name: object) -> Global:
     if not isinstance(module, str) or not isinstance(name, str):
         raise TypeError
     return Global(module, name)

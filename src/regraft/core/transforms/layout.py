@@ -118,7 +118,10 @@ class Split(Transform):
     sizes: Shape | None = None
     parts: int = 1
 
-    def apply(self, tensor: Tensor) -> list[Tensor]:
+    def apply_all(self, tensors: Sequence[Tensor]) -> list[Tensor]:
+        return [part.apply(tensor) for tensor in tensors for part in self._slices(tensor)]
+
+    def _slices(self, tensor: Tensor) -> list[Slice]:
         axis = checked_axis(self.axis, tensor.ndim)
         sizes = self.sizes or (_equal_parts(tensor, axis, self.parts),) * self.parts
         if len(sizes) < 2:
@@ -126,10 +129,7 @@ class Split(Transform):
         if min(sizes) < 1 or sum(sizes) != tensor.shape[axis]:
             raise RegraftError(f"the sizes do not add up to axis {axis} of {shape_text(tensor.shape)}")
         ends = itertools.accumulate(sizes, initial=0)
-        return [Slice(axis, start, stop).apply(tensor) for start, stop in itertools.pairwise(ends)]
-
-    def apply_all(self, tensors: Sequence[Tensor]) -> list[Tensor]:
-        return [part for tensor in tensors for part in self.apply(tensor)]
+        return [Slice(axis, start, stop) for start, stop in itertools.pairwise(ends)]
 
 
 @recipe_step("concat")

@@ -45,7 +45,7 @@ def load_zip(path: Path) -> Loaded:
     swapped = order is not None and read_all(order) == b"big"
 
     def load(part: str) -> Any:
-        def storage(key: Any) -> Any:
+        def storage(key: object) -> Any:
             match key:
                 case ("storage", kind, str(name), _, _):
                     if f"{folder}{part}/{name}" not in members:
@@ -70,7 +70,7 @@ def load_legacy(file: BinaryIO, whole: InFile | InMemory) -> Any:
     """`file` is at the start of `whole`."""
     users: dict[Any, list[Storage]] = {}
 
-    def storage(key: Any) -> Any:
+    def storage(key: object) -> Any:
         match key:
             case ("storage", kind, str() | int() as name, _, _, *rest):
                 made = Storage(storage_dtype(kind))
@@ -103,7 +103,7 @@ def load_all_legacy(path: Path) -> Loaded:
     return Loaded(found[0] if len(found) == 1 else found)
 
 
-def load_embedded(data: Any) -> Any:
+def load_embedded(data: object) -> Any:
     """`pickle.dump` saves each storage as the bytes of a legacy file."""
     if isinstance(data, InFile):
         with data.path.open("rb") as file:
@@ -169,7 +169,7 @@ def _values(file: BinaryIO, whole: InFile | InMemory, itemsize: int) -> Region:
     return InFile(whole.path, start, size) if isinstance(whole, InFile) else InMemory(whole.data[start : start + size])
 
 
-def _source_reference(key: Any) -> Any:
+def _source_reference(key: object) -> Any:
     """An old file refers to a module's class together with its source text, which is ignored."""
     match key:
         case ("module", kind, *_):

@@ -16,7 +16,7 @@ from regraft.wire.unpickling import Call, Global
 _OPAQUE = np.dtype("V1")
 
 
-def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
+def rebuild(value: object, embedded: Callable[[Any], Any]) -> Any:
     """One step: a wrapper gives what it wraps. `embedded` reads a storage that a plain pickle holds as bytes."""
     match value:
         case Storage():
@@ -44,7 +44,7 @@ def rebuild(value: Any, embedded: Callable[[Any], Any]) -> Any:
     return value
 
 
-def is_tensor(value: Any) -> bool:
+def is_tensor(value: object) -> bool:
     """A NumPy scalar is a plain value here, such as the best accuracy so far."""
     if isinstance(value, Call):
         return value.name == "_load_from_bytes" or (is_array(value) and value.name != "scalar")
@@ -117,7 +117,7 @@ def _flagged(tensor: Tensor, rest: list[Any]) -> Tensor:
     return tensor.map(np.negative) if flags.get("neg") and tensor.dtype.kind != "b" else tensor
 
 
-def _module(given: Any) -> dict[Any, Any]:
+def _module(given: object) -> dict[Any, Any]:
     state = mapping_of(given) or {}
     parameters, buffers, modules = (mapping_of(state.get(key)) or {} for key in ("_parameters", "_buffers", "_modules"))
     passing = state.get("_non_persistent_buffers_set")

@@ -14,11 +14,11 @@ from regraft.formats.pytorch import containers
 from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
 from regraft.wire import shards, zip_archive
 from regraft.wire.pickle_tensors import flatten
-from regraft.wire.pickle_tree import PickleDialect
+from regraft.wire.pickle_tree import Dialect
 from regraft.wire.stored_tensors import Region, read_all
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
-DIALECT = PickleDialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
+DIALECT = Dialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
 
 _MAGIC_FORMS = (containers.LEGACY_MAGIC.to_bytes(10, "little"), str(containers.LEGACY_MAGIC).encode())
 _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b"storages\0")

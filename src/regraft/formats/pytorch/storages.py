@@ -54,7 +54,7 @@ class Storage:
     start: int = 0
     swapped: bool = False
 
-    def view(self, offset: Any, sizes: Any, strides: Any, dtype: DType | None = None) -> Tensor:
+    def view(self, offset: Any, sizes: object, strides: object, dtype: DType | None = None) -> Tensor:
         dtype = self.dtype if dtype is None else dtype
         shape = checked_shape(sizes)
         if not isinstance(strides, tuple | list) or len(strides) != len(shape):
@@ -71,7 +71,7 @@ class Storage:
         return self.view(0, (max(0, self.region.size - self.start) // self.dtype.itemsize,), (1,))
 
 
-def storage_dtype(kind: Any) -> DType:
+def storage_dtype(kind: object) -> DType:
     if not isinstance(kind, Global):
         raise damaged()
     name = TYPED.get(kind.name) or _OTHERS.get(kind.name)

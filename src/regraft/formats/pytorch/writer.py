@@ -35,7 +35,7 @@ def write(weights: Weights, stage: Stage) -> list[str]:
     arrays = {name for name, leaf in tree.leaves.items() if is_array(leaf.given)} if tree else set()
     storages, places = storages_of({name: tensor for name, tensor in weights.items() if name not in arrays})
 
-    def record(name: str, given: Any) -> Any:
+    def record(name: str, given: object) -> Any:
         tensor = weights[name]
         if name in arrays:
             return _array(name, tensor, given)
@@ -53,7 +53,7 @@ def write(weights: Weights, stage: Stage) -> list[str]:
     return []
 
 
-def _array(name: str, tensor: Tensor, given: Call) -> Call:
+def _array(name: str, tensor: Tensor, given: object) -> Call:
     if is_foreign(tensor.dtype):
         raise RegraftError(f"{name} is a NumPy array, and NumPy has no {tensor.dtype}", "leave it out with --drop")
     data = Streamed(tensor.nbytes, raw_bytes(tensor, lambda _: None))
@@ -70,7 +70,7 @@ def _view(tensor: Tensor, place: Place, storage: Tensor) -> Call:
     return Call(_REBUILD["tensor_v3"], (values, *view, Global("torch", name)))
 
 
-def _wrapped(view: Call, given: Any, dtype: DType) -> Any:
+def _wrapped(view: Call, given: object, dtype: DType) -> Any:
     """A parameter stays one, a subclass stays that, and a tensor that needs gradients still does, if its type can."""
     learns = is_float(dtype) or dtype.kind == "c"
     match given:

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.text import escaped
-from regraft.core.weights import Weights
 from regraft.wire import shards
 from regraft.wire.safetensors.metadata import FORMAT, Metadata
 from regraft.wire.safetensors.single_file import read_file
@@ -25,21 +24,15 @@ def matches(probe: Probe) -> bool:
 def read(path: Path, selection: Selection) -> Source:
     path = _meant(path) or path
     if shards.is_index(Probe(path)):
-        return _source(*_read_shards(path))
-    weights, entries = read_file(path)
-    return _source((path,), weights, Metadata(entries), shards.lone_shard_notes(path))
-
-
-def _source(files: tuple[Path, ...], weights: Weights, metadata: Metadata, notes: tuple[str, ...] = ()) -> Source:
+        read_shard = cache(read_file)
+        files, weights = shards.read_sharded(path, lambda shard: read_shard(shard)[0])
+        per_shard = [(file.name, read_shard(file)[1]) for file in files[1:]]
+        metadata = Metadata.of_shards(per_shard, json.loads(path.read_bytes()).get("metadata"))
+    else:
+        weights, entries = read_file(path)
+        files, metadata = (path,), Metadata(entries)
     facts = {escaped(f"metadata {key}"): escaped(text[:200]) for key, text in metadata.entries.items()}
-    return Source(FORMAT, files, weights.with_extras(metadata), facts=facts, notes=notes)
-
-
-def _read_shards(index: Path) -> tuple[tuple[Path, ...], Weights, Metadata]:
-    read_shard = cache(read_file)
-    files, weights = shards.read_sharded(index, lambda shard: read_shard(shard)[0])
-    entries = [(file.name, read_shard(file)[1]) for file in files[1:]]
-    return files, weights, Metadata.of_shards(entries, json.loads(index.read_bytes()).get("metadata"))
+    return Source(FORMAT, files, weights.with_extras(metadata), facts=facts, notes=shards.lone_shard_notes(path))
 
 
 def _meant(path: Path) -> Path | None:

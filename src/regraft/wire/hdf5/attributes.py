@@ -9,8 +9,7 @@ import numpy as np
 from regraft.core.dtypes import Array
 from regraft.core.extras import Extras, Sections, brief
 from regraft.core.tensor import Tensor
-from regraft.wire.hdf5.container import Container
-from regraft.wire.hdf5.links import objects
+from regraft.wire.hdf5.container import Container, objects
 from regraft.wire.stored_tensors import checked_shape
 
 
@@ -30,7 +29,8 @@ class Attributes(Extras):
             values = {
                 _name(path, key): _text(item.attrs[key])
                 for path, item in objects(file)
-                for key in (() if item is None else item.attrs)
+                if item is not None
+                for key in item.attrs
                 if not _is_array(item.attrs.get_id(key))
             }
         return {"attribute": values}

@@ -10,11 +10,10 @@ import numpy as np
 
 from regraft.core.dtypes import STRING, Array, dtype_named
 from regraft.core.errors import AGAIN, RegraftError, within
-from regraft.core.tensor import CHUNK_BYTES, Tensor, located
+from regraft.core.tensor import Tensor, located, slabs
 from regraft.core.views import View
 from regraft.wire.hdf5.attributes import array_attributes
-from regraft.wire.hdf5.container import Container
-from regraft.wire.hdf5.links import objects
+from regraft.wire.hdf5.container import Container, objects
 from regraft.wire.stored_tensors import checked_shape, strings, unreadable
 
 
@@ -76,22 +75,5 @@ def _values(container: Container, key: bytes) -> Iterator[Array]:
     container.check()
     with container.opened() as file:
         dataset = file[key]
-        for slab in _slabs(dataset.shape, dataset.dtype.itemsize, dataset.chunks):
+        for slab in slabs(dataset.shape, dataset.dtype.itemsize, dataset.chunks):
             yield dataset[slab].ravel()
-
-
-def _slabs(shape: tuple[int, ...], itemsize: int, chunks: tuple[int, ...] | None) -> Iterator[tuple[object, ...]]:
-    """Selections that cover a dataset in C order. They take whole rows of chunks, so that none is inflated twice."""
-    if 0 in shape:
-        return
-    if math.prod(shape) * itemsize <= CHUNK_BYTES or not shape:
-        yield (...,)
-        return
-    height = chunks[0] if chunks else 1
-    rows = CHUNK_BYTES // (math.prod(shape[1:]) * itemsize)
-    if rows == 0 and height == 1:
-        for row in range(shape[0]):
-            yield from ((row, *rest) for rest in _slabs(shape[1:], itemsize, chunks and chunks[1:]))
-    else:
-        step = max(1, rows // height) * height
-        yield from ((slice(start, start + step),) for start in range(0, shape[0], step))
