@@ -2,7 +2,7 @@
 
     compute(g, lambda n: (n + stride - 1) // stride, g.size(x, 2))
 
-The same formula serves a size that is known, where it is plain Python and gives a number, and one that is open.
+The same formula serves a size that is known, where it is plain Python and gives a number, and one that is dynamic.
 """
 
 import functools
@@ -12,12 +12,15 @@ from dataclasses import dataclass
 from typing import Any, overload
 
 import numpy as np
+from numpy.typing import DTypeLike
 
+from regraft.core.dtypes import Array
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.plain_builder import Attribute, Operand
 
 
-def _operator(op: str, swapped: bool = False) -> Callable[["Term", Any], "Term"]:
+def _operator(op: str, swapped: bool = False) -> Callable[["Term", "Term | Operand"], "Term"]:
     return lambda a, b: apply(op, b, a) if swapped else apply(op, a, b)
 
 
@@ -40,10 +43,10 @@ class Term:
     __matmul__ = _operator("MatMul")
     __array_ufunc__ = None  # so that `array * term` comes here
 
-    def __eq__(self, other: Any) -> "Term":  # type: ignore[override]
+    def __eq__(self, other: "Term | Operand") -> "Term":  # type: ignore[override]
         return apply("Equal", self, other)
 
-    def __ne__(self, other: Any) -> "Term":  # type: ignore[override]
+    def __ne__(self, other: "Term | Operand") -> "Term":  # type: ignore[override]
         return ~apply("Equal", self, other)
 
     def __neg__(self) -> "Term":
@@ -58,48 +61,56 @@ class Term:
     def __bool__(self) -> bool:
         raise TypeError("a term has no truth before the run: use where()")
 
-    def op(self, op: str, /, *others: Any, **attrs: Any) -> "Term":
+    def op(self, op: str, /, *others: "Term | Operand", **attrs: Attribute) -> "Term":
         return apply(op, self, *others, **attrs)
 
-    def cast(self, dtype: Any) -> "Term":
+    def cast(self, dtype: DTypeLike) -> "Term":
         return Term(self.g, self.g.cast(self.value, dtype))
 
     def like(self, other: "Term") -> "Term":
         return self.cast(self.g.dtype(other.value))
 
 
-def term(g: Builder, x: Any) -> Any:
+def term(g: Builder, x: object) -> Any:
     """Give a value operators. Numbers have their own."""
     return Term(g, x) if isinstance(x, Value) else x
 
 
-def plain(x: Any) -> Any:
+def plain(x: object) -> Any:
     return x.value if isinstance(x, Term) else x
 
 
-def compute(g: Builder, formula: Callable[..., Any], *operands: Any) -> Any:
+def compute(g: Builder, formula: Callable[..., Any], *operands: object) -> Any:
     """Apply `formula` to values and numbers. A tuple of results comes back as a list."""
     result = formula(*(term(g, x) for x in operands))
     return list(map(plain, result)) if isinstance(result, tuple) else plain(result)
 
 
-def apply(op: str, /, *operands: Any, **attrs: Any) -> Term:
+def apply(op: str, /, *operands: Term | Operand, **attrs: Attribute) -> Term:
     g = next(x.g for x in operands if isinstance(x, Term))
     return Term(g, g.op(op, *map(plain, operands), **attrs))
 
 
 @overload
-def where(condition: Term, yes: object, no: object) -> Term: ...
+def where(condition: Term, yes: Term | Operand, no: Term | Operand) -> Term: ...
 @overload
-def where(condition: bool, yes: object, no: object) -> Any: ...
-def where(condition: Term | bool, yes: object, no: object) -> Any:
+def where(condition: bool, yes: Term | Operand, no: Term | Operand) -> Any: ...
+def where(condition: Term | bool, yes: Term | Operand, no: Term | Operand) -> Any:
     return apply("Where", condition, yes, no) if isinstance(condition, Term) else yes if condition else no
 
 
+@overload
+def larger(a: Term, b: Term | Operand) -> Term: ...
+@overload
+def larger(a: float, b: Term | float) -> Any: ...
 def larger(a: Any, b: Any) -> Any:
     return apply("Max", a, b) if isinstance(a, Term) or isinstance(b, Term) else max(a, b)
 
 
+@overload
+def smaller(a: Term, b: Term | Operand) -> Term: ...
+@overload
+def smaller(a: float, b: Term | float) -> Any: ...
 def smaller(a: Any, b: Any) -> Any:
     return apply("Min", a, b) if isinstance(a, Term) or isinstance(b, Term) else min(a, b)
 
@@ -115,16 +126,17 @@ def expm1(x: Term) -> Term:
     return (x * 0.5).op("Tanh") * (x.op("Exp") + 1)
 
 
-def polynomial(x: Term, coefficients: Sequence[Any]) -> Any:
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
     """The highest power comes first."""
-    return functools.reduce(lambda result, coefficient: x * result + coefficient, coefficients)
+    first, second, *others = coefficients
+    return functools.reduce(lambda result, coefficient: x * result + coefficient, others, x * first + second)
 
 
 @functools.cache
 def _erfc_tail(degree: int) -> list[float]:
     """log(erfc(x) exp(x²) / t) is smooth in t = 2 / (2 + x). This interpolates it, as a polynomial in 2t - 1."""
 
-    def smooth(u: Any) -> Any:
+    def smooth(u: Array) -> Array:
         return np.array([math.log(math.erfc(x) * (2 + x) / 2) + x * x for x in 4 / (u + 1) - 2])
 
     series = np.polynomial.Chebyshev.interpolate(smooth, degree, domain=[-0.858, 0.4])

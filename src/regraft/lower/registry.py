@@ -2,7 +2,7 @@
 
 import runpy
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,6 +11,8 @@ from typing import Any
 from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Plugins
+from regraft.graph.common import Value
+from regraft.graph.formulas import Term, compute
 
 Lowering = Callable[..., Any]
 
@@ -27,6 +29,16 @@ class Registry:
     def __call__(self, *ops: str) -> Callable[[F], F]:
         plugins = _loading.get()
         return registering(self.lowerings if plugins is None else plugins.setdefault(self.framework, {}), ops)
+
+    def functions(self, functions: Mapping[str, Callable[..., Value | list[Value]]]) -> None:
+        """Register ops with no attributes, each of which is one `function(g, *inputs)`."""
+        for name, function in functions.items():
+            self(name)(lambda g, node, *inputs, function=function: function(g, *inputs))
+
+    def formulas(self, formulas: Mapping[str, Callable[..., Term]]) -> None:
+        """Register ops with no attributes, each of which is one formula over its inputs."""
+        for name, formula in formulas.items():
+            self(name)(lambda g, node, *inputs, formula=formula: compute(g, formula, *inputs))
 
     def table(self, plugins: Plugins) -> dict[str, Lowering]:
         """A plugin may replace a built-in op, since forks give one name several meanings."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value
+from regraft.graph.common import Value, argument_of, made_by
 from regraft.graph.formulas import Term
 from regraft.graph.type_inference import Misfit
 from regraft.ops.sizes import Size
@@ -38,9 +38,9 @@ def same_shape(g: Builder, *xs: Value) -> None:
 
 def is_size(x: Value) -> bool:
     """Whether `x` only repeats sizes of a tensor, which are never negative."""
-    while (node := x.producer()) is not None and node.op_type in ("Cast", "Gather", "Reshape", "Slice", "Squeeze"):
-        x = node.inputs[0] or x
-    return node is not None and node.op_type in ("Shape", "Size")
+    while source := argument_of(x, "Cast", "Gather", "Reshape", "Slice", "Squeeze"):
+        x = source
+    return made_by(x, "Shape", "Size") is not None
 
 
 def is_fed(x: Value) -> bool:

@@ -11,7 +11,7 @@ from regraft.graph.formulas import Term
 from regraft.graph.type_inference import Misfit
 from regraft.ops.layout import CHANNELS_FIRST, Layout
 from regraft.ops.operands import ranked
-from regraft.ops.shapes import move_axis, unsqueeze
+from regraft.ops.shapes import flatten, move_axis, unsqueeze
 
 
 def dense(g: Builder, x: Value, kernel: Value, bias: Value | None = None) -> Value:
@@ -24,7 +24,7 @@ def flat_dense(
     g: Builder, x: Value, kernel: Value, bias: Value | None = None, *, axis: int = 1, outputs_first: bool = True
 ) -> Value:
     """A dense layer on all axes from `axis` on, taken as one. `kernel` is (out, in), or else (in, out)."""
-    rows = x if axis == 1 and g.rank(x) == 2 else g.op("Flatten", x, axis=axis)
+    rows = flatten(g, x, axis)
     y = g.op("Gemm", rows, kernel, bias, transB=outputs_first)
     return y if axis == 1 else g.op("Reshape", y, g.ints([*g.sizes(x)[:axis], g.size(y, 1)]))
 

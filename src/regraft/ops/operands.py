@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft.core.dtypes import DType, is_float
 from regraft.core.errors import RegraftError
+from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 
@@ -34,7 +35,7 @@ def axis_of(g: Builder, x: Value, axis: int | Value) -> int:
     """An axis of `x`, counted from the front."""
     index, rank = integer(g, axis, "the axis"), g.rank(x)
     if not -rank <= index < rank:
-        raise RegraftError(f"there is no axis {index} in an input of rank {rank}")
+        raise RegraftError(f"an input of shape {shape_text(g.shape(x))} has no axis {index}")
     return index % rank
 
 

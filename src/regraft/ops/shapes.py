@@ -26,6 +26,11 @@ def reshape_to(g: Builder, x: Value, shape: Value) -> Value:
     return y
 
 
+def flatten(g: Builder, x: Value, axis: int = 1) -> Value:
+    """A matrix with one row for each position along the axes before `axis`."""
+    return x if axis == 1 and g.rank(x) == 2 else g.op("Flatten", x, axis=axis)
+
+
 def unsqueeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
     return g.op("Unsqueeze", x, list(axes)) if axes else x
 

@@ -1,7 +1,6 @@
 """Arithmetic on sizes, each of which may be known or dynamic."""
 
-import functools
-import operator
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +8,6 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import compute
 from regraft.ops.operands import MOST_RESULTS, Integers, scalar, vector, within
 
 Size = int | Value  # a number if it is known, or else an int64 scalar
@@ -39,7 +37,10 @@ def fixed(shape: Sequence[Size]) -> tuple[int | None, ...]:
 
 
 def product(g: Builder, factors: Sequence[Size]) -> Size:
-    result: Size = compute(g, lambda *all_: functools.reduce(operator.mul, all_) if all_ else 1, *factors)
+    result: Size = math.prod(factor for factor in factors if isinstance(factor, int))
+    for factor in factors:
+        if isinstance(factor, Value):
+            result = factor if result == 1 else g.op("Mul", factor, result)
     return result
 
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from regraft.graph.common import made_by
 from regraft.graph.formulas import Term, erfc, polynomial, where
 
 
@@ -19,10 +20,9 @@ def atan2(y: Term, x: Term) -> Term:
 
 def _is_in_gelu(x: Term) -> bool:
     """Whether `x` is -y / sqrt(2), as the exact GELU has it."""
-    node = x.value.producer()
-    factors = node.inputs if node is not None and node.op_type == "Mul" else ()
+    factors = node.inputs if (node := made_by(x.value, "Mul")) is not None else ()
     known = [x.g.known(factor) for factor in factors if factor is not None and factor.shape == ()]
-    negated = any(factor and (maker := factor.producer()) and maker.op_type == "Neg" for factor in factors)
+    negated = any(made_by(factor, "Neg") is not None for factor in factors)
     return negated and any(factor is not None and abs(float(factor) - math.sqrt(0.5)) < 1e-3 for factor in known)
 
 

@@ -67,7 +67,7 @@ def test_stops_where_tensorflow_stops(name, tmp_path):
 
 
 def test_every_op_has_a_case():
-    package = regraft.formats.tensorflow.ops.__name__
-    ours = {op for op, lowering in tensorflow_op.lowerings.items() if lowering.__module__.startswith(package)}
+    modules = regraft.formats.tensorflow.ops.__name__, tensorflow_op.__module__  # the second registers tables
+    ours = {op for op, lowering in tensorflow_op.lowerings.items() if lowering.__module__.startswith(modules)}
     untested = ours - {op for answer in ANSWERS.values() for op in answer["ops"]}
     assert {op for op in untested if not op.startswith("Resource")} == RANDOM  # for those: test_sampling.py

@@ -7,11 +7,11 @@ from pathlib import Path
 from regraft.core.errors import RegraftError
 from regraft.core.request import Request, TensorSpec
 from regraft.core.text import counted
-from regraft.formats.caffe.lowering.axes import reshape
 from regraft.formats.caffe.lowering.blockers import is_built_in
 from regraft.formats.caffe.lowering.feeds import lookup_name
 from regraft.formats.caffe.lowering.flow import FLOAT, Plan, Version
 from regraft.formats.caffe.lowering.node import LayerNode, Shared
+from regraft.formats.caffe.ops.axes import reshape
 from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.graph.builder import Builder

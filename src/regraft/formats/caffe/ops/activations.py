@@ -4,14 +4,15 @@ import math
 
 import numpy as np
 
-from regraft.formats.caffe.lowering.axes import aligned, canonical, require
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import aligned, require
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.activations import activate
+from regraft.ops.operands import axis_of
 
 _PLAIN = {"AbsVal": "Abs", "BNLL": "Softplus", "Sigmoid": "Sigmoid", "TanH": "Tanh"}
 
@@ -36,7 +37,7 @@ def relu6(g: Builder, layer: LayerNode, x: Value) -> Value:
 
 @caffe_layer("PReLU")
 def prelu(g: Builder, layer: LayerNode, x: Value) -> Value:
-    channels = g.shape(x)[canonical(g, x, 1)]
+    channels = g.shape(x)[axis_of(g, x, 1)]
     slope = layer.blob(0, () if layer.prelu_param.channel_shared else (channels,))
     return g.op("PRelu", x, aligned(g, slope, x, 1))
 

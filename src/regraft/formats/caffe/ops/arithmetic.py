@@ -1,19 +1,20 @@
 """Dense layers, and layers that combine or reduce blobs."""
 
-import functools
-
 import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import aligned, canonical, flatten, require, require_equal, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import aligned, require, require_equal, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.dense import flat_dense
+from regraft.ops.elementwise import fold
+from regraft.ops.operands import axis_of
+from regraft.ops.shapes import flatten
 
 _REDUCTIONS = {"SUM": "ReduceSum", "MEAN": "ReduceMean", "ASUM": "ReduceL1", "SUMSQ": "ReduceSumSquare"}
 
@@ -21,7 +22,7 @@ _REDUCTIONS = {"SUM": "ReduceSum", "MEAN": "ReduceMean", "ASUM": "ReduceL1", "SU
 @caffe_layer("InnerProduct")
 def inner_product(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.inner_product_param
-    axis = canonical(g, x, p.axis)
+    axis = axis_of(g, x, p.axis)
     shape = (p.num_output, known_count(g.shape(x)[axis:]))
     weight = layer.blob(0, shape[::-1] if p.transpose else shape)
     bias = layer.blob(1, (p.num_output,)) if p.bias_term else None
@@ -52,7 +53,7 @@ def bias(g: Builder, layer: LayerNode, x: Value, given: Value | None = None) -> 
 
 
 def _span(g: Builder, x: Value, p: Settings) -> tuple[int | None, ...]:
-    rest = g.shape(x)[canonical(g, x, p.axis) :]
+    rest = g.shape(x)[axis_of(g, x, p.axis) :]
     require(-1 <= p.num_axes <= len(rest), f"num_axes: {p.num_axes} does not fit {shape_text(g.shape(x))}")
     return rest if p.num_axes == -1 else rest[: p.num_axes]
 
@@ -73,27 +74,26 @@ def eltwise(g: Builder, layer: LayerNode, first: Value, second: Value, *others: 
     require(not p.coeff or p.operation != "PROD", "a product takes no coeff")
     if p.coeff and p.operation == "SUM":
         terms = [x if coeff == 1 else g.op("Mul", x, coeff) for x, coeff in zip(terms, p.coeff, strict=True)]
-    op = {"SUM": "Add", "PROD": "Mul", "MAX": "Max"}[p.operation]
-    return functools.reduce(lambda a, b: g.op(op, a, b), terms)
+    return fold(g, {"SUM": "add", "PROD": "mul", "MAX": "maximum"}[p.operation], terms)
 
 
 @caffe_layer("Reduction")
 def reduction(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.reduction_param
-    y = g.op(_REDUCTIONS[p.operation], x, list(range(canonical(g, x, p.axis), g.rank(x))), keepdims=0)
+    y = g.op(_REDUCTIONS[p.operation], x, list(range(axis_of(g, x, p.axis), g.rank(x))), keepdims=0)
     return y if p.coeff == 1 else g.op("Mul", y, p.coeff)
 
 
 @caffe_layer("Softmax")
 def softmax(g: Builder, layer: LayerNode, x: Value) -> Value:
-    return g.op("Softmax", x, axis=canonical(g, x, layer.softmax_param.axis))
+    return g.op("Softmax", x, axis=axis_of(g, x, layer.softmax_param.axis))
 
 
 @caffe_layer("ArgMax")
 def argmax(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.argmax_param
     if "axis" in p:
-        values, indices = _largest(g, x, canonical(g, x, p.axis), p.top_k)
+        values, indices = _largest(g, x, axis_of(g, x, p.axis), p.top_k)
         return values if p.out_max_val else indices
     values, indices = _largest(g, flatten(g, x), 1, p.top_k)
     y = g.op("Concat", indices, values, axis=1) if p.out_max_val else indices

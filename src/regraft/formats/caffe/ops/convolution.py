@@ -8,16 +8,17 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.text import shape_text
 from regraft.core.window import Window
-from regraft.formats.caffe.lowering.axes import canonical, require, require_equal, require_images, reshape
 from regraft.formats.caffe.lowering.feeds import one_each
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.convolution import convolve, convolve_transposed
 from regraft.ops.layout import CHANNELS_FIRST
+from regraft.ops.operands import axis_of
 from regraft.ops.pooling import with_overhang
 from regraft.ops.sizes import product
 
@@ -80,7 +81,7 @@ def _per_axis(p: Settings, name: str, stem: str, default: int, axes: int) -> lis
 def convolution(g: Builder, layer: LayerNode, x: Value, *others: Value) -> list[Value]:
     """The same filters are applied to each bottom."""
     p = layer.convolution_param
-    axis = canonical(g, x, p.axis)
+    axis = axis_of(g, x, p.axis)
     window, channels = _window(p, g.rank(x) - axis - 1), g.shape(x)[axis]
     require(p.num_output and p.group, "num_output and group must be positive")
     require(not (channels or 0) % p.group and not p.num_output % p.group, f"the channels do not fit group: {p.group}")
@@ -112,7 +113,7 @@ def depthwise(g: Builder, layer: LayerNode, x: Value) -> Value:
 def im2col(g: Builder, layer: LayerNode, x: Value) -> Value:
     """A convolution in which each filter picks one cell of the window."""
     p = layer.convolution_param
-    axis = canonical(g, x, p.axis)
+    axis = axis_of(g, x, p.axis)
     window, channels = _window(p, g.rank(x) - axis - 1), g.shape(x)[axis]
     if channels is None:
         raise RegraftError("the number of channels must be known")

@@ -5,14 +5,16 @@ import math
 import numpy as np
 
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, count, flatten, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.detection import decode_boxes, halves, suppress_in_batches
+from regraft.ops.shapes import flatten
+from regraft.ops.sizes import Size, product
 
 
 @caffe_layer("PriorBox")
@@ -37,7 +39,7 @@ def prior_box(g: Builder, layer: LayerNode, features: Value, image: Value) -> Va
     if p.clip:
         corners = g.op("Min", g.op("Max", corners, 0.0), 1.0)
     variances = g.op(
-        "Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([count(g, [*cells, len(reaches)])])
+        "Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([product(g, [*cells, len(reaches)])])
     )
     priors = g.op("Concat", reshape(g, corners, [1, 1, -1]), reshape(g, variances, [1, 1, -1]), axis=1)
     known = g.known(priors)

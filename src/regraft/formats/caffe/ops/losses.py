@@ -5,14 +5,17 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import canonical, count, flatten, require_equal, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require_equal, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.activations import sigmoid_cross_entropy
+from regraft.ops.operands import axis_of
+from regraft.ops.shapes import flatten
+from regraft.ops.sizes import product
 
 _TINY = float(np.finfo(FLOAT).tiny)
 _LOG_FLOOR = 1e-20
@@ -29,8 +32,8 @@ class _Labels:
 
     @classmethod
     def of(cls, g: Builder, x: Value, label: Value, axis: int, ignored: int | None = None) -> "_Labels":
-        shape, axis = g.sizes(x), canonical(g, x, axis)
-        outer, inner = count(g, shape[:axis]), count(g, shape[axis + 1 :])
+        shape, axis = g.sizes(x), axis_of(g, x, axis)
+        outer, inner = product(g, shape[:axis]), product(g, shape[axis + 1 :])
         labels = g.cast(reshape(g, label, [outer, 1, inner]), np.int64)
         classes = g.op("Unsqueeze", g.op("Range", 0, shape[axis], 1), [1])
         return cls(reshape(g, x, [outer, shape[axis], inner]), classes, labels, _valid(g, labels, ignored))
@@ -68,7 +71,7 @@ def _normalised(g: Builder, p: Settings, losses: Value, valid: Value, default: s
         return total
     if mode == "BATCH_SIZE":
         return _per_sample(g, total, valid)
-    divisor = _sum(g, valid) if mode == "VALID" else g.cast(g.op("Add", count(g, g.sizes(valid)), 0), FLOAT)
+    divisor = _sum(g, valid) if mode == "VALID" else g.cast(g.op("Add", product(g, g.sizes(valid)), 0), FLOAT)
     return g.op("Div", total, g.op("Max", divisor, 1.0))
 
 
@@ -78,7 +81,7 @@ def _surprise(g: Builder, probability: Value, floor: float) -> Value:
 
 @caffe_layer("SoftmaxWithLoss")
 def softmax_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> list[Value]:
-    axis = canonical(g, x, layer.softmax_param.axis)
+    axis = axis_of(g, x, layer.softmax_param.axis)
     probabilities = g.op("Softmax", x, axis=axis)
     labels = _Labels.of(g, probabilities, label, axis, layer.loss_param.get("ignore_label"))
     return [_normalised(g, layer.loss_param, _surprise(g, labels.picked(g), _TINY), labels.valid), probabilities]
@@ -88,7 +91,7 @@ def softmax_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> list[V
 def infogain_loss(g: Builder, layer: LayerNode, x: Value, label: Value, gains: Value | None = None) -> list[Value]:
     if gains is None:
         raise RegraftError("its matrix is in a file of its own, which is not read", "give it as a third bottom")
-    axis = canonical(g, x, layer.infogain_loss_param.axis)
+    axis = axis_of(g, x, layer.infogain_loss_param.axis)
     probabilities = g.op("Softmax", x, axis=axis)
     labels = _Labels.of(g, probabilities, label, axis, layer.loss_param.get("ignore_label"))
     by_label = g.op("MatMul", reshape(g, gains, [g.size(x, axis)] * 2), _surprise(g, labels.scores, _LOG_FLOOR))

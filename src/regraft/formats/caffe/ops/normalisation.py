@@ -3,14 +3,15 @@
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import aligned, canonical, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import aligned, require, require_images, reshape
 from regraft.formats.caffe.reading.blobs import is_affine_norm
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
 from regraft.ops.normalisation import batch_axes, batch_norm, l2_normalise, scale_and_shift, standardise
+from regraft.ops.operands import axis_of
 
 _SEGNET_FIELDS = ("bn_mode", "scale_filler", "shift_filler")
 _PSPNET_FIELDS = ("slope_filler", "bias_filler", "frozen", "momentum", "eps")
@@ -22,7 +23,7 @@ def plain_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.batch_norm_param
     if is_affine_norm(layer.settings) or layer.is_stored(4):
         return _affine_batch_norm(g, layer, x)
-    mean = layer.tensor(0, (g.shape(x)[canonical(g, x, 1)],))
+    mean = layer.tensor(0, (g.shape(x)[axis_of(g, x, 1)],))
     variance, divisor = layer.tensor(1, mean.shape), layer.tensor(2, (1,)).numpy()[0]
     if not p.get("use_global_stats", layer.phase == "TEST"):
         return standardise(g, x, batch_axes(g, x), eps=p.eps)[0]
@@ -40,7 +41,7 @@ def _affine_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
 
     The phase alone chooses the stored statistics, and `eps` is at least 1e-5.
     """
-    p, shape = layer.batch_norm_param, (g.shape(x)[canonical(g, x, 1)],)
+    p, shape = layer.batch_norm_param, (g.shape(x)[axis_of(g, x, 1)],)
     older = layer.tensor(4).size == 1 and layer.tensor(2).size > 1
     places = (0, 1, 2, 3) if older else (3, 4, 0, 1)
     if not older and (factor := layer.tensor(2, (1,)).numpy()[0]) != 1:
@@ -62,7 +63,7 @@ def bn(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
             "forks give BN two meanings, and its bn_param does not tell which this is",
             "write `bn_mode: INFERENCE` or `LEARN` for SegNet's (2 blobs), or `frozen: true` for PSPNet's (4 blobs)",
         )
-    shape = (1, g.shape(x)[canonical(g, x, 1)], 1, 1)
+    shape = (1, g.shape(x)[axis_of(g, x, 1)], 1, 1)
     scale, shift, *statistics = (reshape(g, layer.blob(index, shape), [-1]) for index in range(4 if pspnet else 2))
     if pspnet and (p.frozen or layer.phase == "TEST"):
         return [batch_norm(g, x, scale, shift, *statistics, eps=p.eps, axis=1, momentum=p.momentum)]
@@ -101,7 +102,7 @@ def mvn(g: Builder, layer: LayerNode, x: Value) -> Value:
 def normalize(g: Builder, layer: LayerNode, x: Value) -> Value:
     """SSD's: divide by the L2 norm of each sample or of each position, then scale."""
     p = layer.norm_param
-    channels, *space = g.shape(x)[canonical(g, x, 1) :]
+    channels, *space = g.shape(x)[axis_of(g, x, 1) :]
     if "norm_param" not in layer.settings and not layer.is_stored(0) and any(size != 1 for size in space):
         raise RegraftError(
             "forks do not agree on the axes of a Normalize that has no settings and no weights",

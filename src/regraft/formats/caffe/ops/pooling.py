@@ -10,9 +10,9 @@ import numpy as np
 
 from regraft.core.text import shape_text
 from regraft.core.window import Window
-from regraft.formats.caffe.lowering.axes import aligned, flatten, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import aligned, require, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -20,6 +20,7 @@ from regraft.lower.registry import caffe_layer
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.padding import pad_space
 from regraft.ops.pooling import average_pool, ceil_overhang, max_pool, max_pool_with_indices, with_overhang
+from regraft.ops.shapes import flatten
 from regraft.ops.sizes import Size, product
 from regraft.ops.windows import padded
 

@@ -4,12 +4,13 @@ import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import Size, count, require, require_images, reshape
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require, require_images, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.sizes import Size, product
 
 
 def _regions(g: Builder, x: Value, rois: Value) -> Value:
@@ -41,14 +42,14 @@ def position_sensitive_pooling(g: Builder, layer: LayerNode, x: Value, rois: Val
     require(g.shape(x)[1] in (None, depth * bins * bins), f"it needs {depth * bins * bins} channels")
     image, x1, y1, x2, y2 = g.ops("Split", 5, _regions(g, x, rois), [1] * 5, axis=1)
     batch, _, height, width = g.sizes(x)
-    regions, stacked = g.size(rois, 0), count(g, [batch, height])
+    regions, stacked = g.size(rois, 0), product(g, [batch, height])
     rows = _bin_weights(g, y1, y2, height, bins, p.spatial_scale)
     columns = _bin_weights(g, x1, x2, width, bins, p.spatial_scale)
     in_image = g.cast(g.op("Equal", g.cast(image, np.int64), g.op("Range", 0, batch, 1)), FLOAT)
     rows = g.op("Mul", g.op("Unsqueeze", rows, [2]), g.op("Unsqueeze", in_image, [1, 3]))
     rows = g.transpose(reshape(g, rows, [regions, bins, stacked]), [1, 0, 2])
     maps = g.transpose(reshape(g, x, [batch, depth, bins, bins, height, width]), [2, 0, 4, 1, 3, 5])
-    strips = g.op("MatMul", rows, reshape(g, maps, [bins, stacked, count(g, [depth, bins, width])]))
+    strips = g.op("MatMul", rows, reshape(g, maps, [bins, stacked, product(g, [depth, bins, width])]))
     cells = g.op("Mul", reshape(g, strips, [bins, regions, depth, bins, width]), g.op("Unsqueeze", columns, [1]))
     return g.transpose(g.op("ReduceSum", cells, [4], keepdims=0), [1, 2, 0, 3])
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.caffe.lowering.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value

@@ -5,21 +5,16 @@ import itertools
 import numpy as np
 
 from regraft.core.text import shape_text
-from regraft.formats.caffe.lowering.axes import (
-    canonical,
-    count,
-    flatten,
-    require,
-    require_equal,
-    require_images,
-    reshape,
-)
 from regraft.formats.caffe.lowering.feeds import dummy_shapes, one_each
 from regraft.formats.caffe.lowering.node import LayerNode
+from regraft.formats.caffe.ops.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import caffe_layer
+from regraft.ops.operands import axis_of
+from regraft.ops.shapes import flatten
+from regraft.ops.sizes import product
 
 
 @caffe_layer("Split")
@@ -30,11 +25,11 @@ def split(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
 @caffe_layer("Flatten")
 def flatten_axes(g: Builder, layer: LayerNode, x: Value) -> Value:
     p, shape = layer.flatten_param, g.sizes(x)
-    start, end = canonical(g, x, p.axis), canonical(g, x, p.end_axis) + 1
+    start, end = axis_of(g, x, p.axis), axis_of(g, x, p.end_axis) + 1
     require(start <= end, "end_axis comes before axis")
     if start == 1 and end == len(shape):
         return flatten(g, x)
-    return reshape(g, x, [*shape[:start], count(g, shape[start:end]), *shape[end:]])
+    return reshape(g, x, [*shape[:start], product(g, shape[start:end]), *shape[end:]])
 
 
 @caffe_layer("Reshape")
@@ -74,14 +69,14 @@ def slice_axis(g: Builder, layer: LayerNode, x: Value) -> list[Value]:
 
 def _axis(g: Builder, x: Value, p: Settings, old_name: str) -> int:
     require("axis" not in p or old_name not in p, f"it has both axis and {old_name}")
-    return canonical(g, x, p.get(old_name, p.axis))
+    return axis_of(g, x, p.get(old_name, p.axis))
 
 
 @caffe_layer("Crop")
 def crop(g: Builder, layer: LayerNode, x: Value, like: Value) -> Value:
     p = layer.crop_param
     require(g.rank(x) == g.rank(like), "its bottoms must have the same number of axes")
-    axes = list(range(canonical(g, x, p.axis), g.rank(x)))
+    axes = list(range(axis_of(g, x, p.axis), g.rank(x)))
     starts = one_each(p, "offset", len(axes)) if p.offset else [0] * len(axes)
     for axis, start in zip(axes, starts, strict=True):
         have, want = g.shape(x)[axis], g.shape(like)[axis]
@@ -95,7 +90,7 @@ def crop(g: Builder, layer: LayerNode, x: Value, like: Value) -> Value:
 def tile(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.tile_param
     require(p.tiles > 0, "tiles must be positive")
-    tiled = canonical(g, x, p.axis)
+    tiled = axis_of(g, x, p.axis)
     return g.op("Tile", x, [p.tiles if axis == tiled else 1 for axis in range(g.rank(x))])
 
 

@@ -1,6 +1,5 @@
 """Reading an op's arguments."""
 
-from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import samediff_op
 
 _REQUIRED: Any = object()
 
@@ -36,9 +34,3 @@ def result_dtype(node: Node, slot: int = 0) -> DType:
 def input_or_ints(g: Builder, node: Node, given: Value | None, first: int = 0) -> Value:
     """Where a file has both they agree, unless the importer met a computed input and left the integers stale."""
     return g.constant(node.attr("ints")[first:], np.int64) if given is None else given
-
-
-def register_functions(functions: Mapping[str, Callable[..., Value | list[Value]]]) -> None:
-    """Ops with no arguments that are one function of the shared vocabulary."""
-    for name, function in functions.items():
-        samediff_op(name)(lambda g, node, *inputs, function=function: function(g, *inputs))

@@ -13,10 +13,11 @@ from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.dataflow.assertions import assertion
 from regraft.lower.registry import samediff_op
-from regraft.ops.activations import ACTIVATIONS
+from regraft.ops.activations import activate
 from regraft.ops.checks import require_finite
 from regraft.ops.elementwise import elementwise, fold, select_rows
 from regraft.ops.indexing import true_places
+from regraft.ops.operands import scalar
 
 _UNARY = {
     name: name
@@ -59,8 +60,6 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
     "hard_sigmoid": lambda x: x.op("HardSigmoid", alpha=0.2, beta=0.5),
     "rectified_tanh": lambda x: x.op("Tanh").op("Relu"),
     "logsigmoid": lambda x: -(-x).op("Softplus"),
-    "swish": ACTIVATIONS["swish"],
-    "mish": ACTIVATIONS["mish"],
     "gelu": lambda x: x * (1.702 * x).op("Sigmoid"),
     # ND4J cubes 0.044715 along with x, which the paper's formula does not.
     "precise_gelu": lambda x: x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + (0.044715 * x).op("Pow", 3))).op("Tanh")),
@@ -94,9 +93,9 @@ def unary(g: Builder, node: Node, x: Value) -> Value:
     return elementwise(g, _UNARY[node.op], g.cast(x, result_dtype(node)))
 
 
-@samediff_op("selu", "sigmoid", "softplus", "softsign", "tanh")
+@samediff_op("mish", "selu", "sigmoid", "softplus", "softsign", "swish", "tanh")
 def activation(g: Builder, node: Node, x: Value) -> Value:
-    return g.op(node.op.title(), g.cast(x, result_dtype(node)))
+    return activate(g, g.cast(x, result_dtype(node)), node.op)
 
 
 @samediff_op(*_TESTS)
@@ -131,7 +130,7 @@ def comparison(g: Builder, node: Node, a: Value, b: Value) -> Value:
 def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
     """A second input replaces the stored scalar."""
     if given is not None:
-        return g.op("Reshape", g.cast(given, g.dtype(x)), [])
+        return scalar(g, g.cast(given, g.dtype(x)))
     stored = node.attr("scalar")
     number = argument(node, "floats", 0) if stored is None else stored.numpy().item()
     if g.dtype(x).kind != "f" and number % 1:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.samediff.ops.arguments import argument, input_or_ints, register_functions, result_dtype
+from regraft.formats.samediff.ops.arguments import argument, input_or_ints, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
@@ -12,7 +12,7 @@ from regraft.ops.operands import integers, scalar
 from regraft.ops.shapes import count_to
 from regraft.ops.sizes import number
 
-register_functions(
+samediff_op.functions(
     {
         "dynamic_stitch": segments.stitch,
         "gather_nd": indexing.gather_nd,

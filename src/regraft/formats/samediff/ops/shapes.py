@@ -4,7 +4,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, input_or_ints, register_functions, result_dtype
+from regraft.formats.samediff.ops.arguments import argument, input_or_ints, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.lower.registry import samediff_op
@@ -13,7 +13,7 @@ from regraft.ops.operands import integer, integers, scalar
 
 _C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
 
-register_functions(
+samediff_op.functions(
     {
         "broadcast_dynamic_shape": shapes.broadcast_shape,
         "broadcast_to": shapes.broadcast_to,

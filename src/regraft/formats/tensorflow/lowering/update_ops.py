@@ -4,7 +4,6 @@ import re
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tensorflow.ops.indexing import strided_slice_update
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
@@ -48,13 +47,13 @@ def new_value(node: Node) -> Ref:
 
 @tensorflow_op(*sorted(ASSIGNS))
 def assign(g: Builder, node: Node, old: Value, new: Value) -> Value:
-    ignore(node, "use_locking", "validate_shape")
+    node.ignore("use_locking", "validate_shape")
     return new
 
 
 @tensorflow_op("AssignAdd", "AssignAddVariableOp", "AssignSub", "AssignSubVariableOp")
 def add_or_subtract(g: Builder, node: Node, old: Value, change: Value) -> Value:
-    ignore(node, "use_locking")
+    node.ignore("use_locking")
     return g.op("Add" if "Add" in node.op else "Sub", old, change)
 
 

@@ -7,7 +7,6 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -35,7 +34,7 @@ _ELEMENTWISE = {
     "SelectV2": "where",
 }
 
-register_functions({"Select": select_rows})
+tensorflow_op.functions({"Select": select_rows})
 
 
 @tensorflow_op(*_ELEMENTWISE)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from regraft.formats.tensorflow.ops.registration import register_formulas
 from regraft.graph.formulas import Term, apply, larger, smaller, where
+from regraft.lower.registry import tensorflow_op
 
 
 def _channels(x: Term) -> list[Term]:
@@ -60,7 +60,7 @@ def _adjust_contrast(x: Term, factor: Term) -> Term:
     return (x - mean) * factor.like(x) + mean
 
 
-register_formulas(
+tensorflow_op.formulas(
     {
         "AdjustContrastv2": _adjust_contrast,
         "AdjustHue": _adjust_hue,

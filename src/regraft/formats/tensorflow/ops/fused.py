@@ -8,7 +8,6 @@ from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.formats.tensorflow.ops.normalisation import with_channel_axis
 from regraft.formats.tensorflow.ops.padding import mirror_pad
 from regraft.formats.tensorflow.ops.products import bias_add, matmul
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.resizing import resize
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -42,7 +41,7 @@ def fused_matmul(g: Builder, node: Node, a: Value, b: Value, *arguments: Value) 
 
 
 def _follow(g: Builder, node: Node, y: Value, arguments: Sequence[Value]) -> Value:
-    ignore(node, "num_args")
+    node.ignore("num_args")
     epsilon, alpha, left = node.attr("epsilon", 1e-4), node.attr("leakyrelu_alpha", 0.2), list(arguments)
     for op in node.attr("fused_ops", []):
         if op == "BiasAdd":

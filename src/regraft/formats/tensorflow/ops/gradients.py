@@ -1,7 +1,6 @@
 """The gradients of element-wise ops. Those of other families are beside their ops."""
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import register_formulas
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -10,7 +9,7 @@ from regraft.ops.reductions import total
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
-register_formulas(
+tensorflow_op.formulas(
     {
         "EluGrad": lambda dy, y: where(y < 0, dy * (y + 1), dy),
         "InvGrad": lambda y, dy: -dy * y * y,

@@ -3,7 +3,6 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
@@ -14,7 +13,7 @@ from regraft.ops.operands import integers, vector
 from regraft.ops.shapes import count_to, full, unsqueeze
 from regraft.ops.sizes import entries, number, product, strides_of
 
-register_functions(
+tensorflow_op.functions(
     {
         "InvertPermutation": indexing.invert_permutation,
         "Roll": slicing.roll,

@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond
@@ -37,8 +36,7 @@ from regraft.ops.slicing import part
 _SINGULAR = "the matrix is not invertible"
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
-
-register_functions(
+tensorflow_op.functions(
     {
         "BatchMatrixBandPart": band_part,
         "BatchMatrixDeterminant": determinant,
@@ -86,6 +84,11 @@ def _checked(x: Term, message: str, *conditions: Term | bool) -> Term:
     return Term(x.g, require(x.g, x.value, message, *conditions))
 
 
+def _right_side(right: Term, rows: Size) -> Term:
+    same = term(right.g, size_of(right, -2)) == term(right.g, rows)
+    return _checked(right, "the two sides have different numbers of rows", same)
+
+
 def _identity(like: Term, size: Size) -> Term:
     """One for each matrix of `like`."""
     g, (row, column) = like.g, grid(like.g, size, size)
@@ -103,10 +106,7 @@ def _substitute(matrix: Term, right: Term, *, lower: bool, unit: bool = False) -
         return [where(row == k, solved, where(row > k if lower else row < k, x - column * solved, x))]
 
     g = matrix.g
-    right = _checked(
-        right, "the two sides have different numbers of rows", term(g, size_of(right, -2)) == term(g, size)
-    )
-    return iterate(size, step, right.op("Expand", g.ints([*g.sizes(matrix.value)[:-2], 1, 1])))[0]
+    return iterate(size, step, _right_side(right, size).op("Expand", g.ints([*g.sizes(matrix.value)[:-2], 1, 1])))[0]
 
 
 def _invertible_lu(matrix: Term) -> tuple[Term, Term]:
@@ -119,8 +119,7 @@ def _invertible_lu(matrix: Term) -> tuple[Term, Term]:
 
 def _solve(matrix: Term, right: Term) -> Term:
     both, order = _invertible_lu(matrix)
-    same = term(matrix.g, size_of(right, -2)) == term(matrix.g, size_of(matrix, -1))
-    right = _checked(right, "the two sides have different numbers of rows", same)
+    right = _right_side(right, size_of(matrix, -1))
     right = right.op("GatherElements", order.cast(np.int64).op("Expand", right.op("Shape")), axis=-2)
     return _substitute(both, _substitute(both, right, lower=True, unit=True), lower=False)
 

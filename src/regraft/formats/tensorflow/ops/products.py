@@ -3,7 +3,6 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.formats.tensorflow.ops.windows import layout_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -14,20 +13,20 @@ from regraft.ops.operands import ranked
 
 @tensorflow_op("MatMul")
 def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    ignore(node, "grad_a", "grad_b")
+    node.ignore("grad_a", "grad_b")
     transpose_a, transpose_b = node.attr("transpose_a", False), node.attr("transpose_b", False)
     return dense.matmul(g, ranked(g, a, 2), ranked(g, b, 2), transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @tensorflow_op("SparseMatMul")
 def mostly_zero_matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    ignore(node, "a_is_sparse", "b_is_sparse")
+    node.ignore("a_is_sparse", "b_is_sparse")
     return matmul(g, node, g.cast(a, np.float32), g.cast(b, np.float32))
 
 
 @tensorflow_op("BatchMatMul", "BatchMatMulV2", "BatchMatMulV3")
 def batch_matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    ignore(node, "grad_x", "grad_y")
+    node.ignore("grad_x", "grad_y")
     a, b = (g.cast(x, node.attr("Tout", g.dtype(a))) for x in (a, b))
     return dense.matmul(g, a, b, transpose_a=node.attr("adj_x", False), transpose_b=node.attr("adj_y", False))
 

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.tensorflow.ops.registration import ignore
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import tensorflow_op
@@ -38,7 +37,7 @@ def lstm(g: Builder, node: Node, length: Value, xs: Value, cell: Value, h: Value
 
 
 def _cudnn_mode(node: Node) -> str:
-    ignore(node, "dropout", "seed", "seed2", "is_training")  # dropout acts only between layers
+    node.ignore("dropout", "seed", "seed2", "is_training")  # dropout acts only between layers
     node.choice("input_mode", "linear_input")
     node.choice("direction", "unidirectional")
     node.choice("num_proj", 0)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
@@ -17,7 +16,7 @@ from regraft.ops.shapes import count_to, full, full_like, reshape
 from regraft.ops.sizes import number, product
 from regraft.ops.slicing import part
 
-register_functions({"DynamicStitch": segments.stitch, "ParallelDynamicStitch": segments.stitch})
+tensorflow_op.functions({"DynamicStitch": segments.stitch, "ParallelDynamicStitch": segments.stitch})
 
 
 @tensorflow_op("All", "Any", "EuclideanNorm", "Max", "Mean", "Min", "Prod", "Sum")

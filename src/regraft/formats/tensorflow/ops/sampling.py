@@ -29,7 +29,7 @@ def uniform(g: Builder, node: Node, shape: Value) -> Value:
 def uniform_integers(g: Builder, node: Node, shape: Value, low: Value, high: Value) -> Value:
     count = Term(g, g.cast(high, np.int64)) - g.cast(low, np.int64)
     fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))
-    offset: Term = smaller((fraction * count.cast(np.float64)).cast(np.int64), count - 1)
+    offset = smaller((fraction * count.cast(np.float64)).cast(np.int64), count - 1)
     return (offset + g.cast(low, np.int64)).cast(g.dtype(low)).value
 
 

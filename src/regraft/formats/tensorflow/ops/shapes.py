@@ -5,7 +5,6 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
-from regraft.formats.tensorflow.ops.registration import register_functions
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, term
@@ -17,7 +16,7 @@ from regraft.ops.indexing import true_indices
 from regraft.ops.operands import integer, integers
 from regraft.ops.sizes import entries
 
-register_functions(
+tensorflow_op.functions(
     {
         "BroadcastArgs": shapes.broadcast_shape,
         "BroadcastTo": shapes.broadcast_to,
@@ -31,14 +30,9 @@ register_functions(
 )
 
 
-@tensorflow_op("Shape", "ShapeN")
-def shape(g: Builder, node: Node, *xs: Value) -> list[Value]:
-    return [g.cast(g.op("Shape", x), node.attr("out_type", np.int32)) for x in xs]
-
-
-@tensorflow_op("Size")
-def size(g: Builder, node: Node, x: Value) -> Value:
-    return g.cast(g.op("Size", x), node.attr("out_type", np.int32))
+@tensorflow_op("Shape", "ShapeN", "Size")
+def measure(g: Builder, node: Node, *xs: Value) -> list[Value]:
+    return [g.cast(g.op(node.op.removesuffix("N"), x), node.attr("out_type", np.int32)) for x in xs]
 
 
 @tensorflow_op("EnsureShape")
@@ -97,14 +91,10 @@ def broadcast_axes(g: Builder, node: Node, a: Value, b: Value) -> list[Value]:
     return [g.cast(true_indices(g, flags), g.dtype(a)) for flags in ones]
 
 
-@tensorflow_op("ConcatV2")
+@tensorflow_op("Concat", "ConcatV2")
 def concat(g: Builder, node: Node, *operands: Value) -> Value:
-    return g.op("Concat", *operands[:-1], axis=integer(g, operands[-1], "the axis"))
-
-
-@tensorflow_op("Concat")
-def concat_with_axis_first(g: Builder, node: Node, axis: Value, *xs: Value) -> Value:
-    return concat(g, node, *xs, axis)
+    xs, axis = (operands[1:], operands[0]) if node.op == "Concat" else (operands[:-1], operands[-1])
+    return g.op("Concat", *xs, axis=integer(g, axis, "the axis"))
 
 
 @tensorflow_op("ParallelConcat")

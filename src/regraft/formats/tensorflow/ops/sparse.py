@@ -138,7 +138,8 @@ def ragged_to_sparse(g: Builder, node: Node, *operands: Value) -> list[Value]:
 def ragged_to_dense(g: Builder, node: Node, shape: Value, values: Value, default: Value, *partitions: Value) -> Value:
     """A size of -1 in `shape` is as large as the values need, and so is each if `shape` is a scalar."""
     node.ignore("num_row_partition_tensors")
-    kinds, height = list(node.attr("row_partition_types")), None
+    kinds = list(node.attr("row_partition_types"))
+    height: Size | None = None
     if kinds[0] == "FIRST_DIM_SIZE":
         kinds, height, partitions = kinds[1:], number(g, partitions[0]), partitions[1:]
     levels = []
@@ -150,6 +151,7 @@ def ragged_to_dense(g: Builder, node: Node, shape: Value, values: Value, default
             raise RegraftError(f"row partitions of the type {kind} are not supported")
         height = compute(g, lambda n: n - 1, g.size(partition, 0)) if height is None else height
         levels.append(_places(g, partition))
+    assert height is not None
     needed = [height, *(_extent(g, columns) for _, columns in levels), *g.sizes(values)[1:]]
     given = entries(g, shape, len(needed)) if g.rank(shape) else [-1] * len(needed)
     wanted = [compute(g, lambda a, b: where(a < 0, b, a), *pair) for pair in zip(given, needed, strict=True)]

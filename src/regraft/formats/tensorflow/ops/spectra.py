@@ -181,5 +181,5 @@ def mel_cepstrum(g: Builder, node: Node, power: Value, rate: Value) -> Value:
     place = ((1 + index * hertz / 700).op("Log") - bottom) / ((top - bottom) / (filters + 1))
     weights = where(used.op("Unsqueeze", [1]), larger(1 - abs(place.op("Unsqueeze", [1]) - (band + 1)), 0), 0)
     energies: Term = larger(Term(g, power).cast(np.float64).op("Sqrt") @ weights, 1e-12).op("Log")
-    cosines = ((band.op("Unsqueeze", [1]) + 0.5) * order * (math.pi / filters)).op("Cos") * math.sqrt(2 / filters)
+    cosines: Term = ((band.op("Unsqueeze", [1]) + 0.5) * order * (math.pi / filters)).op("Cos") * math.sqrt(2 / filters)
     return (energies @ cosines).cast(np.float32).value

@@ -1,6 +1,5 @@
-"""Caffe's ways with axes and sizes, for sizes that may be open."""
+"""Caffe's own rules for axes and shapes."""
 
-import math
 from collections.abc import Sequence
 
 from regraft.core.errors import RegraftError
@@ -8,32 +7,14 @@ from regraft.core.request import Shape
 from regraft.core.text import shape_text
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-
-Size = int | Value
-
-
-def canonical(g: Builder, x: Value, axis: int) -> int:
-    rank = g.rank(x)
-    if not -rank <= axis < rank:
-        raise RegraftError(f"a bottom of shape {shape_text(g.shape(x))} has no axis {axis}")
-    return axis % rank
-
-
-def count(g: Builder, parts: Sequence[Size]) -> Size:
-    total: Size = math.prod(part for part in parts if isinstance(part, int))
-    for part in parts:
-        if isinstance(part, Value):
-            total = part if isinstance(total, int) and total == 1 else g.op("Mul", part, total)
-    return total
+from regraft.ops.operands import axis_of
+from regraft.ops.shapes import unsqueeze
+from regraft.ops.sizes import Size
 
 
 def reshape(g: Builder, x: Value, shape: Sequence[Size]) -> Value:
+    """A size of 0 copies the one at its place."""
     return g.op("Reshape", x, g.ints(shape))
-
-
-def flatten(g: Builder, x: Value, axis: int = 1) -> Value:
-    """A matrix with one row for each position along the axes before `axis`."""
-    return x if axis == 1 and g.rank(x) == 2 else g.op("Flatten", x, axis=axis)
 
 
 def aligned(g: Builder, y: Value, x: Value, axis: int) -> Value:
@@ -41,10 +22,9 @@ def aligned(g: Builder, y: Value, x: Value, axis: int) -> Value:
     rank = g.rank(y)
     if rank == 0:
         return y
-    axis = canonical(g, x, axis)
+    axis = axis_of(g, x, axis)
     require_equal(g.shape(y), g.shape(x)[axis : axis + rank])
-    trailing = list(range(rank, g.rank(x) - axis))
-    return g.op("Unsqueeze", y, trailing) if trailing else y
+    return unsqueeze(g, y, range(rank, g.rank(x) - axis))
 
 
 def require_equal(a: Shape, b: Shape) -> None:
