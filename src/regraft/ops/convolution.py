@@ -5,6 +5,7 @@ that it makes, for a transposed convolution too. `hw` stands for all the spatial
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from regraft.core.window import Window, output_size
@@ -67,19 +68,21 @@ def convolve_transposed(
     x, kernel = layout.enter(g, x, window.rank + 2), reorder_kernel(g, kernel, kernel_layout, "iohw")
     if window.same and not sizes:
         sizes = [product(g, pair) for pair in zip(spatial_sizes(g, x), window.strides, strict=True)]
-    attrs = {"kernel_shape": window.kernel, "strides": window.strides, "dilations": window.dilations, "group": groups}
+    spread = partial(
+        g.op, "ConvTranspose", kernel_shape=window.kernel, strides=window.strides, dilations=window.dilations
+    )
     before, _ = window_pads(g, window, sizes)
     known = [size for size in sizes if isinstance(size, int)]
     if not sizes:
-        y = g.op("ConvTranspose", x, kernel, bias, pads=window.before + window.after, **attrs)
+        y = spread(x, kernel, bias, group=groups, pads=window.before + window.after)
     elif len(known) == len(sizes):
         places, excess = _places_and_excess(window, known)
         after = [max(cells, 0) for cells in excess]
         missing = [max(-cells, 0) for cells in excess] if min(excess) < 0 else None
         x = g.declare(x, (None, None, *places))
-        y = g.op("ConvTranspose", x, kernel, bias, pads=before + after, output_padding=missing, **attrs)
+        y = spread(x, kernel, bias, group=groups, pads=before + after, output_padding=missing)
     else:
-        y = g.op("ConvTranspose", x, kernel, bias, output_padding=[step - 1 for step in window.strides], **attrs)
+        y = spread(x, kernel, bias, group=groups, output_padding=[step - 1 for step in window.strides])
         stops = [compute(g, lambda a, b: a + b, *pair) for pair in zip(before, sizes, strict=True)]
         y = g.op("Slice", y, g.ints(before), g.ints(stops), list(range(2, window.rank + 2)))
     return layout.leave(g, y)

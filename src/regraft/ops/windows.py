@@ -9,7 +9,7 @@ from regraft.graph.formulas import Term, compute, larger, plain, term
 from regraft.graph.plain_builder import Attribute, Operand
 from regraft.ops.padding import pad_space
 from regraft.ops.shapes import count_to
-from regraft.ops.sizes import Size, fixed
+from regraft.ops.sizes import Size
 
 
 def spatial_sizes(g: Builder, x: Value) -> list[Size]:
@@ -25,8 +25,8 @@ def window_pads(g: Builder, window: Window, sizes: Sequence[Size]) -> tuple[list
 def window_attributes(g: Builder, x: Value, window: Window) -> dict[str, Attribute]:
     """For ONNX's Conv or pool over `x`. SAME becomes numbers wherever the sizes allow it."""
     before, after = window_pads(g, window, spatial_sizes(g, x))
-    pads = fixed([*before, *after])
-    padding = {"auto_pad": window.same} if None in pads else {"pads": pads}
+    known = [pad for pad in before + after if isinstance(pad, int)]
+    padding: dict[str, Attribute] = {"pads": known} if len(known) == 2 * window.rank else {"auto_pad": window.same}
     dilations = window.dilations if max(window.dilations) > 1 else None
     return {"kernel_shape": window.kernel, "strides": window.strides, "dilations": dilations, **padding}
 
