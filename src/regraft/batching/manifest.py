@@ -5,7 +5,7 @@ from pathlib import Path, PurePath, PureWindowsPath
 from typing import Any
 
 from regraft.batching.jobs import Found
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError, nearest, within
 from regraft.wire.shards import stays_inside
 
 VERSION = 1
@@ -42,10 +42,8 @@ def read_manifest(path: Path) -> list[Found]:
         raise RegraftError(f"{path}: a manifest holds a version and [[model]] tables, and nothing else")
     models = []
     for number, entry in enumerate(entries, 1):
-        try:
+        with within(f"{path}, model {number}"):
             models.append(_model({key.replace("-", "_"): value for key, value in entry.items()}, path.parent))
-        except RegraftError as error:
-            raise error.within(f"{path}, model {number}") from None
     return models
 
 

@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regraft import formats, lower
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import RegraftError, some, within
 from regraft.core.request import Request, Shape
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
@@ -46,10 +46,8 @@ def port(source: Source, plan: Plan) -> None:
         )
     porter = _Porter(source, net.layers, plan)
     for layer in net.layers:
-        try:
+        with within(f"tensorpack: {layer.name} ({layer.type})"):
             porter.add(layer)
-        except RegraftError as error:
-            raise error.within(f"tensorpack: {layer.name} ({layer.type})") from None
     if left := plan.left_over():
         plan.warn(f"tensorpack has no layer for these, so they keep Caffe's names and layout: {', '.join(some(left))}")
     for name in left:
