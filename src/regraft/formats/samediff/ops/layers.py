@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_functions, result_dtype
+from regraft.formats.samediff.ops.arguments import argument, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -18,7 +18,7 @@ from regraft.ops.reductions import moments
 from regraft.ops.shapes import full, move_axis, reshape
 from regraft.ops.sizes import number
 
-register_functions({"cross": dense.cross})
+samediff_op.functions({"cross": dense.cross})
 
 
 def _flipped(g: Builder, x: Value, flip: int) -> Value:

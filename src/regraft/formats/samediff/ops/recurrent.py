@@ -6,7 +6,7 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.ops.arguments import argument, register_functions
+from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.registry import samediff_op
@@ -19,7 +19,7 @@ _ACTIVATIONS = {0: "Tanh", 1: "Relu", 2: "Sigmoid", 9: "Softsign", 10: "Softplus
 _TO_TIME_FIRST = ([0, 1, 2], [1, 0, 2], [2, 0, 1], [0, 1, 2])
 _FORWARD, _BACKWARD, _SUMMED, _JOINED, _STACKED = range(5)
 
-register_functions({"gruCell": gru_cell})
+samediff_op.functions({"gruCell": gru_cell})
 
 
 def _cell(node: Node, weights: Sequence[Value]) -> LstmCell:
