@@ -48,8 +48,9 @@ def test_a_layer_is_named_with_its_fault(cli, files, layers, blobs, words):
 
 def test_all_unknown_layers_are_listed_with_the_ways_around(cli, files):
     python = layer("Python", "a", "b", 'python_param { module: "rpn" layer: "Proposal" }')
-    said = cli("run", *files(IMAGE, layer("Warp", "x", "a") + python), "--fill", "ones", status=2).stderr
-    for words in ("Warp (a)", "Python (b)", '@caffe_layer("rpn.Proposal")', "--plugin", "--fetch a", "--input b="):
+    layers = layer("Warp", "x", "a") + python + layer("ReLU", "b", "c")
+    said = cli("run", *files(IMAGE, layers), "--fill", "ones", status=2).stderr
+    for words in ("Warp (a)", "Python (b)", '@caffe_layer("rpn.Proposal")', "--plugin", "--input b="):
         assert words in said
 
 

@@ -143,8 +143,6 @@ class Opened(Feedable):
             )
 
     def _request(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> Request:
-        if both := [name for name in inputs if name in self.pins]:
-            raise RegraftError(f"{both[0]} is pinned, so it cannot be an input too")
         return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, plugins=self.plugins)
 
 

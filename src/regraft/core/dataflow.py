@@ -1,7 +1,7 @@
 """The nodes of a source graph, in the one form that the driver takes from every format."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from regraft.core.errors import RegraftError
@@ -51,6 +51,10 @@ class Node:
         if value is _REQUIRED:
             raise RegraftError(f"the attribute {name} is missing")
         return value
+
+    def unread(self) -> "Node":
+        """A copy of which no attribute has been read."""
+        return replace(self, read=set())
 
     def ignore(self, *names: str) -> None:
         """Declare that these attributes do not change the result."""

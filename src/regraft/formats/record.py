@@ -7,7 +7,7 @@ A field has a default only where that default cannot be wrong for a new format.
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from regraft.core.dtypes import DType
 from regraft.core.file_listing import Group, Listing, Skipped
@@ -16,8 +16,10 @@ from regraft.core.source import Channels, Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.weights import Weights
 from regraft.graph.export import Export, Written
-from regraft.lower import FrontEnd
 from regraft.lower.registry import Registry
+
+if TYPE_CHECKING:
+    from regraft.lower.front_end import FrontEnd
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,7 @@ class Graphs:
     is_onnx       the file holds the common graph's own ops, so the front end builds none.
     """
 
-    front_end: Callable[[], FrontEnd]
+    front_end: Callable[[], "type[FrontEnd]"]
     outline: Callable[[Source], Outline]
     channels: Channels
     strict_shapes: bool

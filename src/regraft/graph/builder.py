@@ -57,6 +57,7 @@ class Builder(PlainBuilder):
     def __init__(self) -> None:
         super().__init__()
         self.names: dict[str, Value] = {}
+        self.state: dict[str, Value] = {}
         self._inputs: dict[str, Value] = {}
         self._made: ChainMap[object, list[Value]] = ChainMap()
 
@@ -183,17 +184,17 @@ class Builder(PlainBuilder):
         finally:
             self._nodes, self._made = outer
 
-    def finish(self, outputs: Mapping[str, Value], state: Mapping[str, Value] | None = None) -> Graph:
+    def finish(self, outputs: Mapping[str, Value]) -> Graph:
         """The graph of all that `outputs` need. Values in `self.names` get those names.
 
-        `state` gives, for inputs that have a default, their values in the next call. Those become outputs too.
+        `self.state` gives, for inputs that have a default, their values in the next call. Those become outputs too.
         """
         for name, value in outputs.items():
             if math.prod(size or 1 for size in shape_of(value) or ()) > 1 << 40:
                 raise RegraftError(f"{name} would have the impossible shape {shape_of(value)}")
-        fresh, state = assembly.Namer([*self._inputs, *outputs, *self.names]), state or {}
-        carriers = {name: fresh(f"{name}/next") for name in state}
-        results = {**outputs, **{carriers[name]: value for name, value in state.items()}}
+        fresh = assembly.Namer([*self._inputs, *outputs, *self.names])
+        carriers = {name: fresh(f"{name}/next") for name in self.state}
+        results = {**outputs, **{carriers[name]: value for name, value in self.state.items()}}
         graph = assembly.graph(self._inputs, results, self._nodes, self.names)
         graph.state = carriers
         return graph

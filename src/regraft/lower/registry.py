@@ -1,5 +1,8 @@
 """Which function lowers which op. The same decorators serve built-in ops and users' plugins."""
 
+import importlib
+import inspect
+import re
 import runpy
 import traceback
 from collections.abc import Callable, Iterable, Mapping
@@ -8,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Plugins
@@ -17,14 +21,28 @@ from regraft.graph.formulas import Term, compute
 Lowering = Callable[..., Any]
 
 _loading: ContextVar[dict[str, dict[str, Lowering]] | None] = ContextVar("loading", default=None)
+_registries: dict[str, "Registry"] = {}
 
 
 @dataclass(frozen=True)
 class Registry:
-    """A decorator for lowerings: `function(g, node, *inputs)`, which returns a value or a sequence of them."""
+    """A decorator for lowerings: `function(g, node, *inputs)`, which returns a value or a sequence of them.
+
+    It is filled by importing the package `regraft.formats.FRAMEWORK.ops`, when its table is first asked for.
+    """
 
     framework: str
     lowerings: dict[str, Lowering] = field(default_factory=dict, repr=False)
+    _ignored: list[tuple[re.Pattern[str], tuple[str, ...]]] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        _registries[self.framework] = self
+
+    @staticmethod
+    def of(framework: str) -> "Registry":
+        """Another format's, for a file that embeds its nodes."""
+        importlib.import_module(f"regraft.formats.{framework}.ops")
+        return _registries[framework]
 
     def __call__(self, *ops: str) -> Callable[[F], F]:
         plugins = _loading.get()
@@ -42,7 +60,19 @@ class Registry:
 
     def table(self, plugins: Plugins) -> dict[str, Lowering]:
         """A plugin may replace a built-in op, since forks give one name several meanings."""
-        return {**self.lowerings, **plugins.get(self.framework, {})}
+        return {**self.of(self.framework).lowerings, **plugins.get(self.framework, {})}
+
+    def ignore(self, pattern: str, *ops: str) -> None:
+        """Declare that the attributes whose names match do not change the result of `ops`, or of any op."""
+        self._ignored.append((re.compile(pattern), ops))
+
+    def refuse_unread(self, node: Node, attributes: Mapping[str, object]) -> None:
+        """Refuse a node whose lowering did not read one of `attributes`. Reading `a` counts as reading `a.b`."""
+        for name, value in attributes.items():
+            if name in node.read or name.rpartition(".")[0] in node.read:
+                continue
+            if not any(pattern.fullmatch(name) for pattern, ops in self._ignored if not ops or node.op in ops):
+                raise RegraftError(f"the attribute {name}={value} is not supported")
 
 
 caffe_layer = Registry("caffe")
@@ -61,13 +91,27 @@ def load_plugins(paths: Iterable[Path]) -> Plugins:
             try:
                 runpy.run_path(str(path))
             except Exception as error:
-                raise plugin_failure(path, error) from error
+                raise _plugin_failure(path, error) from error
     finally:
         _loading.reset(token)
     return plugins
 
 
-def plugin_failure(path: Path, error: Exception) -> RegraftError:
+def is_built_in(lowering: Lowering) -> bool:
+    return str(getattr(getattr(lowering, "func", lowering), "__module__", "")).startswith("regraft.")
+
+
+def call(lowering: Lowering, *arguments: object) -> object:
+    """A fault in a plugin is shown with its file and line."""
+    try:
+        return lowering(*arguments)
+    except Exception as error:
+        if isinstance(error, RegraftError) or is_built_in(lowering) or not inspect.isfunction(lowering):
+            raise
+        raise _plugin_failure(Path(inspect.getfile(lowering)), error) from error
+
+
+def _plugin_failure(path: Path, error: Exception) -> RegraftError:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == path]
     place = f"{path}, line {lines[-1]}" if lines else str(path)
     return RegraftError(f"{place}: the plugin failed", f"{type(error).__name__}: {error}")

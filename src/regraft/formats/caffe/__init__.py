@@ -1,18 +1,22 @@
 """Caffe: a prototxt and its caffemodel."""
 
+from typing import TYPE_CHECKING
+
 from regraft.core.outline import Outline
 from regraft.core.source import Source
 from regraft.formats.caffe.batch_files import find_models
 from regraft.formats.caffe.reading import matches, read
 from regraft.formats.record import Format, Graphs, Reader
-from regraft.lower import FrontEnd
 from regraft.lower.registry import caffe_layer
 
+if TYPE_CHECKING:
+    from regraft.lower.front_end import FrontEnd
 
-def _front_end() -> FrontEnd:
-    from regraft.formats.caffe import lowering
 
-    return lowering
+def _front_end() -> "type[FrontEnd]":
+    from regraft.formats.caffe.lowering import CaffeFrontEnd
+
+    return CaffeFrontEnd
 
 
 def _outline(source: Source) -> Outline:

@@ -1,18 +1,22 @@
 """ONNX."""
 
+from typing import TYPE_CHECKING
+
 from regraft.core.outline import Outline
 from regraft.core.source import Source
 from regraft.core.staging import Stage
 from regraft.formats.onnx.reading import matches, read
 from regraft.formats.record import Format, Graphs, GraphWriter, Reader
 from regraft.graph.export import Export, Written
-from regraft.lower import FrontEnd
+
+if TYPE_CHECKING:
+    from regraft.lower.front_end import FrontEnd
 
 
-def _front_end() -> FrontEnd:
-    from regraft.formats.onnx import lowering
+def _front_end() -> "type[FrontEnd]":
+    from regraft.formats.onnx.lowering import OnnxFrontEnd
 
-    return lowering
+    return OnnxFrontEnd
 
 
 def _outline(source: Source) -> Outline:

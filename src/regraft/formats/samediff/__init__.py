@@ -1,19 +1,23 @@
 """SameDiff, the graphs of ND4J."""
 
+from typing import TYPE_CHECKING
+
 from regraft.core.outline import Outline
 from regraft.core.source import Source
 from regraft.core.staging import Stage
 from regraft.formats.record import Format, Graphs, GraphWriter, Reader
 from regraft.formats.samediff.reading import matches, read
 from regraft.graph.export import Export, Written
-from regraft.lower import FrontEnd
 from regraft.lower.registry import samediff_op
 
+if TYPE_CHECKING:
+    from regraft.lower.front_end import FrontEnd
 
-def _front_end() -> FrontEnd:
-    from regraft.formats.samediff import lowering
 
-    return lowering
+def _front_end() -> "type[FrontEnd]":
+    from regraft.formats.samediff.lowering import SameDiffFrontEnd
+
+    return SameDiffFrontEnd
 
 
 def _outline(source: Source) -> Outline:

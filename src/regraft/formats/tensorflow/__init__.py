@@ -1,18 +1,22 @@
 """TensorFlow's graphs."""
 
+from typing import TYPE_CHECKING
+
 from regraft.core.outline import Outline
 from regraft.core.source import Source
 from regraft.formats.record import Format, Graphs, Reader
 from regraft.formats.tensorflow.batch_files import find_models
 from regraft.formats.tensorflow.reading import matches, read
-from regraft.lower import FrontEnd
 from regraft.lower.registry import tensorflow_op
 
+if TYPE_CHECKING:
+    from regraft.lower.front_end import FrontEnd
 
-def _front_end() -> FrontEnd:
-    from regraft.formats.tensorflow import lowering
 
-    return lowering
+def _front_end() -> "type[FrontEnd]":
+    from regraft.formats.tensorflow.lowering import TensorFlowFrontEnd
+
+    return TensorFlowFrontEnd
 
 
 def _outline(source: Source) -> Outline:

@@ -3,8 +3,9 @@
 What acts from there, such as an assertion, must first be made data flow: see `regions`.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import Array
@@ -28,6 +29,30 @@ class Pruned:
     read: Collection[Ref]
     fed: tuple[Ref, ...]
     guards: Guards
+
+    @cached_property
+    def users(self) -> Mapping[Ref, list[str]]:
+        """For each tensor, the nodes that read it."""
+        users: dict[Ref, list[str]] = {}
+        for name, refs in self.inputs.items():
+            for ref in refs:
+                users.setdefault(ref, []).append(name)
+        return users
+
+    @cached_property
+    def results(self) -> Mapping[str, list[Ref]]:
+        """For each node, those of its results that are needed."""
+        results: dict[str, list[Ref]] = {}
+        for ref in self.read:
+            results.setdefault(ref.node, []).append(ref)
+        return results
+
+    def readers(self, name: str) -> list[str]:
+        return [user for ref in self.results.get(name, ()) for user in self.users.get(ref, ())]
+
+    def after(self, names: Iterable[str]) -> Collection[str]:
+        """These nodes, and all that are computed from them."""
+        return reach(names, self.readers)
 
 
 def prune(

@@ -191,9 +191,7 @@ class Scheduler:
         frame, predicate = self._guards.frame_left_by(exits[0]), self._loop_predicate(exits[0])
         assert predicate is not None
         in_frame, nodes = self._within(frame), self._pruned.nodes
-        members = reach((ref.node for exit in exits for ref in exit.inputs), self._inputs_while(in_frame))
-        own = [name for name in members if in_frame(name) and self._guards.frame_entered_by(nodes[name]) == frame]
-        edges = {Ref(name): found for name in own if (found := self._tracer.loop_edges(nodes[name]))}
+        edges = self._variables(exits, frame)
         changing = {ref: later for ref, (_, later) in edges.items() if not self._tracer.is_invariant(ref.node)}
 
         def inside(name: str) -> bool:
@@ -219,11 +217,19 @@ class Scheduler:
             {Ref(exit.name): Ref(self._guards.variable_left_by(exit)[0].name) for exit in exits},
         )
 
+    def _variables(self, exits: list[Node], frame: str) -> dict[Ref, tuple[Ref, Ref]]:
+        """The first and the next value of each variable that the exits need."""
+        in_frame, nodes = self._within(frame), self._pruned.nodes
+        members = reach((ref.node for exit in exits for ref in exit.inputs), self._inputs_while(in_frame))
+        own = [name for name in members if in_frame(name) and self._guards.frame_entered_by(nodes[name]) == frame]
+        return {Ref(name): found for name in own if (found := self._tracer.loop_edges(nodes[name]))}
+
     def _inputs_while(self, inside: Callable[[str], bool]) -> Callable[[str], list[str]]:
         return lambda name: [ref.node for ref in self._pruned.inputs.get(name, ())] if inside(name) else []
 
     def _sole_write(self, variable: Ref, later: Ref) -> Write | None:
-        node = self._tracer.producer(self._tracer.original(later))
+        written = self._tracer.original(later)
+        node = None if written in self._tracer.given else self._pruned.nodes.get(written.node)
         write = None if node is None else self._writes(node)
         if node is None or write is None or self._tracer.original(write.items) != variable:
             return None

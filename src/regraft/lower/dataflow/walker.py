@@ -1,10 +1,9 @@
 """Build the blocks of a schedule."""
 
-from collections import ChainMap, defaultdict
+from collections import ChainMap
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import Any
+from functools import partial
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
@@ -21,18 +20,13 @@ _LONGEST_LADDER = 8
 
 Scope = ChainMap[Ref, Item]
 Arm = Callable[[], list[Item]]
+Apply = Callable[[Node, Sequence[Item]], Sequence[Item | None]]
 
 
-def walk(
-    g: Builder,
-    pruned: Pruned,
-    given: Mapping[Ref, Value],
-    apply: Callable[..., Any],
-    writes: Writes = lambda node: None,
-) -> dict[Ref, Value]:
+def walk(g: Builder, pruned: Pruned, given: Mapping[Ref, Value], apply: Apply, writes: Writes) -> dict[Ref, Value]:
     """The tensors outside any branch or loop, in the order of computing. `given` has a value for each of `pruned.fed`.
 
-    `apply(g, node, *inputs)` returns a value, a `TensorList`, or a sequence of them with None for what it cannot give.
+    `apply(node, inputs)` returns the results of an ordinary node, with None for what it cannot give.
     `writes` tells which nodes write to lists, so that a loop can collect their items in linear time.
     """
     walker, scope = _Walker(g, pruned, apply), Scope(dict(given))
@@ -43,19 +37,21 @@ def walk(
     return {ref: x for ref, x in scope.items() if isinstance(x, Value) and pruned.guards.of(ref) == frozenset()}
 
 
+def walk_in_order(g: Builder, pruned: Pruned, given: Mapping[Ref, Value], apply: Apply) -> dict[Ref, Value]:
+    """The same for a graph with no control flow, whose nodes are built in the order in which they are listed."""
+    walker, scope = _Walker(g, pruned, apply), Scope(dict(given))
+    for node in pruned.nodes.values():
+        scope.update({ref: x for ref, x in walker.ordinary(node, scope).items() if ref not in given})
+    walker.run(Block((), pruned.outputs, ()), scope)  # refuses an output that its node did not give
+    return {ref: x for ref, x in scope.items() if isinstance(x, Value)}
+
+
 @dataclass
 class _Walker:
     g: Builder
     pruned: Pruned
-    apply: Callable[..., Any]
+    apply: Apply
     depth: int = 0
-
-    @cached_property
-    def _read_of(self) -> Mapping[str, list[Ref]]:
-        refs = defaultdict(list)
-        for ref in self.pruned.read:
-            refs[ref.node].append(ref)
-        return refs
 
     def run(self, block: Block, scope: Scope) -> list[Item]:
         for step in block.steps:
@@ -76,18 +72,19 @@ class _Walker:
         return scope[ref]
 
     def _node(self, node: Node, scope: Scope) -> dict[Ref, Item]:
+        if node.op not in STRUCTURAL:
+            return self.ordinary(node, scope)
         refs = operands(node, self.pruned)
         inputs = [self._value(ref, scope) for ref in refs]
         if node.op == "Merge":
             return {Ref(node.name): inputs[0], Ref(node.name, 1): self._position(node, refs[0])}
         if node.op in SWITCHES:
-            return dict.fromkeys(self._read_of[node.name], inputs[0])
-        if node.op in STRUCTURAL:
-            return {Ref(node.name): inputs[0]}
-        with self.g.layer(node.name, node.op):
-            made = self.apply(self.g, node, *inputs)
-            results = [made] if isinstance(made, Value | TensorList) else list(made)
-        return {Ref(node.name, slot): x for slot, x in enumerate(results) if x is not None}
+            return dict.fromkeys(self.pruned.results[node.name], inputs[0])
+        return {Ref(node.name): inputs[0]}
+
+    def ordinary(self, node: Node, scope: Scope) -> dict[Ref, Item]:
+        inputs = [self._value(ref, scope) for ref in node.inputs]
+        return {Ref(node.name, slot): x for slot, x in enumerate(self.apply(node, inputs)) if x is not None}
 
     def _position(self, merge: Node, ref: Ref) -> Value:
         return self.g.constant(merge.inputs.index(ref), "int32")

@@ -36,18 +36,18 @@ def declared_shapes(layer: CaffeLayer, layers: Sequence[CaffeLayer]) -> list[Sha
     settings, count = layer.settings, len(layer.tops)
     shapes: list[Shape | None] = []
     if layer.type == "Input" and "shape" in settings.input_param:
-        shapes += [_open(shape.dim) for shape in one_each(settings.input_param, "shape", count)]
+        shapes += [_declared(shape.dim) for shape in one_each(settings.input_param, "shape", count)]
     elif layer.type == "DummyData":
         shapes += dummy_shapes(settings.dummy_data_param, count)
     elif layer.type == "MemoryData":
         p = settings.memory_data_param
-        shapes += [_open([p.batch_size, p.channels, p.height, p.width]), _open([p.batch_size])]
+        shapes += [_declared([p.batch_size, p.channels, p.height, p.width]), _declared([p.batch_size])]
     elif layer.type in _IMAGE_BLOCKS and count:
         p = getattr(settings, _IMAGE_BLOCKS[layer.type])
         crop = settings.transform_param.crop_size or p.crop_size
         height, width = crop or p.get("new_height", 0), crop or p.get("new_width", 0)
         channels = _stated_channels(layer) or _channels(layer.tops[0], layers)
-        shapes += [_open([p.batch_size, channels, height, width]), _open([p.batch_size])]
+        shapes += [_declared([p.batch_size, channels, height, width]), _declared([p.batch_size])]
     return (shapes + [None] * count)[:count]
 
 
@@ -84,7 +84,7 @@ def one_each(p: Settings, name: str, count: int) -> list[Any]:
     return values if len(values) == count else values * count
 
 
-def _open(sizes: Sequence[int]) -> Shape:
+def _declared(sizes: Sequence[int]) -> Shape:
     return tuple(size if size > 0 else None for size in sizes)
 
 

@@ -1,18 +1,17 @@
-"""Which layers a request needs, and which value of a blob each of them sees.
+"""A network's layers as nodes: which value of a blob each of them sees.
 
-In-place layers rewrite blobs, so a blob has *versions*. Its name means the last one, fetched or fed, except that a
+In-place layers rewrite blobs, so a blob has several values. Its name means the last one, fetched or fed, except that a
 network input is fed as its first. The tops of Split, Reshape and Flatten share memory with their bottom, and so a
 layer that rewrites one of those blobs in place rewrites them all.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping
 
 import numpy as np
 
-from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Request, Shape, TensorSpec
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError
+from regraft.core.request import Shape, TensorSpec
 from regraft.formats.caffe.lowering import feeds
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.lower.registry import Lowering
@@ -20,134 +19,88 @@ from regraft.lower.registry import Lowering
 FLOAT = np.dtype(np.float32)
 
 
-class Version(NamedTuple):
-    blob: str
-    number: int
+class Flow:
+    """Layers' names may repeat, so nodes are numbered. An `added` node carries a layer's change to another blob in the
+    same memory: its inputs are the rewritten blob and the other's old value.
 
-
-@dataclass(frozen=True)
-class LayerRun:
-    """One layer's work. An `echo` is the change that it makes to another blob in the same memory: its bottoms are the
-    rewritten blob and the other's old version.
-    """
-
-    layer: CaffeLayer
-    bottoms: tuple[Version, ...]
-    tops: tuple[Version, ...]
-    echo: bool = False
-
-
-@dataclass(frozen=True)
-class Plan:
-    steps: list[LayerRun]
-    inputs: dict[str, Version]
-    pins: dict[str, Version]
-    outputs: dict[str, Version]
-    final: dict[str, Version]
-    declared: dict[Version, TensorSpec]
-
-
-def plan(net: Net, request: Request, table: Mapping[str, Lowering]) -> Plan:
-    flow = _Flow(net, table)
-    flow.check_names([*request.inputs, *request.pins, *request.outputs])
-    outputs = {name: flow.final[name] for name in request.outputs or flow.likely_outputs()}
-    pins = {name: flow.entry[name] for name in request.pins}
-    given = {flow.entry[name] for name in request.inputs}
-    wanted, cuts = set(outputs.values()), given | set(pins.values())
-    steps = []
-    for step in reversed(flow.steps):
-        if any(top in wanted and top not in cuts for top in step.tops):
-            steps.append(step)
-            wanted.update(step.bottoms)
-    for version, reader in flow.undefined.items():
-        if version in wanted and version not in cuts and not net.binary:
-            raise RegraftError(
-                f"{reader.name} ({reader.type}): no layer before it makes the blob {version.blob}",
-                nearest(version.blob, flow.final.keys() - {version.blob}),
-                "a layer that makes it may be in another --phase or --stage",
-            )
-    fed = [
-        version for version in flow.entry.values() if version in given or (version in wanted and version in flow.shapes)
-    ]
-    inputs = {version.blob: version for version in fed if version.blob not in pins}
-    declared = {version: TensorSpec(flow.shapes.get(version), FLOAT) for version in fed}
-    return Plan(steps[::-1], inputs, pins, outputs, flow.final, declared)
-
-
-class _Flow:
-    """final   each blob's last version.
-    entry   the version that feeding the blob replaces.
-    shapes  the network's inputs.
+    layers    the layer of each node, and of each data layer's tops.
+    final     each blob's last value.
+    entry     the value that feeding the blob replaces.
+    undefined the inputs that no layer makes, each with its blob and the first layer that reads it.
     """
 
     def __init__(self, net: Net, table: Mapping[str, Lowering]) -> None:
-        self.layers = net.layers
-        self.steps: list[LayerRun] = []
-        self.final: dict[str, Version] = {}
-        self.entry: dict[str, Version] = {}
-        self.shapes: dict[Version, Shape | None] = {}
-        self.undefined: dict[Version, CaffeLayer] = {}
+        self.nodes: dict[str, Node] = {}
+        self.inputs: dict[Ref, TensorSpec] = {}
+        self.layers: dict[str, CaffeLayer] = {}
+        self.final: dict[str, Ref] = {}
+        self.entry: dict[str, Ref] = {}
+        self.undefined: dict[Ref, tuple[str, CaffeLayer]] = {}
+        self._net = net
         self._memory: dict[str, list[str]] = {}
         for layer in net.layers:
             try:
-                self._add_feed(layer) if feeds.is_feed(layer, table) else self._add_step(layer)
+                if feeds.is_feed(layer, table):
+                    self._add_feed(layer)
+                else:
+                    self._add_layer(layer, feeds.lookup_name(layer, table))
             except RegraftError as error:
                 raise error.within(f"{layer.name} ({layer.type})") from None
 
-    def _write(self, blob: str) -> Version:
-        self.final[blob] = Version(blob, self.final[blob].number + 1 if blob in self.final else 0)
-        return self.final[blob]
+    def _number(self, layer: CaffeLayer) -> str:
+        name = str(len(self.layers))
+        self.layers[name] = layer
+        return name
 
-    def _add_input(self, blob: str, shape: Shape | None) -> None:
+    def _add_input(self, blob: str, ref: Ref, shape: Shape | None) -> None:
         if blob in self.final:
             raise RegraftError(f"the blob {blob} is made twice", "is one of the layers for another --phase or --stage?")
-        self.entry[blob] = self._write(blob)
-        self.shapes[self.entry[blob]] = shape
+        self.entry[blob] = self.final[blob] = ref
+        self.inputs[ref] = TensorSpec(shape, FLOAT)
         self._memory[blob] = [blob]
 
     def _add_feed(self, layer: CaffeLayer) -> None:
-        for blob, shape in zip(layer.tops, feeds.declared_shapes(layer, self.layers), strict=True):
-            self._add_input(blob, shape)
+        name, shapes = self._number(layer), feeds.declared_shapes(layer, self._net.layers)
+        for slot, blob in enumerate(layer.tops):
+            self._add_input(blob, Ref(name, slot), shapes[slot])
 
-    def _add_step(self, layer: CaffeLayer) -> None:
+    def _add_layer(self, layer: CaffeLayer, op: str) -> None:
         for blob in layer.bottoms:
             if blob not in self.final:
-                self._add_input(blob, None)
-                self.undefined[self.final[blob]] = layer
+                self._add_input(blob, Ref("undefined", len(self.undefined)), None)
+                self.undefined[self.final[blob]] = blob, layer
         for blob in layer.tops:
             if blob in self.final and blob not in layer.bottoms:
                 raise RegraftError(f"the blob {blob} is made twice", "give this layer's top another name")
-        step = LayerRun(layer, tuple(self.final[blob] for blob in layer.bottoms), tuple(map(self._write, layer.tops)))
-        self.steps.append(step)
-        for top in step.tops:
-            if self.entry.get(top.blob) not in self.shapes:
-                self.entry[top.blob] = top
-            if top.blob not in layer.bottoms:
-                self._memory[top.blob] = self._memory[layer.bottoms[0]] if _shares_memory(layer) else []
-                self._memory[top.blob].append(top.blob)
+        name = self._number(layer)
+        self.nodes[name] = Node(name, op, tuple(self.final[blob] for blob in layer.bottoms))
+        tops = {blob: Ref(name, slot) for slot, blob in enumerate(layer.tops)}
+        self.final |= tops
+        for blob, top in tops.items():
+            if self.entry.get(blob) not in self.inputs:
+                self.entry[blob] = top
+            if blob not in layer.bottoms:
+                self._memory[blob] = self._memory[layer.bottoms[0]] if _shares_memory(layer) else []
+                self._memory[blob].append(blob)
             elif not _is_idle_dropout(layer) and not _shares_memory(layer):
-                for other in self._memory[top.blob]:
-                    if other != top.blob:
-                        self.steps.append(LayerRun(layer, (top, self.final[other]), (self._write(other),), echo=True))
+                self._spread(layer, blob, top)
 
-    def check_names(self, names: Iterable[str]) -> None:
-        for name in names:
-            if name not in self.final:
-                tops = [top for layer in self.layers if layer.name == name for top in layer.tops]
-                advice = f"that is a layer, and its top is {tops[0]}" if tops else nearest(name, self.final)
-                raise RegraftError(f"there is no blob named {name}", advice)
+    def _spread(self, layer: CaffeLayer, blob: str, top: Ref) -> None:
+        for other in self._memory[blob]:
+            if other != blob:
+                name = self._number(layer)
+                self.nodes[name] = Node(name, "Reshape", (top, self.final[other]), added=True)
+                self.final[other] = Ref(name)
 
     def likely_outputs(self) -> list[str]:
         """The blobs that no layer reads. In place of a loss or an accuracy comes the prediction that it judges."""
         unread: dict[str, None] = {}
-        for step in self.steps:
-            layer = step.layer
-            if not step.echo:
-                predictions = (2 if layer.type == "ContrastiveLoss" else 1) if _judges(layer) else 0
-                for blob in layer.bottoms[predictions:]:
-                    unread.pop(blob, None)
-                unread |= {} if predictions else dict.fromkeys(layer.tops)
-        found = list(unread) or [top for layer in self.layers[-1:] for top in layer.tops or layer.bottoms]
+        for layer in (self.layers[name] for name, node in self.nodes.items() if not node.added):
+            predictions = (2 if layer.type == "ContrastiveLoss" else 1) if _judges(layer) else 0
+            for blob in layer.bottoms[predictions:]:
+                unread.pop(blob, None)
+            unread |= {} if predictions else dict.fromkeys(layer.tops)
+        found = list(unread) or [top for layer in self._net.layers[-1:] for top in layer.tops or layer.bottoms]
         if not found:
             raise RegraftError("the network has no outputs", "name blobs with --fetch, or try another --phase")
         return found

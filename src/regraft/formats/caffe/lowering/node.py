@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from regraft.core.dataflow import Node
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import known_count
@@ -30,21 +31,19 @@ class Shared:
     unused   stored tensors that no layer takes.
     carried  state that earlier calls have left.
     blobs    the value of each learned array, so that layers that share one hold the same.
-    state    the next value of each state.
     """
 
     unused: Mapping[str, Tensor]
     carried: Collection[str]
     blobs: dict[Blob, Value] = field(default_factory=dict)
-    state: dict[str, Value] = field(default_factory=dict)
 
 
 class LayerNode:
     """`layer.convolution_param` is a block of settings, and `layer.blob(0)` a learned array."""
 
-    def __init__(self, g: Builder, layer: CaffeLayer, shared: Shared) -> None:
+    def __init__(self, g: Builder, layer: CaffeLayer, node: Node, shared: Shared) -> None:
         self.name, self.type, self.phase = layer.name, layer.type, layer.phase
-        self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings
+        self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings.noting(node.read)
         self._g, self._blobs, self._made = g, layer.blobs, shared.blobs
         self.shared = shared
         self._used: set[int] = set()
@@ -108,7 +107,7 @@ class LayerNode:
 
 def _filled(filler: Settings, shape: Sizes | None) -> Tensor:
     if shape is None or None in shape:
-        raise RegraftError("it has no stored weights, and their shape depends on a size that is open")
+        raise RegraftError("it has no stored weights, and their shape depends on a size that is dynamic")
     if oddities := filler.oddities():
         raise RegraftError(f"in its filler, {oddities[0]}")
     sizes = tuple(size or 0 for size in shape)

@@ -5,6 +5,7 @@ from regraft.formats.caffe.ops import (  # noqa: F401 (importing them registers 
     arithmetic,
     convolution,
     detection,
+    ignored,
     losses,
     normalisation,
     pooling,

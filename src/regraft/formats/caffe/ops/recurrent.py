@@ -38,7 +38,7 @@ def lstm(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> l
         gates = g.op("Add", term, flat_dense(g, g.op("Mul", before[0], flags), recurrent))
         return _unit(g, before[1], gates, flags)[::-1]
 
-    return _keep(layer, _scan(g, cell, terms, cont, states))
+    return _keep(g, layer, _scan(g, cell, terms, cont, states))
 
 
 @caffe_layer("LSTMUnit")
@@ -65,7 +65,7 @@ def rnn(g: Builder, layer: LayerNode, x: Value, cont: Value, *rest: Value) -> li
     def cell(term: Value, flags: Value, before: Sequence[Value]) -> list[Value]:
         return [g.op("Tanh", g.op("Add", term, flat_dense(g, g.op("Mul", before[0], flags), recurrent)))]
 
-    hidden, last = _keep(layer, _scan(g, cell, terms, cont, states))
+    hidden, last = _keep(g, layer, _scan(g, cell, terms, cont, states))
     return [g.op("Tanh", _project(g, layer, hidden, index + 1, width)), last]
 
 
@@ -107,9 +107,9 @@ def _kept_state(g: Builder, layer: LayerNode, name: str, streams: Size) -> Value
     return g.declare(rows, (1, streams if isinstance(streams, int) else None, width))
 
 
-def _keep(layer: LayerNode, results: list[Value]) -> list[Value]:
+def _keep(g: Builder, layer: LayerNode, results: list[Value]) -> list[Value]:
     if not layer.recurrent_param.expose_hidden:
-        layer.shared.state.update(zip(_state_names(layer), results[1:], strict=False))
+        g.state.update(zip(_state_names(layer), results[1:], strict=False))
     return results
 
 

@@ -32,8 +32,27 @@ class Settings:
     """
 
     def __init__(self, fields: Fields, descriptor: Any = None) -> None:
-        self._fields = fields
+        self._fields, self._descriptor = fields, descriptor
         self._declared = {} if descriptor is None else descriptor.fields_by_name
+        self._read: set[str] = set()
+        self._path = ""
+
+    def noting(self, read: set[str], path: str = "") -> "Settings":
+        """The same settings, which note in `read` each value that is asked for, as in `pooling_param.stride`."""
+        copy = Settings(self._fields, self._descriptor)
+        copy._read, copy._path = read, path
+        return copy
+
+    def changed(self) -> dict[str, object]:
+        """The values that differ from their defaults, under the names that `noting` uses."""
+        found: dict[str, object] = {}
+        for name in (name for name in self if not _IDLE.fullmatch(name)):
+            for value in self.all(name):
+                if isinstance(value, Settings):
+                    found |= {f"{name}.{path}": inner for path, inner in value.changed().items()}
+                elif name not in self._declared or value != _default(self._declared[name]):
+                    found[name] = value
+        return found
 
     @classmethod
     def of(cls, message: str, fields: Fields) -> "Settings":
@@ -67,7 +86,10 @@ class Settings:
     def all(self, name: str) -> list[Any]:
         """Every value that the file gives, as a list."""
         field = self._declared.get(name)
-        return [_as_written(raw) if field is None else _typed(raw, field) for raw in self._fields.get(name, ())]
+        values = [_as_written(raw) if field is None else _typed(raw, field) for raw in self._fields.get(name, ())]
+        if values and not isinstance(values[0], Settings):
+            self._read.add(self._path + name)
+        return [x.noting(self._read, f"{self._path}{name}.") if isinstance(x, Settings) else x for x in values]
 
     def oddities(self) -> list[str]:
         """What the schema does not allow, here and in the blocks within."""

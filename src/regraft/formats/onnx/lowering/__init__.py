@@ -1,14 +1,15 @@
 """An ONNX file is run as it is, at its own opset: it is only cut where the request says. Writers get `standardise`."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 
 import onnx
 import onnx_ir as ir
 
-from regraft.core.errors import RegraftError, nearest
-from regraft.core.request import Blocker, Request, Shape, Survey, TensorSpec
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError
+from regraft.core.request import Request, Shape, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx.lowering.loading import load
@@ -17,69 +18,122 @@ from regraft.formats.onnx.reading import OnnxNetwork
 from regraft.graph.common import Graph, Value, onnx_type, spec_of, subgraphs
 from regraft.graph.initialisers import initialiser
 from regraft.graph.passes.standard_opset import standardise
-from regraft.lower.pins import cast_pin
+from regraft.lower.front_end import FrontEnd, Obstacle, Plan
+from regraft.lower.planning import tensors_on_the_way
 
 _OLDEST_RUN = 7
 _RUNTIME_DOMAINS = ("ai.onnx.ml", "com.microsoft")
 
 
-def survey(source: Source, request: Request) -> Survey:
-    assert isinstance(source.network, OnnxNetwork)
-    model = load(source)
-    cut = _Cut(model.graph, request)
-    unknown: dict[str, list[str]] = {}
-    for node in cut.nodes:
-        known = node.domain in _RUNTIME_DOMAINS if node.domain else onnx.defs.has(node.op_type)
-        if not known and node.op_identifier() not in model.functions:
-            unknown.setdefault(node.op_type, []).append(node.name or node.outputs[0].name or "")
-    remedy = "fetch the tensors before it with --fetch, or feed those after it with --input"
-    return Survey(
-        inputs={value.name or "": spec_of(value) for value in cut.inputs},
-        outputs=tuple(value.name or "" for value in cut.outputs),
-        ops=Counter(node.op_type for node in model.graph.all_nodes()) + Counter(Constant=source.network.lifted),
-        blockers=tuple(Blocker(op, tuple(nodes), "a custom op", remedy) for op, nodes in unknown.items()),
-        optional={value.name or "": spec_of(value) for value in cut.optional},
-    )
+class OnnxFrontEnd(FrontEnd):
+    """The driver's nodes are only the edges of the main graph. Each is named after its first output."""
 
+    def __init__(self, source: Source, request: Request) -> None:
+        super().__init__(source, request)
+        self._model = load(source)
+        main = self._model.graph
+        self._originals = {name: node for node in main if (name := next((y.name for y in node.outputs if y.name), ""))}
+        self._values = {Ref(x.name or ""): x for x in (*main.inputs, *main.initializers.values())}
+        for name, node in self._originals.items():
+            self._values |= {Ref(name, slot): y for slot, y in enumerate(node.outputs) if y.name}
+        refs = {value: ref for ref, value in self._values.items()}
+        self.names = {value.name or "": ref for value, ref in refs.items()}
+        self.inputs = {refs[x]: spec_of(x) for x in main.inputs if x.const_value is None}
+        self.nodes = {name: Node(name, "", added=True) for name in main.initializers} | {
+            name: Node(name, node.op_type, tuple(refs[x] for x in _reads(node) if x in refs))
+            for name, node in self._originals.items()
+        }
 
-def lower(source: Source, request: Request) -> Graph:
-    model = load(source)
-    main, cut = model.graph, _Cut(model.graph, request)
-    fed = {value: _feed(value, request) for value in [*cut.inputs, *cut.pinned]}
-    changed = [(old, new) for old, new in fed.items() if not is_within(new, old) or _is_fixed(old)]
-    reshaped = any(new.shape != old.shape for old, new in fed.items())
-    _apply(main, cut, fed, request.every)
-    names = {value.name or "": value for value in main.inputs} | {y.name: y for n in main for y in n.outputs if y.name}
-    graph = Graph(model, names, unchanged=True, overridable=cut.optional)
-    if changed:
-        forget_sizes(main, ranks_too=any(_rank(old) != _rank(new) for old, new in changed))
-    if changed or reshaped:
-        infer_again(graph, strict=bool(changed))
-    if _has_retired_ops(model):
-        with suppress(RegraftError):  # it can still be copied as it is
-            return standardise(graph)
-    return graph
+    def op_counts(self) -> Mapping[str, int]:
+        assert isinstance(self.source.network, OnnxNetwork)
+        ops = Counter(node.op_type for node in self._model.graph.all_nodes())
+        return ops + Counter(Constant=self.source.network.lifted)
 
+    def layer_of(self, node: Node) -> tuple[str, str]:
+        return self._originals[node.name].name or node.name, node.op
 
-def _apply(main: ir.Graph, cut: "_Cut", fed: Mapping[Value, Value], every: bool) -> None:
-    """Leave only the nodes and the initialisers of the cut. `fed` has the new value for each of its inputs and pins."""
-    main.outputs.clear()
-    main.inputs.clear()
-    for old, new in fed.items():
-        old.replace_all_uses_with(new)
-        if old.is_initializer():
-            del main.initializers[old.name or ""]
-        old.name = f"{old.name}/unused"
-    nodes, values = set(cut.nodes), {*cut.reached, *cut.optional}
-    main.remove([node for node in main if node not in nodes])
-    for name in [name for name, value in main.initializers.items() if value not in values]:
-        del main.initializers[name]
-    for value in cut.pinned:
-        main.register_initializer(fed[value])
-    main.inputs.extend(fed[value] for value in cut.inputs)
-    outputs = [fed.get(value, value) for value in cut.outputs]
-    inner = [value for value in _dependent(main) if value not in outputs] if every else []
-    main.outputs.extend([*inner, *outputs])
+    def declared_type(self, ref: Ref) -> TensorSpec:
+        return spec_of(self._values[ref])
+
+    def needed_inputs(self, named: Collection[Ref], read: Collection[Ref]) -> Iterable[Ref]:
+        return super().needed_inputs(named, self.inputs if self._is_whole(named) else read)
+
+    def optional_inputs(self, plan: Plan) -> Iterable[Ref]:
+        named = {*plan.inputs.values(), *plan.pins}
+        defaults = (Ref(x.name or "") for x in self._model.graph.inputs if x.const_value is not None)
+        whole = self._is_whole(named)
+        return [ref for ref in defaults if ref not in named and (whole or ref in plan.pruned.read)]
+
+    def _is_whole(self, named: Collection[Ref]) -> bool:
+        """A model that is not cut keeps its interface, with any inputs that nothing reads."""
+        return not self.request.outputs and not any(ref.node in self._originals for ref in named)
+
+    def likely_outputs(self, fed: Collection[Ref]) -> Mapping[str, Ref]:
+        return {y.name or "": self.names[y.name or ""] for y in self._model.graph.outputs}
+
+    def obstacle(self, node: Node) -> Obstacle | None:
+        if node.added or (own := self._originals[node.name]).op_identifier() in self._model.functions:
+            return None
+        known = own.domain in _RUNTIME_DOMAINS if own.domain else onnx.defs.has(own.op_type)
+        return None if known else Obstacle("a custom op")
+
+    def build(self, plan: Plan) -> Graph:
+        main, optional = self._model.graph, [self._values[ref] for ref in self.optional_inputs(plan)]
+        fed = {self._values[ref]: _input(self._values[ref], plan.request) for ref in plan.inputs.values()}
+        fed |= {
+            self._values[x]: initialiser(Tensor.of(pin), name=self.name_of_input(x)) for x, pin in plan.pins.items()
+        }
+        changed = [(old, new) for old, new in fed.items() if not is_within(new, old) or _is_fixed(old)]
+        reshaped = any(new.shape != old.shape for old, new in fed.items())
+        self._cut(plan, fed, optional)
+        names = {x.name or "": x for x in main.inputs} | {y.name: y for node in main for y in node.outputs if y.name}
+        graph = Graph(self._model, names, unchanged=True, overridable=optional)
+        if changed:
+            forget_sizes(main, ranks_too=any(_rank(old) != _rank(new) for old, new in changed))
+            infer_again(graph, strict=True)
+        elif reshaped:
+            self._narrow(graph)
+        if _has_retired_ops(self._model):
+            with suppress(RegraftError):  # it can still be copied as it is
+                return standardise(graph)
+        return graph
+
+    def _narrow(self, graph: Graph) -> None:
+        """Sizes that the file leaves dynamic may not fit either. A branch that is not taken need not, though."""
+        try:
+            infer_again(graph, strict=not any(self._model.graph.subgraphs()) and not self._model.functions)
+        except RegraftError as misfit:
+            try:
+                infer_again(Graph(load(self.source), {}, unchanged=True), strict=True)
+            except RegraftError:  # ONNX's inference finds fault with some files that run
+                infer_again(graph, strict=False)
+            else:
+                raise misfit
+
+    def _cut(self, plan: Plan, fed: Mapping[Value, Value], optional: Collection[Value]) -> None:
+        """Leave only what the plan needs. `fed` has the new value for each of its inputs and pins."""
+        main, outputs = self._model.graph, self._outputs(plan)
+        main.outputs.clear()
+        main.inputs.clear()
+        for old, new in fed.items():
+            old.replace_all_uses_with(new)
+        kept = {self._originals.get(name) for name in plan.pruned.nodes}
+        main.remove([node for node in main if node not in kept])
+        for name, value in list(main.initializers.items()):
+            if name not in plan.pruned.nodes and value not in optional:
+                del main.initializers[name]
+        for old, new in fed.items():
+            old.name = f"{old.name}/unused"
+            if new.const_value is None:
+                main.inputs.append(new)
+            else:
+                main.register_initializer(new)
+        main.outputs.extend(fed.get(value, value) for value in outputs)
+
+    def _outputs(self, plan: Plan) -> list[Value]:
+        inner = tensors_on_the_way(self, plan, self._values).values() if plan.request.every else ()
+        tensors = [self._values[ref] for ref in inner if isinstance(self._values[ref].type, ir.TensorType | None)]
+        return [*tensors, *(self._values[ref] for ref in plan.outputs.values())]
 
 
 def _is_fixed(value: Value) -> bool:
@@ -100,50 +154,18 @@ def _has_retired_ops(model: ir.Model) -> bool:
     return any(schema.since_version > version for schema in current)
 
 
-class _Cut:
-    """The part of a graph between what is fed and what is fetched."""
-
-    def __init__(self, graph: ir.Graph, request: Request) -> None:
-        values = {value.name: value for node in graph for value in node.outputs if value.name}
-        values |= {value.name or "": value for value in (*graph.inputs, *graph.initializers.values())}
-        for name in (*request.inputs, *request.outputs, *request.pins):
-            if name not in values:
-                raise RegraftError(f"the graph has no tensor {name}", nearest(name, values))
-        self.outputs = [values[name] for name in request.outputs] or list(graph.outputs)
-        self.pinned = [values[name] for name in request.pins]
-        given = [values[name] for name in request.inputs]
-        self.reached: set[Value] = set()
-        pending, ends, needed = list(self.outputs), {*given, *self.pinned}, set()
-        while pending:
-            value = pending.pop()
-            node = None if value in self.reached or value in ends else value.producer()
-            self.reached.add(value)
-            if node is not None and node.graph is graph and node not in needed:
-                needed.add(node)
-                pending += _reads(node)
-        self.nodes = [node for node in graph if node in needed]
-        whole = not request.outputs and all(value.is_graph_input() for value in given)
-        own = [x for x in graph.inputs if whole or x in self.reached]
-        required = [x for x in own if x.const_value is None]
-        self.inputs = [value for value in dict.fromkeys([*required, *given]) if value not in self.pinned]
-        self.optional = [x for x in own if x.const_value is not None and x not in ends]
-
-
 def _reads(node: ir.Node) -> list[Value]:
     inner = [x for graph in subgraphs(node) for user in graph.all_nodes() for x in user.inputs]
     return [x for x in (*node.inputs, *inner) if x is not None]
 
 
-def _feed(old: Value, request: Request) -> Value:
+def _input(old: Value, request: Request) -> Value:
     name = old.name or ""
-    if name in request.pins:
-        cast = cast_pin(name, request.pins[name], spec_of(old).dtype)
-        return initialiser(Tensor.of(cast), name=name)
-    port = request.inputs.get(name, TensorSpec())
-    kind = old.type or (None if port.dtype is None else ir.TensorType(onnx_type(port.dtype)))
+    asked = request.inputs.get(name, TensorSpec())
+    kind = old.type or (None if asked.dtype is None else ir.TensorType(onnx_type(asked.dtype)))
     if kind is None:
         raise RegraftError(f"{name} is not a tensor of a known type, so it cannot be fed")
-    shape = old.shape if port.shape is None else _named_shape(name, port.shape, old.shape)
+    shape = old.shape if asked.shape is None else _named_shape(name, asked.shape, old.shape)
     return Value(name=name, type=kind, shape=shape)
 
 
@@ -152,11 +174,3 @@ def _named_shape(name: str, asked: Shape, declared: ir.Shape | None) -> ir.Shape
     own = list(declared) if declared is not None and len(declared) == len(asked) else [0] * len(asked)
     names = [size if isinstance(size, ir.SymbolicDim) else f"{name}_{axis}" for axis, size in enumerate(own)]
     return ir.Shape([dynamic if size is None else size for size, dynamic in zip(asked, names, strict=True)])
-
-
-def _dependent(graph: ir.Graph) -> Iterator[Value]:
-    found = set(graph.inputs)
-    for node in graph:
-        if not found.isdisjoint(_reads(node)):
-            found.update(node.outputs)
-            yield from (y for y in node.outputs if y.name and y.uses() and isinstance(y.type, ir.TensorType | None))

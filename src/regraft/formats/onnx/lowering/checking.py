@@ -5,10 +5,10 @@ Their checker is no use here: it refuses files that run, such as one with no sha
 
 from collections.abc import Iterable, Iterator, Set
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import Message
 
 from regraft.core.errors import RegraftError
 
@@ -23,8 +23,6 @@ def check(model: onnx.ModelProto) -> None:
     declared = (*model.graph.input, *model.graph.value_info)
     if sparse := [value.name for value in declared if value.type.HasField("sparse_tensor_type")]:
         raise RegraftError(f"{sparse[0]} must stay sparse in the run, which is not supported")
-    if any(map(onnx.external_data_helper.uses_external_data, onnx.external_data_helper._get_all_tensors(model))):
-        raise RegraftError("external data is supported only for initialisers and Constant nodes, outside functions")
     _check_graph(model.graph, frozenset())
     for function in model.functions:
         _check_nodes(function.node, set(function.input), function.output)
@@ -35,10 +33,12 @@ def check(model: onnx.ModelProto) -> None:
         _check_calls(model)
 
 
-def _check_fields(message: Any) -> None:
+def _check_fields(message: Message) -> None:
     """protobuf hands over text that is not UTF-8 as bytes, and leaves out a type that it does not know."""
     if isinstance(message, onnx.AttributeProto) and not message.type:
         raise RegraftError(f"the attribute {message.name!s} has no type")
+    if isinstance(message, onnx.TensorProto) and message.data_location == message.EXTERNAL:
+        raise RegraftError("external data is supported only for initialisers and Constant nodes, outside functions")
     for field, value in message.ListFields():
         if field.type == field.TYPE_MESSAGE:
             for part in [value] if hasattr(value, "ListFields") else value:
@@ -62,18 +62,22 @@ def _check_nodes(nodes: Iterable[onnx.NodeProto], given: Set[str], results: Iter
         for name in node.input:
             if name and name not in known:
                 raise RegraftError(f"{node.name or node.op_type} reads {name}, which nothing gives")
-        if not node.domain and not all(attr.s.isascii() or node.op_type in _HOLD_TEXT for attr in node.attribute):
-            raise RegraftError(f"an attribute of {node.name or node.op_type} is damaged")
         for attr in node.attribute:
-            if attr.HasField("sparse_tensor") or attr.g.sparse_initializer:
-                raise RegraftError(f"{node.name or node.op_type} holds a sparse tensor, which is not supported there")
-            for tensor in [attr.t] if attr.type == attr.TENSOR else attr.tensors:
-                _check_tensor(tensor, node)
+            _check_attribute(attr, node)
         for graph in subgraphs_of(node):
             _check_graph(graph, known)
     for name in results:
         if name not in known:
             raise RegraftError(f"nothing gives the output {name}")
+
+
+def _check_attribute(attr: onnx.AttributeProto, node: onnx.NodeProto) -> None:
+    if not node.domain and not attr.s.isascii() and node.op_type not in _HOLD_TEXT:
+        raise RegraftError(f"an attribute of {node.name or node.op_type} is damaged")
+    if attr.HasField("sparse_tensor") or attr.g.sparse_initializer:
+        raise RegraftError(f"{node.name or node.op_type} holds a sparse tensor, which is not supported there")
+    for tensor in [attr.t] if attr.type == attr.TENSOR else attr.tensors:
+        _check_tensor(tensor, node)
 
 
 def _check_tensor(tensor: onnx.TensorProto, node: onnx.NodeProto) -> None:

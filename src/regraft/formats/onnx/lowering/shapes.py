@@ -3,7 +3,8 @@
 import onnx
 import onnx_ir as ir
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, some
+from regraft.core.text import shape_text
 from regraft.graph.common import Graph, Value
 from regraft.graph.model_proto import skeleton
 
@@ -46,7 +47,8 @@ def infer_again(graph: Graph, strict: bool) -> None:
         inferred = ir.serde.deserialize_model(with_shapes(proto, strict))
     except onnx.shape_inference.InferenceError as error:
         reason = str(error).partition("\n")[0].rpartition("Inference error(s): ")[2]
-        raise RegraftError("the graph cannot take inputs of these shapes", reason) from None
+        given = (f"{name} is {shape_text(spec.shape)}" for name, spec in graph.inputs.items())
+        raise RegraftError("the graph cannot take inputs of these shapes", *some(given), reason) from None
     shapes = {value.name: value.shape for node in inferred.graph for value in node.outputs}
     for value in (value for node in graph.model.graph for value in node.outputs):
         value.shape = shapes.get(value.name, value.shape)

@@ -7,7 +7,6 @@ here each node is named after its first result.
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.samediff.schema import CUSTOM, LOGIC, NUMBERED, Kind, Op, SameDiffNetwork, op_hash
@@ -71,16 +70,16 @@ class Nodes:
         node = self.nodes[name]
         return node.op == "Identity" and any(getattr(self.nodes.get(x.node), "op", "") == "Const" for x in node.inputs)
 
-    def _stored(self, name: str) -> dict[str, Any]:
+    def _stored(self, name: str) -> dict[str, object]:
         variable = self._variables[name]
-        return {"value": variable.tensor, "trainable": variable.kind == Kind.TRAINABLE, "dtypes": [None]}
+        return {"value": variable.tensor, "trainable": variable.kind == Kind.TRAINABLE}
 
     def _control(self, names: Collection[str]) -> tuple[str, ...]:
         return tuple(dict.fromkeys(self._owners[name] for name in names if name in self._owners))
 
     def _node(self, op: Op, kind: str) -> Node:
         results = [self._variables[name] for name in op.outputs]
-        attrs: dict[str, Any] = {
+        attrs: dict[str, object] = {
             "ints": op.ints,
             "floats": op.floats,
             "bools": op.bools,
@@ -96,7 +95,7 @@ class Nodes:
         return Node(op.outputs[0], _STRUCTURAL.get(kind, kind), inputs, control, attrs)
 
     def _link_tensor_arrays(self) -> None:
-        """Tell each tensor array's ops its type, which only its writes show, and whether its items have one shape."""
+        """Tell each tensor array its type, which only its writes show, and whether its items have one shape."""
         tracer, users = Tracer(self.nodes, (), {}), defaultdict(list)
         for node in self.nodes.values():
             if node.op in _LIST_WRITERS | _LIST_READERS and node.inputs:
@@ -105,9 +104,10 @@ class Nodes:
         for handle, nodes in users.items():
             writes = [node for node in nodes if node.op in _LIST_WRITERS and len(node.inputs) > 2]
             items = (dtypes[node.inputs[1 if node.op == "split_list" else 2]] for node in writes)
-            facts = {"item_dtype": next(items, None), "uniform": any(node.op == "gather_list" for node in nodes)}
-            for node in filter(None, [*nodes, self.nodes.get(handle)]):
-                self.nodes[node.name] = replace(node, attrs={**node.attrs, **facts})
+            if array := self.nodes.get(handle):
+                self.nodes[handle] = replace(array, attrs={**array.attrs, "item_dtype": next(items, None)})
+            if any(node.op == "gather_list" for node in nodes):
+                self.nodes.update((node.name, replace(node, uniform=True)) for node in writes)
             self._add_flows(handle, [self.nodes[node.name] for node in nodes], tracer)
 
     def _add_flows(self, handle: str, nodes: list[Node], tracer: Tracer) -> None:

@@ -6,6 +6,7 @@ differently, and some may come as inputs instead.
 
 from regraft.formats.samediff.ops import (  # noqa: F401
     arithmetic,
+    ignored,
     images,
     indexing,
     layers,

@@ -15,7 +15,8 @@ _REQUIRED: Any = object()
 
 def argument(node: Node, kind: str, position: int, default: Any = _REQUIRED) -> Any:
     """One of the `ints`, `floats` or `bools`."""
-    values = node.attr(kind)
+    values = node.attrs[kind]
+    node.read.add(f"{kind}.{position + len(values) if position < 0 else position}")
     if position >= len(values) and default is _REQUIRED:
         raise RegraftError(f"it has {len(values)} {kind} as arguments, and needs {position + 1}")
     return values[position] if position < len(values) else default

@@ -128,7 +128,8 @@ def comparison(g: Builder, node: Node, a: Value, b: Value) -> Value:
 
 
 def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
-    """A second input replaces the stored scalar."""
+    """A second input replaces the stored scalar, of which the first float may be a copy."""
+    node.ignore("floats.0")
     if given is not None:
         return scalar(g, g.cast(given, g.dtype(x)))
     stored = node.attr("scalar")

@@ -51,14 +51,17 @@ _OF_TWO: dict[str, Callable[..., Term]] = {
 }
 
 
-def _axes(g: Builder, x: Value, stored: tuple[int, ...], given: Value | None = None) -> Value:
+def _axes(g: Builder, node: Node, x: Value, kind: str, given: Value | None) -> Value:
     """No stored axes means all of them, but an empty input means none."""
     if given is not None:
+        node.ignore("ints", "dimensions")
         return given
+    stored = node.attr(kind)
     return g.constant(range(g.rank(x)) if stored in ((), (ALL_AXES,)) else stored, np.int64)
 
 
 def _keeps(node: Node) -> bool:
+    node.ignore("bools.1")  # Java always sets it, to mark the newer form of the axes
     return bool(setting(node, "keepDims", argument(node, "bools", 0, False)))
 
 
@@ -68,26 +71,26 @@ def _reducer(g: Builder, axes: Value, keep: bool) -> Callable[[str, Term], Term]
 
 @samediff_op(*_OF_ONE)
 def reduction(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
-    reducer = _reducer(g, _axes(g, x, node.attr("dimensions"), axes), _keeps(node))
+    reducer = _reducer(g, _axes(g, node, x, "dimensions", axes), _keeps(node))
     x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
     return _OF_ONE[node.op](reducer, Term(g, x)).value
 
 
 @samediff_op(*_OF_TWO)
 def distance(g: Builder, node: Node, a: Value, b: Value, axes: Value | None = None) -> Value:
-    reducer = _reducer(g, _axes(g, a, node.attr("dimensions"), axes), _keeps(node))
+    reducer = _reducer(g, _axes(g, node, a, "dimensions", axes), _keeps(node))
     return _OF_TWO[node.op](reducer, Term(g, a), Term(g, b)).value
 
 
 @samediff_op("moments")
 def mean_and_variance(g: Builder, node: Node, x: Value, axes: Value | None = None) -> list[Value]:
     keep = argument(node, "bools", 0, argument(node, "floats", 0, 0) > 0)
-    return moments(g, x, _axes(g, x, node.attr("ints"), axes), keep=keep)
+    return moments(g, x, _axes(g, node, x, "ints", axes), keep=keep)
 
 
 @samediff_op("var", "std")
 def spread(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
-    axes = _axes(g, x, node.attr("dimensions"), given)
+    axes = _axes(g, node, x, "dimensions", given)
     variance = moments(g, x, axes, keep=_keeps(node))[1]
     if setting(node, "biasCorrected", False):
         count = g.cast(g.ints([product(g, [g.size(x, axis) for axis in integers(g, axes, "the axes")])]), g.dtype(x))
@@ -98,14 +101,14 @@ def spread(g: Builder, node: Node, x: Value, given: Value | None = None) -> Valu
 @samediff_op("reduce_logsumexp")
 def log_sum_exp(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
     keep = argument(node, "floats", 0, argument(node, "bools", 0, False))
-    return g.op("ReduceLogSumExp", x, g.ints([_axes(g, x, node.attr("ints"), axes)]), keepdims=bool(keep))
+    return g.op("ReduceLogSumExp", x, g.ints([_axes(g, node, x, "ints", axes)]), keepdims=bool(keep))
 
 
 @samediff_op("argmax", "argmin", "imax", "imin")
 def arg_extreme(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
     """Over several axes, the index counts through all of them."""
-    stored = node.attr("ints" if node.op.startswith("arg") else "dimensions")
-    axes = sorted(axis % g.rank(x) for axis in integers(g, _axes(g, x, stored, given), "the axes"))
+    kind = "ints" if node.op.startswith("arg") else "dimensions"
+    axes = sorted(axis % g.rank(x) for axis in integers(g, _axes(g, node, x, kind, given), "the axes"))
     op, shape = "ArgMax" if node.op.endswith("max") else "ArgMin", g.sizes(x)
     if len(axes) == 1:
         return g.op(op, x, axis=axes[0], keepdims=_keeps(node))

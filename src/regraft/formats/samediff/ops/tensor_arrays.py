@@ -49,7 +49,7 @@ def create(g: Builder, node: Node, size: Value | None = None, *shape: Value) -> 
 
 @samediff_op("write_list")
 def write(g: Builder, node: Node, handle: Item, index: Value, item: Value, flow: Item | None = None) -> TensorList:
-    return _list(flow).write(g, _index(g, index), item, node.attr("uniform"))
+    return _list(flow).write(g, _index(g, index), item, node.uniform)
 
 
 @samediff_op("read_list")

@@ -1,205 +1,170 @@
-"""Lower TensorFlow graphs. `flat` makes one graph of a file, `lower.dataflow` walks it, and `ops` computes."""
+"""TensorFlow's front end. `flat_graph` makes one graph of a file, the driver walks it, and `ops` computes."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
-
-import numpy as np
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import Request, Survey, TensorSpec
+from regraft.core.request import Blocker, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow import ops  # noqa: F401 (importing them registers their ops)
-from regraft.formats.tensorflow.lowering import list_ops, value_ops  # noqa: F401 (importing them registers their ops)
-from regraft.formats.tensorflow.lowering.blockers import blockers
+from regraft.core.text import bytes_text, shape_text
+from regraft.formats.tensorflow.lowering import effects, list_ops, value_ops  # noqa: F401 (it registers its ops)
 from regraft.formats.tensorflow.lowering.dilation import Dilations
-from regraft.formats.tensorflow.lowering.effects import Effects, with_effects
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.groups import check_groups
+from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, MAX_CALL_DEPTH, RENAMED
 from regraft.formats.tensorflow.lowering.input_types import PLACEHOLDERS
 from regraft.formats.tensorflow.lowering.likely_outputs import likely_outputs
+from regraft.formats.tensorflow.lowering.state import variable_op
 from regraft.formats.tensorflow.lowering.table_ops import compare_strings, is_string_comparison
 from regraft.formats.tensorflow.ops.spectra import complex_arithmetic, is_complex_arithmetic
-from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
-from regraft.lower import dataflow
-from regraft.lower.dataflow import assertions
+from regraft.lower.blockers import blockers
+from regraft.lower.building import OpByOpFrontEnd, results_of
+from regraft.lower.dataflow import STRUCTURAL, Pruned, Write, prune
 from regraft.lower.dataflow.tensor_lists import Item, TensorList
-from regraft.lower.dataflow.traversal import reach
-from regraft.lower.pins import cast_pin
-from regraft.lower.registry import Lowering, tensorflow_op
+from regraft.lower.front_end import Obstacle, Plan, Updates
+from regraft.lower.registry import Lowering, call, tensorflow_op
 
-# Attributes that only repeat what the inputs show.
-_DESCRIPTIVE = frozenset(["Index", "N", "SrcT", "U", "dtype", "element_dtype", "index_type", "shape_type"])
+_REASONS = {
+    **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),
+    **dict.fromkeys(FUNCTIONAL, f"its function is missing, calls itself, or lies over {MAX_CALL_DEPTH} calls deep"),
+    **dict.fromkeys(["StackPopV2", "StackPushV2", "StackV2", "TensorArrayGradV3"], "it is part of a loop's gradient"),
+    **dict.fromkeys(
+        ["StringToHashBucket", "StringToHashBucketFast", "StringToHashBucketStrong"],
+        "it hashes the bytes of a string, as for a table's out-of-vocabulary buckets, and ONNX cannot read those",
+    ),
+    "XlaCallModule": "it holds a compiled StableHLO program, not TensorFlow ops",
+}
 _BY_DTYPE: tuple[tuple[Callable[..., bool], Lowering], ...] = (
     (is_complex_arithmetic, complex_arithmetic),
     (is_string_comparison, compare_strings),
 )
 
 
-def survey(source: Source, request: Request) -> Survey:
-    use = _Use.of(source, request)
-    graph, pruned = use.graph, use.pruned
-    defaults = (Ref(name) for name, node in pruned.nodes.items() if node.op == "PlaceholderWithDefault")
-    return Survey(
-        inputs={
-            name: graph.port(ref) if name in request.inputs else graph.likely_port(ref)
-            for name, ref in use.inputs.items()
-        },
-        outputs=tuple(use.outputs),
-        ops=dict(graph.ops),
-        blockers=(*blockers(pruned, _lowerings(request)), *use.effects.blockers),
-        optional={graph.name_of_input(ref): graph.port(ref) for ref in defaults},
-    )
+class TensorFlowFrontEnd(OpByOpFrontEnd):
+    registry = tensorflow_op
+    has_control_flow = True
+    checks = effects.CHECKS
 
-
-def lower(source: Source, request: Request) -> Graph:
-    use = _Use.of(source, request)
-    graph = _built(use, request)
-    declared = {name: use.graph.likely_port(use.inputs[name]) for name in request.inputs}
-    check_groups(graph, request, declared, partial(_built, use))
-    return graph
-
-
-def _built(use: "_Use", request: Request) -> Graph:
-    g, lowerings = Builder(), _lowerings(request)
-    given = {ref: g.constant(value) for ref, value in use.pins.items()}
-    for name, ref in use.inputs.items():
-        given[ref] = _input(g, name, use.graph.likely_port(ref), request.inputs.get(name, TensorSpec()))
-    for name, variable in use.state.items():
-        if Ref(variable) not in given:
-            start = _starting_value(use.graph, variable, lowerings)
-            given[Ref(variable)] = g.input(name, start.dtype, use.graph.state_shape(variable, start.shape), start)
-    values = _walk(g, use.pruned, given, lowerings)
-    own = {ref: value for ref, value in values.items() if not use.pruned.guards.tracer.nodes[ref.node].added}
-    g.names.update((str(ref), value) for ref, value in own.items() if ref in use.pruned.read)
-    outputs = {name: values[ref] for name, ref in use.outputs.items()}
-    if use.effects.passed is not None:
-        outputs = assertions.guard_outputs(g, outputs, values[use.effects.passed])
-    state = {name: values[use.effects.state[variable]] for name, variable in use.state.items()}
-    graph = g.finish({**use.on_the_way(own), **outputs} if request.every else outputs, state)
-    fuse(graph)
-    return graph
-
-
-def _lowerings(request: Request) -> dict[str, Lowering]:
-    return tensorflow_op.table(request.plugins) | assertions.LOWERINGS
-
-
-def _walk(
-    g: Builder, pruned: dataflow.Pruned, given: Mapping[Ref, Value], lowerings: Mapping[str, Lowering]
-) -> dict[Ref, Value]:
-    applier = _Applier(lowerings, list_ops.uniform_writes(pruned))
-    return dataflow.walk(g, pruned, given, applier, applier.write)
-
-
-def _starting_value(graph: FlatGraph, variable: str, lowerings: Mapping[str, Lowering]) -> Tensor:
-    if isinstance(stored := graph.nodes[variable].attrs.get("value"), Tensor):
-        return stored
-    g, pruned = Builder(), dataflow.prune(graph.nodes, [Ref(variable)], ())
-    value = None if blockers(pruned, lowerings) else g.known(_walk(g, pruned, {}, lowerings)[Ref(variable)])
-    if value is None:
-        raise RegraftError(
-            f"{variable} is state, and its starting value cannot be worked out before the run",
-            f"feed it: --input {variable}=FILE",
-        )
-    return Tensor.of(value)
-
-
-@dataclass(frozen=True)
-class _Use:
-    """A request in the graph's own terms. `inputs` are those that it names, then any others that it needs."""
-
-    graph: FlatGraph
-    inputs: Mapping[str, Ref]
-    outputs: Mapping[str, Ref]
-    pins: Mapping[Ref, Array]
-    effects: Effects
-
-    @classmethod
-    def of(cls, source: Source, request: Request) -> "_Use":
+    def __init__(self, source: Source, request: Request) -> None:
+        super().__init__(source, request)
         assert isinstance(source.network, TensorFlowNetwork)
         source.network.require_decided(request.outputs)
-        graph = FlatGraph.of(source.network)
-        named = _distinct(graph, [*request.inputs, *request.pins])
-        pins = {named[name]: cast_pin(name, x, graph.port(named[name]).dtype) for name, x in request.pins.items()}
-        inputs = {name: named[name] for name in request.inputs}
-        outputs = {name: graph.tensor(name, fed=False) for name in request.outputs or graph.signature.outputs}
-        outputs = outputs or {str(ref): ref for ref in likely_outputs(graph, inputs.values())}
+        self._graph, self._dilations = FlatGraph.of(source.network), Dilations()
         # A signature whose inputs all have defaults would otherwise be a constant.
-        sources = list(graph.inputs) if inputs else [*graph.inputs, *graph.only_defaults]
-        pruned = dataflow.prune(graph.nodes, list(outputs.values()), {*sources, *named.values()}, pins)
-        # A cut goes past the inputs before it, and so past the assertions on them.
-        cut = any(ref not in sources and graph.is_computed(ref) for ref in named.values())
-        unfed = [ref for ref in sources if cut and ref not in pruned.read and ref not in named.values()]
-        carried = [node.name for node in pruned.guards.order if graph.name_of_state(node.name) in request.carried]
-        effects = with_effects(pruned, carried, unfed)
-        outputs, pruned = dict(zip(outputs, effects.outputs, strict=True)), effects.pruned
+        defaults = () if request.inputs else self._graph.only_defaults
+        self.nodes, self.inputs = self._graph.nodes, self._graph.inputs | dict.fromkeys(defaults, TensorSpec())
+
+    @classmethod
+    def op_names(cls) -> Collection[str]:
+        return {*super().op_names(), *STRUCTURAL, *FUNCTIONAL, *RENAMED, *PLACEHOLDERS, *VARIABLES}
+
+    def op_counts(self) -> Mapping[str, int]:
+        return dict(self._graph.ops)
+
+    def find(self, name: str, *, fed: bool) -> Ref | None:
+        return self._graph.find(name, fed=fed)
+
+    def suggest(self, name: str) -> str:
+        return self._graph.suggest(name)
+
+    def name_of(self, ref: Ref) -> str | None:
+        is_own = ref.node in self.nodes and not self.nodes[ref.node].added
+        return str(ref) if is_own and self.find(str(ref), fed=True) == ref else None
+
+    def name_of_input(self, ref: Ref) -> str:
+        return self._graph.name_of_input(ref)
+
+    def declared_type(self, ref: Ref) -> TensorSpec:
+        return self._graph.declared_type(ref)
+
+    def likely_type(self, ref: Ref) -> TensorSpec:
+        return self._graph.likely_type(ref)
+
+    def needed_inputs(self, named: Collection[Ref], read: Collection[Ref]) -> Iterable[Ref]:
+        """A GraphDef's nodes are in no order, so the request's comes first."""
+        return [*named, *super().needed_inputs(named, read)]
+
+    def optional_inputs(self, plan: Plan) -> Iterable[Ref]:
+        return [Ref(name) for name, node in plan.pruned.nodes.items() if node.op == "PlaceholderWithDefault"]
+
+    def is_computed(self, ref: Ref) -> bool:
+        node = self.nodes[ref.node]
+        return node.op != "PlaceholderWithDefault" and not variable_op(node)
+
+    def likely_outputs(self, fed: Collection[Ref]) -> Mapping[str, Ref]:
+        served = {name: self._graph.own(ref) for name, ref in self._graph.signature.outputs.items()}
+        return served or {str(ref): ref for ref in likely_outputs(self._graph, fed)}
+
+    def updates(self, pruned: Pruned) -> Updates | None:
+        names = (node.name for node in pruned.guards.order)
+        return effects.updates(pruned, [x for x in names if self._graph.name_of_state(x) in self.request.carried])
+
+    def refine(self, pruned: Pruned) -> Pruned:
         for ref in pruned.read:
             if ref.node in pruned.nodes and pruned.nodes[ref.node].op in PLACEHOLDERS:
                 raise RegraftError(f"{ref.node} is a placeholder, and has no output {ref.slot}")
-        others = [ref for ref in sources if ref in pruned.read and ref not in named.values()]
-        return cls(graph, inputs | {graph.name_of_input(ref): ref for ref in others}, outputs, pins, effects)
+        uniform = {name: replace(pruned.nodes[name], uniform=True) for name in list_ops.uniform_writes(pruned)}
+        return replace(pruned, nodes={**pruned.nodes, **uniform})
 
-    @property
-    def pruned(self) -> dataflow.Pruned:
-        return self.effects.pruned
+    def obstacle(self, node: Node) -> Obstacle | None:
+        found = super().obstacle(node)
+        maker = self.nodes.get(node.inputs[0].node) if found and node.inputs else None
+        if maker and node.op.startswith(f"{maker.op}:") and self.obstacle(maker):
+            return None  # a later result of an op that is listed itself
+        return found and found._replace(reason=_REASONS.get(node.op, found.reason))
 
-    @property
-    def state(self) -> dict[str, str]:
-        """The variables that are kept between calls, by the names of their inputs."""
-        fed = {ref: name for name, ref in self.inputs.items()}
-        return {fed.get(Ref(name), self.graph.name_of_state(name)): name for name in self.effects.state}
+    def other_blockers(self, pruned: Pruned) -> Iterable[Blocker]:
+        return [*_hollow_constants(pruned), *list_ops.writes_outside_the_flow(pruned)]
 
-    def on_the_way(self, values: Mapping[Ref, Value]) -> dict[str, Value]:
-        readers: dict[str, list[str]] = {}
-        for name, refs in self.pruned.inputs.items():
-            for ref in refs:
-                readers.setdefault(ref.node, []).append(name)
-        varying = reach((ref.node for ref in self.inputs.values()), lambda name: readers.get(name, ()))
-        ends = {*self.inputs.values(), *self.outputs.values()}
-        wanted = (ref for ref in values if ref.node in varying and ref in self.pruned.read and ref not in ends)
-        return {str(ref): values[ref] for ref in wanted if str(ref) not in self.outputs and str(ref) not in self.inputs}
+    def build(self, plan: Plan) -> Graph:
+        build = super().build
+        graph = build(plan)
+        declared = {name: self.likely_type(plan.inputs[name]) for name in plan.request.inputs}
+        check_groups(graph, plan.request, declared, lambda request: build(replace(plan, request=request)))
+        fuse(graph)
+        return graph
 
-
-def _distinct(graph: FlatGraph, names: Iterable[str]) -> dict[str, Ref]:
-    spellings: dict[Ref, str] = {}
-    for name in names:
-        if (first := spellings.setdefault(graph.tensor(name, fed=True), name)) != name:
-            raise RegraftError(f"{first} and {name} are one tensor, and it is given twice")
-    return {name: ref for ref, name in spellings.items()}
-
-
-def _input(g: Builder, name: str, declared: TensorSpec, asked: TensorSpec) -> Value:
-    shape = declared.shape if asked.shape is None else asked.shape
-    return g.input(name, declared.dtype or asked.dtype or np.dtype(np.float32), shape)
-
-
-@dataclass(frozen=True)
-class _Applier:
-    lowerings: Mapping[str, Lowering]
-    uniform: Collection[str]
-    dilations: Dilations = field(default_factory=Dilations)
-
-    def __call__(self, g: Builder, node: Node, *inputs: Item) -> Any:
+    def apply(self, g: Builder, node: Node, inputs: Sequence[Item]) -> Sequence[Item | None]:
         if not list_ops.takes_lists(node.op) and any(isinstance(x, TensorList) for x in inputs):
             raise RegraftError("it is not supported on a list of tensors")
-        node = replace(node, uniform=node.name in self.uniform, read=set())
         lowering = next((own for fits, own in _BY_DTYPE if fits(g, node, *inputs)), self.lowerings[node.op])
-        results = lowering(g, node, *inputs)
-        if unread := [name for name in node.attrs if name not in node.read and not _is_descriptive(name)]:
-            raise RegraftError(f"the attribute {unread[0]}={node.attrs[unread[0]]} is not supported")
-        return self.dilations.improved(g, node, inputs, results)
+        results = results_of(call(lowering, g, node, *inputs))
+        dilated = self._dilations.improved(g, node, inputs, results)
+        return results if dilated is None else [dilated]
 
-    def write(self, node: Node) -> dataflow.Write | None:
-        return list_ops.as_write(node) if node.name in self.uniform else None
+    def write_of(self, node: Node) -> Write | None:
+        return list_ops.as_write(node) if node.uniform else None
+
+    def state_input(self, g: Builder, variable: Ref) -> tuple[str, Value]:
+        name, start = self._graph.name_of_state(variable.node), self._starting_value(variable)
+        return name, g.input(name, start.dtype, self._graph.state_shape(variable.node, start.shape), start)
+
+    def _starting_value(self, variable: Ref) -> Tensor:
+        if isinstance(stored := self.nodes[variable.node].attrs.get("value"), Tensor):
+            return stored
+        g, pruned = Builder(), self.refine(prune(self.nodes, [variable], ()))
+        value = None if blockers(self, pruned) else g.known(self.compute(g, pruned, {})[variable])
+        if value is None:
+            raise RegraftError(
+                f"{variable} is state, and its starting value cannot be worked out before the run",
+                f"feed it: --input {variable}=FILE",
+            )
+        return Tensor.of(value)
 
 
-def _is_descriptive(attribute: str) -> bool:
-    return attribute.startswith(("_", "T")) or attribute in _DESCRIPTIVE
+def _hollow_constants(pruned: Pruned) -> Iterator[Blocker]:
+    filled = sorted((node for node in pruned.nodes.values() if node.filled_bytes), key=lambda x: -x.filled_bytes)
+    if sum(node.filled_bytes for node in filled) > FILL_LIMIT:
+        largest: Tensor = filled[0].attrs["value"]
+        yield Blocker(
+            "Const",
+            tuple(node.name for node in filled),
+            f"it declares the huge shape {shape_text(largest.shape)}, but the file does not hold its values",
+            f"at most {bytes_text(FILL_LIMIT)} of constants are filled in from repeated values",
+        )

@@ -6,7 +6,6 @@ builds one dilated convolution in their place; what nobody reads is dropped.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -16,41 +15,48 @@ from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, static_shape
 from regraft.graph.numpy_ops import REARRANGING, evaluate
+from regraft.lower.dataflow.tensor_lists import Item
 
 _SPREADS = ("SpaceToBatch", "SpaceToBatchND")
 _GATHERS = ("BatchToSpace", "BatchToSpaceND")
 _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 
-Call = tuple[Node, Sequence[Any]]
+Call = tuple[Node, Sequence[Value]]
 
 
 class Dilations:
     def __init__(self) -> None:
         self._calls: dict[Value, Call] = {}
 
-    def improved(self, g: Builder, node: Node, inputs: Sequence[Any], result: Any) -> Any:
-        """Is shown every node that is built, and returns its result or a plainer form of it."""
+    def improved(self, g: Builder, node: Node, inputs: Sequence[Item], results: Sequence[Item | None]) -> Value | None:
+        """Is shown every node that is built, and returns a plainer form of its result if there is one."""
+        call = node, [x for x in inputs if isinstance(x, Value)]
         if node.op in _GATHERS:
-            return self._dilated(g, (node, inputs)) or result
-        if node.op in _SPREADS or (node.op in (*_CONVOLUTIONS, "ExpandDims", "Squeeze") and inputs[0] in self._calls):
-            self._calls.setdefault(result, (node, inputs))
-        return result
+            return self._dilated(g, call)
+        follows = node.op in (*_CONVOLUTIONS, "ExpandDims", "Squeeze") and call[1][0] in self._calls
+        if (follows or node.op in _SPREADS) and isinstance(results[0], Value):
+            self._calls.setdefault(results[0], call)
+        return None
 
-    def _dilated(self, g: Builder, gather: Call) -> Value | None:
+    def _chain(self, g: Builder, gather: Call) -> list[Call]:
+        """The three calls that end in `gather`, or the five of a convolution over one axis. Otherwise it is empty."""
         chain = [gather]
         while chain[0][0].op not in _SPREADS and len(chain) < 5 and chain[0][1][0] in self._calls:
             chain.insert(0, self._calls[chain[0][1][0]])
         ops = [node.op for node, _ in chain]
-        flat = len(ops) == 5 and ops[1] == "ExpandDims" and ops[3] == "Squeeze"  # a convolution over one axis
-        if ops[0] not in _SPREADS or not (flat or len(ops) == 3) or ops[len(ops) // 2] not in _CONVOLUTIONS:
+        if ops[0] not in _SPREADS or ops[len(ops) // 2] not in _CONVOLUTIONS:
+            return []
+        if ops[1::2] == ["ExpandDims", "Squeeze"]:
+            added, dropped = g.known(chain[1][1][1]), chain[3][0].attrs.get("squeeze_dims")
+            return chain if added in (1, -3) and dropped in ([1], [-3]) else []
+        return chain if len(ops) == 3 else []
+
+    def _dilated(self, g: Builder, gather: Call) -> Value | None:
+        if not (chain := self._chain(g, gather)):
             return None
-        (conv, (wide, kernel)), (x, *_, paddings) = chain[len(ops) // 2], chain[0][1]
+        (conv, (wide, kernel)), (x, *_, paddings), flat = chain[len(chain) // 2], chain[0][1], len(chain) == 5
         block = _block(g, chain[0])
         if block is None or block != _block(g, gather) or len(block) != g.rank(x) - 2 or not _is_plain(conv):
-            return None
-        if flat and (
-            g.known(chain[1][1][1]) not in (1, -3) or chain[3][0].attrs.get("squeeze_dims") not in ([1], [-3])
-        ):
             return None
         net = g.op("Sub", g.cast(paddings, np.int64), g.cast(gather[1][-1], np.int64))
         if (known := _Sums(g).constant(net)) is not None:

@@ -6,12 +6,11 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import nearest
 from regraft.core.request import Shape, TensorSpec
 from regraft.formats.tensorflow.lowering import input_types
 from regraft.formats.tensorflow.lowering.initialisation import loaded
 from regraft.formats.tensorflow.lowering.inlining import flatten
-from regraft.formats.tensorflow.lowering.state import variable_op
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
 
 _made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
@@ -27,9 +26,9 @@ class FlatGraph:
         self.inputs: dict[Ref, TensorSpec] = {}
         for node in self.nodes.values():
             self.inputs.update(input_types.own_inputs(node, network.producer))
-        for ref, port in self.signature.declared.items():  # a signature may begin at any tensor
+        for ref, spec in self.signature.declared.items():  # a signature may begin at any tensor
             if ref.node in self.nodes and self.nodes[ref.node].op != "PlaceholderWithDefault":
-                self.inputs.setdefault(self.own(ref), port)
+                self.inputs.setdefault(self.own(ref), spec)
 
     @staticmethod
     def of(network: TensorFlowNetwork) -> "FlatGraph":
@@ -60,19 +59,20 @@ class FlatGraph:
         refs = list(dict.fromkeys(map(self.own, self.signature.inputs.values())))
         return [] if any(ref in self.inputs for ref in refs) else refs
 
-    def tensor(self, name: str, *, fed: bool) -> Ref:
+    def find(self, name: str, *, fed: bool) -> Ref | None:
         """A signature's names come before those of nodes, which `name:0` always means."""
         ours, theirs = self.signature.inputs, self.signature.outputs
         for keys in (ours, theirs) if fed else (theirs, ours):
             if name in keys:
                 return self.own(keys[name])
         ref = self.own(parse_ref(name))
-        if ref.node not in self.nodes:
-            known = [*ours, *theirs, *(node.name for node in self.nodes.values() if not node.added)]
-            endings = [other for other in known if other.endswith(f"/{ref.node}")]
-            hint = f"did you mean {endings[0]}?" if endings else nearest(ref.node, known)
-            raise RegraftError(f"the graph has no tensor {name}", hint)
-        return ref
+        return ref if ref.node in self.nodes else None
+
+    def suggest(self, name: str) -> str:
+        wanted, own = parse_ref(name).node, (node.name for node in self.nodes.values() if not node.added)
+        known = [*self.signature.inputs, *self.signature.outputs, *own]
+        endings = [other for other in known if other.endswith(f"/{wanted}")]
+        return f"did you mean {endings[0]}?" if endings else nearest(wanted, known)
 
     def own(self, ref: Ref) -> Ref:
         """A later result of a call is a node of its own."""
@@ -80,10 +80,6 @@ class FlatGraph:
 
     def name_of_input(self, ref: Ref) -> str:
         return next((key for key, theirs in self.signature.inputs.items() if self.own(theirs) == ref), str(ref))
-
-    def is_computed(self, ref: Ref) -> bool:
-        node = self.nodes[ref.node]
-        return node.op != "PlaceholderWithDefault" and not variable_op(node)
 
     def name_of_state(self, variable: str) -> str:
         taken = variable in self.signature.inputs or variable in self.signature.outputs
@@ -100,29 +96,29 @@ class FlatGraph:
             else (None,) * len(first)
         )
 
-    def port(self, ref: Ref) -> TensorSpec:
+    def declared_type(self, ref: Ref) -> TensorSpec:
         """The type of a tensor that is fed."""
         node = self.nodes.get(ref.node)
         if node is None:
             return TensorSpec()
-        port = self.inputs.get(ref) or input_types.cut_port(node, ref.slot)
-        if port.shape is None and node.op.startswith("QueueDequeue") and node.inputs:
-            port = TensorSpec(input_types.queue_shape(node, ref.slot, self.nodes.get(node.inputs[0].node)), port.dtype)
-        if port.shape is None and (rank := input_types.rank_from_users(ref, self.users, self.nodes)) is not None:
-            return TensorSpec((None,) * rank, port.dtype)
-        return port
+        spec = self.inputs.get(ref) or input_types.cut_type(node, ref.slot)
+        if spec.shape is None and node.op.startswith("QueueDequeue") and node.inputs:
+            spec = TensorSpec(input_types.queue_shape(node, ref.slot, self.nodes.get(node.inputs[0].node)), spec.dtype)
+        if spec.shape is None and (rank := input_types.rank_from_users(ref, self.users, self.nodes)) is not None:
+            return TensorSpec((None,) * rank, spec.dtype)
+        return spec
 
-    def likely_port(self, ref: Ref) -> TensorSpec:
+    def likely_type(self, ref: Ref) -> TensorSpec:
         """The same, with a guess at a scalar or at the channels. That is a default, and binds nobody who feeds it."""
-        port = self.port(ref)
-        if port.shape and port.shape[-1] is None:
-            return TensorSpec((*port.shape[:-1], input_types.width_from_users(ref, self.users, self.nodes)), port.dtype)
-        if port.shape is not None or ref not in self.inputs:
-            return port
+        spec = self.declared_type(ref)
+        if spec.shape and spec.shape[-1] is None:
+            return TensorSpec((*spec.shape[:-1], input_types.width_from_users(ref, self.users, self.nodes)), spec.dtype)
+        if spec.shape is not None or ref not in self.inputs:
+            return spec
         return (
-            TensorSpec((), port.dtype)
+            TensorSpec((), spec.dtype)
             if self._means_scalar(ref) or input_types.is_dropout_rate(ref, self.users)
-            else port
+            else spec
         )
 
     def _means_scalar(self, ref: Ref) -> bool:

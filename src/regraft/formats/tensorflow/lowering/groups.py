@@ -17,8 +17,8 @@ def check_groups(
     graph: Graph, request: Request, declared: Mapping[str, TensorSpec], lower: Callable[[Request], Graph]
 ) -> None:
     """Refuse if a convolution has other groups at the request's shapes than at the `declared` ones."""
-    own = {name: replace(port, shape=_own(port.shape, declared[name].shape)) for name, port in request.inputs.items()}
-    changed = [name for name, port in request.inputs.items() if port != own[name]]
+    own = {name: replace(spec, shape=_own(spec.shape, declared[name].shape)) for name, spec in request.inputs.items()}
+    changed = [name for name, spec in request.inputs.items() if spec != own[name]]
     if not changed or max((groups := _groups(graph)).values(), default=1) == 1:
         return
     meant = _groups(lower(replace(request, inputs=own)))

@@ -57,26 +57,26 @@ Users = Mapping[Ref, Sequence[tuple[Node, int]]]
 def own_inputs(node: Node, producer: int) -> dict[Ref, TensorSpec]:
     """The results of `node` that are inputs of the graph."""
     attrs = node.attrs
-    ports: list[TensorSpec] = []
+    specs: list[TensorSpec] = []
     if node.op in PLACEHOLDERS:
         ambiguous = node.op == "Placeholder" and producer < _SCALAR_SHAPES_SINCE and attrs.get("shape") == ()
         noted = next(iter(_listed(attrs.get("_output_shapes"))), None)  # then a meta graph has the true one here
-        ports = [_port(noted if ambiguous else attrs.get("shape"), attrs.get("dtype"))]
+        specs = [_spec(noted if ambiguous else attrs.get("shape"), attrs.get("dtype"))]
     elif node.op in _IMAGES:
         channels = 3 if _IMAGES[node.op] else attrs.get("channels") or None
-        ports = [_port((*[None] * (2 + _IMAGES[node.op]), channels), attrs.get("dtype", np.dtype(np.uint8)))]
+        specs = [_spec((*[None] * (2 + _IMAGES[node.op]), channels), attrs.get("dtype", np.dtype(np.uint8)))]
     elif node.op == "DecodeWav":
         samples, channels = (attrs.get(name, -1) for name in ("desired_samples", "desired_channels"))
         audio = tuple(size if isinstance(size, int) and size > 0 else None for size in (samples, channels))
-        ports = [TensorSpec(audio, np.dtype(np.float32)), TensorSpec((), np.dtype(np.int32))]
+        specs = [TensorSpec(audio, np.dtype(np.float32)), TensorSpec((), np.dtype(np.int32))]
     elif node.op in ("IteratorGetNext", "IteratorGetNextSync"):
-        ports = _ports(attrs.get("output_shapes"), attrs.get("output_types"))
+        specs = _specs(attrs.get("output_shapes"), attrs.get("output_types"))
     elif node.op.startswith("QueueDequeue"):
-        ports = _ports(None, attrs.get("component_types"))
+        specs = _specs(None, attrs.get("component_types"))
     elif node.op in ("ParseExample", "ParseExampleV2") and not attrs.get("sparse_types"):
         shapes = [None if shape is None else (None, *shape) for shape in _listed(attrs.get("dense_shapes"))]
-        ports = _ports(shapes, attrs.get("Tdense"))
-    return {Ref(node.name, slot): port for slot, port in enumerate(ports)}
+        specs = _specs(shapes, attrs.get("Tdense"))
+    return {Ref(node.name, slot): spec for slot, spec in enumerate(specs)}
 
 
 def queue_shape(node: Node, slot: int, queue: Node | None) -> Shape | None:
@@ -87,11 +87,11 @@ def queue_shape(node: Node, slot: int, queue: Node | None) -> Shape | None:
     return tuple(shapes[slot]) if node.op in ("QueueDequeue", "QueueDequeueV2") else (None, *shapes[slot])
 
 
-def cut_port(node: Node, slot: int) -> TensorSpec:
+def cut_type(node: Node, slot: int) -> TensorSpec:
     """The type of any other tensor. `_output_shapes` is not used, for it can be stale."""
     attrs = node.attrs
     if node.op == "PlaceholderWithDefault":
-        return _port(attrs.get("shape"), attrs.get("dtype"))
+        return _spec(attrs.get("shape"), attrs.get("dtype"))
     if isinstance(value := attrs.get("value"), Tensor):
         return TensorSpec(None, value.dtype)
     if slot and node.op not in ("Split", "SplitV", "Switch", "Unpack"):
@@ -190,10 +190,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _ports(shapes: Any, dtypes: Any) -> list[TensorSpec]:
+def _specs(shapes: Any, dtypes: Any) -> list[TensorSpec]:
     known = dict(enumerate(_listed(shapes)))
-    return [_port(known.get(slot), dtype) for slot, dtype in enumerate(_listed(dtypes))]
+    return [_spec(known.get(slot), dtype) for slot, dtype in enumerate(_listed(dtypes))]
 
 
-def _port(shape: Any, dtype: Any) -> TensorSpec:
+def _spec(shape: Any, dtype: Any) -> TensorSpec:
     return TensorSpec(shape if isinstance(shape, tuple) else None, dtype if isinstance(dtype, np.dtype) else None)

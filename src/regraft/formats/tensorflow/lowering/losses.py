@@ -30,7 +30,7 @@ class Losses:
         self._flow, self._nodes, self._layers = flow, flow.nodes, layers
         self._inner = reach(layers.network, flow.before)
         self.computed = flow.downstream(layers.network)
-        arrays = (ref.node for ref in (*flow.graph.inputs, *flow.fed) if flow.graph.likely_port(ref).shape != ())
+        arrays = (ref.node for ref in (*flow.graph.inputs, *flow.fed) if flow.graph.likely_type(ref).shape != ())
         self._data = {x for x in flow.downstream(x for x in arrays if x in self._nodes) if x not in self.computed}
 
     @cached_property
@@ -99,7 +99,7 @@ class Losses:
 
     @cached_property
     def _spare_inputs(self) -> list[Ref]:
-        inputs = (ref for ref in self._flow.graph.inputs if self._flow.graph.likely_port(ref).shape != ())
+        inputs = (ref for ref in self._flow.graph.inputs if self._flow.graph.likely_type(ref).shape != ())
         return [ref for ref in inputs if self._inner.keys().isdisjoint(self._readers(ref))]
 
     def _readers(self, ref: Ref) -> list[str]:

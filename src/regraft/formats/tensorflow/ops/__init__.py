@@ -26,3 +26,7 @@ from regraft.formats.tensorflow.ops import (  # noqa: F401
     sparse,
     spectra,
 )
+from regraft.lower.registry import tensorflow_op
+
+# These only repeat what the inputs show, or are notes for the executor.
+tensorflow_op.ignore(r"[_T].*|Index|N|SrcT|U|dtype|element_dtype|index_type|shape_type")
