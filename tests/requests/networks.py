@@ -1,19 +1,32 @@
 """One network in every format that has a graph: h = relu(x), s = h + other, y = tanh(s). Both inputs are (1, 4).
 
-Each function writes the files, and returns their paths. A format that spells the tensors otherwise gives `names`.
+To add a format, write one function and list it in `NETWORKS`. The function writes the files, with these changes:
+
+    op       "unknown" puts an op called Strange in the place of relu, and "odd" gives relu a setting that it lacks.
+    dynamic  leaves the inputs' second size dynamic.
+
+It skips the test if its format cannot say that.
 """
 
 from dataclasses import dataclass, field
 
-import regraft
+import numpy as np
+import pytest
+
+from regraft.formats.samediff.schema import CUSTOM, NUMBERED, Kind, op_hash
+from regraft.formats.samediff.writing.program import OpCall, Var
+from regraft.formats.samediff.writing.tables import lay_out
 from tests.models import save_onnx
 from tests.tensorflow.graphs import node, placeholder, write
 
 
 @dataclass
 class Network:
+    """`names` has the tensors that the format spells otherwise, and `alias` a second spelling of x, if it has one."""
+
     paths: list
     names: dict = field(default_factory=dict)
+    alias: str | None = None
 
     def name(self, tensor):
         return self.names.get(tensor, tensor)
@@ -22,32 +35,50 @@ class Network:
         return {self.name(tensor): value for tensor, value in mapping.items()}
 
 
-def onnx(folder):
-    text = "g (float[1, 4] x, float[1, 4] other) => (float[1, 4] y) { h = Relu(x)\n s = Add(h, other)\n y = Tanh(s) }"
+def onnx(folder, op="relu", dynamic=False):
+    if op == "odd":
+        pytest.skip("an ONNX file is not lowered, so its attributes reach ONNX Runtime as they are")
+    first, kind = "Strange" if op == "unknown" else "Relu", "float[1, N]" if dynamic else "float[1, 4]"
+    text = f"g ({kind} x, {kind} other) => ({kind} y) {{ h = {first}(x)\n s = Add(h, other)\n y = Tanh(s) }}"
     return Network([save_onnx(folder / "model.onnx", text)])
 
 
-def caffe(folder):
+def caffe(folder, op="relu", dynamic=False):
+    first = {"relu": '"ReLU"', "unknown": '"Strange"', "odd": '"ReLU" elu_param { alpha: 7 }'}[op]
+    shape = "" if dynamic else "shape { dim: 1 dim: 4 }"
     path = folder / "net.prototxt"
     path.write_text(
-        """
-        layer { name: "in" type: "Input" top: "x" top: "other" input_param { shape { dim: 1 dim: 4 } } }
-        layer { name: "h" type: "ReLU" bottom: "x" top: "h" }
-        layer { name: "s" type: "Eltwise" bottom: "h" bottom: "other" top: "s" }
-        layer { name: "y" type: "TanH" bottom: "s" top: "y" }
+        f"""
+        layer {{ name: "in" type: "Input" top: "x" top: "other" input_param {{ {shape} }} }}
+        layer {{ name: "h" type: {first} bottom: "x" top: "h" }}
+        layer {{ name: "s" type: "Eltwise" bottom: "h" bottom: "other" top: "s" }}
+        layer {{ name: "y" type: "TanH" bottom: "s" top: "y" }}
         """
     )
     return Network([path])
 
 
-def tensorflow(folder):
-    layers = node("h", "Relu", "x"), node("s", "AddV2", "h", "other"), node("y", "Tanh", "s")
-    return Network([write(folder, placeholder("x", 1, 4), placeholder("other", 1, 4), *layers)])
+def tensorflow(folder, op="relu", dynamic=False):
+    first = node("h", "Strange" if op == "unknown" else "Relu", "x", **{"alpha": "f: 7"} if op == "odd" else {})
+    inputs = (placeholder(name, 1, -1 if dynamic else 4) for name in ("x", "other"))
+    return Network(
+        [write(folder, *inputs, first, node("s", "AddV2", "h", "other"), node("y", "Tanh", "s"))], alias="x:0"
+    )
 
 
-def samediff(folder):
-    regraft.convert(*onnx(folder).paths, output=folder / "model.fb", shape={"x": (1, 4), "other": (1, 4)})
-    return Network([folder / "model.fb"])
+def samediff(folder, op="relu", dynamic=False):
+    dtype = np.dtype(np.float32)
+    x, other = (Var(name, Kind.PLACEHOLDER, dtype, (1, None if dynamic else 4)) for name in ("x", "other"))
+    h, s, y = (Var(name, Kind.RESULT, dtype) for name in "hsy")
+    first = ("Strange", CUSTOM, op_hash("Strange")) if op == "unknown" else ("relu", *NUMBERED["relu"])
+    steps = [
+        OpCall(*first, [x], [h], floats=[0], ints=[7] if op == "odd" else []),
+        OpCall("add", CUSTOM, op_hash("add"), [h, other], [s]),
+        OpCall("tanh", *NUMBERED["tanh"], [s], [y]),
+    ]
+    layout, _ = lay_out({"x": x, "other": other}, steps, {"y": y})
+    (folder / "model.fb").write_bytes(b"".join(layout.chunks()))
+    return Network([folder / "model.fb"], alias="x:0")
 
 
 NETWORKS = {"caffe": caffe, "onnx": onnx, "samediff": samediff, "tensorflow": tensorflow}

@@ -1,6 +1,7 @@
 """One table of requests, put to every graph format through `run`, `convert` and `verify`. NumPy gives the answers."""
 
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -12,6 +13,7 @@ from tests.requests.networks import NETWORKS
 X = np.array([[-1.0, 0.25, 0.5, -0.125]], np.float32)
 OTHER = np.array([[0.5, -0.75, 0.125, 1.0]], np.float32)
 ROWS = np.concatenate([X, 2 * X, -X])
+WIDE = np.ones((1, 5), np.float32)
 H = np.maximum(X, 0)
 Y = np.tanh(H + OTHER)
 
@@ -28,6 +30,7 @@ ANSWERED = {
     "the-likely-output": (Request({"x": X, "other": OTHER}), {"y": Y}),
     "an-inner-tensor-needs-only-its-inputs": (Request({"x": X}, ["h"]), {"h": H}),
     "fetches-keep-their-order": (Request({"x": X, "other": OTHER}, ["y", "h"]), {"y": Y, "h": H}),
+    "an-input-is-fetched": (Request({"x": X}, ["x", "h"]), {"x": X, "h": H}),
     "a-cut": (Request({"h": X, "other": OTHER}, shape={"h": (1, 4)}), {"y": np.tanh(X + OTHER)}),
     "a-cut-past-every-input": (Request({"s": X}, ["y"], shape={"s": (1, 4)}), {"y": np.tanh(X)}),
     "a-pin": (Request({"x": X}, pin={"other": OTHER}), {"y": Y}),
@@ -43,7 +46,9 @@ REFUSED = {
     "an-unknown-pin": (Request(BOTH, pin={"nothing": 1}), "nothing"),
     "an-unknown-shape": (Request(BOTH, shape={"nothing": (1, 4)}), "nothing"),
     "a-pin-too-large-for-its-type": (Request({"x": X}, pin={"other": np.full((1, 4), 1e300)}), "cannot hold"),
-    "sizes-that-do-not-fit": (Request({"x": np.ones((1, 5), np.float32), "other": OTHER}, shape={"x": (1, 5)}), "5"),
+    "a-pinned-tensor-is-fed": (Request(BOTH, pin={"x": X}, shape={"x": (1, 4)}), "is pinned"),
+    "a-pin-that-does-not-fit": (Request({"x": X}, pin={"other": WIDE}), "5"),
+    "sizes-that-do-not-fit": (Request({"x": WIDE, "other": OTHER}, shape={"x": (1, 5)}), "5"),
 }
 
 
@@ -75,9 +80,17 @@ def through_verify(network, request, folder):
     return verdict(network, request, folder, {"y": Y})
 
 
+by_every_route = pytest.mark.parametrize("route", [through_run, through_convert, through_verify])
+
+
 @pytest.fixture(params=NETWORKS)
-def network(request, tmp_path):
-    return NETWORKS[request.param](tmp_path)
+def write(request, tmp_path):
+    return partial(NETWORKS[request.param], tmp_path)
+
+
+@pytest.fixture
+def network(write):
+    return write()
 
 
 @pytest.mark.parametrize("route", [through_run, through_convert])
@@ -96,10 +109,66 @@ def test_verify_takes_the_same_requests(network, row, tmp_path):
     assert verdict(network, request, tmp_path, expected).agrees
 
 
-@pytest.mark.parametrize("route", [through_run, through_convert, through_verify])
-@pytest.mark.parametrize("row", REFUSED)
-def test_a_request_is_refused(network, row, route, tmp_path):
-    request, words = REFUSED[row]
+def assert_refused(network, request, route, words, tmp_path):
     with pytest.raises(regraft.RegraftError, match=words):
         route(network, request, tmp_path)
     assert not (tmp_path / "out.onnx").exists()
+
+
+@by_every_route
+@pytest.mark.parametrize("row", REFUSED)
+def test_a_request_is_refused(network, row, route, tmp_path):
+    request, words = REFUSED[row]
+    assert_refused(network, request, route, words, tmp_path)
+
+
+@by_every_route
+def test_sizes_must_fit_also_where_the_file_leaves_them_dynamic(write, route, tmp_path):
+    request = Request({"x": WIDE, "other": OTHER}, shape={"x": (1, 5), "other": (1, 4)})
+    assert_refused(write(dynamic=True), request, route, "5", tmp_path)
+
+
+@by_every_route
+def test_one_tensor_cannot_be_given_twice(network, route, tmp_path):
+    if network.alias is None:
+        pytest.skip("the format has one name for each tensor")
+    request = Request(BOTH, pin={network.alias: X}, shape={"x": (1, 4)})
+    assert_refused(network, request, route, "given twice", tmp_path)
+
+
+@by_every_route
+def test_an_attribute_that_nothing_reads_is_refused(write, route, tmp_path):
+    assert_refused(write(op="odd"), Request(BOTH), route, r"the attribute \S+=7(\.0)? is not supported", tmp_path)
+
+
+@by_every_route
+def test_an_unknown_op_is_refused_with_the_cut_that_avoids_it(write, route, tmp_path):
+    network = write(op="unknown")
+    assert_refused(network, Request(BOTH), route, f"(?s)Strange.*--input {network.name('h')}=FILE", tmp_path)
+
+
+@pytest.mark.parametrize("op", ["unknown", "odd"])
+def test_what_a_cut_goes_past_is_not_judged(write, op, tmp_path):
+    network = write(op=op)
+    (got,) = through_run(network, Request({"h": H, "other": OTHER}), tmp_path).values()
+    np.testing.assert_allclose(got, Y, rtol=1e-5, strict=True)
+
+
+def test_inspect_lists_blockers_without_refusing(write):
+    graph = regraft.inspect(*write(op="unknown").paths).graph
+    assert not graph.runnable and [blocker.op for blocker in graph.blockers] == ["Strange"]
+
+
+@pytest.mark.parametrize(
+    ("request_", "expected"),
+    [
+        pytest.param(Request(BOTH), {"h": H, "s": H + OTHER, "y": Y}, id="in-order"),
+        pytest.param(Request(BOTH, ["s"]), {"h": H, "s": H + OTHER}, id="only-on-the-way"),
+        pytest.param(Request({"other": OTHER}, pin={"x": X}), {"s": H + OTHER, "y": Y}, id="only-what-inputs-change"),
+    ],
+)
+def test_all_gives_the_inner_tensors(network, request_, expected):
+    got = regraft.run(*network.paths, input=network.named(request_.feeds), all=True, **options(network, request_))
+    assert list(got.outputs) == list(network.named(expected))
+    for name, want in network.named(expected).items():
+        np.testing.assert_allclose(got.outputs[name], want, rtol=1e-5, strict=True)

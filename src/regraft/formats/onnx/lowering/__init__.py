@@ -90,18 +90,18 @@ class OnnxFrontEnd(FrontEnd):
         graph = Graph(self._model, names, unchanged=True, overridable=optional)
         if changed:
             forget_sizes(main, ranks_too=any(_rank(old) != _rank(new) for old, new in changed))
-            infer_again(graph, strict=True)
+            infer_again(graph, strict=True, fed=fed.values())
         elif reshaped:
-            self._narrow(graph)
+            self._narrow(graph, fed.values())
         if _has_retired_ops(self._model):
             with suppress(RegraftError):  # it can still be copied as it is
                 return standardise(graph)
         return graph
 
-    def _narrow(self, graph: Graph) -> None:
+    def _narrow(self, graph: Graph, fed: Iterable[Value]) -> None:
         """Sizes that the file leaves dynamic may not fit either. A branch that is not taken need not, though."""
         try:
-            infer_again(graph, strict=not any(self._model.graph.subgraphs()) and not self._model.functions)
+            infer_again(graph, strict=not any(self._model.graph.subgraphs()) and not self._model.functions, fed=fed)
         except RegraftError as misfit:
             try:
                 infer_again(Graph(load(self.source), {}, unchanged=True), strict=True)

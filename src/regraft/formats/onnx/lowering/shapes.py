@@ -1,11 +1,13 @@
 """The shapes of an ONNX file's inner values and outputs. Those that it notes hold only for the inputs it declares."""
 
+from collections.abc import Iterable
+
 import onnx
 import onnx_ir as ir
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.text import shape_text
-from regraft.graph.common import Graph, Value
+from regraft.graph.common import Graph, Value, shape_of
 from regraft.graph.model_proto import skeleton
 
 
@@ -37,8 +39,8 @@ def forget_sizes(main: ir.Graph, ranks_too: bool) -> None:
         value.shape = None if ranks_too else _rank_only(value)
 
 
-def infer_again(graph: Graph, strict: bool) -> None:
-    """Fill in the sizes that follow from the inputs. With `strict`, refuse inputs that some op cannot take."""
+def infer_again(graph: Graph, strict: bool, fed: Iterable[Value] = ()) -> None:
+    """Fill in the sizes that follow from the inputs. With `strict`, refuse values `fed` that some op cannot take."""
     proto, stored = skeleton(graph)
     unknown = {h.name: onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored}
     unknown |= {value.name or "": ir.serde.serialize_value(value) for value in graph.overridable}
@@ -47,7 +49,7 @@ def infer_again(graph: Graph, strict: bool) -> None:
         inferred = ir.serde.deserialize_model(with_shapes(proto, strict))
     except onnx.shape_inference.InferenceError as error:
         reason = str(error).partition("\n")[0].rpartition("Inference error(s): ")[2]
-        given = (f"{name} is {shape_text(spec.shape)}" for name, spec in graph.inputs.items())
+        given = (f"{x.name} is {shape_text(shape_of(x))}" for x in fed)
         raise RegraftError("the graph cannot take inputs of these shapes", *some(given), reason) from None
     shapes = {value.name: value.shape for node in inferred.graph for value in node.outputs}
     for value in (value for node in graph.model.graph for value in node.outputs):
