@@ -188,7 +188,7 @@ def replay_errors(trace):
     """Of each step, run alone on the recorded values of its inputs."""
     for step in trace.graph.steps:
         try:
-            results = trace.run(step, map(trace.value, step.inputs))
+            results = trace.run(step, step.operands(trace.value))
         except RegraftError as refusal:
             yield f"{step.output}: {refusal.args[-1]}", 1.0
         else:
@@ -205,7 +205,7 @@ def described(module, x):
         "input": error(trace.values["x"], x.astype(trace.values["x"].dtype)),
         "vary": all(name in graph.varying for name in outputs),
         "ops": [step.op for step in graph.steps if step.output in graph.varying],
-        "opaque": sorted({step.op for step in graph.steps if step.domain}),
+        "opaque": sorted({step.op for step in graph.steps if step.call}),
         "layers": [graph.labels[step.output].layer for step in graph.steps if step.output in graph.varying],
         "stored": {
             name: error(graph.stored[name].numpy(), to_array(weight))

@@ -32,6 +32,14 @@ class Arrangement:
         index = np.unravel_index(places, [self.view[axis] for axis in self.axes])
         return np.asarray(np.ravel_multi_index([index[axis] for axis in inverse(self.axes)], self.view))
 
+    def undone(self, shape: Sizes) -> "Arrangement":
+        """The way back, to the port's `shape`."""
+        return Arrangement(permuted(self.view, self.axes), inverse(self.axes), shape)
+
+
+def permuted(shape: Sizes, axes: Sizes) -> Sizes:
+    return tuple(shape[axis] for axis in axes)
+
 
 def inverse(axes: Sizes) -> Sizes:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
@@ -59,7 +67,7 @@ def _arrangements(ours: tuple[Sizes, ...], theirs: tuple[Sizes, ...]) -> Iterato
         yield from (Arrangement(view, axes, ours[0]) for axes in _orders(len(view)))
     for shape in map(_squeezed, ours):
         for axes in _orders(len(shape)):
-            yield Arrangement(tuple(shape[axis] for axis in axes), inverse(axes), ours[0])
+            yield Arrangement(permuted(shape, axes), inverse(axes), ours[0])
 
 
 def output_arrangements(ours: Sizes, theirs: Sizes, moved: bool) -> list[Arrangement]:
@@ -73,7 +81,7 @@ def output_arrangements(ours: Sizes, theirs: Sizes, moved: bool) -> list[Arrange
     orders = [*channel_moves(rank)] if moved or ours != theirs else []
     if (ours != theirs and rank > 1) or (moved and rank == 3):
         orders.append((1, 0, *range(2, rank)))  # time first or batch first
-    fitting = [axes for axes in orders if tuple(theirs[axis] for axis in axes) == ours]
+    fitting = [axes for axes in orders if permuted(theirs, axes) == ours]
     if ours == theirs or sorted(ours) != sorted(theirs) or _squeezed(ours) == _squeezed(theirs):
         fitting.insert(0, tuple(range(rank)))
     return [Arrangement(theirs, axes, ours) for axes in fitting]

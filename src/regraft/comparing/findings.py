@@ -6,10 +6,19 @@ from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 from regraft.core.dtypes import Array
+from regraft.core.errors import RegraftError
 from regraft.core.result import NOT_IN_JSON
 from regraft.core.text import counted
 
 Check = Callable[[Mapping[str, Array], Mapping[str, Array]], bool]
+
+
+class Undecided(RegraftError):
+    """No difference was found, and yet there is no evidence that the two sides agree."""
+
+
+class Drift(Undecided):
+    """Each layer agrees, but rounding takes the outputs far apart."""
 
 
 @dataclass(frozen=True)
@@ -121,8 +130,7 @@ class Findings:
 
 
 def _exchanged(each: Named) -> Named:
-    layers = {"source_layer": each.port_layer, "port_layer": each.source_layer}
-    return replace(each, source=each.port, port=each.source, **layers)
+    return replace(each, source=each.port, port=each.source, source_layer=each.port_layer, port_layer=each.source_layer)
 
 
 def _exchanged_pair(pair: Pair) -> Pair:
@@ -137,10 +145,6 @@ def headline(findings: Findings) -> str:
     worst = max(pair.error or 0 for pair in findings.outputs)
     outputs = "the output is" if len(findings.outputs) == 1 else "the outputs are"
     return f"agrees: {counted(len(findings.layers), 'tensor')} paired, and {outputs} within {error_text(worst)}"
-
-
-def is_first(findings: Findings, pair: Pair) -> bool:
-    return bool(findings.faults) and is_at(findings.faults[0], pair)
 
 
 def is_at(fault: Fault, pair: Pair) -> bool:

@@ -6,12 +6,13 @@ compared with its recorded run: its results can grow no faster than its inputs' 
 
 import math
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
+import onnx_ir as ir
 
+from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.runtime.tracing.step_graph import WEIGHTY, Step
+from regraft.runtime.tracing.step_graph import SELECTING, WEIGHTY, Step
 from regraft.runtime.tracing.trace import Trace
 
 _GROWTH = 16  # a step's results may be this many times as large as they were, as with a stride of 1 for 4
@@ -35,7 +36,6 @@ _SIZING = {  # the inputs whose values state sizes
     "Tile": (1,),
     "Upsample": (1,),
 }
-_SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])
 
 
 class Budget:
@@ -55,12 +55,13 @@ class Budget:
         self._work -= elements
         self._runs -= 1
 
-    def admit(self, trace: Trace, step: Step, inputs: Sequence[Any]) -> None:
+    def admit(self, trace: Trace, step: Step, inputs: Sequence[Array | None]) -> None:
         """Pay for a step, or refuse it if its results might be too large."""
-        recorded = [trace.value(name) for name in step.inputs]
-        growth = math.prod(_growth(np.shape(now), np.shape(then)) for now, then in zip(inputs, recorded, strict=True))
-        sizing = [at for at in _SIZING.get(step.op, ()) if at < len(inputs) and inputs[at] is not None]
-        growth *= math.prod(_stated_growth(inputs[at], recorded[at]) for at in sizing)
+        growth = 1.0
+        for at, (now, then) in enumerate(zip(inputs, step.operands(trace.value), strict=True)):
+            if now is not None:
+                growth *= _growth(now.shape, () if then is None else then.shape)
+                growth *= _stated_growth(now, then) if at in _SIZING.get(step.op, ()) else 1
         before = sum(math.prod(max(1, n) for n in np.shape(trace.value(name))) for name in step.outputs if name)
         if not self.allows(before * growth, before) or _selects_inside(step):
             raise RegraftError("the experiment might not fit in memory")
@@ -69,7 +70,7 @@ class Budget:
     def allows(self, elements: float, before: int) -> bool:
         return elements <= max(_LEAST_ROOM, min(_GROWTH * before, self.room), before)
 
-    def holds(self, arrays: Iterable[Any]) -> bool:
+    def holds(self, arrays: Iterable[Array]) -> bool:
         return _elements(arrays) <= self.room
 
 
@@ -80,7 +81,7 @@ def _growth(now: Sequence[int], then: Sequence[int]) -> float:
     return math.prod(max(1, new / max(1, old)) for new, old in zip(now, then, strict=True))
 
 
-def _stated_growth(now: Any, then: Any) -> float:
+def _stated_growth(now: Array, then: Array | None) -> float:
     if then is None or np.shape(now) != np.shape(then):
         return math.inf
     sizes = np.abs(np.asarray([now, then], np.float64))
@@ -89,8 +90,8 @@ def _stated_growth(now: Any, then: Any) -> float:
 
 def _selects_inside(step: Step) -> bool:
     """Within a loop or a branch, a size that depends on the data cannot be checked before it is used."""
-    bodies = (value for value in step.attrs.values() if hasattr(value, "all_nodes"))
-    return any(node.op_type in _SELECTING for body in bodies for node in body.all_nodes())
+    bodies = (value for value in step.attrs.values() if isinstance(value, ir.Graph))
+    return any(node.op_type in SELECTING for body in bodies for node in body.all_nodes())
 
 
 def _work(trace: Trace, step: Step) -> int:
@@ -98,10 +99,10 @@ def _work(trace: Trace, step: Step) -> int:
     if step.op not in WEIGHTY or not size:
         return size
     weights = sum(trace.graph.stored[name].size for name in trace.graph.weights(step))
-    shape = np.shape(trace.values.get(step.output, 0)) or (1,)
+    shape = list(trace.value(step.output).shape or [1])
     channels = shape[1] if step.op.startswith("Conv") else shape[-1]
     return size + weights + size * weights // max(1, channels) // _PRODUCTS_PER_ELEMENT
 
 
-def _elements(arrays: Iterable[Any]) -> int:
-    return sum(array.size for array in arrays if isinstance(array, np.ndarray))
+def _elements(arrays: Iterable[Array | None]) -> int:
+    return sum(array.size for array in arrays if array is not None)

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regraft.comparing.axis_orders import Arrangement, inverse
 from regraft.comparing.diagnosis import faults
 from regraft.comparing.diagnosis.budget import Budget
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values
-from regraft.comparing.diagnosis.proof import Proof, Search
+from regraft.comparing.diagnosis.experiments import Lab, Trial
+from regraft.comparing.diagnosis.proof import Fresh, Proof, Search
 from regraft.comparing.diagnosis.trial_results import TrialResult, follow
-from regraft.comparing.inputs.variants import Fresh
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.errors import RegraftError
 from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step
+from regraft.runtime.tracing.trace import Values
 
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
@@ -54,9 +53,7 @@ class Diagnosis:
         return lab.fitting and all(name in result.explained or name in untouched for name in lab.graph.outputs)
 
 
-def diagnose(
-    pairing: TensorPairing, reach: int, fresh: Fresh = lambda: None, at: str | None = None
-) -> Diagnosis | None:
+def diagnose(pairing: TensorPairing, reach: int, fresh: Fresh, at: str | None) -> Diagnosis | None:
     """The cause of the fault `at` a tensor of the source, or else of any that comes next after the anchors.
 
     `reach` is how many weighty steps may lie between a mistake and the first port tensor that can show it.
@@ -70,7 +67,7 @@ def diagnose(
     return found or _search(pairing, fresh, at, max(_FAR, reach), _FAR_RUNS if has_graph else _BLIND_RUNS)
 
 
-def subtle(pairing: TensorPairing, fresh: Fresh = lambda: None, after: str | None = None) -> Diagnosis | None:
+def subtle(pairing: TensorPairing, fresh: Fresh, after: str | None) -> Diagnosis | None:
     """Look into each pair, `after` a tensor, that is further apart than rounding allows. Only a proven cause counts."""
     graph, again = pairing.source.graph, _again(pairing, fresh)
     budget = Budget(pairing.source, _NEAR_RUNS)
@@ -108,8 +105,7 @@ def _stands_out(pairing: TensorPairing, name: str) -> bool:
         return False
     if pairing.port.graph.next_affine(pairing.pairs[name].name):
         return False
-    anchors = {parent for each in pairing.stretch([name]) for parent in graph.parents(each) if pairing.anchored(parent)}
-    inherited = max((pairing.pairs[anchor].error for anchor in anchors if anchor in pairing.pairs), default=0)
+    inherited = pairing.inherited_error(name)
     return error > 2 * inherited or error > 10 * _rounding(pairing, name) or name in pairing.restarted
 
 
@@ -129,28 +125,18 @@ def _again(pairing: TensorPairing, fresh: Fresh, mirrored: bool = False) -> Call
 
 def _around(pairing: TensorPairing, at: str) -> set[str]:
     """The tensors between the anchors and `at`, and those that are computed from them."""
-    graph, found = pairing.source.graph, pairing.stretch([at])
-    for name in graph.varying:
-        if not found.isdisjoint(graph.parents(name)):
-            found.add(name)
-    return found
+    return pairing.source.graph.descendants(pairing.stretch([at]))
 
 
 def _search(
     pairing: TensorPairing, fresh: Fresh, at: str | None, depth: int, runs: float, mirrored: bool = False
 ) -> Diagnosis | None:
     graph, lost = pairing.source.graph, pairing.lost()
-    root = pairing.port.graph.root
-    taken = {root(pair.name) for pair in pairing.pairs.values()}  # one that vouches for nothing still needs no cause
-    targets = [name for name in pairing.unexplained() if root(name) not in taken]
-    lab = Lab(pairing, pairing.stretch(lost), targets, Budget(pairing.source, runs), mirrored)
+    lab = Lab(pairing, pairing.stretch(lost), _targets(pairing), Budget(pairing.source, runs), mirrored)
     around = _around(pairing, at) if at else set(lost)
     near = [name for name, deep in graph.depths(lost).items() if deep <= depth and name in around]
     steps = [*graph.in_order(near), *graph.in_order(pairing.stretch(near) - set(near))][:_MOST_STEPS]
-    tensors = [parent for step in steps for parent in graph.parents(step.output)]
-    tensors = [name for name in dict.fromkeys(tensors) if name in pairing.pairs or name in graph.inputs]
-    tensors += [name for name in graph.outputs if name in near]
-    lab.borders = list(filter(set(pairing.source.floats).__contains__, tensors))
+    lab.borders = _borders(pairing, steps, near)
 
     again = _again(pairing, fresh, mirrored)
     search = Search(lab, again, depth)
@@ -164,6 +150,21 @@ def _search(
         return None
     changed = [*changed, *proof.result.changed]
     return _diagnosis(proof, list(filter(set(lost).__contains__, changed)) or changed)
+
+
+def _targets(pairing: TensorPairing) -> list[str]:
+    """The port's tensors that need a cause. One that is paired needs none, even if it vouches for nothing."""
+    root = pairing.port.graph.root
+    taken = {root(pair.name) for pair in pairing.pairs.values()}
+    return [name for name in pairing.unexplained() if root(name) not in taken]
+
+
+def _borders(pairing: TensorPairing, steps: Sequence[Step], near: Sequence[str]) -> list[str]:
+    """The real tensors that these steps read and that agree, and the outputs that are `near`."""
+    graph, floats = pairing.source.graph, set(pairing.source.floats)
+    read = dict.fromkeys(parent for step in steps for parent in graph.parents(step.output))
+    agreeing = [name for name in read if name in pairing.pairs or name in graph.inputs]
+    return [name for name in (*agreeing, *(name for name in graph.outputs if name in near)) if name in floats]
 
 
 def _all_groups(lab: Lab, steps: Sequence[Step], costly: bool) -> Iterator[Iterable[Trial]]:
@@ -209,7 +210,7 @@ def _diagnosis(proof: Proof, wrong: Sequence[str]) -> Diagnosis:
     """Masks, and steps that only move values, are not layers, unless padding is the fault."""
     lab, trial, explained = proof.result.lab, proof.result.trial, proof.result.explained
     passive = MOVING if trial.kind == "padding" else MOVING | {"Pad"}
-    wrong = [name for name in wrong if getattr(lab.ours.values[name], "dtype", None) != np.bool_]
+    wrong = [name for name in wrong if lab.ours.values[name].dtype != bool]
     computed = [name for name in explained if name in lab.graph.maker] or list(explained)
     first, compared = (
         next((name for name in names if lab.graph.op(name) not in passive), names[0])
@@ -220,13 +221,9 @@ def _diagnosis(proof: Proof, wrong: Sequence[str]) -> Diagnosis:
     found = explained[compared]
     figures = lab.error_before(compared, found), proof.error, proof.fresh
     if lab.mirrored:
-        turned = {each.name: _turned(lab, name, each) for name, each in explained.items()}
-        return Diagnosis(trial, found.name, compared, found.name, *figures, turned, lab)
+        seen_from_source = {
+            pair.name: Counterpart(name, pair.arrangement.undone(lab.theirs.values[pair.name].shape), pair.error)
+            for name, pair in explained.items()
+        }
+        return Diagnosis(trial, found.name, compared, found.name, *figures, seen_from_source, lab)
     return Diagnosis(trial, first, found.name, compared, *figures, explained, lab)
-
-
-def _turned(lab: Lab, name: str, found: Counterpart) -> Counterpart:
-    """The same pair, seen from the other side."""
-    view, axes = found.arrangement.view, found.arrangement.axes
-    back = Arrangement(tuple(view[axis] for axis in axes), inverse(axes), lab.theirs.values[found.name].shape)
-    return Counterpart(name, back, found.error)

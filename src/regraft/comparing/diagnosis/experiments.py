@@ -1,4 +1,4 @@
-"""Find a cause by experiment: make a mistake in the source, and see whether the port's values come out.
+"""Trials, and the lab in which they run.
 
 A trial is a function that replaces some tensors of the source, so the same trial can be made again on other inputs. A
 lab gives it the source's tensors, computed from the port's own values at the anchors.
@@ -8,10 +8,10 @@ also run *mirrored*, on the port, to see whether the source's values come out.
 """
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
@@ -24,9 +24,10 @@ from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import Step
+from regraft.runtime.tracing.trace import Values
 
-Values = dict[str, Any]
 T = TypeVar("T")
+Operand = Array | Callable[[Array], Array] | None
 Make = Callable[["Lab"], Values]
 
 ABSENT = "absent"
@@ -50,15 +51,15 @@ class Trial:
     until: str = ""
 
 
-def redo(step: Step, inputs: Mapping[int, Any] | None = None, op: str = "", **attrs: Any) -> Make:
+def redo(step: Step, inputs: Mapping[int, Operand] | None = None, op: str = "", **attrs: object) -> Make:
     """A step with other attributes, or other inputs by position. None removes one, and a function changes an input."""
     kept = {name: value for name, value in {**step.attrs, **attrs}.items() if value is not None}
     changed = replace(step, op=op or step.op, attrs=kept)
 
     def make(lab: Lab) -> Values:
-        arrays = list(map(lab.value, step.inputs))
+        arrays = step.operands(lab.value)
         for position, other in (inputs or {}).items():
-            arrays[position] = other(arrays[position]) if callable(other) else other
+            arrays[position] = other(lab.value(step.inputs[position])) if callable(other) else other
         return lab.run(changed, arrays)
 
     return make
@@ -82,15 +83,6 @@ def together(*makes: Make) -> Make:
     return lambda lab: {name: value for make in makes for name, value in make(lab).items()}
 
 
-def wording(subject: str, source: object, port: object, how: str = "") -> tuple[str, str]:
-    """The finding and the fix for a setting that differs. `how` says more about the fix."""
-    source, port = (f"{x:.4g}" if isinstance(x, float) else x for x in (source, port))
-    finding = f"{subject} is {port} in the port and {source} in the source"
-    if ABSENT in (source, port):
-        return finding, f"remove {subject}" if source == ABSENT else f"add {subject}"
-    return finding, f"change {subject} to {source}{how and f' ({how})'}"
-
-
 class Lab:
     """Trials may change the tensors in `scope`, and aim at the other side's `targets`.
 
@@ -110,8 +102,8 @@ class Lab:
         self.mirrored, self.fitting = mirrored, fitting
         self.ours, self.theirs, self.graph = pairing.source, pairing.port, pairing.source.graph
         self.borders: list[str] = []
-        self.assumed: Mapping[str, Any] = {}
-        self._readings: dict[object, Any] = {}
+        self.assumed: Values = {}
+        self._readings: dict[object, object] = {}
 
     @cached_property
     def index(self) -> TensorIndex:
@@ -130,57 +122,67 @@ class Lab:
         """The same lab, for a pairing on other inputs."""
         return Lab(pairing, self.scope, self.targets, self.budget, self.mirrored, self.fitting)
 
-    def assuming(self, values: Mapping[str, Any]) -> "Lab":
+    def assuming(self, values: Values) -> "Lab":
         """A lab in which trials start from these values."""
         other = self.on(self.pairing)
         other.borders, other.assumed = self.borders, values
         return other
 
-    def value(self, name: str) -> Any:
+    def value(self, name: str) -> Array:
         """With no mistake made. Within the scope it is our own, even where the other side's agrees with it."""
         if name in self.assumed:
             return self.assumed[name]
         return self.pairing.replayed(name) if name in self.scope else self.pairing.given(name)
 
-    def run(self, step: Step, inputs: Iterable[Any]) -> Values:
+    def run(self, step: Step, inputs: Sequence[Array | None]) -> Values:
         """Raises RegraftError if the shapes do not fit, or the results might not fit in memory."""
-        arrays = list(inputs)
-        self.budget.admit(self.ours, step, arrays)
-        return self.ours.run(step, arrays)
+        self.budget.admit(self.ours, step, inputs)
+        return self.ours.run(step, inputs)
 
-    def through(self, values: Mapping[str, Any], *names: str) -> Values:
+    def rerun(self, step: Step, changed: Values) -> Values:
+        return self.run(step, step.operands(self.value, changed))
+
+    def through(self, values: Values, *names: str) -> Values:
         """`values`, and what follows from them as far as the tensors `names`."""
         found, graph = dict(values), self.graph
         first = min((graph.place[step] for name in values for step in graph.users(name)), default=0)
 
         def precedes(name: str) -> bool:
-            return name in values or name not in graph.maker or graph.place[graph.maker[name]] < first
+            return name in values or graph.position(name) < first
 
         for step in graph.in_order(graph.ancestors(names, precedes) - values.keys()):
             if not found.keys().isdisjoint(step.inputs):
-                found |= self.run(step, (found[x] if x in found else self.value(x) for x in step.inputs))
+                found |= self.rerun(step, found)
         return {name: self.value(name) for name in names if name not in found} | found
 
     def once(self, read: Callable[["Lab"], T]) -> T:
         """What many trials read from the lab alike."""
         if read not in self._readings:
             self._readings[read] = read(self)
-        return self._readings[read]  # type: ignore[no-any-return]
+        return cast(T, self._readings[read])
 
     def layer(self, name: str) -> str:
         return self.ours.label(name).layer
 
-    def setting(self, kind: str, make: Make, subject: str, ours: Any, theirs: Any, how: str = "") -> Trial:
+    def setting(self, kind: str, make: Make, subject: str, ours: object, theirs: object, how: str = "") -> Trial:
         """A trial in which `subject` is `theirs` instead of `ours`."""
-        return Trial(kind, make, *wording(subject, *self.source_first(ours, theirs), how))
+        return Trial(kind, make, *self.wording(subject, ours, theirs, how))
 
-    def lacking(self, kind: str, make: Make, part: str, ours: bool = True) -> Trial:
-        """A trial that takes away a part of `ours`, or else adds one."""
-        has, lacks = self.source_first("source", "port")[:: 1 if ours else -1]
+    def wording(self, subject: str, ours: object, theirs: object, how: str = "") -> tuple[str, str]:
+        """The finding and the fix for a setting that differs. `how` says more about the fix."""
+        source, port = (f"{x:.4g}" if isinstance(x, float) else x for x in self.source_first(ours, theirs))
+        finding = f"{subject} is {port} in the port and {source} in the source"
+        if ABSENT in (source, port):
+            return finding, f"remove {subject}" if source == ABSENT else f"add {subject}"
+        return finding, f"change {subject} to {source}{how and f' ({how})'}"
+
+    def lacking(self, kind: str, make: Make, part: str) -> Trial:
+        """A trial that takes away a part of our side."""
+        has, lacks = self.source_first("source", "port")
         fix = f"add the {part} that is missing" if has == "source" else f"remove the {part}"
         return Trial(kind, make, f"the {has} applies {part} here, and the {lacks} does not", fix)
 
-    def source_first(self, ours: Any, theirs: Any) -> tuple[Any, Any]:
+    def source_first(self, ours: T, theirs: T) -> tuple[T, T]:
         return (theirs, ours) if self.mirrored else (ours, theirs)
 
     def scalar(self, name: str) -> float | None:

@@ -13,10 +13,16 @@ from regraft.comparing.diagnosis.experiments import Lab, Trial
 from regraft.comparing.diagnosis.trial_results import GAIN, TrialResult, follow
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.errors import RegraftError
+from regraft.runtime.tracing.trace import Trace
 
 _EXACT = 0.05  # of the tolerance: a trial that comes this close cannot be bettered
 _NEAR = 0.1  # a trial that comes this close may be one of two mistakes in a layer
 _SLACK = 3  # rounding differs from one input to the next
+
+
+# Traces of the source and of the port on fresh inputs, with the same shapes and tensor names as the first two.
+# They are made at the first call and then kept. The answer is None if a side cannot be run again, as a dump cannot.
+Fresh = Callable[[], tuple[Trace, Trace] | None]
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,7 @@ class Search:
             result = follow(self.lab, trial, self._patience, near=near)
             if result.closed and (result.settled or not trial.omits):
                 if all(_beats(result, other) for other in kept):
-                    kept.append(replace(result, values=dict.fromkeys(result.values)))  # frees the arrays
+                    kept.append(replace(result, values=dict.fromkeys(result.values, np.empty(0))))  # frees the arrays
                     yield kept[-1]
             elif result.miss <= near and not result.explained:
                 self.nearest = result

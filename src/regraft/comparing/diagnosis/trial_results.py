@@ -1,17 +1,17 @@
 """Follow a trial through the steps after it, and look each result up among the other side's unexplained tensors."""
 
-import heapq
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values
+from regraft.comparing.diagnosis.experiments import Lab, Trial
 from regraft.comparing.pairing.tensor_index import Counterpart
-from regraft.core.dtypes import is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepGraph
+from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepQueue
+from regraft.runtime.tracing.trace import Values
 
 GAIN = 5  # a trial must cut the error by this much
 _ENOUGH = 5  # tensors explained
@@ -67,7 +67,7 @@ class TrialResult:
             if name in graph.outputs or any(step.output not in self.values for step in readers):
                 return False
             seen.add(name)
-            waiting += (result for step in readers for result in step.outputs if result)
+            waiting += (each for step in readers for each in step.outputs if each)
         return bool(self.explained)
 
     @property
@@ -85,11 +85,11 @@ class TrialResult:
         """The same trial and the same steps after it, in another lab."""
         values = self.trial.make(lab)
         for step in lab.graph.in_order(self.values.keys() - values.keys()):
-            values |= lab.run(step, (values[name] if name in values else lab.value(name) for name in step.inputs))
+            values |= lab.rerun(step, values)
         return values
 
     def _before(self, *names: str) -> set[str]:
-        return self.lab.graph.ancestors(names, lambda name: name not in self.values)
+        return self.lab.graph.ancestors_in(self.values, *names)
 
 
 def follow(lab: Lab, trial: Trial, patience: int, enough: float = _ENOUGH, near: float = 0) -> TrialResult:
@@ -99,40 +99,37 @@ def follow(lab: Lab, trial: Trial, patience: int, enough: float = _ENOUGH, near:
     """
     result, graph = TrialResult(lab, trial), lab.graph
     try:
-        results = trial.make(lab)
+        tensors = trial.make(lab)
     except RegraftError:
         return result
-    lab.budget.spend(sum(map(np.size, results.values())))
-    results = dict(sorted(results.items(), key=lambda item: _place(graph, item[0])))
-    seen = {graph.maker[name] for name in results if name in graph.maker}
-    waiting: list[int] = []
-    limit = None
+    lab.budget.spend(sum(map(np.size, tensors.values())))
+    tensors = {name: tensors[name] for name in sorted(tensors, key=graph.position)}
+    waiting, limit = StepQueue(graph, done=graph.in_order(tensors)), None
     while True:
-        result.values |= results
-        found = _note(result, results, near)
-        depth = max((lab.depths[name] for name in results if name in lab.scope), default=None)
+        result.values |= tensors
+        found = _note(result, tensors, near)
+        depth = max((lab.depths[name] for name in tensors if name in lab.scope), default=None)
         if found or (limit is None and depth is not None):
             limit = max(depth or 0, patience) if lab.theirs.evaluate and not found else (depth or 0) + patience
-        for user in (user for name in results for user in graph.users(name)):
-            if user not in seen and (user.output not in graph.varying or not lab.scope.isdisjoint(user.outputs)):
-                seen.add(user)
-                heapq.heappush(waiting, graph.place[user])
-        done = found and len(result.explained) >= enough and result.joined and result.closed
-        if not waiting or (done and not _awaits_weights(result, waiting)):
+        waiting.extend(_users_in_scope(lab, tensors))
+        if not waiting or (found and _is_finished(result, waiting, enough)):
             return result
-        step = graph.steps[heapq.heappop(waiting)]
-        results = _run(result, step) if limit is None or lab.depths.get(step.output, 0) <= limit else {}
+        step = waiting.pop()
+        tensors = _run(result, step) if limit is None or lab.depths.get(step.output, 0) <= limit else {}
 
 
-def _place(graph: StepGraph, name: str) -> int:
-    return graph.place[graph.maker[name]] if name in graph.maker else -1
+def _users_in_scope(lab: Lab, names: Iterable[str]) -> list[Step]:
+    """Steps that prepare weights belong to every scope."""
+    users = (user for name in names for user in lab.graph.users(name))
+    return [user for user in users if user.output not in lab.graph.varying or not lab.scope.isdisjoint(user.outputs)]
 
 
-def _awaits_weights(result: TrialResult, waiting: list[int]) -> bool:
-    """Whether the mistake has a second place that is still to come."""
-    graph = result.lab.graph
-    inputs = (name for place in waiting for name in graph.steps[place].inputs)
-    return any(name in result.values and name not in graph.varying for name in inputs)
+def _is_finished(result: TrialResult, waiting: StepQueue, enough: float) -> bool:
+    """A changed weight that a waiting step reads is a second place of the mistake, which is still to come."""
+    if len(result.explained) < enough or not result.joined or not result.closed:
+        return False
+    varying = result.lab.graph.varying
+    return not any(name in result.values and name not in varying for step in waiting for name in step.inputs)
 
 
 def _run(result: TrialResult, step: Step) -> Values:
@@ -140,15 +137,15 @@ def _run(result: TrialResult, step: Step) -> Values:
     if not lab.budget.holds(values.values()):
         return {}
     try:
-        return lab.run(step, (values[name] if name in values else lab.value(name) for name in step.inputs))
+        return lab.rerun(step, values)
     except RegraftError:  # the mistake gives shapes that do not fit
         return {}
 
 
-def _note(result: TrialResult, results: Values, near: float) -> bool:
+def _note(result: TrialResult, tensors: Values, near: float) -> bool:
     """Returns whether one of the results is a tensor of the other side."""
     lab, found = result.lab, False
-    for name in filter(lab.graph.varying.__contains__, results):
+    for name in filter(lab.graph.varying.__contains__, tensors):
         if result.values.keys().isdisjoint(lab.graph.parents(name)):
             result.starts.add(name)
         if name in lab.scope:
@@ -175,7 +172,7 @@ def _explains(result: TrialResult, name: str, near: float) -> bool:
     return True
 
 
-def _find(lab: Lab, name: str, array: Any, within: float) -> Counterpart | None:
+def _find(lab: Lab, name: str, array: Array, within: float) -> Counterpart | None:
     if not isinstance(array, np.ndarray) or not array.size:
         return None
     if name in lab.graph.outputs:
@@ -185,6 +182,6 @@ def _find(lab: Lab, name: str, array: Any, within: float) -> Counterpart | None:
     if not is_float(array.dtype) or not lab.index.of_size(array.size):
         return None
     sketch = lab.ours.sketch_as(name, array)
-    found = lab.index.find(sketch, within, lambda other: lab.theirs.graph.op(other) in MOVING)
+    found = lab.index.find(sketch, within, lambda other: (lab.theirs.graph.op(other) in MOVING,))
     is_mask = found and array.size > 2 and np.isin(sketch.clean, sketch.summary[:2]).all()
     return None if is_mask and not sketch.nans else found

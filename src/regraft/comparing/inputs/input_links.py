@@ -58,16 +58,16 @@ def bindings(
     for order in dict.fromkeys(orders):
         bound = all(name == other for name, other in zip(order, theirs, strict=True) if name in theirs or other in ours)
         if bound and all(name in order or name in spare for name in ours):
-            choices = [links(name, ours[name], port) for name, port in zip(order, theirs.values(), strict=True)]
+            choices = [links(name, ours[name], spec) for name, spec in zip(order, theirs.values(), strict=True)]
             combined = itertools.islice(itertools.product(*choices), _MOST_BINDINGS)
             found += [dict(zip(theirs, each, strict=True)) for each in combined]
     return found[:_MOST_BINDINGS]
 
 
 def mismatch(ours: Mapping[str, TensorSpec], theirs: Mapping[str, TensorSpec]) -> RegraftError:
-    def listed(ports: Mapping[str, TensorSpec]) -> str:
-        types = {name: f" {dtype_name(port.dtype)}" if port.dtype else "" for name, port in ports.items()}
-        return ", ".join(f"{name} {shape_text(port.shape)}{types[name]}" for name, port in ports.items()) or "nothing"
+    def listed(specs: Mapping[str, TensorSpec]) -> str:
+        types = {name: f" {dtype_name(spec.dtype)}" if spec.dtype else "" for name, spec in specs.items()}
+        return ", ".join(f"{name} {shape_text(spec.shape)}{types[name]}" for name, spec in specs.items()) or "nothing"
 
     return RegraftError(
         "the inputs of the source and of the port cannot be reconciled",
@@ -87,20 +87,24 @@ def links(name: str, ours: TensorSpec, theirs: TensorSpec) -> list[Link]:
         static = None not in (*shape[1:], *other[1:])
         same = static and math.prod(size or 1 for size in shape) == math.prod(size or 1 for size in other)
         return [Link(name, shape=other)] if same else []
+    return [Link(name, axes) for axes in _transpositions(shape, other)]
+
+
+def _transpositions(shape: Shape, other: Shape) -> list[Sizes]:
     pairs = {
         axes: [(shape[axis], size) for axis, size in zip(axes, other, strict=True)] for axes in _layouts(len(shape))
     }
     fitting = [axes for axes, sizes in pairs.items() if all(a == b or None in (a, b) for a, b in sizes)]
     if shape == other:  # then a dynamic batch is not a size in disguise
         fitting = [axes for axes in fitting if all(a == b for a, b in pairs[axes])]
-    return [Link(name, axes) for axes in sorted(fitting, key=lambda axes: -sum(a == b for a, b in pairs[axes] if a))]
+    return sorted(fitting, key=lambda axes: -sum(a == b for a, b in pairs[axes] if a))
 
 
 def shapes_across(
     ours: Mapping[str, TensorSpec], theirs: Mapping[str, TensorSpec], binding: Binding
 ) -> dict[str, Shape | None]:
     """The source's shapes, with the sizes that it leaves dynamic taken from the port."""
-    shapes = {name: port.shape for name, port in ours.items()}
+    shapes = {name: spec.shape for name, spec in ours.items()}
     for other, link in binding.items():
         shape, theirs_shape = shapes[link.name], theirs[other].shape
         if theirs_shape is not None and link.shape is None:
@@ -126,10 +130,10 @@ def moves(binding: Binding) -> bool:
 def names_time_first(theirs: Mapping[str, TensorSpec]) -> bool:
     """Whether the port calls the second axis of an input its batch."""
 
-    def batch_axes(port: TensorSpec) -> list[int]:
-        return [axis for axis, name in enumerate(port.axis_names) if re.search("batch|^[bn]$", name, re.IGNORECASE)]
+    def batch_axes(spec: TensorSpec) -> list[int]:
+        return [axis for axis, name in enumerate(spec.axis_names) if re.search("batch|^[bn]$", name, re.IGNORECASE)]
 
-    return any(batch_axes(port) == [1] and len(port.axis_names) in (2, 3) for port in theirs.values())
+    return any(batch_axes(spec) == [1] and len(spec.axis_names) in (2, 3) for spec in theirs.values())
 
 
 def told(binding: Binding) -> str:

@@ -50,16 +50,16 @@ class _Input:
 
 
 def input_roles(
-    ports: Mapping[str, TensorSpec],
+    specs: Mapping[str, TensorSpec],
     port_dtypes: Mapping[str, DType | None],
     given: Mapping[str, Array],
     graph: StepGraph,
 ) -> dict[str, Role]:
-    """`ports` have all their sizes. `port_dtypes` are what the port takes for them."""
-    shapes = {name: tuple(size or 0 for size in port.shape or ()) for name, port in ports.items()}
+    """`specs` have all their sizes. `port_dtypes` are what the port takes for them."""
+    shapes = {name: tuple(size or 0 for size in spec.shape or ()) for name, spec in specs.items()}
     roles = {}
-    for name, port in ports.items():
-        dtypes = [dtype for dtype in (port.dtype, port_dtypes.get(name)) if dtype is not None]
+    for name, spec in specs.items():
+        dtypes = [dtype for dtype in (spec.dtype, port_dtypes.get(name)) if dtype is not None]
         others = [shape for other, shape in shapes.items() if other != name]
         subject = _Input(name, shapes[name], dtypes, given.get(name), others, graph)
         roles[name] = next(filter(None, (rule(subject) for rule in _RULES)), Role("real"))

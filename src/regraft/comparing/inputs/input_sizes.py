@@ -11,7 +11,7 @@ from regraft.core.request import Shape, TensorSpec
 from regraft.core.text import shape_text
 
 Shapes = Mapping[str, Sizes]
-Ports = Mapping[str, TensorSpec]
+Specs = Mapping[str, TensorSpec]
 
 # 64 is even, so that lopsided padding shows, and large enough for five halvings. The others are for a source that does
 # not run at 64: a table of positions may be shorter, and a network for images may need more.
@@ -34,7 +34,7 @@ class Sizing:
     loose: Sequence[str]
 
     @classmethod
-    def of(cls, ours: Ports, source: Ports, declared: Ports, theirs: Ports, binding: Binding) -> "Sizing":
+    def of(cls, ours: Specs, source: Specs, declared: Specs, theirs: Specs, binding: Binding) -> "Sizing":
         """`ours` are the inputs of the `source` with the sizes of the user's input."""
         across = {name: _required(name, x) for name, x in shapes_across(ours, theirs, binding).items()}
         unsized = {name: TensorSpec((None,) * len(shape)) for name, shape in across.items()}
@@ -44,12 +44,11 @@ class Sizing:
         free, own, batches = {}, {}, {}
         for name, shape in across.items():
             port = (wanted[name][:1] + shape[1:]) if name in reshaped else wanted[name]
-            dynamic = _unless_dynamic(shape, source[name].shape, port)
-            free[name] = tuple(None if size is None else other for size, other in zip(shape, dynamic, strict=True))
+            free[name] = _unless_dynamic(shape, source[name].shape, port)
             in_file = declared.get(name, source[name]).shape
             in_file = in_file if in_file is not None and len(in_file) == len(shape) else free[name]
-            if any(a is None and b is not None for a, b in zip(free[name][1:], in_file[1:], strict=True)):
-                own[name] = tuple(a or b for a, b in zip(free[name], in_file, strict=True))
+            if (fixed := _filled(free[name], in_file))[1:] != free[name][1:]:
+                own[name] = fixed
             if name in stated and port[:1] == (None,):
                 batches[name] = in_file[0]
         return cls(free, own, batches, [name for name, x in ours.items() if x.shape and x.shape[0] is None])
@@ -102,6 +101,10 @@ def _unless_dynamic(shape: Shape, *sides: Shape | None) -> Shape:
         None if all(side[axis] is None if side is not None else not axis for side in sides) else size
         for axis, size in enumerate(shape)
     )
+
+
+def _filled(shape: Shape, other: Shape) -> Shape:
+    return tuple(size if own is None else own for own, size in zip(shape, other, strict=True))
 
 
 def _required(name: str, shape: Shape | None) -> Shape:

@@ -12,13 +12,13 @@ from regraft.runtime.tracing import measures
 
 def batched(arrays: Arrays, declared: Mapping[str, Shape | None]) -> list[str]:
     """The inputs whose first axis is dynamic, if they all have the same number of rows."""
-    names = [name for name, x in arrays.items() if x.ndim and (declared[name] is None or _is_dynamic(declared[name]))]
+    names = [name for name, x in arrays.items() if x.ndim and (declared[name] or (None,))[0] is None]
     return names if len({len(arrays[name]) for name in names}) == 1 and len(arrays[names[0]]) else []
 
 
 def taken(draw: Draw, names: Sequence[str], start: int, count: int) -> Draw:
     """`count` rows of the inputs `names`. Past the last row, the first ones are repeated."""
-    total = len(draw.arrays[names[0]]) if names else count
+    total = len(draw.arrays[names[0]])
     if (start, count) == (0, total):
         return draw
     places = np.arange(start, start + count) % total
@@ -28,7 +28,7 @@ def taken(draw: Draw, names: Sequence[str], start: int, count: int) -> Draw:
 
 
 def in_chunks(draw: Draw, names: Sequence[str], count: int) -> Iterator[Draw]:
-    for start in range(0, len(draw.arrays[names[0]]) if names else 1, count):
+    for start in range(0, len(draw.arrays[names[0]]), count):
         yield taken(draw, names, start, count)
 
 
@@ -55,7 +55,3 @@ def _joinings(singles: Sequence[Array]) -> Iterator[Array]:
         yield from (np.concatenate(singles, axis) for axis, size in enumerate(first.shape) if size == 1 or not axis)
         if all(np.array_equal(each, first) for each in singles):
             yield first
-
-
-def _is_dynamic(shape: Shape | None) -> bool:
-    return shape is not None and shape[:1] == (None,)

@@ -1,15 +1,10 @@
 """Inputs that are like those of a run, and played no part in it. A cause found on the run is proved on these."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, is_float
-from regraft.runtime.tracing.trace import Trace
-
-# Traces of the source and of the port on fresh inputs, with the same shapes and tensor names as the first two.
-# They are made at the first call and then kept. The answer is None if a side cannot be run again, as a dump cannot.
-Fresh = Callable[[], tuple[Trace, Trace] | None]
 
 
 def resembling(arrays: Mapping[str, Array], random: np.random.Generator) -> dict[str, Array]:
@@ -21,16 +16,19 @@ def resembling(arrays: Mapping[str, Array], random: np.random.Generator) -> dict
     return {**arrays, **(data or {name: random.permuted(x) for name, x in arrays.items() if x.size > 1})}
 
 
+def is_whole(array: Array) -> bool:
+    return not is_float(array.dtype) or not np.any(array % 1)
+
+
 def _is_data(array: Array) -> bool:
     if array.dtype == STRING or array.size < 2:
         return False
-    whole = not is_float(array.dtype) or not np.any(array % 1)
-    return not whole or (array.ndim > 1 and bool(np.any((array != 0) & (array != 1))))
+    return not is_whole(array) or (array.ndim > 1 and bool(np.any((array != 0) & (array != 1))))
 
 
 def _mixed(array: Array, random: np.random.Generator) -> Array:
     """Each value moves a random part of the way to another. A token of 0, and a vector of zeros, are padding."""
-    whole = not is_float(array.dtype) or not np.any(array % 1)
+    whole = is_whole(array)
     tokens = whole and array.ndim < 3
     real = np.broadcast_to(array != 0 if tokens else np.any(array != 0, axis=-1, keepdims=True), array.shape)
     values = array[real].astype(np.float64)

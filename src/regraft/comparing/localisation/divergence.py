@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 from functools import cached_property
 
+from regraft.comparing.findings import Undecided
 from regraft.comparing.localisation.fault_sites import Site, first_layers
 from regraft.comparing.pairing import correlation
-from regraft.comparing.pairing.saturation import Undecided
 from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.errors import RegraftError, some
 from regraft.core.text import shape_text
-from regraft.runtime.tracing.step_graph import Label, StepGraph
-from regraft.runtime.tracing.trace import Trace
+from regraft.runtime.tracing.trace import Trace, loose_tensors
 
 
 class Divergence:
+    """`free` are the port's outputs that stand for none of the source's, and `computed` the pairs after the inputs."""
+
     def __init__(self, pairing: TensorPairing) -> None:
         self.pairing, self.source, self.port = pairing, pairing.source, pairing.port
         self.lost, self.unexplained, self.unpaired = pairing.lost(), pairing.unexplained(), pairing.unpaired()
@@ -107,13 +108,13 @@ class Divergence:
 
     def _held_inside(self) -> str | None:
         """If each unpaired output is an inner tensor of the port, the last of those."""
+        if not set(self.source.floats).issuperset(self.unpaired):
+            return None
         inner = TensorIndex(self.port, [x for x in self.port.floats if x not in self.port.graph.outputs])
         ends = {self.port.graph.root(name) for name in self.port.graph.outputs}
         found = None
         for name in self.unpaired:
-            found = (
-                inner.find(self.pairing.current(name), self.pairing.tolerance) if name in self.source.floats else None
-            )
+            found = inner.find(self.pairing.current(name), self.pairing.tolerance)
             if found is None or self.port.graph.root(found.name) in ends:
                 return None
         return found.name if found else None
@@ -125,5 +126,4 @@ class Divergence:
 
 
 def _weights(trace: Trace) -> Trace:
-    arrays = {name: trace.value(name) for name, tensor in trace.graph.stored.items() if tensor.size > 4}
-    return Trace(StepGraph((), (), {name: Label(name, name, "") for name in arrays}), arrays)
+    return loose_tensors({name: trace.value(name) for name, tensor in trace.graph.stored.items() if tensor.size > 4})

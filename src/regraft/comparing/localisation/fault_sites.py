@@ -1,4 +1,4 @@
-"""Name the layer that is at fault on each side: the first whose inputs agree and whose output does not."""
+"""Walk back from where the two sides meet again to the first wrong layer on each."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -34,7 +34,7 @@ def place(pairing: TensorPairing) -> Site | None:
     grafts = {meeting.name: meeting.pair}
     if not pairing.port.evaluate:
         return Site(meeting.name, meeting.pair.name, grafts, meeting.support)
-    ours = pairing.source.graph.ancestors([meeting.name], lambda name: name not in lost)
+    ours = pairing.source.graph.ancestors_in(lost, meeting.name)
     theirs = pairing.port.graph.ancestors([meeting.pair.name])
     before = [x for x in search.lost if x in ours], [x for x in search.unexplained if x in theirs]
     first = first_layers(pairing, *before) or (next(iter(layers(pairing.source, before[0])), meeting.name), "")
@@ -78,16 +78,16 @@ def _one_branch(
         return None
     branches = [name for name in ours.parents(meeting.name) if name in lost]
     others = [name for name in theirs.parents(other) if name in unexplained]
-    regions = [ours.ancestors([name], lambda each: each not in lost) for name in branches]
+    regions = [ours.ancestors_in(lost, name) for name in branches]
     apart = sum(map(len, regions)) == len(set().union(*regions))
     weighed = all(any(ours.is_layer(ours.maker[name]) for name in region) for region in regions)
     if len(branches) < 2 or len(branches) != len(others) or not apart or not weighed:
         return None
 
     def depth(name: str, side: Trace, inside: set[str]) -> int:
-        return side.graph.layer_depths(side.graph.ancestors([name], lambda each: each not in inside))[name]
+        return side.graph.layer_depths(side.graph.ancestors_in(inside, name))[name]
 
-    name = min(branches, key=lambda each: ours.place[ours.maker[each]])
+    name = min(branches, key=ours.position)
     same_place = others[branches.index(name)]
     mine = depth(name, pairing.source, lost)
     opposite = min(others, key=lambda each: (depth(each, pairing.port, unexplained) != mine, each != same_place))

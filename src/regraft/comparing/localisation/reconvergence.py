@@ -4,22 +4,19 @@ A tensor of the source and one of the port correspond if, once the source is giv
 layer agrees. That needs no names and no likeness, so it holds across fused attention and a change of shape.
 """
 
-import heapq
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
 
-import numpy as np
-
-from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves
+from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves, permuted
 from regraft.comparing.pairing import correlation
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
-from regraft.core.dtypes import is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, kindred
+from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepQueue, kindred
+from regraft.runtime.tracing.trace import Values
 
 _DEPTH = 7  # layers with weights that a fault may span, as when a whole block is left out
 _EACH = 3  # counterparts that are tried for one tensor, at one depth
@@ -51,7 +48,7 @@ class ReconvergenceSearch:
         self.pairing, self.source, self.port = pairing, pairing.source, pairing.port
         self.lost, self.unexplained = pairing.lost(), pairing.unexplained()
         self.ours = _near(self.source.graph.layer_depths(self.lost), self.source.graph.data & set(self.source.floats))
-        depths = self.port.graph.layer_depths(self.port.graph.ancestors(self.unexplained) - self._explained())
+        depths = self.port.graph.layer_depths(self.port.graph.ancestors(self.unexplained) - pairing.explained())
         self.theirs = _near(depths, self.port.graph.data & set(self.unexplained))
         self._unexplained, self._lost = set(self.unexplained), set(self.lost)
         size = sum(self.source.values[name].size for name in self.source.floats)
@@ -70,9 +67,6 @@ class ReconvergenceSearch:
             if support == Support.WEAK and level and later:
                 weak = Reconvergence(name, pair, support)
         return weak
-
-    def _explained(self) -> set[str]:
-        return self.port.graph.ancestors(x.name for name, x in self.pairing.pairs.items() if self.pairing.vouches(name))
 
     def _is_past(self, name: str, earlier: str) -> bool:
         return self.ours[name] > self.ours[earlier] and earlier in self.pairing.stretch([name])
@@ -105,7 +99,7 @@ class ReconvergenceSearch:
                 alike = correlation.alike(ours, self.port.sketch(other))
                 for each in dict.fromkeys([alike] if alike else _fitting(shape, theirs)):
                     ranked.append(((not alike, not kin, shape != theirs), Counterpart(other, each, 0)))
-        distinct: dict[Any, Counterpart] = {}
+        distinct: dict[bytes, Counterpart] = {}
         for _, pair in sorted(ranked, key=lambda entry: entry[0]):
             sample = self.pairing.counterpart(pair).flat[:: max(1, ours.clean.size // 61)]
             distinct.setdefault(sample.tobytes(), pair)
@@ -118,12 +112,10 @@ class ReconvergenceSearch:
         graph, pairs, shape = self.source.graph, self.pairing.pairs, self.source.values[name].shape
         if graph.op(name) in MOVING or graph.next_affine(name):
             return []
-        anchors = dict.fromkeys(x for step in graph.in_order(self._region(name)) for x in graph.parents(step.output))
+        steps = graph.in_order(graph.ancestors_in(self._lost, name))
+        anchors = dict.fromkeys(x for step in steps for x in graph.parents(step.output))
         known = (pairs[x] for x in anchors if x in pairs and x not in self._lost and x in graph.data)
         return [pair for pair in known if pair.arrangement.shape == shape][:2]
-
-    def _region(self, name: str) -> set[str]:
-        return self.source.graph.ancestors([name], lambda each: each not in self._lost)
 
     def _support(self, name: str, pair: Counterpart) -> Support:
         """Give the source the port's values for `name`, and follow them through the next layer with weights."""
@@ -141,17 +133,17 @@ class ReconvergenceSearch:
                 support = Support.WEAK
         return support
 
-    def _consequences(self, name: str, pair: Counterpart) -> Iterator[tuple[str, Any, bool]]:
+    def _consequences(self, name: str, pair: Counterpart) -> Iterator[tuple[str, Array, bool]]:
         """Each later tensor, its values, and whether a weighty step lies before it."""
         graph = self.source.graph
         values = {name: self.pairing.counterpart(pair).astype(self.source.values[name].dtype, copy=False)}
         layers, weighed = {name: 0}, set[str]()
-        waiting = sorted({graph.place[user] for user in graph.users(name)})
-        seen = set(waiting)
+        waiting = StepQueue(graph)
+        waiting.extend(graph.users(name))
         for _ in range(_MOST_STEPS):
             if not waiting:
                 return
-            step = graph.steps[heapq.heappop(waiting)]
+            step = waiting.pop()
             before = max(layers.get(each, 0) for each in step.inputs)
             if (before and step.op in WEIGHTY and self.port.evaluate) or not self._matters(step, pair, name):
                 continue
@@ -161,24 +153,22 @@ class ReconvergenceSearch:
             if step.op in WEIGHTY or not weighed.isdisjoint(step.inputs):
                 weighed.update(results)
             for each, array in results.items():
-                if each in self._lost and isinstance(array, np.ndarray) and is_float(array.dtype):
+                if each in self._lost and is_float(array.dtype):
                     yield each, array, each in weighed
-                for place in {graph.place[user] for user in graph.users(each)} - seen:
-                    seen.add(place)
-                    heapq.heappush(waiting, place)
+                waiting.extend(graph.users(each))
 
     def _matters(self, step: Step, pair: Counterpart, name: str) -> bool:
         """Sizes are worked out again only if the graft changes them."""
         if step.output in self.source.graph.varying:
             return not self._lost.isdisjoint(step.outputs)
-        return pair.arrangement.shape != self.source.values[name].shape
+        return pair.arrangement.shape != np.shape(self.source.values[name])
 
-    def _run(self, step: Step, values: dict[str, Any]) -> dict[str, Any]:
+    def _run(self, step: Step, values: Values) -> Values:
         try:
-            results = self.source.run(step, (values[x] if x in values else self.pairing.given(x) for x in step.inputs))
+            results = self.source.run(step, step.operands(self.pairing.given, values))
         except RegraftError:  # the shapes do not fit
             return {}
-        self._elements -= sum(np.size(array) for array in results.values() if isinstance(array, np.ndarray))
+        self._elements -= sum(array.size for array in results.values())
         return results
 
 
@@ -190,7 +180,7 @@ def _fitting(ours: Sizes, theirs: Sizes) -> list[Arrangement]:
     """The plain ways from one shape to another of the same size."""
     rank = len(theirs)
     orders = [*channel_moves(rank), *(itertools.permutations(range(rank)) if rank <= 4 and ours != theirs else ())]
-    fitting = [axes for axes in orders if tuple(theirs[axis] for axis in axes) == ours]
+    fitting = [axes for axes in orders if permuted(theirs, axes) == ours]
     fitting.insert(0 if ours == theirs else len(fitting), tuple(range(rank)))
     return [Arrangement(theirs, axes, ours) for axes in fitting]
 
@@ -200,7 +190,7 @@ def _resized(ours: Sizes, theirs: Sizes) -> list[Arrangement]:
     if len(ours) != len(theirs) or len(ours) < 3:
         return []
     orders = (tuple(range(len(ours))), *channel_moves(len(ours)))
-    shapes = {axes: tuple(theirs[axis] for axis in axes) for axes in orders}
+    shapes = {axes: permuted(theirs, axes) for axes in orders}
     return [
         Arrangement(theirs, axes, shape)
         for axes, shape in shapes.items()

@@ -29,9 +29,8 @@ def joined_parts(trace: Trace, name: str, through: frozenset[str] = MOVING) -> l
 
     The join is sought `through` these ops, which move values or change each by itself.
     """
-    found: list[tuple[str, str]] = []
     try:
-        numbers = _numbered(trace, name, through, found)
+        numbers, found = _numbered(trace, name, through)
     except (KeyError, RegraftError):  # the trace holds only outputs, or a step cannot run alone
         found = []
     if len(found) < 2:
@@ -62,16 +61,18 @@ def _in_runs(flags: Array, length: int) -> Array:
     return np.convolve(np.convolve(flags, window, "valid") == length, window) > 0
 
 
-def _numbered(trace: Trace, name: str, through: frozenset[str], found: list[tuple[str, str]], last: str = "") -> Array:
-    """For each value, the place in `found`, which this extends, of its tensor and the `last` activation after that."""
+def _numbered(trace: Trace, name: str, through: frozenset[str], last: str = "") -> tuple[Array, list[tuple[str, str]]]:
+    """For each value, the number of its part; and for each part, its tensor and the `last` activation after that."""
     if trace.graph.op(list(trace.graph.earlier(name, through))[-1]) != "Concat":
-        found.append((name, last))
-        return np.full(np.shape(trace.value(name)), len(found) - 1, np.int32)
+        return np.zeros(np.shape(trace.value(name)), np.int32), [(name, last)]
     step = trace.graph.maker[name]
     if step.op == "Concat":
-        pieces = [_numbered(trace, each, through, found, last) for each in step.inputs]
-        return np.concatenate(pieces, step.attrs["axis"])
-    numbers = _numbered(trace, step.inputs[0], through, found, last or ("" if step.op in MOVING else step.op))
+        pieces, found = [], list[tuple[str, str]]()
+        for numbers, own in (_numbered(trace, each, through, last) for each in step.inputs):
+            pieces.append(numbers + len(found))
+            found += own
+        return np.concatenate(pieces, step.attrs["axis"]), found
+    numbers, found = _numbered(trace, step.inputs[0], through, last or ("" if step.op in MOVING else step.op))
     if step.op == "Transpose":
-        return numbers.transpose(step.attrs.get("perm"))
-    return numbers.reshape(trace.values[name].shape)
+        return numbers.transpose(step.attrs.get("perm")), found
+    return numbers.reshape(trace.values[name].shape), found

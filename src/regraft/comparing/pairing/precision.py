@@ -24,11 +24,7 @@ class Precision:
 
     def narrowed(self, tolerance: float) -> "Precision":
         """That of a part which is held to `tolerance`."""
-        return max(
-            each
-            for each in (SINGLE, *_COARSE.values())
-            if each == SINGLE or (each <= self and each.tolerance <= tolerance)
-        )
+        return max([SINGLE, *(each for each in _COARSE.values() if each <= self and each.tolerance <= tolerance)])
 
 
 SINGLE = Precision(TOLERANCE, 6e-6)

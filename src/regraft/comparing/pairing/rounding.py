@@ -1,7 +1,6 @@
 """How far rounding alone can move a tensor: run its steps again, with every value a little off."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import numpy as np
 
@@ -15,15 +14,15 @@ _COMPLEMENTED = frozenset(["Erf", "Sigmoid", "Tanh"])  # their small results are
 
 
 def deviation(
-    trace: Trace, name: str, calm: Array, stretch: Iterable[str], start: Callable[[str], Any], precision: Precision
+    trace: Trace, name: str, calm: Array, stretch: Iterable[str], start: Callable[[str], Array], precision: Precision
 ) -> Array:
     """For each of the `calm` values of `name`, its largest move. `start` gives what the `stretch` is computed from."""
     random, steps = np.random.default_rng(0), trace.graph.in_order(stretch)
-    values: dict[str, Any] = {}
+    values: dict[str, Array] = {}
 
-    def shaken(each: str) -> Any:
+    def shaken(each: str) -> Array:
         array = values[each] if each in values else start(each)
-        if each not in trace.graph.varying or not isinstance(array, np.ndarray) or not is_float(array.dtype):
+        if each not in trace.graph.varying or not is_float(array.dtype):
             return array
         floor = SINGLE.jitter / 16 if trace.graph.op(each) in _COMPLEMENTED else 0
         step = np.where(np.isfinite(array), np.maximum(precision.jitter * np.abs(array.astype(np.float32)), floor), 0)
@@ -34,7 +33,7 @@ def deviation(
     moves = np.zeros(calm.shape)
     for _ in range(_RUNS):
         for step in steps:
-            values.update(trace.run(step, map(shaken, step.inputs)))
+            values.update(trace.run(step, step.operands(shaken)))
         got = Sketch(shaken(name)).clean
         moves = np.maximum(moves, np.abs(got - want.clean) if got.shape == calm.shape else want.scale)
     return moves

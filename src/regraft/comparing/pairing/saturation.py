@@ -1,25 +1,13 @@
 """Agreement counts only where disagreement was possible."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from regraft.core.dtypes import Array, is_float
-from regraft.core.errors import RegraftError
+from regraft.core.dtypes import is_float
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.trace import Trace
 
 _SQUASHING = frozenset(["Clip", "HardSigmoid", "Sigmoid", "Softmax", "Softsign", "Tanh"])
 LEAST_LABELS = 16  # fewer class numbers could agree by chance
-_STILL = 1e-6
-
-
-class Undecided(RegraftError):
-    """No difference was found, and yet there is no evidence that the two sides agree."""
-
-
-class Drift(Undecided):
-    """Each layer agrees, but rounding takes the outputs far apart."""
 
 
 def telling(trace: Trace, name: str, tolerance: float, output: bool = False) -> bool:
@@ -40,22 +28,6 @@ def blinded(trace: Trace, tolerance: float) -> set[str]:
         if (parents and found.issuperset(parents)) or _saturated(trace, name, tolerance):
             found.add(name)
     return found
-
-
-def shortcoming(trace: Trace, name: str, other: Mapping[str, Array], tolerance: float) -> str | None:
-    """Why an output is no evidence. `other` has the outputs for other inputs, if there can be any."""
-    array = trace.values[name]
-    if not array.size:
-        return "is empty"
-    if _saturated(trace, name, tolerance):
-        return "is saturated: each value sits at a limit, where a fault would not show"
-    if not is_float(array.dtype):
-        return None if telling(trace, name, tolerance) else "holds too few distinct whole numbers to tell ports apart"
-    if not telling(trace, name, tolerance, output=True):
-        return f"is constant: every value is {float(array.flat[0]):.6g}"
-    if name in other and other[name].shape == array.shape and measures.error(array, other[name]) <= _STILL:
-        return "is constant: it stays the same when the input changes"
-    return None
 
 
 def _saturated(trace: Trace, name: str, tolerance: float) -> bool:

@@ -5,7 +5,6 @@ Three sieves, each dearer than the last: the size and summary, a sample under ea
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -37,7 +36,9 @@ class TensorIndex:
     def of_size(self, size: int) -> list[str]:
         return self._names.get(size, [])
 
-    def find(self, ours: Sketch, within: float, rank: Callable[[str], Any] = lambda name: 0) -> Counterpart | None:
+    def find(
+        self, ours: Sketch, within: float, rank: Callable[[str], tuple[bool, ...]] = lambda name: ()
+    ) -> Counterpart | None:
         """The closest tensor whose error is `within` bounds. Among equals, that of the lowest `rank`."""
         names, bound = self.of_size(ours.clean.size), within * ours.scale
         if not names:

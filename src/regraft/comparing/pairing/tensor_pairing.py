@@ -13,11 +13,11 @@ from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from regraft.comparing.pairing import rounding
+from regraft.comparing.pairing import rounding, selections
 from regraft.comparing.pairing.outputs import Outputs
 from regraft.comparing.pairing.saturation import blinded, telling
 from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
@@ -27,9 +27,6 @@ from regraft.runtime.tracing.measures import Sketch
 from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step
 from regraft.runtime.tracing.trace import Trace
 
-_RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
-_THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
-_SLICING = frozenset(["Gather", "Slice"])
 _LOOSE = 0.05  # no error above this is put down to rounding
 _FAINT = 30  # tolerances, up to which an error may fade below one in later layers
 _JUMP = 10  # by how much an error grows where such a fault starts
@@ -60,7 +57,9 @@ class TensorPairing:
         outputs = source.graph.outputs
         self.tolerance = self._coarsest = max(self.outputs.tolerance(x, y) for x in outputs for y in ("", *port.ends))
         self._telling = {
-            name for name in (*source.floats, *outputs) if telling(source, name, self._own(name), name in outputs)
+            name
+            for name in (*source.floats, *outputs)
+            if telling(source, name, self.outputs.tolerance(name), name in outputs)
         }
         self._comparable = self._telling | set(outputs)
         self._telling -= blinded(source, self.tolerance)
@@ -93,7 +92,9 @@ class TensorPairing:
         for name in (name for name in graph.varying if name in skipped and name in self._telling):
             with suppress(RegraftError):
                 if name not in graph.outputs and graph.feeds_weights(name):  # and so is no part of an activation
-                    found = other._closest(name, other.replayed(name), min(_LOOSE, _FAINT * self._own(name)))
+                    found = other._closest(
+                        name, other.replayed(name), min(_LOOSE, _FAINT * self.outputs.tolerance(name))
+                    )
                     other._note(name, found if found and found.name not in other._taken else None)
         other._replayed.clear()
         return other
@@ -134,21 +135,8 @@ class TensorPairing:
         self._abandoned |= {output for output in graph.outputs if name in graph.ancestors([output])}
 
     def distrust_selections(self) -> None:
-        """What is picked from a tensor that differs, as a detector picks boxes, may agree and prove nothing.
-
-        A threshold with no weights since the last agreement is only a part of an activation.
-        A slice that leaves the path to a wrong output may miss the fault, as a decoder's first position does.
-        """
-        graph, floats = self.source.graph, set(self.source.floats) & self.source.graph.data
-        picked, differing = set[str](), graph.ancestors(self.unpaired())
-        for name in graph.varying:
-            op, parents = graph.op(name), graph.parents(name)
-            unpaired = (x for x in parents if x in floats and self.pairs.keys().isdisjoint(graph.earlier(x)))
-            selects = op in _RANKING or (op in _THRESHOLDING and self._follows_weights(name))
-            selects = selects or (op in _SLICING and name not in differing and not differing.isdisjoint(parents))
-            if not picked.isdisjoint(parents) or (selects and any(unpaired)):
-                picked.add(name)
-        self._telling -= picked
+        """What is picked from a tensor that differs is no evidence."""
+        self._telling -= selections.picked(self.source, self.pairs.keys(), self.unpaired())
 
     def unpaired(self) -> list[str]:
         """The outputs that still need an explanation."""
@@ -161,11 +149,14 @@ class TensorPairing:
         needed -= graph.ancestors(name for name in self.pairs if self.vouches(name))
         return [name for name in graph.varying if name in needed and name in graph.maker]
 
+    def explained(self) -> set[str]:
+        """The port's tensors that lead to a counterpart which is evidence."""
+        return self.port.graph.ancestors(pair.name for name, pair in self.pairs.items() if self.vouches(name))
+
     def unexplained(self) -> list[str]:
-        """The same among the port's tensors."""
+        """The port's tensors that lead to an output, and to no such counterpart."""
         graph = self.port.graph
-        paired = [pair.name for name, pair in self.pairs.items() if self.vouches(name)]
-        covered, needed = graph.ancestors([*paired, *graph.inputs]), graph.ancestors(self.port.ends)
+        covered, needed = self.explained().union(graph.inputs), graph.ancestors(self.port.ends)
         names = [name for name in self.port.floats if graph.root(name) not in covered]
         return [name for name in names if name in needed] if graph.steps else self._without_copies(names, covered)
 
@@ -192,19 +183,16 @@ class TensorPairing:
         """Tensors, and all that lies between them and the anchors."""
         return self.source.graph.ancestors(names, self.anchored)
 
-    def anchor(self, name: str) -> Any:
-        """What the port has for an anchor, and what the source has for any other tensor."""
-        own = self.source.value(name)
-        made = name in self.source.graph.maker or name in self.grafted
-        if name not in self.pairs or not made or not self.anchored(name):
-            return own
-        return self.counterpart(self.pairs[name]).astype(own.dtype, copy=False)
+    def inherited_error(self, name: str) -> float:
+        """The largest error of the anchors that a tensor is computed from."""
+        parents = (parent for each in self.stretch([name]) for parent in self.source.graph.parents(each))
+        return max((self.pairs[x].error for x in parents if x in self.pairs and self.anchored(x)), default=0)
 
     def counterpart(self, pair: Counterpart) -> Array:
         """The port's values, in the source's arrangement."""
         return pair.arrangement(self.port.value(pair.name))
 
-    def replayed(self, name: str) -> Any:
+    def replayed(self, name: str) -> Array:
         """What the source makes of the anchors."""
         graph = self.source.graph
         if name not in graph.maker:
@@ -212,14 +200,18 @@ class TensorPairing:
         if name not in self._replayed:
             stretch = graph.ancestors([name], lambda each: each in self._replayed or self.anchored(each))
             for step in graph.in_order(stretch):
-                self._replayed.update(self.source.run(step, map(self.given, step.inputs)))
+                self._replayed.update(self.source.run(step, step.operands(self.given)))
         return self._replayed[name]
 
-    def given(self, name: str) -> Any:
+    def given(self, name: str) -> Array:
         """A tensor as an input to a replayed step. After a graft of another shape, sizes are worked out again."""
         graph = self.source.graph
         between = not self.anchored(name) if name in graph.varying else self.resized and name in graph.measured
-        return self.replayed(name) if between else self.anchor(name)
+        if between:
+            return self.replayed(name)
+        own = self.source.value(name)
+        from_port = name in self.grafted or (name in self.pairs and name in graph.maker and self.anchored(name))
+        return self.counterpart(self.pairs[name]).astype(own.dtype, copy=False) if from_port else own
 
     def current(self, name: str) -> Sketch:
         """A tensor as it is replayed or, if its step cannot run alone, as the source had it."""
@@ -251,7 +243,7 @@ class TensorPairing:
     def _take(self, source: Trace, port: Trace) -> None:
         self.source, self.port = source, port
         self.outputs = Outputs(source, port, self.moved, self.chosen)
-        self._replayed: dict[str, Any] = {}
+        self._replayed: dict[str, Array] = {}
         self.__dict__.pop("index", None)
 
     @cached_property
@@ -264,9 +256,6 @@ class TensorPairing:
         """Towards the reach."""
         return step.op in WEIGHTY
 
-    def _own(self, name: str) -> float:
-        return self.outputs.tolerance(name)
-
     def _port_frontier(self) -> list[str]:
         graph, unexplained = self.port.graph, self.unexplained()
         return [name for name, depth in graph.depths(unexplained).items() if depth <= 1]
@@ -276,7 +265,7 @@ class TensorPairing:
         source, graph = self.source, self.source.graph
         doubtful = [name for name in graph.outputs if name in graph.maker and not self.find(name, source.value(name))]
         hiding = [name for name in doubtful if any(self.outputs.close(name, source.value(name), self._coarsest))]
-        tail = graph.ancestors(hiding, lambda name: graph.op(name) in WEIGHTY)
+        tail = graph.since_product(*hiding)
         return tail.union(*map(graph.parents, tail))
 
     def _closest(self, name: str, array: Array, within: float) -> Counterpart | None:
@@ -332,15 +321,10 @@ class TensorPairing:
 
     def _follows_jump(self, name: str) -> bool:
         """Whether a pair's error is near its tolerance, and follows a fault or is far above those of its anchors."""
-        error, graph = self.pairs[name].error, self.source.graph
+        error = self.pairs[name].error
         if error * _JUMP < self.tolerance_of(name) or not self.anchored(name):
             return False
-        anchors = (x for each in self.stretch([name]) for x in graph.parents(each) if self.anchored(x))
-        return bool(self.grafted) or all(self.pairs[x].error * _JUMP < error for x in anchors if x in self.pairs)
-
-    def _follows_weights(self, name: str) -> bool:
-        graph = self.source.graph
-        return any(graph.op(each) in WEIGHTY for each in graph.ancestors([name], self.pairs.__contains__))
+        return bool(self.grafted) or self.inherited_error(name) * _JUMP < error
 
     def _forget(self, name: str) -> None:
         """What led up to an anchor is not needed again."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import ml_dtypes
 import numpy as np
@@ -53,9 +52,8 @@ class Dequantised(Trace):
                 for name in filter(None, step.outputs):
                     self.grids[name] = grid
                     if not is_float(values[name].dtype) and name not in raw.graph.outputs:
-                        values[name] = (values[name].astype(np.float32) - np.float32(grid.zero)) * np.float32(
-                            grid.scale
-                        )
+                        levels = values[name].astype(np.float32) - np.float32(grid.zero)
+                        values[name] = levels * np.float32(grid.scale)
         graph, steps = raw.graph, [_plain(step) for step in raw.graph.steps]
         super().__init__(StepGraph(graph.inputs, graph.outputs, graph.labels, steps, graph.stored), values, _refuse)
         self.ends = raw.ends
@@ -69,13 +67,19 @@ class Dequantised(Trace):
         at = _SCALE_AT.get(step.op, len(step.inputs) - 2 if step.op.startswith("QLinear") else None)
         if at is None or is_float(array.dtype) or at >= len(step.inputs):
             return None
-        scale, zero = (self.raw.value(name) for name in (*step.inputs, "")[at : at + 2])
-        return _grid(array, scale, 0 if zero is None else zero) if np.size(scale) == 1 else None
+        scale, zero = (self.raw.value(name) if name else None for name in (*step.inputs, "")[at : at + 2])
+        return _grid(array, scale, zero) if scale is not None and scale.size == 1 else None
 
 
-def _grid(levels: Array, scale: Array, zero: Any) -> Grid:
-    step, middle, limits = float(np.ravel(scale)[0]), float(np.ravel(zero)[0]), ml_dtypes.iinfo(levels.dtype)
-    return Grid(step, middle, (limits.min - middle) * step, (limits.max - middle) * step)
+def _grid(levels: Array, scale: Array, zero: Array | None) -> Grid:
+    step, middle, bounds = float(scale.flat[0]), 0 if zero is None else float(zero.flat[0]), level_range(levels)
+    return Grid(step, middle, (bounds[0] - middle) * step, (bounds[1] - middle) * step)
+
+
+def level_range(levels: Array) -> tuple[int, int]:
+    """Unlike NumPy, this knows integers of four bits."""
+    limits = ml_dtypes.iinfo(levels.dtype)  # type: ignore[no-untyped-call]
+    return limits.min, limits.max
 
 
 def _plain(step: Step) -> Step:
@@ -85,5 +89,5 @@ def _plain(step: Step) -> Step:
     return replace(step, op=op, inputs=step.inputs[:1] if op == "Identity" else step.inputs)
 
 
-def _refuse(step: Step, arrays: Sequence[Any]) -> list[Any]:
+def _refuse(step: Step, arrays: Sequence[Array | None]) -> list[Array]:
     raise RegraftError(f"{step.op} cannot run on dequantised values")

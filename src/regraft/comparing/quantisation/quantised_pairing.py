@@ -5,11 +5,11 @@ layer again with its levels and integer weights moved by one step. A larger erro
 """
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-import ml_dtypes
 import numpy as np
 
 from regraft.comparing.axis_orders import output_arrangements, probes
@@ -20,7 +20,7 @@ from regraft.comparing.pairing.precision import Precisions, quantises
 from regraft.comparing.pairing.saturation import telling
 from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
-from regraft.comparing.quantisation.dequantised_trace import Dequantised
+from regraft.comparing.quantisation.dequantised_trace import Dequantised, level_range
 from regraft.comparing.report.findings_builder import FindingsBuilder
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
@@ -118,7 +118,7 @@ class QuantisedPairing(TensorPairing):
             fix = f"give an --input like those that the {self.side} was calibrated on; or else {fix}"
         report.add(names[0], self._computing(self.pairs[names[0]].name), Cause("quantisation", finding, fix))
 
-    def graft(self, pairs: Any) -> None:
+    def graft(self, pairs: Mapping[str, Counterpart]) -> None:
         """The anchor is the tensor as the next layer gets it, after its quantiser."""
         super().graft({name: self._settled(pair) for name, pair in pairs.items()})
 
@@ -224,13 +224,13 @@ class QuantisedPairing(TensorPairing):
         raw, random = self.port.raw, np.random.default_rng(0)
         steps = raw.graph.in_order(self._since_anchors(other))
         fixed = [each for step in steps for each in raw.graph.fixed_steps(step)]
-        values: dict[str, Any] = {}
+        values: dict[str, Array] = {}
         try:
             for step in sorted({*steps, *fixed}, key=raw.graph.place.__getitem__):
                 for name in filter(raw.graph.stored.__contains__, step.inputs):
                     if name not in values and raw.value(name).ndim > 1:
                         values[name] = _dithered(raw.value(name), random)
-                results = raw.run(step, (values[x] if x in values else raw.value(x) for x in step.inputs))
+                results = raw.run(step, step.operands(raw.value, values))
                 rounds = quantises(step) and step.output != other
                 values |= {x: _dithered(y, random) if rounds and np.ndim(y) else y for x, y in results.items()}
         except RegraftError:
@@ -238,19 +238,14 @@ class QuantisedPairing(TensorPairing):
         if other not in values or values[other].shape != raw.values[other].shape:
             return 0
         moves = _rms(Sketch(values[other]).clean - Sketch(raw.values[other]).clean)
-        return (
-            moves
-            if is_float(values[other].dtype) or other not in self.port.grids
-            else moves * self.port.grids[other].scale
-        )
+        in_levels = other in self.port.grids and not is_float(values[other].dtype)
+        return moves * self.port.grids[other].scale if in_levels else moves
 
     def _clips_inside(self, other: str) -> bool:
         """Whether values are cut off at a tensor that the source has no counterpart of."""
-        own = set(self.port.graph.earlier(self._quantiser(other) or other))
-        return any(map(self._is_clipped, self._since_anchors(other) - own)) and not any(
-            self.port.graph.is_layer(self.port.graph.maker[x])
-            for x in self._since_anchors(other) - {self._computing(other)}
-        )
+        graph, inside = self.port.graph, self._since_anchors(other)
+        clipped = any(map(self._is_clipped, inside - set(graph.earlier(self._quantiser(other) or other))))
+        return clipped and not any(graph.is_layer(graph.maker[x]) for x in inside - {self._computing(other)})
 
     def _is_clipped(self, other: str) -> bool:
         if (grid := self.port.grids.get(other)) is None:
@@ -263,10 +258,9 @@ class QuantisedPairing(TensorPairing):
 def _dithered(levels: Array, random: np.random.Generator) -> Array:
     if is_float(levels.dtype) or levels.dtype == bool or levels.dtype.itemsize > 2:
         return levels
-    limits = ml_dtypes.iinfo(levels.dtype)
     draws = random.random(levels.shape, np.float32)
     moved = levels.astype(np.int32) + (draws < _MOVED / 2) - (draws > 1 - _MOVED / 2)
-    return np.asarray(np.clip(moved, limits.min, limits.max), levels.dtype)
+    return np.asarray(np.clip(moved, *level_range(levels)), levels.dtype)
 
 
 def _rms(array: Array) -> float:

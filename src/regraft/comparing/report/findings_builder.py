@@ -8,6 +8,7 @@ from regraft.comparing.findings import Cause, Fault, Findings, First, Loss, Pair
 from regraft.comparing.pairing import correlation
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
+from regraft.comparing.report import error_regions
 from regraft.core.errors import some
 from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY
 
@@ -47,7 +48,7 @@ class FindingsBuilder:
         if pair and pair.error < min(self.pairing.tolerance, error / 2):  # only the order is wrong
             pair = correlation.beside(self.pairing, compared, other, plain=True)
         error = pair.error if pair and math.isinf(error) else error
-        where, heat = correlation.describe(self.pairing, compared, other, pair)
+        where, heat = error_regions.describe(self.pairing, compared, other, pair)
         first = First(ours.name, theirs.name, ours.layer, theirs.layer, error if pair else None, where, heat)
         self._entries.append(
             _Entry(name, compared, self._pair(compared, other, first.error, False), Fault(first, cause))

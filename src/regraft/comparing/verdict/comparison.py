@@ -1,17 +1,18 @@
 """A source and a port, joined by one layout of the inputs, and run on one draw at a time."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
+from regraft.comparing.diagnosis.proof import Fresh
 from regraft.comparing.findings import Findings
 from regraft.comparing.inputs import input_links
 from regraft.comparing.inputs.draws import Arrays, Draw
 from regraft.comparing.inputs.input_links import Binding
-from regraft.comparing.inputs.variants import Fresh, resembling
+from regraft.comparing.inputs.variants import resembling
 from regraft.comparing.pairing.precision import TOLERANCE
 from regraft.comparing.verdict.trace_verdict import judge
 from regraft.core import progress
@@ -51,9 +52,9 @@ class Judge:
             theirs.ends = list(dict.fromkeys([*theirs.ends, *theirs.floats]))
         return theirs
 
-    def step_graph(self, ports: Mapping[str, TensorSpec]) -> StepGraph:
+    def step_graph(self, specs: Mapping[str, TensorSpec]) -> StepGraph:
         with _failing(SourceFailed, "the source"):
-            return self.source.step_graph(ports)
+            return self.source.step_graph(specs)
 
     def trace(self, arrays: Arrays) -> Trace:
         with _failing(SourceFailed, "the source"):
@@ -105,7 +106,7 @@ class Comparison:
         """Of the traces of a draw. A cause is proved on fresh inputs that resemble it."""
         return self.judge(ours, theirs, input_links.moves(self.binding), self._fresh(draw.arrays))
 
-    def _fresh(self, arrays: Arrays) -> Callable[[], tuple[Trace, Trace] | None]:
+    def _fresh(self, arrays: Arrays) -> Fresh:
         @cache
         def fresh() -> tuple[Trace, Trace] | None:
             linked = {link.name: arrays[link.name] for link in self.binding.values()}
@@ -117,12 +118,6 @@ class Comparison:
             return ours, self.judge.with_ends(theirs)
 
         return fresh
-
-
-def refuse_odd_values(arrays: Mapping[str, Array]) -> None:
-    for name, array in arrays.items():
-        if array.dtype != STRING and is_float(array.dtype) and not np.isfinite(array).all():
-            raise RegraftError(f"the input {name} holds NaN or infinity, so the two sides cannot be compared on it")
 
 
 @contextmanager

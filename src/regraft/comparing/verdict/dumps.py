@@ -10,7 +10,7 @@ from regraft.comparing.axis_orders import inverse
 from regraft.comparing.findings import Findings
 from regraft.comparing.inputs import input_links
 from regraft.comparing.inputs.draws import Draw
-from regraft.comparing.inputs.variants import resembling
+from regraft.comparing.inputs.variants import is_whole, resembling
 from regraft.comparing.verdict.comparison import Judge, SourceFailed
 from regraft.comparing.verdict.output_evidence import OutputEvidence
 from regraft.core.dtypes import STRING, Array, is_float
@@ -18,8 +18,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
-from regraft.runtime.tracing.step_graph import Label, StepGraph
-from regraft.runtime.tracing.trace import Trace
+from regraft.runtime.tracing.trace import Trace, loose_tensors
 from regraft.runtime.tracing.tracers import Traceable
 
 _MOST_READINGS = 4
@@ -34,10 +33,9 @@ class Dump:
         self._arrays = {name: array for name, array in arrays.items() if array.dtype != STRING}
 
     def trace(self) -> Trace:
-        labels = {name: Label(name, name, "") for name in self._arrays}
-        return Trace(StepGraph((), self._arrays, labels), self._arrays, partial=True)
+        return loose_tensors(self._arrays)
 
-    def readings(self, name: str, port: TensorSpec) -> list[tuple[str, Array]]:
+    def readings(self, name: str, spec: TensorSpec) -> list[tuple[str, Array]]:
         """The arrays that may be the source's input `name`, in its layout, the likeliest first."""
 
         def likelihood(key: str) -> tuple[bool, bool]:
@@ -46,15 +44,15 @@ class Dump:
         found = []
         for key in sorted(self._arrays, key=likelihood):
             array = self._arrays[key]
-            if port.shape and array.ndim == len(port.shape) - 1:
+            if spec.shape and array.ndim == len(spec.shape) - 1:
                 array = array[None]
-            if port.dtype is None or is_float(port.dtype) or not is_float(array.dtype):
-                shape = port.shape and (None, *port.shape[1:])
+            if spec.dtype is None or is_float(spec.dtype) or not is_float(array.dtype):
+                shape = spec.shape and (None, *spec.shape[1:])
                 links = input_links.links(name, TensorSpec(shape), TensorSpec(array.shape))
                 found += [(key, array.transpose(inverse(link.axes))) for link in links if link.axes is not None]
         if not found:
             raise RegraftError(
-                f"{self._place}: nothing in it fits the input {name} {shape_text(port.shape)}",
+                f"{self._place}: nothing in it fits the input {name} {shape_text(spec.shape)}",
                 "as a port, a file without a graph must hold activations: save the input with them, or give --input",
                 "to compare weights, use `regraft diff`",
             )
@@ -87,5 +85,4 @@ def judge_dump(judge: Judge, dump: Dump, draw: Draw) -> Findings:
 
 
 def _nudged(array: Array, towards: Array) -> Array:
-    real = array.dtype != STRING and is_float(array.dtype) and np.any(array % 1)
-    return np.asarray(array + _NUDGE * (towards - array), array.dtype) if real else towards
+    return towards if is_whole(array) else np.asarray(array + _NUDGE * (towards - array), array.dtype)

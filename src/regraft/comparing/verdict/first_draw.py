@@ -3,24 +3,23 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Drift, Findings, Undecided
 from regraft.comparing.inputs import input_sizes, rows
 from regraft.comparing.inputs.draws import Draw, Draws, Style
 from regraft.comparing.inputs.input_roles import input_roles
 from regraft.comparing.inputs.input_sizes import Shapes, Sizing
 from regraft.comparing.pairing.precision import quantises
-from regraft.comparing.pairing.saturation import Drift, Undecided
 from regraft.comparing.verdict.comparison import Comparison, PortFailed, SourceFailed
 from regraft.comparing.verdict.output_evidence import OutputEvidence
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
+from regraft.runtime.tracing.step_graph import SELECTING
 from regraft.runtime.tracing.trace import Trace
 
 Hopeful = Callable[[Trace, Trace], bool]
 
 _SMALL_TRACE = 8 << 20  # bytes; a batch whose trace is larger is traced by one row
 _RECURRENT = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
-_SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])
 
 
 @dataclass(frozen=True)
@@ -94,17 +93,17 @@ def _row_bytes(comparison: Comparison, row: Draw, sizing: Sizing) -> int:
 
 def _draws(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
     source, theirs = comparison.judge.source, comparison.port.inputs
-    dtypes = {x: given.arrays[x].dtype if x in given.arrays else port.dtype for x, port in source.inputs.items()}
-    ports = {name: TensorSpec(shape, dtypes[name]) for name, shape in shapes.items()}
+    dtypes = {x: given.arrays[x].dtype if x in given.arrays else spec.dtype for x, spec in source.inputs.items()}
+    specs = {name: TensorSpec(shape, dtypes[name]) for name, shape in shapes.items()}
     taken = {link.name: theirs[other].dtype for other, link in comparison.binding.items()}
     try:
-        graph = comparison.judge.step_graph(ports)
+        graph = comparison.judge.step_graph(specs)
     except SourceFailed:  # a live module may refuse made-up values, and take the user's
-        if given.arrays.keys() < ports.keys():
+        if given.arrays.keys() < specs.keys():
             raise
         graph = comparison.judge.trace(given.arrays).graph
-    roles = input_roles(ports, taken, given.arrays, graph)
-    return Draws(roles, dtypes, given, set(ports) - set(taken), comparison.judge.seed)
+    roles = input_roles(specs, taken, given.arrays, graph)
+    return Draws(roles, dtypes, given, set(specs) - set(taken), comparison.judge.seed)
 
 
 def _judged(
@@ -123,7 +122,7 @@ def _judged(
     findings = comparison.findings(draw, ours, theirs)
     steps = [*ours.graph.steps, *theirs.graph.steps]
     evidence = OutputEvidence(ours, findings) if findings.agrees else None
-    selects = any(step.op in _SELECTING for step in steps)
+    selects = any(step.op in SELECTING for step in steps)
     kinds = (kind for step in ours.graph.steps for kind in (step.op, ours.label(step.output).type))
     recurrent = not _RECURRENT.isdisjoint(kinds)  # an unrolled layer shows only in its labels
     return FirstDraw(sample, draw, draws, style, findings, evidence, any(map(quantises, steps)), selects, recurrent)

@@ -10,11 +10,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Drift, Findings, Undecided
 from regraft.comparing.inputs import input_sizes, rows
 from regraft.comparing.inputs.draws import LOUD, PADDED, QUIET, Arrays, Draw, Style
 from regraft.comparing.inputs.input_sizes import Sizing
-from regraft.comparing.pairing.saturation import LEAST_LABELS, Drift, Undecided
+from regraft.comparing.pairing.saturation import LEAST_LABELS
 from regraft.comparing.verdict.comparison import Comparison, PortFailed, SourceFailed
 from regraft.comparing.verdict.first_draw import FirstDraw
 from regraft.core.errors import RegraftError

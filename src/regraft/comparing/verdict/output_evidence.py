@@ -1,21 +1,19 @@
 """Whether each output, and each part of a joined one, could have differed on some input on which it agreed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Findings, Undecided
+from regraft.comparing.inputs.draws import Arrays
 from regraft.comparing.pairing import saturation
 from regraft.comparing.pairing.output_parts import OutputPart, joined_parts
-from regraft.comparing.pairing.saturation import Undecided
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import some
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import MOVING
 from regraft.runtime.tracing.trace import Trace
-
-Arrays = Mapping[str, Array]
 
 _ACTIVATIONS = frozenset(["Clip", "HardSigmoid", "Relu", "Sigmoid", "Softsign", "Tanh"])  # each can flatten one part
 _STILL = 1e-6  # values that move less than this with the input have not moved

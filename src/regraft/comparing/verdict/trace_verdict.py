@@ -5,14 +5,13 @@ import math
 import numpy as np
 
 from regraft.comparing.diagnosis import causes
-from regraft.comparing.findings import Cause, Findings
-from regraft.comparing.inputs.variants import Fresh
+from regraft.comparing.diagnosis.proof import Fresh
+from regraft.comparing.findings import Cause, Drift, Findings, Undecided
 from regraft.comparing.localisation import fault_sites
 from regraft.comparing.localisation.divergence import Divergence
 from regraft.comparing.localisation.fault_sites import Site
 from regraft.comparing.localisation.reconvergence import Support
 from regraft.comparing.pairing import correlation, rounding
-from regraft.comparing.pairing.saturation import Drift, Undecided
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.comparing.quantisation import quantised_pairing

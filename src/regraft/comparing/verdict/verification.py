@@ -7,17 +7,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Findings, Undecided
 from regraft.comparing.inputs import input_links, rows
 from regraft.comparing.inputs.draws import Arrays, Draw
 from regraft.comparing.inputs.input_links import Binding
 from regraft.comparing.inputs.input_sizes import Sizing
-from regraft.comparing.pairing.saturation import Undecided
 from regraft.comparing.verdict import dumps, input_layout
-from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed, refuse_odd_values
+from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed
 from regraft.comparing.verdict.dumps import Dump
 from regraft.comparing.verdict.first_draw import FirstDraw, first_draw
 from regraft.comparing.verdict.further_draws import Differs, FurtherDraws
+from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.core.text import counted
@@ -54,10 +54,12 @@ class Verification:
     def against(self, port: Traceable | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
         """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
         judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), _Samples(samples)
-        result = _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
-        if result.findings.agrees:
+        conclusion = (
+            _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
+        )
+        if conclusion.findings.agrees:
             watched.refuse_constant()
-        return result
+        return conclusion
 
     def _with_side(self, judge: Judge, port: Traceable, samples: "_Samples") -> Conclusion:
         """The first layout that agrees on the first draw is the port's."""
@@ -65,15 +67,15 @@ class Verification:
         ours, bindings = self._bindings(port, sample)
         if self.time_first or input_links.names_time_first(port.inputs):
             bindings = input_layout.time_first(bindings, required=self.time_first)
-        outcomes: list[Conclusion] = []
+        conclusions: list[Conclusion] = []
         errors: list[RegraftError] = []
         as_given: list[Findings | None] = []  # of the layouts in which the port ran on the inputs as they are
         for binding in bindings:
             comparison, plain = Comparison(judge, port, binding), not input_links.moves(binding)
             sizing = Sizing.of(ours, self.source.inputs, self.declared, port.inputs, binding)
             if as_given and input_links.exchanges_batch(binding):
-                if result := _exchanged(comparison, sizing, sample, as_given[0]):
-                    return result
+                if conclusion := _exchanged(comparison, sizing, sample, as_given[0]):
+                    return conclusion
                 continue
             try:
                 first = first_draw(comparison, sample, sizing)
@@ -83,20 +85,20 @@ class Verification:
                 continue
             if first.findings.agrees:
                 return _on_further_draws(comparison, first, sizing, samples)
-            outcomes.append(
-                _outcome(first.findings, first.draw, binding, [], sizing.notes(first.shapes, sample.arrays))
+            conclusions.append(
+                _conclusion(first.findings, first.draw, binding, [], sizing.notes(first.shapes, sample.arrays))
             )
             as_given += [first.findings] if plain else []
-        return _best(outcomes, errors)
+        return _best(conclusions, errors)
 
     def _bindings(self, port: Traceable, sample: Draw) -> tuple[dict[str, TensorSpec], list[Binding]]:
         """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
         given = {name: TensorSpec(array.shape, array.dtype) for name, array in sample.arrays.items()}
-        batched = rows.batched(sample.arrays, {name: port.shape for name, port in self.source.inputs.items()})
+        batched = rows.batched(sample.arrays, {name: spec.shape for name, spec in self.source.inputs.items()})
         exact = {**self.source.inputs, **given}
         # A batch size is often only a default, so in the end that of noise is taken for dynamic too.
         for loose in ((), batched, [*batched, *(name for name in exact if name not in given)]):
-            ours = {name: _any_batch(port) if name in loose else port for name, port in exact.items()}
+            ours = {name: _any_batch(spec) if name in loose else spec for name, spec in exact.items()}
             if bindings := input_links.bindings(ours, port.inputs, list(given)):
                 return ours | {name: _any_batch(ours[name]) for name in batched}, bindings
         raise input_links.mismatch(exact, port.inputs)
@@ -112,7 +114,9 @@ class _Samples(Iterator[Draw]):
         return self.noted(next(self._samples))
 
     def noted(self, sample: Draw) -> Draw:
-        refuse_odd_values(sample.arrays)
+        for name, array in sample.arrays.items():
+            if is_float(array.dtype) and not np.isfinite(array).all():
+                raise RegraftError(f"the input {name} holds NaN or infinity, so the two sides cannot be compared on it")
         several = [array for array in sample.arrays.values() if array.size > 1]
         self._constant &= bool(several) and all(np.all(array == array.flat[0]) for array in several)
         return sample
@@ -131,10 +135,10 @@ def _on_further_draws(comparison: Comparison, first: FirstDraw, sizing: Sizing, 
         count = sum(map(further.on_given, itertools.chain([first.sample], samples)))
         further.on_other_draws()
     except Differs as found:
-        return _outcome(found.findings, found.draw, comparison.binding, further.tried, [])
+        return _conclusion(found.findings, found.draw, comparison.binding, further.tried, [])
     told = f"{counted(count, 'input')}, the first being {first.draw.told}" if count > 1 else first.draw.told
     notes = [*sizing.notes(first.shapes, first.sample.arrays), *further.notes]
-    return _outcome(first.findings, replace(first.draw, told=told), comparison.binding, further.tried, notes)
+    return _conclusion(first.findings, replace(first.draw, told=told), comparison.binding, further.tried, notes)
 
 
 def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: Findings | None) -> Conclusion | None:
@@ -147,7 +151,7 @@ def _exchanged(comparison: Comparison, sizing: Sizing, sample: Draw, as_given: F
     return None
 
 
-def _outcome(findings: Findings, draw: Draw, binding: Binding, tried: list[str], notes: list[str]) -> Conclusion:
+def _conclusion(findings: Findings, draw: Draw, binding: Binding, tried: list[str], notes: list[str]) -> Conclusion:
     findings = replace(findings, notes=findings.notes + notes)
     return Conclusion(findings, draw.told + input_links.told(binding), draw.arrays, tried)
 
@@ -156,32 +160,32 @@ def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Conclusion:
     """Each sample must agree, in one of the ways to read the inputs that it lacks from the dump."""
     tried: list[str] = []
     for sample in samples:
-        outcomes, errors = [], []
+        conclusions, errors = [], []
         for draw in dumps.readings(judge.source, dump, sample):
             try:
                 findings = dumps.judge_dump(judge, dump, samples.noted(draw))
-                outcomes.append(Conclusion(findings, draw.told, draw.arrays, tried))
+                conclusions.append(Conclusion(findings, draw.told, draw.arrays, tried))
             except RegraftError as error:
                 errors.append(error)
-            if outcomes and outcomes[-1].findings.agrees:
+            if conclusions and conclusions[-1].findings.agrees:
                 break
         else:
-            return _best(outcomes, errors)
-        tried.append(outcomes[-1].input)
-    return outcomes[-1]
+            return _best(conclusions, errors)
+        tried.append(conclusions[-1].input)
+    return conclusions[-1]
 
 
-def _best(outcomes: Sequence[Conclusion], errors: Sequence[RegraftError]) -> Conclusion:
+def _best(conclusions: Sequence[Conclusion], errors: Sequence[RegraftError]) -> Conclusion:
     """Of layouts that do not agree, the one that pairs the most. A wrong layout must not outvote a doubt."""
     unproven = [error for error in errors if isinstance(error, Undecided)]
-    if unproven or not outcomes:
+    if unproven or not conclusions:
         raise (unproven or errors or [RegraftError("the port lacks some of the inputs", "give them with --input")])[0]
-    return max(outcomes, key=lambda result: _worth(result.findings))
+    return max(conclusions, key=lambda conclusion: _worth(conclusion.findings))
 
 
 def _worth(findings: Findings) -> tuple[int, bool]:
     return sum(pair.agrees for pair in findings.layers), findings.cause is not None and findings.cause.kind != "unknown"
 
 
-def _any_batch(port: TensorSpec) -> TensorSpec:
-    return TensorSpec((None, *port.shape[1:]), port.dtype) if port.shape else port
+def _any_batch(spec: TensorSpec) -> TensorSpec:
+    return TensorSpec((None, *spec.shape[1:]), spec.dtype) if spec.shape else spec

@@ -8,7 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from regraft.runtime.recording.replay import written_by
-from regraft.runtime.recording.tensors import TorchTensor, is_plain
+from regraft.runtime.recording.tensors import AtenOp, TorchTensor, is_plain
 
 
 @contextmanager
@@ -67,7 +67,7 @@ class _CopyOnWrite(TorchDispatchMode):  # type: ignore[misc]
         self._storages = {id(each): each for each in (x.untyped_storage() for x in tensors if is_plain(x))}
 
     def __torch_dispatch__(
-        self, op: Any, types: object, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
+        self, op: AtenOp, types: object, args: Sequence[object] = (), kwargs: Mapping[str, object] | None = None
     ) -> object:
         kwargs = kwargs or {}
         for tensor in filter(is_plain, written_by(op, args, kwargs) if hasattr(op, "_schema") else ()):

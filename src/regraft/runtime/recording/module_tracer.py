@@ -1,4 +1,4 @@
-"""A live module as a source or a port. It runs in eval mode, as on its first call, and is left as it was found."""
+"""Trace a live module. It runs in eval mode, as on its first call, and is left as it was found."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -49,10 +49,10 @@ class ModuleTracer:
         self._replayer = Replayer()
         self._state: list[str] = []
 
-    def step_graph(self, ports: Mapping[str, TensorSpec]) -> StepGraph:
+    def step_graph(self, specs: Mapping[str, TensorSpec]) -> StepGraph:
         """Ones are valid as indices, as lengths and as masks."""
-        shapes = {name: [size or 1 for size in port.shape or ()] for name, port in ports.items()}
-        return self.trace({name: np.ones(shapes[name], x.dtype or np.float32) for name, x in ports.items()}).graph
+        shapes = {name: [size or 1 for size in spec.shape or ()] for name, spec in specs.items()}
+        return self.trace({name: np.ones(shapes[name], x.dtype or np.float32) for name, x in specs.items()}).graph
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         if self._fetches:
@@ -94,10 +94,10 @@ class ModuleTracer:
     def _fed(self, arrays: Mapping[str, Array]) -> dict[str, TorchTensor]:
         device = next((weight.device for _, weight in _weights(self._module)), None)
         fed = {}
-        for name, port in self.inputs.items():
+        for name, spec in self.inputs.items():
             if (array := arrays[name]).dtype.kind in "OSU":
                 raise RegraftError(f"{name} holds strings, which a tensor of PyTorch cannot")
-            dtype = port.dtype or suitable_dtype(self._module, array.dtype)
+            dtype = spec.dtype or suitable_dtype(self._module, array.dtype)
             fed[name] = to_tensor(array.astype(dtype, copy=False)).to(device)
         return fed
 

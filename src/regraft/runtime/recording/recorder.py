@@ -12,7 +12,6 @@ as it would have, and becomes the first of these that applies:
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -21,9 +20,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from regraft.runtime.recording import aten_ops, replay
 from regraft.runtime.recording.aten_ops.table import OnnxOp
 from regraft.runtime.recording.memory import Memory, overwritten
-from regraft.runtime.recording.replay import OPAQUE, results_of, tensors_in, written_by
+from regraft.runtime.recording.replay import results_of, tensors_in, written_by
 from regraft.runtime.recording.tape import Tape
-from regraft.runtime.recording.tensors import TorchTensor, is_plain
+from regraft.runtime.recording.tensors import AtenOp, TorchTensor, is_plain
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 _SHAPE_ONLY = frozenset(
@@ -61,16 +60,18 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
             name = self.tape.constant()
         else:
             call = partial(overwritten, [each.view for each in history])
-            (name,) = self.tape.step("Overwrite", names, 1, {"call": call}, OPAQUE)
+            (name,) = self.tape.step("Overwrite", names, 1, {}, call)
         self.know(tensor, name)
         return name
 
     def from_outside(self, tensor: TorchTensor) -> None:
         """Values that Python or NumPy made may come from any tensor that was handed to them."""
         if self._left:
-            self.know(tensor, *self.tape.step("Python", list(self._left), 1, {"call": replay.unseen}, OPAQUE))
+            self.know(tensor, *self.tape.step("Python", list(self._left), 1, {}, replay.unseen))
 
-    def __torch_dispatch__(self, op: Any, types: object, args: Any = (), kwargs: Any = None) -> object:
+    def __torch_dispatch__(
+        self, op: AtenOp, types: object, args: Sequence[TorchTensor] = (), kwargs: Mapping[str, object] | None = None
+    ) -> object:
         kwargs, kind = kwargs or {}, op.overloadpacket.__name__
         run = partial(op, *args, **kwargs)
         if self._paused:
@@ -98,11 +99,11 @@ class Recorder(TorchDispatchMode):  # type: ignore[misc]
         def names(results: Sequence[TorchTensor]) -> Sequence[str]:
             if [form for _, form in spelt] == [_form(result) for result in results]:
                 return [name for name, _ in spelt]
-            return self.tape.step(op._schema.name, inputs, len(results), {"call": call}, OPAQUE)
+            return self.tape.step(op._schema.name, inputs, len(results), {}, call)
 
         return self._run(run, written, names, start)
 
-    def _spelling(self, op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
+    def _spelling(self, op: AtenOp, args: Sequence[object], kwargs: Mapping[str, object]) -> object:
         """The ops that a rule uses are recorded like any others."""
         if (rule := aten_ops.rule_for(op, args, kwargs)) is None:
             return None

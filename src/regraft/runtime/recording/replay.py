@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -11,11 +10,10 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from regraft.core.dtypes import Array, DType, dtype_name, is_float
 from regraft.core.errors import RegraftError
-from regraft.runtime.recording.tensors import TorchTensor, to_array, to_tensor
+from regraft.runtime.recording.tensors import AtenOp, TorchTensor, to_array, to_tensor
 from regraft.runtime.tracing.step_graph import Step
 from regraft.runtime.tracing.step_runner import StepRunner
 
-OPAQUE = "torch"  # the domain of a step that ONNX has no op for; its attribute `call` is a Replay
 OPSET, IR_VERSION = 21, 10
 
 Replay = Callable[[Sequence[Array]], list[Array]]
@@ -25,7 +23,7 @@ def tensors_in(nested: object) -> list[TorchTensor]:
     return [leaf for leaf in tree_leaves(nested) if isinstance(leaf, torch.Tensor)]
 
 
-def written_by(op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> list[TorchTensor]:
+def written_by(op: AtenOp, args: Sequence[object], kwargs: Mapping[str, object]) -> list[TorchTensor]:
     """The arguments whose values an op changes. One such as `unsqueeze_` changes only how they are viewed."""
     if not op._schema.is_mutable or torch.Tag.inplace_view in op.tags:
         return []
@@ -55,7 +53,7 @@ class _TensorArgument:
         return tensor if self.grid is None else torch.quantize_per_tensor(tensor, *self.grid)
 
 
-def through_pytorch(op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Replay:
+def through_pytorch(op: AtenOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Replay:
     """The same call, with arrays in the places of its tensors."""
     slots = tree_map_only(torch.Tensor, _TensorArgument.of, (args, kwargs))
 
@@ -78,9 +76,9 @@ class Replayer:
     def __init__(self) -> None:
         self._runner = StepRunner({"": OPSET}, IR_VERSION)
 
-    def __call__(self, step: Step, arrays: Sequence[Any]) -> list[Any]:
-        if step.domain == OPAQUE:
-            return _opaque(step, arrays)
+    def __call__(self, step: Step, arrays: Sequence[Array | None]) -> list[Array]:
+        if step.call:
+            return _opaque(step, step.call, [x for x in arrays if x is not None])
         if step.op == "Cast":
             with np.errstate(all="ignore"):
                 return [np.asarray(arrays[0]).astype(ir.DataType(step.attrs["to"]).numpy())]
@@ -94,15 +92,15 @@ class Replayer:
                 raise
         return self._in_float32(step, arrays, floats[0])
 
-    def _in_float32(self, step: Step, arrays: Sequence[Any], dtype: DType) -> list[Array]:
+    def _in_float32(self, step: Step, arrays: Sequence[Array | None], dtype: DType) -> list[Array]:
         singles = [x.astype(np.float32) if x is not None and is_float(x.dtype) else x for x in arrays]
         with np.errstate(over="ignore"):
             return [y.astype(dtype) if is_float(y.dtype) else y for y in self._runner(step, singles)]
 
 
-def _opaque(step: Step, arrays: Sequence[Array]) -> list[Array]:
+def _opaque(step: Step, call: Replay, arrays: Sequence[Array]) -> list[Array]:
     try:
-        results: list[Array] = step.attrs["call"](arrays)
+        results = call(arrays)
     except Exception as error:  # any op of PyTorch's or of an extension, on values that it was not meant for
         raise RegraftError(f"{step.op} cannot be run alone", str(error)[:300]) from error
     if len(results) != len(step.outputs):

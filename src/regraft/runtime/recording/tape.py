@@ -12,7 +12,7 @@ from functools import partial
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
-from regraft.runtime.recording.replay import OPAQUE
+from regraft.runtime.recording.replay import Replay
 from regraft.runtime.recording.tensors import TorchTensor, numpy_dtype, to_array
 from regraft.runtime.tracing.step_graph import Label, Step, StepGraph
 from regraft.runtime.tracing.trace import Evaluate, Trace
@@ -57,13 +57,13 @@ class Tape:
         return name
 
     def step(
-        self, op: str, inputs: Sequence[str], count: int, attrs: Mapping[str, object], domain: str = ""
+        self, op: str, inputs: Sequence[str], count: int, attrs: Mapping[str, object], call: Replay | None = None
     ) -> tuple[str, ...]:
         scope = self.scopes[-1]
         owner = next((self._owners[name] for name in inputs if self._owners.get(name)), "")
         layer = owner if owner and (scope.sealed or not scope.path) else scope.path
         outputs = tuple(self._fresh(f"{layer}/{op}".lstrip("/")) for _ in range(count))
-        self._steps.append(Step(op, tuple(inputs), outputs, attrs, domain=domain))
+        self._steps.append(Step(op, tuple(inputs), outputs, attrs, call=call))
         self._labels.update({name: Label(name, layer or name, op) for name in outputs})
         if self._varying.isdisjoint(inputs):
             self._owners.update(dict.fromkeys(outputs, owner))
@@ -103,12 +103,8 @@ class Tape:
 
     def trace(self, outputs: Mapping[str, str], tensors: Mapping[str, TorchTensor], evaluate: Evaluate) -> Trace:
         """`outputs` maps the results' keys, which become their names, to their tensors. The rest is dropped."""
-        tensors, ends = dict(tensors), dict[str, str]()
-        for key, name in outputs.items():
-            if name in ends or name in self._inputs or name not in self._labels:
-                (copy,) = self.step("Identity", [name], 1, {})
-                name, tensors[copy] = copy, tensors[name]
-            ends[name] = key
+        ends, copies = self._ends(outputs)
+        tensors = {**tensors, **{copy: tensors[name] for copy, name in copies.items()}}
         renamed = {key: self._fresh(key) for key in outputs if key in self._order} | ends
 
         def new(name: str) -> str:
@@ -121,10 +117,20 @@ class Tape:
         labels |= {key: replace(labels[key], name=key) for key in outputs}
         read = dict.fromkeys(name for step in needed for name in step.inputs if name and name not in self._labels)
         stored = {new(name): self._stored(name, tensors) for name in read}
-        opaque = {name for step in needed if step.domain == OPAQUE for name in step.outputs}
-        kept = (name for name in made if name in self._varying or name in opaque or name in ends)
+        opaque = {name for step in needed if step.call for name in step.outputs}
+        kept = filter((self._varying | opaque | ends.keys()).__contains__, made)
         values = {new(name): to_array(tensors[name]) for name in kept}
         return Trace(StepGraph(self._inputs, outputs, labels, steps, stored), values, evaluate)
+
+    def _ends(self, outputs: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+        """Each output needs a step of its own. Returns the key of each such tensor, and the original of each copy."""
+        ends, copies = dict[str, str](), dict[str, str]()
+        for key, name in outputs.items():
+            if name in ends or name in self._inputs or name not in self._labels:
+                (copy,) = self.step("Identity", [name], 1, {})
+                name, copies[copy] = copy, name
+            ends[name] = key
+        return ends, copies
 
     def _needed(self, outputs: Sequence[str]) -> list[Step]:
         wanted, steps = set(outputs), []

@@ -8,6 +8,7 @@ import torch
 from regraft.core.dtypes import Array, DType, dtype_named
 
 TorchTensor: TypeAlias = torch.Tensor
+AtenOp: TypeAlias = torch._ops.OpOverload
 
 _BITS = {1: torch.uint8, 2: torch.int16}
 

@@ -4,7 +4,7 @@ import dataclasses
 import inspect
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -47,30 +47,37 @@ class Arguments:
     given: Literal["by name", "by position", "both"] = "both"
 
     def bound_to(self, function: Callable[..., object]) -> CallTemplate:
-        """By name where names are shared. The other arguments go, in order, to the other parameters."""
         parameters = parameters_of(function)
         kinds = {each.kind for each in parameters}
-        free = [each for each in parameters if each.kind not in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)]
-        shared = {each.name for each in free} if self.given != "by position" else set()
-        bound = {_keyword(name): value for name, value in self.values.items() if _keyword(name) in shared}
-        left = {name: value for name, value in self.values.items() if _keyword(name) not in shared}
-        for each in (each for each in free if each.name not in bound and self._may_fill(each)):
-            if left:
-                bound[each.name] = left.pop(next(iter(left)))
-        missing = [each.name for each in free if each.name not in bound and each.default is _P.empty]
-        keywords = _P.VAR_KEYWORD in kinds and (self.given == "by name" or _P.VAR_POSITIONAL not in kinds)
-        if missing or (left and not keywords and _P.VAR_POSITIONAL not in kinds):
-            raise RegraftError(
-                f"it needs {missing[0]}, and no input is left for it" if missing else f"it takes no {next(iter(left))}",
-                f"the inputs: {', '.join(self.values) or 'none'}",
-                f"its parameters: {', '.join(each.name for each in free) or 'none'}",
-            )
-        by_position = _P.VAR_POSITIONAL in kinds and left and not keywords
-        leading = _P.POSITIONAL_OR_KEYWORD if by_position else _P.POSITIONAL_ONLY
-        args = [bound.pop(each.name, each.default) for each in free if each.kind <= leading or _leads(each)]
-        if keywords:
+        named = [each for each in parameters if each.kind not in (_P.VAR_POSITIONAL, _P.VAR_KEYWORD)]
+        bound, left = self._assigned(named)
+        as_keywords = _P.VAR_KEYWORD in kinds and (self.given == "by name" or _P.VAR_POSITIONAL not in kinds)
+        as_positions = _P.VAR_POSITIONAL in kinds and not as_keywords
+        self._refuse_misfit(named, bound, [] if as_keywords or as_positions else list(left))
+        leading = _P.POSITIONAL_OR_KEYWORD if as_positions and left else _P.POSITIONAL_ONLY
+        args = [bound.pop(each.name, each.default) for each in named if each.kind <= leading or _leads(each)]
+        if as_keywords:
             return CallTemplate(tuple(args), bound | {_keyword(name): value for name, value in left.items()})
         return CallTemplate((*args, *left.values()), bound)
+
+    def _assigned(self, parameters: Sequence[inspect.Parameter]) -> tuple[dict[str, object], dict[str, object]]:
+        """The arguments by parameter, and those left over. Shared names bind, and the others go in order."""
+        shared = {each.name for each in parameters} if self.given != "by position" else set()
+        bound = {_keyword(name): value for name, value in self.values.items() if _keyword(name) in shared}
+        left = {name: value for name, value in self.values.items() if _keyword(name) not in shared}
+        for each in parameters:
+            if left and each.name not in bound and self._may_fill(each):
+                bound[each.name] = left.pop(next(iter(left)))
+        return bound, left
+
+    def _refuse_misfit(self, parameters: Sequence[inspect.Parameter], bound: Container[str], extra: list[str]) -> None:
+        missing = [each.name for each in parameters if each.name not in bound and each.default is _P.empty]
+        if missing or extra:
+            raise RegraftError(
+                f"it needs {missing[0]}, and no input is left for it" if missing else f"it takes no {extra[0]}",
+                f"the inputs: {', '.join(self.values) or 'none'}",
+                f"its parameters: {', '.join(each.name for each in parameters) or 'none'}",
+            )
 
     def _may_fill(self, parameter: inspect.Parameter) -> bool:
         """A misspelt keyword must not land in an optional parameter."""
@@ -87,7 +94,7 @@ def _keyword(name: str) -> str:
     return name.removesuffix(":0")
 
 
-def parameters_of(function: Any) -> list[inspect.Parameter]:
+def parameters_of(function: Callable[..., object]) -> list[inspect.Parameter]:
     """A method of TorchScript has a schema in place of a signature."""
     if (schema := getattr(function, "schema", None)) is not None and hasattr(schema, "arguments"):
         declared = [x for x in schema.arguments if x.name != "self"]
@@ -122,7 +129,7 @@ def substituted(nested: Any, change: Callable[[str, object], object], path: str 
     return change(path, nested)
 
 
-def named_results(results: object, inputs: Iterable[str]) -> dict[str, Any]:
+def named_results(results: object, inputs: Iterable[str]) -> dict[str, object]:
     """Each item within them but None. Keys and attributes name the items; the others are output, output#2..."""
     counts = Counter(list(inputs))  # an input keeps its own name
     named = {}
@@ -133,7 +140,7 @@ def named_results(results: object, inputs: Iterable[str]) -> dict[str, Any]:
     return named
 
 
-def _items(nested: Any, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
+def _items(nested: object, keys: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], object]]:
     if hasattr(nested, "_asdict"):
         nested = nested._asdict()
     elif dataclasses.is_dataclass(nested) and not isinstance(nested, Mapping):

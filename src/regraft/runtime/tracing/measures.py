@@ -10,11 +10,11 @@ from functools import cached_property
 
 import numpy as np
 
-from regraft.core.dtypes import Array
+from regraft.core.dtypes import Array, DType
 
 _TINY = 1e-30
 _STRIDE = 37  # of a sample; a prime keeps it from following an axis
-_MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
+MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
 
 
 def numeric(array: Array) -> Array:
@@ -33,6 +33,11 @@ def error(want: Array, got: Array) -> float:
     return float(np.abs(got - want).max(initial=0) / max(_TINY, np.abs(want).max(initial=0)))
 
 
+def resolution(dtype: DType) -> float:
+    """The error that a few roundings to this type can make."""
+    return 8 * float(np.spacing(dtype.type(1)))
+
+
 class Sketch:
     """A tensor with its summary. In `clean`, NaNs, infinities and masked scores are 0: they would hide all else.
 
@@ -43,7 +48,7 @@ class Sketch:
         self.shapes = tuple(dict.fromkeys([array.shape, *shapes]))
         self.clean, self.nans = np.asarray(numeric(array), order="C"), 0
         low, high, mean = _summary(self.clean)
-        if not (math.isfinite(high) and low > _MASKED):
+        if not (math.isfinite(high) and low > MASKED):
             self.nans = int(np.isnan(self.clean).sum())
             self.clean = _unmasked(np.where(np.isfinite(self.clean), self.clean, 0))
             low, high, mean = _summary(self.clean)
@@ -76,6 +81,6 @@ def _summary(array: Array) -> tuple[float, float, float]:
 def _unmasked(array: Array) -> Array:
     low = float(array.min())
     masked = array <= low * 0.99
-    if low > _MASKED or masked.all() or np.abs(array[~masked]).max() > -low / 100:
+    if low > MASKED or masked.all() or np.abs(array[~masked]).max() > -low / 100:
         return array
     return np.where(masked, 0, array)

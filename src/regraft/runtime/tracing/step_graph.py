@@ -3,17 +3,20 @@
 A tensor *varies* if it depends on the values of an input, and not only on its shape. Only those are compared.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import heapq
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+from regraft.core.dtypes import Array
 from regraft.core.tensor import Tensor
 
 RESHAPING = frozenset(["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 MOVING = RESHAPING | {"Transpose"}
 AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
 WEIGHTY = frozenset(["Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan"])
+SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])  # their sizes depend on the values
 _CARRYING = MOVING | {"DequantizeLinear", "Pad", "QuantizeLinear"}
 _BLIND = frozenset(["Shape", "Size"])
 _PRODUCTS = frozenset(["Einsum", "Gemm", "MatMul"])
@@ -26,7 +29,10 @@ def kindred(op: str, other: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """One ONNX node. An input that is left out is "". Tensors that its subgraphs use come last, and are `captured`."""
+    """One ONNX node. An input that is left out is "". Tensors that its subgraphs use come last, and are `captured`.
+
+    A recorded op that ONNX lacks is run again by its own `call`.
+    """
 
     op: str
     inputs: tuple[str, ...]
@@ -34,10 +40,16 @@ class Step:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     captured: int = 0
     domain: str = ""
+    call: Callable[[Sequence[Array]], list[Array]] | None = None
 
     @property
     def output(self) -> str:
         return next(name for name in self.outputs if name)
+
+    def operands(self, value: Callable[[str], Array], known: Mapping[str, Array] | None = None) -> list[Array | None]:
+        """Its inputs: those that are `known`, and what `value` gives for the others."""
+        known = known or {}
+        return [known[name] if name in known else value(name) if name else None for name in self.inputs]
 
 
 @dataclass(frozen=True)
@@ -119,6 +131,10 @@ class StepGraph:
     def op(self, name: str) -> str:
         return self.maker[name].op if name in self.maker else ""
 
+    def position(self, name: str) -> int:
+        """The place of the step that makes a tensor. Inputs and weights come before all steps."""
+        return self.place[self.maker[name]] if name in self.maker else -1
+
     def parents(self, name: str) -> list[str]:
         return [parent for parent in self.maker[name].inputs if parent in self.varying] if name in self.maker else []
 
@@ -131,6 +147,14 @@ class StepGraph:
             found |= fresh
             waiting += fresh
         return found
+
+    def ancestors_in(self, region: Container[str], *names: str) -> set[str]:
+        """`names` and the tensors that they come from, without leaving the `region`."""
+        return self.ancestors(names, lambda name: name not in region)
+
+    def since_product(self, *names: str) -> set[str]:
+        """`names` and the tensors that lie between them and the last convolutions or matrix products."""
+        return self.ancestors(names, lambda name: self.op(name) in WEIGHTY)
 
     def descendants(self, names: Iterable[str]) -> set[str]:
         """`names` and the varying tensors that come from them."""
@@ -211,3 +235,24 @@ class StepGraph:
             before = max((depths.get(parent, 0) for parent in self.parents(name)), default=0)
             depths[name] = before + (name in self.maker and counts(self.maker[name]))
         return depths
+
+
+class StepQueue:
+    """Steps that wait to be run again. Each comes out once, in the graph's order, unless it is `done` already."""
+
+    def __init__(self, graph: StepGraph, done: Iterable[Step] = ()) -> None:
+        self._graph, self._seen, self._places = graph, set(done), list[int]()
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __iter__(self) -> Iterator[Step]:
+        return (self._graph.steps[place] for place in self._places)
+
+    def extend(self, steps: Iterable[Step]) -> None:
+        for step in set(steps) - self._seen:
+            self._seen.add(step)
+            heapq.heappush(self._places, self._graph.place[step])
+
+    def pop(self) -> Step:
+        return self._graph.steps[heapq.heappop(self._places)]

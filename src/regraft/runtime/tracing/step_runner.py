@@ -1,11 +1,11 @@
 """Run one step alone in ONNX Runtime, on any values."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.dtypes import Array
 from regraft.graph.common import Graph, Value, onnx_type
 from regraft.runtime.session import Session
 from regraft.runtime.tracing.step_graph import Step
@@ -18,7 +18,7 @@ class StepRunner:
         self._opsets, self._ir_version, self._providers = dict(opsets), ir_version, providers
         self._sessions: dict[Hashable, Session] = {}
 
-    def __call__(self, step: Step, arrays: Sequence[Any]) -> list[Any]:
+    def __call__(self, step: Step, arrays: Sequence[Array | None]) -> list[Array]:
         own = len(step.inputs) - step.captured
         names = [name if at >= own else f"input {at}" for at, name in enumerate(step.inputs)]
         feeds = {name: np.asarray(x, order="C") for name, x in zip(names, arrays, strict=True) if x is not None}
@@ -39,7 +39,7 @@ class StepRunner:
         return Session(graph, self._providers, optimise=False, threads=1)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: object) -> Hashable:
     if isinstance(value, list | tuple):
         return tuple(value)
     return value if isinstance(value, int | float | str) else id(value)

@@ -1,7 +1,6 @@
 """What one side computed on one set of inputs."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -9,7 +8,8 @@ from regraft.core.dtypes import Array, is_float
 from regraft.runtime.tracing.measures import Sketch
 from regraft.runtime.tracing.step_graph import RESHAPING, Label, Step, StepGraph
 
-Evaluate = Callable[[Step, Sequence[Any]], list[Any]]
+Values = dict[str, Array]
+Evaluate = Callable[[Step, Sequence[Array | None]], list[Array]]
 
 
 class Trace:
@@ -20,7 +20,7 @@ class Trace:
     """
 
     def __init__(
-        self, graph: StepGraph, values: Mapping[str, Any], evaluate: Evaluate | None = None, partial: bool = False
+        self, graph: StepGraph, values: Mapping[str, Array], evaluate: Evaluate | None = None, partial: bool = False
     ) -> None:
         self.graph, self.values, self.evaluate, self.partial = graph, values, evaluate, partial
         self.floats = [
@@ -29,13 +29,13 @@ class Trace:
             if isinstance(array := values.get(name), np.ndarray) and is_float(array.dtype) and array.size
         ]
         self.ends: Sequence[str] = graph.outputs
-        self._fixed: dict[str, Any] = {}
+        self._fixed: Values = {}
         self._sketches: dict[str, Sketch] = {}
 
-    def value(self, name: str) -> Any:
+    def value(self, name: str) -> Array:
         """Any tensor. Those that do not vary are worked out when they are first asked for."""
-        if not name or name in self.values:
-            return self.values.get(name)
+        if name in self.values:
+            return self.values[name]
         if name in self.graph.stored:
             if name not in self._fixed:
                 self._fixed[name] = self.graph.stored[name].numpy()
@@ -43,13 +43,13 @@ class Trace:
             last = self.graph.maker[name]
             for step in (*self.graph.fixed_steps(last), last):
                 if step.output not in self._fixed:
-                    self._fixed.update(self.run(step, map(self.value, step.inputs)))
+                    self._fixed.update(self.run(step, step.operands(self.value)))
         return self._fixed[name]
 
-    def run(self, step: Step, inputs: Iterable[Any]) -> dict[str, Any]:
+    def run(self, step: Step, inputs: Sequence[Array | None]) -> Values:
         """The results of a step, by name."""
         assert self.evaluate
-        results = self.evaluate(step, list(inputs))
+        results = self.evaluate(step, inputs)
         return dict(zip(filter(None, step.outputs), results, strict=True))
 
     def sketch(self, name: str) -> Sketch:
@@ -75,3 +75,8 @@ def ends_only(inputs: Mapping[str, Array], outputs: Mapping[str, Array]) -> Trac
     """The trace of a side whose inside cannot be seen."""
     labels = {name: Label(name, name, "input" if name in inputs else "output") for name in (*inputs, *outputs)}
     return Trace(StepGraph(inputs, outputs, labels), {**inputs, **outputs})
+
+
+def loose_tensors(arrays: Mapping[str, Array]) -> Trace:
+    """The trace of tensors that come with no graph. Any of them may be an output."""
+    return Trace(StepGraph((), arrays, {name: Label(name, name, "") for name in arrays}), arrays, partial=True)

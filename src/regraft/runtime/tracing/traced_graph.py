@@ -22,7 +22,7 @@ from regraft.runtime.tracing.trace import Trace
 
 
 class TracedGraph:
-    """`graph` was built for `ports` with `every` tensor, which names them. `outputs` are those that are really wanted.
+    """`graph` was built for `specs` with `every` tensor, which names them. `outputs` are those that are really wanted.
 
     Without its `inner` tensors it can only `run`, in far less memory. Inputs that have a default count as stored.
     """
@@ -30,7 +30,7 @@ class TracedGraph:
     def __init__(
         self,
         graph: Graph,
-        ports: Mapping[str, TensorSpec],
+        specs: Mapping[str, TensorSpec],
         outputs: Sequence[str],
         providers: Sequence[str],
         inner: bool,
@@ -54,16 +54,16 @@ class TracedGraph:
         if inner:
             varying = (value for node in main for value in node.outputs if value.name in self.step_graph.varying)
             main.outputs.extend([x for x in varying if x not in wanted and isinstance(x.type, ir.TensorType | None)])
-        self._shapes, self._any_shapes = {name: port.shape for name, port in ports.items()}, graph.unchanged
+        self._shapes, self._any_shapes = {name: spec.shape for name, spec in specs.items()}, graph.unchanged
         self._session = Session(Graph(model, {}, unchanged=True), providers, optimise=False)
         self._evaluate = StepRunner(model.opset_imports, model.ir_version, providers)
 
-    def was_built_for(self, ports: Mapping[str, TensorSpec]) -> bool:
-        return self._shapes == {name: port.shape for name, port in ports.items()}
+    def was_built_for(self, specs: Mapping[str, TensorSpec]) -> bool:
+        return self._shapes == {name: spec.shape for name, spec in specs.items()}
 
-    def takes(self, ports: Mapping[str, TensorSpec]) -> bool:
+    def takes(self, specs: Mapping[str, TensorSpec]) -> bool:
         """An ONNX file's own graph is the same for all shapes, while a lowering may build on them."""
-        return self._any_shapes or self.was_built_for(ports)
+        return self._any_shapes or self.was_built_for(specs)
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         return Trace(self.step_graph, {**arrays, **self._session.run(arrays)}, self._evaluate)

@@ -24,7 +24,7 @@ class Traceable(Protocol):
     def inputs(self) -> Mapping[str, TensorSpec]:
         """What it declares. Most live modules and functions declare nothing: each of their inputs is `TensorSpec()`."""
 
-    def step_graph(self, ports: Mapping[str, TensorSpec]) -> StepGraph:
+    def step_graph(self, specs: Mapping[str, TensorSpec]) -> StepGraph:
         """Its steps for inputs of these shapes, before there are any values. A live module is run once to find them."""
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
@@ -53,37 +53,37 @@ class GraphTracer:
         self._traced: TracedGraph | None = None
         self._lean: TracedGraph | None = None
 
-    def step_graph(self, ports: Mapping[str, TensorSpec]) -> StepGraph:
-        return self._tracing(ports).step_graph
+    def step_graph(self, specs: Mapping[str, TensorSpec]) -> StepGraph:
+        return self._tracing(specs).step_graph
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         with progress.task("running"):
-            return self._tracing(_ports(arrays)).trace(arrays)
+            return self._tracing(_specs(arrays)).trace(arrays)
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """At the shapes that were traced, that session serves. Any others get one that lets inner tensors go."""
-        ports = _ports(arrays)
-        if self._traced is not None and self._traced.was_built_for(ports):
+        specs = _specs(arrays)
+        if self._traced is not None and self._traced.was_built_for(specs):
             return self._traced.run(arrays)
-        if self._lean is None or not self._lean.takes(ports):
+        if self._lean is None or not self._lean.takes(specs):
             self._lean = None  # its weights are freed before the next one's are read
-            self._lean = self._open(ports, inner=False)
+            self._lean = self._open(specs, inner=False)
         return self._lean.run(arrays)
 
-    def _tracing(self, ports: Mapping[str, TensorSpec]) -> TracedGraph:
-        if self._traced is None or not self._traced.takes(ports):
+    def _tracing(self, specs: Mapping[str, TensorSpec]) -> TracedGraph:
+        if self._traced is None or not self._traced.takes(specs):
             self._traced = None
-            self._traced = self._open(ports, inner=True)
+            self._traced = self._open(specs, inner=True)
         return self._traced
 
-    def _open(self, ports: Mapping[str, TensorSpec], inner: bool) -> TracedGraph:
-        ports = {name: TensorSpec(port.shape, self.inputs[name].dtype or port.dtype) for name, port in ports.items()}
-        graph = self._build(ports)
+    def _open(self, specs: Mapping[str, TensorSpec], inner: bool) -> TracedGraph:
+        specs = {name: TensorSpec(spec.shape, self.inputs[name].dtype or spec.dtype) for name, spec in specs.items()}
+        graph = self._build(specs)
         outputs = dict.fromkeys([*self._outputs, *(graph.state.values() if self._with_state else ())])
-        return TracedGraph(graph, ports, list(outputs), self._providers, inner)
+        return TracedGraph(graph, specs, list(outputs), self._providers, inner)
 
 
-def _ports(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
+def _specs(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
     return {name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
 
 
@@ -93,8 +93,8 @@ class FunctionTracer:
     def __init__(self, function: Callable[..., object], inputs: Mapping[str, TensorSpec], arguments: Arguments) -> None:
         self.inputs, self._function, self._call = inputs, function, arguments.bound_to(function)
 
-    def step_graph(self, ports: Mapping[str, TensorSpec]) -> StepGraph:
-        return StepGraph(ports, (), {})
+    def step_graph(self, specs: Mapping[str, TensorSpec]) -> StepGraph:
+        return StepGraph(specs, (), {})
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         with progress.task("running"):

@@ -37,7 +37,7 @@ def another(lab: Lab, step: Step) -> Iterator[Trial]:
         functions = _functions(lab, step, x)
         errors = {name: measures.error(y.flat[places], _apply(f, x.flat[places])) for name, f in functions.items()}
         own = min(errors, key=lambda name: max(errors[name], 5e-7))
-        own = own if errors[own] < max(1e-5, 8 * float(np.spacing(y.dtype.type(1)))) else _unlisted(lab, step)
+        own = own if errors[own] < max(1e-5, measures.resolution(y.dtype)) else _unlisted(lab, step)
         for name, function in functions.items():
             if errors[name] > 5e-7 and name != own and (not lab.fitting or lab.may_give(function, x)):
                 yield _in_place_of(lab, computed(step.output, partial(_apply, function), start), own, name)
@@ -97,7 +97,7 @@ def run_starts(lab: Lab, step: Step) -> list[str]:
     starts: list[str] = []
     waiting, bends = {step.output}, False
     for _ in range(_LONGEST):
-        latest = max(waiting, key=lambda name: graph.place[graph.maker[name]] if name in graph.maker else -1)
+        latest = max(waiting, key=graph.position)
         if latest not in graph.maker or not _is_elementwise(lab, graph.maker[latest]):
             break
         bends |= graph.op(latest) in _BENDING

@@ -64,14 +64,11 @@ def _fitted(lab: Lab, name: str, masks: list[Array]) -> Iterator[tuple[Array, Ar
     x, graph = lab.value(name), lab.graph
     runs = [{name: each} for each in (x * 0, *(x * mask for mask in masks), *masks)]
     for step in graph.in_order(lab.scope):
-        if (
-            step.op not in _LINEAR
-            or lab.depths[step.output] > 1
-            or not set(graph.parents(step.output)) <= runs[0].keys()
-        ):
+        reached = runs[0].keys() >= set(graph.parents(step.output))
+        if not reached or step.op not in _LINEAR or lab.depths[step.output] > 1:
             continue
         for run in runs:
-            run.update(lab.run(step, (run[each] if each in run else lab.value(each) for each in step.inputs)))
+            run.update(lab.rerun(step, run))
         if step.op not in WEIGHTY | AFFINE:
             continue
         zero, *others = (run[step.output] for run in runs)

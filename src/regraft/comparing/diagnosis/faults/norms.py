@@ -10,10 +10,11 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values, moved
+from regraft.comparing.diagnosis.experiments import Lab, Trial, moved
 from regraft.core.dtypes import Array
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import AFFINE, MOVING, Step, StepGraph
+from regraft.runtime.tracing.trace import Values
 
 _WHOLE = frozenset(["LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"])
 _MEANS = frozenset(["ReduceL2", "ReduceMean", "ReduceSum", "ReduceSumSquare"])
@@ -65,7 +66,7 @@ class Norm:
         numbers = [step.attrs["epsilon"] for step in self.steps if "epsilon" in step.attrs]
         numbers += [n for step in self.steps if step.op == "Add" for n in map(lab.scalar, step.inputs) if n and n < 0.1]
         plain = NormFormula(rise / signs * signs.std(), shift, [*numbers, 1e-5][0])
-        bound = max(1e-5, 8 * float(np.spacing(x.dtype.type(1))))
+        bound = max(1e-5, measures.resolution(x.dtype))
         formulas = (plain, replace(plain, centred=False))
         return next((each for each in formulas if measures.error(self.of(lab, x), each(x)) <= bound), None)
 
@@ -93,7 +94,7 @@ def reading(graph: StepGraph, start: str) -> Norm | None:
 
 def _completes(graph: StepGraph, step: Step, inside: set[str]) -> bool:
     """Whether the step gives normalised values, and no other part of the norm is still to be joined to them."""
-    before = {graph.op(name) for name in graph.ancestors([step.output], lambda name: name not in inside) & inside}
+    before = {graph.op(name) for name in graph.ancestors_in(inside, step.output) & inside}
     joins = step.op in ("Add", "Div", "Mul") and len(set(graph.parents(step.output))) > 1
     joined_later = any(x.output in inside and len(graph.parents(x.output)) > 1 for x in graph.readers(step.output))
     spelt = joins and not before.isdisjoint(_MEANS) and not before.isdisjoint(["Pow", "ReduceL2", "Sqrt"])

@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values, computed, moved, redo
+from regraft.comparing.diagnosis.experiments import Lab, Trial, computed, moved, redo
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import WEIGHTY, Step
+from regraft.runtime.tracing.trace import Values
 
 _NORMALISING = frozenset(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS"))
 _EPSILONS = (1e-5, 1e-3, 1e-6, 1e-4, 1e-12, 1e-8, 1e-7, 2e-5, 1e-2, 0.1)

@@ -7,12 +7,13 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves, inverse
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values, computed, moved, redo
+from regraft.comparing.axis_orders import Arrangement, Sizes, channel_moves, inverse, permuted
+from regraft.comparing.diagnosis.experiments import Lab, Trial, computed, moved, redo
 from regraft.comparing.diagnosis.faults.activations import run_starts
 from regraft.core.dtypes import Array
 from regraft.core.text import shape_text
 from regraft.runtime.tracing.step_graph import RESHAPING, Step
+from regraft.runtime.tracing.trace import Values
 
 _SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
 _LETTERS: dict[Sizes, str] = {(0, 3, 1, 2): "NHWC", (0, 2, 3, 1): "NCHW"}
@@ -48,7 +49,7 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     places = np.random.default_rng(0).integers(y.size, size=64)
     seen = {places.tobytes()}
     for forwards, axes in itertools.product((merging, not merging), dict.fromkeys(orders)):
-        other = tuple(sizes[axis] for axis in axes)
+        other = permuted(sizes, axes)
         wrong = Arrangement(sizes, axes, y.shape) if forwards else Arrangement(other, inverse(axes), y.shape)
         if (origins := wrong.origins(places).tobytes()) not in seen:
             seen.add(origins)
@@ -59,7 +60,7 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
 
 def _orders_told(sizes: Sizes, axes: Sizes) -> tuple[str, str]:
     """A sample's axes before and after a permutation: by their sizes, or by letters if the sizes do not show it."""
-    other = tuple(sizes[axis] for axis in axes)
+    other = permuted(sizes, axes)
     if other != sizes:
         return shape_text(sizes[1:]), shape_text(other[1:])
     letters = _LETTERS.get(axes, "Nabcd"[: len(axes)])

@@ -5,7 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, Values, computed, redo
+from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, computed, redo
+from regraft.core.dtypes import Array
 from regraft.runtime.tracing.step_graph import Step
 
 _OFFSETS = (1, -1, 2, -2)
@@ -30,17 +31,13 @@ def _shifted(lab: Lab, step: Step, shift: int) -> tuple[int, Make] | None:
         positions = lab.value(step.inputs[1])
         return (int(positions.flat[0]), redo(step, {1: add})) if _counts(positions) else None
     starts = lab.value(step.inputs[1])
-    return (int(starts[0]), partial(_sliced, step, shift)) if starts.size == 1 and starts[0] + shift >= 0 else None
-
-
-def _sliced(step: Step, shift: int, lab: Lab) -> Values:
-    return redo(step, dict.fromkeys((1, 2), partial(np.add, shift)))(lab)
+    return (int(starts[0]), redo(step, {1: add, 2: add})) if starts.size == 1 and starts[0] + shift >= 0 else None
 
 
 def _is_table(lab: Lab, name: str) -> bool:
     return name not in lab.graph.varying and np.ndim(lab.value(name)) > 1
 
 
-def _counts(positions: np.ndarray) -> bool:
+def _counts(positions: Array) -> bool:
     """Padding may break the count, but not at its start."""
     return positions.size > 2 and positions.ndim > 0 and bool(np.all(np.diff(positions.flat[:3]) == 1))

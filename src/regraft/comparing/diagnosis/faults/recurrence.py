@@ -10,20 +10,23 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values, computed, redo, together
+from regraft.comparing.diagnosis.experiments import Lab, Trial, computed, redo, together
 from regraft.core.dtypes import Array
-from regraft.runtime.tracing.step_graph import WEIGHTY, Step, StepGraph
+from regraft.core.gates import ONNX_GATES
+from regraft.runtime.tracing.step_graph import Step, StepGraph
+from regraft.runtime.tracing.trace import Values
 
-_NAMES = {"LSTM": ("input", "output", "forget", "cell"), "GRU": ("update", "reset", "new")}
+_GATES = {"i": "input", "f": "forget", "g": "cell", "o": "output", "z": "update", "r": "reset", "n": "new"}
 _PACKING = "aten::_pack_padded_sequence"
 _RESETS = ("before the product", "after the product")
 _PLACES = ("first", "second", "third", "fourth")
 
 
 def gate_order(lab: Lab, step: Step) -> Iterator[Trial]:
-    if step.op in _NAMES:
+    if step.op in ("GRU", "LSTM"):
         names = [name for name in step.inputs[1:4] if name and name not in lab.graph.varying]
-        yield from _trials(lab, names, _NAMES[step.op], 1, lab.value(step.inputs[2]).shape[-1])
+        gates = [_GATES[letter] for letter in ONNX_GATES[step.op]]
+        yield from _trials(lab, names, gates, 1, lab.value(step.inputs[2]).shape[-1])
     elif names := [name for name in _cell_weights(lab.graph, step) if lab.value(name).ndim]:
         width = max(lab.value(name).shape[-1] for name in names)
         names = [name for name in names if lab.value(name).shape[-1] == width]
@@ -38,16 +41,16 @@ def masking(lab: Lab, step: Step) -> Iterator[Trial]:
     finding = f"the {has} skips the padded steps of each sequence, and the {lacks} runs through them"
     fix = "keep the state unchanged at each masked step (in PyTorch, pack_padded_sequence)"
     fix = "run through the padded steps too" if lab.mirrored else fix
-    if step.op in (*_NAMES, "RNN") and step.inputs[4:5] and step.inputs[4] in graph.varying:
+    if step.op in ONNX_GATES and step.inputs[4:5] and step.inputs[4] in graph.varying:
         yield Trial("masking", redo(step, {4: None}), finding, fix)
     if step.op == _PACKING:
         sizes, lengths = lab.value(step.inputs[0]).shape, lab.value(step.inputs[1])
         whole = np.full_like(lengths, sizes[0] * sizes[1] // len(lengths))  # the batch is either of the first two axes
         yield Trial("masking", redo(step, {1: whole}), finding, fix)
     unrolled = step.op == "Where" and _keeps_state(graph, step)
-    if not unrolled and step.op not in (*_NAMES, "Loop", "RNN", "Scan"):
+    if not unrolled and step.op not in (*ONNX_GATES, "Loop", "Scan"):
         return
-    before = graph.ancestors([step.output], lambda name: graph.op(name) in WEIGHTY)
+    before = graph.since_product(step.output)
     masks = [name for name in graph.varying if name in before and lab.ours.values[name].dtype == bool]
     for mask in (name for name in masks if set(graph.parents(name)).isdisjoint(masks)):
         for everywhere in (True, False):
@@ -66,7 +69,7 @@ def _unmasked(mask: str, value: bool, lab: Lab) -> Values:
 def _unselected(mask: str, value: bool, lab: Lab) -> Values:
     """Only the selections in the scope change. The earlier steps of an unrolled cell had no padding, and agree."""
     graph = lab.graph
-    masked = graph.descendants([mask]) | {mask}
+    masked = graph.descendants([mask])
     flags = [step.inputs[0] for step in graph.in_order(lab.scope) if step.op == "Where" and step.inputs[0] in masked]
     values = lab.through({mask: np.full_like(lab.value(mask), value)}, *flags)
     return {name: values[name] for name in flags}
@@ -85,7 +88,7 @@ def variant(lab: Lab, step: Step) -> Iterator[Trial]:
         make, subject = redo(step, linear_before_reset=1 - after), "the place of the reset gate"
         yield lab.setting("recurrence", make, subject, _RESETS[after], _RESETS[1 - after], how)
     own = step.attrs.get("direction", "forward")
-    if step.op in (*_NAMES, "RNN") and own != "bidirectional":
+    if step.op in ONNX_GATES and own != "bidirectional":
         other = "reverse" if own == "forward" else "forward"
         yield lab.setting("recurrence", redo(step, direction=other), "the direction", own, other)
 
@@ -109,9 +112,8 @@ def _cell_weights(graph: StepGraph, step: Step) -> list[str]:
         return graph.weights(step)
     if step.op not in ("Gemm", "MatMul") or (split := _split_after(graph, step)) is None:
         return []
-    cell = (
-        other for other in graph.steps if other.op in ("Add", "Gemm", "MatMul") and _split_after(graph, other) is split
-    )
+    parts = (other for other in graph.steps if other.op in ("Add", "Gemm", "MatMul"))
+    cell = (other for other in parts if _split_after(graph, other) is split)
     return list(dict.fromkeys(name for other in cell for name in graph.weights(other)))
 
 

@@ -6,10 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values, redo
+from regraft.comparing.diagnosis.experiments import Lab, Trial, redo
 from regraft.comparing.diagnosis.faults import norms
 from regraft.comparing.diagnosis.faults.norms import Norm
 from regraft.runtime.tracing.step_graph import MOVING, Step, StepGraph
+from regraft.runtime.tracing.trace import Values
 
 _MOST_TERMS = 12  # the nearest earlier tensors of the same shape
 _MOST_EARLIER = 300  # steps that are searched for them
@@ -60,7 +61,7 @@ def _shortcut(graph: StepGraph, step: Step) -> str | None:
     """Of the two terms of a sum, the one that is there first."""
     if step.op != "Add" or len(parents := set(graph.parents(step.output))) != 2:
         return None
-    return min(parents, key=lambda name: graph.place[graph.maker[name]] if name in graph.maker else -1)
+    return min(parents, key=graph.position)
 
 
 def _earlier(lab: Lab, step: Step) -> list[str]:

@@ -123,7 +123,9 @@ def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
             if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
                 tried += 1
                 if step.op != "Conv" or _may_hold(lab, step, lab.value(peer.inputs[1])):
-                    yield _exchange(own, theirs, f"the weights of {_layer(lab, step)}", f"those of {_layer(lab, peer)}")
+                    yield _exchange(
+                        own, theirs, f"the weights of {lab.layer(step.output)}", f"those of {lab.layer(peer.output)}"
+                    )
 
 
 def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -132,7 +134,9 @@ def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
         others = ((peer, other) for peer in _nearest(lab, step) for other in lab.graph.weights(peer))
         fitting = ((peer, other) for peer, other in others if other != name and _form(lab, other) == _form(lab, name))
         for peer, other in itertools.islice(fitting, _PEERS):
-            one, two = (f"{_role(lab, each, x)} of {_layer(lab, each)}" for each, x in ((step, name), (peer, other)))
+            one, two = (
+                f"{_role(lab, each, x)} of {lab.layer(each.output)}" for each, x in ((step, name), (peer, other))
+            )
             if step.op != "Conv" or name != step.inputs[1] or _may_hold(lab, step, lab.value(other)):
                 yield _exchange([name], [other], one, two)
 
@@ -166,10 +170,6 @@ def _nearest(lab: Lab, step: Step) -> list[Step]:
     graph = lab.graph
     others = [other for other in graph.steps if other is not step and other.output in graph.varying]
     return sorted(others, key=lambda other: abs(graph.place[other] - graph.place[step]))
-
-
-def _layer(lab: Lab, step: Step) -> str:
-    return lab.layer(step.output)
 
 
 def _role(lab: Lab, step: Step, name: str) -> str:

@@ -11,10 +11,8 @@ import numpy as np
 from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, computed, redo
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.window import same_pads
+from regraft.core.window import Pads, Window
 from regraft.runtime.tracing.step_graph import Step
-
-Pads = tuple[tuple[int, int], ...]  # before and after, for each axis
 
 _POOLS = {"MaxPool": "the maximum", "AveragePool": "the average"}
 _WINDOWED = ("Conv", "ConvTranspose", *_POOLS)
@@ -39,10 +37,10 @@ _GRIDS = {
 def padding(lab: Lab, step: Step) -> Iterator[Trial]:
     if step.op not in _WINDOWED:
         return
-    x, pads, spans = lab.value(step.inputs[0]), _pads(lab, step), _spans(lab, step)
-    halves = [tuple(((span - lean) // 2,) * 2 for span in spans) for lean in (0, 1)]
-    usual = [*_shifted(pads), *halves, _same(x.shape[2:], spans, _strides(step, spans))]
-    for other in dict.fromkeys([*usual, *(_stated_pads(each, len(spans)) for each in _counterparts(lab, step))]):
+    window, pads = _window(lab, step), _pads(lab, step)
+    halves = [tuple(((span - lean) // 2,) * 2 for span in window.spans) for lean in (0, 1)]
+    usual = [*_shifted(pads), *halves, _same(window, lab.value(step.inputs[0]).shape[2:])]
+    for other in dict.fromkeys([*usual, *(each.pads for each in _their_windows(lab, step))]):
         if other == pads:
             continue
         make = redo(step, **_explicit(other))
@@ -115,13 +113,12 @@ def stride(lab: Lab, step: Step) -> Iterator[Trial]:
     """With the padding as it is, as SAME would make it, and as the other side's layer has it."""
     if step.op not in _WINDOWED:
         return
-    spans, theirs = _spans(lab, step), _counterparts(lab, step)
-    own, sizes = tuple(_strides(step, spans)), lab.value(step.inputs[0]).shape[2:]
-    usual = [(n,) * len(own) for n in (1, 2)] + [tuple(spans)] * (step.op in _POOLS)
-    stated = [tuple(_strides(each, spans)) for each in theirs]
-    for other in dict.fromkeys(stated if theirs else [*usual, own[::-1]]):
+    window, theirs = _window(lab, step), _their_windows(lab, step)
+    own, sizes = window.strides, lab.value(step.inputs[0]).shape[2:]
+    usual = [(n,) * len(own) for n in (1, 2)] + [window.spans] * (step.op in _POOLS)
+    for other in dict.fromkeys([each.strides for each in theirs] or [*usual, own[::-1]]):
         if other != own:
-            paddings = [_pads(lab, step), _same(sizes, spans, other), *(_stated_pads(x, len(own)) for x in theirs)]
+            paddings = [_pads(lab, step), _same(replace(window, strides=other), sizes), *(x.pads for x in theirs)]
             for pads in dict.fromkeys(paddings):
                 trial = lab.setting("stride", redo(step, strides=other, **_explicit(pads)), "the stride", own, other)
                 yield _with_padding(lab, trial, _pads(lab, step), pads)
@@ -131,9 +128,9 @@ def dilation(lab: Lab, step: Step) -> Iterator[Trial]:
     """With the padding as it is, and in proportion."""
     if step.op != "Conv" or max(lab.value(step.inputs[1]).shape[2:]) == 1:
         return
-    pads, theirs = _pads(lab, step), _counterparts(lab, step)
-    own, *stated = (tuple(each.attrs.get("dilations") or [1] * len(pads)) for each in (step, *theirs))
-    for other in dict.fromkeys([(1,) * len(own), *(stated if theirs else [(2,) * len(own)])]):
+    pads, own = _pads(lab, step), _window(lab, step).dilations
+    stated = [each.dilations for each in _their_windows(lab, step)]
+    for other in dict.fromkeys([(1,) * len(own), *(stated or [(2,) * len(own)])]):
         scaled = tuple((a * new // old, b * new // old) for (a, b), new, old in zip(pads, other, own, strict=True))
         for amounts in dict.fromkeys([scaled, pads] if other != own else []):
             make = redo(step, dilations=other, **_explicit(amounts))
@@ -161,17 +158,16 @@ def _amount(lab: Lab, make: Make, ours: Pads, theirs: Pads) -> Trial:
 
 
 def _with_padding(lab: Lab, trial: Trial, ours: Pads, theirs: Pads) -> Trial:
-    return (
-        trial
-        if ours == theirs
-        else replace(trial, fix=f"{trial.fix}, and {_amount(lab, trial.make, ours, theirs).fix}")
-    )
+    if ours == theirs:
+        return trial
+    return replace(trial, fix=f"{trial.fix}, and {_amount(lab, trial.make, ours, theirs).fix}")
 
 
-def _counterparts(lab: Lab, step: Step) -> list[Step]:
-    """The first unexplained layers of the other side that are of this kind."""
-    rank = np.ndim(lab.ours.values[step.output])
-    return [x for x in lab.their_steps if x.op == step.op and np.ndim(lab.theirs.values[x.output]) == rank][:3]
+def _their_windows(lab: Lab, step: Step) -> list[Window]:
+    """Of the first unexplained layers of the other side that are of this kind."""
+    rank = lab.ours.values[step.output].ndim
+    alike = [x for x in lab.their_steps if x.op == step.op and lab.theirs.values[x.output].ndim == rank]
+    return [Window.from_onnx(each.attrs, _window(lab, step).kernel) for each in alike[:3]]
 
 
 def _padder(pads: Pads, fill: str) -> Callable[[Array], Array]:
@@ -210,28 +206,14 @@ def _explicit(pads: Pads) -> dict[str, Any]:
     return {"auto_pad": None, "pads": tuple(pair[end] for end in (0, 1) for pair in pads)}
 
 
-def _spans(lab: Lab, step: Step) -> list[int]:
-    sizes = step.attrs.get("kernel_shape") or lab.value(step.inputs[1]).shape[2:]
-    return [(size - 1) * rate + 1 for size, rate in zip(sizes, step.attrs.get("dilations") or [1] * 8, strict=False)]
-
-
-def _strides(step: Step, spans: Sequence[int]) -> Sequence[int]:
-    return step.attrs.get("strides") or [1] * len(spans)
+def _window(lab: Lab, step: Step) -> Window:
+    return Window.from_onnx(step.attrs, step.attrs.get("kernel_shape") or lab.value(step.inputs[1]).shape[2:])
 
 
 def _pads(lab: Lab, step: Step) -> Pads:
-    spans, automatic = _spans(lab, step), step.attrs.get("auto_pad", "")
-    if automatic.startswith("SAME"):
-        shape = lab.value(step.output if step.op == "ConvTranspose" else step.inputs[0]).shape
-        pads = _same(shape[2:], spans, _strides(step, spans))
-        return pads if automatic == "SAME_UPPER" else tuple((after, before) for before, after in pads)
-    return _stated_pads(step, len(spans))
+    sizes = lab.value(step.output if step.op == "ConvTranspose" else step.inputs[0]).shape[2:]
+    return _window(lab, step).pads_for(sizes)
 
 
-def _stated_pads(step: Step, rank: int) -> Pads:
-    amounts = step.attrs.get("pads") or [0] * 2 * rank
-    return tuple(zip(amounts[:rank], amounts[rank:], strict=True))
-
-
-def _same(sizes: Sequence[int], spans: Sequence[int], strides: Sequence[int]) -> Pads:
-    return tuple(same_pads(*axis) for axis in zip(sizes, spans, strides, strict=True))
+def _same(window: Window, sizes: Sequence[int]) -> Pads:
+    return replace(window, same="SAME_UPPER").pads_for(sizes)

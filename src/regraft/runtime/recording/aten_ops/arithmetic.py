@@ -62,6 +62,13 @@ def _place(op: str, x: TorchTensor, dim: int | None, keepdim: bool, **_: object)
     return None if dim is None else OnnxOp(op, x, axis=dim, keepdims=int(keepdim))
 
 
+def _extreme(op: str, x: TorchTensor, dim: int | None = None, keepdim: bool = False, **named: object) -> Spelling:
+    if "other" in named:
+        return None
+    values, places = (x.amax, x.argmax) if op == "Max" else (x.amin, x.argmin)
+    return values() if dim is None else (values(dim, keepdim), places(dim, keepdim))
+
+
 def _softmax(op: str, x: TorchTensor, dim: int, dtype: torch.dtype | None = None, **_: object) -> Spelling:
     return OnnxOp(op, x.to(dtype or x.dtype), axis=dim) if x.ndim else None
 
@@ -74,6 +81,7 @@ for _rule, _ops in (
     (_sum, {"add": "Add", "sub": "Sub"}),
     (_reduction, _REDUCTIONS),
     (_place, {"argmax": "ArgMax", "argmin": "ArgMin"}),
+    (_extreme, {"max": "Max", "min": "Min"}),
     (_softmax, {"softmax": "Softmax", "_softmax": "Softmax", "log_softmax": "LogSoftmax"}),
 ):
     RULES.update({name: partial(_rule, op) for name, op in _ops.items()})
@@ -186,20 +194,6 @@ def swish(x: TorchTensor, **_: object) -> Spelling:
 def gated(x: TorchTensor, dim: int, **_: object) -> Spelling:
     value, gate = x.chunk(2, dim)
     return OnnxOp("Mul", value, gate.sigmoid())
-
-
-@aten_op("max")
-def maximum(x: TorchTensor, dim: int | None = None, keepdim: bool = False, **named: object) -> Spelling:
-    if "other" in named:
-        return None
-    return x.amax() if dim is None else (x.amax(dim, keepdim), x.argmax(dim, keepdim))
-
-
-@aten_op("min")
-def minimum(x: TorchTensor, dim: int | None = None, keepdim: bool = False, **named: object) -> Spelling:
-    if "other" in named:
-        return None
-    return x.amin() if dim is None else (x.amin(dim, keepdim), x.argmin(dim, keepdim))
 
 
 @aten_op("var")

@@ -2,22 +2,23 @@
 
 import math
 from collections.abc import Sequence
+from typing import TypeAlias
 
 import torch
 
 from regraft.runtime.recording.aten_ops.table import OnnxOp, Spelling, aten_op, like
 from regraft.runtime.recording.tensors import TorchTensor
 
-Optional = TorchTensor | None
+MaybeTensor: TypeAlias = TorchTensor | None
 
 
 @aten_op("matmul", "mm", "bmm")
-def product(x: TorchTensor, other: Optional = None, mat2: Optional = None, **_: object) -> Spelling:
+def product(x: TorchTensor, other: MaybeTensor = None, mat2: MaybeTensor = None, **_: object) -> Spelling:
     return OnnxOp("MatMul", x, mat2 if other is None else other) if x.is_floating_point() else None
 
 
 @aten_op("linear")
-def linear(x: TorchTensor, weight: TorchTensor, bias: Optional, **_: object) -> Spelling:
+def linear(x: TorchTensor, weight: TorchTensor, bias: MaybeTensor, **_: object) -> Spelling:
     if x.ndim == weight.ndim == 2:
         return OnnxOp("Gemm", x, weight, *([] if bias is None else [bias]), transB=1)
     return OnnxOp("MatMul", x, weight.t()) if bias is None else OnnxOp("Add", x @ weight.t(), bias)
@@ -42,17 +43,17 @@ def einsum(equation: str, tensors: Sequence[TorchTensor], **_: object) -> Spelli
     return OnnxOp("Einsum", *tensors, equation=equation.replace(" ", "")) if simple else None
 
 
-def _scale_and_shift(x: TorchTensor, weight: Optional, bias: Optional, shape: Sequence[int]) -> list[TorchTensor]:
+def _scale_and_shift(x: TorchTensor, weight: MaybeTensor, bias: MaybeTensor, shape: Sequence[int]) -> list[TorchTensor]:
     return [x.new_ones(shape) if weight is None else weight, x.new_zeros(shape) if bias is None else bias]
 
 
 @aten_op("batch_norm")
 def batch_norm(
     x: TorchTensor,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_var: Optional,
+    weight: MaybeTensor,
+    bias: MaybeTensor,
+    running_mean: MaybeTensor,
+    running_var: MaybeTensor,
     training: bool,
     eps: float,
     **_: object,
@@ -64,37 +65,32 @@ def batch_norm(
 
 @aten_op("instance_norm")
 def instance_norm(
-    x: TorchTensor,
-    weight: Optional,
-    bias: Optional,
-    running_mean: Optional,
-    running_var: Optional,
-    use_input_stats: bool,
-    eps: float,
-    **_: object,
+    x: TorchTensor, weight: MaybeTensor, bias: MaybeTensor, use_input_stats: bool, eps: float, **named: MaybeTensor
 ) -> Spelling:
     if not use_input_stats:
-        return batch_norm(x, weight, bias, running_mean, running_var, False, eps)
+        return batch_norm(x, weight, bias, named["running_mean"], named["running_var"], False, eps)
     return OnnxOp("InstanceNormalization", x, *_scale_and_shift(x, weight, bias, x.shape[1:2]), epsilon=eps)
 
 
 @aten_op("layer_norm")
 def layer_norm(
-    x: TorchTensor, normalized_shape: Sequence[int], weight: Optional, bias: Optional, eps: float, **_: object
+    x: TorchTensor, normalized_shape: Sequence[int], weight: MaybeTensor, bias: MaybeTensor, eps: float, **_: object
 ) -> Spelling:
     weights = _scale_and_shift(x, weight, bias, normalized_shape)
     return OnnxOp("LayerNormalization", x, *weights, axis=-len(normalized_shape), epsilon=eps)
 
 
 @aten_op("group_norm")
-def group_norm(x: TorchTensor, num_groups: int, weight: Optional, bias: Optional, eps: float, **_: object) -> Spelling:
+def group_norm(
+    x: TorchTensor, num_groups: int, weight: MaybeTensor, bias: MaybeTensor, eps: float, **_: object
+) -> Spelling:
     weights = _scale_and_shift(x, weight, bias, x.shape[1:2])
     return OnnxOp("GroupNormalization", x, *weights, num_groups=num_groups, epsilon=eps)
 
 
 @aten_op("rms_norm")
 def rms_norm(
-    x: TorchTensor, normalized_shape: Sequence[int], weight: Optional, eps: float | None, **_: object
+    x: TorchTensor, normalized_shape: Sequence[int], weight: MaybeTensor, eps: float | None, **_: object
 ) -> Spelling:
     wide = _widened(x)
     mean_square = wide.pow(2).mean(list(range(-len(normalized_shape), 0)), keepdim=True)
@@ -107,7 +103,7 @@ def attention(
     query: TorchTensor,
     key: TorchTensor,
     value: TorchTensor,
-    attn_mask: Optional,
+    attn_mask: MaybeTensor,
     dropout_p: float,
     is_causal: bool,
     scale: float | None,

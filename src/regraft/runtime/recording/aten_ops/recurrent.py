@@ -7,26 +7,15 @@ from functools import partial
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
+from regraft.core.gates import ONNX_GATES, PYTORCH_GATES, gate_order
 from regraft.runtime.recording.aten_ops.table import RULES, OnnxOp, Record, Spelling, aten_op, like
 from regraft.runtime.recording.tensors import TorchTensor
 
-
-@dataclass(frozen=True)
-class _Cell:
-    """`gates` gives, for each of ONNX's gates, its place among PyTorch's."""
-
-    name: str
-    op: str
-    gates: tuple[int, ...]
-    activation: str | None = None
-
-    def reordered(self, weight: TorchTensor) -> TorchTensor:
-        blocks = weight.chunk(len(self.gates))
-        return torch.cat([blocks[gate] for gate in self.gates])
+_CELLS = {"lstm": ("LSTM", None), "gru": ("GRU", None), "rnn_tanh": ("RNN", "Tanh"), "rnn_relu": ("RNN", "Relu")}
 
 
 def _stack(
-    cell: _Cell,
+    kind: str,
     x: TorchTensor,
     hx: TorchTensor | Sequence[TorchTensor],
     params: Sequence[TorchTensor],
@@ -50,8 +39,9 @@ def _stack(
         lengths = real.sum(0).int()
     for layer in range(num_layers):
         own = params[layer * directions * each :][: directions * each]
-        states = [h[layer * directions : (layer + 1) * directions] for h in (hx if cell.op == "LSTM" else [hx])]
-        y, *last = record(_onnx_op(cell, x, lengths, states, own), partial(_layer, cell, x, lengths, states, own))
+        states = [h[layer * directions : (layer + 1) * directions] for h in (hx if kind == "lstm" else [hx])]
+        one = _RecurrentLayer(kind, x, lengths, states, own)
+        y, *last = record(one.onnx_op(), one.results)
         x = y.transpose(1, 2).flatten(2) if bidirectional else y.squeeze(1)
         finals.append(last)
     if batch_sizes is not None:
@@ -77,49 +67,43 @@ def unpacked(
     return x.transpose(0, 1) if batch_first else x, real.sum(0)
 
 
-def _onnx_op(
-    cell: _Cell,
-    x: TorchTensor,
-    lengths: TorchTensor | None,
-    states: Sequence[TorchTensor],
-    params: Sequence[TorchTensor],
-) -> OnnxOp:
-    directions = len(states[0])
-    each = len(params) // directions
-    kernel, recurrent, *biases = (torch.stack([cell.reordered(w) for w in params[at::each]]) for at in range(each))
-    return OnnxOp(
-        cell.op,
-        *(x, kernel, recurrent, torch.cat(biases, 1) if biases else None, lengths, *states),
-        hidden_size=states[0].shape[-1],
-        direction="bidirectional" if directions == 2 else "forward",
-        linear_before_reset=1 if cell.op == "GRU" else None,
-        activations=cell.activation and [cell.activation] * directions,
-    )
+@dataclass(frozen=True)
+class _RecurrentLayer:
+    """One layer of a stack of the PyTorch op `kind`, with its inputs."""
+
+    kind: str
+    x: TorchTensor
+    lengths: TorchTensor | None
+    states: Sequence[TorchTensor]
+    params: Sequence[TorchTensor]
+
+    def onnx_op(self) -> OnnxOp:
+        (op, activation), directions = _CELLS[self.kind], len(self.states[0])
+        order, each = gate_order(PYTORCH_GATES[op], ONNX_GATES[op]), len(self.params) // directions
+        blocks = [weight.chunk(len(order)) for weight in self.params]
+        weights = [torch.cat([gates[place] for place in order]) for gates in blocks]
+        kernel, recurrent, *biases = (torch.stack(weights[at::each]) for at in range(each))
+        return OnnxOp(
+            op,
+            *(self.x, kernel, recurrent, torch.cat(biases, 1) if biases else None, self.lengths, *self.states),
+            hidden_size=self.states[0].shape[-1],
+            direction="bidirectional" if directions == 2 else "forward",
+            linear_before_reset=1 if op == "GRU" else None,
+            activations=activation and [activation] * directions,
+        )
+
+    def results(self) -> Sequence[TorchTensor]:
+        """As ONNX lays them out."""
+        directions, start = len(self.states[0]), self.states if self.kind == "lstm" else self.states[0]
+        run, has_biases = getattr(torch, self.kind), len(self.params) == 4 * directions
+        settings = self.params, has_biases, 1, 0.0, False, directions == 2
+        if self.lengths is None:
+            y, *last = run(self.x, start, *settings, False)
+        else:
+            packed = pack_padded_sequence(self.x, self.lengths.cpu())
+            y, *last = run(packed.data, packed.batch_sizes, start, *settings)
+            y, _ = pad_packed_sequence(packed._replace(data=y))
+        return y.unflatten(2, (directions, -1)).transpose(1, 2), *last
 
 
-def _layer(
-    cell: _Cell,
-    x: TorchTensor,
-    lengths: TorchTensor | None,
-    states: Sequence[TorchTensor],
-    params: Sequence[TorchTensor],
-) -> Sequence[TorchTensor]:
-    """One layer's results, as ONNX lays them out."""
-    directions, start = len(states[0]), states if cell.op == "LSTM" else states[0]
-    run, settings = getattr(torch, cell.name), (params, len(params) == 4 * directions, 1, 0.0, False, directions == 2)
-    if lengths is None:
-        y, *last = run(x, start, *settings, False)
-    else:
-        packed = pack_padded_sequence(x, lengths.cpu())
-        y, *last = run(packed.data, packed.batch_sizes, start, *settings)
-        y, _ = pad_packed_sequence(packed._replace(data=y))
-    return y.unflatten(2, (directions, -1)).transpose(1, 2), *last
-
-
-for _cell in (
-    _Cell("lstm", "LSTM", (0, 3, 1, 2)),
-    _Cell("gru", "GRU", (1, 0, 2)),
-    _Cell("rnn_tanh", "RNN", (0,), "Tanh"),
-    _Cell("rnn_relu", "RNN", (0,), "Relu"),
-):
-    RULES[_cell.name] = partial(_stack, _cell)
+RULES.update({kind: partial(_stack, kind) for kind in _CELLS})

@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 import torch
 
 from regraft.core.op_tables import F, registering
-from regraft.runtime.recording.tensors import TorchTensor
+from regraft.runtime.recording.tensors import AtenOp, TorchTensor
 
 
 class OnnxOp:
@@ -39,7 +39,7 @@ def aten_op(*ops: str) -> Callable[[F], F]:
     return registering(RULES, ops)
 
 
-def bound(rule: Callable[..., T], op: Any, args: Sequence[object], kwargs: Mapping[str, object]) -> Callable[..., T]:
+def bound(rule: Callable[..., T], op: AtenOp, args: Sequence[object], kwargs: Mapping[str, object]) -> Callable[..., T]:
     declared = op._schema.arguments
     named = {each.name: each.default_value for each in declared}
     named |= {**dict(zip(named, args, strict=False)), **kwargs}

@@ -8,16 +8,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
-from regraft.comparing.diagnosis.experiments import Lab, Trial, Values
+from regraft.comparing.diagnosis.experiments import Lab, Trial
 from regraft.comparing.diagnosis.faults.attention import layers, mistakes
-from regraft.comparing.diagnosis.faults.attention.form import EMPTY_ROWS, Attention
+from regraft.comparing.diagnosis.faults.attention.form import EMPTY_ROWS, Attention, Change
 from regraft.comparing.diagnosis.faults.attention.layers import AttentionLayer
-from regraft.comparing.diagnosis.faults.attention.mistakes import Change
 from regraft.core.errors import RegraftError
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import Step
+from regraft.runtime.tracing.trace import Values
 
 
 def trials(lab: Lab, steps: Sequence[Step]) -> Iterator[Trial]:
@@ -38,7 +36,7 @@ def _faithful(lab: Lab, layer: AttentionLayer) -> Attention | None:
     except (RegraftError, ValueError):  # its axes are not those of attention
         return None
     forms = (replace(read, empty_rows=rows) for rows in (EMPTY_ROWS if read.has_empty_rows else [read.empty_rows]))
-    bound = max(lab.pairing.tolerance, 8 * float(np.spacing(result.dtype.type(1))))
+    bound = max(lab.pairing.tolerance, measures.resolution(result.dtype))
     return next((form for form in forms if measures.error(result, layer.written(lab, form)) <= bound), None)
 
 

@@ -70,3 +70,14 @@ class Attention:
         if self.empty_rows in ("zeros", "NaN"):
             weights = np.where(empty, 0 if self.empty_rows == "zeros" else np.nan, weights)
         return self.merge(weights @ self.values)
+
+
+Change = Callable[[Attention], Attention]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    change: Change
+    finding: str
+    fix: str
+    kind: str = "attention"

@@ -15,9 +15,9 @@ from regraft.comparing.diagnosis.experiments import Lab
 from regraft.comparing.diagnosis.faults.attention import rotary
 from regraft.comparing.diagnosis.faults.attention.form import Attention, split
 from regraft.core.dtypes import Array, is_float
+from regraft.runtime.tracing.measures import MASKED
 from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepGraph
 
-_MASKED = -9e3  # masks add -1e4, -1e9, the least float or -inf
 _MOST_BETWEEN = 8  # steps after the softmax: dropout, a cast, a guard against NaN
 _SPARE_LETTERS = "01234567"  # for the axes that an ellipsis stands for
 
@@ -88,7 +88,7 @@ class AttentionLayer:
             lab.through({scores: np.full_like(lab.value(scores), fill)}, logits)[logits].reshape(shape)
             for fill in (0, 1)
         )
-        hidden = zero.astype(np.float32) < _MASKED
+        hidden = zero.astype(np.float32) < MASKED
         bias = np.where(hidden, 0, zero).astype(np.float32)
         place = np.where(hidden, np.inf, np.abs(bias)).argmin()
         return float(one.flat[place]) - float(zero.flat[place]), _compact(bias), _compact(hidden)
@@ -105,7 +105,7 @@ def among(graph: StepGraph, steps: Sequence[Step]) -> Iterator[AttentionLayer]:
 
 
 def _layer(graph: StepGraph, softmax: Step) -> AttentionLayer | None:
-    before = graph.ancestors([softmax.output], lambda name: graph.op(name) in WEIGHTY)
+    before = graph.since_product(softmax.output)
     makers = graph.in_order(parent for name in before for parent in graph.parents(name))
     scores = next((step for step in makers if _is_product(graph, step)), None)
     name = softmax.output
@@ -158,7 +158,7 @@ def _factor(lab: Lab, name: str) -> float:
 def _rotary(lab: Lab, queries: str, shape: tuple[int, ...]) -> rotary.Rotary | None:
     """The turn between the earliest tensor that it fits and the queries. Either may have its heads first or last."""
     graph, recorded = lab.graph, lab.ours.values
-    names = graph.ancestors([queries], lambda name: graph.op(name) in WEIGHTY)
+    names = graph.since_product(queries)
     if not any(graph.op(name) in ("Neg", "RotaryEmbedding", "Sub") for name in names) or shape[2] < 2:
         return None
     names |= {parent for name in names for parent in graph.parents(name)}

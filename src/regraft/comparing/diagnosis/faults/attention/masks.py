@@ -7,10 +7,8 @@ from functools import partial
 import numpy as np
 
 from regraft.comparing.diagnosis.experiments import ABSENT, Lab
-from regraft.comparing.diagnosis.faults.attention.form import Attention
+from regraft.comparing.diagnosis.faults.attention.form import Attention, Change, Mistake
 from regraft.core.dtypes import Array
-
-Other = tuple[Callable[[Attention], Attention], str, str, str]  # a change, its subject, what that was and becomes
 
 # Which keys are hidden, by how far each lies after the query.
 _CAUSAL: dict[str, Callable[[Array], Array]] = {
@@ -32,34 +30,32 @@ _PADDING: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def others(lab: Lab, own: Attention) -> Iterator[Other]:
+def mistakes(lab: Lab, own: Attention) -> Iterator[Mistake]:
     """The commonest two come first."""
+
+    def mistake(change: Change, subject: str, ours: str, theirs: str) -> Mistake:
+        return Mistake(change, *lab.wording(f"the {subject}", ours, theirs))
+
     causal, padded = _causal(own), _padded(own)
-    usual, *rare = (told for told in _CAUSAL if told != causal)
-    yield partial(_with_causal, usual), "the causal mask", causal, usual
-    for told in (
-        list(_PADDING)[: None if own.lengths[0] == own.lengths[1] else 4] if padded.any() else list(_PADDING)[1:2]
-    ):
-        yield partial(_with_padding, told), "the padding mask", "on the padded keys", told
-    for told in rare:
-        yield partial(_with_causal, told), "the causal mask", causal, told
+    usual, *rare = (mistake(partial(_with_causal, x), "causal mask", causal, x) for x in _CAUSAL if x != causal)
+    paddings = list(_PADDING)[: None if own.lengths[0] == own.lengths[1] else 4]
+    yield usual
+    for told in paddings if padded.any() else paddings[1:2]:
+        yield mistake(partial(_with_padding, told), "padding mask", "on the padded keys", told)
+    yield from rare
     for name in () if padded.any() else lab.graph.inputs:
         if np.shape(x := lab.value(name)) == (len(own.keys), own.lengths[1]) and np.any(x == 0):
-            yield (
-                partial(_hiding, (x == 0)[:, None, None]),
-                "the padding mask",
-                ABSENT,
-                f"on the keys where {name} is 0",
-            )
+            hiding = partial(_hiding, (x == 0)[:, None, None])
+            yield mistake(hiding, "padding mask", ABSENT, f"on the keys where {name} is 0")
     if own.hidden.any():
-        yield _unmasked, "the attention mask", "applied", ABSENT
-        yield _inverted, "the attention mask", "applied", "inverted"
-        for sign in (1, -1):
-            yield partial(_added, sign), "the attention mask", "one that hides keys", "added to the scores as 0 and 1"
+        yield mistake(_unmasked, "attention mask", "applied", ABSENT)
+        yield mistake(lambda x: replace(x, hidden=~x.hidden), "attention mask", "applied", "inverted")
+        for added in (partial(_added, 1), partial(_added, -1)):
+            yield mistake(added, "attention mask", "one that hides keys", "added to the scores as 0 and 1")
     if _rest(own).any():
-        yield _without_rest, "the local window of the attention mask", "applied", ABSENT
+        yield mistake(_without_rest, "local window of the attention mask", "applied", ABSENT)
     if own.bias.any():
-        yield _without_bias, "the position bias of the attention scores", "applied", ABSENT
+        yield mistake(_without_bias, "position bias of the attention scores", "applied", ABSENT)
 
 
 def _ahead(own: Attention) -> Array:
@@ -98,10 +94,6 @@ def _hiding(padded: Array, own: Attention) -> Attention:
 
 def _unmasked(own: Attention) -> Attention:
     return replace(own, hidden=np.zeros_like(own.hidden))
-
-
-def _inverted(own: Attention) -> Attention:
-    return replace(own, hidden=~own.hidden)
 
 
 def _added(sign: int, own: Attention) -> Attention:

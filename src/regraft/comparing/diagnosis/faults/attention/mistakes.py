@@ -3,19 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regraft.comparing.diagnosis.experiments import ABSENT, Lab, wording
+from regraft.comparing.diagnosis.experiments import ABSENT, Lab
 from regraft.comparing.diagnosis.faults.attention import masks
-from regraft.comparing.diagnosis.faults.attention.form import Attention, merged, split
+from regraft.comparing.diagnosis.faults.attention.form import Attention, Change, Mistake, merged, split
 from regraft.comparing.diagnosis.faults.attention.rotary import HALVES, NEIGHBOURS, Rotary
 from regraft.core.dtypes import Array
-
-Change = Callable[[Attention], Attention]
 
 _ROLES = ("queries", "keys", "values")
 _BASES = (1e4, 5e5, 1e6, 1e5, 1e3, 5e4, 100.0, 5e6, 1e7)
@@ -33,17 +31,9 @@ _LAYOUTS: dict[str, tuple[Callable[[Array, int], Array], Callable[[Array], Array
 }
 
 
-@dataclass(frozen=True)
-class Mistake:
-    change: Change
-    finding: str
-    fix: str
-    kind: str = "attention"
-
-
 def every(lab: Lab, own: Attention) -> Iterator[Mistake]:
     """Each alone, and then the commonest of a mask together with the commonest of the rest."""
-    masking = list(_masks(lab, own))
+    masking = list(masks.mistakes(lab, own))
     common = [*_scales(lab, own), *_head_counts(lab, own), *_rotaries(lab, own)]
     yield from (*masking, *common)
     for mistakes in (_head_orders, _exchanges, _fused_orders, _groupings, _softmax_axes):
@@ -65,11 +55,6 @@ def _each(function: Callable[[Array], Array], own: Attention, roles: Sequence[st
     return _set(**{role: function(getattr(own, role)) for role in roles})(own)
 
 
-def _masks(lab: Lab, own: Attention) -> Iterator[Mistake]:
-    for change, subject, ours, theirs in masks.others(lab, own):
-        yield Mistake(change, *wording(subject, *lab.source_first(ours, theirs)))
-
-
 def _scales(lab: Lab, own: Attention) -> Iterator[Mistake]:
     size = own.queries.shape[-1]
     named = {size**-0.5: "1/sqrt(head size)", 1.0: "none", (size * own.heads) ** -0.5: "1/sqrt(width)"}
@@ -85,7 +70,7 @@ def _scales(lab: Lab, own: Attention) -> Iterator[Mistake]:
     for other in [*named, own.scale * size**0.5, *by_depth, *stated[:24]]:
         if not any(math.isclose(other, earlier, rel_tol=1e-5) for earlier in tried):
             tried.append(other)
-            words = wording("the scale of the attention scores", *lab.source_first(told(own.scale), told(other)))
+            words = lab.wording("the scale of the attention scores", told(own.scale), told(other))
             yield Mistake(_set(scale=other), *words)
 
 
@@ -95,7 +80,7 @@ def _head_counts(lab: Lab, own: Attention) -> Iterator[Mistake]:
     counts = [n for n in range(1, _MOST_HEADS + 1) if widths % n == 0 and n != own.heads]
     if own.bias.shape[1] == own.hidden.shape[1] == 1:
         for count in sorted(counts, key=lambda n: abs(math.log(n / own.heads))):
-            words = wording("the number of attention heads", *lab.source_first(own.heads, count))
+            words = lab.wording("the number of attention heads", own.heads, count)
             for factor in (math.sqrt(count / own.heads), 1):
                 yield Mistake(partial(_with_heads, count, factor), *words)
 
@@ -110,16 +95,14 @@ def _with_heads(count: int, factor: float, own: Attention) -> Attention:
 
 def _rotaries(lab: Lab, own: Attention) -> Iterator[Mistake]:
     def mistake(change: Change, subject: str, ours: object, theirs: object) -> Mistake:
-        return Mistake(change, *wording(subject, *lab.source_first(ours, theirs)))
+        return Mistake(change, *lab.wording(subject, ours, theirs))
 
     size, (length, keys) = own.queries.shape[-1], own.lengths
     if (turn := own.rotary) is None:
-        for pairs, base in itertools.product(
-            (HALVES, NEIGHBOURS), _BASES[:3] if length == keys and size % 2 == 0 else ()
-        ):
-            yield mistake(
-                _set(rotary=Rotary.usual(pairs, base, size, length)), "the rotary embedding", ABSENT, "applied"
-            )
+        bases = _BASES[:3] if length == keys and size % 2 == 0 else ()
+        for pairs, usual in itertools.product((HALVES, NEIGHBOURS), bases):
+            change = _set(rotary=Rotary.usual(pairs, usual, size, length))
+            yield mistake(change, "the rotary embedding", ABSENT, "applied")
         return
     (other,) = {HALVES, NEIGHBOURS} - {turn.pairs}
     yield mistake(_turning(pairs=other, table=other), "what the rotary embedding pairs", turn.pairs, other)
@@ -187,11 +170,8 @@ def _fused_orders(lab: Lab, own: Attention) -> Iterator[Mistake]:
     if own.heads > 1 and own.queries.shape == own.keys.shape == own.values.shape:
         orders = "(3, heads, features)", "(heads, 3, features)"
         for axis in (0, 1):
-            ours, theirs = lab.source_first(orders[axis], orders[1 - axis])
-            yield Mistake(
-                partial(_fused_otherwise, axis),
-                *wording("the order of the fused queries, keys and values", ours, theirs),
-            )
+            words = lab.wording("the order of the fused queries, keys and values", orders[axis], orders[1 - axis])
+            yield Mistake(partial(_fused_otherwise, axis), *words)
 
 
 def _fused_otherwise(axis: int, own: Attention) -> Attention:
@@ -212,14 +192,12 @@ def _groupings(lab: Lab, own: Attention) -> Iterator[Mistake]:
             firsts = np.unique(now, return_index=True)[1]
             if np.array_equal(own.values, own.values[:, firsts[now]]):
                 change = partial(_each, partial(np.take, indices=firsts[wrong], axis=1), roles=_ROLES[1:])
-                yield Mistake(change, *wording("the repetition of keys and values", *lab.source_first(ours, theirs)))
+                yield Mistake(change, *lab.wording("the repetition of keys and values", ours, theirs))
 
 
 def _softmax_axes(lab: Lab, own: Attention) -> Iterator[Mistake]:
     for axis, other in ((-2, "the queries"), (1, "the heads"), (0, "the batch")):
-        yield Mistake(
-            _set(axis=axis), *wording("the axis of attention's softmax", *lab.source_first("the keys", other))
-        )
+        yield Mistake(_set(axis=axis), *lab.wording("the axis of attention's softmax", "the keys", other))
     if own.lengths[0] == own.lengths[1] and own.rotary is None and not (own.hidden.any() or own.bias.any()):
         finding = "the port attends across the batch where the source attends across time, or the other way round"
         yield Mistake(_across_the_batch, finding, "exchange the two axes (in PyTorch, batch_first)", "input-layout")
