@@ -149,3 +149,13 @@ def test_inputs_exchanged_under_their_names_differ(a, b):
     save_onnx(a, "net (float[2, 9] p, float[2, 9] q) => (float[2, 9] y) { t = Tanh(p) y = Sub(t, q) }")
     save_onnx(b, "net (float[2, 9] p, float[2, 9] q) => (float[2, 9] y) { t = Tanh(q) y = Sub(t, p) }")
     assert not regraft.verify(a, against=b)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 4), (1, 3, 6, 5)], ids=str)
+def test_a_port_whose_sizes_are_defaults_takes_the_size_of_the_input(tmp_path, shape):
+    paths = {kind: tmp_path / f"{kind}.prototxt" for kind in ("TanH", "Sigmoid")}
+    for kind, path in paths.items():
+        inputs = 'input: "x" input_shape { dim: 1 dim: 3 dim: 4 dim: 4 }'
+        path.write_text(f'{inputs} layer {{ name: "y" type: "{kind}" bottom: "x" top: "y" }}')
+    assert regraft.verify(paths["TanH"], against=paths["TanH"], input=normal(*shape))
+    assert regraft.verify(paths["TanH"], against=paths["Sigmoid"], input=normal(*shape)).cause.kind == "activation"

@@ -8,6 +8,7 @@ from regraft.api.opened_model import open_model
 from regraft.api.sides import graph_side
 from regraft.comparing.diagnosis.budget import Budget
 from regraft.core.errors import RegraftError
+from regraft.runtime.session import TimedOut
 from tests.models import save_onnx
 from tests.verify.networks import normal, two_layers
 
@@ -59,3 +60,19 @@ def test_a_step_that_would_fill_the_memory_is_not_run(detector, name, modest, va
     budget.admit(detector, step, [modest, *others])
     with pytest.raises(RegraftError, match="might not fit in memory"):
         budget.admit(detector, step, [vast, *others])
+
+
+def test_a_loop_that_a_mistake_keeps_from_ending_is_stopped(a):
+    text = """net (float[1] x) => (float[1] y) {
+        y = Loop("", yes, x) <body = halve (int64 count, bool going, float[1] before) => (bool more, float[1] after) {
+            after = Mul(before, half)
+            more = Greater(after, half)
+        }>
+    }"""
+    trace = graph_side(open_model((save_onnx(a, text, {"yes": np.array(True), "half": np.float32(0.5)}),))).trace(
+        {"x": X[0, :1]}
+    )
+    loop = trace.graph.maker["y"]
+    assert trace.run(loop, loop.operands(trace.value, {"x": np.float32([6])}))["y"] == 0.375
+    with pytest.raises(TimedOut):
+        trace.run(loop, loop.operands(trace.value, {"x": np.float32([np.inf])}))

@@ -1,6 +1,7 @@
 """One row for each mistake that is known in a recurrent layer, as one ONNX op and as an unrolled cell."""
 
 import numpy as np
+import onnx
 import pytest
 
 import regraft
@@ -68,3 +69,21 @@ def test_a_mistake_is_named_and_proved(tmp_path, network, settings, changed, kin
     assert [fault.cause.kind for fault in verdict.faults] == [kind]
     assert words in f"{verdict.cause.finding} {verdict.cause.fix}"
     assert verdict.cause.only and verdict.cause.error < 1e-5
+
+
+@pytest.mark.parametrize("ids", [[3, 9, 4, 0, 0], [7, 0, 0, 0, 0], [3, 9, 4, 2, 0], [0, 0, 4, 2, 1]], ids=str)
+@pytest.mark.parametrize("source_masks", [True, False])
+def test_a_step_that_the_only_row_skips_is_blamed(a, b, ids, source_masks):
+    verdict = regraft.verify(unrolled(a, source_masks), against=unrolled(b, not source_masks), input=np.array([ids]))
+    assert [fault.cause.kind for fault in verdict.faults] == ["masking"] and verdict.cause.only
+    step = ids.index(0)
+    assert {verdict.first.source, verdict.first.port} <= {f"new{step}", f"h{step + 1}"}
+
+
+def test_a_step_that_both_sides_skip_is_not_blamed(a, b):
+    port = onnx.load(unrolled(b))
+    (head,) = (weight for weight in port.graph.initializer if weight.name == "head")
+    head.CopyFrom(onnx.numpy_helper.from_array(normal(SIZE, 7, seed=9), "head"))
+    onnx.save(port, b)
+    verdict = regraft.verify(unrolled(a), against=b, input=IDS[:1])
+    assert [(fault.first.source, fault.first.port) for fault in verdict.faults] == [("y", "y")]

@@ -77,13 +77,16 @@ def graph_side(
     specs: Mapping[str, TensorSpec] | None = None,
     fetches: Sequence[str] = (),
     providers: Sequence[str] = (),
+    strict_shapes: bool = True,
 ) -> GraphTracer:
     """`specs` are the inputs, if the user has named or shaped any."""
     survey = opened.survey(specs, fetches)
     if survey.blockers:
         opened.build(specs or {}, fetches)  # refuses, and lists them
     inputs, outputs = specs or survey.inputs, survey.outputs
-    return GraphTracer(inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches)
+    return GraphTracer(
+        inputs, outputs, lambda fed: opened.build(fed, outputs, every=True), providers, not fetches, strict_shapes
+    )
 
 
 def module_side(path: Path) -> Traceable:
@@ -132,7 +135,8 @@ def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Liv
     name = opened.files[0].name
     if opened.source.network is None:
         return _Ready(Dump(name, {key: x.numpy() for key, x in opened.source.weights.items()}), name, opened.files)
-    return _Ready(graph_side(opened, providers=providers), name, opened.files)
+    side = graph_side(opened, providers=providers, strict_shapes=opened.strict_shapes)
+    return _Ready(side, name, opened.files)
 
 
 def _open(who: str, given: Sequence[object], loading: Loading, kinds: str) -> Opened | Live:

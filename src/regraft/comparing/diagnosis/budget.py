@@ -1,4 +1,4 @@
-"""Bound the work and the memory of experiments, before each step runs.
+"""Bound the work, the time and the memory of experiments, before each step runs.
 
 A mistake can make a detector keep every box, and each box then gets its own crop and its own network. So a step is
 compared with its recorded run: its results can grow no faster than its inputs' sizes and the sizes that they state.
@@ -19,6 +19,7 @@ _GROWTH = 16  # a step's results may be this many times as large as they were, a
 _LEAST_ROOM = 2**24  # elements that any step may make
 _LEAST_WORK = 1.5e8  # about a second
 _MOST_RUNS = 20_000
+_MOST_TIMEOUTS = 3  # loops that had to be stopped
 _PRODUCTS_PER_ELEMENT = 100  # multiply-adds that take as long as making and comparing one element
 _SIZING = {  # the inputs whose values state sizes
     "AffineGrid": (1,),
@@ -45,11 +46,12 @@ class Budget:
         graph = trace.graph
         whole = sum(_work(trace, step) for step in graph.steps if step.output in graph.varying)
         self._work, self._runs = max(_LEAST_WORK, whole) * runs, _MOST_RUNS * runs
+        self.timeouts = 0
         self.room = max(4 * _LEAST_ROOM, _elements(trace.values.values()))  # elements that a trial may hold at once
 
     @property
     def spent(self) -> bool:
-        return self._work < 0 or self._runs < 0
+        return self._work < 0 or self._runs < 0 or self.timeouts >= _MOST_TIMEOUTS
 
     def spend(self, elements: int) -> None:
         self._work -= elements

@@ -12,6 +12,7 @@ from regraft.comparing.diagnosis.budget import Budget
 from regraft.comparing.diagnosis.experiments import Lab, Trial
 from regraft.comparing.diagnosis.proof import Fresh, Proof, Search
 from regraft.comparing.diagnosis.trial_results import TrialResult, follow
+from regraft.comparing.pairing import selections
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.errors import RegraftError
@@ -58,13 +59,22 @@ def diagnose(pairing: TensorPairing, reach: int, fresh: Fresh, at: str | None) -
 
     `reach` is how many weighty steps may lie between a mistake and the first port tensor that can show it.
     """
-    has_graph = pairing.port.evaluate is not None
-    found = _search(pairing, fresh, at, _NEAR, _NEAR_RUNS if has_graph else _BLIND_RUNS)
-    if found is None and has_graph:
-        found = _search(pairing.mirrored(), fresh, None, _NEAR, _MIRRORED_RUNS, mirrored=True)
-        if found and at and pairing.source.graph.ancestors(found.explained).isdisjoint(_around(pairing, at)):
-            found = None  # it is another fault's
-    return found or _search(pairing, fresh, at, max(_FAR, reach), _FAR_RUNS if has_graph else _BLIND_RUNS)
+    if pairing.port.evaluate is None:
+        found = _search(pairing, fresh, at, _NEAR, _BLIND_RUNS)
+        return found or _search(pairing, fresh, at, max(_FAR, reach), _BLIND_RUNS)
+    mirror = functools.cache(pairing.mirrored)
+
+    def in_source() -> Diagnosis | None:
+        return _search(pairing, fresh, at, _NEAR, _NEAR_RUNS)
+
+    def in_port() -> Diagnosis | None:
+        found = _search(mirror(), fresh, None, _NEAR, _MIRRORED_RUNS, mirrored=True)
+        elsewhere = found and at and pairing.source.graph.ancestors(found.explained).isdisjoint(_around(pairing, at))
+        return None if elsewhere else found
+
+    port_skips = any(selections.skipped_steps(pairing.port)) and mirror().unskipped
+    first, second = (in_port, in_source) if port_skips else (in_source, in_port)
+    return first() or second() or _search(pairing, fresh, at, max(_FAR, reach), _FAR_RUNS)
 
 
 def subtle(pairing: TensorPairing, fresh: Fresh, after: str | None) -> Diagnosis | None:
@@ -156,7 +166,8 @@ def _targets(pairing: TensorPairing) -> list[str]:
     """The port's tensors that need a cause. One that is paired needs none, even if it vouches for nothing."""
     root = pairing.port.graph.root
     taken = {root(pair.name) for pair in pairing.pairs.values()}
-    return [name for name in pairing.unexplained() if root(name) not in taken]
+    targets = [name for name in pairing.unexplained() if root(name) not in taken]
+    return [pairing.unskipped, *targets] if pairing.unskipped else targets
 
 
 def _borders(pairing: TensorPairing, steps: Sequence[Step], near: Sequence[str]) -> list[str]:

@@ -22,6 +22,7 @@ from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
+from regraft.runtime.session import TimedOut
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import Step
 from regraft.runtime.tracing.trace import Values
@@ -135,9 +136,13 @@ class Lab:
         return self.pairing.replayed(name) if name in self.scope else self.pairing.given(name)
 
     def run(self, step: Step, inputs: Sequence[Array | None]) -> Values:
-        """Raises RegraftError if the shapes do not fit, or the results might not fit in memory."""
+        """Raises RegraftError if the shapes do not fit, the results might not fit in memory, or a loop does not end."""
         self.budget.admit(self.ours, step, inputs)
-        return self.ours.run(step, inputs)
+        try:
+            return self.ours.run(step, inputs)
+        except TimedOut:
+            self.budget.timeouts += 1
+            raise
 
     def rerun(self, step: Step, changed: Values) -> Values:
         return self.run(step, step.operands(self.value, changed))

@@ -15,6 +15,7 @@ from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
+from regraft.runtime.session import TimedOut
 from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepQueue, kindred
 from regraft.runtime.tracing.trace import Values
 
@@ -161,11 +162,14 @@ class ReconvergenceSearch:
         """Sizes are worked out again only if the graft changes them."""
         if step.output in self.source.graph.varying:
             return not self._lost.isdisjoint(step.outputs)
-        return pair.arrangement.shape != np.shape(self.source.values[name])
+        return bool(pair.arrangement.shape != self.source.values[name].shape)
 
     def _run(self, step: Step, values: Values) -> Values:
         try:
             results = self.source.run(step, step.operands(self.pairing.given, values))
+        except TimedOut:
+            self._elements = -1
+            return {}
         except RegraftError:  # the shapes do not fit
             return {}
         self._elements -= sum(array.size for array in results.values())

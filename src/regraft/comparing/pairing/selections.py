@@ -1,6 +1,8 @@
 """Agreement after a selection may prove nothing, because the selection has dropped the values that differ."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Iterator, Set
+
+import numpy as np
 
 from regraft.runtime.tracing.step_graph import WEIGHTY
 from regraft.runtime.tracing.trace import Trace
@@ -27,3 +29,14 @@ def picked(trace: Trace, paired: Set[str], wrong_outputs: Iterable[str]) -> set[
         return any(x in floats and paired.isdisjoint(graph.earlier(x)) for x in graph.parents(name))
 
     return graph.descendants(name for name in graph.varying if selects(name) and reads_unpaired(name))
+
+
+def skipped_steps(trace: Trace) -> Iterator[tuple[str, str]]:
+    """Where an unrolled cell keeps its old state in every row: the selection, and the new state that it drops."""
+    graph, floats = trace.graph, set(trace.floats)
+    for step in graph.steps:
+        if step.op == "Where" and step.output in floats and step.inputs[0] in graph.varying:
+            for kept, dropped in (step.inputs[1:], step.inputs[:0:-1]):
+                whole = dropped in floats and np.array_equal(trace.value(kept), trace.value(step.output))
+                if whole and (kept not in graph.varying or kept in graph.ancestors([dropped])):
+                    yield step.output, dropped

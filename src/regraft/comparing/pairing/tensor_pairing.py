@@ -40,6 +40,7 @@ class TensorPairing:
     Those in `grafted` do not agree, but the source goes on from the port's values.
     `moved` says that the port's inputs have another layout than the source's.
     A `chosen` tolerance replaces those that the precisions give. `tolerance` is the one that holds at `focus`.
+    `unskipped` is the port's result of a recurrent step that only the source skips, if the next fault is one.
     """
 
     _reach = _REACH
@@ -54,6 +55,7 @@ class TensorPairing:
         self._abandoned: set[str] = set()
         self._original: TensorPairing | None = None
         self.resized = False
+        self.unskipped: str | None = None
         outputs = source.graph.outputs
         self.tolerance = self._coarsest = max(self.outputs.tolerance(x, y) for x in outputs for y in ("", *port.ends))
         self._telling = {
@@ -120,6 +122,7 @@ class TensorPairing:
                 if name in self.pairs:
                     self.restarted.add(name)
                     self._forget(name)
+        self.unskipped = self._unpair_after_skip() if self.port.evaluate and self.unpaired() else None
 
     def graft(self, pairs: Mapping[str, Counterpart]) -> None:
         """From now on, the source has the port's values for these tensors."""
@@ -255,6 +258,23 @@ class TensorPairing:
     def _counts(self, step: Step) -> bool:
         """Towards the reach."""
         return step.op in WEIGHTY
+
+    def _unpair_after_skip(self) -> str | None:
+        """A step that is masked in every row repeats the old state, which pairs with the port's of a step before.
+
+        If the port goes on from the new state instead, the fault is here, and all later pairs are such repetitions.
+        """
+        graph, port = self.source.graph, self.port
+        for name, dropped in selections.skipped_steps(self.source):
+            if dropped in self.pairs and self.grafted.isdisjoint(later := graph.descendants([name])):
+                state, theirs = self.current(name), port.graph.descendants([self.pairs[dropped].name])
+                alike = (x for x in port.floats if x in theirs and port.values[x].size == state.clean.size)
+                if not TensorIndex(port, alike).find(state, max(_LOOSE, self.tolerance)):
+                    for each in later - set(graph.outputs):
+                        self.pairs.pop(each, None)
+                    self._replayed.clear()
+                    return self.pairs[dropped].name
+        return None
 
     def _port_frontier(self) -> list[str]:
         graph, unexplained = self.port.graph, self.unexplained()

@@ -21,7 +21,7 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.core.text import counted
-from regraft.runtime.tracing.tracers import Traceable
+from regraft.runtime.tracing.tracers import GraphTracer, Traceable
 
 NO_INPUT = (Draw({}, ""),)
 
@@ -97,9 +97,10 @@ class Verification:
         batched = rows.batched(sample.arrays, {name: spec.shape for name, spec in self.source.inputs.items()})
         exact = {**self.source.inputs, **given}
         # A batch size is often only a default, so in the end that of noise is taken for dynamic too.
-        for loose in ((), batched, [*batched, *(name for name in exact if name not in given)]):
+        loosened = (), batched, [*batched, *(name for name in exact if name not in given)]
+        for theirs, loose in itertools.product(_accepted(port), loosened):
             ours = {name: _any_batch(spec) if name in loose else spec for name, spec in exact.items()}
-            if bindings := input_links.bindings(ours, port.inputs, list(given)):
+            if bindings := input_links.bindings(ours, theirs, list(given)):
                 return ours | {name: _any_batch(ours[name]) for name in batched}, bindings
         raise input_links.mismatch(exact, port.inputs)
 
@@ -185,6 +186,13 @@ def _best(conclusions: Sequence[Conclusion], errors: Sequence[RegraftError]) -> 
 
 def _worth(findings: Findings) -> tuple[int, bool]:
     return sum(pair.agrees for pair in findings.layers), findings.cause is not None and findings.cause.kind != "unknown"
+
+
+def _accepted(port: Traceable) -> Iterator[Mapping[str, TensorSpec]]:
+    """The inputs that a port declares and then, if their sizes are only defaults, those of any size."""
+    yield port.inputs
+    if isinstance(port, GraphTracer) and not port.strict_shapes:
+        yield {name: TensorSpec(x.shape and (None,) * len(x.shape), x.dtype) for name, x in port.inputs.items()}
 
 
 def _any_batch(spec: TensorSpec) -> TensorSpec:

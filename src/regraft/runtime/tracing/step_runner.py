@@ -10,13 +10,21 @@ from regraft.graph.common import Graph, Value, onnx_type
 from regraft.runtime.session import Session
 from regraft.runtime.tracing.step_graph import Step
 
+_LEAST_SECONDS = 1.0
+_SLOWER = 20  # how many times as long as the whole traced run one loop may take
+
 
 class StepRunner:
-    """One session serves all the steps of a kind, for their weights are fed like any other input."""
+    """One session serves all the steps of a kind, for their weights are fed like any other input.
+
+    On values that it was not meant for, a while loop may never end. So a step with a body is stopped, with TimedOut,
+    once it has taken far longer than `traced_seconds`, which is the time of the longest whole run.
+    """
 
     def __init__(self, opsets: Mapping[str, int], ir_version: int, providers: Sequence[str] = ()) -> None:
         self._opsets, self._ir_version, self._providers = dict(opsets), ir_version, providers
         self._sessions: dict[Hashable, Session] = {}
+        self.traced_seconds = 0.0
 
     def __call__(self, step: Step, arrays: Sequence[Array | None]) -> list[Array]:
         own = len(step.inputs) - step.captured
@@ -28,7 +36,8 @@ class StepRunner:
         if key not in self._sessions:
             inputs = {name: Value(name=name, type=ir.TensorType(onnx_type(dtype))) for name, dtype in types}
             self._sessions[key] = self._open(step, inputs, names[:own])
-        return list(self._sessions[key].run(feeds).values())
+        seconds = max(_LEAST_SECONDS, _SLOWER * self.traced_seconds) if step.op in ("If", "Loop", "Scan") else None
+        return list(self._sessions[key].run(feeds, seconds).values())
 
     def _open(self, step: Step, inputs: Mapping[str, Value], operands: Sequence[str]) -> Session:
         results = [Value(name=name and f"output {at}") for at, name in enumerate(step.outputs)]

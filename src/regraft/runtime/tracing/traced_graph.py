@@ -1,6 +1,7 @@
 """Run a graph with every inner tensor fetched, or with its outputs alone."""
 
 import re
+import time
 from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
@@ -66,7 +67,10 @@ class TracedGraph:
         return self._any_shapes or self.was_built_for(specs)
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
-        return Trace(self.step_graph, {**arrays, **self._session.run(arrays)}, self._evaluate)
+        start = time.perf_counter()
+        values = {**arrays, **self._session.run(arrays)}
+        self._evaluate.traced_seconds = max(self._evaluate.traced_seconds, time.perf_counter() - start)
+        return Trace(self.step_graph, values, self._evaluate)
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         results = self._session.run(arrays)

@@ -37,7 +37,8 @@ class Traceable(Protocol):
 class GraphTracer:
     """`build` makes the graph, with every tensor, for the inputs' types. Each run is the model's first call.
 
-    `with_state` adds what the model would keep for its next call to the `outputs`.
+    `with_state` adds what the model would keep for its next call to the `outputs`. Without `strict_shapes`, the
+    sizes of the `inputs` are only defaults.
     """
 
     def __init__(
@@ -47,9 +48,10 @@ class GraphTracer:
         build: Callable[[Mapping[str, TensorSpec]], Graph],
         providers: Sequence[str] = (),
         with_state: bool = True,
+        strict_shapes: bool = True,
     ) -> None:
         self.inputs, self._outputs, self._build = inputs, outputs, build
-        self._providers, self._with_state = providers, with_state
+        self._providers, self._with_state, self.strict_shapes = providers, with_state, strict_shapes
         self._traced: TracedGraph | None = None
         self._lean: TracedGraph | None = None
 

@@ -11,8 +11,10 @@ from functools import partial
 import numpy as np
 
 from regraft.comparing.diagnosis.experiments import Lab, Trial, computed, redo, together
+from regraft.comparing.diagnosis.faults.weights import transformed
 from regraft.core.dtypes import Array
 from regraft.core.gates import ONNX_GATES
+from regraft.core.transforms import Reorder, Shape
 from regraft.runtime.tracing.step_graph import Step, StepGraph
 from regraft.runtime.tracing.trace import Values
 
@@ -95,16 +97,17 @@ def variant(lab: Lab, step: Step) -> Iterator[Trial]:
 
 def _trials(lab: Lab, names: Sequence[str], gates: Sequence[str], axis: int, size: int) -> Iterator[Trial]:
     for other in list(itertools.permutations(range(len(gates))))[1:]:
-        make = together(*(computed(name, partial(_reordered, axis, size, other)) for name in names))
+        make = together(*(computed(name, partial(_reordered, other, axis, size)) for name in names))
         moves = [lab.source_first(gates[held], gate) for gate, held in zip(gates, other, strict=True)]
         told = ", ".join(f"the {now} gate's to the {right}" for right, now in moves if right != now)
         finding = "the port has the gates of its weights in another order"
         yield Trial("swapped-weights", make, finding, f"move the blocks of each weight and bias: {told}")
 
 
-def _reordered(axis: int, size: int, blocks: Sequence[int], weight: Array) -> Array:
-    places = np.arange(weight.shape[axis]).reshape(-1, len(blocks), size)
-    return np.take(weight, places[:, blocks].ravel(), axis)
+def _reordered(blocks: Shape, axis: int, size: int, weight: Array) -> Array:
+    """ONNX's bias holds all the gates twice."""
+    starts = range(0, weight.shape[axis] // size, len(blocks))
+    return transformed([Reorder(tuple(start + block for start in starts for block in blocks), axis)], weight)
 
 
 def _cell_weights(graph: StepGraph, step: Step) -> list[str]:

@@ -2,15 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
-from regraft.comparing.axis_orders import Arrangement, inverse
 from regraft.comparing.diagnosis.experiments import Lab, Trial, computed, moved, redo, together
 from regraft.comparing.diagnosis.faults.activations import is_slope
 from regraft.core.dtypes import Array
+from regraft.core.tensor import Tensor
+from regraft.core.transforms import Flip, Invertible, Reshape, Shape, Transpose
 from regraft.runtime.tracing.step_graph import AFFINE, WEIGHTY, Step
 
 _SMALL = 2000  # elements of a kernel, below which a trial costs less than ruling it out
@@ -29,37 +30,43 @@ def kernel_axes(lab: Lab, step: Step) -> Iterator[Trial]:
     if step.op not in ("Conv", "ConvTranspose") or step.inputs[1] in lab.graph.varying:
         return
     kernel = lab.value(step.inputs[1])
-    for wrong, finding, fix in _kernel_mistakes(kernel.shape, lab.mirrored):
-        if _may_hold(lab, step, wrong(kernel)) and not np.array_equal(wrong(kernel).ravel(), kernel.ravel()):
-            make = redo(step, {1: partial(_rearranged, wrong)})
+    for steps, finding, fix in _kernel_mistakes(kernel.shape, lab.mirrored):
+        wrong = _view(steps, kernel)
+        if _may_hold(lab, step, wrong) and not np.array_equal(wrong.ravel(), kernel.ravel()):
+            make = redo(step, {1: partial(transformed, steps)})
             yield Trial("kernel-transposed", make, f"the port's kernel {finding}", fix)
 
 
-def _kernel_mistakes(shape: tuple[int, ...], mirrored: bool) -> Iterator[tuple[Callable[[Array], Array], str, str]]:
-    """Each function gives a view whose elements, in order, are the wrong kernel's."""
+def _kernel_mistakes(shape: Shape, mirrored: bool) -> Iterator[tuple[Sequence[Invertible], str, str]]:
+    """The transforms that make the wrong kernel, the finding and the fix."""
     space = tuple(range(2, len(shape)))
     named = {(1, 0, *space): ("input and output axes", "0, 1")}
     if len(space) == 2:
         named[0, 1, 3, 2] = "height and width", "2, 3"
-    orders = list(dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(len(shape))), 120)]))
-    fitting = [axes for axes in orders if tuple(shape[axis] for axis in axes) == shape]
-    for axes in fitting:
-        if axes in named:
-            which, numbers = named[axes]
+    orders = dict.fromkeys([*named, *itertools.islice(itertools.permutations(range(len(shape))), 120)])
+    transposes = list(map(Transpose, orders))
+    for wrong in (each for each in transposes if each.result(shape) == shape):
+        if wrong.axes in named:
+            which, numbers = named[wrong.axes]
             finding = f"has its {which} exchanged"
             fix = f"exchange the kernel's {which} (in PyTorch, weight.transpose({numbers}))"
         else:
-            finding = "has its axes in another order"
-            fix = f"permute the kernel, with its channel axes first, by {axes if mirrored else inverse(axes)}"
-        yield partial(np.transpose, axes=axes), finding, fix
-    yield partial(np.flip, axis=space), "is mirrored in space", "flip the weight along each axis of space"
+            finding, back = "has its axes in another order", wrong if mirrored else wrong.inverse(shape)
+            fix = f"permute the kernel, with its channel axes first, by {back.axes}"
+        yield [wrong], finding, fix
+    yield [Flip(space)], "is mirrored in space", "flip the weight along each axis of space"
     reshaped = "was reshaped where it had to be transposed", "permute the source's kernel, and do not reshape it"
-    yield from ((partial(np.transpose, axes=axes), *reshaped) for axes in orders if axes not in fitting)
-    yield Arrangement((*shape[2:], *shape[1::-1]), (len(shape) - 1, len(space), *range(len(space))), shape), *reshaped
+    yield from (([each], *reshaped) for each in transposes if each.result(shape) != shape)
+    yield [Reshape((*shape[2:], *shape[1::-1])), Transpose((len(shape) - 1, len(space), *range(len(space))))], *reshaped
 
 
-def _rearranged(function: Callable[[Array], Array], weight: Array) -> Array:
-    return function(weight).reshape(weight.shape)
+def transformed(steps: Sequence[Invertible], weight: Array) -> Array:
+    """The transformed values, in the weight's own shape."""
+    return _view(steps, weight).reshape(weight.shape)
+
+
+def _view(steps: Sequence[Invertible], weight: Array) -> Array:
+    return reduce(lambda tensor, step: step.apply(tensor), steps, Tensor.of(weight)).numpy()
 
 
 def _may_hold(lab: Lab, step: Step, kernel: Array) -> bool:
@@ -96,7 +103,8 @@ def matrix_axes(lab: Lab, step: Step) -> Iterator[Trial]:
             if sizes[0] == sizes[1]:
                 finding, fix = "the port's square matrix is transposed", "transpose the weight"
             for view in dict.fromkeys([sizes, sizes[::-1]]) if min(sizes) > 1 else ():
-                yield Trial("kernel-transposed", computed(name, Arrangement(view, (1, 0), weight.shape)), finding, fix)
+                wrong = partial(transformed, [Reshape(view), Transpose((1, 0))])
+                yield Trial("kernel-transposed", computed(name, wrong), finding, fix)
 
 
 def swapped_within(lab: Lab, step: Step) -> Iterator[Trial]:
