@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from regraft.graph.builder import Builder
-from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.runtime.session import Session
 
 RANDOM = np.random.default_rng(0)
@@ -21,9 +21,9 @@ def run(op, x, *others, **attrs):
     return Session(graph_of(op, x, *others, **attrs)).run({"x": x})["y"]
 
 
-def test_a_graph_with_no_gap_is_left_alone():
+def test_a_graph_that_needs_no_workaround_is_left_alone():
     graph = graph_of("LRN", np.ones((1, 3, 2, 2), "float32"), size=3)
-    assert close_gaps(graph) is graph
+    assert apply_workarounds(graph) is graph
 
 
 @pytest.mark.parametrize(("shape", "size"), [((1, 6, 2, 2), 4), ((2, 5), 3), ((1, 3, 2), 1)])

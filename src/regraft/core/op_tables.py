@@ -1,5 +1,7 @@
 """The decorator behind every table of ops."""
 
+import importlib
+import pkgutil
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
@@ -14,3 +16,9 @@ def registering(table: dict[str, Callable[..., Any]], ops: Collection[str]) -> C
         return function
 
     return register
+
+
+def import_modules(package: str) -> None:
+    """All of a package's, in the order of their names, so that their ops are registered."""
+    for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
+        importlib.import_module(f"{package}.{module.name}")

@@ -23,21 +23,8 @@ from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
-from regraft.graph import assembly, layout, simplifications, type_inference
-from regraft.graph.common import (
-    GUARD,
-    Graph,
-    Hints,
-    Origin,
-    Role,
-    SourceLayer,
-    Value,
-    dtype_of,
-    onnx_type,
-    shape_of,
-    typed_like,
-)
-from regraft.graph.initialisers import initialiser
+from regraft.graph import assembly, initialisers, layout, simplifications, type_inference
+from regraft.graph.common import GUARD, Graph, Hints, SourceLayer, Value, dtype_of, onnx_type, shape_of, typed_like
 from regraft.graph.plain_builder import Inputs, PlainBuilder
 
 _REPEATABLE = frozenset(["Cast", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
@@ -70,9 +57,7 @@ class Builder(PlainBuilder):
         self._inputs[name] = value
         return value
 
-    def weight(self, tensor: Tensor, name: str, role: Role = "parameter") -> Value:
-        """A tensor of the source, under its name there. It is read only if its values are asked for."""
-        return initialiser(tensor, Origin(name, role, tensor.shape))
+    weight = staticmethod(initialisers.weight)
 
     # Ops
 
@@ -116,9 +101,9 @@ class Builder(PlainBuilder):
 
     # What is known
 
-    @staticmethod
-    def dtype(x: Value) -> DType:
-        return dtype_of(x)
+    # What is known
+
+    dtype = staticmethod(dtype_of)
 
     def size(self, x: Value, axis: int) -> int | Value:
         """One size: a number if it is known, or else an int64 scalar."""

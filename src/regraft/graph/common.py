@@ -13,7 +13,7 @@ from regraft.core.dtypes import STRING, DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape, TensorSpec
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Transform
+from regraft.core.transforms import Unary
 
 OPSET = 18
 IR_VERSION = 8
@@ -51,9 +51,9 @@ class Origin:
     name: str
     role: Role
     shape: tuple[int, ...] = ()
-    steps: tuple[Transform, ...] = ()
+    steps: tuple[Unary, ...] = ()
 
-    def then(self, *steps: Transform) -> "Origin":
+    def then(self, *steps: Unary) -> "Origin":
         return Origin(self.name, self.role, self.shape, self.steps + steps)
 
 

@@ -19,7 +19,7 @@ from regraft.graph.fixed_sizes import dynamic_count, fixing_nodes
 T = TypeVar("T")
 
 
-def most_open(export: Export, translate: Callable[[Graph], T], *, images: bool) -> tuple[Graph, T]:
+def most_dynamic(export: Export, translate: Callable[[Graph], T], *, images: bool) -> tuple[Graph, T]:
     """The most dynamic graph that `translate` takes, and what it gives. Without `images`, only the batch is freed."""
     declared = export.graph({})
     for graph in _candidates(export, declared, images):

@@ -5,9 +5,10 @@ import re
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.dtypes import STRING, Array
+from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.tensor import Tensor
-from regraft.graph.common import Origin, Role, Value, dtype_of, onnx_type
+from regraft.core.transforms import Unary
+from regraft.graph.common import Origin, Role, Value, dtype_of, onnx_type, origin_of
 
 _NOT_TRAINED = re.compile(
     r"(moving|running)_(mean|var|variance)$|(mean|variance)/EMA$"
@@ -41,6 +42,23 @@ def initialiser(tensor: Tensor, origin: Origin | None = None, name: str | None =
     value = Value(name=name, type=kind, shape=ir.Shape(tensor.shape), const_value=stored)
     value.meta["origin"] = origin
     return value
+
+
+def weight(tensor: Tensor, name: str, role: Role = "parameter", *steps: Unary) -> Value:
+    """A tensor of the source, under its name there. It is read only if its values are asked for.
+
+    `steps` are arithmetic that the lowering has already done to it.
+    """
+    return initialiser(tensor, Origin(name, role, tensor.shape, steps))
+
+
+def copy_of(value: Value) -> Value | None:
+    """The same initialiser, for another graph. None if it is no initialiser."""
+    return None if (tensor := tensor_of(value)) is None else initialiser(tensor, origin_of(value))
+
+
+def is_trained(value: Value) -> bool:
+    return origin_of(value).role == "parameter" and is_float(dtype_of(value))
 
 
 def tensor_of(value: Value | None) -> Tensor | None:

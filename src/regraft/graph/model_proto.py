@@ -35,9 +35,9 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
         if (tensor := tensors.get(stub.name)) is not None
     ]
     for field, left_out in ((model.graph.initializer, tensors), (model.graph.value_info, main.initializers)):
-        entries = [entry for entry in field if entry.name not in left_out]
-        del field[:]
-        field.extend(entries)
+        for index in reversed(range(len(field))):
+            if field[index].name in left_out:
+                del field[index]
     return model, headers
 
 

@@ -16,13 +16,27 @@ from regraft.graph.common import Attributes
 
 Function = Callable[..., ArrayLike]
 
+# What is applied to the elements, how they are reduced, and what is applied to the result.
+REDUCTIONS = {
+    "ReduceSum": ("", "sum", ""),
+    "ReduceMean": ("", "mean", ""),
+    "ReduceMax": ("", "amax", ""),
+    "ReduceMin": ("", "amin", ""),
+    "ReduceProd": ("", "prod", ""),
+    "ReduceL1": ("abs", "sum", ""),
+    "ReduceL2": ("square", "sum", "sqrt"),
+    "ReduceSumSquare": ("square", "sum", ""),
+    "ReduceLogSum": ("", "sum", "log"),
+    "ReduceLogSumExp": ("", "logsumexp", ""),
+}
+
 
 def _divide(a: Array, b: Array) -> ArrayLike:
     if a.dtype.kind not in "iu":
         return a / b
     if not b.all():
         raise ValueError("division by zero")
-    return (a - np.fmod(a, b)) // b  # ONNX rounds towards zero
+    return np.asarray((a - np.fmod(a, b)) // b)  # ONNX rounds towards zero
 
 
 def _reshape(x: Array, shape: Array, allowzero: int = 0) -> Array:
@@ -54,7 +68,7 @@ def _reduction(function: Function) -> Function:
 
 def _range(start: Array, limit: Array, delta: Array) -> ArrayLike:
     count = max(0, math.ceil((limit.item() - start.item()) / delta.item()))
-    return start + np.arange(count).astype(start.dtype) * delta
+    return np.asarray(start + np.arange(count).astype(start.dtype) * delta)
 
 
 def _scatter(x: Array, indices: Array, updates: Array, reduction: str = "none") -> Array:

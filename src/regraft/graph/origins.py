@@ -11,7 +11,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
-from regraft.core.transforms import Flip, Reorder, Reshape, Slice, Transform, Transpose
+from regraft.core.transforms import Flip, Reorder, Reshape, Slice, Transpose, Unary
 from regraft.graph.common import Origin, Value, attributes_of, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import array_of
 from regraft.graph.numpy_ops import evaluate
@@ -21,7 +21,7 @@ RESHAPES = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
 
 def weight_origin(value: Value) -> Origin | None:
     """None unless `value` is a weight of the source, or only rearranges one."""
-    steps: list[Transform] = []
+    steps: list[Unary] = []
     while (node := value.producer()) is not None:
         x = node.inputs[0] if node.inputs else None
         if x is None or (last := _steps(node, static_shape(x), value)) is None:
@@ -35,7 +35,7 @@ def permutation(transpose: ir.Node) -> tuple[int, ...]:
     return tuple(transpose.attributes.get_ints("perm", range(len(shape_of(transpose.outputs[0]) or ()))[::-1]))
 
 
-def _steps(node: ir.Node, before: tuple[int, ...] | None, result: Value) -> list[Transform] | None:
+def _steps(node: ir.Node, before: tuple[int, ...] | None, result: Value) -> list[Unary] | None:
     if before is None or (after := static_shape(result)) is None:
         return None
     if node.op_type == "Transpose":
@@ -44,7 +44,7 @@ def _steps(node: ir.Node, before: tuple[int, ...] | None, result: Value) -> list
         return [] if before == after else [Reshape(after)]
     if (picked := _picked_indices(node, before, result.index() or 0)) is None:
         return None
-    steps: list[Transform] = []
+    steps: list[Unary] = []
     for axis, indices in picked.items():
         if (more := _picking(indices.ravel(), axis % len(before), before[axis])) is None:
             return None
@@ -69,11 +69,11 @@ def _picked_indices(node: ir.Node, shape: Sequence[int], output: int) -> dict[in
     return {axis: results[output] for axis, results in found.items() if results} if all(found.values()) else None
 
 
-def _picking(indices: Array, axis: int, size: int) -> list[Transform] | None:
+def _picking(indices: Array, axis: int, size: int) -> list[Unary] | None:
     """The steps that take these indices, if they are a run or a new order of all."""
     if not indices.size:
         return None
-    part: list[Transform] = [] if len(indices) == size else [Slice(axis, int(indices.min()), int(indices.max()) + 1)]
+    part: list[Unary] = [] if len(indices) == size else [Slice(axis, int(indices.min()), int(indices.max()) + 1)]
     gaps = np.diff(indices)
     if (gaps == 1).all():
         return part

@@ -44,7 +44,7 @@ def _asked_sizes(op: str, own: Sizes | None, sizes: Array) -> Sizes | None:
     if own is None:
         return None
     pairs = zip([1] * (len(sizes) - len(own)) + list(own), [1] * (len(own) - len(sizes)) + list(sizes), strict=True)
-    return [a if _is(b, 1) else b if a == 1 or type(b) is int else a for a, b in pairs]
+    return [a if b == 1 else b if a == 1 or type(b) is int else a for a, b in pairs]
 
 
 def _untouched_sizes(node: ir.Node, shape: ir.Shape, known: KnownValues) -> Sizes:
@@ -65,9 +65,9 @@ def _touched_axes(node: ir.Node, rank: int, known: KnownValues) -> Sequence[int]
     if op == "Slice" and axes is not None and (listed := known.known(axes)) is not None:
         return list(listed.ravel() % rank)
     if op == "Pad" and axes is None and amounts is not None and amounts.size == 2 * rank:
-        return [place % rank for place, amount in enumerate(amounts) if not _is(amount, 0)]
+        return [place % rank for place, amount in enumerate(amounts) if amount != 0]
     if op == "Tile" and amounts is not None and amounts.size == rank:
-        return [axis for axis, amount in enumerate(amounts) if not _is(amount, 1)]
+        return [axis for axis, amount in enumerate(amounts) if amount != 1]
     return range(rank)
 
 
@@ -75,7 +75,3 @@ def _add_sizes(node: ir.Node, sizes: Sizes) -> None:
     for result in node.outputs:
         inferred = [None] * len(sizes) if result.shape is None else list(result.shape)
         result.shape = ir.Shape([a if type(a) is int or b is None else b for a, b in zip(inferred, sizes, strict=True)])
-
-
-def _is(size: Dim, number: int) -> bool:
-    return type(size) is int and size == number

@@ -42,7 +42,7 @@ def _input_types(op: str) -> list[str]:
 
 @functools.cache
 def _attribute_types(op: str) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType(int(formal.type)) for name, formal in schema(op).attributes.items()}
+    return {name: ir.AttributeType(formal.type.value) for name, formal in schema(op).attributes.items()}
 
 
 def reads_values(op: str, position: int) -> bool:
@@ -92,16 +92,19 @@ def infer(
     try:
         found = onnx.shape_inference.infer_node_outputs(schema(op), node, types, known, None, _OPSETS, IR_VERSION)
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        given = ", ".join(f"{dtype_name(dtype_of(x))} {shape_text(shape_of(x))}" for x in inputs if x is not None)
-        reason = re.sub(r"\[\w+Error\] ?|\(op_type:[^)]*\):? ?", "", str(error)).strip().partition("\n")[0]
-        refusal = Misfit if "[ShapeInferenceError]" in str(error) else RegraftError
-        raise refusal(f"{op} cannot take {given}", reason) from None
+        raise _refusal(op, inputs, str(error)) from None
     results = [_value(found.get(name, onnx.TypeProto())) for name in node.output]
     for result in results:
         if any(size is not None and size < 0 for size in shape_of(result) or ()):
             first = next(x for x in inputs if x is not None)
             raise Misfit(f"an input of {shape_text(shape_of(first))} is too small for this {op}")
     return results
+
+
+def _refusal(op: str, inputs: Sequence[Value | None], message: str) -> RegraftError:
+    given = ", ".join(f"{dtype_name(dtype_of(x))} {shape_text(shape_of(x))}" for x in inputs if x is not None)
+    reason = re.sub(r"\[\w+Error\] ?|\(op_type:[^)]*\):? ?", "", message).strip().partition("\n")[0]
+    return (Misfit if "[ShapeInferenceError]" in message else RegraftError)(f"{op} cannot take {given}", reason)
 
 
 def _type_proto(value: Value) -> onnx.TypeProto:

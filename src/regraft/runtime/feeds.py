@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
@@ -17,7 +16,7 @@ FILLED_ELEMENTS = 1 << 31
 
 
 def fitted(
-    given: Mapping[str, ArrayLike], declared: Mapping[str, TensorSpec], reshaped: Mapping[str, TensorSpec], strict: bool
+    given: Mapping[str, object], declared: Mapping[str, TensorSpec], reshaped: Mapping[str, TensorSpec], strict: bool
 ) -> dict[str, Array]:
     """Cast and check what is fed. A shape that the user gave binds, and a declared one does if `strict`."""
     arrays = {}
@@ -28,7 +27,7 @@ def fitted(
     return arrays
 
 
-def cast(name: str, values: ArrayLike, spec: TensorSpec) -> Array:
+def cast(name: str, values: object, spec: TensorSpec) -> Array:
     """Floats may be rounded to a narrower float. Any other change of value is refused."""
     try:
         array = np.asarray(values)

@@ -18,7 +18,7 @@ from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.graph.common import GUARD_FAILED, Graph, layer_of
 from regraft.graph.model_proto import refer, skeleton
-from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.graph.passes.ort_workarounds.scatter import combines_updates
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
@@ -46,7 +46,7 @@ class Session:
     """`optimise=False` runs each node as it stands, which opens faster and fuses nothing. 0 `threads` is all."""
 
     def __init__(self, graph: Graph, providers: Sequence[str] = (), *, optimise: bool = True, threads: int = 0) -> None:
-        self.graph = close_gaps(graph)
+        self.graph = apply_workarounds(graph)
         self._providers = [_provider(name) for name in providers]
         options = SessionOptions()
         racing = any(map(combines_updates, self.graph.model.graph.all_nodes()))  # only an ONNX file's own graph can be

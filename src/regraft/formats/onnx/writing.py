@@ -17,7 +17,7 @@ from regraft.core.tensor import Tensor
 from regraft.formats.onnx import reading as reader
 from regraft.graph.export import Export, Written, require_ranks
 from regraft.graph.model_proto import refer, skeleton
-from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.wire.proto_scanner import field_head
 
 MESSAGE_BYTES = 2**31 - 2**20
@@ -28,7 +28,7 @@ Stored = Sequence[tuple[onnx.TensorProto, Tensor]]
 
 
 def write(export: Export, stage: Stage) -> Written:
-    graph = close_gaps(export.graph({}))
+    graph = apply_workarounds(export.graph({}))
     require_ranks(graph, "ONNX")
     notes = [
         f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"

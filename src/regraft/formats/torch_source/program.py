@@ -8,14 +8,18 @@ from itertools import takewhile
 import numpy as np
 
 from regraft.core.errors import RegraftError, some
+from regraft.core.op_tables import import_modules
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
-from regraft.formats.torch_source import blocks, idioms, naming, ops, simplification  # noqa: F401 (ops and idioms register)
+from regraft.formats.torch_source import blocks, naming, simplification
 from regraft.formats.torch_source.members import Constructor, Member, ModuleClass, Stored, members_in
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, expr, flattened, name, torch, walk
 from regraft.formats.torch_source.translator import Translator
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Graph, Value, default_of, shape_of
+
+import_modules(f"{__package__}.ops")
+import_modules(f"{__package__}.idioms")
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,7 @@ from regraft.formats.torch_source.ordering import depth_first
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Syntax, Var, expr, plain, torch
 from regraft.formats.torch_source.value_facts import Facts, Unsupported, holds
 from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
+from regraft.graph.initialisers import is_trained
 from regraft.graph.known_values import SIZES
 
 Handler = Callable[..., Any]
@@ -37,6 +38,8 @@ _RESULTS = {
     "TopK": ["values", "indices"],
     "Unique": ["values", "firsts", "inverse", "counts"],
 }
+# The result's type tells the first two. PyTorch has its own seeds and precision, and the rest serve what is refused.
+_UNNEEDED = frozenset(["dtype", "to", "seed", "saturate", "stash_type", "extrapolation_value"])
 _CAST_ONLY = frozenset(["uint16", "uint32", "uint64"])
 
 
@@ -82,7 +85,7 @@ class Translator(Facts):
         self.inputs = {x: Var(x.name or "", holds(x)) for x in graph.inputs if is_required(x)}
         self.terms.update(self.inputs)
         tensors = [var for var in self.inputs.values() if var.holds in _DTYPES]
-        if any(self.trains(x) and holds(x) == "float32" for x in graph.initializers.values()):
+        if any(is_trained(x) and holds(x) == "float32" for x in graph.initializers.values()):
             tensors.append(Var("like", "float32"))  # `program` gives it a weight
         self.anchor = next((var for var in tensors if "float" in var.holds), next(iter(tensors), None))
 
@@ -112,9 +115,8 @@ class Translator(Facts):
             if (found := attempt(self, node)) is not None:
                 return found
         function = OPS[node.op_type]
-        attributes = {
-            key: plain(np.float32(v)) if isinstance(v, float) else v for key, v in attributes_of(node).items()
-        }
+        needed = {key: v for key, v in attributes_of(node).items() if key not in _UNNEEDED}
+        attributes = {key: plain(np.float32(v)) if isinstance(v, float) else v for key, v in needed.items()}
         try:
             inspect.signature(function).bind(self, *node.inputs, **attributes)
         except TypeError:
@@ -286,6 +288,6 @@ class Translator(Facts):
             assert stored is not None, value
             dtype = self.dtype(value)
             shaped = Constructor.of(torch.zeros, {"dtype": torch.float32}, shape=stored.tensor.shape, dtype=dtype)
-            kind = "parameter" if self.trains(value) else "buffer"
+            kind = "parameter" if is_trained(value) else "buffer"
             self._members[value] = Member(origin_of(value).name, kind, shaped, {"": stored})
         return self._members[value]

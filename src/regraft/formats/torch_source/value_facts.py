@@ -2,12 +2,12 @@
 
 import onnx_ir as ir
 
-from regraft.core.dtypes import Array, dtype_name, is_float
+from regraft.core.dtypes import Array, dtype_name
 from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.syntax import plain
 from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
-from regraft.graph.initialisers import tensor_of
+from regraft.graph.initialisers import is_trained, tensor_of
 from regraft.graph.known_values import KnownValues
 
 
@@ -39,9 +39,10 @@ class Facts:
     def literal(self, value: Value) -> float | None:
         """The one number in a constant. None for anything else, and for what may be trained."""
         tensor = tensor_of(value)
-        if tensor is None or tensor.size != 1 or self.trains(value):
+        if tensor is None or tensor.size != 1 or is_trained(value):
             return None
-        return plain(tensor.numpy().flat[0])
+        number: float = plain(tensor.numpy().flat[0])
+        return number
 
     @staticmethod
     def shape(value: Value) -> tuple[int | None, ...]:
@@ -51,10 +52,6 @@ class Facts:
 
     def rank(self, value: Value) -> int:
         return len(self.shape(value))
-
-    @staticmethod
-    def trains(value: Value) -> bool:
-        return origin_of(value).role == "parameter" and is_float(dtype_of(value))
 
     def is_per_channel(self, value: Value, x: Value, axis: int) -> bool:
         """Whether it broadcasts one number to each index of that axis of `x`."""
@@ -69,7 +66,7 @@ class Facts:
         if value is None:
             return None
         if (tensor := tensor_of(value)) is not None:
-            return Stored(tensor, origin_of(value).name if self.trains(value) else None)
+            return Stored(tensor, origin_of(value).name if is_trained(value) else None)
         array = self.known(value)
         return None if array is None else Stored(Tensor.of(array))
 

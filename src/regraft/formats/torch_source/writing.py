@@ -1,9 +1,9 @@
 """Write the common graph as PyTorch source that can be read, changed and trained, with its weights beside it.
 
-    translator   makes one statement of each op, with `ops`, or of several, with `idioms`, in the terms of `syntax`
-    blocks       makes a class of each run of statements that `repeats`
-    tidying      joins statements into lines and names the variables
-    layout       prints the file, with the `helpers` that it uses
+    translator      makes one statement of each op, with `ops`, or of several, with `idioms`, in the terms of `syntax`
+    blocks          makes a class of each run of statements that `repeats`
+    simplification  joins statements into lines and names the variables
+    file_text       prints the file, with the `helpers` that it uses
 
 PyTorch itself is never imported.
 """
@@ -16,7 +16,7 @@ from regraft.core.staging import Stage
 from regraft.core.text import escaped
 from regraft.core.weights import Weights
 from regraft.formats.torch_source import file_text, program
-from regraft.graph.dynamic_sizes import most_open
+from regraft.graph.dynamic_sizes import most_dynamic
 from regraft.graph.export import Export, Written
 from regraft.wire.safetensors.single_file import read_file, write_unsharded
 
@@ -27,7 +27,7 @@ def write(export: Export, stage: Stage) -> Written:
     weights = stage.target.with_suffix(".safetensors")
     if weights == stage.target:
         raise RegraftError(f"{stage.target}: that name is needed for the weights", "name the source NAME.py")
-    graph, net = most_open(export, program.translate, images=True)
+    graph, net = most_dynamic(export, program.translate, images=True)
     made = program.arrange(net)
     text = file_text.source(made.classes, graph.inputs, graph.results, export.origin())
     stage.path().write_bytes(text.encode())

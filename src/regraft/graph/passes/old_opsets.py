@@ -16,10 +16,10 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import OPSET, Attributes, Value, attributes_of, is_read, shape_of
 from regraft.graph.formulas import Term
+from regraft.graph.numpy_ops import REDUCTIONS
 from regraft.graph.plain_builder import Attribute, Inputs, Operand
 
 _WITHOUT_EFFECT = ("consumed_inputs", "output_sequence")
-_REDUCTIONS = [f"Reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Prod SumSquare".split()]
 
 
 @dataclass
@@ -79,7 +79,7 @@ before(10, "Slice")(_to_inputs("starts", "ends", "axes"))
 before(11, "Pad")(_to_inputs("pads"))
 before(13, "Split")(_to_inputs("split"))
 before(13, "ReduceSum", "Squeeze", "Unsqueeze")(_to_inputs("axes"))
-before(18, *_REDUCTIONS)(_to_inputs("axes"))
+before(18, *(REDUCTIONS.keys() - {"ReduceSum"}))(_to_inputs("axes"))
 
 
 @before(10, "TopK")

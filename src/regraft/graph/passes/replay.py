@@ -11,20 +11,9 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.graph import control_flow, layout
 from regraft.graph.builder import Builder
-from regraft.graph.common import (
-    GUARD,
-    Graph,
-    Value,
-    attributes_of,
-    default_of,
-    dtype_of,
-    layer_of,
-    origin_of,
-    shape_of,
-    subgraphs,
-)
+from regraft.graph.common import GUARD, Graph, Value, attributes_of, default_of, dtype_of, layer_of, shape_of, subgraphs
 from regraft.graph.control_flow import Body, Condition
-from regraft.graph.initialisers import initialiser, tensor_of
+from regraft.graph.initialisers import copy_of
 from regraft.graph.passes.bounded_loops import BoundedLoops
 from regraft.graph.plain_builder import Inputs
 
@@ -35,30 +24,29 @@ Rewrite = Callable[[Builder, ir.Node, Inputs], Sequence[Value] | None]
 Scope = ChainMap[Value, Value]
 
 
-def replay(graph: Graph, *, unroll: bool = False, bounded: bool = False, rewrite: Rewrite | None = None) -> Graph:
+def replay(graph: Graph, *, unroll: bool = False, rewrite: Rewrite | None = None) -> Graph:
     """Stamps and names carry over. With `unroll`, a loop goes for as many steps as its condition stays known.
 
-    With `bounded`, a loop that may stop before a known number of steps is unrolled to that number.
+    One that may stop before a known number of steps is then unrolled to that number.
     """
     g, old = Builder(), graph.model.graph
-    player = _Player(g, unroll, bounded, rewrite, trusted=not graph.unchanged)
+    player = _Player(g, unroll, rewrite, trusted=not graph.unchanged)
     scope: Scope = ChainMap()
     for value in old.inputs:
         if value.const_value is None:
             scope[value] = g.input(value.name or "", dtype_of(value), shape_of(value), default_of(value))
     results = player.play(old, scope)
-    g.names.update((name, scope[value]) for name, value in graph.names.items() if value in scope)
+    g.names.update((name, scope[x]) for name, x in graph.names.items() if x in scope and x.const_value is None)
     new = g.finish({value.name or "": result for value, result in zip(old.outputs, results, strict=True)})
     new.renamed, new.state = graph.renamed, graph.state
     return new
 
 
 class _Player:
-    def __init__(self, g: Builder, unroll: bool, bounded: bool, rewrite: Rewrite | None, trusted: bool) -> None:
+    def __init__(self, g: Builder, unroll: bool, rewrite: Rewrite | None, trusted: bool) -> None:
         self.g, self.unroll, self.rewrite = g, unroll, rewrite
-        self.bounded = BoundedLoops(g) if bounded else None
+        self.bounded = BoundedLoops(g)
         self.trusted = trusted  # the shapes that an ONNX file notes for inner values may be stale
-        self.stored: dict[Value, Value] = {}
 
     def play(self, graph: ir.Graph, scope: Scope) -> list[Value]:
         for node in graph:
@@ -71,11 +59,9 @@ class _Player:
         return [self._new(value, scope) for value in graph.outputs]
 
     def _new(self, value: Value, scope: Scope) -> Value:
-        if value in scope or (tensor := tensor_of(value)) is None:
-            return scope[value]
-        if value not in self.stored:
-            self.stored[value] = initialiser(tensor, origin_of(value))
-        return self.stored[value]
+        if value not in scope and (copy := copy_of(value)) is not None:
+            scope.maps[-1][value] = copy  # for every branch and iteration
+        return scope[value]
 
     def _copy(self, node: ir.Node, inputs: Inputs, scope: Scope) -> Sequence[Value]:
         given = [x for x in inputs if x is not None]
@@ -89,7 +75,7 @@ class _Player:
             return self._loop(node.attributes["body"].as_graph(), inputs, scope)
         if layout.under(node.outputs[0]) is not None:
             return [self.g.channels_last(given[0])]
-        if self.bounded and (whole := self.bounded.refilled(node, inputs)):
+        if whole := self.bounded.refilled(node, inputs):
             return whole
         if subgraphs(node):
             raise RegraftError("it is not supported")
@@ -126,7 +112,7 @@ class _Player:
             for stack, value in zip(stacks, after[carried:], strict=True):
                 stack.append(g.op("Unsqueeze", value, [0]))
 
-        final = (self.bounded and self.bounded.unroll(state, going, step)) or control_flow.loop(g, state, going, step)
+        final = (self.unroll and self.bounded.unroll(state, going, step)) or control_flow.loop(g, state, going, step)
         rests = final[carried:] or [g.constant(_no_rows(item)) for item in items]
         joined = (g.op("Concat", *stack, rest, axis=0) for stack, rest in zip(stacks, rests, strict=True))
         return [*final[:carried], *joined]

@@ -14,7 +14,7 @@ from regraft.core.tensor import Tensor
 from regraft.graph import layout
 from regraft.graph.common import Graph, Value, attributes_of, layer_of, subgraphs
 from regraft.graph.initialisers import tensor_of
-from regraft.graph.passes.ort_workarounds import close_gaps
+from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.graph.passes.ort_workarounds.sigmoid_tails import spelt_sigmoid
 from regraft.runtime.session import Session
 from regraft.runtime.tracing.step_graph import Label, Step, StepGraph
@@ -36,7 +36,7 @@ class TracedGraph:
         providers: Sequence[str],
         inner: bool,
     ) -> None:
-        graph = close_gaps(graph)
+        graph = apply_workarounds(graph)
         model, main = graph.model, graph.model.graph
         if model.functions:
             InlinePass()(model)

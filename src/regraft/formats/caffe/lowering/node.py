@@ -67,7 +67,7 @@ class LayerNode:
         """A learned array as float32. It must have `shape`, where None stands for any size."""
         tensor, blob = self.tensor(index, shape), self._blobs[index]
         if blob not in self._made:
-            self._made[blob] = self._g.weight(tensor, blob.name)
+            self._made[blob] = self._g.weight((blob.tensor or tensor).astype(FLOAT), blob.name)
         return self._g.op("Reshape", self._made[blob], list(tensor.shape))
 
     def tensor(self, index: int, shape: Sizes | None = None) -> Tensor:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from regraft.core.errors import RegraftError
+from regraft.core.transforms import Scale
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import aligned, require, require_images, reshape
@@ -29,7 +30,7 @@ def plain_batch_norm(g: Builder, layer: LayerNode, x: Value) -> Value:
         return standardise(g, x, batch_axes(g, x), eps=p.eps)[0]
     factor = FLOAT.type(1 / divisor if divisor else 0)
     statistics = [
-        g.weight(total.map(lambda chunk: chunk * factor), f"{layer.name}/{index}", "statistic")
+        g.weight(total.map(lambda chunk: chunk * factor), f"{layer.name}/{index}", "statistic", Scale(float(factor)))
         for index, total in enumerate((mean, variance))
     ]
     ones, zeros = (g.constant(np.full(mean.shape, value, FLOAT)) for value in (1, 0))

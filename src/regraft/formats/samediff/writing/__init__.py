@@ -11,14 +11,14 @@ from regraft.core.text import bytes_text
 from regraft.formats.samediff.writing.tables import lay_out
 from regraft.formats.samediff.writing.translator import translate
 from regraft.graph.common import Graph, subgraphs
-from regraft.graph.dynamic_sizes import most_open
+from regraft.graph.dynamic_sizes import most_dynamic
 from regraft.graph.export import Export, Written, require_ranks
 from regraft.graph.passes.replay import replay
 from regraft.wire.flatbuffer import LARGEST, FileLayout
 
 
 def write(export: Export, stage: Stage) -> Written:
-    graph, (layout, tensors) = most_open(export, _laid_out, images=False)
+    graph, (layout, tensors) = most_dynamic(export, _laid_out, images=False)
     if layout.size > LARGEST:
         raise RegraftError(
             f"the file would have {bytes_text(layout.size)}, and a SameDiff file holds at most 2 GB",
@@ -33,5 +33,5 @@ def write(export: Export, stage: Stage) -> Written:
 def _laid_out(graph: Graph) -> tuple[FileLayout, int]:
     require_ranks(graph, "SameDiff")
     if any(map(subgraphs, graph.model.graph)):
-        graph = replay(graph, unroll=True, bounded=True)
+        graph = replay(graph, unroll=True)
     return lay_out(*translate(graph))

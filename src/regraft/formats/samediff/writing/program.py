@@ -77,7 +77,7 @@ class Program:
     steps: list[OpCall] = field(default_factory=list)
     scope: str = ""
 
-    def constant(self, values: ArrayLike, dtype: DTypeLike = INT64) -> Var:
+    def constant(self, values: object, dtype: DTypeLike = INT64) -> Var:
         tensor = Tensor.of(np.asarray(values, dtype))
         return Var(f"{self.scope}/constant", Kind.CONSTANT, tensor.dtype, tensor.shape, tensor)
 

@@ -4,12 +4,15 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+import onnx_ir as ir
+
 from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Shape
 from regraft.formats.samediff.writing.program import FIX_THE_INPUTS, Var
-from regraft.graph.common import Attributes
+from regraft.graph.common import Attributes, attributes_of, dtype_of, shape_of
 
 WRITERS: dict[str, Callable[..., Var | Sequence[Var]]] = {}
 
@@ -24,6 +27,14 @@ class OnnxNode:
     dtype: DType
     inferred: Shape | None
     kept: frozenset[int]
+
+    @classmethod
+    def of(cls, node: ir.Node) -> "OnnxNode":
+        x, y = node.inputs[0] if node.inputs else None, node.outputs[0]
+        pairs = zip(() if x is None else x.shape or (), y.shape or (), strict=False)
+        kept = {axis for axis, (a, b) in enumerate(pairs) if a == b and (isinstance(a, int) or a.value is not None)}
+        dtype = np.dtype(np.float32) if dtype_of(y) == np.float16 else dtype_of(y)
+        return cls(node.op_type, attributes_of(node), len(node.outputs), dtype, shape_of(y), frozenset(kept))
 
     @property
     def shape(self) -> Shape:

@@ -6,35 +6,25 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_ir as ir
 
-import regraft.formats.samediff.writing.ops  # noqa: F401 (it fills WRITERS)
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
+from regraft.core.op_tables import import_modules
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.samediff.schema import Kind
 from regraft.formats.samediff.writing.program import FIX_THE_INPUTS, LONGEST_TABLE, OpCall, Program, Var
 from regraft.formats.samediff.writing.registry import WRITERS, OnnxNode
-from regraft.graph.common import (
-    Graph,
-    Value,
-    attributes_of,
-    default_of,
-    dtype_of,
-    is_read,
-    is_required,
-    layer_of,
-    origin_of,
-    shape_of,
-    subgraphs,
-)
-from regraft.graph.initialisers import tensor_of
+from regraft.graph.common import Graph, Value, default_of, dtype_of, is_read, is_required, layer_of, shape_of
+from regraft.graph.initialisers import is_trained, tensor_of
 from regraft.graph.known_values import KnownValues
+
+import_modules(f"{__package__}.ops")
 
 Scope = ChainMap[Value, Var]
 
 _LOADABLE = frozenset("bool float16 float32 float64 int8 int16 int32 int64 uint8".split())
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
-_IGNORE_EMPTY_INPUTS = frozenset(["Concat", "ConstantOfShape", "Expand", "Reshape", "Resize", "Squeeze"])
+_IGNORE_EMPTY_INPUTS = frozenset(["Concat", "ConstantOfShape", "Expand", "If", "Reshape", "Resize", "Squeeze"])
 _TABULATED = frozenset(["AveragePool", "GatherElements", "OneHot", "Pad", "Range", "Resize", "Trilu"])
 
 
@@ -118,8 +108,7 @@ class _Translator:
         if (tensor := tensor_of(value)) is None:
             return scope[value]
         if value not in self._stored:
-            trainable = origin_of(value).role == "parameter" and tensor.dtype.kind == "f"
-            kind = Kind.TRAINABLE if trainable else Kind.CONSTANT
+            kind = Kind.TRAINABLE if is_trained(value) else Kind.CONSTANT
             self._stored[value] = Var(value.name or "", kind, tensor.dtype, tensor.shape, tensor)
         return self._stored[value]
 
@@ -136,7 +125,7 @@ class _Translator:
             return self._branches(node, self._variable(node.inputs[0] or Value(), scope), scope)
         # ND4J rounds float16 after every addition, so it only stores that type here.
         inputs = [self.sd.cast(x, _SINGLE) if x and x.dtype == _HALF and not _is_empty(x) else x for x in inputs]
-        made = WRITERS[node.op_type](self.sd, _described(node), *inputs)
+        made = WRITERS[node.op_type](self.sd, OnnxNode.of(node), *inputs)
         results = [made] if isinstance(made, Var) else made
         if any(map(is_read, node.outputs[len(results) :])):
             raise RegraftError(f"only {counted(len(results), 'result')} of it can be written")
@@ -185,16 +174,8 @@ def _check_tensors(node: ir.Node) -> None:
             raise RegraftError("it works on a list of tensors")
         if (dtype := dtype_of(value)).name not in _LOADABLE:
             raise RegraftError(f"ND4J cannot load {dtype_name(dtype)}")
-    data = [] if node.op_type in _IGNORE_EMPTY_INPUTS or subgraphs(node) else given[:1]
+    data = [] if node.op_type in _IGNORE_EMPTY_INPUTS else given[:1]
     if any(0 in (shape_of(value) or ()) for value in (*data, *node.outputs) if is_read(value)):
         raise RegraftError("it has a tensor with no elements, which ND4J mishandles")
     if node.op_type in _TABULATED and any((size or 0) > LONGEST_TABLE for size in shape_of(node.outputs[0]) or ()):
         raise RegraftError(f"its result has an axis longer than {LONGEST_TABLE:,}")
-
-
-def _described(node: ir.Node) -> OnnxNode:
-    x, y = node.inputs[0] if node.inputs else None, node.outputs[0]
-    pairs = zip(() if x is None else x.shape or (), y.shape or (), strict=False)
-    kept = {axis for axis, (a, b) in enumerate(pairs) if a == b and (isinstance(a, int) or a.value is not None)}
-    dtype = _SINGLE if dtype_of(y) == _HALF else dtype_of(y)
-    return OnnxNode(node.op_type, attributes_of(node), len(node.outputs), dtype, shape_of(y), frozenset(kept))

@@ -84,9 +84,7 @@ def hardmax(t: Translator, x: Value, *, axis: int = -1) -> Expr:
 
 
 @translates("Dropout")
-def dropout(
-    t: Translator, x: Value, ratio: Value | None = None, training: Value | None = None, *, seed: int = 0
-) -> list[Expr]:
+def dropout(t: Translator, x: Value, ratio: Value | None = None, training: Value | None = None) -> list[Expr]:
     """Without `training`, or with it false, the op only marks where the source drops out when it trains."""
     mask = torch.ones_like(t(x), dtype=torch.bool)
     rate = 0.5 if ratio is None else t.number(ratio)

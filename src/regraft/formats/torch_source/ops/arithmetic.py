@@ -135,7 +135,7 @@ def where(t: Translator, condition: Value, a: Value, b: Value) -> Expr:
 
 
 @translates("Cast", "CastLike")
-def cast(t: Translator, x: Value, like: Value | None = None, *, to: int = 0, saturate: int = 1) -> Expr:
+def cast(t: Translator, x: Value, like: Value | None = None) -> Expr:
     result = t.node.outputs[0]
     if "float" in holds(result) and (numbers := t.numbers(x)) is not None:
         return t.new("tensor", result, numbers.tolist())

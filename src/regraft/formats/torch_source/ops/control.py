@@ -155,7 +155,7 @@ def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> No
 
 
 @translates("SequenceEmpty", "SequenceConstruct")
-def new_list(t: Translator, *xs: Value, dtype: int = 0) -> Expr:
+def new_list(t: Translator, *xs: Value) -> Expr:
     return expr([t(x) for x in xs])
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.formats.torch_source.syntax import Expr, expr, name, plain, torch
-from regraft.formats.torch_source.translator import Translator, translates
+from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value
 
@@ -37,8 +37,9 @@ def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Expr:
     first, last, step = (t.number(value) for value in (start, limit, delta))
     if "float" not in holds(start) and first == 0 and step == 1 and (not isinstance(last, int) or last >= 0):
         return t.new("arange", start, last if isinstance(last, int) else name("max")(last, 0))
-    if all(t.known(value) is not None for value in (start, limit, delta)):
-        count: object = max(int(np.ceil((t.known(limit) - t.known(start)) / t.known(delta))), 0)  # type: ignore[operator]
+    low, high, stride = map(t.known, (start, limit, delta))
+    if low is not None and high is not None and stride is not None:
+        count: Number = max(int(np.ceil((high - low) / stride)), 0)
     elif "float" in holds(start):
         count = torch.ceil((t(limit) - t(start)) / t(delta)).clamp(min=0).item()
     else:
@@ -48,45 +49,31 @@ def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Expr:
 
 
 @translates("EyeLike")
-def eye(t: Translator, x: Value, *, dtype: int = 0, k: int = 0) -> Expr:
+def eye(t: Translator, x: Value, *, k: int = 0) -> Expr:
     return t.new("ones", t.node.outputs[0], t(x).shape).triu(k).tril(k)
 
 
 @translates("RandomUniform", "RandomUniformLike")
 def uniform(
-    t: Translator,
-    like: Value | None = None,
-    *,
-    shape: Sequence[int] = (),
-    low: float = 0.0,
-    high: float = 1.0,
-    dtype: int = 0,
-    seed: float = 0.0,
+    t: Translator, like: Value | None = None, *, shape: Sequence[int] = (), low: float = 0.0, high: float = 1.0
 ) -> Expr:
     return _scaled(_random(t, "rand", like, shape), high - low, low)
 
 
 @translates("RandomNormal", "RandomNormalLike")
 def normal(
-    t: Translator,
-    like: Value | None = None,
-    *,
-    shape: Sequence[int] = (),
-    mean: float = 0.0,
-    scale: float = 1.0,
-    dtype: int = 0,
-    seed: float = 0.0,
+    t: Translator, like: Value | None = None, *, shape: Sequence[int] = (), mean: float = 0.0, scale: float = 1.0
 ) -> Expr:
     return _scaled(_random(t, "randn", like, shape), scale, mean)
 
 
 @translates("Bernoulli")
-def bernoulli(t: Translator, x: Value, *, dtype: int = 0, seed: float = 0.0) -> Expr:
+def bernoulli(t: Translator, x: Value) -> Expr:
     return torch.bernoulli(t(x)).to(t.dtype(t.node.outputs[0]))
 
 
 @translates("Multinomial")
-def multinomial(t: Translator, logits: Value, *, sample_size: int = 1, dtype: int = 0, seed: float = 0.0) -> Expr:
+def multinomial(t: Translator, logits: Value, *, sample_size: int = 1) -> Expr:
     return torch.multinomial(t(logits).softmax(1), sample_size, replacement=True).to(t.dtype(t.node.outputs[0]))
 
 

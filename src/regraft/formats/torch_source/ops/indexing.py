@@ -7,6 +7,7 @@ from regraft.formats.torch_source.syntax import Expr, Syntax, binary, name, nn, 
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, shape_of, static_shape
+from regraft.graph.initialisers import is_trained
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"
 _LISTED = 8  # so many constant indices are written out
@@ -61,7 +62,7 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
     numbers, shape = t.numbers(indices), static_shape(indices)
     if numbers is not None and numbers.ndim <= 1 and 0 < numbers.size <= _LISTED:
         return along(t, x, {axis: numbers.tolist()})
-    table = t.stored(x) if x.const_value is not None and t.trains(x) and t.rank(x) == 2 and axis in (0, -2) else None
+    table = t.stored(x) if x.const_value is not None and is_trained(x) and t.rank(x) == 2 and axis in (0, -2) else None
     if table is None or t.known(indices) is not None:
         return along(t, x, {axis: _long(t, indices) if shape == () else t(indices)})
     rows, columns = table.tensor.shape

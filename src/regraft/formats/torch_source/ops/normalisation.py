@@ -100,14 +100,7 @@ def group_norm(t: Translator, x: Value, scale: Value, bias: Value, *, num_groups
 
 @translates("LayerNormalization")
 def layer_norm(
-    t: Translator,
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    t: Translator, x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> list[Expr]:
     axes = tuple(range(axis % t.rank(x), t.rank(x)))
     shape, affine = t.shape(x)[axes[0] :], _affine(t, scale, bias)

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from regraft.core.dtypes import Array
 from regraft.core.gates import ONNX_GATES, PYTORCH_GATES, gate_order
-from regraft.core.tensor import Tensor
+from regraft.core.transforms import Reorder, Slice, Split
 from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, Syntax, Var, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
@@ -50,8 +47,12 @@ def recurrent(
         layer = t.layer(op.lower(), *_layer(op, weights, count, relu), w, r, b)
         every = _call(t, layer, steps, states if any(given) else [], [y, *final], count)
     else:
-        options = {"lengths": lengths and t(lengths), "reverse": reverse or None, "clip": clip}
-        operands = [name(f"{op.lower()}_cell"), steps, states, t(w), t(r), NONE if b is None else t(b)]
+        options: dict[str, Syntax] = {
+            "lengths": None if lengths is None else t(lengths),
+            "reverse": reverse or None,
+            "clip": clip,
+        }
+        operands: list[Syntax] = [name(f"{op.lower()}_cell"), steps, states, t(w), t(r), NONE if b is None else t(b)]
         t.unpack(name("run_cell")(*operands, **options, **_cell_option(t, peepholes, reset_after, relu)), [y, *final])
         every = y
     return [every.permute(2, 0, 1, 3) if layout else every, *(_time_first(s, layout) for s in final)]
@@ -89,23 +90,16 @@ def _call(t: Translator, layer: Member, steps: Expr, start: list[Expr], results:
 
 
 def _layer(op: str, weights: dict[str, Stored], count: int, relu: bool) -> tuple[Constructor, dict[str, Stored]]:
-    order = gate_order(ONNX_GATES[op], PYTORCH_GATES[op])
-
-    def ordered(stored: Stored, direction: int, half: int | None = None) -> Stored:
-        def load() -> Array:
-            array = stored.tensor.numpy()[direction]
-            gates = np.split(array if half is None else np.split(array, 2)[half], len(order))
-            return np.concatenate([gates[index] for index in order])
-
-        shape = stored.tensor.shape[1:] if half is None else (stored.tensor.shape[1] // 2,)
-        return Stored(Tensor(shape, stored.tensor.dtype, load))
-
-    tensors = {}
+    reorder, tensors = Reorder(gate_order(ONNX_GATES[op], PYTORCH_GATES[op])), {}
     for direction, suffix in enumerate(["l0", "l0_reverse"][:count]):
+        own = {
+            key: Slice(0, direction, direction + 1).apply(x.tensor).reshape(x.tensor.shape[1:])
+            for key, x in weights.items()
+        }
         for half, (side, key) in enumerate([("ih", "w"), ("hh", "r")]):
-            tensors[f"weight_{side}_{suffix}"] = ordered(weights[key], direction)
-            if "b" in weights:
-                tensors[f"bias_{side}_{suffix}"] = ordered(weights["b"], direction, half)
+            tensors[f"weight_{side}_{suffix}"] = Stored(reorder.apply(own[key]))
+            if "b" in own:
+                tensors[f"bias_{side}_{suffix}"] = Stored(reorder.apply(Split(0, parts=2).apply_all([own["b"]])[half]))
     arguments: dict[str, Syntax] = {"bias": "b" in weights, "bidirectional": count == 2}
     arguments |= {"nonlinearity": "relu"} if relu else {}
     width, units = (weights[key].tensor.shape[2] for key in "wr")

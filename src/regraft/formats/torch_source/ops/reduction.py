@@ -10,27 +10,14 @@ from regraft.formats.torch_source.syntax import Expr, name, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, dtype_of, shape_of, static_shape
-
-# What is applied to the elements, how they are reduced, and what is applied to the result.
-_REDUCTIONS = {
-    "ReduceSum": ("", "sum", ""),
-    "ReduceMean": ("", "mean", ""),
-    "ReduceMax": ("", "amax", ""),
-    "ReduceMin": ("", "amin", ""),
-    "ReduceProd": ("", "prod", ""),
-    "ReduceL1": ("abs", "sum", ""),
-    "ReduceL2": ("square", "sum", "sqrt"),
-    "ReduceSumSquare": ("square", "sum", ""),
-    "ReduceLogSum": ("", "sum", "log"),
-    "ReduceLogSumExp": ("", "logsumexp", ""),
-}
+from regraft.graph.numpy_ops import REDUCTIONS
 
 
-@translates(*_REDUCTIONS)
+@translates(*REDUCTIONS)
 def reduce(
     t: Translator, x: Value, axes: Value | None = None, *, keepdims: int = 1, noop_with_empty_axes: int = 0
 ) -> Expr:
-    before, method, after = _REDUCTIONS[t.node.op_type]
+    before, method, after = REDUCTIONS[t.node.op_type]
     y = _elements(t, x, before, method)
     if axes is not None and static_shape(axes) is None and noop_with_empty_axes and t.node.op_type == "ReduceSum":
         listed = t.let(t.sizes(axes), "dims", "list")  # as gradients undo a broadcast

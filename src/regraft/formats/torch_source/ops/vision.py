@@ -28,7 +28,6 @@ def resize(
     nearest_mode: str = "round_prefer_floor",
     cubic_coeff_a: float = -0.75,
     exclude_outside: int = 0,
-    extrapolation_value: float = 0.0,
     antialias: int = 0,
     axes: Sequence[int] = (),
     keep_aspect_ratio_policy: str = "stretch",

@@ -60,7 +60,7 @@ WORKAROUNDS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
 ]
 
 
-def close_gaps(graph: Graph) -> Graph:
+def apply_workarounds(graph: Graph) -> Graph:
     """The graph itself if ONNX Runtime can run it as it is. What a workaround builds may need another."""
     if graph.unchanged:
         pad_dilated_pools(graph.model)

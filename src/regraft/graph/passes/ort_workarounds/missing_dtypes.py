@@ -68,7 +68,7 @@ def widened(g: Builder, node: ir.Node, *inputs: Value | None) -> list[Value]:
     narrow, wide, formals = _subject(node), _wider(node), schema(node.op_type).inputs
     kinds = [formals[min(position, len(formals) - 1)].type_str for position in range(len(inputs))]
     operands = [
-        g.cast(x, wide) if x is not None and g.dtype(x) == narrow and kind.startswith("T") else x
+        g.cast(x, wide) if x and wide is not None and g.dtype(x) == narrow and kind.startswith("T") else x
         for x, kind in zip(inputs, kinds, strict=True)
     ]
     results = g.ops(node.op_type, len(node.outputs), *operands, **attributes_of(node))

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.errors import RegraftError
-from regraft.formats.samediff.schema import Kind
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
 
@@ -14,8 +13,6 @@ from regraft.formats.samediff.writing.registry import OnnxNode, writes
 def batch_norm(sd: Program, node: OnnxNode, x: Var, scale: Var, offset: Var, mean: Var, variance: Var) -> Var:
     if node.attr("training_mode"):
         raise RegraftError("it is in training mode")
-    for statistic in (mean, variance):  # in an ONNX file, nothing else tells them from weights
-        statistic.kind = Kind.CONSTANT if statistic.kind == Kind.TRAINABLE else statistic.kind
     parameters = (sd.cast(parameter, x.dtype) for parameter in (mean, variance, scale, offset))
     return sd.op("batchnorm", x, *parameters, ints=[1, 1, 1], floats=[node.attr("epsilon", 1e-5)])
 

@@ -7,19 +7,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import FLOAT64, INT64, Program, Var, resized
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
-
-# What is done to each element, the reduction, and what is done to its result.
-_REDUCTIONS = {
-    "ReduceSum": (None, "reduce_sum", None),
-    "ReduceMean": (None, "reduce_mean", None),
-    "ReduceMax": (None, "reduce_max", None),
-    "ReduceMin": (None, "reduce_min", None),
-    "ReduceProd": (None, "reduce_prod", None),
-    "ReduceL1": ("abs", "reduce_sum", None),
-    "ReduceL2": ("square", "reduce_sum", "sqrt"),
-    "ReduceSumSquare": ("square", "reduce_sum", None),
-    "ReduceLogSum": (None, "reduce_sum", "log"),
-}
+from regraft.graph.numpy_ops import REDUCTIONS
 
 
 def _axes(node: OnnxNode, x: Var, axes: Var | None) -> Sequence[int]:
@@ -27,9 +15,10 @@ def _axes(node: OnnxNode, x: Var, axes: Var | None) -> Sequence[int]:
     return given if given or node.attr("noop_with_empty_axes") else range(x.rank)
 
 
-@writes(*_REDUCTIONS)
+@writes(*(REDUCTIONS.keys() - {"ReduceLogSumExp"}))
 def reduce(sd: Program, node: OnnxNode, x: Var, axes: Var | None = None) -> Var:
-    before, op, after = _REDUCTIONS[node.op]
+    before, method, after = REDUCTIONS[node.op]
+    op = f"reduce_{method.removeprefix('a')}"
     if x.dtype.kind != "f" and (after or op == "reduce_mean"):
         x = sd.cast(x, FLOAT64)
     y = sd.reduce(op, sd.each(before, x) if before else x, _axes(node, x, axes), bool(node.attr("keepdims", 1)))
