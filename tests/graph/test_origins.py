@@ -97,9 +97,8 @@ def test_caffe_weights(name, kind, tmp_path):
     assert kind in {step.step for steps in checked_steps(paths) for step in steps}
 
 
-def test_tensorflow_weights(tmp_path):
+@pytest.mark.parametrize("name", ["bias_padding_and_dilation", "dilation_at_open_sizes", "served", "trained"])
+def test_tensorflow_weights(name, tmp_path):
     with zipfile.ZipFile(TESTS / "tensorflow" / "fixtures" / "tf1.zip") as archive:
-        archive.extractall(tmp_path)
-    folders = [folder for folder in sorted(tmp_path.iterdir()) if folder.name != "python_in_a_branch"]
-    found = [steps for folder in folders for steps in checked_steps(paths_in(folder))]
-    assert (Transpose((3, 2, 0, 1)),) in found  # from TensorFlow's HWIO to ONNX's OIHW
+        archive.extractall(tmp_path, [entry for entry in archive.namelist() if entry.startswith(f"{name}/")])
+    assert (Transpose((3, 2, 0, 1)),) in checked_steps(paths_in(tmp_path / name))  # from HWIO to OIHW

@@ -46,7 +46,10 @@ class SourceLayer:
 
 @dataclass(frozen=True)
 class Origin:
-    """A tensor of the source: its name and `shape` there, what it is for, and the `steps` that it has taken since."""
+    """A tensor of the source: its name and `shape` there, what it is for, and the `steps` that it has taken since.
+
+    A TensorFlow variable has its name in the graph, which need not be its key in the checkpoint.
+    """
 
     name: str
     role: Role
