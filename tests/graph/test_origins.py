@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from regraft.api.opened_model import open_model
 
+from regraft.api.opened_model import open_model
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Flip, Invertible, Reorder, Reshape, Slice, Transpose, inverse
 from regraft.graph.builder import Builder

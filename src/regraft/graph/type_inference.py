@@ -42,7 +42,8 @@ def _input_types(op: str) -> list[str]:
 
 @functools.cache
 def _attribute_types(op: str) -> dict[str, ir.AttributeType]:
-    return {name: ir.AttributeType(formal.type.value) for name, formal in schema(op).attributes.items()}
+    formals: Mapping[str, Any] = schema(op).attributes  # the stub of ONNX's enum has no __int__
+    return {name: ir.AttributeType(int(formal.type)) for name, formal in formals.items()}
 
 
 def reads_values(op: str, position: int) -> bool:
