@@ -3,14 +3,7 @@
 import textwrap
 from pathlib import Path
 
-import regraft.formats.caffe.lowering
-import regraft.formats.samediff.lowering
-import regraft.formats.tensorflow.lowering  # noqa: F401 (importing the three fills their registries)
-from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL, RENAMED
-from regraft.formats.tensorflow.lowering.input_types import PLACEHOLDERS
-from regraft.formats.tensorflow.lowering.variables import VARIABLES
-from regraft.lower.dataflow import STRUCTURAL
-from regraft.lower.registry import caffe_layer, samediff_op, tensorflow_op
+from regraft import formats
 
 PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
 
@@ -31,13 +24,12 @@ def section(title, names):
 
 
 def page():
-    walked = {*STRUCTURAL, *FUNCTIONAL, *RENAMED, *PLACEHOLDERS, *VARIABLES}
-    return (
-        INTRODUCTION
-        + section("Caffe layers", caffe_layer.lowerings)
-        + section("TensorFlow ops", walked | tensorflow_op.lowerings.keys())
-        + section("SameDiff ops", samediff_op.lowerings)
-    )
+    sections = [
+        section(f"{record.reader.title} {name.rpartition('_')[2]}s", record.graphs.front_end().op_names())
+        for record in formats.records()
+        for name in (record.graphs.decorators if record.graphs else ())
+    ]
+    return INTRODUCTION + "".join(sorted(sections))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import regraft
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS
-from regraft.lower.registry import tensorflow_op
 from regraft.wire.proto_scanner import fields
 from tests.tensorflow.graphs import assert_same, constant, node, open_case, placeholder, write
 from tools import oracles

@@ -75,11 +75,6 @@ class Registry:
                 raise RegraftError(f"the attribute {name}={value} is not supported")
 
 
-caffe_layer = Registry("caffe")
-tensorflow_op = Registry("tensorflow")
-samediff_op = Registry("samediff")
-
-
 def load_plugins(paths: Iterable[Path]) -> Plugins:
     """Run the user's Python files. What they register holds only for the model that they were given with."""
     plugins: dict[str, dict[str, Lowering]] = {}

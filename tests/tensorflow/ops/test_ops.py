@@ -11,7 +11,7 @@ import pytest
 
 import regraft
 import regraft.formats.tensorflow.ops
-from regraft.lower.registry import tensorflow_op
+from regraft.formats.tensorflow import tensorflow_op
 
 ANSWERS = json.loads(lzma.decompress((Path(__file__).parent / "fixtures" / "answers.json.xz").read_bytes()))
 RANDOM = {"Multinomial", "RandomShuffle", "RandomStandardNormal", "RandomUniformInt", "TruncatedNormal"}

@@ -7,10 +7,12 @@ from regraft.core.source import Source
 from regraft.formats.caffe.batch_files import find_models
 from regraft.formats.caffe.reading import matches, read
 from regraft.formats.record import Format, Graphs, Reader
-from regraft.lower.registry import caffe_layer
+from regraft.lower.registry import Registry
 
 if TYPE_CHECKING:
     from regraft.lower.front_end import FrontEnd
+
+caffe_layer = Registry("caffe")
 
 
 def _front_end() -> "type[FrontEnd]":

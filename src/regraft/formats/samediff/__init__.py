@@ -8,10 +8,12 @@ from regraft.core.staging import Stage
 from regraft.formats.record import Format, Graphs, GraphWriter, Reader
 from regraft.formats.samediff.reading import matches, read
 from regraft.graph.export import Export, Written
-from regraft.lower.registry import samediff_op
+from regraft.lower.registry import Registry
 
 if TYPE_CHECKING:
     from regraft.lower.front_end import FrontEnd
+
+samediff_op = Registry("samediff")
 
 
 def _front_end() -> "type[FrontEnd]":

@@ -82,7 +82,6 @@ class SameDiffNetwork:
     variables: Mapping[str, Variable]
     ops: tuple[Op, ...]
     outputs: tuple[str, ...] = ()
-    framework = "samediff"
 
 
 # Each type's code, and its flag in an array's shape-info.

@@ -7,10 +7,12 @@ from regraft.core.source import Source
 from regraft.formats.record import Format, Graphs, Reader
 from regraft.formats.tensorflow.batch_files import find_models
 from regraft.formats.tensorflow.reading import matches, read
-from regraft.lower.registry import tensorflow_op
+from regraft.lower.registry import Registry
 
 if TYPE_CHECKING:
     from regraft.lower.front_end import FrontEnd
+
+tensorflow_op = Registry("tensorflow")
 
 
 def _front_end() -> "type[FrontEnd]":

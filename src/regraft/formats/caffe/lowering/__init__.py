@@ -9,6 +9,7 @@ from regraft.core.errors import RegraftError, nearest, some
 from regraft.core.request import ImageTransform, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.core.text import counted
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.feeds import image_transform
 from regraft.formats.caffe.lowering.flow import FLOAT, Flow
 from regraft.formats.caffe.lowering.node import LayerNode, Shared
@@ -21,7 +22,7 @@ from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow import Pruned
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan
-from regraft.lower.registry import caffe_layer, call, is_built_in
+from regraft.lower.registry import call, is_built_in
 
 
 class CaffeFrontEnd(OpByOpFrontEnd):

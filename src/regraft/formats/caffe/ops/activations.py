@@ -4,13 +4,13 @@ import math
 
 import numpy as np
 
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import aligned, require
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.activations import activate
 from regraft.ops.operands import axis_of
 

@@ -4,13 +4,13 @@ import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.text import shape_text
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import aligned, require, require_equal, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.dense import flat_dense
 from regraft.ops.elementwise import fold
 from regraft.ops.operands import axis_of

@@ -8,6 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.core.text import shape_text
 from regraft.core.window import Window
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.feeds import one_each
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
@@ -15,7 +16,6 @@ from regraft.formats.caffe.ops.axes import require, require_equal, require_image
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.convolution import convolve, convolve_transposed
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import axis_of

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from regraft.core.text import shape_text
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.detection import decode_boxes, halves, suppress_in_batches
 from regraft.ops.shapes import flatten
 from regraft.ops.sizes import Size, product

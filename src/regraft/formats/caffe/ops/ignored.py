@@ -1,6 +1,6 @@
 """The settings that a layer's function may leave unread. Any other that differs from its default is refused."""
 
-from regraft.lower.registry import caffe_layer
+from regraft.formats.caffe import caffe_layer
 
 # The reader has used these.
 caffe_layer.ignore(r"name|type|bottom|top|phase|(include|exclude)\..*")

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.core.errors import RegraftError
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require_equal, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.activations import sigmoid_cross_entropy
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import flatten

@@ -4,13 +4,13 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.core.transforms import Scale
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import aligned, require, require_images, reshape
 from regraft.formats.caffe.reading.blobs import is_affine_norm
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.normalisation import batch_axes, batch_norm, l2_normalise, scale_and_shift, standardise
 from regraft.ops.operands import axis_of
 

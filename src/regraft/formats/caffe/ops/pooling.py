@@ -10,13 +10,13 @@ import numpy as np
 
 from regraft.core.text import shape_text
 from regraft.core.window import Window
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import aligned, require, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.padding import pad_space
 from regraft.ops.pooling import average_pool, ceil_overhang, max_pool, max_pool_with_indices, with_overhang

@@ -4,12 +4,12 @@ import numpy as np
 
 from regraft.core.request import known_count
 from regraft.core.text import shape_text
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require, require_images, reshape
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.sizes import Size, product
 
 

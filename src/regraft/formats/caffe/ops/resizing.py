@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from regraft.core.errors import RegraftError
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops import resize
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.sizes import Size, product

@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 
 from regraft.core.text import shape_text
+from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.feeds import dummy_shapes, one_each
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require, require_equal, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import caffe_layer
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import flatten
 from regraft.ops.sizes import product

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.source import Selection
@@ -58,8 +57,6 @@ class Net:
     has_weights: bool
     unused: Mapping[str, Tensor] = field(default_factory=dict)
     declared: Sequence[Fields] = ()
-
-    framework: ClassVar[str] = "caffe"
 
 
 def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selection) -> list[CaffeLayer]:

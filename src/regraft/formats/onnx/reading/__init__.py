@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
@@ -22,7 +21,6 @@ class OnnxNetwork:
     `lifted` counts the file's Constant nodes that are initialisers there.
     """
 
-    framework: ClassVar[str] = "onnx"
     skeleton: bytes
     lifted: int
 

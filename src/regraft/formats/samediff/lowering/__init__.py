@@ -8,6 +8,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Request, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.lowering.nodes import Nodes
 from regraft.formats.samediff.ops.tensor_arrays import write_of
 from regraft.formats.samediff.schema import Kind, SameDiffNetwork
@@ -17,7 +18,7 @@ from regraft.graph.initialisers import role_by_name
 from regraft.lower.building import OpByOpFrontEnd
 from regraft.lower.dataflow import Write
 from regraft.lower.dataflow.tensor_lists import Item
-from regraft.lower.registry import is_built_in, samediff_op
+from regraft.lower.registry import is_built_in
 
 _ARGUMENTS = ("ints", "floats", "bools", "dimensions")
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.dataflow.assertions import assertion
-from regraft.lower.registry import samediff_op
 from regraft.ops.activations import activate
 from regraft.ops.checks import require_finite
 from regraft.ops.elementwise import elementwise, fold, select_rows

@@ -1,6 +1,6 @@
 """The arguments that a lowering may leave unread, by kind and position. Any other that is not zero is refused."""
 
-from regraft.lower.registry import samediff_op
+from regraft.formats.samediff import samediff_op
 
 
 def _ignore(arguments: str, ops: str) -> None:

@@ -1,10 +1,10 @@
 """Resizing, padding, and moving blocks of an image."""
 
 from regraft.core.dataflow import Node
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, input_or_ints
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import samediff_op
 from regraft.ops import blocks, padding
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST
 from regraft.ops.operands import integers

@@ -6,11 +6,11 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.lower.registry import samediff_op
 from regraft.ops import dense, detection, normalisation, quantisation
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST
 from regraft.ops.operands import ranked

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.lower.registry import samediff_op
 from regraft.ops.activations import sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
 
 _UNREDUCED, _SUM, _MEAN_BY_WEIGHT, _MEAN_BY_COUNT = range(4)

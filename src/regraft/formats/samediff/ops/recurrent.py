@@ -6,10 +6,10 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import samediff_op
 from regraft.ops.recurrent import LstmCell, LstmResults, gru_cell, recurrent_layer
 from regraft.ops.shapes import reshape
 from regraft.ops.sizes import number

@@ -6,12 +6,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
 from regraft.formats.samediff.schema import ALL_AXES
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
-from regraft.lower.registry import samediff_op
 from regraft.ops import ordering, segments
 from regraft.ops.operands import integers
 from regraft.ops.reductions import moments, reduce, running_product, running_sum

@@ -4,10 +4,10 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, input_or_ints, result_dtype
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
-from regraft.lower.registry import samediff_op
 from regraft.ops import joining, lu, matrices, sampling, shapes
 from regraft.ops.operands import integer, integers, scalar
 

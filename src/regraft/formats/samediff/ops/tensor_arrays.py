@@ -9,11 +9,11 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.samediff import samediff_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import Write
 from regraft.lower.dataflow.tensor_lists import Blank, Item, Ragged, TensorList
-from regraft.lower.registry import samediff_op
 from regraft.ops.operands import scalar
 from regraft.ops.shapes import count_to
 

@@ -6,11 +6,11 @@ from dataclasses import replace
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
+from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import larger, plain, term
-from regraft.lower.registry import samediff_op
 from regraft.ops import blocks, resize
 from regraft.ops.convolution import KernelLayout, convolve, convolve_transposed, depthwise_kernel, reorder_kernel
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout

@@ -9,6 +9,7 @@ from regraft.core.request import Blocker, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.lowering import effects, list_ops, value_ops  # noqa: F401 (it registers its ops)
 from regraft.formats.tensorflow.lowering.dilation import Dilations
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
@@ -28,7 +29,7 @@ from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write, prune
 from regraft.lower.dataflow.tensor_lists import Item, TensorList
 from regraft.lower.front_end import Obstacle, Plan, Updates
-from regraft.lower.registry import Lowering, call, tensorflow_op
+from regraft.lower.registry import Lowering, call
 
 _REASONS = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),

@@ -3,12 +3,12 @@
 from collections.abc import Collection
 
 from regraft.core.dataflow import Ref
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.lowering import tables, update_ops
 from regraft.formats.tensorflow.lowering.state import Variables
 from regraft.lower.dataflow import Pruned, assertions
 from regraft.lower.dataflow.traversal import Tracer
 from regraft.lower.front_end import Updates
-from regraft.lower.registry import tensorflow_op
 
 # TensorFlow runs these even if nothing reads their values. It drops an unread `Slice` or `EnsureShape`.
 CHECKS = frozenset(["Assert", "CheckNumerics", "CheckNumericsV2"])

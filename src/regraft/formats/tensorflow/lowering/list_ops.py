@@ -12,13 +12,13 @@ import numpy as np
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.request import Blocker
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
 from regraft.lower.dataflow.conditions import both
 from regraft.lower.dataflow.tensor_lists import Blank, Dense, Item, Ragged, TensorList
 from regraft.lower.dataflow.traversal import reach
-from regraft.lower.registry import tensorflow_op
 
 # Which input of an op is the list. For TensorArrays it is the last.
 _WRITES = {"TensorArrayWriteV2": -1, "TensorArrayWriteV3": -1, "TensorListPushBack": 0, "TensorListSetItem": 0}

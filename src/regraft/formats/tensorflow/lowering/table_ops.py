@@ -13,9 +13,9 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, Array, DType
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.shapes import unsqueeze
 
 TEXT_FILES = ("InitializeTableFromTextFile", "InitializeTableFromTextFileV2")

@@ -3,10 +3,10 @@
 import re
 
 from regraft.core.dataflow import Node, Ref
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.indexing import strided_slice_update
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.indexing import REDUCTIONS, coordinates, scatter, scatter_nd
 
 ASSIGNS = frozenset(["Assign", "AssignVariableOp"])

@@ -6,12 +6,12 @@ from regraft.core.dataflow import Node
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops import indexing
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.initialisers import role_by_name
 from regraft.graph.known_values import SIZES
-from regraft.lower.registry import tensorflow_op
 
 
 @tensorflow_op("Const", "HostConst")

@@ -1,5 +1,6 @@
 """TensorFlow's numeric ops, a module for each family. Importing this package registers them all."""
 
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops import (  # noqa: F401
     activations,
     arithmetic,
@@ -26,7 +27,6 @@ from regraft.formats.tensorflow.ops import (  # noqa: F401
     sparse,
     spectra,
 )
-from regraft.lower.registry import tensorflow_op
 
 # These only repeat what the inputs show, or are notes for the executor.
 tensorflow_op.ignore(r"[_T].*|Index|N|SrcT|U|dtype|element_dtype|index_type|shape_type")

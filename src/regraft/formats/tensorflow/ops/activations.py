@@ -1,10 +1,10 @@
 """Activations, and the losses that are fused with a softmax. Those also give their gradient."""
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.activations import activate, softmax_cross_entropy, sparse_cross_entropy
 
 tensorflow_op("Softmax", "LogSoftmax")(lambda g, node, x: g.op(node.op, x))

@@ -7,10 +7,10 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require_finite, same_shape
 from regraft.ops.elementwise import elementwise, fold, select_rows
 

@@ -1,10 +1,10 @@
 """Ops that move blocks of space to the channels or the batch, and back."""
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.windows import layout_of, spatial, window_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import blocks
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import integers

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.formulas import Term, apply, larger, smaller, where
-from regraft.lower.registry import tensorflow_op
 
 
 def _channels(x: Term) -> list[Term]:

@@ -6,11 +6,11 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
 from regraft.core.window import Window
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.windows import layout_of, window_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.convolution import convolve, convolve_transposed, depthwise_kernel
 from regraft.ops.layout import CHANNELS_FIRST, Layout
 from regraft.ops.operands import ranked

@@ -3,11 +3,11 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond
 from regraft.graph.formulas import Term, compute, smaller, term, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import detection
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import full, reshape

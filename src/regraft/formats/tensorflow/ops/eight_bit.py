@@ -8,12 +8,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops import convolutions, pooling, products, resizing
 from regraft.formats.tensorflow.ops.levels import Range, single, wide
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import integer

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.convolutions import convolution
 from regraft.formats.tensorflow.ops.normalisation import with_channel_axis
 from regraft.formats.tensorflow.ops.padding import mirror_pad
@@ -11,7 +12,6 @@ from regraft.formats.tensorflow.ops.products import bias_add, matmul
 from regraft.formats.tensorflow.ops.resizing import resize
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.activations import activate
 from regraft.ops.normalisation import batch_norm
 

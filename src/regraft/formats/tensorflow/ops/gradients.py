@@ -1,10 +1,10 @@
 """The gradients of element-wise ops. Those of other families are beside their ops."""
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.reductions import total
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772

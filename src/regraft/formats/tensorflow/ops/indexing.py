@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import indexing, slicing
 from regraft.ops.checks import in_range
 from regraft.ops.operands import integers, vector

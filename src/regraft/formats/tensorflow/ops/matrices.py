@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond
 from regraft.graph.formulas import Term, compute, smaller, term, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import require
 from regraft.ops.lu import (
     column_of,

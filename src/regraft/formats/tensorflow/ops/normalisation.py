@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.normalisation import batch_axes, batch_norm, local_response_norm, per_channel, training_batch_norm
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import full_like, move_axis

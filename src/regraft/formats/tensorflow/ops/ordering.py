@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, term, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import ordering
 from regraft.ops.operands import integers, ranked, scalar
 from regraft.ops.shapes import count_to

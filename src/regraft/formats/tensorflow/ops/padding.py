@@ -1,10 +1,10 @@
 """Padding, and its gradient."""
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import padding
 from regraft.ops.segments import combine
 from regraft.ops.shapes import move_axis

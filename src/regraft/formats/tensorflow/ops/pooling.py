@@ -7,11 +7,11 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.windows import layout_of, spatial, window_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import pooling
 from regraft.ops.convolution import convolve, convolve_transposed
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout

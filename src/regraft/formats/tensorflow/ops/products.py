@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.windows import layout_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import dense
 from regraft.ops.operands import ranked
 

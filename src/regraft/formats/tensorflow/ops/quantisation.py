@@ -5,11 +5,11 @@ last digit decides which way a value is rounded.
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.levels import Range
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import quantisation
 from regraft.ops.checks import require
 from regraft.ops.operands import axis_of, integer, within

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.operands import ranked
 from regraft.ops.recurrent import LstmCell, LstmResults, gru_cell, recurrent_layer
 from regraft.ops.shapes import reshape

@@ -3,10 +3,10 @@
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import segments
 from regraft.ops.checks import require
 from regraft.ops.indexing import as_indices

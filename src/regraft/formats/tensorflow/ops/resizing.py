@@ -8,10 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, polynomial, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import resize as resizing
 from regraft.ops.indexing import hot
 from regraft.ops.layout import CHANNELS_LAST

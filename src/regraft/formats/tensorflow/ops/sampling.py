@@ -4,11 +4,11 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import DType
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, smaller, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import sampling
 from regraft.ops.operands import Integers, ranked
 from regraft.ops.sizes import number

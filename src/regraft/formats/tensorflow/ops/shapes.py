@@ -5,11 +5,11 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.text import shape_text
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, term
 from regraft.graph.type_inference import Misfit
-from regraft.lower.registry import tensorflow_op
 from regraft.ops import joining, shapes
 from regraft.ops.checks import require
 from regraft.ops.indexing import true_indices

@@ -6,10 +6,10 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, term, where
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.checks import in_range, require
 from regraft.ops.indexing import true_places
 from regraft.ops.joining import stack

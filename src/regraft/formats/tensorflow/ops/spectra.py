@@ -13,11 +13,11 @@ import onnx_ir as ir
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
+from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, attributes_of, onnx_type
 from regraft.graph.formulas import Term, compute, larger, term, where
 from regraft.graph.numpy_ops import REARRANGING
-from regraft.lower.registry import tensorflow_op
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import count_to, full_like
 from regraft.ops.sizes import Size, entries, fixed

@@ -55,10 +55,6 @@ class TensorFlowNetwork:
     undecided: tuple[str, ...] = ()
     stands_in: bool = False
 
-    @property
-    def framework(self) -> str:
-        return "tensorflow"
-
     def require_decided(self, fetches: Collection[str]) -> None:
         """Refuse a request that leans on a signature when none is chosen. Nodes can be fetched without one."""
         by_node = fetches and all(parse_ref(name).node in self.nodes for name in fetches)
