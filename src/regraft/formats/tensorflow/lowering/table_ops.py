@@ -31,7 +31,7 @@ _LARGEST_BASE = 256
 def find(g: Builder, node: Node, keys: Value, wanted: Value, default: Value, values: Value) -> Value:
     rows = _rows(g, keys)
     if not rows:
-        return g.op("Expand", default, g.ints([g.op("Shape", wanted), *g.shape(values)[1:]]))
+        return g.op("Expand", default, g.ints([g.op("Shape", wanted), *g.sizes(values)[1:]]))
     found, row = (_find_strings if g.dtype(keys) == STRING else _find_integers)(g, rows, wanted)
     found = unsqueeze(g, found, range(1 - g.rank(values), 0))
     return g.op("Where", found, g.op("Gather", values, row), default)
