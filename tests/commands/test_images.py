@@ -63,8 +63,10 @@ def test_the_graph_tells_the_channel_axis(tmp_path, shape, first):
     np.testing.assert_array_equal(regraft.run(model, input="a.png").outputs["y"][0, 0], pixels[..., 1])
 
 
-def test_verify_fills_a_fixed_batch_with_copies_of_an_image(tmp_path):
+@pytest.mark.parametrize("source", ["source.onnx", "source.fb"])
+def test_verify_fills_a_fixed_batch_with_copies_of_an_image(tmp_path, source):
     text = "g (float[2,3,4,4] x) => (float[2,1,4,4] y) { y = Conv(x, kernel) }"
     model = save_onnx(tmp_path / "g.onnx", text, {"kernel": np.float32([1, 2, 3]).reshape(1, 3, 1, 1)})
     Image.fromarray(np.arange(48, dtype=np.uint8).reshape(4, 4, 3)).save("a.png")
-    assert regraft.verify(model, against=model, input="a.png").agrees
+    regraft.convert(model, output=source, shape={"x": (2, 3, 4, 4)})
+    assert regraft.verify(source, against=model, input="a.png").agrees

@@ -32,6 +32,7 @@ class Feed:
     specs    each input's type, with the user's shape if there is one.
     reshaped the inputs that the user gave a shape.
     files    all that was read, which no output may replace.
+    fills_batch an image is copied to fill a declared batch, even where the model does not insist on that.
     """
 
     model: Feedable
@@ -42,6 +43,7 @@ class Feed:
     specs: dict[str, TensorSpec] = field(default_factory=dict)
     reshaped: dict[str, TensorSpec] = field(default_factory=dict)
     files: list[Path] = field(default_factory=list)
+    fills_batch: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -55,7 +57,8 @@ class Feed:
     @property
     def copies(self) -> dict[str, int]:
         """An input that insists on a batch of several gets as many copies of its image."""
-        strict = (name for name in self.image_files if self.model.strict_shapes or name in self.reshaped)
+        always = self.fills_batch or self.model.strict_shapes
+        strict = (name for name in self.image_files if always or name in self.reshaped)
         shapes = {name: self.specs[name].shape or () for name in strict}
         return {name: shape[0] for name, shape in shapes.items() if len(shape) == 4 and shape[0]}
 

@@ -54,6 +54,7 @@ def open_sides(
     ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
     if isinstance(ours, Opened):
         feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
+        feed.fills_batch = not ours.graphs.any_batch  # the port may insist on it
         side: Traceable = graph_side(ours, feed.specs, fetches, providers)
         arguments, name, notes = _slots(side.inputs), ours.files[0].name, ours.source.notes
     else:

@@ -56,6 +56,7 @@ class Graphs:
     decorators    what registers its ops, by the name under which `regraft` exports it for plugins: `NAME_op` or
                   `NAME_layer`.
     kernel_names  lists the convolutions' kernels, for files in which other weights have four axes too.
+    any_batch     the declared batch size is a mere default, so `verify` does not fill it with copies of an image.
     is_onnx       the file holds the common graph's own ops, so the front end builds none.
     """
 
@@ -65,6 +66,7 @@ class Graphs:
     strict_shapes: bool
     decorators: Mapping[str, Registry] = field(default_factory=dict)
     kernel_names: Callable[[Source], Collection[str]] | None = None
+    any_batch: bool = False
     is_onnx: bool = False
 
 

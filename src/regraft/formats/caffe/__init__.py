@@ -54,6 +54,7 @@ FORMAT = Format(
         strict_shapes=False,
         decorators={"caffe_layer": caffe_layer},
         kernel_names=_kernel_names,
+        any_batch=True,
     ),
     writer=None,
 )
