@@ -3,17 +3,16 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from regraft.core.dtypes import Array, DType
 from regraft.core.result import NOT_IN_JSON
 
 Shape = tuple[int | None, ...]
-Plugins = Mapping[str, Mapping[str, Callable[..., Any]]]  # framework -> op -> lowering
+Plugins = Mapping[str, Mapping[str, Callable[..., object]]]  # framework -> op -> lowering
 
 
 def known_count(shape: Shape) -> int | None:
-    """How many values a shape holds. None if a size is open."""
+    """How many values a shape holds. None if a size is dynamic."""
     return None if None in shape else math.prod(size or 0 for size in shape)
 
 

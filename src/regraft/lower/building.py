@@ -99,7 +99,8 @@ class OpByOpFrontEnd(FrontEnd):
 
 def results_of(made: object) -> list[Item | None]:
     """A lowering returns one result or a sequence of them, with None for any that it cannot give."""
-    results = list(made) if isinstance(made, Sequence) else [made]
-    if made is None or not all(x is None or isinstance(x, Value | TensorList) for x in results):
+    given = made if isinstance(made, Sequence) else [made]
+    results = [x for x in given if x is None or isinstance(x, Value | TensorList)]
+    if made is None or len(results) < len(given):
         raise RegraftError("its function must return what g.op or g.constant gives, one for each result")
     return results

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
@@ -18,7 +17,7 @@ from regraft.core.request import Plugins
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute
 
-Lowering = Callable[..., Any]
+Lowering = Callable[..., object]
 
 _loading: ContextVar[dict[str, dict[str, Lowering]] | None] = ContextVar("loading", default=None)
 _registries: dict[str, "Registry"] = {}

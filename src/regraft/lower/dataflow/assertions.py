@@ -9,12 +9,11 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.common import GUARD, Value, layer_of
 from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.regions import Region, Regions
-from regraft.lower.dataflow.traversal import IDENTITY, reach
+from regraft.lower.dataflow.traversal import IDENTITY, grouped, reach
 from regraft.lower.registry import Lowering
 
 _MESSAGE_LENGTH = 200
@@ -22,10 +21,7 @@ _MESSAGE_LENGTH = 200
 
 def checks_to_run(regions: Regions, ops: Collection[str], unfed: Collection[Ref]) -> list[str]:
     """The running nodes that have one of `ops`. A check that needs one of `unfed` is left out."""
-    readers: dict[str, list[str]] = {}
-    for node in regions.order if unfed else ():
-        for ref in node.inputs[: 1 if node.op == "Assert" else None]:
-            readers.setdefault(ref.node, []).append(node.name)
+    readers = grouped((ref.node, x.name) for x in regions.order for ref in x.inputs[: 1 if x.op == "Assert" else None])
     starved = reach((ref.node for ref in unfed), lambda name: readers.get(name, ()))
     return [node.name for node in regions.running if node.op in ops and node.inputs and node.name not in starved]
 
@@ -65,9 +61,8 @@ def _flag(regions: Regions, node: Node) -> _Flag:
 def _message(regions: Regions, node: Node) -> str:
     """Only the constant words of an assertion. What it would format at run time is left out."""
     tracer = regions.guards.tracer
-    sources = (tracer.producer(tracer.source(ref)) for ref in node.inputs[1:])
-    values = (source.attrs.get("value") for source in sources if source is not None and source.op == "Const")
-    texts = (x.numpy().item() for x in values if isinstance(x, Tensor) and x.dtype.kind == "O" and x.size == 1)
+    values = (tracer.constant(tracer.source(ref)) for ref in node.inputs[1:])
+    texts = (x.numpy().item() for x in values if x is not None and x.dtype.kind == "O" and x.size == 1)
     words = b" ".join(text for text in texts if not text.rstrip().endswith(b"=")).decode(errors="replace").split()
     return " ".join(words)[:_MESSAGE_LENGTH]
 

@@ -1,8 +1,8 @@
 """Conditions and loops whose values may be lists.
 
 ONNX passes only tensors, so a list is first given a form that holds on every path, and then taken apart. A list that a
-loop only writes, once a turn, is not carried at all: its items become a stacked output of the loop, since a carried
-tensor would be copied whole in every turn.
+loop only writes, once an iteration, is not carried at all: its items become a stacked output of the loop, since a
+carried tensor would be copied whole in every iteration.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,7 +15,7 @@ from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.graph import control_flow
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value
+from regraft.graph.common import Value, made_by
 from regraft.graph.type_inference import Misfit
 from regraft.lower.dataflow.schedule import Write
 from regraft.lower.dataflow.tensor_lists import Blank, Dense, Item, Ragged, TensorList, length, shared, uncast
@@ -120,37 +120,37 @@ def loop(
     """`body` gives the next values, then a position and an item for each of `collected`, whose lists end the result."""
     forms = _settled_forms(g, start, body)
     first = _formed(g, start, forms)
-    turn = _Turn(g, _parts(first))
+    iteration = _Iteration(g, _parts(first))
 
     def step(values: list[Value]) -> list[Value]:
         before = _assembled(first, iter(values))
         made = body(before)
         after = _parts(_formed(g, made[: len(start)], forms))
         written = _parts(made[len(start) :])
-        turn.observe(values, after, condition(before) if collected else None, written[::2])
-        indexed = zip(collected, written[::2], turn.positions, strict=True)
+        iteration.observe(values, after, condition(before) if collected else None, written[::2])
+        indexed = zip(collected, written[::2], iteration.positions, strict=True)
         return [*after, *written[1::2], *(x for (_, write), x, at in indexed if write.position and at is None)]
 
-    results = iter(control_flow.loop(g, turn.start, lambda values: condition(_assembled(first, iter(values))), step))
+    results = iter(control_flow.loop(g, iteration.start, lambda xs: condition(_assembled(first, iter(xs))), step))
     final = _assembled(first, results)
     stacks = list(results)
     if not stacks:
         return [*final, *(items for items, _ in collected)]
     indices = iter(stacks[len(collected) :])
-    for (items, write), rows, position in zip(collected, stacks, turn.positions, strict=False):
+    for (items, write), rows, position in zip(collected, stacks, iteration.positions, strict=False):
         if not isinstance(items, TensorList):
             raise RegraftError("an item is written to something that is not a list")
-        g.declare(rows, (turn.count, *g.shape(rows)[1:]))
+        g.declare(rows, (iteration.count, *g.shape(rows)[1:]))
         items = replace(items, grows=items.grows or write.grows)
         final.append(_append(g, items, rows) if write.position is None else _fill(g, items, rows, position, indices))
     return final
 
 
-class _Turn:
-    """What one turn of a loop shows about all of them.
+class _Iteration:
+    """What one iteration of a loop shows about all of them.
 
     count     how many there are, if that is known.
-    positions for each collected list, where turn k writes: (first, step) for first + k * step, or None.
+    positions for each collected list, where iteration k writes: (first, step) for first + k * step, or None.
     """
 
     def __init__(self, g: Builder, start: list[Value]) -> None:
@@ -166,7 +166,7 @@ class _Turn:
             for x, y, first in zip(before, after, firsts, strict=True)
             if first is not None and (terms := _operands(y, "Add")) and terms[0] is x and self._integer(terms[1]) == 1
         }
-        self.count = None if going is None else self._turns(going)
+        self.count = None if going is None else self._count(going)
         self.positions = [self._position(uncast(index)) for index in indices]
 
     def _position(self, index: Value) -> tuple[int, int] | None:
@@ -174,9 +174,9 @@ class _Turn:
             return self._counters[index], 1
         return None if (fixed := self._integer(index)) is None else (fixed, 0)
 
-    def _turns(self, going: Value) -> int | None:
+    def _count(self, going: Value) -> int | None:
         if terms := _operands(going, "And"):
-            counts = [count for count in map(self._turns, terms) if count is not None]
+            counts = [count for count in map(self._count, terms) if count is not None]
             return min(counts) if len(counts) == len(terms) else None
         terms = _operands(going, "Less")
         if terms and terms[0] in self._counters and (limit := self._integer(terms[1])) is not None:
@@ -189,8 +189,7 @@ class _Turn:
 
 
 def _operands(x: Value, op: str) -> list[Value]:
-    node = x.producer()
-    return [y for y in node.inputs if y is not None] if node is not None and node.op_type == op else []
+    return [y for y in node.inputs if y is not None] if (node := made_by(x, op)) else []
 
 
 def _fill(
@@ -209,8 +208,8 @@ def _fill(
     # A place may be written twice. Giving each of its writes the last one's item makes their order not matter.
     indices = g.cast(next(stacked), np.int64)
     places = g.op("Add", g.op("ReduceMax", g.ints([-1, indices])), 1)
-    turns = g.op("Range", 0, count, 1)
-    latest = g.op("ScatterElements", g.op("Expand", [0], places), indices, turns, reduction="max")
+    numbers = g.op("Range", 0, count, 1)
+    latest = g.op("ScatterElements", g.op("Expand", [0], places), indices, numbers, reduction="max")
     return items.scatter(g, indices, g.op("Gather", rows, g.op("Gather", latest, indices)))
 
 

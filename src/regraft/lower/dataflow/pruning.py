@@ -11,7 +11,7 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, nearest
 from regraft.lower.dataflow.conditions import Guards, Side
-from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, Tracer, reach
+from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, Tracer, grouped, reach
 
 
 @dataclass(frozen=True)
@@ -33,19 +33,12 @@ class Pruned:
     @cached_property
     def users(self) -> Mapping[Ref, list[str]]:
         """For each tensor, the nodes that read it."""
-        users: dict[Ref, list[str]] = {}
-        for name, refs in self.inputs.items():
-            for ref in refs:
-                users.setdefault(ref, []).append(name)
-        return users
+        return grouped((ref, name) for name, refs in self.inputs.items() for ref in refs)
 
     @cached_property
     def results(self) -> Mapping[str, list[Ref]]:
         """For each node, those of its results that are needed."""
-        results: dict[str, list[Ref]] = {}
-        for ref in self.read:
-            results.setdefault(ref.node, []).append(ref)
-        return results
+        return grouped((ref.node, ref) for ref in self.read)
 
     def readers(self, name: str) -> list[str]:
         return [user for ref in self.results.get(name, ()) for user in self.users.get(ref, ())]

@@ -3,7 +3,6 @@
 import itertools
 import operator
 import re
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -13,7 +12,7 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.pruning import Pruned
-from regraft.lower.dataflow.traversal import COPIES, IDENTITY, post_order, reach
+from regraft.lower.dataflow.traversal import COPIES, IDENTITY, grouped, post_order, reach
 
 _RANDOM = re.compile("random|multinomial|truncated_?normal|dropout", re.IGNORECASE)
 
@@ -34,7 +33,7 @@ Writes = Callable[[Node], Write | None]
 class Block:
     """`free` are the tensors that it reads from outside."""
 
-    steps: Sequence["Step"]
+    steps: Sequence["Statement"]
     results: Sequence[Ref]
     free: Sequence[Ref]
 
@@ -57,7 +56,7 @@ class Loop:
     """A variable is named by its Merge, and `start` has the first value of each.
 
     `body` gives the next value of each of `carried`, then the operands of each of `collected`: the lists that are
-    only written, once in every turn. Other variables never change.
+    only written, once in every iteration. Other variables never change.
     """
 
     name: str
@@ -72,7 +71,7 @@ class Loop:
         return self.name
 
 
-Step = Node | Choice | Loop
+Statement = Node | Choice | Loop
 
 
 def operands(node: Node, pruned: Pruned) -> tuple[Ref, ...]:
@@ -83,18 +82,15 @@ def operands(node: Node, pruned: Pruned) -> tuple[Ref, ...]:
 class Scheduler:
     def __init__(self, pruned: Pruned, writes: Writes) -> None:
         self._pruned, self._guards, self._tracer, self._writes = pruned, pruned.guards, pruned.guards.tracer, writes
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, Statement] = {}
         self._merges = self._merges_together()
         self._switches = {choice: self._tracer.nodes[name] for name, choice in self._guards.choices.items()}
-        self._exits: defaultdict[Ref | None, list[Node]] = defaultdict(list)
-        for node in pruned.nodes.values():
-            if node.op == "Exit":
-                self._exits[self._loop_predicate(node)].append(node)
+        self._exits = grouped((self._loop_predicate(x), x) for x in pruned.nodes.values() if x.op == "Exit")
 
     def block(self, results: Sequence[Ref], inside: Callable[[str], bool] = lambda name: True) -> Block:
         free: dict[Ref, None] = {}
 
-        def steps(refs: Iterable[Ref]) -> Iterable[Step]:
+        def steps(refs: Iterable[Ref]) -> Iterable[Statement]:
             for ref in refs:
                 if ref not in self._tracer.given and inside(ref.node):
                     yield self._step(self._pruned.nodes[ref.node])
@@ -104,7 +100,7 @@ class Scheduler:
         order = post_order(steps(results), lambda step: steps(self._needs(step)))
         return Block(order, results, list(free))
 
-    def _needs(self, step: Step) -> Sequence[Ref]:
+    def _needs(self, step: Statement) -> Sequence[Ref]:
         if isinstance(step, Node):
             return operands(step, self._pruned)
         if isinstance(step, Choice):
@@ -112,7 +108,7 @@ class Scheduler:
         outer = (ref for ref in (*step.condition.free, *step.body.free) if Ref(ref.node) not in step.start)
         return [*step.start.values(), *outer]
 
-    def _step(self, node: Node) -> Step:
+    def _step(self, node: Node) -> Statement:
         if node.name not in self._steps:
             if node.name in self._merges:
                 merges = self._merges[node.name]

@@ -17,9 +17,8 @@ from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value
-
-_END = np.iinfo(np.int64).max
+from regraft.graph.common import Value, argument_of, made_by
+from regraft.ops.slicing import END
 
 
 @dataclass(frozen=True)
@@ -70,7 +69,7 @@ class TensorList(ABC):
             return Dense(size, self.grows, rows)
         if isinstance(self, Blank):
             return Dense(size, self.grows, _lengthened(g, rows, size))
-        kept = g.op("Slice", self.as_dense(g, g.shape(rows)[1:]).fitted(g, rows), g.ints([count]), [_END], [0])
+        kept = g.op("Slice", self.as_dense(g, g.shape(rows)[1:]).fitted(g, rows), g.ints([count]), [END], [0])
         return Dense(size, self.grows, _declared(g, g.op("Concat", rows, kept, axis=0), size))
 
     def as_dense(self, g: Builder, like: Shape) -> "Dense":
@@ -195,7 +194,7 @@ class Ragged(TensorList):
     def write(self, g: Builder, index: Value, item: Value, uniform: bool) -> "Ragged":
         common, size = shared(self.common, g.shape(item)), self.size_after(g, index)
         before = g.op("Slice", self.flat, [0], self._offset(g, index))
-        after = g.op("Slice", self.flat, self._offset(g, g.op("Add", index, 1)), [_END])
+        after = g.op("Slice", self.flat, self._offset(g, g.op("Add", index, 1)), [END])
         flat = g.op("Concat", before, g.op("Reshape", item, [-1]), after, axis=0)
         shapes = self.shapes if size is self.size else _lengthened(g, self.shapes, size)
         return Ragged(size, self.grows, flat, g.op("ScatterND", shapes, g.ints([index]), g.op("Shape", item)), common)
@@ -247,10 +246,7 @@ def same_size(g: Builder, a: Value, b: Value) -> bool:
 
 def uncast(x: Value) -> Value:
     """The integer that `x` is a wider or narrower copy of."""
-    while (node := x.producer()) is not None and node.op_type == "Cast":
-        source = node.inputs[0]
-        if source is None or Builder.dtype(source).name not in ("int32", "int64"):
-            break
+    while (source := argument_of(x, "Cast")) is not None and Builder.dtype(source).name in ("int32", "int64"):
         x = source
     return x
 
@@ -259,8 +255,7 @@ def _counts_up_to(g: Builder, indices: Value) -> Value | None:
     """n, if the indices are 0, 1, ..., n - 1."""
     if (known := g.known(indices)) is not None:
         return g.constant(known.size) if np.array_equal(known, np.arange(known.size)) else None
-    node = uncast(indices).producer()
-    if node is None or node.op_type != "Range":
+    if (node := made_by(uncast(indices), "Range")) is None:
         return None
     start, limit, step = (x for x in node.inputs if x is not None)
     return g.cast(limit, np.int64) if g.known(start) == 0 and g.known(step) == 1 else None

@@ -1,7 +1,7 @@
 """Follow a tensor back to where its value comes from, and order nodes without recursion."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -16,7 +16,7 @@ COPIES = SWITCHES | {"Enter", "Exit", "Identity", "LoopCond", "NextIteration"}
 STRUCTURAL = COPIES | {"Merge"}
 
 # Enough to decide a flag such as `is_training` while pruning. The builder folds the rest later.
-_SCALAR_OPS: dict[str, Callable[..., Any]] = {
+_SCALAR_OPS: dict[str, Callable[..., Array]] = {
     "Equal": np.equal,
     "Greater": np.greater,
     "GreaterEqual": np.greater_equal,
@@ -32,6 +32,7 @@ _SCALAR_OPS: dict[str, Callable[..., Any]] = {
 _SCALAR_DEPTH = 6
 
 T = TypeVar("T", bound=Hashable)
+V = TypeVar("V")
 
 
 def post_order(roots: Iterable[T], needs: Callable[[T], Iterable[T]]) -> list[T]:
@@ -67,6 +68,14 @@ def reach(roots: Iterable[T], neighbours: Callable[[T], Iterable[T]]) -> dict[T,
                 found[other] = None
                 queue.append(other)
     return found
+
+
+def grouped(pairs: Iterable[tuple[T, V]]) -> dict[T, list[V]]:
+    """The values of each key, in their order."""
+    groups: dict[T, list[V]] = {}
+    for key, value in pairs:
+        groups.setdefault(key, []).append(value)
+    return groups
 
 
 class Tracer:
@@ -120,6 +129,11 @@ class Tracer:
             self._invariant[merge] = edges is not None and self.source(edges[1], Ref(merge)) == Ref(merge)
         return self._invariant[merge]
 
+    def constant(self, ref: Ref) -> Tensor | None:
+        node = self.producer(ref)
+        value = node.attrs.get("value") if node is not None and node.op == "Const" else None
+        return value if isinstance(value, Tensor) else None
+
     def scalar(self, ref: Ref, depth: int = _SCALAR_DEPTH) -> Array | None:
         """The one value of a tensor that plainly follows from constants and pins."""
         ref = self.source(ref)
@@ -127,10 +141,8 @@ class Tracer:
             return self.pins[ref].reshape(()) if self.pins[ref].size == 1 else None
         if (node := self.producer(ref)) is None or not depth:
             return None
-        if node.op == "Const":
-            value = node.attrs.get("value")
-            usable = isinstance(value, Tensor) and value.size == 1 and value.dtype.kind in "biuf"
-            return np.asarray(value).reshape(()) if usable else None
+        if (value := self.constant(ref)) is not None:
+            return np.asarray(value).reshape(()) if value.size == 1 and value.dtype.kind in "biuf" else None
         function = _SCALAR_OPS.get(node.op)
         if function is None or len(node.inputs) != getattr(function, "nin", 1):
             return None

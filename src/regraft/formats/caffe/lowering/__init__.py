@@ -3,6 +3,7 @@
 import inspect
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, nearest, some
@@ -12,9 +13,9 @@ from regraft.core.text import counted
 from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.feeds import image_transform
 from regraft.formats.caffe.lowering.flow import FLOAT, Flow
-from regraft.formats.caffe.lowering.node import LayerNode, Shared
+from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
-from regraft.formats.caffe.reading.network import CaffeLayer, Net
+from regraft.formats.caffe.reading.network import Blob, CaffeLayer, Net
 from regraft.formats.caffe.reading.schema import STOCK_TYPES
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -33,7 +34,7 @@ class CaffeFrontEnd(OpByOpFrontEnd):
         super().__init__(source, request)
         assert isinstance(source.network, Net)
         self._net, self._flow = source.network, Flow(source.network, self.lowerings)
-        self._shared = Shared(source.network.unused, request.carried)
+        self._blob_values: dict[Blob, Value] = {}
         self.nodes, self.inputs, self.names = self._flow.nodes, self._flow.inputs, self._flow.final
 
     def op_counts(self) -> Mapping[str, int]:
@@ -113,7 +114,8 @@ class CaffeFrontEnd(OpByOpFrontEnd):
             rewritten, old = (x for x in inputs if isinstance(x, Value))
             return [g.op("Reshape", rewritten, g.ints(g.sizes(old)))]
         layer, lowering = self._flow.layers[node.name], self.lowerings[node.op]
-        view = LayerNode(g, layer, node, self._shared)
+        noted = replace(layer, settings=layer.settings.noting(node.read))
+        view = LayerNode(g, noted, self._net, self.request.carried, self._blob_values)
         try:
             inspect.signature(lowering).bind(g, view, *inputs)
         except TypeError:

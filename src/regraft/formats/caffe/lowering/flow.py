@@ -10,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.request import Shape, TensorSpec
 from regraft.formats.caffe.lowering import feeds
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
@@ -39,13 +39,11 @@ class Flow:
         self._net = net
         self._memory: dict[str, list[str]] = {}
         for layer in net.layers:
-            try:
+            with within(f"{layer.name} ({layer.type})"):
                 if feeds.is_feed(layer, table):
                     self._add_feed(layer)
                 else:
                     self._add_layer(layer, feeds.lookup_name(layer, table))
-            except RegraftError as error:
-                raise error.within(f"{layer.name} ({layer.type})") from None
 
     def _number(self, layer: CaffeLayer) -> str:
         name = str(len(self.layers))

@@ -1,20 +1,18 @@
 """What a layer's function is told about its layer."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from regraft.core.dataflow import Node
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import known_count
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.lowering.flow import FLOAT
-from regraft.formats.caffe.reading.network import Blob, CaffeLayer
+from regraft.formats.caffe.reading.network import Blob, CaffeLayer, Net
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -24,28 +22,17 @@ Sizes = Sequence[int | None]
 _MAX_FILLED = 1 << 28
 
 
-@dataclass
-class Shared:
-    """What the layers of one build have in common.
+class LayerNode:
+    """`layer.convolution_param` is a block of settings, and `layer.blob(0)` a learned array.
 
-    unused   stored tensors that no layer takes.
-    carried  state that earlier calls have left.
-    blobs    the value of each learned array, so that layers that share one hold the same.
+    `carried` is the state that earlier calls have left, and `made` gives layers that share a blob the same value.
     """
 
-    unused: Mapping[str, Tensor]
-    carried: Collection[str]
-    blobs: dict[Blob, Value] = field(default_factory=dict)
-
-
-class LayerNode:
-    """`layer.convolution_param` is a block of settings, and `layer.blob(0)` a learned array."""
-
-    def __init__(self, g: Builder, layer: CaffeLayer, node: Node, shared: Shared) -> None:
+    def __init__(self, g: Builder, layer: CaffeLayer, net: Net, carried: Set[str], made: dict[Blob, Value]) -> None:
         self.name, self.type, self.phase = layer.name, layer.type, layer.phase
-        self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings.noting(node.read)
-        self._g, self._blobs, self._made = g, layer.blobs, shared.blobs
-        self.shared = shared
+        self.bottoms, self.tops, self.settings = layer.bottoms, layer.tops, layer.settings
+        self._g, self._blobs, self._made = g, layer.blobs, made
+        self.carried, self._unused = carried, net.unused
         self._used: set[int] = set()
 
     def __getattr__(self, name: str) -> Any:
@@ -84,7 +71,7 @@ class LayerNode:
 
     def _unless_misnamed(self, filled: Tensor, index: int) -> Tensor:
         """Caffe would run the layer on its filler. But stored weights that fit it are most likely its own."""
-        for name, tensor in self.shared.unused.items() if self.type != "BatchNorm" else ():
+        for name, tensor in self._unused.items() if self.type != "BatchNorm" else ():
             place = name.rpartition("/")[2]
             if tensor.size == filled.size and (place == str(index) or not place.isdigit()):
                 raise RegraftError(

@@ -96,7 +96,7 @@ def _state_names(layer: LayerNode) -> list[str]:
 def _kept_state(g: Builder, layer: LayerNode, name: str, streams: Size) -> Value:
     """If the number of streams has changed, Caffe's memory keeps its first rows, or is made anew if it must grow."""
     width = layer.recurrent_param.num_output
-    fixed = streams if isinstance(streams, int) and name not in layer.shared.carried else None
+    fixed = streams if isinstance(streams, int) and name not in layer.carried else None
     zeros = Tensor.of(np.broadcast_to(FLOAT.type(0), (1, fixed or 1, width)))
     state = g.input(name, FLOAT, (1, fixed, width), zeros)
     if fixed is not None:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
@@ -65,7 +66,7 @@ def _message(path: Path, buffer: Buffer, start: int, end: int, descriptor: Any) 
     return fields
 
 
-def _small_field(buffer: Buffer, found: Field, descriptor: Any) -> Fields:
+def _small_field(buffer: Buffer, found: Field, descriptor: Descriptor) -> Fields:
     try:
         return _plain(stock()[descriptor.name].FromString(buffer[found.head : found.end]))
     except DecodeError:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.tensor import Tensor
 from regraft.formats.caffe.reading.network import Blob, CaffeLayer
 from regraft.formats.caffe.reading.settings import Settings
@@ -27,13 +27,7 @@ def attach(layers: Sequence[CaffeLayer], stored: Stored) -> list[CaffeLayer]:
     # Names repeat, and the first layer of a name takes its blobs.
     takers = {layer.name: layer for layer in reversed(layers)}
     takers |= {layer.name: layer for layer, needs in zip(layers[::-1], slots[::-1], strict=True) if needs}
-    shared = {
-        spec.name: stored[name][index]
-        for name in stored
-        if name in takers
-        for index, spec in enumerate(_specs(takers[name]))
-        if spec.name and index in stored[name]
-    }
+    shared = _shared_tensors(takers, stored)
     loose = {spec.name for layer in layers for spec in _specs(layer) if spec.name and spec.share_mode == "PERMISSIVE"}
     owners: dict[str, Blob] = {}
     attached = []
@@ -53,6 +47,12 @@ def attach(layers: Sequence[CaffeLayer], stored: Stored) -> list[CaffeLayer]:
     return attached
 
 
+def _shared_tensors(takers: Mapping[str, CaffeLayer], stored: Stored) -> dict[str, Tensor]:
+    """The stored blobs that have a name, under which layers share them. The last in the file counts."""
+    specs = ((stored[name], *pair) for name in stored if name in takers for pair in enumerate(_specs(takers[name])))
+    return {spec.name: blobs[index] for blobs, index, spec in specs if spec.name and index in blobs}
+
+
 def is_affine_norm(settings: Settings) -> bool:
     """NVCaffe's BatchNorm may hold its own scale and bias."""
     p = settings.batch_norm_param
@@ -60,10 +60,8 @@ def is_affine_norm(settings: Settings) -> bool:
 
 
 def _specs(layer: CaffeLayer) -> list[Settings]:
-    try:
+    with within(f"layer {layer.name}"):
         return layer.settings.all("param")
-    except RegraftError as error:
-        raise error.within(f"layer {layer.name}") from None
 
 
 def _unpadded(tensor: Tensor, rank: int) -> Tensor:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from regraft.core.errors import RegraftError, nearest
+from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.source import Selection
 from regraft.core.tensor import Tensor
 from regraft.formats.caffe.reading.binary import blob_in_memory
@@ -67,7 +67,7 @@ def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selectio
     chosen, mentioned = [], set(state.stage)
     for number, fields in enumerate(layers, 1):
         settings = Settings.of("LayerParameter", fields)
-        try:
+        with within(f"layer {next(iter(fields.get('name', [])), number)}"):
             include, exclude = settings.include, settings.exclude
             if include and exclude:
                 raise RegraftError("it has both include and exclude rules")
@@ -75,8 +75,6 @@ def chosen_layers(layers: Sequence[Fields], state: Settings, selection: Selectio
             if any(_meets(rule, phase, stages, level) for rule in include + exclude) == bool(include):
                 tensors = [blob_in_memory(blob) for blob in settings.blobs]
                 chosen.append(_layer(settings, settings.get("phase", phase), tensors))
-        except RegraftError as error:
-            raise error.within(f"layer {next(iter(fields.get('name', [])), number)}") from None
     for stage in selection.stages:
         if stage not in mentioned:
             raise RegraftError(f"no layer has a rule for the stage {stage}", nearest(stage, mentioned))

@@ -6,67 +6,11 @@ from pathlib import Path
 from regraft.wire.proto_schema import Schema
 
 STOCK_TYPES = frozenset(
-    [
-        "AbsVal",
-        "Accuracy",
-        "ArgMax",
-        "BatchNorm",
-        "BatchReindex",
-        "Bias",
-        "BNLL",
-        "Concat",
-        "ContrastiveLoss",
-        "Convolution",
-        "Crop",
-        "Data",
-        "Deconvolution",
-        "Dropout",
-        "DummyData",
-        "Eltwise",
-        "ELU",
-        "Embed",
-        "EuclideanLoss",
-        "Exp",
-        "Filter",
-        "Flatten",
-        "HDF5Data",
-        "HDF5Output",
-        "HingeLoss",
-        "Im2col",
-        "ImageData",
-        "InfogainLoss",
-        "InnerProduct",
-        "Input",
-        "Log",
-        "LRN",
-        "LSTM",
-        "LSTMUnit",
-        "MemoryData",
-        "MultinomialLogisticLoss",
-        "MVN",
-        "Parameter",
-        "Pooling",
-        "Power",
-        "PReLU",
-        "Python",
-        "Reduction",
-        "ReLU",
-        "Reshape",
-        "RNN",
-        "Scale",
-        "Sigmoid",
-        "SigmoidCrossEntropyLoss",
-        "Silence",
-        "Slice",
-        "Softmax",
-        "SoftmaxWithLoss",
-        "Split",
-        "SPP",
-        "TanH",
-        "Threshold",
-        "Tile",
-        "WindowData",
-    ]
+    "AbsVal Accuracy ArgMax BatchNorm BatchReindex Bias BNLL Concat ContrastiveLoss Convolution Crop Data "
+    "Deconvolution Dropout DummyData Eltwise ELU Embed EuclideanLoss Exp Filter Flatten HDF5Data HDF5Output "
+    "HingeLoss Im2col ImageData InfogainLoss InnerProduct Input Log LRN LSTM LSTMUnit MemoryData "
+    "MultinomialLogisticLoss MVN Parameter Pooling Power PReLU Python Reduction ReLU Reshape RNN Scale Sigmoid "
+    "SigmoidCrossEntropyLoss Silence Slice Softmax SoftmaxWithLoss Split SPP TanH Threshold Tile WindowData".split()
 )
 
 

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.formats.caffe.reading.schema import extended
@@ -31,7 +32,7 @@ class Settings:
     A field that the schema lacks has the type that it is written in, and is a list only if it is written twice.
     """
 
-    def __init__(self, fields: Fields, descriptor: Any = None) -> None:
+    def __init__(self, fields: Fields, descriptor: Descriptor | None = None) -> None:
         self._fields, self._descriptor = fields, descriptor
         self._declared = {} if descriptor is None else descriptor.fields_by_name
         self._read: set[str] = set()
@@ -110,16 +111,16 @@ class Settings:
         return found
 
 
-def _default(field: Any) -> Any:
+def _default(field: FieldDescriptor) -> object:
     if field.message_type:
         return Settings({}, field.message_type)
     return field.enum_type.values_by_number[field.default_value].name if field.enum_type else field.default_value
 
 
-def _typed(raw: Any, field: Any) -> Any:
+def _typed(raw: object, field: FieldDescriptor) -> object:
     if isinstance(raw, dict) != bool(field.message_type):
         raise RegraftError(f"{field.name} must be {'a block' if field.message_type else 'a value, not a block'}")
-    if field.message_type:
+    if isinstance(raw, dict):
         return Settings(raw, field.message_type)
     try:
         return _scalar(str(raw), field)
@@ -127,7 +128,7 @@ def _typed(raw: Any, field: Any) -> Any:
         raise RegraftError(f"{field.name} cannot be {raw}") from None
 
 
-def _scalar(text: str, field: Any) -> Any:
+def _scalar(text: str, field: FieldDescriptor) -> object:
     if enum := field.enum_type:
         return (enum.values_by_name.get(text) or enum.values_by_number[_integer(text)]).name
     if field.type in (field.TYPE_STRING, field.TYPE_BYTES):
@@ -151,7 +152,7 @@ def _real(text: str) -> float:
     return float(re.sub(r"(?<=[\d.])[fF]$", "", text))
 
 
-def _as_written(raw: Any) -> Any:
+def _as_written(raw: object) -> object:
     if isinstance(raw, dict):
         return Settings(raw)
     if not isinstance(raw, Word):

@@ -6,7 +6,6 @@ strings. Comments need not be UTF-8.
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
 from google.protobuf import text_encoding
 
@@ -48,15 +47,15 @@ class _Parser:
                 self._take()
         return fields
 
-    def _list(self, depth: int) -> list[Any]:
-        values: list[Any] = []
+    def _list(self, depth: int) -> list[object]:
+        values: list[object] = []
         while not self._accept("]"):
             if values and not self._accept(","):
                 raise self._expected(", or ]")
             values.append(self._value(depth))
         return values
 
-    def _value(self, depth: int) -> Any:
+    def _value(self, depth: int) -> Fields | str:
         if self._token in _CLOSERS:
             return self.block(_CLOSERS[self._take()], depth + 1)
         if self._at_string():

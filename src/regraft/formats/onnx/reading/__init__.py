@@ -6,9 +6,9 @@ from pathlib import Path
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
-from regraft.formats.onnx.reading.messages import Message
 from regraft.formats.onnx.reading.weights import WeightFinder
-from regraft.wire.proto_scanner import BYTES, Field, encode_field, mapped
+from regraft.wire.proto_message import Message
+from regraft.wire.proto_scanner import encode_field, mapped
 
 _PRODUCER, _GRAPH, _METADATA, _FUNCTION = 2, 7, 14, 25  # ModelProto
 
@@ -34,11 +34,11 @@ def matches(probe: Probe) -> bool:
 def read(path: Path, selection: Selection) -> Source:
     finder = WeightFinder(path)
     with mapped(path) as buffer:
-        model = Message(buffer, Field(0, BYTES, 0, 0, len(buffer)))
-        graphs = {graph.whole: encode_field(_GRAPH, finder.graph(graph)) for graph in model.children(_GRAPH)}
+        model = Message(buffer)
+        graphs = {graph.whole: encode_field(_GRAPH, finder.graph(graph)) for graph in model.messages(_GRAPH)}
         if not graphs:
             raise RegraftError("the file is truncated: it has no graph", AGAIN)
-        for function in model.children(_FUNCTION):
+        for function in model.messages(_FUNCTION):
             finder.function(function)
         network = OnnxNetwork(model.with_replaced(graphs), finder.lifted)
         producer = {"producer": model.text(_PRODUCER)} if model.parts(_PRODUCER) else {}

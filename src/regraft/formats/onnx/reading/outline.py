@@ -42,8 +42,8 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, str]:
 
 def _graph(graph: onnx.GraphProto, lead: str) -> Outline:
     stored = {tensor.name for tensor in graph.initializer}
-    ports = [value for value in (*graph.input, *graph.output) if value.name not in stored]
-    settings = {f"type of {value.name}": onnx.helper.printable_type(value.type) for value in ports}
+    ends = [value for value in (*graph.input, *graph.output) if value.name not in stored]
+    settings = {f"type of {value.name}": onnx.helper.printable_type(value.type) for value in ends}
     settings |= {f"values of {t.name}": _tensor(t) for t in graph.initializer if _has_values(t)}
     settings |= {f"values of {sparse.values.name}": _digest(sparse) for sparse in graph.sparse_initializer}
     inputs, outputs = (tuple(value.name for value in side) for side in (graph.input, graph.output))

@@ -13,7 +13,7 @@ from regraft.core.dtypes import STRING, Array, dtype_named
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text
-from regraft.formats.onnx.reading.messages import Message
+from regraft.wire.proto_message import Message
 from regraft.wire.proto_scanner import BYTES, Field, encode_field, encode_varint, mapped
 from regraft.wire.shards import check_part, stays_inside
 
@@ -38,7 +38,7 @@ class TensorReader:
         self._sparse_bytes = 0
 
     def dense(self, proto: Message) -> Tensor:
-        path, whole, shape, code = self.path, proto.whole, _shape(proto, _DIMS), proto.number(_TYPE)
+        path, whole, shape, code = self.path, proto.whole, _shape(proto, _DIMS), proto.integer(_TYPE)
         if not 0 < code < len(_TYPES):
             raise RegraftError(f"its element type, {code}, is unknown")
         dtype, packed, count = dtype_named(_TYPES[code]), _TYPES[code] in _PACKED, math.prod(shape)
@@ -66,7 +66,7 @@ class TensorReader:
     def sparse(self, proto: Message) -> Tensor:
         """The dense tensor that it stands for. Each value has one index into the flat tensor, or one for each axis."""
         path, shape = self.path, _shape(proto, _SPARSE_DIMS)
-        values, indices = (self.dense(proto.child(part)) for part in (_SPARSE_VALUES, _SPARSE_INDICES))
+        values, indices = (self.dense(proto.message(part)) for part in (_SPARSE_VALUES, _SPARSE_INDICES))
         layouts = ((values.size,), (values.size, len(shape)))
         if values.ndim != 1 or indices.dtype.kind != "i" or indices.shape not in layouts:
             raise RegraftError("its indices do not fit its values")
@@ -77,11 +77,11 @@ class TensorReader:
 
 
 def name_of(proto: Message, sparse: bool = False) -> bytes:
-    return (proto.child(_SPARSE_VALUES) if sparse else proto).payload(_NAME)
+    return (proto.message(_SPARSE_VALUES) if sparse else proto).payload(_NAME)
 
 
 def is_external(proto: Message) -> bool:
-    return bool(proto.number(_LOCATION))
+    return bool(proto.integer(_LOCATION))
 
 
 def stub(name: bytes, tensor: Tensor, weight_name: str) -> bytes:
@@ -93,7 +93,7 @@ def stub(name: bytes, tensor: Tensor, weight_name: str) -> bytes:
 
 
 def _shape(proto: Message, field: int) -> tuple[int, ...]:
-    shape = tuple(proto.numbers(field))
+    shape = tuple(proto.integers(field))
     if len(shape) > 64 or math.prod(size or 1 for size in shape) >= 1 << 56:
         raise RegraftError(f"its shape, {shape[:64]}, is impossible")
     return shape

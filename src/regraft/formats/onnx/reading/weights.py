@@ -5,17 +5,15 @@ setting. A large Constant becomes an initialiser of its graph, which means the s
 file. A small one, and whatever is in a function, is listed but stays in the graph too.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
 from regraft.core.dtypes import is_float
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.tensor import Tensor
-from regraft.formats.onnx.reading.messages import Message, text_of
 from regraft.formats.onnx.reading.tensors import TensorReader, is_external, name_of, stub
+from regraft.wire.proto_message import Message, text_of
 from regraft.wire.proto_scanner import Field, encode_field
 
 MOST_LEVELS = 30  # of graphs within graphs; protobuf itself reads few more
@@ -44,7 +42,7 @@ class WeightFinder:
         """The graph with stubs. Its own weights are named before those of its subgraphs."""
         if level > MOST_LEVELS:
             raise RegraftError(f"its graphs are nested more than {MOST_LEVELS} deep")
-        replacements, nodes = self._initialisers(graph, lead), graph.children(_NODE)
+        replacements, nodes = self._initialisers(graph, lead), list(graph.messages(_NODE))
         for node in nodes:
             if (initialiser := self._constant(node, lead)) is not None:
                 replacements[node.whole] = initialiser
@@ -56,16 +54,16 @@ class WeightFinder:
 
     def function(self, function: Message) -> None:
         lead = f"{function.text(_FUNCTION_NAME)}/"
-        for node in function.children(_FUNCTION_NODE):
+        for node in function.messages(_FUNCTION_NODE):
             self._constant(node, lead)
             self._subgraphs(node, 1, lead)
 
     def _initialisers(self, graph: Message, lead: str) -> dict[Field, bytes]:
         stubs, names = {}, set()
         for number, read in ((_INITIALIZER, self.reader.dense), (_SPARSE_INITIALIZER, self.reader.sparse)):
-            for proto in graph.children(number):
+            for proto in graph.messages(number):
                 name = name_of(proto, sparse=number == _SPARSE_INITIALIZER)
-                with _naming(name):
+                with within(text_of(name)):
                     if name in names:
                         raise RegraftError("two initialisers have this name")
                     names.add(name)
@@ -76,12 +74,12 @@ class WeightFinder:
         """List a Constant node's tensor if it is a weight. Returns the initialiser that replaces the node, if any."""
         if node.payload(_OP_TYPE) != b"Constant" or node.payload(_DOMAIN) not in (b"", b"ai.onnx"):
             return None
-        name, attribute = node.payload(_OUTPUT), node.child(_ATTRIBUTE)
-        with _naming(name):
+        name, attribute = node.payload(_OUTPUT), node.message(_ATTRIBUTE)
+        with within(text_of(name)):
             tensor = self._value(attribute)
         if tensor is None:
             return None
-        stored_apart = bool(attribute.parts(_SPARSE)) or is_external(attribute.child(_TENSOR))
+        stored_apart = bool(attribute.parts(_SPARSE)) or is_external(attribute.message(_TENSOR))
         if not stored_apart and not _is_weight(tensor):
             return None
         initialiser = self._add(name, tensor, lead)
@@ -89,22 +87,22 @@ class WeightFinder:
 
     def _value(self, attribute: Message) -> Tensor | None:
         if attribute.parts(_TENSOR):
-            return self.reader.dense(attribute.child(_TENSOR))
+            return self.reader.dense(attribute.message(_TENSOR))
         if attribute.parts(_SPARSE):
-            return self.reader.sparse(attribute.child(_SPARSE))
+            return self.reader.sparse(attribute.message(_SPARSE))
         kind = attribute.payload(_ATTRIBUTE_NAME)
         if kind == b"value_floats":
             listed = b"".join(attribute.buffer[f.start : f.end] for f in attribute.fields if f.number == _FLOATS)
             return None if len(listed) % 4 else Tensor.of(np.frombuffer(listed, "<f4"))
         if kind == b"value_ints":
-            return Tensor.of(np.array([n % 2**64 for n in attribute.numbers(_INTS)], np.uint64).view(np.int64))
+            return Tensor.of(np.array([n % 2**64 for n in attribute.integers(_INTS)], np.uint64).view(np.int64))
         return None
 
     def _subgraphs(self, node: Message, level: int, lead: str) -> dict[Field, bytes]:
         """The node's attributes that hold graphs, with stubs in those."""
         attributes = {}
-        for attribute in node.children(_ATTRIBUTE):
-            if inner := attribute.children(_GRAPH) + attribute.children(_GRAPHS):
+        for attribute in node.messages(_ATTRIBUTE):
+            if inner := [*attribute.messages(_GRAPH), *attribute.messages(_GRAPHS)]:
                 graphs = {g.whole: encode_field(g.whole.number, self.graph(g, level, lead)) for g in inner}
                 attributes[attribute.whole] = encode_field(_ATTRIBUTE, attribute.with_replaced(graphs))
         return attributes
@@ -123,11 +121,3 @@ def _is_weight(tensor: Tensor) -> bool:
         return tensor.ndim > 0 and tensor.size > 0
     quantised = tensor.dtype.itemsize == 1 and tensor.dtype != np.bool_
     return quantised or tensor.nbytes >= _SETTING_BYTES
-
-
-@contextmanager
-def _naming(name: bytes) -> Iterator[None]:
-    try:
-        yield
-    except RegraftError as error:
-        raise error.within(text_of(name)) from None

@@ -4,9 +4,6 @@ The format has no magic number and no version, so a file is told by the shape of
 them, and leaves the arrays in the file. Training settings and the updater's state are skipped.
 """
 
-import mmap
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from regraft.core.errors import AGAIN, RegraftError
@@ -14,6 +11,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.samediff.schema import GraphSlot, VariableSlot
 from regraft.wire.flatbuffer import Buffer, Malformed, Table
+from regraft.wire.proto_scanner import mapped
 
 _ROOT_WITHIN = 256  # every writer puts the root table at the front, behind no more than its vtable
 
@@ -24,7 +22,8 @@ def matches(probe: Probe) -> bool:
         return False
     if probe.head[4:8].isalnum():  # the identifier of another kind of FlatBuffer, such as TensorFlow Lite's
         return False
-    with _mapped(probe.path) as buffer:
+    with mapped(probe.path) as data:
+        buffer = Buffer(data)
         try:
             root = buffer.root()
             if not (root.has(GraphSlot.VARIABLES) and root.has(GraphSlot.NODES)):
@@ -41,9 +40,9 @@ def matches(probe: Probe) -> bool:
 def read(path: Path, selection: Selection) -> Source:
     from regraft.formats.samediff.reading.tables import read_network
 
-    with _mapped(path) as buffer:
+    with mapped(path) as data:
         try:
-            network = read_network(buffer.root(), path)
+            network = read_network(Buffer(data).root(), path)
         except Malformed as error:
             raise RegraftError(f"{path}: this SameDiff file is truncated or damaged", *error.args, AGAIN) from None
     stored = network.variables.values()
@@ -57,9 +56,3 @@ def _has_graph_slots(buffer: Buffer) -> bool:
     except Malformed:
         return False
     return 6 <= root.slots <= 10 and all(map(root.has, (GraphSlot.VARIABLES, GraphSlot.NODES, GraphSlot.PLACEHOLDERS)))
-
-
-@contextmanager
-def _mapped(path: Path) -> Iterator[Buffer]:
-    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        yield Buffer(data)

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.reading.arrays import dtype_coded, read_array
@@ -19,13 +18,13 @@ from regraft.formats.samediff.schema import (
 )
 from regraft.wire.flatbuffer import Malformed, Table
 
-Pair = tuple[int, int]
+VariableId = tuple[int, int]
 
 
 def read_network(root: Table, path: Path) -> SameDiffNetwork:
     _refuse_early_layout(root)
     variables: dict[str, Variable] = {}
-    names: dict[Pair, str] = {}
+    names: dict[VariableId, str] = {}
     for table in root.tables(GraphSlot.VARIABLES):
         variable = _variable(table, path)
         if variable.name in variables:
@@ -67,7 +66,7 @@ def _is_named(node: Table) -> bool:
         raise
 
 
-def _pair(table: Table | None) -> Pair:
+def _pair(table: Table | None) -> VariableId:
     if table is None:
         raise Malformed("a variable has no id")
     return table.number(0, "i"), table.number(1, "i")
@@ -88,7 +87,7 @@ def _variable(table: Table, path: Path) -> Variable:
     return Variable(name, kind, dtype, shape, tensor, table.texts(VariableSlot.CONTROL))
 
 
-def _op(table: Table, path: Path, names: Mapping[Pair, str], results: Mapping[int, list[str]]) -> Op:
+def _op(table: Table, path: Path, names: Mapping[VariableId, str], results: Mapping[int, list[str]]) -> Op:
     name, scalar = table.text(NodeSlot.NAME), table.table(NodeSlot.SCALAR)
     inputs = [_pair(pair) for pair in table.tables(NodeSlot.INPUTS)]
     if missing := [pair for pair in inputs if pair not in names]:
@@ -110,7 +109,7 @@ def _op(table: Table, path: Path, names: Mapping[Pair, str], results: Mapping[in
     )
 
 
-def _property(table: Table) -> tuple[Any, ...]:
+def _property(table: Table) -> tuple[float | str, ...]:
     codes = {PropertySlot.INTS: "i", PropertySlot.LONGS: "q", PropertySlot.FLOATS: "d", PropertySlot.BOOLS: "?"}
     numbers = (number for slot, code in codes.items() for number in table.numbers(slot, code))
     return (*numbers, *table.texts(PropertySlot.STRINGS))

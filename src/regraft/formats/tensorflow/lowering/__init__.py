@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, nearest
 from regraft.core.request import Blocker, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
@@ -20,7 +20,7 @@ from regraft.formats.tensorflow.lowering.likely_outputs import likely_outputs
 from regraft.formats.tensorflow.lowering.state import variable_op
 from regraft.formats.tensorflow.lowering.table_ops import compare_strings, is_string_comparison
 from regraft.formats.tensorflow.ops.spectra import complex_arithmetic, is_complex_arithmetic
-from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
+from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork, parse_ref
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
@@ -69,17 +69,26 @@ class TensorFlowFrontEnd(OpByOpFrontEnd):
         return dict(self._graph.ops)
 
     def find(self, name: str, *, fed: bool) -> Ref | None:
-        return self._graph.find(name, fed=fed)
+        """A signature's names come before those of nodes, which `name:0` always means."""
+        ours, theirs = self._graph.signature.inputs, self._graph.signature.outputs
+        for keys in (ours, theirs) if fed else (theirs, ours):
+            if name in keys:
+                return self._graph.own(keys[name])
+        ref = self._graph.own(parse_ref(name))
+        return ref if ref.node in self.nodes else None
 
     def suggest(self, name: str) -> str:
-        return self._graph.suggest(name)
+        wanted, own = parse_ref(name).node, (node.name for node in self.nodes.values() if not node.added)
+        known = [*self._graph.signature.inputs, *self._graph.signature.outputs, *own]
+        endings = [other for other in known if other.endswith(f"/{wanted}")]
+        return f"did you mean {endings[0]}?" if endings else nearest(wanted, known)
+
+    def name_of_input(self, ref: Ref) -> str:
+        return next((key for key, x in self._graph.signature.inputs.items() if self._graph.own(x) == ref), str(ref))
 
     def name_of(self, ref: Ref) -> str | None:
         is_own = ref.node in self.nodes and not self.nodes[ref.node].added
         return str(ref) if is_own and self.find(str(ref), fed=True) == ref else None
-
-    def name_of_input(self, ref: Ref) -> str:
-        return self._graph.name_of_input(ref)
 
     def declared_type(self, ref: Ref) -> TensorSpec:
         return self._graph.declared_type(ref)

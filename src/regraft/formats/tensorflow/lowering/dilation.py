@@ -73,7 +73,7 @@ class Dilations:
 
 
 class _Sums:
-    """Integers as sums of unknowns. At an open size the paddings and the crops share a term, which cancels.
+    """Integers as sums of unknowns. At a dynamic size the paddings and the crops share a term, which cancels.
 
     Each unknown stands as a huge power of two, so that plain integer arithmetic keeps the terms apart.
     """

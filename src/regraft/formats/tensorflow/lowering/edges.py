@@ -7,8 +7,8 @@ from functools import cached_property
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.input_types import GRADIENT
-from regraft.formats.tensorflow.reading.network import VARIABLES
-from regraft.lower.dataflow.traversal import SWITCHES, Tracer, post_order, reach
+from regraft.formats.tensorflow.lowering.state import variable_op
+from regraft.lower.dataflow.traversal import SWITCHES, Tracer, grouped, post_order, reach
 
 OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
 LOSS_OP = re.compile(r".*CrossEntropyWithLogits|.*Loss(V\d)?")
@@ -33,10 +33,6 @@ def has_own_name(node: Node) -> bool:
     return base not in node.op.lower() and not _DEFAULT_NAMES.fullmatch(base)
 
 
-def is_variable(node: Node) -> bool:
-    return (node.original_op or node.op) in VARIABLES
-
-
 class Flow:
     """`sources` are the graph's inputs, and the tensors that the user feeds."""
 
@@ -54,7 +50,7 @@ class Flow:
         """These nodes and all that read them, up to the sources, the variables and the ops in `stop`."""
 
         def passes(node: Node) -> bool:
-            return node.name not in self.sources and node.op not in stop and not is_variable(node)
+            return node.name not in self.sources and node.op not in stop and not variable_op(node)
 
         return reach(names, lambda name: (n for n in self.graph.readers.get(name, ()) if passes(self.nodes[n])))
 
@@ -66,11 +62,7 @@ class Flow:
 
     @cached_property
     def _followers(self) -> dict[str, list[str]]:
-        followers: dict[str, list[str]] = {}
-        for node in self.nodes.values():
-            for name in node.control:
-                followers.setdefault(name, []).append(node.name)
-        return followers
+        return grouped((name, node.name) for node in self.nodes.values() for name in node.control)
 
     @cached_property
     def is_for_training(self) -> bool:
@@ -98,7 +90,7 @@ class Flow:
 
     def _values_read(self, name: str) -> list[str]:
         node, read = self.nodes[name], self.before(name)
-        if node.op in OF_SHAPE or is_variable(node):
+        if node.op in OF_SHAPE or variable_op(node):
             return []
         if node.op == "Exit":
             merges = (self.nodes[x] for switch in read for x in self.before(switch)[:1])

@@ -1,17 +1,16 @@
 """A network made ready for any request: functions inlined, variables and tables filled, and names resolvable."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import nearest
 from regraft.core.request import Shape, TensorSpec
 from regraft.formats.tensorflow.lowering import input_types
 from regraft.formats.tensorflow.lowering.initialisation import loaded
 from regraft.formats.tensorflow.lowering.inlining import flatten
-from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
+from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
+from regraft.lower.dataflow.traversal import grouped
 
 _made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
 
@@ -39,11 +38,7 @@ class FlatGraph:
     @cached_property
     def users(self) -> Mapping[Ref, list[tuple[Node, int]]]:
         """For each tensor, the nodes that read it and at which of their inputs."""
-        users = defaultdict(list)
-        for node in self.nodes.values():
-            for position, ref in enumerate(node.inputs):
-                users[ref].append((node, position))
-        return dict(users)
+        return grouped((ref, (node, at)) for node in self.nodes.values() for at, ref in enumerate(node.inputs))
 
     @cached_property
     def readers(self) -> Mapping[str, list[str]]:
@@ -59,27 +54,9 @@ class FlatGraph:
         refs = list(dict.fromkeys(map(self.own, self.signature.inputs.values())))
         return [] if any(ref in self.inputs for ref in refs) else refs
 
-    def find(self, name: str, *, fed: bool) -> Ref | None:
-        """A signature's names come before those of nodes, which `name:0` always means."""
-        ours, theirs = self.signature.inputs, self.signature.outputs
-        for keys in (ours, theirs) if fed else (theirs, ours):
-            if name in keys:
-                return self.own(keys[name])
-        ref = self.own(parse_ref(name))
-        return ref if ref.node in self.nodes else None
-
-    def suggest(self, name: str) -> str:
-        wanted, own = parse_ref(name).node, (node.name for node in self.nodes.values() if not node.added)
-        known = [*self.signature.inputs, *self.signature.outputs, *own]
-        endings = [other for other in known if other.endswith(f"/{wanted}")]
-        return f"did you mean {endings[0]}?" if endings else nearest(wanted, known)
-
     def own(self, ref: Ref) -> Ref:
         """A later result of a call is a node of its own."""
         return Ref(str(ref)) if ref.slot and str(ref) in self.nodes else ref
-
-    def name_of_input(self, ref: Ref) -> str:
-        return next((key for key, theirs in self.signature.inputs.items() if self.own(theirs) == ref), str(ref))
 
     def name_of_state(self, variable: str) -> str:
         taken = variable in self.signature.inputs or variable in self.signature.outputs

@@ -80,7 +80,7 @@ def own_inputs(node: Node, producer: int) -> dict[Ref, TensorSpec]:
 
 
 def queue_shape(node: Node, slot: int, queue: Node | None) -> Shape | None:
-    """A batch's size is left open, since only the queue has to have one."""
+    """A batch's size is left dynamic, since only the queue has to have one."""
     shapes = _listed(None if queue is None else queue.attrs.get("shapes"))
     if slot >= len(shapes) or shapes[slot] is None:
         return None
@@ -186,14 +186,14 @@ def _constant(node: Node, position: int, nodes: Mapping[str, Node]) -> Tensor | 
     return value if isinstance(value, Tensor) else None
 
 
-def _listed(value: Any) -> list[Any]:
+def _listed(value: object) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
-def _specs(shapes: Any, dtypes: Any) -> list[TensorSpec]:
+def _specs(shapes: object, dtypes: object) -> list[TensorSpec]:
     known = dict(enumerate(_listed(shapes)))
     return [_spec(known.get(slot), dtype) for slot, dtype in enumerate(_listed(dtypes))]
 
 
-def _spec(shape: Any, dtype: Any) -> TensorSpec:
+def _spec(shape: object, dtype: object) -> TensorSpec:
     return TensorSpec(shape if isinstance(shape, tuple) else None, dtype if isinstance(dtype, np.dtype) else None)

@@ -3,7 +3,6 @@
 A TensorArray is a handle to mutable state, and a `flow` that orders the ops on it. The list travels along the flow.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
@@ -18,7 +17,7 @@ from regraft.graph.common import Value
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
 from regraft.lower.dataflow.conditions import both
 from regraft.lower.dataflow.tensor_lists import Blank, Dense, Item, Ragged, TensorList
-from regraft.lower.dataflow.traversal import reach
+from regraft.lower.dataflow.traversal import grouped, reach
 
 # Which input of an op is the list. For TensorArrays it is the last.
 _WRITES = {"TensorArrayWriteV2": -1, "TensorArrayWriteV3": -1, "TensorListPushBack": 0, "TensorListSetItem": 0}
@@ -55,12 +54,10 @@ def writes_outside_the_flow(pruned: Pruned) -> Iterator[Blocker]:
     guards, tracer = pruned.guards, pruned.guards.tracer
     unneeded = (x for x in guards.order if x.name not in pruned.nodes and guards.of(Ref(x.name)) is not None)
     writers = [x for x in unneeded if x.inputs and x.op.startswith(_ARRAY_WRITES)]
-    followers: defaultdict[str, list[str]] = defaultdict(list)
-    for node in guards.order if writers else ():
-        for before in (*(ref.node for ref in node.inputs), *node.control):
-            followers[before].append(node.name)
+    edges = ((before, x.name) for x in guards.order for before in (*(ref.node for ref in x.inputs), *x.control))
+    followers = grouped(edges if writers else ())
     for writer in writers:
-        later = (pruned.nodes[x] for x in reach([writer.name], followers.__getitem__) if x in pruned.nodes)
+        later = (pruned.nodes[x] for x in reach([writer.name], lambda x: followers.get(x, ())) if x in pruned.nodes)
         for reader in (x for x in later if takes_lists(x.op) and x.inputs):
             same = tracer.source(reader.inputs[0]) == tracer.source(writer.inputs[0])
             if same and both(guards.of_node[reader.name], guards.of_node[writer.name]) is not None:

@@ -10,7 +10,8 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from regraft.formats.tensorflow.lowering.edges import Flow, is_variable
+from regraft.formats.tensorflow.lowering.edges import Flow
+from regraft.formats.tensorflow.lowering.state import variable_op
 from regraft.lower.dataflow.traversal import reach
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
@@ -43,7 +44,7 @@ class Layers:
             if ops.fullmatch(node.op) and name in self.varying and name not in flow.chores:
                 operands = (flow.tracer.original(ref).node for ref in node.inputs)
                 if fixed := [x for x in operands if x in self._nodes and x not in self.varying]:
-                    found[name] = frozenset(x for x in flow.upstream(fixed) if is_variable(self._nodes[x]))
+                    found[name] = frozenset(x for x in flow.upstream(fixed) if variable_op(self._nodes[x]))
         return found
 
     @cached_property
@@ -76,7 +77,7 @@ class Layers:
         trained = applied.union(*self._trained_by.values())
         if any(own & trained for own in self.weights.values()):
             return trained
-        return {name for name, node in self._nodes.items() if is_variable(node)}
+        return {name for name, node in self._nodes.items() if variable_op(node)}
 
     @cached_property
     def critics(self) -> list[str]:

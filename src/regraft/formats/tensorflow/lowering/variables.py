@@ -53,13 +53,10 @@ def with_values(nodes: Mapping[str, Node], network: TensorFlowNetwork) -> dict[s
 def _frozen_variables(nodes: Mapping[str, Node]) -> dict[str, Node]:
     """Freezing makes a constant of every variable, also of one that the graph still updates."""
     tracer = Tracer(nodes, (), {})
-    targets = (tracer.producer(tracer.source(node.inputs[0])) for node in nodes.values() if updates_in_place(node))
-    values = ((node, node.attrs.get("value")) for node in targets if node is not None and node.op == "Const")
-    return {
-        node.name: replace(node, attrs={**node.attrs, "shape": value.shape}, original_op="VariableV2")
-        for node, value in values
-        if isinstance(value, Tensor)
-    }
+    targets = (tracer.source(node.inputs[0]) for node in nodes.values() if updates_in_place(node))
+    shapes = {ref.node: value.shape for ref in targets if (value := tracer.constant(ref)) is not None}
+    attrs = {name: {**nodes[name].attrs, "shape": shape} for name, shape in shapes.items()}
+    return {name: replace(nodes[name], attrs=own, original_op="VariableV2") for name, own in attrs.items()}
 
 
 def stored_at(tracer: Tracer, ref: Ref) -> Stored | None:
@@ -73,9 +70,8 @@ def stored_at(tracer: Tracer, ref: Ref) -> Stored | None:
 
 
 def _string(tracer: Tracer, ref: Ref, index: int) -> str:
-    node = tracer.producer(tracer.original(ref))
-    value = node.attrs.get("value") if node is not None and node.op == "Const" else None
-    if not isinstance(value, Tensor) or value.dtype.kind != "O" or not index < value.size <= len(tracer.nodes):
+    value = tracer.constant(tracer.original(ref))
+    if value is None or value.dtype.kind != "O" or not index < value.size <= len(tracer.nodes):
         return ""
     return str(value.numpy().flat[index].decode(errors="replace"))
 

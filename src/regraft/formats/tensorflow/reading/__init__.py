@@ -17,11 +17,12 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
 from regraft.core.weights import Weights
-from regraft.formats.tensorflow.reading.binary import Decoder, Message
+from regraft.formats.tensorflow.reading.binary import Decoder
 from regraft.formats.tensorflow.reading.meta_graphs import loaded, serving
 from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
 from regraft.formats.tensorflow.reading.signatures import no_such_signature
+from regraft.wire.proto_message import Message
 from regraft.wire.proto_scanner import mapped
 
 _FORMATS = {GRAPH: "tf-graph", META_GRAPH: "tf-meta-graph", SAVED_MODEL: "tf-saved-model"}

@@ -4,20 +4,19 @@ The numbers in this module are the fields of TensorFlow's messages; `text.py` sp
 """
 
 import struct
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.request import TensorSpec
 from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS, first_slot
 from regraft.wire import tf_tensor
+from regraft.wire.proto_message import Message, varints
 from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
 
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
@@ -27,34 +26,6 @@ _FILLED_FROM = 1 << 16
 Opener = Callable[[], AbstractContextManager[Buffer]]
 
 
-class Message:
-    """The fields of one message, by number."""
-
-    def __init__(self, buffer: Buffer, start: int = 0, end: int | None = None) -> None:
-        self.buffer, self.start, self.end = buffer, start, end
-        self.parts: defaultdict[int, list[Field]] = defaultdict(list)
-        for part in fields(buffer, start, end):
-            self.parts[part.number].append(part)
-
-    def messages(self, number: int) -> Iterator["Message"]:
-        return (Message(self.buffer, part.start, part.end) for part in self.parts[number])
-
-    def message(self, number: int) -> "Message":
-        return next(self.messages(number), None) or Message(b"")
-
-    def texts(self, number: int) -> list[str]:
-        return [_text(self.buffer, part) for part in self.parts[number]]
-
-    def text(self, number: int) -> str:
-        return _text(self.buffer, self.parts[number][-1]) if self.parts[number] else ""
-
-    def integer(self, number: int) -> int:
-        return varint(self.buffer, self.parts[number][-1].start)[0] if self.parts[number] else 0
-
-    def integers(self, number: int) -> list[int]:
-        return [value for part in self.parts[number] for value in _varints(self.buffer, part)]
-
-
 @dataclass(frozen=True)
 class Decoder:
     """`reopen` gives the buffer again, later. `path` is the file that it maps, if it does."""
@@ -62,7 +33,7 @@ class Decoder:
     reopen: Opener
     path: Path | None
     outputs: Mapping[str, Sequence[str]] = field(default_factory=lambda: OUTPUTS)
-    _seen: dict[bytes, tuple[str, Any]] = field(default_factory=dict)
+    _seen: dict[bytes, tuple[str, object]] = field(default_factory=dict)
 
     def meta_graph(self, meta: Message) -> tuple[TensorFlowNetwork, dict[str, Signature]]:
         definitions = {op.text(1): list(map(_output, op.messages(3))) for op in meta.message(1).message(2).messages(1)}
@@ -75,20 +46,20 @@ class Decoder:
         nodes = _by_name(self._node(node) for node in graph.messages(1))
         library = graph.message(2)
         functions: dict[str, Callable[[], Function]] = {}
-        for part in library.parts[1]:
+        for part in library.parts(1):
             signature = next((f for f in fields(graph.buffer, part.start, part.end) if f.number == 1), None)
             if signature is not None:
-                name = Message(graph.buffer, signature.start, signature.end).text(1)
+                name = Message(graph.buffer, signature).text(1)
                 functions[name] = cache(partial(self._function, part))
         return TensorFlowNetwork(nodes, functions, graph.message(4).integer(1))
 
     def _function(self, place: Field) -> Function:
         with self.reopen() as buffer:
-            function = Message(buffer, place.start, place.end)
+            function = Message(buffer, place)
             signature = function.message(1)
             arguments = tuple(argument.text(1) for argument in signature.messages(2))
             nodes = _by_name(self._node(node) for node in function.messages(3))
-            returned = {entry.text(1): entry.text(2) for entry in function.messages(4)}
+            returned = function.entries(4)
             results = [parse_ref(returned.get(result.text(1), "")) for result in signature.messages(3)]
             effects = tuple(entry.text(2) for entry in function.messages(6))
         numbered = partial(self._numbered, nodes, {})
@@ -114,35 +85,33 @@ class Decoder:
 
     def _node(self, message: Message) -> Node:
         name, buffer, edges = message.text(1), message.buffer, message.texts(3)
-        try:
-            attrs = dict(self._attribute(buffer, part) for part in message.parts[5])
-        except RegraftError as error:
-            raise error.within(name) from None
+        with within(name):
+            attrs = dict(self._attribute(buffer, part) for part in message.parts(5))
         declared = getattr(attrs.get("value"), "nbytes", 0)
-        hollow = declared > _FILLED_FROM and declared > 16 * ((message.end or 0) - message.start)
+        hollow = declared > _FILLED_FROM and declared > 16 * (message.whole.end - message.whole.start)
         inputs = tuple(parse_ref(edge) for edge in edges if not edge.startswith("^"))
         control = tuple(edge[1:] for edge in edges if edge.startswith("^"))
         return Node(name, message.text(2), inputs, control, attrs, filled_bytes=declared if hollow else 0)
 
-    def _attribute(self, buffer: Buffer, part: Field) -> tuple[str, Any]:
+    def _attribute(self, buffer: Buffer, part: Field) -> tuple[str, object]:
         spelling = buffer[part.start : part.end] if part.end - part.start < _REMEMBERED_BYTES else b""
         if spelling and spelling in self._seen:
             return self._seen[spelling]
-        entry = Message(buffer, part.start, part.end)
-        given = [value for outer in entry.parts[2] for value in fields(buffer, outer.start, outer.end)]
+        entry = Message(buffer, part)
+        given = [value for outer in entry.parts(2) for value in fields(buffer, outer.start, outer.end)]
         self._seen[spelling] = entry.text(1), self._value(buffer, given[-1]) if given else []
         return self._seen[spelling]
 
-    def _value(self, buffer: Buffer, part: Field) -> Any:
+    def _value(self, buffer: Buffer, part: Field) -> object:
         if part.number == _LIST:
             return [value for item in fields(buffer, part.start, part.end) for value in self._listed(buffer, item)]
         if part.number == _FUNCTION:
-            return Message(buffer, part.start, part.end).text(1)
+            return Message(buffer, part).text(1)
         if part.number == _PLACEHOLDER:
             return f"${_text(buffer, part)}"
         return next(iter(self._listed(buffer, part)), None)
 
-    def _listed(self, buffer: Buffer, part: Field) -> list[Any]:
+    def _listed(self, buffer: Buffer, part: Field) -> list[object]:
         """The values in one field, which may be packed."""
         if part.number == _STRING:
             return [_text(buffer, part)]
@@ -150,13 +119,13 @@ class Decoder:
             return list(struct.unpack_from(f"<{(part.end - part.start) // 4}f", buffer, part.start))
         if part.number in (_INT, _BOOL, _TYPE):
             convert = {_INT: _signed, _BOOL: bool, _TYPE: _type}[part.number]
-            return [convert(number) for number in _varints(buffer, part)]
+            return [convert(number) for number in varints(buffer, part)]
         if part.kind != BYTES:
             return []
         if part.number == _SHAPE:
             return [tf_tensor.decode_shape(buffer, part.start, part.end)]
         if part.number != _TENSOR:  # in a list, field 9 holds functions
-            return [Message(buffer, part.start, part.end).text(1)]
+            return [Message(buffer, part).text(1)]
         kind = next((varint(buffer, f.start)[0] for f in fields(buffer, part.start, part.end) if f.number == 1), 0)
         if tf_tensor.known_dtype(kind) is None:
             return [tf_tensor.type_name(kind)]
@@ -183,11 +152,11 @@ def _signature(message: Message) -> Signature:
         return {key: parse_ref(name or f"{key} (a sparse or ragged tensor)") for key, name in sorted(named.items())}
 
     inputs = [entry.message(2) for entry in message.messages(1)]
-    return Signature(tensors(1), tensors(2), {parse_ref(tensor.text(1)): _port(tensor) for tensor in inputs})
+    return Signature(tensors(1), tensors(2), {parse_ref(tensor.text(1)): _spec(tensor) for tensor in inputs})
 
 
-def _port(tensor: Message) -> TensorSpec:
-    shapes = (tf_tensor.decode_shape(tensor.buffer, part.start, part.end) for part in tensor.parts[3])
+def _spec(tensor: Message) -> TensorSpec:
+    shapes = (tf_tensor.decode_shape(tensor.buffer, part.start, part.end) for part in tensor.parts(3))
     return TensorSpec(next(shapes, None), tf_tensor.known_dtype(tensor.integer(2)))
 
 
@@ -195,17 +164,10 @@ def _text(buffer: Buffer, part: Field) -> str:
     return buffer[part.start : part.end].decode(errors="replace")
 
 
-def _varints(buffer: Buffer, part: Field) -> Iterator[int]:
-    at = part.start
-    while at < part.end:
-        number, at = varint(buffer, at)
-        yield number
-
-
 def _signed(number: int) -> int:
     return number - (1 << 64) if number >> 63 else number
 
 
-def _type(number: int) -> Any:
+def _type(number: int) -> object:
     dtype = tf_tensor.known_dtype(number)
     return tf_tensor.type_name(number) if dtype is None else dtype

@@ -10,10 +10,11 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import STRING
 from regraft.core.errors import RegraftError, one_of, some
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.binary import Decoder, Message
+from regraft.formats.tensorflow.reading.binary import Decoder
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
 from regraft.formats.tensorflow.reading.signatures import chosen_signature
+from regraft.wire.proto_message import Message
 
 _INIT_SIGNATURE = "__saved_model_init_op"
 _INIT_COLLECTIONS = ("saved_model_main_op", "legacy_init_op", "table_initializer")
@@ -44,7 +45,7 @@ def loaded(
     network, signatures = decoder.meta_graph(meta)
     collections = {entry.text(1): entry.message(2) for entry in meta.messages(4)}
     packed = collections.get("saved_model_assets", Message(b"")).message(5).messages(1)
-    assets = list(meta.messages(6)) or [one.message(2 if one.parts[2] else 3) for one in packed]  # 3: see `text.py`
+    assets = list(meta.messages(6)) or [one.message(2 if one.parts(2) else 3) for one in packed]  # 3: see `text.py`
     paths = [(parse_ref(asset.message(1).text(1)).node, _asset_path(folder, asset.text(2))) for asset in assets]
     network = replace(network, init=_init(signatures, collections), assets=dict(paths))
     if network.restore is None and "variables" in collections:

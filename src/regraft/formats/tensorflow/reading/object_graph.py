@@ -13,9 +13,9 @@ import numpy as np
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.tensor import Tensor
-from regraft.formats.tensorflow.reading.binary import Message
 from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
-from regraft.formats.tensorflow.reading.traces import Spec, Trace, trace_of
+from regraft.formats.tensorflow.reading.traces import ConcreteFunction, Spec, trace_of
+from regraft.wire.proto_message import Message
 
 _ASSET, _FUNCTION, _CONCRETE_FUNCTION, _CONSTANT, _RESOURCE = 5, 6, 8, 9, 10
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -30,18 +30,18 @@ class ObjectGraph:
     network: TensorFlowNetwork
     assets: Sequence[str]
 
-    def traces(self) -> dict[str, Trace]:
+    def traces(self) -> dict[str, ConcreteFunction]:
         """Of the root's public functions. Where one has several, they are `NAME/1`, `NAME/2` and so on."""
-        found: dict[str, Trace] = {}
+        found: dict[str, ConcreteFunction] = {}
         for owner, child in self._children(0).items():
             if owner == "__call__" or not (owner.startswith("_") or owner in _KERAS_INTERNALS):
                 own = list(self._traces(owner, child))
                 found |= {owner if len(own) == 1 else f"{owner}/{n}": trace for n, trace in enumerate(own, 1)}
         return found
 
-    def calling(self, trace: Trace) -> TensorFlowNetwork:
+    def calling(self, trace: ConcreteFunction) -> TensorFlowNetwork:
         """The network with a call of `trace` as its signature."""
-        if any(spec.port is None for spec in (*trace.inputs.values(), *trace.outputs.values())):
+        if any(spec.type is None for spec in (*trace.inputs.values(), *trace.outputs.values())):
             return replace(self.network, undecided=(f"{trace} takes or gives a sparse or ragged tensor",))
         nodes, inputs = dict(self.network.nodes), {}
         for name, spec in trace.inputs.items():
@@ -54,8 +54,8 @@ class ObjectGraph:
         return replace(self.network, nodes=nodes, signature=Signature(inputs, outputs))
 
     def _object(self, index: int) -> Message:
-        places = self.message.parts[1][index : index + 1]
-        return Message(self.message.buffer, places[0].start, places[0].end) if places else Message(b"")
+        places = self.message.by_number[1][index : index + 1]
+        return Message(self.message.buffer, places[0]) if places else Message(b"")
 
     def _children(self, index: int) -> dict[str, int]:
         if index not in self._known_children:
@@ -70,7 +70,7 @@ class ObjectGraph:
     def _concrete(self) -> dict[str, Message]:
         return {entry.text(1): entry.message(2) for entry in self.message.messages(2)}
 
-    def _traces(self, owner: str, index: int) -> Iterator[Trace]:
+    def _traces(self, owner: str, index: int) -> Iterator[ConcreteFunction]:
         for kind, spec in ((_FUNCTION, 2), (_CONCRETE_FUNCTION, 4)):
             saved = self._object(index).message(kind)
             for name in saved.texts(1):
@@ -80,11 +80,11 @@ class ObjectGraph:
     def _captured(self, index: int) -> Ref:
         """An object that the graph has no node for gets a name that none has, and stops whoever needs it."""
         saved = self._object(index)
-        if saved.parts[_CONSTANT]:
+        if saved.parts(_CONSTANT):
             name = saved.message(_CONSTANT).text(1)
-        elif saved.parts[_ASSET]:
+        elif saved.parts(_ASSET):
             name = next(iter(self.assets[saved.message(_ASSET).integer(1) :]), "")
-        elif saved.parts[_RESOURCE]:
+        elif saved.parts(_RESOURCE):
             name = self._resource(index)
         else:
             name = self._variables.get(index, "")
@@ -146,10 +146,10 @@ def _fresh(nodes: Mapping[str, Node], wish: str) -> str:
 
 def _placeholder(name: str, spec: Spec, default: object) -> Iterator[Node]:
     """A scalar argument whose default is a Python number keeps that default."""
-    assert spec.port is not None
-    attrs = {"dtype": spec.port.dtype, "shape": spec.port.shape}
-    if isinstance(default, int | float) and not spec.port.shape and spec.port.dtype and spec.port.dtype.kind in "bif":
-        value = Tensor.of(np.array(default).astype(spec.port.dtype))
+    assert spec.type is not None
+    attrs = {"dtype": spec.type.dtype, "shape": spec.type.shape}
+    if isinstance(default, int | float) and not spec.type.shape and spec.type.dtype and spec.type.dtype.kind in "bif":
+        value = Tensor.of(np.array(default).astype(spec.type.dtype))
         yield Node(f"{name}/input", "Const", attrs={"value": value, "dtype": value.dtype})
         yield Node(name, "PlaceholderWithDefault", (Ref(f"{name}/input"),), attrs=attrs)
     else:

@@ -7,7 +7,6 @@ with an underscore are TensorFlow's notes to itself.
 from collections import deque
 from collections.abc import Mapping
 from string import digits
-from typing import Any
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
@@ -73,7 +72,7 @@ class _Outliner:
         inputs = (*map(str, node.inputs), *sorted(f"^{other}" for other in node.control))
         return LayerOutline(node.op, inputs, (), attributes)
 
-    def _text(self, value: Any, place: str) -> str:
+    def _text(self, value: object, place: str) -> str:
         if isinstance(value, Tensor):
             return tensor_text(value)
         if isinstance(value, list):

@@ -6,9 +6,9 @@ from dataclasses import replace
 from regraft.core.errors import RegraftError, nearest, one_of, some
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
-from regraft.formats.tensorflow.reading.traces import Trace
+from regraft.formats.tensorflow.reading.traces import ConcreteFunction
 
-Traces = Mapping[str, Trace]
+Traces = Mapping[str, ConcreteFunction]
 
 
 def chosen_signature(

@@ -121,6 +121,8 @@ _PACKED_ASSET = "[type.googleapis.com/tensorflow.AssetFileDef]"  # how an Any is
 
 
 class _Parser(text_format._Parser):
+    """protobuf's public parser can skip unknown fields only everywhere or nowhere."""
+
     def _MergeField(self, tokenizer, message):  # type: ignore[no-untyped-def]
         descriptor, name = message.DESCRIPTOR, tokenizer.token
         if descriptor.name in _STRICT and name not in descriptor.fields_by_name and name not in _HARMLESS:

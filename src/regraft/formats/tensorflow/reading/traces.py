@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 
 from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
-from regraft.formats.tensorflow.reading.binary import Message
 from regraft.wire import tf_tensor
+from regraft.wire.proto_message import Message
 
 _NONE, _FLOAT, _INT, _STRING, _BOOL, _TENSOR_SPEC, _TYPE_SPEC = 1, 11, 12, 13, 14, 33, 34
 _LIST, _TUPLE, _DICT, _NAMED_TUPLE = 51, 52, 53, 54
@@ -21,13 +21,13 @@ _TRAINING_FLAGS = ("training", "is_training", "train", "is_train")
 
 @dataclass(frozen=True)
 class Spec:
-    """A tensor. `port` is None for one that is sparse, ragged or a variable."""
+    """A tensor. `type` is None for one that is sparse, ragged or a variable."""
 
-    port: TensorSpec | None
+    type: TensorSpec | None
     name: str = field(default="", compare=False)
 
     def __repr__(self) -> str:
-        return "a composite tensor" if self.port is None else f"{self.port.dtype} {shape_text(self.port.shape)}"
+        return "a composite tensor" if self.type is None else f"{self.type.dtype} {shape_text(self.type.shape)}"
 
 
 Leaf = Spec | float | int | str | bytes | bool | None
@@ -35,7 +35,7 @@ Nest = Leaf | list["Nest"] | dict[str, "Nest"]
 
 
 @dataclass(frozen=True)
-class Trace:
+class ConcreteFunction:
     """
     owner     the name of the `tf.function` on the root object.
     function  the name of this trace in the graph's library.
@@ -77,7 +77,7 @@ class Trace:
         return _specs({f"output_{index}": item for index, item in enumerate(listed)})
 
 
-def trace_of(owner: str, function: str, concrete: Message, spec: Message) -> Trace:
+def trace_of(owner: str, function: str, concrete: Message, spec: Message) -> ConcreteFunction:
     """From a `SavedConcreteFunction`, and the `FunctionSpec` that holds Python's view of the parameters."""
     parameters = _mapping(_nest(spec.message(1)))
     names = [str(name) for name in _items(parameters.get("args"))]
@@ -85,7 +85,7 @@ def trace_of(owner: str, function: str, concrete: Message, spec: Message) -> Tra
     names = names[1:] if spec.integer(2) or names[:1] == ["self"] else names
     positional, keywords, *_ = [*_items(_nest(concrete.message(3))), None, None]
     arguments = {names[i] if i < len(names) else f"args_{i}": x for i, x in enumerate(_items(positional))}
-    return Trace(
+    return ConcreteFunction(
         owner,
         function,
         concrete.integers(2),
@@ -104,7 +104,7 @@ def _mapping(nest: Nest) -> dict[str, Nest]:
 
 
 def _nest(value: Message) -> Nest:
-    kind = next((number for number, parts in value.parts.items() if parts), _NONE)
+    kind = value.fields[0].number if value.fields else _NONE
     if kind in (_LIST, _TUPLE):
         return [_nest(item) for item in value.message(kind).messages(1)]
     if kind == _DICT:
@@ -118,7 +118,7 @@ def _nest(value: Message) -> Nest:
 def _leaf(value: Message, kind: int) -> Leaf:
     if kind == _TENSOR_SPEC:
         spec = value.message(kind)
-        shapes = (tf_tensor.decode_shape(spec.buffer, part.start, part.end) for part in spec.parts[2])
+        shapes = (tf_tensor.decode_shape(spec.buffer, part.start, part.end) for part in spec.parts(2))
         return Spec(TensorSpec(next(shapes, ()), tf_tensor.known_dtype(spec.integer(3))), spec.text(1))
     if kind == _TYPE_SPEC:
         return Spec(None)
@@ -127,7 +127,7 @@ def _leaf(value: Message, kind: int) -> Leaf:
     if kind in (_BOOL, _INT):
         number = value.integer(kind)
         return bool(number) if kind == _BOOL else number >> 1 ^ -(number & 1)
-    part = value.parts[kind][-1]
+    part = value.by_number[kind][-1]
     stored = bytes(value.buffer[part.start : part.end])
     return float(struct.unpack("<d", stored)[0]) if kind == _FLOAT and len(stored) == 8 else stored
 
