@@ -124,3 +124,11 @@ def test_a_training_snapshot_alone_needs_its_phase(cli, tmp_path):
     (path := tmp_path / "net.caffemodel").write_bytes(net.SerializeToString())
     assert "deploy prototxt" in cli("run", path, "--fill", "ones", status=2).stderr
     cli("run", path, "--fill", "ones", "--phase", "train")
+
+
+def test_an_unknown_layer_after_weights_is_run_up_to_and_on_from(cli, files):
+    dense = layer("InnerProduct", "x", "y", "inner_product_param { num_output: 1 bias_term: false }")
+    layers = dense + layer("Warp", "y", "a") + layer("ReLU", "a", "b")
+    paths = files({"x": np.ones((1, 2), np.float32)}, layers, y=[[[1, 2]]])
+    said = cli("run", *paths, "--fill", "ones", status=2).stderr
+    assert "--fetch y" in said and "--input a=FILE" in said

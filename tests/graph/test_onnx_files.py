@@ -169,3 +169,9 @@ def test_many_updates_to_one_place_all_count(tmp_path):
     model = regraft.load(save_onnx(tmp_path / "m.onnx", text))
     feeds = {"x": np.zeros((1, 8)), "i": np.zeros((50_000, 1)), "u": np.ones((50_000, 8))}
     assert all((model.run(feeds)["y"] == 50_000).all() for _ in range(20))
+
+
+def test_a_stale_output_shape_does_not_bind_a_dynamic_input(tmp_path):
+    path = save_onnx(tmp_path / "model.onnx", "g (float[N, 2] x) => (float[1, 2] y) { y = Neg(x) }")
+    x = np.ones((3, 2), np.float32)
+    np.testing.assert_array_equal(regraft.load(path).run(x)["y"], -x)

@@ -13,7 +13,7 @@ from regraft.core.request import Request, Shape, TensorSpec
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx.lowering.loading import load
-from regraft.formats.onnx.lowering.shapes import forget_sizes, infer_again, is_within
+from regraft.formats.onnx.lowering.shapes import check_fit, forget_sizes, infer_again, is_within
 from regraft.formats.onnx.reading import OnnxNetwork
 from regraft.graph.common import Graph, Value, onnx_type, spec_of, subgraphs
 from regraft.graph.initialisers import initialiser
@@ -90,25 +90,27 @@ class OnnxFrontEnd(FrontEnd):
         graph = Graph(self._model, names, unchanged=True, overridable=optional)
         if changed:
             forget_sizes(main, ranks_too=any(_rank(old) != _rank(new) for old, new in changed))
-            infer_again(graph, strict=True, fed=fed.values())
         elif reshaped:
-            self._narrow(graph, fed.values())
+            self._check_dynamic_sizes(graph, fed.values())
+        if changed or reshaped:
+            infer_again(graph, strict=bool(changed), fed=fed.values())
         if _has_retired_ops(self._model):
             with suppress(RegraftError):  # it can still be copied as it is
                 return standardise(graph)
         return graph
 
-    def _narrow(self, graph: Graph, fed: Iterable[Value]) -> None:
-        """Sizes that the file leaves dynamic may not fit either. A branch that is not taken need not, though."""
+    def _check_dynamic_sizes(self, graph: Graph, fed: Iterable[Value]) -> None:
+        """Sizes that the file leaves dynamic must fit too, except in a branch, which may never be taken."""
+        if any(self._model.graph.subgraphs()) or self._model.functions:
+            return
         try:
-            infer_again(graph, strict=not any(self._model.graph.subgraphs()) and not self._model.functions, fed=fed)
+            check_fit(graph, fed)
         except RegraftError as misfit:
             try:
-                infer_again(Graph(load(self.source), {}, unchanged=True), strict=True)
+                check_fit(Graph(load(self.source), {}, unchanged=True), ())
             except RegraftError:  # ONNX's inference finds fault with some files that run
-                infer_again(graph, strict=False)
-            else:
-                raise misfit
+                return
+            raise misfit
 
     def _cut(self, plan: Plan, fed: Mapping[Value, Value], optional: Collection[Value]) -> None:
         """Leave only what the plan needs. `fed` has the new value for each of its inputs and pins."""

@@ -39,21 +39,38 @@ def forget_sizes(main: ir.Graph, ranks_too: bool) -> None:
         value.shape = None if ranks_too else _rank_only(value)
 
 
-def infer_again(graph: Graph, strict: bool, fed: Iterable[Value] = ()) -> None:
+def infer_again(graph: Graph, strict: bool, fed: Iterable[Value]) -> None:
     """Fill in the sizes that follow from the inputs. With `strict`, refuse values `fed` that some op cannot take."""
+    inferred = ir.serde.deserialize_model(_inferred(_without_weights(graph), strict, fed))
+    shapes = {value.name: value.shape for node in inferred.graph for value in node.outputs}
+    for value in (value for node in graph.model.graph for value in node.outputs):
+        value.shape = shapes.get(value.name, value.shape)
+
+
+def check_fit(graph: Graph, fed: Iterable[Value]) -> None:
+    """Refuse values `fed` that some op cannot take. The shapes that the file notes play no part: they may be stale."""
+    proto = _without_weights(graph)
+    del proto.graph.value_info[:]
+    for output in proto.graph.output:
+        output.ClearField("type")
+    _inferred(proto, True, fed)
+
+
+def _without_weights(graph: Graph) -> onnx.ModelProto:
     proto, stored = skeleton(graph)
     unknown = {h.name: onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored}
     unknown |= {value.name or "": ir.serde.serialize_value(value) for value in graph.overridable}
     proto.graph.input.extend(unknown.values())
+    return proto
+
+
+def _inferred(proto: onnx.ModelProto, strict: bool, fed: Iterable[Value]) -> onnx.ModelProto:
     try:
-        inferred = ir.serde.deserialize_model(with_shapes(proto, strict))
+        return with_shapes(proto, strict)
     except onnx.shape_inference.InferenceError as error:
         reason = str(error).partition("\n")[0].rpartition("Inference error(s): ")[2]
         given = (f"{x.name} is {shape_text(shape_of(x))}" for x in fed)
         raise RegraftError("the graph cannot take inputs of these shapes", *some(given), reason) from None
-    shapes = {value.name: value.shape for node in inferred.graph for value in node.outputs}
-    for value in (value for node in graph.model.graph for value in node.outputs):
-        value.shape = shapes.get(value.name, value.shape)
 
 
 def _rank_only(value: Value) -> ir.Shape | None:
