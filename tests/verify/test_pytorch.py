@@ -21,8 +21,8 @@ MODULES = {
     "unet": None,
     "resnet b8=hw": ("/b8/", "b8", "kernel-transposed"),
     "mobilenet dw1=symmetric": ("/dw1/", "dw1", "padding"),
-    "mobilenet up0_act=relu": ("/up0_act/", "dw0", "activation"),
-    "transformer up0_act=tanh-gelu": ("/up0_act/", "down0", "activation"),
+    "mobilenet up0_act=relu": ("/up0_act/", "Relu after up0_bn", "activation"),
+    "transformer up0_act=tanh-gelu": ("/up0_act/", "Gelu after up0", "activation"),
     "transformer attention1=io": ("/attention1/", "attention1", "kernel-transposed"),
     "lstm lstm1=gates": ("/lstm1/", "lstm1", "swapped-weights"),
 }

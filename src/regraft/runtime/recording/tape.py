@@ -34,6 +34,7 @@ class Tape:
         self._inputs: list[str] = []
         self._varying: set[str] = set()
         self._owners: dict[str, str] = {}  # for each weight, and each tensor made of weights alone, its submodule
+        self._last_layers: dict[str, str] = {}  # for each tensor, the last submodule on the way to it
         self._constants: dict[str, Array | None] = {}
         self._order: dict[str, int] = {}
         self._counts: Counter[str] = Counter()
@@ -59,12 +60,16 @@ class Tape:
     def step(
         self, op: str, inputs: Sequence[str], count: int, attrs: Mapping[str, object], call: Replay | None = None
     ) -> tuple[str, ...]:
+        """An op of the top module's own is in no submodule, so its layer is called as in `Relu#2 after norm1`."""
         scope = self.scopes[-1]
         owner = next((self._owners[name] for name in inputs if self._owners.get(name)), "")
         layer = owner if owner and (scope.sealed or not scope.path) else scope.path
         outputs = tuple(self._fresh(f"{layer}/{op}".lstrip("/")) for _ in range(count))
         self._steps.append(Step(op, tuple(inputs), outputs, attrs, call=call))
-        self._labels.update({name: Label(name, layer or name, op) for name in outputs})
+        last = layer or self._last_layers.get(max(inputs, key=lambda name: self._order.get(name, -1), default=""), "")
+        self._last_layers.update(dict.fromkeys(outputs, last))
+        for name in outputs:
+            self._labels[name] = Label(name, layer or (f"{name} after {last}" if last else name), op)
         if self._varying.isdisjoint(inputs):
             self._owners.update(dict.fromkeys(outputs, owner))
         else:
