@@ -47,7 +47,9 @@ class Budget:
         whole = sum(_work(trace, step) for step in graph.steps if step.output in graph.varying)
         self._work, self._runs = max(_LEAST_WORK, whole) * runs, _MOST_RUNS * runs
         self.timeouts = 0
-        self.room = max(4 * _LEAST_ROOM, _elements(trace.values.values()))  # elements that a trial may hold at once
+        self.room = max(
+            4 * _LEAST_ROOM, sum(map(np.size, trace.values.values()))
+        )  # elements that a trial may hold at once
 
     @property
     def spent(self) -> bool:
@@ -73,7 +75,7 @@ class Budget:
         return elements <= max(_LEAST_ROOM, min(_GROWTH * before, self.room), before)
 
     def holds(self, arrays: Iterable[Array]) -> bool:
-        return _elements(arrays) <= self.room
+        return sum(map(np.size, arrays)) <= self.room
 
 
 def _growth(now: Sequence[int], then: Sequence[int]) -> float:
@@ -97,14 +99,10 @@ def _selects_inside(step: Step) -> bool:
 
 
 def _work(trace: Trace, step: Step) -> int:
-    size = _elements(trace.values.get(name) for name in step.outputs)
+    size = sum(trace.values[name].size for name in step.outputs if name in trace.values)
     if step.op not in WEIGHTY or not size:
         return size
     weights = sum(trace.graph.stored[name].size for name in trace.graph.weights(step))
     shape = list(trace.value(step.output).shape or [1])
     channels = shape[1] if step.op.startswith("Conv") else shape[-1]
     return size + weights + size * weights // max(1, channels) // _PRODUCTS_PER_ELEMENT
-
-
-def _elements(arrays: Iterable[Array | None]) -> int:
-    return sum(array.size for array in arrays if array is not None)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -119,21 +118,8 @@ def carry(binding: Binding, arrays: Mapping[str, Array], theirs: Mapping[str, Te
     return {other: feeds.cast(other, link(arrays[link.name]), theirs[other]) for other, link in binding.items()}
 
 
-def exchanges_batch(binding: Binding) -> bool:
-    return any(link.exchanges_batch for link in binding.values())
-
-
 def moves(binding: Binding) -> bool:
     return any(link.moves for link in binding.values())
-
-
-def names_time_first(theirs: Mapping[str, TensorSpec]) -> bool:
-    """Whether the port calls the second axis of an input its batch."""
-
-    def batch_axes(spec: TensorSpec) -> list[int]:
-        return [axis for axis, name in enumerate(spec.axis_names) if re.search("batch|^[bn]$", name, re.IGNORECASE)]
-
-    return any(batch_axes(spec) == [1] and len(spec.axis_names) in (2, 3) for spec in theirs.values())
 
 
 def told(binding: Binding) -> str:

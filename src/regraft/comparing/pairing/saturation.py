@@ -30,9 +30,14 @@ def blinded(trace: Trace, tolerance: float) -> set[str]:
     return found
 
 
+def logits_of_outputs(trace: Trace) -> dict[str, str]:
+    graph = trace.graph
+    ends = map(graph.root, graph.outputs)
+    return {name: graph.maker[name].inputs[0] for name in ends if graph.op(name) in ("Sigmoid", "Softmax")}
+
+
 def _saturated(trace: Trace, name: str, tolerance: float) -> bool:
-    op = trace.graph.op(trace.graph.root(name))
-    return op in _SQUASHING and at_limits(op, trace.sketch(name), tolerance)
+    return at_limits(trace.graph.op(trace.graph.root(name)), trace.sketch(name), tolerance)
 
 
 def at_limits(op: str, sketch: measures.Sketch, tolerance: float) -> bool:

@@ -19,7 +19,7 @@ import numpy as np
 
 from regraft.comparing.pairing import rounding, selections
 from regraft.comparing.pairing.outputs import Outputs
-from regraft.comparing.pairing.saturation import blinded, telling
+from regraft.comparing.pairing.saturation import blinded, logits_of_outputs, telling
 from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
@@ -65,9 +65,8 @@ class TensorPairing:
         }
         self._comparable = self._telling | set(outputs)
         self._telling -= blinded(source, self.tolerance)
-        ends = (source.graph.maker.get(source.graph.root(name)) for name in outputs if port.evaluate)
-        squashing = (step for step in ends if step and step.op in ("Sigmoid", "Softmax"))
-        self._logits = {step.output: step.inputs[0] for step in squashing if step.inputs[0] in self._telling}
+        squashed = logits_of_outputs(source) if port.evaluate else {}
+        self._logits = {name: logits for name, logits in squashed.items() if logits in self._telling}
         self._by_parts = self._hiding_errors()
         for name in dict.fromkeys([*source.graph.varying, *outputs]):
             if name in self._comparable:
@@ -102,9 +101,8 @@ class TensorPairing:
         return other
 
     def tolerance_of(self, name: str) -> float:
-        """For a tensor of the source. While it has no counterpart, the port's next tensors count as one."""
-        others = [self.pairs[name].name] if name in self.pairs else self._port_frontier()
-        return max(self.outputs.tolerance(name, other) for other in ("", *others))
+        """For a tensor of the source that has a counterpart."""
+        return self.outputs.tolerance(name, self.pairs[name].name)
 
     def focus(self, name: str, other: str) -> None:
         self.tolerance = self.outputs.tolerance(name, other)
@@ -276,10 +274,6 @@ class TensorPairing:
                     return self.pairs[dropped].name
         return None
 
-    def _port_frontier(self) -> list[str]:
-        graph, unexplained = self.port.graph, self.unexplained()
-        return [name for name, depth in graph.depths(unexplained).items() if depth <= 1]
-
     def _hiding_errors(self) -> set[str]:
         """The last layer of each output that differs in a small part alone. Its tensors are judged by parts too."""
         source, graph = self.source, self.source.graph
@@ -293,14 +287,13 @@ class TensorPairing:
         moving = source.graph.op(name) in MOVING
         sketch = source.sketch(name) if array is source.values[name] else source.sketch_as(name, array)
         found = self.index.find(sketch, within, lambda x: ((op(x) in MOVING) != moving, x in self._taken))
-        return None if found and self._hides_behind_outliers(name, sketch, found) else found
-
-    def _hides_behind_outliers(self, name: str, sketch: Sketch, found: Counterpart) -> bool:
-        """A trained transformer has a few huge values. On their scale, a fault in the others looks like rounding."""
+        if found is None:
+            return None
         bound = _TYPICAL * max(self.outputs.tolerance(name, found.name), found.error)
         if found.error * sketch.scale <= bound * sketch.typical:
-            return False
-        return sketch.typical_error(found.arrangement(self.port.sketch(found.name).clean)) > bound
+            return found
+        # A trained transformer has a few huge values. On their scale, a fault in the others looks like rounding.
+        return None if sketch.typical_error(found.arrangement(self.port.sketch(found.name).clean)) > bound else found
 
     def _find_again(self, name: str) -> Counterpart | None:
         array, graph, loose = self.replayed(name), self.source.graph, max(_LOOSE, self._coarsest)

@@ -1,24 +1,38 @@
 """A port that runs on the input as given, and agrees only with batch and time exchanged, has the wrong layout."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from regraft.comparing.findings import Cause, Fault, Findings, First
-from regraft.comparing.inputs import input_links
 from regraft.comparing.inputs.input_links import Binding
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.trace import Trace
 
 _ALIKE = 0.1
 
 
+def exchanges_batch(binding: Binding) -> bool:
+    return any(link.exchanges_batch for link in binding.values())
+
+
+def names_time_first(theirs: Mapping[str, TensorSpec]) -> bool:
+    """Whether the port calls the second axis of an input its batch."""
+
+    def batch_axes(spec: TensorSpec) -> list[int]:
+        return [axis for axis, name in enumerate(spec.axis_names) if re.search("batch|^[bn]$", name, re.IGNORECASE)]
+
+    return any(batch_axes(spec) == [1] and len(spec.axis_names) in (2, 3) for spec in theirs.values())
+
+
 def time_first(bindings: list[Binding], required: bool) -> list[Binding]:
     """The layouts that put time before the batch."""
-    found = [binding for binding in bindings if input_links.exchanges_batch(binding)]
+    found = [binding for binding in bindings if exchanges_batch(binding)]
     if required and not found:
         raise RegraftError("--time-first: no input of the port fits the source's with its first two axes exchanged")
     return found or bindings

@@ -65,7 +65,7 @@ class Verification:
         """The first layout that agrees on the first draw is the port's."""
         sample = next(samples)
         ours, bindings = self._bindings(port, sample)
-        if self.time_first or input_links.names_time_first(port.inputs):
+        if self.time_first or input_layout.names_time_first(port.inputs):
             bindings = input_layout.time_first(bindings, required=self.time_first)
         conclusions: list[Conclusion] = []
         errors: list[RegraftError] = []
@@ -73,7 +73,7 @@ class Verification:
         for binding in bindings:
             comparison, plain = Comparison(judge, port, binding), not input_links.moves(binding)
             sizing = Sizing.of(ours, self.source.inputs, self.declared, port.inputs, binding)
-            if as_given and input_links.exchanges_batch(binding):
+            if as_given and input_layout.exchanges_batch(binding):
                 if conclusion := _exchanged(comparison, sizing, sample, as_given[0]):
                     return conclusion
                 continue
@@ -165,15 +165,15 @@ def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Conclusion:
         for draw in dumps.readings(judge.source, dump, sample):
             try:
                 findings = dumps.judge_dump(judge, dump, samples.noted(draw))
-                conclusions.append(Conclusion(findings, draw.told, draw.arrays, tried))
+                conclusions.append(Conclusion(findings, draw.told, draw.arrays, []))
             except RegraftError as error:
                 errors.append(error)
             if conclusions and conclusions[-1].findings.agrees:
                 break
         else:
-            return _best(conclusions, errors)
+            return replace(_best(conclusions, errors), tried=tried)
         tried.append(conclusions[-1].input)
-    return conclusions[-1]
+    return replace(conclusions[-1], tried=tried)
 
 
 def _best(conclusions: Sequence[Conclusion], errors: Sequence[RegraftError]) -> Conclusion:

@@ -12,6 +12,7 @@ from regraft.comparing.diagnosis.experiments import Lab, Make, Trial, computed, 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.window import Pads, Window
+from regraft.graph.common import Attributes
 from regraft.runtime.tracing.step_graph import Step
 
 _POOLS = {"MaxPool": "the maximum", "AveragePool": "the average"}
@@ -202,7 +203,7 @@ def _shifted(pads: Pads) -> list[Pads]:
     return [other for other in dict.fromkeys(zip(*options, strict=True)) if other != pads and np.min(other) >= 0]
 
 
-def _explicit(pads: Pads) -> dict[str, Any]:
+def _explicit(pads: Pads) -> Attributes:
     return {"auto_pad": None, "pads": tuple(pair[end] for end in (0, 1) for pair in pads)}
 
 
