@@ -8,6 +8,7 @@ To add a format, write one function and list it in `NETWORKS`. The function writ
 It skips the test if its format cannot say that.
 """
 
+import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -81,4 +82,17 @@ def samediff(folder, op="relu", dynamic=False):
     return Network([folder / "model.fb"], alias="x:0")
 
 
-NETWORKS = {"caffe": caffe, "onnx": onnx, "samediff": samediff, "tensorflow": tensorflow}
+def mxnet(folder, op="relu", dynamic=False):
+    declared = {"__shape__": "(1, 0)" if dynamic else "(1, 4)"}
+    first = {"op": "Strange" if op == "unknown" else "relu", "attrs": {"alpha": "7"} if op == "odd" else {}}
+    nodes = [
+        *({"op": "null", "name": name, "attrs": declared, "inputs": []} for name in ("x", "other")),
+        {"name": "h", "inputs": [[0, 0]], **first},
+        {"op": "elemwise_add", "name": "s", "inputs": [[2, 0], [1, 0]]},
+        {"op": "tanh", "name": "y", "inputs": [[3, 0]]},
+    ]
+    (folder / "net-symbol.json").write_text(json.dumps({"nodes": nodes, "heads": [[4, 0]]}))
+    return Network([folder / "net-symbol.json"], {name: f"{name}_output" for name in "hsy"})
+
+
+NETWORKS = {"caffe": caffe, "mxnet": mxnet, "onnx": onnx, "samediff": samediff, "tensorflow": tensorflow}

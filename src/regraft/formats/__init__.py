@@ -26,6 +26,7 @@ FOLDERS = (
     "pytorch",
     "stylegan",
     "pickled",
+    "mxnet",
     "samediff",
     "onnx",
     "tensorflow",

@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.ops.checks import in_range
 from regraft.ops.operands import ranked
-from regraft.ops.shapes import count_to, reshape
+from regraft.ops.shapes import count_to, full, reshape
 from regraft.ops.sizes import Size, entries, fixed, product
 
 
@@ -81,6 +82,48 @@ def suppress(g: Builder, boxes: Value, scores: Value, most: Size, *thresholds: V
     """The same for one list of boxes. It gives the indices of those that are kept."""
     boxes, scores = g.op("Unsqueeze", ranked(g, boxes, 2), [0]), g.op("Unsqueeze", ranked(g, scores, 1), [0, 1])
     return g.op("Gather", suppress_in_batches(g, boxes, scores, most, *thresholds), 2, axis=1)
+
+
+def _falling(g: Builder, flags: Value) -> Value:
+    """For (batch, rows) of booleans, keys that fall along the rows down to 1, and are 0 where a flag is false."""
+    count = g.size(flags, 1)
+    return where(Term(g, flags), (count - Term(g, count_to(g, count))).cast(np.float32), 0).value
+
+
+def best_rows(g: Builder, rows: Value, scores: Value, valid: Value, count: Size) -> tuple[Value, Value]:
+    """Of (batch, rows, columns), the `count` best by falling score, `valid` ones first, and which are valid."""
+    _, order = g.ops("TopK", 2, g.op("Where", valid, scores, -np.inf), g.ints([count]), axis=1)
+    order = g.declare(order, fixed([g.size(rows, 0), count]))
+    places = g.op("Expand", g.op("Unsqueeze", order, [2]), g.ints([1, 1, g.size(rows, 2)]))
+    return g.op("GatherElements", rows, places, axis=1), g.op("GatherElements", valid, order, axis=1)
+
+
+def first_rows(g: Builder, rows: Value, kept: Value, blank: float) -> Value:
+    """Move the rows that are `kept` to the top, in their order, and fill the others with `blank`."""
+    moved, is_kept = best_rows(g, rows, _falling(g, kept), kept, g.size(rows, 1))
+    return g.op("Where", g.op("Unsqueeze", is_kept, [2]), moved, blank)
+
+
+def survivors(
+    g: Builder, boxes: Value, valid: Value, *, overlap: float, classes: Value | None = None, most: int | None = None
+) -> Value:
+    """Which `valid` ones of (batch, boxes, 4) no earlier survivor of their class overlaps by more than `overlap`.
+
+    At most `most` of a class survive. A box that is inside out overlaps nothing, where ONNX would turn it round.
+    """
+    if not 0 <= overlap <= 1:
+        raise RegraftError(f"the threshold of overlap must be from 0 to 1, and is {overlap}")
+    (batch, count, _), (low, high) = g.sizes(boxes), halves(g, boxes)
+    boxes, scores = g.op("Concat", low, g.op("Max", low, high), axis=2), g.op("Unsqueeze", _falling(g, valid), [1])
+    if classes is not None:
+        whole = g.cast(g.op("Where", valid, classes, 0), np.int64)
+        present = ranked(g, g.op("Unique", whole), 1)
+        own = g.op("Equal", g.op("Unsqueeze", whole, [1]), g.op("Unsqueeze", present, [1]))
+        scores = g.op("Where", own, scores, 0)
+    found = suppress_in_batches(g, boxes, scores, most or count, g.constant(float(overlap)), g.constant(0.5))
+    places = g.op("Gather", found, [0, 2], axis=1)
+    ones = full(g, [g.size(found, 0)], 1, np.dtype(np.float32))
+    return g.op("Greater", g.op("ScatterND", full(g, [batch, count], 0, g.dtype(ones)), places, ones), 0)
 
 
 def suppress_softly(g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value) -> list[Value]:

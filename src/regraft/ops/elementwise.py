@@ -121,6 +121,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "reciprocal": lambda x: x.op("Reciprocal") if _is_real(x) else 1 / x,
     "right_shift": lambda x, count: _shift(x, count, "RIGHT"),
     "rint": lambda x: x.op("Round") if _is_real(x) else x,  # halves go to the even number
+    "round_half_away": lambda x: x.op("Sign") * (abs(x) + 0.5).op("Floor"),  # as in C
     "rsqrt": lambda x: x.op("Sqrt").op("Reciprocal"),
     "square": _square,
     "squared_difference": lambda a, b: _square(a - b),

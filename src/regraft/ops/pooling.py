@@ -10,7 +10,10 @@ from dataclasses import replace
 from regraft.core.window import Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.ops.layout import Layout
+from regraft.graph.formulas import Term
+from regraft.ops.layout import CHANNELS_FIRST, Layout
+from regraft.ops.resize import mix_cells
+from regraft.ops.shapes import count_to
 from regraft.ops.windows import padded, window_attributes
 
 
@@ -49,3 +52,18 @@ def average_pool(
             x, window = padded(g, x, window, 0.0), replace(window, pads=((0, 0),) * window.rank)
         window, count_padding = with_overhang(window, overhang), False
     return layout.leave(g, g.op("AveragePool", x, count_include_pad=count_padding, **window_attributes(g, x, window)))
+
+
+def adaptive_average_pool(g: Builder, x: Value, bins: Sequence[int]) -> Value:
+    """Of a channels-first `x`. Of n cells, bin i of m covers those from floor(i n / m) up to ceil((i + 1) n / m)."""
+    if set(bins) == {1}:
+        return g.op("GlobalAveragePool", x)
+    pairs = list(zip(g.shape(x)[2:], bins, strict=True))
+    if len(kernel := [size // count for size, count in pairs if size and size % count == 0]) == len(bins):
+        return average_pool(g, x, window=Window.of(kernel, strides=kernel), layout=CHANNELS_FIRST, count_padding=False)
+    for axis, count in enumerate(bins, 2):
+        size, index = g.size(x, axis), Term(g, count_to(g, count))
+        cell = Term(g, count_to(g, size)).op("Unsqueeze", [1])
+        inside = (((cell + 1) * count > index * size) & (cell * count < (index + 1) * size)).cast(g.dtype(x))
+        x = mix_cells(g, x, axis, (inside / inside.op("ReduceSum", [0])).value)
+    return x

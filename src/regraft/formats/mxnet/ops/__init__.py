@@ -1,0 +1,9 @@
+"""A function for each operator, under the name that `operators.current_name` gives it."""
+
+from regraft.core.op_tables import import_modules
+from regraft.formats.mxnet import mxnet_op
+from regraft.formats.mxnet.symbol import HINTS
+
+mxnet_op.ignore(HINTS)
+mxnet_op.ignore("num_args|forward_stype|sparse_grad")
+import_modules(__name__)
