@@ -1,5 +1,7 @@
 """Sorting and searching."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from regraft.core.dtypes import DType
@@ -46,3 +48,11 @@ def difference(g: Builder, x: Value, unwanted: Value, *, index_dtype: DType = _I
     matches = Term(g, ranked(g, x, 1)).op("Unsqueeze", [1]) == unwanted
     places = true_indices(g, (matches.cast(np.int64).op("ReduceSum", [1], keepdims=0) == 0).value)
     return [g.op("Gather", x, places), g.cast(places, index_dtype)]
+
+
+def bucketise(g: Builder, x: Value, bounds: Sequence[float]) -> Value:
+    """For each value, how many of the bounds it has reached, in int32."""
+    boundaries = np.array(bounds, np.float32)
+    common = np.float64 if g.dtype(x) == np.float64 else np.float32
+    passed = g.op("Not", g.op("Less", g.op("Unsqueeze", g.cast(x, common), [-1]), boundaries.astype(common)))
+    return g.op("ReduceSum", g.cast(passed, np.int32), [-1], keepdims=0)

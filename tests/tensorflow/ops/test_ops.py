@@ -70,4 +70,5 @@ def test_every_op_has_a_case():
     modules = regraft.formats.tensorflow.ops.__name__, tensorflow_op.__module__  # the second registers tables
     ours = {op for op, lowering in tensorflow_op.lowerings.items() if lowering.__module__.startswith(modules)}
     untested = ours - {op for answer in ANSWERS.values() for op in answer["ops"]}
-    assert {op for op in untested if not op.startswith("Resource")} == RANDOM  # for those: test_sampling.py
+    in_whole_graphs = ("Resource", "TensorArray", "TensorList", "EmptyTensorList")  # ../test_answers.py has those
+    assert {op for op in untested if not op.startswith(in_whole_graphs)} == RANDOM  # for those: test_sampling.py

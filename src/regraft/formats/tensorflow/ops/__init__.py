@@ -12,6 +12,7 @@ from regraft.formats.tensorflow.ops import (  # noqa: F401
     fused,
     gradients,
     indexing,
+    lists,
     matrices,
     normalisation,
     ordering,

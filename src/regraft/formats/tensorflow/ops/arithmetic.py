@@ -2,17 +2,16 @@
 
 import re
 
-import numpy as np
-
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import RegraftError
 from regraft.formats.tensorflow import tensorflow_op
-from regraft.formats.tensorflow.ops.spectra import complex_of, parts_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.ops import spectra
 from regraft.ops.checks import require_finite, same_shape
 from regraft.ops.elementwise import elementwise, fold, select_rows
+from regraft.ops.ordering import bucketise
 
 _ELEMENTWISE = {
     name: re.sub("(?<=.)(?=[A-Z])", "_", name).lower()  # FloorDiv is floor_div
@@ -70,20 +69,12 @@ def cast(g: Builder, node: Node, x: Value) -> Value:
         raise RegraftError("TensorFlow cannot cast strings")
     if node.attr("Truncate", False) and is_float(source) and is_float(target) and target.itemsize <= source.itemsize:
         node.choice("Truncate", False)
-    if source.kind != "c" and target.kind != "c":
-        return g.cast(x, target)
-    parts = parts_of(g, x) if source.kind == "c" else [x]
-    if target.kind != "c":
-        return g.cast(parts[0], target)
-    return complex_of(g, *(g.cast(part, np.finfo(target).dtype) for part in parts))
+    return spectra.cast(g, x, target)
 
 
 @tensorflow_op("Bucketize")
 def bucketize(g: Builder, node: Node, x: Value) -> Value:
-    boundaries = np.array(node.attr("boundaries"), np.float32)
-    common = np.float64 if g.dtype(x) == np.float64 else np.float32
-    passed = g.op("Not", g.op("Less", g.op("Unsqueeze", g.cast(x, common), [-1]), boundaries.astype(common)))
-    return g.op("ReduceSum", g.cast(passed, np.int32), [-1], keepdims=0)
+    return bucketise(g, x, node.attr("boundaries"))
 
 
 @tensorflow_op("CheckNumerics", "CheckNumericsV2")

@@ -10,8 +10,7 @@ from regraft.graph.common import Value
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, smaller, where
 from regraft.ops import sampling
-from regraft.ops.operands import Integers, ranked
-from regraft.ops.sizes import number
+from regraft.ops.operands import Integers
 
 
 def _draw(g: Builder, node: Node, op: str, shape: Integers, dtype: DType) -> Term:
@@ -60,8 +59,5 @@ def shuffle(g: Builder, node: Node, x: Value) -> Value:
 
 @tensorflow_op("Multinomial")
 def multinomial(g: Builder, node: Node, logits: Value, count: Value) -> Value:
-    """The class whose logit is the largest, once Gumbel noise is added."""
-    shape = [g.size(ranked(g, logits, 2), 0), number(g, count), g.size(logits, 1)]
-    fraction = _draw(g, node, "RandomUniformLike", shape, np.dtype(np.float64))
-    noisy = Term(g, logits).like(fraction).op("Unsqueeze", [1]) - (-fraction.op("Log")).op("Log")
-    return noisy.op("ArgMax", axis=2, keepdims=0).cast(node.attr("output_dtype", np.int64)).value
+    node.ignore("seed", "seed2")
+    return g.cast(sampling.multinomial(g, logits, count), node.attr("output_dtype", np.int64))

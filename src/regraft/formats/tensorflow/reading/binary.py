@@ -3,11 +3,10 @@
 The numbers in this module are the fields of TensorFlow's messages; `text.py` spells those messages out.
 """
 
-import struct
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 from regraft.core.dataflow import Node, Ref
@@ -16,11 +15,10 @@ from regraft.core.request import TensorSpec
 from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.output_names import OUTPUTS, first_slot
 from regraft.wire import tf_tensor
-from regraft.wire.proto_message import Message, varints
-from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
+from regraft.wire.proto_message import Message
+from regraft.wire.proto_scanner import Buffer, Field, fields
+from regraft.wire.tf_attributes import AttributeDecoder
 
-_LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
-_REMEMBERED_BYTES = 256  # most attributes are short and repeat, so each spelling is decoded once
 _FILLED_FROM = 1 << 16
 
 Opener = Callable[[], AbstractContextManager[Buffer]]
@@ -33,7 +31,10 @@ class Decoder:
     reopen: Opener
     path: Path | None
     outputs: Mapping[str, Sequence[str]] = field(default_factory=lambda: OUTPUTS)
-    _seen: dict[bytes, tuple[str, object]] = field(default_factory=dict)
+
+    @cached_property
+    def _attributes(self) -> AttributeDecoder:
+        return AttributeDecoder(self.path)
 
     def meta_graph(self, meta: Message) -> tuple[TensorFlowNetwork, dict[str, Signature]]:
         definitions = {op.text(1): list(map(_output, op.messages(3))) for op in meta.message(1).message(2).messages(1)}
@@ -84,52 +85,14 @@ class Decoder:
         return ref if first is None else Ref(name, first + ref.slot)
 
     def _node(self, message: Message) -> Node:
-        name, buffer, edges = message.text(1), message.buffer, message.texts(3)
+        name, edges = message.text(1), message.texts(3)
         with within(name):
-            attrs = dict(self._attribute(buffer, part) for part in message.parts(5))
+            attrs = self._attributes.of(message)
         declared = getattr(attrs.get("value"), "nbytes", 0)
         hollow = declared > _FILLED_FROM and declared > 16 * (message.whole.end - message.whole.start)
         inputs = tuple(parse_ref(edge) for edge in edges if not edge.startswith("^"))
         control = tuple(edge[1:] for edge in edges if edge.startswith("^"))
         return Node(name, message.text(2), inputs, control, attrs, filled_bytes=declared if hollow else 0)
-
-    def _attribute(self, buffer: Buffer, part: Field) -> tuple[str, object]:
-        spelling = buffer[part.start : part.end] if part.end - part.start < _REMEMBERED_BYTES else b""
-        if spelling and spelling in self._seen:
-            return self._seen[spelling]
-        entry = Message(buffer, part)
-        given = [value for outer in entry.parts(2) for value in fields(buffer, outer.start, outer.end)]
-        self._seen[spelling] = entry.text(1), self._value(buffer, given[-1]) if given else []
-        return self._seen[spelling]
-
-    def _value(self, buffer: Buffer, part: Field) -> object:
-        if part.number == _LIST:
-            return [value for item in fields(buffer, part.start, part.end) for value in self._listed(buffer, item)]
-        if part.number == _FUNCTION:
-            return Message(buffer, part).text(1)
-        if part.number == _PLACEHOLDER:
-            return f"${_text(buffer, part)}"
-        return next(iter(self._listed(buffer, part)), None)
-
-    def _listed(self, buffer: Buffer, part: Field) -> list[object]:
-        """The values in one field, which may be packed."""
-        if part.number == _STRING:
-            return [_text(buffer, part)]
-        if part.number == _FLOAT:
-            return list(struct.unpack_from(f"<{(part.end - part.start) // 4}f", buffer, part.start))
-        if part.number in (_INT, _BOOL, _TYPE):
-            convert = {_INT: _signed, _BOOL: bool, _TYPE: _type}[part.number]
-            return [convert(number) for number in varints(buffer, part)]
-        if part.kind != BYTES:
-            return []
-        if part.number == _SHAPE:
-            return [tf_tensor.decode_shape(buffer, part.start, part.end)]
-        if part.number != _TENSOR:  # in a list, field 9 holds functions
-            return [Message(buffer, part).text(1)]
-        kind = next((varint(buffer, f.start)[0] for f in fields(buffer, part.start, part.end) if f.number == 1), 0)
-        if tf_tensor.known_dtype(kind) is None:
-            return [tf_tensor.type_name(kind)]
-        return [tf_tensor.decode_tensor(buffer, part.start, part.end, self.path)]
 
 
 def _by_name(nodes: Iterator[Node]) -> dict[str, Node]:
@@ -158,16 +121,3 @@ def _signature(message: Message) -> Signature:
 def _spec(tensor: Message) -> TensorSpec:
     shapes = (tf_tensor.decode_shape(tensor.buffer, part.start, part.end) for part in tensor.parts(3))
     return TensorSpec(next(shapes, None), tf_tensor.known_dtype(tensor.integer(2)))
-
-
-def _text(buffer: Buffer, part: Field) -> str:
-    return buffer[part.start : part.end].decode(errors="replace")
-
-
-def _signed(number: int) -> int:
-    return number - (1 << 64) if number >> 63 else number
-
-
-def _type(number: int) -> object:
-    dtype = tf_tensor.known_dtype(number)
-    return tf_tensor.type_name(number) if dtype is None else dtype
