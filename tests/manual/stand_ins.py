@@ -84,6 +84,11 @@ def recipes(page):
     weights("fresh.pt", {"layer1.0.conv1.weight": (4, 2, 3, 3), "fc.weight": (5, 4)})
     weights("model.pt", {"module.encoder.weight": (2, 3), "module.decoder.weight": (3, 2)})
     Path("port.toml").write_text(first_block(page, "toml"))
+    for epoch in (8, 9, 10):
+        weights(f"epoch{epoch}.pt", {"fc.weight": (5, 4)})
+    shutil.unpack_archive(ROOT / "tests/recipes/fixtures/lora.zip", "lora")
+    shutil.copytree("lora/plain/adapter", "adapter")
+    shutil.copy("lora/plain/model.safetensors", "base.safetensors")
 
 
 def inflate(page):

@@ -294,3 +294,9 @@ def test_dtype_also_casts_what_the_target_keeps(port):
 
 def test_a_setting_may_be_a_numpy_number(port):
     assert port({"x": ONE}, "[settings]\nby = 1\n" + rule("x", "y", "scale = 'by'"), set={"by": np.int64(3)})["y"] == 3
+
+
+def test_many_rules_with_a_wildcard_at_both_ends(port):
+    rules = "".join(f"[[rule]]\nfrom = '*/layer{n}/*'\nto = '*.{n}.*'\n" for n in range(40))
+    got = port({f"net/layer{n}/w": np.float32(n) for n in range(40)}, rules)
+    assert got == {f"net.{n}.w": n for n in range(40)}

@@ -12,7 +12,7 @@ from regraft.core.request import TensorSpec
 from regraft.core.result import NOT_IN_JSON, Result
 from regraft.recipe.account import Account
 
-PORTING = ("recipe", "set", "like", "keep", "drop", "rename", "dtype")  # the options that change weights
+PORTING = ("recipe", "source", "set", "like", "keep", "drop", "rename", "dtype")  # the options that change weights
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +21,7 @@ class Options:
 
     to: str | None = None
     recipe: PathLike | None = None
+    source: Pairs = None
     set: Pairs = None
     like: Several[PathLike] = None
     keep: Several[str] = None

@@ -23,6 +23,7 @@ def convert(
     output: PathLike,
     to: str | None = None,
     recipe: PathLike | None = None,
+    source: Pairs = None,
     set: Pairs = None,
     like: Several[PathLike] = None,
     keep: Several[str] = None,
@@ -44,6 +45,7 @@ def convert(
     options = Options(
         to=to,
         recipe=recipe,
+        source=source,
         set=set,
         like=like,
         keep=keep,

@@ -31,6 +31,6 @@ def recipes(name: str | None = None) -> RecipeList:
 def _describe(name: str) -> BuiltIn:
     text = lookup.text_of(name)
     if name in lookup.CODE:
-        return BuiltIn(name, text.splitlines()[0].rstrip("."), {}, True, text)
+        return BuiltIn(name, text.splitlines()[0].rstrip("."), dict(lookup.code_recipe(name).settings), True, text)
     recipe = parse(text)
     return BuiltIn(name, recipe.about, dict(recipe.settings), False, text)

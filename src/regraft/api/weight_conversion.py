@@ -44,6 +44,12 @@ def open_like(given: Several[PathLike]) -> Source | None:
     return like
 
 
+def _open_named(label: str, paths: Several[PathLike]) -> Source:
+    if not label.isidentifier():
+        raise RegraftError(f"--source {label}: a source's name is one word of letters, digits and underscores")
+    return formats.open_model(paths_of(paths), Selection())
+
+
 def weight_format(target: Path, source: Source, like: Source | None) -> str:
     """An extension that formats share means that of the port's target, or of a source that has the extension too."""
     suffix, record = target.suffix.lower(), formats.record_of(like or source)
@@ -66,8 +72,13 @@ def port_weights(opened: Opened, like: Source | None, options: Options) -> Porte
 
     settings = pairs(options.set, "set", "KEY=VALUE")
     plan = start_plan(opened, like, options)
+    others = pairs(options.source, "source", "NAME=PATH")
     if options.recipe is not None:
+        for label, paths in others.items():
+            plan.add_source(label, _open_named(label, paths))
         lookup.use(options.recipe, opened.source, plan, settings, options.seed)
+    elif others:
+        raise RegraftError("--source gives a recipe another model, and there is no --recipe")
     elif settings:
         raise RegraftError("--set changes a recipe's settings, and there is no --recipe")
     else:
@@ -93,7 +104,8 @@ def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Option
     if lost := sorted(wanted - set(weights.value_names)):
         notes.append(f"the result has no place for the values that lay around the tensors: {', '.join(some(lost, 5))}")
     recipe = None if options.recipe is None else lookup.file_of(options.recipe)
-    return Ported(weights, (*opened.files, *(like.files if like else ()), *paths_of(recipe)), notes, Account.of(plan))
+    others = [file for other in (like, *plan.others.values()) if other for file in other.files]
+    return Ported(weights, (*opened.files, *others, *paths_of(recipe)), notes, Account.of(plan))
 
 
 def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Conversion:

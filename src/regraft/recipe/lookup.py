@@ -3,16 +3,17 @@
 import importlib
 import inspect
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.source import Source
-from regraft.recipe.parser import Value, parse
+from regraft.recipe.parser import CodeRecipe, Value, bind, parse
 from regraft.recipe.plan import Plan
 from regraft.recipe.planner import apply
 
-CODE = {"tensorpack": "regraft.recipe.tensorpack"}
+# Each of these modules has a `RECIPE`, and its docstring is that recipe's manual.
+CODE = {name: f"regraft.recipe.{name.replace('-', '_')}" for name in ("average", "lora-merge", "tensorpack")}
 MAX_BYTES = 32 << 20
 _FOLDER = Path(__file__).with_name("builtin")
 
@@ -35,18 +36,38 @@ def file_of(recipe: str | os.PathLike[str]) -> Path | None:
     return None if recipe in names() else Path(recipe).expanduser()
 
 
+def code_recipe(name: str) -> CodeRecipe:
+    recipe: CodeRecipe = importlib.import_module(CODE[name]).RECIPE
+    return recipe
+
+
 def use(
     recipe: str | os.PathLike[str], source: Source, plan: Plan, settings: Mapping[str, Value], seed: int | None
 ) -> None:
     path = file_of(recipe)
     if path is None and recipe in CODE:
-        if settings:
-            raise RegraftError(f"{recipe}: there is no setting {min(settings)}", "it has none")
-        importlib.import_module(CODE[str(recipe)]).port(source, plan)
+        code = code_recipe(str(recipe))
+        with within(str(recipe)):
+            if code.sources is not None:
+                _check_sources(code.sources, plan)
+            bound = bind(code.settings, settings)
+        code.port(source, plan, **bound)
         return
     text = _read(path) if path else text_of(str(recipe))
     with within(os.fspath(recipe)):
-        apply(parse(text), plan, settings, seed)
+        parsed = parse(text)
+        _check_sources(parsed.sources, plan)
+        apply(parsed, plan, settings, seed)
+
+
+def _check_sources(wanted: Sequence[str], plan: Plan) -> None:
+    for label in plan.others:
+        if label not in wanted:
+            known = f"it takes: {', '.join(wanted)}" if wanted else f'a recipe names it in sources = ["{label}"]'
+            raise RegraftError(f"it takes no source called {label}", known)
+    for label in wanted:
+        if label not in plan.others:
+            raise RegraftError(f"it needs a source called {label}", f"add --source {label}=PATH")
 
 
 def _read(path: Path) -> str:

@@ -7,7 +7,7 @@ refused: a later version can then give it one. All that can be checked without a
 import keyword
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ _LISTS = ("drop", "keep", "unfilled")
 _KEYS = (
     "version",
     "about",
+    "sources",
     *_LISTS,
     "unused",
     "suffix",
@@ -68,6 +69,7 @@ class Setting:
 @dataclass(frozen=True)
 class Recipe:
     about: str
+    sources: tuple[str, ...]
     settings: Mapping[str, Setting]
     values: Mapping[str, Expression]
     tables: Tables
@@ -80,18 +82,31 @@ class Recipe:
     seed: int
     rules: tuple[Rule, ...]
 
-    def bind(self, given: Mapping[str, Value]) -> dict[str, Value]:
-        """The value of each setting."""
-        for name in sorted(given.keys() - self.settings.keys()):
-            known = f"it has: {', '.join(self.settings)}" if self.settings else "it has none"
-            raise RegraftError(f"there is no setting {name}", nearest(name, self.settings) or known)
-        bound = {}
-        for name, setting in self.settings.items():
-            if (value := given.get(name, setting.default)) is None:
-                raise RegraftError(f"the setting {name} has no default", setting.about, f"add --set {name}=VALUE")
-            with within(f"the setting {name}"):
-                bound[name] = setting.read(value)
-        return bound
+
+@dataclass(frozen=True)
+class CodeRecipe:
+    """A built-in recipe that the language cannot say: `port(source, plan, **settings)` fills the plan.
+
+    `sources` are the named sources that it needs, or None if it takes any.
+    """
+
+    port: Callable[..., None]
+    sources: tuple[str, ...] | None
+    settings: Mapping[str, Setting]
+
+
+def bind(settings: Mapping[str, Setting], given: Mapping[str, Value]) -> dict[str, Value]:
+    """The value of each setting."""
+    for name in sorted(given.keys() - settings.keys()):
+        known = f"it has: {', '.join(settings)}" if settings else "it has none"
+        raise RegraftError(f"there is no setting {name}", nearest(name, settings) or known)
+    bound = {}
+    for name, setting in settings.items():
+        if (value := given.get(name, setting.default)) is None:
+            raise RegraftError(f"the setting {name} has no default", setting.about, f"add --set {name}=VALUE")
+        with within(f"the setting {name}"):
+            bound[name] = setting.read(value)
+    return bound
 
 
 def parse(text: str) -> Recipe:
@@ -111,6 +126,7 @@ def parse(text: str) -> Recipe:
         raise RegraftError(f"`unused` must be one of: {', '.join(_UNUSED)}")
     return Recipe(
         about=field(table, "about", str, ""),
+        sources=tuple(one_or_many(table, "sources", str)),
         settings=settings,
         values=values,
         tables=tables,

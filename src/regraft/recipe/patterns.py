@@ -16,7 +16,7 @@ and each `*` stands for what the `*` at the same position in the pattern matched
 import itertools
 import keyword
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +36,7 @@ _ESCAPES = {"{{": "{", "}}": "}", "{*}": "*"}
 _KINDS = {"": r"[^/.]+?", "int": r"[0-9]+", "*": r".*?"}
 _REGULAR = re.compile(r"^\^|\$$|\\[dw.]|\(\.[*+]|\[0-9\]")
 _OPEN = ("+?)", "*?)")
+_FEW_PATTERNS = 16  # Trying this many is as quick as searching a name for their middles.
 
 
 def literal(name: str) -> str:
@@ -77,6 +78,7 @@ class Pattern:
         self.exact = len(runs) == 1
         self._lookup = len(runs) == 2 and bool(self._words)
         self.prefix, self.suffix = runs[0], "" if self.exact else runs[-1]
+        self.middles = [run for run in runs[1:-1] if run]
 
     def match(self, name: str) -> Captures | None:
         if self.exact:
@@ -171,24 +173,39 @@ def _spelt(expression: Expression, width: int, scope: Scope) -> str:
 
 
 class Index(Generic[T]):
-    """Many patterns at once. A name is tried only on those that begin and end as it does."""
+    """Many patterns at once. A name is tried only on those whose rarest literal part it has: their two ends, or a run
+    of text between two wildcards."""
 
     def __init__(self, items: Iterable[tuple[Pattern, T]]) -> None:
-        self._exact: dict[str, list[tuple[int, Pattern, T]]] = defaultdict(list)
-        self._ends: dict[tuple[str, str], list[tuple[int, Pattern, T]]] = defaultdict(list)
-        for order, (pattern, item) in enumerate(items):
-            shelf = self._exact[pattern.prefix] if pattern.exact else self._ends[pattern.prefix, pattern.suffix]
-            shelf.append((order, pattern, item))
-        self._lengths = {(len(prefix), len(suffix)) for prefix, suffix in self._ends}
+        self._items = list(items)
+        self._exact: dict[str, list[int]] = defaultdict(list)
+        self._ends: dict[tuple[str, str], list[int]] = defaultdict(list)
+        self._middles: dict[str, list[int]] = defaultdict(list)
+        end_uses = Counter((pattern.prefix, pattern.suffix) for pattern, _ in self._items)
+        middle_uses = Counter(run for pattern, _ in self._items for run in pattern.middles)
+        for order, (pattern, _) in enumerate(self._items):
+            ends = pattern.prefix, pattern.suffix
+            middle = min(pattern.middles, key=middle_uses.__getitem__, default="")
+            if pattern.exact:
+                self._exact[pattern.prefix].append(order)
+            elif middle and end_uses[ends] > max(middle_uses[middle], _FEW_PATTERNS):
+                self._middles[middle].append(order)
+            else:
+                self._ends[ends].append(order)
+        self._end_lengths = {(len(prefix), len(suffix)) for prefix, suffix in self._ends}
+        self._middle_lengths = {len(middle) for middle in self._middles}
 
     def find(self, name: str) -> list[tuple[T, Captures]]:
         """Every match, in the order in which the patterns were given."""
-        tried = list(self._exact.get(name, ()))
-        for head, tail in self._lengths:
+        orders = set(self._exact.get(name, ()))
+        for head, tail in self._end_lengths:
             if head + tail <= len(name):
-                tried += self._ends.get((name[:head], name[len(name) - tail :]), ())
-        tried.sort(key=lambda shelved: shelved[0])
-        return [(item, captures) for _, pattern, item in tried if (captures := pattern.match(name)) is not None]
+                orders.update(self._ends.get((name[:head], name[len(name) - tail :]), ()))
+        for length in self._middle_lengths:
+            for start in range(len(name) - length + 1):
+                orders.update(self._middles.get(name[start : start + length], ()))
+        tried = (self._items[order] for order in sorted(orders))
+        return [(item, captures) for pattern, item in tried if (captures := pattern.match(name)) is not None]
 
 
 def matching(patterns: Iterable[Pattern], names: Iterable[str]) -> list[str]:

@@ -1,8 +1,7 @@
 """A plan says where each tensor of the result comes from, before any value is read.
 
-Recipes, flags and `inflate` all work by filling one in. A recipe that is code is a module in `lookup.CODE` with
-`port(source: Source, plan: Plan) -> None`. It calls `add`, `drop` and `warn`, and its docstring is its manual.
-Problems are gathered and not raised, so that one refusal lists them all.
+Recipes, flags and `inflate` all work by filling one in, with `add`, `drop` and `warn`. Problems are gathered and not
+raised, so that one refusal lists them all.
 """
 
 from collections.abc import Iterable, Sequence
@@ -10,9 +9,11 @@ from dataclasses import dataclass
 
 from regraft.core.errors import RegraftError, some
 from regraft.core.extras import Changes, Extras
+from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.core.transforms import Transform
+from regraft.core.views import unshared
 from regraft.core.weights import Weights
 
 LISTED = 40  # names under one heading of a refusal
@@ -38,11 +39,15 @@ class Entry:
 
 
 class Plan:
-    """`like` is the model to fit, or empty. `unfilled` are those of its tensors that may keep their own values."""
+    """`like` is the model to fit, or empty. `unfilled` are those of its tensors that may keep their own values.
+
+    `others` are the named sources besides the model. Their tensors are in `source` too, as `NAME:TENSOR`.
+    """
 
     def __init__(self, source: Weights, like: Weights | None = None) -> None:
         self.source = source
         self.like = like or Weights()
+        self.others: dict[str, Source] = {}
         self.entries: dict[str, Entry] = {}
         self.dropped: set[str] = set()
         self.dropped_values: set[str] = set()  # of the plain values beside the tensors
@@ -53,6 +58,18 @@ class Plan:
         self._failed: set[str] = set()
         self._problems: dict[str, list[str]] = {}
         self._advice: dict[str, str] = {}
+
+    def add_source(self, label: str, other: Source) -> None:
+        if taken := next((name for name in self.source if name.startswith(f"{label}:")), None):
+            raise RegraftError(f"a source cannot be called {label}, since the model has a tensor {taken}")
+        weights, self.others[label] = other.weights, other
+        tensors = {f"{label}:{name}": unshared(x) for name, x in weights.items() if name not in weights.bookkeeping}
+        self.source = self.source.replace({**self.source, **tensors})
+
+    def prefix_of(self, name: str) -> str:
+        """`NAME:` for a tensor of a named source, and nothing for one of the model."""
+        label, colon, _ = name.partition(":")
+        return label + colon if colon and label in self.others else ""
 
     def add(self, target: str, tensor: Tensor, sources: Sequence[str] = (), transform: str = "") -> None:
         """`tensor` is lazy. `transform` says, for a person, what was done to the sources."""

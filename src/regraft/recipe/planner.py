@@ -16,7 +16,7 @@ from regraft.core.text import counted
 from regraft.core.transforms import Join, rounding
 from regraft.recipe import initialisers
 from regraft.recipe.expressions import Scope, truth
-from regraft.recipe.parser import Recipe, Value
+from regraft.recipe.parser import Recipe, Value, bind
 from regraft.recipe.patterns import Captures, Index, Pattern, matching
 from regraft.recipe.plan import Entry, Plan
 from regraft.recipe.rules import Fresh, Rule, RuleGroup
@@ -29,7 +29,7 @@ _MOST_IDLE = 5
 
 
 def apply(recipe: Recipe, plan: Plan, settings: Mapping[str, Value], seed: int | None = None) -> None:
-    scope = recipe_scope(recipe, recipe.bind(settings), plan.source)
+    scope = recipe_scope(recipe, bind(recipe.settings, settings), plan.source)
     for condition, otherwise in recipe.requirements:
         if not truth(condition(scope)):
             raise RegraftError(otherwise or f"`{condition.text}` does not hold")
@@ -61,9 +61,11 @@ class _Application:
         index = Index((pattern, (rule, at)) for rule in self.rules for at, pattern in enumerate(rule.sources))
         kept = Index((pattern, None) for pattern in recipe.keep)
         for name in plan.source:
-            if name in plan.source.bookkeeping or self._offer(name, index.find(name), name in listed):
+            prefix = plan.prefix_of(name)  # A wildcard does not reach into a named source.
+            hits = [hit for hit in index.find(name) if hit[0][0].sources[hit[0][1]].prefix.startswith(prefix)]
+            if name in plan.source.bookkeeping or self._offer(name, hits, name in listed):
                 continue
-            if kept.find(name) or recipe.unused == "keep":
+            if not prefix and (kept.find(name) or recipe.unused == "keep"):
                 plan.copy(name)
             elif recipe.unused == "drop":
                 plan.drop(name)

@@ -11,7 +11,7 @@ from regraft.recipe.toml_values import RuleStep, Table, check_keys, field, integ
 
 SHAPES = ("source", "target")  # names that a rule's expressions have besides its captures
 _GROUP_KEYS = ("from", "to", "when", "optional", "rules")
-_STRAYS = ("keep", "unused", "unfilled", "suffix", "nest", "seed")
+_STRAYS = ("keep", "unused", "unfilled", "suffix", "nest", "seed", "sources")
 _FRESH_KEYS = ("fill", "values", "shape", "dtype")
 _KEYS = ("from", "to", "when", "drop", "optional", "shared", "override", "steps", *_FRESH_KEYS, *STEPS)
 

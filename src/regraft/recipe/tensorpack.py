@@ -26,6 +26,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
+from regraft.recipe.parser import CodeRecipe
 from regraft.recipe.plan import Plan
 
 if TYPE_CHECKING:
@@ -189,3 +190,6 @@ def _check(layer: CaffeLayer, blobs: int) -> None:
 def _check_outputs(weight: Tensor, axis: int, outputs: int) -> None:
     if weight.ndim not in (2, 4) or not outputs or weight.shape[axis] != outputs:
         raise RegraftError(f"num_output is {outputs}, and its stored blob is {shape_text(weight.shape)}")
+
+
+RECIPE = CodeRecipe(port, sources=(), settings={})

@@ -62,6 +62,8 @@ def _argument(parameter: inspect.Parameter, value: object, known: Collection[str
     if parameter.annotation is str:
         if not isinstance(value, str):
             raise RegraftError(f"{value!r} must be {_NOUNS[str]}")
+        if parameter.name == "formula":  # Its stars are products, and no wildcards.
+            return lambda scope: value
         if parameter.name == "pattern":
             rearrange.parse(value)
         return Template.parse(value, known)

@@ -13,6 +13,7 @@ from regraft.cli.terminal import show
 @options.output
 @options.to()
 @click.option("--recipe", metavar="NAME|FILE", type=options.PATH, help="Port the weights; see `regraft recipes`.")
+@click.option("--source", metavar="NAME=PATH", multiple=True, help="Another model that the recipe reads.")
 @click.option("--set", metavar="KEY=VALUE", multiple=True, help="Change one of the recipe's settings.")
 @options.like()
 @options.selection
