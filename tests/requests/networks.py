@@ -82,6 +82,22 @@ def samediff(folder, op="relu", dynamic=False):
     return Network([folder / "model.fb"], alias="x:0")
 
 
+def keras(folder, op="relu", dynamic=False):
+    def layer(name, kind, *inputs, **config):
+        calls = [[[x, 0, 0, {}] for x in inputs]] if inputs else []
+        return {"name": name, "class_name": kind, "config": {"name": name, **config}, "inbound_nodes": calls}
+
+    layers = [
+        *(layer(name, "InputLayer", batch_input_shape=[1, None if dynamic else 4]) for name in ("x", "other")),
+        layer("h", "Strange" if op == "unknown" else "ReLU", "x", **{"alpha": 7} if op == "odd" else {}),
+        layer("s", "Add", "h", "other"),
+        layer("y", "Activation", "s", activation="tanh"),
+    ]
+    config = {"layers": layers, "input_layers": [["x", 0, 0], ["other", 0, 0]], "output_layers": [["y", 0, 0]]}
+    (folder / "model.json").write_text(json.dumps({"class_name": "Model", "config": config, "keras_version": "2.2.4"}))
+    return Network([folder / "model.json"], alias="x:0")
+
+
 def mxnet(folder, op="relu", dynamic=False):
     declared = {"__shape__": "(1, 0)" if dynamic else "(1, 4)"}
     first = {"op": "Strange" if op == "unknown" else "relu", "attrs": {"alpha": "7"} if op == "odd" else {}}
@@ -95,4 +111,11 @@ def mxnet(folder, op="relu", dynamic=False):
     return Network([folder / "net-symbol.json"], {name: f"{name}_output" for name in "hsy"})
 
 
-NETWORKS = {"caffe": caffe, "mxnet": mxnet, "onnx": onnx, "samediff": samediff, "tensorflow": tensorflow}
+NETWORKS = {
+    "caffe": caffe,
+    "keras": keras,
+    "mxnet": mxnet,
+    "onnx": onnx,
+    "samediff": samediff,
+    "tensorflow": tensorflow,
+}

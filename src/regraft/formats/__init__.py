@@ -22,6 +22,7 @@ FOLDERS = (
     "safetensors",
     "npy",
     "npz",
+    "keras",
     "hdf5",
     "pytorch",
     "stylegan",

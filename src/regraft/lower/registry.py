@@ -95,10 +95,10 @@ def is_built_in(lowering: Lowering) -> bool:
     return str(getattr(getattr(lowering, "func", lowering), "__module__", "")).startswith("regraft.")
 
 
-def call(lowering: Lowering, *arguments: object) -> object:
+def call(lowering: Lowering, /, *arguments: object, **named: object) -> object:
     """A fault in a plugin is shown with its file and line."""
     try:
-        return lowering(*arguments)
+        return lowering(*arguments, **named)
     except Exception as error:
         if isinstance(error, RegraftError) or is_built_in(lowering) or not inspect.isfunction(lowering):
             raise

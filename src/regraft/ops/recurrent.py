@@ -32,11 +32,14 @@ def recurrent_layer(
     peepholes: Value | None = None,
     direction: str | None = None,
     activations: Sequence[str] | None = None,
+    alphas: Sequence[float] | None = None,
+    betas: Sequence[float] | None = None,
     reset_after: bool = False,
 ) -> list[Value]:
     """An LSTM, a GRU or a plain layer, as the letters of `gates` say. It gives all steps, and then the last states.
 
     Shapes, `direction` and `activations` are ONNX's: time comes first, and a kernel is (directions, gates * units, in).
+    `alphas` and `betas` are for those of the activations that take them.
     """
     op = next(op for op, own in ONNX_GATES.items() if sorted(own) == sorted(gates))
     units = g.shape(recurrent_kernel)[2]
@@ -57,7 +60,8 @@ def recurrent_layer(
     peepholes = None if peepholes is None else reordered(peepholes, gates.replace("g", ""), "iof")
     inputs = (xs, reordered(kernel), reordered(recurrent_kernel), bias, lengths, *states, peepholes)
     settings = {"direction": direction, "activations": activations, "linear_before_reset": reset_after or None}
-    return g.ops(op, 3 if op == "LSTM" else 2, *inputs, hidden_size=units, **settings)
+    parameters = {"activation_alpha": alphas, "activation_beta": betas}
+    return g.ops(op, 3 if op == "LSTM" else 2, *inputs, hidden_size=units, **settings, **parameters)
 
 
 def _gate_sums(g: Builder, x: Value, h: Value, kernel: Value, bias: Value, gates: str) -> dict[str, Term]:

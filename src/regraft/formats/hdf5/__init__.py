@@ -1,8 +1,7 @@
-"""HDF5: Keras's `.h5`, `.weights.h5` and `.keras`, and any other file of datasets, such as Caffe's.
+"""HDF5: any file of datasets that is not Keras's, such as Caffe's.
 
-A tensor is named by its dataset's path, and optimiser state is included. Nothing outside the file is ever opened: links
-to other files and datasets that are stored elsewhere are refused. HDF5 has checksums only where its writer asked for
-them; the zip around a `.keras` file always has one.
+A tensor is named by its dataset's path. Nothing outside the file is ever opened: links to other files and datasets that
+are stored elsewhere are refused. HDF5 has checksums only where its writer asked for them.
 """
 
 from regraft.formats.hdf5.reader import read
@@ -11,16 +10,7 @@ from regraft.wire.hdf5 import is_hdf5
 
 FORMAT = Format(
     "hdf5",
-    reader=Reader(
-        "Keras",
-        is_hdf5,
-        read,
-        kernels=None,
-        keeps_order=False,
-        suffixes=(".h5", ".keras"),
-        find_models=None,
-        variants=("keras",),
-    ),
+    reader=Reader("HDF5", is_hdf5, read, kernels=None, keeps_order=False, suffixes=(".h5",), find_models=None),
     graphs=None,
     writer=None,
 )

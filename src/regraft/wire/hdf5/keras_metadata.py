@@ -16,7 +16,7 @@ from regraft.core.extras import Extras, Sections, brief, digest
 from regraft.wire.stored_tensors import Region, read_all
 
 CONFIG = "config.json"
-_OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice
+OF_KERAS_2_13 = "_layer_checkpoint_dependencies"  # in place of `layers`; it counts each layer with weights twice
 _WORD_START = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])")
 _ADDRESS = "shared_object_id"  # where an object lay in the memory of the process that saved it
 
@@ -25,13 +25,18 @@ def layer_names(file: h5py.File, tensors: Iterable[str], config: bytes = b"") ->
     """From each layer's path in the open HDF5 file to its name, as in `{"layers/dense_1": "head"}`."""
     layers = {name.rpartition("/vars/")[0] for name in tensors} - {""}
     scopes = {layer[: end.start()] for layer in layers for end in re.finditer("/|$", layer)}
-    listing = _OF_KERAS_2_13 if _OF_KERAS_2_13 in scopes else "layers"
+    listing = OF_KERAS_2_13 if OF_KERAS_2_13 in scopes else "layers"
     names = {path: name for path, name in _configured(_parsed(config), listing, "") if path in scopes}
     for path in sorted(scopes):
         group = file.get(f"{path}/vars")
         if group is not None and isinstance(name := group.attrs.get("name"), str):
             names[path] = name
     return names
+
+
+def snake_case(class_name: str) -> str:
+    """The word under which layers of a class are filed."""
+    return _WORD_START.sub("_", class_name).lower()
 
 
 def _parsed(config: bytes) -> object:
@@ -52,9 +57,9 @@ def _configured(model: object, listing: str, scope: str) -> Iterator[tuple[str, 
     for layer in layers if isinstance(layers, list) else ():
         kind, name = _field(layer, "class_name"), _field(_field(layer, "config"), "name")
         if isinstance(kind, str) and not str(_field(layer, "module")).startswith("keras.src.ops"):
-            word = _WORD_START.sub("_", kind).lower()
+            word = snake_case(kind)
             path = f"{scope}{listing}/{word}_{counts[word]}" if counts[word] else f"{scope}{listing}/{word}"
-            counts[word] += 2 if listing == _OF_KERAS_2_13 else 1
+            counts[word] += 2 if listing == OF_KERAS_2_13 else 1
             yield from [(path, name)] if isinstance(name, str) else []
             yield from _configured(layer, listing, f"{path}/")
 

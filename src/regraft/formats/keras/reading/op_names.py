@@ -1,0 +1,64 @@
+"""The name under which a node is lowered: a layer's class, or the function that the node only names."""
+
+from regraft.formats.keras.reading.network import Json, Version
+
+_ALIASES = {
+    "BatchNormalizationV1": "BatchNormalization",
+    "BatchNormalizationV2": "BatchNormalization",
+    "SyncBatchNormalization": "BatchNormalization",
+    "GroupQueryAttention": "GroupedQueryAttention",
+    "UnifiedGRU": "GRU",
+    "UnifiedLSTM": "LSTM",
+}
+# Users had written classes with these names before tf.keras had its own.
+_SINCE = {
+    "AdditiveAttention": (2, 2),
+    "Attention": (2, 2),
+    "LayerNormalization": (2, 2),
+    "EinsumDense": (2, 4),
+    "MultiHeadAttention": (2, 4),
+    "Normalization": (2, 2),
+    "Rescaling": (2, 2),
+    "Resizing": (2, 2),
+    "UnitNormalization": (2, 9),
+    "GroupNormalization": (2, 11),
+    "Identity": (2, 12),
+    "SpectralNormalization": (2, 13),
+    "GroupedQueryAttention": (3, 0),
+    "RMSNormalization": (3, 9),
+}
+_ONLY_IN_KERAS_1 = frozenset(["Highway", "MaxoutDense", "ParametricSoftplus", "SReLU", "Merge"])
+_KERAS_MODULES = ("keras.", "tf_keras.", "tensorflow.")
+
+
+def function_name(entry: dict[str, Json], version: Version) -> str | None:
+    """None for a layer."""
+    class_name, config, module = entry["class_name"], entry["config"], entry.get("module") or ""
+    match class_name:
+        case "TFOpLambda" | "SlicingOpLambda":
+            return f"tf.{config['function']}"
+        case "TensorFlowOpLayer":
+            return f"TensorFlowOpLayer.{config['node_def']['op']}"
+        case "InstanceMethod" | "InstanceProperty":
+            return f"tf.Tensor.{config['attr_name']}"
+        case "ClassMethod":
+            return f"tf.{config['cls_symbol']}.{config['method_name']}"
+    if module.startswith(("keras.src.activations", "keras.activations")):
+        return f"keras.activations.{class_name}"
+    # An `.h5` names no modules, but there an operation is not trainable, as every layer is.
+    unmarked = version.since(3) and "module" not in entry and "trainable" not in config and "layers" not in config
+    is_operation = module.startswith(("keras.src.ops", "keras.ops")) or (unmarked and class_name != "InputLayer")
+    return f"keras.ops.{class_name}" if is_operation else None
+
+
+def layer_name(class_name: str) -> str:
+    return _ALIASES.get(class_name, class_name)
+
+
+def is_custom(entry: dict[str, Json], op: str, version: Version) -> bool:
+    """Whether the class is certainly not Keras's own."""
+    if "module" in entry:
+        return not f"{entry['module']}.".startswith(_KERAS_MODULES)
+    if op in _ONLY_IN_KERAS_1:
+        return version.is_tf or version.since(2, 2)
+    return op in _SINCE and not (version.is_tf and version.number >= _SINCE[op])
