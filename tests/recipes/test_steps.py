@@ -26,6 +26,7 @@ def rule(steps, source='"x"', target='"y"'):
         ('reshape = [-1, "source[3]"]', X.reshape(24, 6)),
         ("flip = [0, -1]", X[::-1, :, :, ::-1]),
         ("slice = { axis = 2, start = 1, stop = -1 }", X[:, :, 1:3]),
+        ("pad = { axis = 1, before = 1, after = 2 }", np.pad(X, [(0, 0), (1, 2), (0, 0), (0, 0)])),
         ("reorder = { blocks = [1, 2, 0], axis = 3 }", X[..., [2, 3, 4, 5, 0, 1]]),
         ("scale = 0.1", X * np.float32(0.1)),
         ("divide = 7", X / np.float32(7)),
@@ -55,6 +56,11 @@ A, B = X[0, 0], X[1, 1]
         ("concat = 0\ntranspose = [1, 0]", np.concatenate([B, A]).T),
         ("stack = 1", np.stack([B, A], 1)),
         ("sum = true", B + A),
+        ("only = { tensors = [1], steps = [{ flip = [0] }] }\nconcat = 0", np.concatenate([B, A[::-1]])),
+        (
+            "only = { tensors = [0, 1], steps = [{ only = { tensors = 0, steps = { add = 1 } } }, { sum = true }] }",
+            B + 1 + A,
+        ),
     ],
 )
 def test_a_join_follows_the_order_of_its_list(port, steps, want):

@@ -123,7 +123,7 @@ class _Application:
         """Of the rules that want a tensor, one at most may have it, besides those that share."""
         if any(rule.override for (rule, _), _ in hits):
             hits = [hit for hit in hits if hit[0][0].override or hit[0][0].shared]
-        if len(takers := [rule.label for (rule, _), _ in hits if not rule.shared]) > 1:
+        if len(takers := dict.fromkeys(rule.label for (rule, _), _ in hits if not rule.shared)) > 1:
             advice = "narrow a pattern, or add override = true to the one that wins, or shared = true to use both"
             self.plan.fail(f"{' and '.join(takers)} take the same tensor", name, sources=[name], advice=advice)
             return

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.transforms import STEPS, Shape, Transform, rearrange
+from regraft.core.transforms.nesting import Steps
 from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
 from regraft.recipe.patterns import Template
 
@@ -69,7 +70,23 @@ def _argument(parameter: inspect.Parameter, value: object, known: Collection[str
         return Template.parse(value, known)
     if parameter.annotation in (Shape, Shape | None):
         return integers(value, known)
+    if parameter.annotation == Steps:
+        return _inner_steps(value, known)
     return _scalar(value, known, number if parameter.annotation is float else integer)
+
+
+def _inner_steps(value: object, known: Collection[str]) -> Compute:
+    tables = one_or_many({"steps": value}, "steps", dict)
+    for table in tables:
+        check_keys(table, STEPS)
+    steps = [RuleStep.parse(name, item, known) for table in tables for name, item in table.items()]
+    return lambda scope: tuple(step.bind(scope)[0] for step in steps)
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, Transform):
+        return " ".join([value.step, *(f"{key}={_in_words(item)}" for key, item in value.arguments.items())])
+    return f"[{', '.join(map(_in_words, value))}]" if isinstance(value, tuple) else str(value)
 
 
 @cache
@@ -109,7 +126,7 @@ class RuleStep:
         """The transform, and the same in words."""
         with within(self.kind.step):
             arguments = {key: compute(scope) for key, compute in self.arguments.items()}
-        words = [str(list(value) if isinstance(value, tuple) else value) for value in arguments.values()]
+        words = [_in_words(value) for value in arguments.values()]
         if len(words) > 1:
             words = [f"{key}={word}" for key, word in zip(arguments, words, strict=True)]
         return self.kind(**arguments), " ".join([self.kind.step, *words])

@@ -103,18 +103,23 @@ def step_text(transform: Transform) -> str:
     """A first parameter that stands alone needs no name, and one that has its default is left out."""
     given = transform.arguments
     if len(given) > 1:
-        return f"{transform.step} = {{ {', '.join(f'{key} = {json.dumps(value)}' for key, value in given.items())} }}"
+        return f"{transform.step} = {{ {', '.join(f'{key} = {_value_text(value)}' for key, value in given.items())} }}"
     return f"{transform.step} = {json.dumps(next(iter(given.values()), True))}"
+
+
+def _value_text(value: object) -> str:
+    if isinstance(value, Transform):
+        return f"{{ {step_text(value)} }}"
+    return f"[{', '.join(map(_value_text, value))}]" if isinstance(value, tuple) else json.dumps(value)
 
 
 def _keys(transfer: Transfer) -> list[str]:
     """What a rule has besides `from` and `to`. TOML allows a key only once."""
-    if transfer.fresh:
-        return [f'fill = "{transfer.fresh.fill}"', f"shape = {list(transfer.fresh.shape)}"]
+    fill = [f'fill = "{transfer.fresh.fill}"', f"shape = {list(transfer.fresh.shape)}"] if transfer.fresh else []
     steps = [step_text(transform) for transform in transfer.steps]
     if len({transform.step for transform in transfer.steps}) < len(steps):
-        return [f"steps = [{', '.join(f'{{ {step} }}' for step in steps)}]"]
-    return steps
+        return [*fill, f"steps = {_value_text(transfer.steps)}"]
+    return [*fill, *steps]
 
 
 def _quoted(text: str) -> str:

@@ -14,6 +14,7 @@ from regraft.core.text import shape_text
 from regraft.core.transforms.base import Invertible, Join, Shape, Transform, Unary, recipe_step
 
 MAX_AXES = 32
+MAX_PADDING = 1 << 30
 
 
 @recipe_step("transpose")
@@ -108,6 +109,31 @@ class Slice(Unary):
             raise RegraftError(f"the range is empty, or outside axis {axis} of {shape_text(tensor.shape)}")
         index = (*[slice(None)] * axis, slice(start, stop))
         return Tensor(_resized(tensor.shape, axis, stop - start), tensor.dtype, lambda: tensor.numpy()[index])
+
+
+@recipe_step("pad")
+class Pad(Unary):
+    """With zeros, as for a vocabulary that is rounded up."""
+
+    axis: int
+    before: int = 0
+    after: int = 0
+
+    def apply(self, tensor: Tensor) -> Tensor:
+        axis = checked_axis(self.axis, tensor.ndim)
+        if min(self.before, self.after) < 0:
+            raise RegraftError("the padding cannot be negative", "try `slice`")
+        size = self.before + tensor.shape[axis] + self.after
+        shape = _resized(tensor.shape, axis, size)
+        if math.prod(shape) > tensor.size + MAX_PADDING:
+            raise RegraftError(f"{shape_text(shape)} would have more than {MAX_PADDING:,} values of padding")
+
+        def load() -> Array:
+            result = np.zeros(shape, tensor.dtype)
+            np.moveaxis(result, axis, 0)[self.before : size - self.after] = np.moveaxis(tensor.numpy(), axis, 0)
+            return result
+
+        return Tensor(shape, tensor.dtype, load)
 
 
 @recipe_step("split")
