@@ -52,7 +52,7 @@ class FirstDraw:
 def first_draw(comparison: Comparison, sample: Draw, sizing: Sizing, hopeful: Hopeful | None = None) -> FirstDraw:
     """Where the source stops or gives NaN, other noise and sizes are tried. Only `hopeful` traces are judged."""
     errors: list[RegraftError] = []
-    for given in _portions(comparison, sample, sizing):
+    for given in portions(comparison, sample, sizing):
         known = {**sizing.declared, **{name: array.shape for name, array in given.arrays.items()}}
         for shapes in input_sizes.first_shapes(sizing.free, known):
             for style in (Style(), Style(unit=True))[: 1 + (len(given.arrays) < len(shapes))]:
@@ -69,7 +69,7 @@ def first_draw(comparison: Comparison, sample: Draw, sizing: Sizing, hopeful: Ho
     raise type(error)(*error.args, *sizing.notes(shapes, sample.arrays))
 
 
-def _portions(comparison: Comparison, sample: Draw, sizing: Sizing) -> Iterator[Draw]:
+def portions(comparison: Comparison, sample: Draw, sizing: Sizing) -> Iterator[Draw]:
     """The rows to trace: as many as the port takes, or else one if all would take much memory."""
     names = sizing.batched(sample.arrays)
     if chunk := sizing.chunk(sample.arrays):
@@ -85,13 +85,13 @@ def _row_bytes(comparison: Comparison, row: Draw, sizing: Sizing) -> int:
     """0 if the source does not run on one row."""
     shapes = input_sizes.first_shapes(sizing.free, {name: array.shape for name, array in row.arrays.items()})[0]
     try:
-        trace = comparison.judge.trace(_draws(comparison, row, shapes).beside(row, shapes, Style()).arrays)
+        trace = comparison.judge.trace(draws_beside(comparison, row, shapes).beside(row, shapes, Style()).arrays)
     except SourceFailed:
         return 0
     return sum(trace.values[name].nbytes for name in trace.floats)
 
 
-def _draws(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
+def draws_beside(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
     source, theirs = comparison.judge.source, comparison.port.inputs
     dtypes = {x: given.arrays[x].dtype if x in given.arrays else spec.dtype for x, spec in source.inputs.items()}
     specs = {name: TensorSpec(shape, dtypes[name]) for name, shape in shapes.items()}
@@ -114,7 +114,7 @@ def _judged(
     style: Style,
     hopeful: Hopeful | None,
 ) -> FirstDraw:
-    draws = _draws(comparison, given, shapes)
+    draws = draws_beside(comparison, given, shapes)
     draw = draws.beside(given, shapes, style)
     ours, theirs = comparison.traces(draw.arrays)
     if hopeful and not hopeful(ours, comparison.judge.with_ends(theirs)):

@@ -64,7 +64,7 @@ class Verification:
     def _with_side(self, judge: Judge, port: Traceable, samples: "_Samples") -> Conclusion:
         """The first layout that agrees on the first draw is the port's."""
         sample = next(samples)
-        ours, bindings = self._bindings(port, sample)
+        ours, bindings = self.bindings(port, sample)
         if self.time_first or input_layout.names_time_first(port.inputs):
             bindings = input_layout.time_first(bindings, required=self.time_first)
         conclusions: list[Conclusion] = []
@@ -91,7 +91,7 @@ class Verification:
             as_given += [first.findings] if plain else []
         return _best(conclusions, errors)
 
-    def _bindings(self, port: Traceable, sample: Draw) -> tuple[dict[str, TensorSpec], list[Binding]]:
+    def bindings(self, port: Traceable, sample: Draw) -> tuple[dict[str, TensorSpec], list[Binding]]:
         """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
         given = {name: TensorSpec(array.shape, array.dtype) for name, array in sample.arrays.items()}
         batched = rows.batched(sample.arrays, {name: spec.shape for name, spec in self.source.inputs.items()})

@@ -11,6 +11,7 @@ from typing import Any
 
 from regraft.core.dtypes import Array
 from regraft.core.tensor import Tensor
+from regraft.graph.common import Origin
 
 RESHAPING = frozenset(["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 MOVING = RESHAPING | {"Transpose"}
@@ -64,7 +65,10 @@ class Label:
 
 
 class StepGraph:
-    """Without steps, it stands for a port that gave only its tensors."""
+    """Without steps, it stands for a port that gave only its tensors.
+
+    `origins` are those of the `stored` tensors of a graph that regraft has built.
+    """
 
     def __init__(
         self,
@@ -73,9 +77,10 @@ class StepGraph:
         labels: Mapping[str, Label],
         steps: Sequence[Step] = (),
         stored: Mapping[str, Tensor] | None = None,
+        origins: Mapping[str, Origin] | None = None,
     ) -> None:
         self.inputs, self.outputs, self.labels = tuple(inputs), tuple(outputs), labels
-        self.steps, self.stored = steps, stored or {}
+        self.steps, self.stored, self.origins = steps, stored or {}, origins or {}
         self.place = {step: place for place, step in enumerate(steps)}
         self.maker = {name: step for step in steps for name in step.outputs if name}
         self.varying = dict.fromkeys(self.inputs if steps else labels)

@@ -51,7 +51,9 @@ class TracedGraph:
             RemoveUnusedNodesPass()(model)  # the views in the source's layout
         steps = _steps([node for node in main if node.op_type != "Constant" or node.outputs[0] in wanted])
         stored = _stored(main) | graph.defaults
-        self.step_graph = StepGraph(graph.inputs, (value.name or "" for value in wanted), labels, steps, stored)
+        origins = {name: origin for name, value in main.initializers.items() if (origin := value.meta.get("origin"))}
+        names = (value.name or "" for value in wanted)
+        self.step_graph = StepGraph(graph.inputs, names, labels, steps, stored, origins)
         if inner:
             varying = (value for node in main for value in node.outputs if value.name in self.step_graph.varying)
             main.outputs.extend([x for x in varying if x not in wanted and isinstance(x.type, ir.TensorType | None)])
