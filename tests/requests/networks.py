@@ -17,8 +17,10 @@ import pytest
 from regraft.formats.samediff.schema import CUSTOM, NUMBERED, Kind, op_hash
 from regraft.formats.samediff.writing.program import OpCall, Var
 from regraft.formats.samediff.writing.tables import lay_out
+from regraft.wire.flatbuffer import Number
 from tests.models import save_onnx
 from tests.tensorflow.graphs import node, placeholder, write
+from tests.tflite import models as lite
 
 
 @dataclass
@@ -111,6 +113,16 @@ def mxnet(folder, op="relu", dynamic=False):
     return Network([folder / "net-symbol.json"], {name: f"{name}_output" for name in "hsy"})
 
 
+def tflite(folder, op="relu", dynamic=False):
+    tensors = [lite.tensor(name, [1, -1 if dynamic else 4]) for name in ("serving_x:0", "other", "h", "s", "y")]
+    setting = {0: Number("i", 7)} if op == "odd" else None
+    first = lite.operator("Strange" if op == "unknown" else lite.RELU, [0], [2], setting)
+    operators = [first, lite.operator(lite.ADD, [2, 1], [3]), lite.operator(lite.TANH, [3], [4])]
+    served = lite.signature("serving_default", {"x": 0, "other": 1}, {"y": 4})
+    path = lite.write(folder / "model.tflite", (tensors, [0, 1], [4], operators), signatures=[served])
+    return Network([path], alias="serving_x:0")
+
+
 NETWORKS = {
     "caffe": caffe,
     "keras": keras,
@@ -118,4 +130,5 @@ NETWORKS = {
     "onnx": onnx,
     "samediff": samediff,
     "tensorflow": tensorflow,
+    "tflite": tflite,
 }

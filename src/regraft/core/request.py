@@ -37,6 +37,7 @@ class Request:
     every   also give, before the outputs and in the order of computing, each tensor on the way to them that depends
             on an input and lies outside any branch or loop.
     carried state that earlier calls have changed. It is an input with a default, even if this request only reads it.
+    dequantised  each quantised tensor holds real numbers in float32, even an input or an output, and is not rounded.
     """
 
     inputs: Mapping[str, TensorSpec] = field(default_factory=dict)
@@ -45,6 +46,7 @@ class Request:
     every: bool = False
     plugins: Plugins = field(default_factory=dict)
     carried: frozenset[str] = frozenset()
+    dequantised: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from regraft.wire.shards import refuse_pointer
 FOLDERS = (
     "tf_checkpoint",
     "safetensors",
+    "tflite",
     "npy",
     "npz",
     "keras",

@@ -39,7 +39,7 @@ class Reader:
     title: str
     matches: Callable[[Probe], bool]
     read: Callable[[Path, Selection], Source]
-    kernels: Literal["oihw", "hwio"] | None
+    kernels: Literal["oihw", "hwio", "ohwi"] | None
     keeps_order: bool
     suffixes: tuple[str, ...]
     find_models: Callable[[Listing], Iterable[Group | Skipped]] | None

@@ -27,7 +27,7 @@ from regraft.graph import assembly, initialisers, layout, simplifications, type_
 from regraft.graph.common import GUARD, Graph, Hints, SourceLayer, Value, dtype_of, onnx_type, shape_of, typed_like
 from regraft.graph.plain_builder import Inputs, PlainBuilder
 
-_REPEATABLE = frozenset(["Cast", "Reshape", "Shape", "Squeeze", "Transpose", "Unsqueeze"])
+_REPEATABLE = frozenset("Cast DequantizeLinear QuantizeLinear Reshape Shape Squeeze Transpose Unsqueeze".split())
 
 
 class _Located(RegraftError):

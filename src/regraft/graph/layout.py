@@ -55,7 +55,8 @@ def beneath_views(g: PlainBuilder, op: str, inputs: Inputs, attrs: Attributes, c
     if not bases or any(x is not None and x.shape is None for x in inputs):
         return None
     rank = max(map(g.rank, bases))
-    if op in ELEMENTWISE or op == "Concat":
+    has_one_scale = op in ("DequantizeLinear", "QuantizeLinear") and inputs[1] is not None and not g.rank(inputs[1])
+    if op in ELEMENTWISE or op == "Concat" or has_one_scale:
         if any(x is not None and g.rank(x) > rank for x in inputs):
             return None
         moved = [None if x is None else _broadcast_first(g, x, rank, keep_rank=op == "Concat") for x in inputs]

@@ -42,6 +42,11 @@ def _transpose(g: PlainBuilder, x: Value, perm: Sequence[int]) -> list[Value] | 
     if (node := made_by(x, "Transpose")) is not None and node.inputs[0] is not None and "perm" in node.attributes:
         first = node.attributes["perm"].as_ints()
         return [g.transpose(node.inputs[0], [first[axis] for axis in perm])]
+    if (node := made_by(x, "DequantizeLinear")) is not None and (levels := node.inputs[0]) and tensor_of(levels):
+        # The stored levels are transposed, since a runtime finds a quantised kernel only right behind its op.
+        per_axis = node.inputs[1] is not None and node.inputs[1].shape != ()
+        axis = list(perm).index(node.attributes.get_int("axis", 1) % len(perm)) if per_axis else None
+        return [g.op("DequantizeLinear", g.transpose(levels, perm), *node.inputs[1:], axis=axis)]
     return None
 
 

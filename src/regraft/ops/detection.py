@@ -126,8 +126,13 @@ def survivors(
     return g.op("Greater", g.op("ScatterND", full(g, [batch, count], 0, g.dtype(ones)), places, ones), 0)
 
 
-def suppress_softly(g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value) -> list[Value]:
-    """Take the best box, lower the scores of those that overlap it, and repeat. It gives indices and scores."""
+def suppress_softly(
+    g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value, limit: Value | None = None
+) -> list[Value]:
+    """Take the best box, lower the scores of those that overlap it, and repeat. It gives indices and scores.
+
+    A box whose overlap is over `limit` is dropped.
+    """
     y1, x1, y2, x2 = _corners(g, boxes)
     sides = [(smaller(a, b), larger(a, b)) for a, b in ((y1, y2), (x1, x2))]
     area = (sides[0][1] - sides[0][0]) * (sides[1][1] - sides[1][0])
@@ -142,7 +147,9 @@ def suppress_softly(g: Builder, boxes: Value, scores: Value, most: Size, least: 
         best = left.op("ArgMax", axis=0)
         tall, wide = (larger(smaller(b, b.op("Gather", best)) - larger(a, a.op("Gather", best)), 0) for a, b in sides)
         overlap = where(tall * wide > 0, tall * wide / (area + area.op("Gather", best) - tall * wide), 0)
-        lowered = where((index == best) | (left <= least), -np.inf, left * (overlap * overlap * -0.5 / sigma).op("Exp"))
+        spent = (index == best) | (left <= least)
+        spent = spent if limit is None else spent | (overlap > limit)
+        lowered = where(spent, -np.inf, left * (overlap * overlap * -0.5 / sigma).op("Exp"))
         grown = chosen.op("Concat", best, axis=0), kept.op("Concat", left.op("Gather", best), axis=0)
         return [lowered.value, *(x.value for x in grown)]
 

@@ -30,6 +30,11 @@ def inflate(source: Source, plan: Plan, depths: Mapping[str, int], mode: str, la
     """The keys of `depths` are patterns of names, or kernel sizes such as `3x3`. The last that applies wins."""
     check_choice("mode", str(mode), INFLATION_MODES)
     check_choice("layout", layout, TIME_AXIS)
+    if formats.reader_of(source).kernels == "ohwi":
+        raise RegraftError(
+            f"{source.files[0]}: kernels that are stored as (out, height, width, in) cannot be inflated",
+            "convert the model to PyTorch source first, and inflate those weights",
+        )
     _drop_slots(plan)
     kernels = _kernels(source, plan)
     axis = TIME_AXIS[layout or _layout(source, kernels, plan)]

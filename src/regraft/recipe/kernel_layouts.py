@@ -31,7 +31,7 @@ def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, s
             if ending.search(undecorated(name)):
                 found.setdefault(layout, f"the name {name}")
     axes = formats.reader_of(source).kernels
-    return found if found or axes is None else {_BY_AXES[axes]: f"the format, {source.format}"}
+    return found if found or axes is None or axes not in _BY_AXES else {_BY_AXES[axes]: f"the format, {source.format}"}
 
 
 def undecorated(name: str) -> str:

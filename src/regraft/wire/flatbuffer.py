@@ -76,7 +76,11 @@ class Table:
         return slot < len(self._fields) and self._fields[slot] != 0
 
     def number(self, slot: int, code: str) -> int:
-        return int(self._buffer.numbers(code, self._at + self._fields[slot])[0]) if self.has(slot) else 0
+        return int(self.scalar(slot, code))
+
+    def scalar(self, slot: int, code: str) -> float:
+        value: float = self._buffer.numbers(code, self._at + self._fields[slot])[0] if self.has(slot) else 0
+        return value
 
     def text(self, slot: int) -> str:
         return self._buffer.text(self._target(slot)) if self.has(slot) else ""
@@ -87,11 +91,11 @@ class Table:
     def numbers(self, slot: int, code: str) -> tuple[Any, ...]:
         return self._buffer.numbers(code, *self._span(slot))
 
-    def payload(self, slot: int) -> tuple[int, int]:
-        """The offset and size of a vector of bytes, which is not read."""
-        start, size = self._span(slot)
-        self._buffer.check(start, size)
-        return start, size
+    def payload(self, slot: int, itemsize: int = 1) -> tuple[int, int]:
+        """The offset of a vector, and its size in bytes. It is not read."""
+        start, count = self._span(slot)
+        self._buffer.check(start, count * itemsize)
+        return start, count * itemsize
 
     def texts(self, slot: int) -> tuple[str, ...]:
         return tuple(map(self._buffer.text, self._targets(slot)))

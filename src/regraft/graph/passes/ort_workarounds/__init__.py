@@ -15,6 +15,7 @@ from regraft.graph.passes.ort_workarounds import (
     bad_values,
     float64,
     guards,
+    integer_kernels,
     missing_dtypes,
     resize,
     scatter,
@@ -57,6 +58,8 @@ WORKAROUNDS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (bad_values.may_skip_nan, bad_values.keep_nan),
     (bad_values.may_wrap_index, bad_values.refuse_negative),
     (scatter.combines_updates, scatter.scatter_rows),
+    (integer_kernels.quantises_to_signed, integer_kernels.quantise_twin),
+    (integer_kernels.dequantises_signed, integer_kernels.dequantise_twin),
 ]
 
 

@@ -1,0 +1,185 @@
+"""TFLite's front end. `flat_graph` makes one graph of the subgraphs, the driver walks it, and `ops` computes."""
+
+import inspect
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+
+from regraft.core.dataflow import Node, Ref
+from regraft.core.errors import RegraftError, one_of, some
+from regraft.core.request import Request, TensorSpec
+from regraft.core.source import Source
+from regraft.core.tensor import Tensor
+from regraft.core.text import counted
+from regraft.formats.tflite import tflite_op
+from regraft.formats.tflite.lowering import calls, flex
+from regraft.formats.tflite.lowering.flat_graph import FlatGraph
+from regraft.formats.tflite.lowering.quantised_ops import QuantisedOps
+from regraft.formats.tflite.lowering.variables import states_of
+from regraft.formats.tflite.network import Operator, TensorInfo, TfliteNetwork
+from regraft.graph.builder import Builder
+from regraft.graph.common import Graph, Value
+from regraft.graph.passes.fusion import fuse
+from regraft.lower.blockers import blockers
+from regraft.lower.building import OpByOpFrontEnd, results_of
+from regraft.lower.dataflow import Pruned, Write, assertions, prune
+from regraft.lower.dataflow.regions import Regions
+from regraft.lower.dataflow.tensor_lists import Item
+from regraft.lower.front_end import Obstacle, Plan, Updates
+from regraft.lower.registry import Lowering, Registry, call, is_built_in
+
+
+class TfliteFrontEnd(OpByOpFrontEnd):
+    registry = tflite_op
+    has_control_flow = True
+    checks = flex.CHECKS
+
+    def __init__(self, source: Source, request: Request) -> None:
+        super().__init__(source, request)
+        network = source.network
+        assert isinstance(network, TfliteNetwork)
+        if network.served is None:
+            choices = one_of(some(f"--signature {name}" for name in network.signatures))
+            raise RegraftError("it has several signatures, and none is the default", choices)
+        self._network, self._graph = network, FlatGraph(network, network.served)
+        self._quantised = QuantisedOps(dequantised=request.dequantised)
+        self.nodes, self.names = self._graph.nodes, self._graph.names
+        self.inputs = {ref: self._type(self._graph.tensors[ref], fed=False) for ref in self._graph.inputs}
+        self._fed = {self.find(name, fed=True) for name in request.inputs}
+        self.lowerings["Assert"] = assertions.assertion
+
+    @classmethod
+    def op_names(cls) -> Collection[str]:
+        return {*super().op_names(), *calls.HANDLERS, *flex.AUDIO_OPS}
+
+    def op_counts(self) -> Mapping[str, int]:
+        return Counter(op.type for subgraph in self._network.subgraphs for op in subgraph.operators)
+
+    # Names and types
+
+    def find(self, name: str, *, fed: bool) -> Ref | None:
+        return (None if fed else self._graph.fetched.get(name)) or self.names.get(name)
+
+    def likely_outputs(self, fed: Collection[Ref]) -> Mapping[str, Ref]:
+        return self._graph.outputs
+
+    def declared_type(self, ref: Ref) -> TensorSpec:
+        tensor = self._graph.tensors.get(ref)
+        return TensorSpec() if tensor is None else self._type(tensor, fed=ref in self._fed)
+
+    def likely_type(self, ref: Ref) -> TensorSpec:
+        tensor = self._graph.tensors.get(ref)
+        return TensorSpec() if tensor is None else self._type(tensor, fed=False)
+
+    def _type(self, tensor: TensorInfo, *, fed: bool) -> TensorSpec:
+        """In an older file a scalar and an unknown rank look alike, so what seems a scalar can be fed anything."""
+        return TensorSpec(() if tensor.shape is None and not fed else tensor.shape, self._quantised.dtype(tensor))
+
+    def is_computed(self, ref: Ref) -> bool:
+        return ref not in self._graph.state and super().is_computed(ref)
+
+    # State
+
+    def updates(self, pruned: Pruned) -> Updates | None:
+        """The state is each assigned variable that the outputs need, or that the update of such a variable needs."""
+        tracer, last = pruned.guards.tracer, self._graph.state
+        carried = {self.find(name, fed=True) for name in self.request.carried}
+        outputs, state = pruned.outputs, dict[Ref, Ref]()
+        while new := [
+            x for x in last if x not in state and x not in tracer.pins and (x in pruned.read or x in carried)
+        ]:
+            state |= {variable: last[variable] for variable in new}
+            pruned = prune(self.nodes, [*outputs, *state.values()], tracer.given, tracer.pins)
+        return Updates(Regions(pruned.guards), outputs, state) if state else None
+
+    def state_input(self, g: Builder, variable: Ref) -> tuple[str, Value]:
+        name, start = self.name_of_input(variable), self._starting_value(variable)
+        declared = self.likely_type(variable).shape
+        shape = declared if declared and None in declared and len(declared) == start.ndim else start.shape
+        return name, g.input(name, start.dtype, shape, start)
+
+    def _starting_value(self, variable: Ref) -> Tensor:
+        g, pruned = Builder(), prune(self.nodes, [variable], ())
+        value = None if blockers(self, pruned) else g.known(self.compute(g, pruned, {})[variable])
+        if value is None:
+            name = self.name_of_input(variable)
+            raise RegraftError(
+                f"{name} is state, and its starting value is not known before the run", f"feed it: --input {name}=FILE"
+            )
+        return Tensor.of(value.copy())
+
+    # Ops
+
+    def _lowering(self, node: Node) -> Lowering | None:
+        """A plugin for TFLite comes first. A custom op that has a builtin's name is not that builtin."""
+        op, own = self._graph.operators.get(node.name), self.lowerings.get(node.op)
+        if op is None or (own and not is_built_in(own)):
+            return own
+        if kind := flex.tensorflow_type(op):
+            return Registry.of("tensorflow").table(self.request.plugins).get(kind)
+        return own if op.is_custom != node.op.isupper() else None
+
+    def obstacle(self, node: Node) -> Obstacle | None:
+        if node.op in ("Const", "Assert") or self._lowering(node):
+            return None
+        op = self._graph.operators.get(node.name)
+        is_private = op is not None and op.is_custom and not op.flex_type
+        reason = "it is a custom op, whose code the file does not hold" if is_private else "not supported"
+        return Obstacle(reason, f'define it with @tflite_op("{node.op}") in a Python file and pass --plugin FILE')
+
+    def refine(self, pruned: Pruned) -> Pruned:
+        uniform = {name: replace(pruned.nodes[name], uniform=True) for name in flex.uniform_writes(pruned)}
+        return replace(pruned, nodes={**pruned.nodes, **uniform})
+
+    def write_of(self, node: Node) -> Write | None:
+        return flex.as_write(node) if node.uniform else None
+
+    def attributes(self, node: Node) -> Mapping[str, object]:
+        """A plugin is the judge of its op's options, and TensorFlow's registry of a Flex op's."""
+        op, lowering = self._graph.operators.get(node.name), self._lowering(node)
+        return op.options if op and lowering and is_built_in(lowering) and not flex.tensorflow_type(op) else {}
+
+    def apply(self, g: Builder, node: Node, inputs: Sequence[Item]) -> Sequence[Item | None]:
+        if (op := self._graph.operators.get(node.name)) is None:
+            is_stored = node.op == "Const"
+            return (
+                [self._quantised.constant(g, self._graph.tensors[Ref(node.name)])]
+                if is_stored
+                else super().apply(g, node, inputs)
+            )
+        places = (place for place, tensor in enumerate(op.inputs) if tensor is not None)
+        real: list[Item | None] = [None] * len(op.inputs)
+        for place, x in zip(places, inputs, strict=True):
+            real[place] = self._quantised.real_input(g, op, place, x) if isinstance(x, Value) else x
+        tensors, results = (*op.outputs, *states_of(op)), self._results(g, node, op, real)
+        if len(results) < len(op.outputs):
+            raise RegraftError(f"it has {counted(len(op.outputs), 'output')}, but gives {len(results)}")
+        pairs = zip(tensors, results, strict=False)
+        return [self._stored(g, op, tensor, y) if isinstance(y, Value) else y for tensor, y in pairs]
+
+    def _results(self, g: Builder, node: Node, op: Operator, inputs: Sequence[Item | None]) -> list[Item | None]:
+        lowering = self._lowering(node)
+        assert lowering is not None
+        if (kind := flex.tensorflow_type(op)) and lowering is not self.lowerings.get(node.op):
+            wrapped = replace(node, op=kind)
+            results = results_of(call(lowering, g, wrapped, *inputs))
+            Registry.of("tensorflow").refuse_unread(wrapped, wrapped.attrs)
+            return results
+        facts = {"output_dtypes": [x.dtype for x in op.outputs], "inner_grids": self._quantised.inner_grids(op)}
+        node = replace(node, attrs={**node.attrs, **facts})
+        try:
+            inspect.signature(lowering).bind(g, node, *inputs)
+        except TypeError:
+            raise RegraftError(f"it cannot take {counted(len(inputs), 'input')}") from None
+        return results_of(call(lowering, g, node, *inputs))
+
+    def _stored(self, g: Builder, op: Operator, tensor: TensorInfo, y: Value) -> Value:
+        """The file knows the rank where ONNX's inference loses it."""
+        if y.shape is None and tensor.shape:
+            g.declare(y, (None,) * len(tensor.shape))
+        return self._quantised.stored_result(g, op, tensor, y)
+
+    def build(self, plan: Plan) -> Graph:
+        graph = super().build(plan)
+        fuse(graph)
+        return graph
