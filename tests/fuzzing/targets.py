@@ -26,6 +26,7 @@ from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
 from tests.fuzzing import mutating
 from tests.models import dense
+from tests.mxnet import cases as mxnet_cases
 from tests.samediff.graphs import FAMILIES, case
 from tests.weights.support import write
 
@@ -212,6 +213,30 @@ def _samediff():
     return [Seed("model.fb", data, mutating.words) for data in sorted(files, key=len) if len(data) < 20_000]
 
 
+def _mxnet(name, mutate):
+    files = mxnet_cases.stored_files()
+    for folder in ("old_0_9", "old_0_11", "convolutions", "deformable", "ssd", "rnn_gluon"):
+        pair = {own: files[f"{folder}/{own}"] for own in ("net-symbol.json", "net-0000.params")}
+        yield Seed(name, pair[name], mutate, pair, tuple(pair))
+    if name.endswith(".params"):
+        yield Seed(name, files["weights/named.params"], mutate)
+
+
+def _mxnet_ops():
+    """Each operator that reads only inputs, alone. The symbol declares their shapes."""
+    files = mxnet_cases.stored_files()
+    for folder in mxnet_cases.NAMES:
+        arrays = np.load(io.BytesIO(files[f"{folder}/inputs.npz"]))
+        nodes = json.loads(files[f"{folder}/net-symbol.json"])["nodes"]
+        for node in nodes:
+            names = [nodes[entry[0]]["name"] for entry in node["inputs"]]
+            if node["op"] != "null" and node.get("attrs") and set(names) <= set(arrays):
+                fed = [{"op": "null", "name": x, "attrs": {"__shape__": str(arrays[x].shape)}} for x in names]
+                alone = node | {"inputs": [[index, 0] for index in range(len(names))]}
+                text = json.dumps({"nodes": [*fed, alone], "heads": [[len(names), 0]]}, indent=0)
+                yield Seed("op-symbol.json", text.encode(), mutating.text)
+
+
 def _onnx():
     def make(folder):
         dense(folder / "dense.onnx", save_as_external_data=True, location="dense.data")
@@ -284,6 +309,9 @@ TARGETS = {
     "hdf5": lambda: (
         _weights(mutating.raw, "keras2.h5", "keras3.weights.h5") + _weights(mutating.zipped, "keras3.keras")
     ),
+    "mxnet-symbol": lambda: _mxnet("net-symbol.json", mutating.text),
+    "mxnet-params": lambda: _mxnet("net-0000.params", mutating.raw),
+    "mxnet-ops": _mxnet_ops,
     "onnx": _onnx,
     "onnx-ops": lambda: [Seed("a.onnx", case(op, 0).model().SerializeToString(), mutating.message) for op in FAMILIES],
     "tf-graph": lambda: _tensorflow("/model.pb", mutating.message, 10_000),

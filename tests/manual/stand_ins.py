@@ -10,6 +10,7 @@ from PIL import Image
 
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
+from tests.mxnet import cases as mxnet_cases
 
 ROOT = Path(__file__).parents[2]
 
@@ -71,6 +72,12 @@ def tensorflow(page):
         archive.extractall("all")
     shutil.copytree("all/served/model", "saved_model")
     shutil.copytree("all/trained", ".", dirs_exist_ok=True)
+
+
+def mxnet(page):
+    shutil.copytree(mxnet_cases.unpack(Path("all")) / "old_0_11", ".", dirs_exist_ok=True)
+    Path("my_ops.py").write_text(first_block(page, "python"))
+    np.save("x", np.ones((1, 3, 4, 5), np.float32))
 
 
 def samediff(page):

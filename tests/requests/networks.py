@@ -102,7 +102,8 @@ def keras(folder, op="relu", dynamic=False):
 
 def mxnet(folder, op="relu", dynamic=False):
     declared = {"__shape__": "(1, 0)" if dynamic else "(1, 4)"}
-    first = {"op": "Strange" if op == "unknown" else "relu", "attrs": {"alpha": "7"} if op == "odd" else {}}
+    settings = {"act_type": "relu"} | ({"alpha": "7"} if op == "odd" else {})
+    first = {"op": "Strange" if op == "unknown" else "Activation", "attrs": settings}
     nodes = [
         *({"op": "null", "name": name, "attrs": declared, "inputs": []} for name in ("x", "other")),
         {"name": "h", "inputs": [[0, 0]], **first},

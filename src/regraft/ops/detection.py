@@ -87,7 +87,7 @@ def suppress(g: Builder, boxes: Value, scores: Value, most: Size, *thresholds: V
 def _falling(g: Builder, flags: Value) -> Value:
     """For (batch, rows) of booleans, keys that fall along the rows down to 1, and are 0 where a flag is false."""
     count = g.size(flags, 1)
-    return where(Term(g, flags), (count - Term(g, count_to(g, count))).cast(np.float32), 0).value
+    return where(Term(g, flags), (-Term(g, count_to(g, count)) + count).cast(np.float32), 0).value
 
 
 def best_rows(g: Builder, rows: Value, scores: Value, valid: Value, count: Size) -> tuple[Value, Value]:

@@ -20,7 +20,8 @@ _KEEPS_SHAPE = re.compile(
     r".*_scalar|elemwise_.*|broadcast_(add|sub|mul|div)|_copy|add_n|where|clip|relu|sigmoid|tanh|"
     r"(zeros|ones)_like|Activation|BatchNorm|BlockGrad|Cast|Dropout|InstanceNorm|LayerNorm|LeakyReLU"
 )
-_KEEPS_CHANNELS = ("Pad", "Pooling", "UpSampling", "BilinearResize2D")
+_KEEPS_CHANNELS = ("Pad", "Pooling", "UpSampling", "BilinearResize2D", "_image_normalize")
+_KEEPS_RANK = "Concat Crop SliceChannel SwapAxis _image_to_tensor reverse slice slice_axis transpose".split()
 _KEEPS_BATCH = ("Concat", "Convolution", "FullyConnected", "SliceChannel")
 
 
@@ -47,22 +48,40 @@ def input_type(
     ref: Ref, nodes: Mapping[str, Node], readers: Readers, weights: Mapping[str, Tensor], *, guess: bool
 ) -> TensorSpec:
     """A symbol seldom declares its inputs, but the first layer with weights tells much. The default type is float32."""
-    attrs = nodes[ref.node].attrs
-    shape: Shape | None = None
-    code, is_cast = attrs.get("__dtype__", -1), False
-    for node, position in _downstream(
-        ref, readers, lambda x: bool(_KEEPS_SHAPE.fullmatch(x.op)) or x.op in _KEEPS_CHANNELS
-    ):
-        is_cast |= node.op == "Cast"
-        kernel = weights.get(node.inputs[1].node) if len(node.inputs) > 1 else None
-        if (shape := _shape_read_by(node, position, kernel, guess)) is not None:
-            if code == -1 and kernel and not is_cast and node.op != "Embedding":
-                code = nodes[node.inputs[1].node].attrs.get("__dtype__", -1)
-            break
-    declared = attrs.get("__shape__")
+    shape, code = _told_by_layer(ref, nodes, readers, weights, _keeps_channels, guess)
+    if shape is None:
+        shape, code = _told_by_layer(ref, nodes, readers, weights, _keeps_rank, guess=False)
+        shape = shape and (None,) * len(shape)
+    declared, code = nodes[ref.node].attrs.get("__shape__"), nodes[ref.node].attrs.get("__dtype__", code)
     if declared and isinstance(declared, tuple) and all(type(size) is int and size < 1 << 40 for size in declared):
         shape = tuple(size if size > 0 else None for size in declared)
     return TensorSpec(shape, np.dtype(np.float32) if code == -1 else dtype_numbered(code))
+
+
+def _keeps_channels(node: Node) -> bool:
+    return bool(_KEEPS_SHAPE.fullmatch(node.op)) or node.op in _KEEPS_CHANNELS
+
+
+def _keeps_rank(node: Node) -> bool:
+    return _keeps_channels(node) or (node.op in _KEEPS_RANK and not node.attrs.get("squeeze_axis"))
+
+
+def _told_by_layer(
+    ref: Ref,
+    nodes: Mapping[str, Node],
+    readers: Readers,
+    weights: Mapping[str, Tensor],
+    passes: Callable[[Node], bool],
+    guess: bool,
+) -> tuple[Shape | None, object]:
+    """The shape that the nearest such layer takes, and the number of the type that its kernel declares, or -1."""
+    is_cast = False
+    for node, position in _downstream(ref, readers, passes):
+        is_cast |= node.op in ("Cast", "Embedding", "_image_to_tensor")
+        kernel = node.inputs[1].node if len(node.inputs) > 1 else ""
+        if (shape := _shape_read_by(node, position, weights.get(kernel), guess)) is not None:
+            return shape, -1 if is_cast or kernel not in weights else nodes[kernel].attrs.get("__dtype__", -1)
+    return None, -1
 
 
 def _shape_read_by(node: Node, position: int, kernel: Tensor | None, guess: bool) -> Shape | None:

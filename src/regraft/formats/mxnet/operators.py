@@ -95,4 +95,4 @@ def _named_outputs(node: Node) -> tuple[str, ...]:
         return ("output", "mean", "var" if node.op == "BatchNorm" else "std")
     if node.attrs.get("output_score"):
         return ("output", "score")
-    return ("loss",) if node.op == "make_loss" else ()
+    return {"make_loss": ("loss",), "_npi_concatenate": ("out",), "_npi_matmul": ("out",)}.get(node.op, ())

@@ -6,4 +6,5 @@ from regraft.formats.mxnet.symbol import HINTS
 
 mxnet_op.ignore(HINTS)
 mxnet_op.ignore("num_args|forward_stype|sparse_grad")
+mxnet_op.ignore(".*", *"BlockGrad Flatten _copy ones_like relu sigmoid zeros_like".split())  # these have no settings
 import_modules(__name__)

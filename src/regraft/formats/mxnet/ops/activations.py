@@ -84,18 +84,15 @@ def softmax(g: Builder, node: Node, x: Value, lengths: Value | None = None) -> V
     return where(inside, where(inside, logits, -np.inf).op(op, axis=axis), 0).value
 
 
-def _softmax_of_examples(g: Builder, x: Value) -> Value:
-    y = g.op("Softmax", flatten(g, x), axis=1)
-    return y if g.rank(x) == 2 else reshape(g, y, g.sizes(x))
-
-
 @mxnet_op("SoftmaxActivation")
 def softmax_activation(g: Builder, node: Node, x: Value) -> Value:
-    by_channel = node.choice("mode", "instance", "channel") == "channel"
-    return g.op("Softmax", x, axis=1) if by_channel else _softmax_of_examples(g, x)
+    """Despite its name, the mode `instance` takes only the last axis."""
+    return g.op("Softmax", x, axis=1 if node.choice("mode", "instance", "channel") == "channel" else -1)
 
 
 @mxnet_op("SoftmaxOutput")
 def softmax_output(g: Builder, node: Node, x: Value) -> Value:
     by_channel, by_last = flag(node, "multi_output"), flag(node, "preserve_shape")
-    return g.op("Softmax", x, axis=1 if by_channel else -1) if by_channel or by_last else _softmax_of_examples(g, x)
+    if by_channel or by_last or g.rank(x) == 2:
+        return g.op("Softmax", x, axis=1 if by_channel else -1)
+    return reshape(g, g.op("Softmax", flatten(g, x), axis=1), g.sizes(x))

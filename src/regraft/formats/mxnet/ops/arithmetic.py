@@ -59,6 +59,7 @@ mxnet_op.formulas(
         "sign_ste": _UNARY["sign"],
     }
 )
+mxnet_op.ignore(".*", *_UNARY, "logical_not", "add_n", "where")  # MXNet drops settings where an operator has none
 
 # For each function of two: its operator on equal shapes, the stem of that with a scalar, and its NumPy name.
 _BINARY: dict[str, tuple[str, str, str, Callable[[Term, Term], Term]]] = {
@@ -107,6 +108,7 @@ def _register_binary() -> None:
         has_numpy = not name.startswith("logical")
         mxnet_op(plain, f"broadcast_{name}", f"_{stem}_scalar")(partial(_binary, name))
         mxnet_op(*[f"_npi_{numpy}", f"_npi_{numpy}_scalar"] * has_numpy)(partial(_binary, name))
+        mxnet_op.ignore(".*", plain, f"broadcast_{name}")
         if name in ("sub", "div", "mod", "power"):
             mxnet_op(f"_r{stem}_scalar", f"_npi_r{numpy}_scalar")(partial(_binary, name, reverse=True))
 
