@@ -24,6 +24,7 @@ from regraft.formats.tensorflow.reading.text import as_binary
 from regraft.wire.pickling import pickled
 from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
+from tests.darknet import support as darknet
 from tests.fuzzing import mutating
 from tests.models import dense
 from tests.mxnet import cases as mxnet_cases
@@ -185,6 +186,11 @@ def _caffe_layers():
                 yield replace(seed, data=prototxt({name: inputs[name] for name in bottoms}, line).encode())
 
 
+def _darknet(name, mutate):
+    for files in map(darknet.files, darknet.NETS):
+        yield Seed(name, files[name], mutate, files, ("net.cfg", "net.weights"))
+
+
 def _tensorflow(ending, mutate, largest=20_000):
     for archive in ("tf1.zip", "tf2.zip"):
         with zipfile.ZipFile(TESTS / "tensorflow" / "fixtures" / archive) as cases:
@@ -296,6 +302,8 @@ TARGETS = {
     "caffe-text": lambda: _caffe("net.prototxt", mutating.text),
     "caffe-layers": _caffe_layers,
     "caffe-binary": lambda: _caffe("net.caffemodel", mutating.message),
+    "darknet-cfg": lambda: _darknet("net.cfg", mutating.text),
+    "darknet-weights": lambda: _darknet("net.weights", mutating.words),
     "checkpoint-v1": lambda: _weights(mutating.table, "v1-shards.ckpt-00000-of-00002"),
     "checkpoint-v2": lambda: _weights(mutating.table, "v2.ckpt.index", "objects.ckpt.index"),
     "checkpoint-state": _checkpoint_state,

@@ -53,6 +53,13 @@ def caffe(page):
         np.save(name, np.zeros(shape, np.float32))
 
 
+def darknet(page):
+    head = "[yolo]\nclasses=1\nanchors=9,9"
+    Path("yolo.cfg").write_text(f"[net]\nchannels=3\nheight=8\nwidth=8\n[convolutional]\nfilters=6\n{head}")
+    Path("yolo.weights").write_bytes(np.array([0, 2, 5, 0, 0], "<i4").tobytes() + np.ones(24, "<f4").tobytes())
+    Image.new("RGB", (40, 30)).save("dog.jpg")
+
+
 def tensorflow(page):
     def node(name, op, rest):
         return f'node {{ name: "{name}" op: "{op}" {rest} }}\n'

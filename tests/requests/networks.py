@@ -61,6 +61,10 @@ def caffe(folder, op="relu", dynamic=False):
     return Network([path])
 
 
+def darknet(folder, op="relu", dynamic=False):
+    pytest.skip("a Darknet network has one input, and tests/darknet puts requests to it")
+
+
 def tensorflow(folder, op="relu", dynamic=False):
     first = node("h", "Strange" if op == "unknown" else "Relu", "x", **{"alpha": "f: 7"} if op == "odd" else {})
     inputs = (placeholder(name, 1, -1 if dynamic else 4) for name in ("x", "other"))
@@ -126,6 +130,7 @@ def tflite(folder, op="relu", dynamic=False):
 
 NETWORKS = {
     "caffe": caffe,
+    "darknet": darknet,
     "keras": keras,
     "mxnet": mxnet,
     "onnx": onnx,

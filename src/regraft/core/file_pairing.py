@@ -13,7 +13,7 @@ from regraft.core.file_listing import Group, Skipped, doubt_between
 
 Preference = Callable[[Path], tuple[bool, ...]]  # among networks whose names fit equally well, the largest wins
 
-_FILLERS = frozenset("caffemodel deploy final h5 model net prototxt test train val weights".split())
+_FILLERS = frozenset("backup best caffemodel deploy final h5 last model net prototxt test train val weights".split())
 
 
 def paired(

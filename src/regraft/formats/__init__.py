@@ -33,6 +33,7 @@ FOLDERS = (
     "onnx",
     "tensorflow",
     "caffe",
+    "darknet",
     "torch_source",
 )
 

@@ -14,8 +14,8 @@ from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.ops.layout import Layout
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import Size, product
-from regraft.ops.windows import spatial_sizes, window_attributes, window_pads
+from regraft.ops.sizes import Size, fixed, product
+from regraft.ops.windows import patches, spatial_sizes, window_attributes, window_pads
 
 KernelLayout = Literal["hwio", "hwoi", "ihwo", "iohw", "ohwi", "oihw"]
 
@@ -86,6 +86,17 @@ def convolve_transposed(
         stops = [compute(g, lambda a, b: a + b, *pair) for pair in zip(before, sizes, strict=True)]
         y = g.op("Slice", y, g.ints(before), g.ints(stops), list(range(2, window.rank + 2)))
     return layout.leave(g, y)
+
+
+def convolve_locally(g: Builder, x: Value, kernel: Value, *, window: Window) -> Value:
+    """Of a channels-first `x`, with a kernel for each place: `kernel` is (places..., out, in, window...)."""
+    places, (out, *seen) = g.sizes(kernel)[: window.rank], g.sizes(kernel)[window.rank :]
+    cells = g.declare(patches(g, x, window), (None, *fixed([seen[0], *places, *window.kernel])))
+    cells = g.transpose(cells, [*range(2, window.rank + 2), 0, 1, *range(window.rank + 2, g.rank(cells))])
+    count, width = product(g, places), product(g, seen)
+    matrices = g.transpose(reshape(g, kernel, [count, out, width]), [0, 2, 1])
+    y = g.op("MatMul", reshape(g, cells, [count, g.size(x, 0), width]), matrices)
+    return reshape(g, g.transpose(y, [1, 2, 0]), [g.size(x, 0), out, *places])
 
 
 def _places_and_excess(window: Window, sizes: Sequence[int]) -> tuple[list[int], list[int]]:
