@@ -12,8 +12,9 @@ from pathlib import Path, PurePath
 
 import regraft
 from regraft import formats
-from regraft.api.arguments import PathLike, Several, byte_count, path_of, paths_of
+from regraft.api.arguments import Pairs, PathLike, Several, byte_count, pairs, path_of, paths_of
 from regraft.api.conversion import format_of, output_suffixes
+from regraft.api.deployment import check_deployment
 from regraft.batching import model_finder
 from regraft.batching.jobs import Found, Job, Outcome, distinct_names
 from regraft.batching.journal import Journal
@@ -62,6 +63,10 @@ def batch(
     memory: int | str | None = None,
     verify: bool = False,
     dtype: str | None = None,
+    opset: int | None = None,
+    layout: str | None = None,
+    fold: bool = False,
+    rename: Pairs = None,
     plugin: Several[PathLike] = None,
 ) -> Batch:
     """Convert every model in folders or TOML manifests. A model that fails is reported in the result, not raised."""
@@ -70,8 +75,11 @@ def batch(
         raise RegraftError("--jobs and --timeout must be positive")
     if memory is not None and sys.platform == "win32":
         raise RegraftError("--memory cannot be enforced on Windows")
+    check_deployment(opset, layout)
     limits = Limits("regraft.api.batch_child", timeout, None if memory is None else byte_count(memory, "memory"))
-    shared = {"to": to, "verify": verify, "dtype": dtype, "plugin": [str(p.absolute()) for p in paths_of(plugin)]}
+    plugins = [str(path.absolute()) for path in paths_of(plugin)]
+    shared: dict[str, object] = {"to": to, "verify": verify, "dtype": dtype, "plugin": plugins}
+    shared |= {"opset": opset, "layout": layout, "fold": fold, "rename": pairs(rename, "rename", "OLD=NEW")}
     models, skipped = _find(paths_of(paths), folder, to)
     targets, work = _plan(models, folder, {key: value for key, value in shared.items() if value})
     problems = {job.output: model.problem for model, job in zip(models, work, strict=True) if model.problem}

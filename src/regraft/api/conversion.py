@@ -13,6 +13,7 @@ from regraft.core.result import NOT_IN_JSON, Result
 from regraft.recipe.account import Account
 
 PORTING = ("recipe", "source", "set", "like", "keep", "drop", "rename", "dtype")  # the options that change weights
+FOR_BOTH = ("rename", "dtype")  # those of them that have a meaning for a graph too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,9 @@ class Options:
     mean: Numbers = None
     scale: Numbers = None
     bgr: bool = False
+    opset: int | None = None
+    layout: str | None = None
+    fold: bool = False
     shard_size: int | str | None = None
     dry_run: bool = False
     verify: bool = False

@@ -6,7 +6,7 @@ from numpy.typing import DTypeLike
 
 from regraft import formats
 from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of
-from regraft.api.conversion import PORTING, Conversion, Options, format_of
+from regraft.api.conversion import FOR_BOTH, PORTING, Conversion, Options, format_of
 from regraft.api.graph_conversion import write_graph
 from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.weight_conversion import Ported, open_like, port_weights, weight_format, write_weights
@@ -36,6 +36,9 @@ def convert(
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
+    opset: int | None = None,
+    layout: str | None = None,
+    fold: bool = False,
     shard_size: int | str | None = None,
     dry_run: bool = False,
     verify: bool = False,
@@ -58,6 +61,9 @@ def convert(
         mean=mean,
         scale=scale,
         bgr=bgr,
+        opset=opset,
+        layout=layout,
+        fold=fold,
         shard_size=shard_size,
         dry_run=dry_run,
         verify=verify,
@@ -71,11 +77,11 @@ def convert_opened(opened: Opened, output: PathLike, options: Options) -> Conver
         check_output(target, opened.files)
         to = format_of(target) if options.to is None else options.to
         if isinstance(writer := formats.writer(to), GraphWriter):
-            options.refuse_unused(to, "weights", "shard_size", *PORTING)
+            options.refuse_unused(to, "weights", "shard_size", *(name for name in PORTING if name not in FOR_BOTH))
             return write_graph(opened, target, to, writer, options)
         like = open_like(options.like)
         to = options.to or weight_format(target, opened.source, like)
-        options.refuse_unused(to, "a graph", "fetch", "shape", "mean", "scale", "bgr")
+        options.refuse_unused(to, "a graph", "fetch", "shape", "mean", "scale", "bgr", "opset", "layout", "fold")
         if options.dry_run or any(map(options.is_given, PORTING)):
             return write_weights(port_weights(opened, like, options), target, to, options)
         return write_weights(Ported(opened.source.weights, opened.files, opened.source.notes), target, to, options)

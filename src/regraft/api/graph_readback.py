@@ -21,6 +21,7 @@ from regraft.core.text import counted
 if TYPE_CHECKING:
     from regraft.comparing.verdict.verification import Conclusion
     from regraft.graph.common import Graph
+    from regraft.graph.passes.edges import Edges
     from regraft.graph.passes.preprocessing import Preprocessing
 
 
@@ -35,7 +36,10 @@ def require_torch() -> None:
 
 @dataclass(frozen=True)
 class Readback:
-    """`stage` holds what was written from `graph`. If that `is_module`, it is run: regraft has just made it."""
+    """`stage` holds what was written from `graph`. If that `is_module`, it is run: regraft has just made it.
+
+    The source is given the same `edges`, and nothing else that the options changed. `is_rounded` is for float16.
+    """
 
     opened: Opened
     stage: Stage
@@ -43,6 +47,8 @@ class Readback:
     graph: "Graph"
     fetches: Sequence[str]
     steps: "Preprocessing | None"
+    edges: "Edges"
+    is_rounded: bool
 
     def check(self) -> Verified:
         """Run the file that was written from `graph` beside the source, on noise."""
@@ -57,7 +63,8 @@ class Readback:
             advice = "then `regraft verify --input FILE` can check it on a real input"
             lines = [line for line in error.args if "--input" not in line]
             raise RegraftError(f"{self.stage.target}: it could not be verified", *lines, UNWRITTEN, advice) from error
-        summary = f"{self.stage.target}: it does not compute what the source does, which is a fault in regraft"
+        reason = "perhaps since float16 is too coarse for it" if self.is_rounded else "which is a fault in regraft"
+        summary = f"{self.stage.target}: it does not compute what the source does, {reason}"
         if findings.cause:
             raise RegraftError(summary, headline(findings), findings.cause.finding, f"on {outcome.input}", UNWRITTEN)
         if later > findings.tolerance:
@@ -78,8 +85,8 @@ class Readback:
         path = self.stage.path()
         written = module_side(path) if self.is_module else graph_side(open_model([path]), None, results)
         source = GraphTracer(inputs, self._outputs, partial(self._source, every=True), with_state=False)
-        declared = self.opened.survey(dict.fromkeys(inputs, TensorSpec()), self.fetches).inputs
-        return Verification(source, declared=declared).against(written)
+        declared = self.opened.survey(self.edges.in_source(dict.fromkeys(inputs, TensorSpec())), self.fetches).inputs
+        return Verification(source, declared=self.edges.as_written(declared)).against(written)
 
     def _error_over_calls(self, arrays: Mapping[str, Array]) -> float:
         from regraft.api import state_readback as calls
@@ -91,12 +98,15 @@ class Readback:
 
     @cached_property
     def _outputs(self) -> Sequence[str]:
-        return self.opened.survey(self.graph.inputs, self.fetches).outputs
+        return self.opened.survey(self.edges.in_source(self.graph.inputs), self.fetches).outputs
 
     def _source(self, specs: Mapping[str, TensorSpec], every: bool) -> "Graph":
         from regraft.graph.passes.preprocessing import bake
 
-        source = self.opened.build(specs, self._outputs, every=every)
+        source = self.opened.build(self.edges.in_source(specs), self._outputs, every=every)
         if self.steps is not None:
             bake(source, self.steps, self.opened.channels)
+        written = {name: self.edges.name(source.renamed.get(name, name)) for name in self._outputs}
+        self.edges.apply(source)
+        source.renamed = {name: new for name, new in written.items() if new != name}
         return source

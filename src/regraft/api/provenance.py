@@ -12,15 +12,18 @@ import regraft
 from regraft.api.opened_model import Opened
 from regraft.core.tensor import read_range
 from regraft.core.text import escaped
+from regraft.graph.export import Deployment
 
 if TYPE_CHECKING:
     from regraft.graph.passes.preprocessing import Preprocessing
 
 
 @contextmanager
-def provenance(opened: Opened, steps: "Preprocessing | None") -> Iterator[Callable[[], dict[str, str]]]:
+def provenance(
+    opened: Opened, steps: "Preprocessing | None", deployment: Deployment
+) -> Iterator[Callable[[], dict[str, str]]]:
     """The files are hashed in the background while the graph is built, and a refusal does not wait for that."""
-    facts = {"regraft": regraft.__version__, "source_format": opened.source.format}
+    facts = {"regraft": regraft.__version__, "source_format": opened.source.format} | deployment.metadata()
     if opened.pins:
         facts["pinned"] = ", ".join(f"{name}={value.tolist()}" for name, value in opened.pins.items())
     if steps is not None:

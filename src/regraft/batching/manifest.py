@@ -13,11 +13,11 @@ VERSION = 1
 _FILES = ("like", "mean", "plugin", "recipe")  # relative to the manifest, where they name a file
 _KEYS: dict[str, tuple[type, ...]] = {
     **dict.fromkeys(("paths", "fetch", "like", "plugin", "stage", "keep", "drop"), (str, list)),
-    **dict.fromkeys(("output", "to", "recipe", "dtype", "signature", "phase"), (str,)),
+    **dict.fromkeys(("output", "to", "recipe", "dtype", "layout", "signature", "phase"), (str,)),
     **dict.fromkeys(("shape", "pin", "set", "rename"), (dict, list, str)),
     **dict.fromkeys(("mean", "scale"), (str, list, int, float)),
-    **dict.fromkeys(("bgr", "verify"), (bool,)),
-    **dict.fromkeys(("level", "seed"), (int,)),
+    **dict.fromkeys(("bgr", "fold", "verify"), (bool,)),
+    **dict.fromkeys(("level", "opset", "seed"), (int,)),
     "shard_size": (str, int),
 }
 _CALLED = {

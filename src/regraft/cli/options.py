@@ -59,8 +59,13 @@ plugin = click.option(
 output = click.option(
     "-o", "--output", metavar="OUT", required=True, type=PATH, help="Its extension picks the format, or --to does."
 )
-dtype = click.option("--dtype", metavar="TYPE", help="Cast floating-point weights, such as to float16 or bfloat16.")
-rename = click.option("--rename", metavar="OLD=NEW", multiple=True, help="Rename what matches, such as 'module.*=*'.")
+dtype = click.option("--dtype", metavar="TYPE", help="Cast floating-point weights, such as to float16.")
+rename = click.option(
+    "--rename",
+    metavar="OLD=NEW",
+    multiple=True,
+    help="Rename the weights that match, such as 'module.*=*', or a graph's input or output.",
+)
 verify = click.option(
     "--verify", is_flag=True, help="Read the output back, and keep it only if it agrees with the source."
 )
@@ -109,6 +114,16 @@ loading = together(
     click.option("--stage", metavar="NAME", multiple=True, help="A Caffe stage to include."),
     click.option("--level", type=int, metavar="N", help="Caffe's level.  [default: 0]"),
     plugin,
+)
+
+deployment = together(
+    click.option("--opset", type=int, metavar="N", help="ONNX's opset, from 11 up.  [default: 18]"),
+    click.option(
+        "--layout",
+        type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
+        help="Of a graph's image inputs and outputs.  [default: the source's]",
+    ),
+    click.option("--fold", is_flag=True, help="Fold BatchNorm and constants into the weights, and drop idle ops."),
 )
 
 preprocessing = together(

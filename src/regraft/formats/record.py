@@ -15,10 +15,11 @@ from regraft.core.outline import Outline
 from regraft.core.source import Channels, Probe, Selection, Source
 from regraft.core.staging import Stage
 from regraft.core.weights import Weights
-from regraft.graph.export import Export, Written
+from regraft.graph.export import Deployment, Export, Written
 from regraft.lower.registry import Registry
 
 if TYPE_CHECKING:
+    from regraft.graph.common import Graph
     from regraft.lower.front_end import FrontEnd
 
 
@@ -93,6 +94,8 @@ class GraphWriter:
 
     companions      the extensions of the files that are always written beside the output.
     keeps_opset     it takes an ONNX source at that file's own opset, and so with every op.
+    finish          the last passes before `write`, which a dry run makes too. They apply `--opset`, so without them
+                    that is refused, and so is `--dtype float16`.
     is_torch_module `--verify` runs the output in PyTorch, since no reader opens it.
     """
 
@@ -100,6 +103,7 @@ class GraphWriter:
     write: Callable[[Export, Stage], Written]
     companions: tuple[str, ...] = ()
     keeps_opset: bool = False
+    finish: "Callable[[Graph, Deployment], Graph] | None" = None
     is_torch_module: bool = False
 
 

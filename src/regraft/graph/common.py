@@ -31,6 +31,7 @@ class Hints(TypedDict, total=False):
     keeps_nan: bool  # a maximum or a minimum is NaN if any of its terms is
     skips_nan: bool  # a search or a pool passes over NaN
     refuses_negative: bool  # a negative index stops the run
+    plain_gate: bool  # a sigmoid that only feeds layers need not keep the digits of its smallest results
     short_erfc: bool  # its 1 - erf(x) stands for erfc(x)
     integer_kernels: bool  # the layer is meant to run on the levels of its quantised inputs
     float32_coordinates: bool  # a resize multiplies each cell's number by one float32 scale

@@ -1,28 +1,47 @@
 """What a writer of graphs is given, and what it returns."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from regraft.core.errors import RegraftError
-from regraft.core.request import Shape, TensorSpec
+from regraft.core.request import Shape
 
 if TYPE_CHECKING:
     from regraft.graph.common import Graph
+
+OLDEST_OPSET = 11
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """The options that fit a graph to where it will run. None keeps what the source has, or the usual opset."""
+
+    opset: int | None = None
+    layout: str | None = None
+    fold: bool = False
+    dtype: str | None = None
+    rename: Mapping[str, str] = field(default_factory=dict)
+
+    def metadata(self) -> dict[str, str]:
+        renames = ", ".join(f"{old}={new}" for old, new in self.rename.items())
+        told = {"opset": self.opset, "layout": self.layout, "fold": self.fold and "true", "dtype": self.dtype}
+        return {key: str(value) for key, value in (told | {"rename": renames}).items() if value}
 
 
 @dataclass(frozen=True)
 class Export:
     """A graph that is about to be written.
 
-    graph    builds it afresh, at the builder's opset, and the writer may change what it gets. The argument gives
-             other shapes to inputs in `unshaped`; `{}` keeps what the source declares.
-    unshaped the inputs whose shape the user did not give, as the source declares them.
+    graph    builds it afresh, at the builder's opset unless the writer's `finish` has changed that, and the writer
+             may change what it gets. The argument gives other shapes to inputs in `unshaped`; `{}` keeps what the
+             source declares.
+    unshaped the inputs whose shape the user did not give.
     origin   what it is made from, for the file's metadata. It may wait for a hash, so ask late.
     """
 
     graph: Callable[[Mapping[str, Shape]], "Graph"]
-    unshaped: Mapping[str, TensorSpec]
+    unshaped: Collection[str]
     origin: Callable[[], Mapping[str, str]]
 
 

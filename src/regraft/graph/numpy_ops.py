@@ -5,7 +5,7 @@ An op is here only if its result is exactly, or to rounding, what ONNX defines. 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -57,7 +57,7 @@ def _split(x: Array, sizes: Array | None = None, axis: int = 0, num_outputs: int
     return np.split(x, np.cumsum(lengths)[:-1], axis)
 
 
-def _reduction(function: Function) -> Function:
+def reduction(function: Function) -> Function:
     def reduce(x: Array, axes: Array | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> ArrayLike:
         if axes is None or not axes.size:
             return x if noop_with_empty_axes else function(x, keepdims=bool(keepdims))
@@ -130,10 +130,10 @@ FUNCTIONS: dict[str, Function] = REARRANGING | {
     "Or": np.logical_or,
     "Range": _range,
     "Reciprocal": np.reciprocal,
-    "ReduceMax": _reduction(np.max),
-    "ReduceMin": _reduction(np.min),
-    "ReduceProd": _reduction(np.prod),
-    "ReduceSum": _reduction(np.sum),
+    "ReduceMax": reduction(np.max),
+    "ReduceMin": reduction(np.min),
+    "ReduceProd": reduction(np.prod),
+    "ReduceSum": reduction(np.sum),
     "Round": np.round,
     "ScatterElements": _scatter_elements,
     "ScatterND": _scatter,
@@ -145,11 +145,13 @@ FUNCTIONS: dict[str, Function] = REARRANGING | {
 }
 
 
-def evaluate(op: str, inputs: Sequence[Array | None], attrs: Attributes) -> list[Array] | None:
+def evaluate(
+    op: str, inputs: Sequence[Array | None], attrs: Attributes, functions: Mapping[str, Function] = FUNCTIONS
+) -> list[Array] | None:
     """None if the inputs are not valid for the op, which is then left for the run to report."""
     try:
         with np.errstate(all="ignore"):
-            results = FUNCTIONS[op](*inputs, **attrs)
+            results = functions[op](*inputs, **attrs)
     except (ArithmeticError, IndexError, ValueError):
         return None
     return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]

@@ -29,6 +29,8 @@ def simpler(g: PlainBuilder, op: str, inputs: Inputs, attrs: Attributes) -> list
         return [g.constant(math.prod(shape))]
     if op == "Transpose" and "perm" in attrs:
         return _transpose(g, x, attrs["perm"])
+    if op == "Resize" and _resizes_nothing(g, x, inputs, attrs):
+        return [x]
     if op == "Reshape" and len(inputs) == 2 and inputs[1] is not None:
         return _reshape(g, x, inputs[1], bool(attrs.get("allowzero")))
     return None
@@ -48,6 +50,18 @@ def _transpose(g: PlainBuilder, x: Value, perm: Sequence[int]) -> list[Value] | 
         axis = list(perm).index(node.attributes.get_int("axis", 1) % len(perm)) if per_axis else None
         return [g.op("DequantizeLinear", g.transpose(levels, perm), *node.inputs[1:], axis=axis)]
     return None
+
+
+def _resizes_nothing(g: PlainBuilder, x: Value, inputs: Inputs, attrs: Attributes) -> bool:
+    scales, sizes = (*inputs, None, None, None)[2:4]
+    if attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize":
+        return False
+    if sizes is None:
+        return scales is not None and (factors := g.known(scales)) is not None and bool((factors == 1).all())
+    wanted = g.knowledge.sizes(sizes)
+    if wanted is None or x.shape is None or "axes" in attrs or x.shape.has_unknown_dim():
+        return False
+    return list(wanted) == list(x.shape)
 
 
 def _reshape(g: PlainBuilder, x: Value, shape: Value, real_zeros: bool) -> list[Value] | None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from regraft.core import progress
 from regraft.core.dtypes import STRING, Array
@@ -116,6 +117,14 @@ class Session:
         if failed := [name for name in self._providers if name not in session.get_providers()]:
             raise RegraftError(f"{failed[0]} is installed but did not start", "check its driver and its libraries")
         return session, weights
+
+
+def check_loads(model: onnx.ModelProto) -> None:
+    options = SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level, options.intra_op_num_threads = _SILENT, 1
+    with _refusing("ONNX Runtime cannot run this graph"):
+        InferenceSession(model.SerializeToString(), options, [_CPU], enable_fallback=False)
 
 
 def _provider(name: str) -> str:

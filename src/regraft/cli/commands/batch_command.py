@@ -24,6 +24,8 @@ from regraft.core.errors import some
 @click.option("--memory", metavar="SIZE", help="The limit for each model, such as 8GB.")
 @options.verify
 @options.dtype
+@options.deployment
+@options.rename
 @options.plugin
 @options.as_json
 def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:

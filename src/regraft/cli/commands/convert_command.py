@@ -23,6 +23,7 @@ from regraft.cli.terminal import show
 @options.fetch
 @options.shape
 @options.preprocessing
+@options.deployment
 @options.writing
 @options.loading
 @options.as_json
@@ -32,6 +33,7 @@ def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
     \b
     Examples:
       regraft convert deploy.prototxt net.caffemodel -o net.onnx
+      regraft convert model.pb -o model.onnx --fold --layout nchw --opset 13
       regraft convert model.ckpt -o model.safetensors
       regraft convert model.ckpt --recipe port.toml --like fresh.pt -o ported.pt
     """

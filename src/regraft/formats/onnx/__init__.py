@@ -7,9 +7,10 @@ from regraft.core.source import Source
 from regraft.core.staging import Stage
 from regraft.formats.onnx.reading import matches, read
 from regraft.formats.record import Format, Graphs, GraphWriter, Reader
-from regraft.graph.export import Export, Written
+from regraft.graph.export import Deployment, Export, Written
 
 if TYPE_CHECKING:
+    from regraft.graph.common import Graph
     from regraft.lower.front_end import FrontEnd
 
 
@@ -25,6 +26,12 @@ def _outline(source: Source) -> Outline:
     return outline(source)
 
 
+def _finish(graph: "Graph", deployment: Deployment) -> "Graph":
+    from regraft.formats.onnx.finishing import finish
+
+    return finish(graph, deployment)
+
+
 def _write(export: Export, stage: Stage) -> Written:
     from regraft.formats.onnx.writing import write
 
@@ -35,5 +42,5 @@ FORMAT = Format(
     "onnx",
     reader=Reader("ONNX", matches, read, kernels="oihw", keeps_order=False, suffixes=(".onnx",), find_models=None),
     graphs=Graphs(_front_end, _outline, channels="usually first", strict_shapes=True, is_onnx=True),
-    writer=GraphWriter(suffixes=(".onnx",), write=_write, keeps_opset=True),
+    writer=GraphWriter(suffixes=(".onnx",), write=_write, keeps_opset=True, finish=_finish),
 )

@@ -15,9 +15,8 @@ from regraft.core.source import Selection
 from regraft.core.staging import Stage
 from regraft.core.tensor import Tensor
 from regraft.formats.onnx import reading as reader
-from regraft.graph.export import Export, Written, require_ranks
+from regraft.graph.export import Export, Written
 from regraft.graph.model_proto import refer, skeleton
-from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.wire.proto_scanner import field_head
 
 MESSAGE_BYTES = 2**31 - 2**20
@@ -28,8 +27,7 @@ Stored = Sequence[tuple[onnx.TensorProto, Tensor]]
 
 
 def write(export: Export, stage: Stage) -> Written:
-    graph = apply_workarounds(export.graph({}))
-    require_ranks(graph, "ONNX")
+    graph = export.graph({})
     notes = [
         f"the rank of {name} depends on the run: ONNX Runtime accepts that, and ONNX's checker does not"
         for name, spec in graph.outputs.items()

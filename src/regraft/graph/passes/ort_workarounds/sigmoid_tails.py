@@ -40,7 +40,8 @@ def _is_swish(sigmoid: ir.Node) -> bool:
 def is_exposed_sigmoid(node: ir.Node) -> bool:
     if node.op_type != "Sigmoid" or made_by(node.inputs[0], "Abs"):
         return False
-    return not (_is_swish(node) and _only_feeds_layers(node))
+    is_gate = _is_swish(node) or layer_of(node).hints.get("plain_gate", False)
+    return not (is_gate and _only_feeds_layers(node))
 
 
 def sigmoid_by_formula(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:

@@ -1,0 +1,109 @@
+"""Name the dynamic axes of a graph's inputs and outputs: `batch`, `height`, `width`, or else after their tensor.
+
+Two axes with one name must have one size, and runtimes rely on that. So they share a name only if ONNX's shape
+inference, tried with numbers in their place, shows that they do.
+"""
+
+from collections.abc import Mapping
+
+import onnx
+import onnx_ir as ir
+
+from regraft.graph.assembly import Namer
+from regraft.graph.channels import convolved_axis
+from regraft.graph.common import Graph, Value, is_required, shape_of
+from regraft.graph.model_proto import skeleton
+
+BATCH = "batch"
+_PROBES = (7, 1009)
+_MOST_PROBED_INPUTS = 32
+_SPACE = ("depth", "height", "width")
+
+
+def name_axes(graph: Graph) -> None:
+    main = graph.model.graph
+    if not any(None in (shape_of(x) or ()) for x in (*main.inputs, *main.outputs)):
+        return
+    probe, fresh = _Probe(graph), Namer()
+    batches = _batch_axes(graph, probe)
+    # `verify` takes a port whose second axis is called "batch" to have exchanged the source's first two.
+    leads = any(_symbols(x).get(0) in batches for x in main.inputs)
+    batch = fresh(BATCH if leads or not batches else batches[0])
+    names = dict.fromkeys(batches, batch)
+    for x in main.inputs:
+        for axis, symbol in _symbols(x).items():
+            if symbol and symbol not in names:
+                names[symbol] = fresh(_space_name(x, axis) or f"{x.name}_{axis}")
+    unnamed = [(y, axis) for y in main.outputs for axis, symbol in _symbols(y).items() if symbol not in names]
+    for value in {*main.inputs, *(y for node in main.all_nodes() for y in node.outputs), *_inner_inputs(main)}:
+        if value.shape is not None and _symbols(value):
+            value.shape = ir.Shape([n if isinstance(n, int) else names.get(n.value or "") for n in value.shape])
+    trials = {n: probe.sizes(dict.fromkeys(batches, n)) or {} for n in _PROBES} if unnamed and batches else {}
+    for y, axis in unnamed:
+        is_batch = bool(trials) and all(sizes.get((y.name or "", axis)) == n for n, sizes in trials.items())
+        set_axis_name(y, axis, batch if is_batch else fresh(f"{y.name}_{axis}"))
+
+
+def set_axis_name(value: Value, axis: int, name: str) -> None:
+    value.shape = ir.Shape([name if place == axis else size for place, size in enumerate(value.shape or ())])
+
+
+def _inner_inputs(main: ir.Graph) -> list[Value]:
+    return [x for inner in main.subgraphs() for x in inner.inputs]
+
+
+def _symbols(value: Value) -> dict[int, str]:
+    return {axis: size.value or "" for axis, size in enumerate(value.shape or ()) if not isinstance(size, int)}
+
+
+def _space_name(x: Value, axis: int) -> str | None:
+    rank = len(x.shape or ())
+    channels = convolved_axis(x) if rank in (4, 5) else None
+    space = [place for place in range(1, rank) if place != channels]
+    return _SPACE[space.index(axis) - len(space)] if channels and axis in space else None
+
+
+def _batch_axes(graph: Graph, probe: "_Probe") -> list[str]:
+    """The symbols of the first input's batch, and of the other inputs' that must equal it.
+
+    An input's batch is its first axis, unless a recurrent layer takes that for time.
+    """
+    main = graph.model.graph
+    sequences = (node.inputs[0] for node in main if node.op_type in ("GRU", "LSTM", "RNN"))
+    times = {_symbols(x).get(0) for x in sequences if x is not None}
+    inputs = sorted(filter(is_required, main.inputs), key=lambda x: -len(x.shape or ()))
+    firsts = (_symbols(x).get(1 if (first := _symbols(x).get(0)) and first in times else 0) for x in inputs)
+    candidates = list(filter(None, firsts))[:_MOST_PROBED_INPUTS]
+    batches = candidates[:1]
+    for symbol in candidates[1:]:
+        same, other = (probe.sizes(dict.fromkeys(batches, _PROBES[0]) | {symbol: size}) for size in _PROBES)
+        if same is not None and other is None:
+            batches.append(symbol)
+    return batches
+
+
+class _Probe:
+    """The graph's inputs have the symbols that they had when this was made."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._model = graph, b""
+        self._symbols = {x.name: _symbols(x) for x in graph.model.graph.inputs}
+
+    def sizes(self, given: Mapping[str, int]) -> dict[tuple[str, int], int] | None:
+        """The size along each axis of each output, where it follows from these. None if they do not fit the graph."""
+        self._model = self._model or self._without_weights()
+        model = onnx.ModelProto.FromString(self._model)
+        for x in model.graph.input:
+            for axis, symbol in self._symbols.get(x.name, {}).items():
+                if symbol in given:
+                    x.type.tensor_type.shape.dim[axis].dim_value = given[symbol]
+        try:
+            outputs = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True).graph.output
+        except onnx.shape_inference.InferenceError:
+            return None
+        return {(y.name, axis): n.dim_value for y in outputs for axis, n in enumerate(y.type.tensor_type.shape.dim)}
+
+    def _without_weights(self) -> bytes:
+        model, stored = skeleton(self._graph)
+        model.graph.input.extend(onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored)
+        return model.SerializeToString()
