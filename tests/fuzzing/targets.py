@@ -5,6 +5,7 @@ import json
 import lzma
 import pickle
 import re
+import shutil
 import tempfile
 import zipfile
 import zlib
@@ -19,7 +20,7 @@ from regraft import RegraftError, formats
 from regraft.batching.manifest import read_manifest
 from regraft.core.dtypes import STRING
 from regraft.core.errors import refusing_os_errors
-from regraft.formats.record import GraphWriter, WeightWriter
+from regraft.formats.record import GraphWriter
 from regraft.formats.tensorflow.reading.text import as_binary
 from regraft.wire.pickling import pickled
 from regraft.wire.unpickling import Call, Global
@@ -29,7 +30,8 @@ from tests.fuzzing import mutating
 from tests.models import dense
 from tests.mxnet import cases as mxnet_cases
 from tests.samediff.graphs import FAMILIES, case
-from tests.weights.support import write
+from tests.weights.support import WRITERS, write
+from tests.weights.test_other_checkpoints import flax_bytes
 
 TESTS = Path(__file__).parents[1]
 SMALL = 1 << 20  # bytes of tensors that are read whole, and written again
@@ -105,7 +107,7 @@ def use_model(paths, folder):
     for tensor in model.weights.values():
         tensor.numpy() if tensor.nbytes <= SMALL else next(tensor.chunks())
     dtypes = {tensor.dtype for tensor in model.weights.values()}
-    fitting = [to for to in formats.writer_names(WeightWriter) if all(map(formats.writer(to).holds, dtypes))]
+    fitting = [to for to in WRITERS if all(map(formats.writer(to).holds, dtypes))]
     if STRING in dtypes:  # npz refuses some strings of the fixtures
         fitting = [to for to in fitting if to != "npz"]
     if small and (options := formats.writer_names(GraphWriter) if found.graph else fitting):
@@ -164,6 +166,23 @@ def _written(make):
     with tempfile.TemporaryDirectory() as folder:
         make(Path(folder))
         return {path.name: path.read_bytes() for path in sorted(Path(folder).iterdir())}
+
+
+def _distributed():
+    with zipfile.ZipFile(TESTS / "weights/fixtures/distributed.zip") as archive:
+        files = {Path(info.filename).name: archive.read(info) for info in archive.infolist() if not info.is_dir()}
+    mutators = {".metadata": mutating.opcodes, "__0_0.distcp": mutating.raw}
+    return [Seed(name, files[name], mutate, files) for name, mutate in mutators.items()]
+
+
+def _archives():
+    def make(folder):
+        dense(folder / "zoo/net.onnx")
+        for kind in ("zip", "tar", "gztar"):
+            shutil.make_archive(str(folder / "zoo"), kind, folder, "zoo")
+        shutil.rmtree(folder / "zoo")
+
+    return [Seed(name, data, mutating.raw) for name, data in _written(make).items()]
 
 
 def _saved(save, *args, **options):
@@ -313,6 +332,9 @@ TARGETS = {
     "pickle": _pickles,
     "pytorch-zip": lambda: _weights(mutating.zipped, "zip.pt", "module.pt", "wrapped.pt", "no-checksums.pt"),
     "pytorch-legacy": lambda: _weights(mutating.opcodes, "legacy.pt", "pickled.pt") + _weights(mutating.raw, "tar.pt"),
+    "pytorch-distcp": _distributed,
+    "flax": lambda: [Seed("a.msgpack", flax_bytes({"params": ARRAYS, "step": 3}), mutating.raw)],
+    "archive": _archives,
     "stylegan": _stylegan,
     "hdf5": lambda: (
         _weights(mutating.raw, "keras2.h5", "keras3.weights.h5") + _weights(mutating.zipped, "keras3.keras")

@@ -9,10 +9,12 @@ from regraft.core.source import Selection
 from regraft.core.staging import staged
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
+from regraft.formats.record import WeightWriter
 from tests.weights.fixtures.real_listing import HERE as FIXTURES, describe
 
 # What the real frameworks read from each fixture.
 EXPECTED = {name: listed for file in FIXTURES.glob("*.json") for name, listed in json.loads(file.read_text()).items()}
+WRITERS = [name for name in formats.writer_names(WeightWriter) if name != "keras"]  # that one needs a target
 
 
 def arrays(path):

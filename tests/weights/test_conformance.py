@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 
 import regraft
-from regraft import formats
 from regraft.core.dtypes import dtype_named
-from regraft.formats.record import WeightWriter
 from tests.weights.fixtures.real_listing import sample
-from tests.weights.support import FIXTURES, described, listing, write
+from tests.weights.support import FIXTURES, WRITERS, described, listing, write
 from tools import oracles
 
 pytestmark = pytest.mark.conformance
@@ -64,7 +62,7 @@ def test_a_published_model_survives_every_writer(model, tmp_path, cli):
 
     source = huggingface_hub.hf_hub_download(model, "model.safetensors")
     assert listing(source) == described(safetensors.numpy.load_file(source))
-    for to, *flags in [*([to] for to in formats.writer_names(WeightWriter)), ["safetensors", "--shard-size", "20MB"]]:
+    for to, *flags in [*([to] for to in WRITERS), ["safetensors", "--shard-size", "20MB"]]:
         files = json.loads(cli("convert", source, "--to", to, "-o", tmp_path / "out", *flags, "--json").stdout)["files"]
         cli("diff", source, files[0])
         for file in files:

@@ -14,12 +14,10 @@ from hypothesis import given, strategies as st
 import regraft
 from regraft import RegraftError, formats
 from regraft.core.dtypes import STRING, dtype_named
-from regraft.formats.record import WeightWriter
-from tests.weights.support import FIXTURES, arrays, described, listing, opened, write
+from tests.weights.support import FIXTURES, WRITERS, arrays, described, listing, opened, write
 
 TYPES = """bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 bfloat16 float32 float64 complex64 complex128
 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e8m0fnu string""".split()
-WRITERS = formats.writer_names(WeightWriter)
 NAMES = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=12) | st.sampled_from(
     ["a", "a/b", "a.b", "a/", "../a", "a.npy", "a:0", "a\\b"]
 )

@@ -5,12 +5,13 @@ from typing import Unpack
 from numpy.typing import DTypeLike
 
 from regraft import formats
+from regraft.api import hub_folder
 from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of
 from regraft.api.conversion import FOR_BOTH, PORTING, Conversion, Options, format_of
 from regraft.api.graph_conversion import write_graph
 from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.weight_conversion import Ported, open_like, port_weights, weight_format, write_weights
-from regraft.core.errors import refusing_os_errors
+from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.staging import check_output
 from regraft.formats.record import GraphWriter
@@ -72,10 +73,13 @@ def convert(
 
 
 def convert_opened(opened: Opened, output: PathLike, options: Options) -> Conversion:
-    target = path_of(output)
+    is_hub = hub_folder.is_folder(output)
+    target = hub_folder.weights_file(output, opened.source) if is_hub else path_of(output)
     with watching(opened.versions):
         check_output(target, opened.files)
         to = format_of(target) if options.to is None else options.to
+        if is_hub and to != format_of(target):
+            raise RegraftError(f"{output}: a folder is written as safetensors", f"name a file in it to write {to}")
         if isinstance(writer := formats.writer(to), GraphWriter):
             options.refuse_unused(to, "weights", "shard_size", *(name for name in PORTING if name not in FOR_BOTH))
             return write_graph(opened, target, to, writer, options)
@@ -83,5 +87,9 @@ def convert_opened(opened: Opened, output: PathLike, options: Options) -> Conver
         to = options.to or weight_format(target, opened.source, like)
         options.refuse_unused(to, "a graph", "fetch", "shape", "mean", "scale", "bgr", "opset", "layout", "fold")
         if options.dry_run or any(map(options.is_given, PORTING)):
-            return write_weights(port_weights(opened, like, options), target, to, options)
-        return write_weights(Ported(opened.source.weights, opened.files, opened.source.notes), target, to, options)
+            ported = port_weights(opened, like, options)
+        else:
+            ported = Ported(opened.source.weights, opened.files, opened.source.notes)
+        if is_hub:
+            ported = hub_folder.with_companions(ported, target.parent, opened.source, like)
+        return write_weights(ported, target, to, options)

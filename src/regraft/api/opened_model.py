@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
 from regraft import formats, lower
+from regraft.api.archives import open_source
 from regraft.api.arguments import Pairs, PathLike, Several, paths_of, pins_of, several
 from regraft.core import file_versions
 from regraft.core.dtypes import Array
@@ -158,7 +159,7 @@ def open_model(
 ) -> Opened:
     pins, plugin_files = pins_of(pin), paths_of(plugin)
     with file_versions.watching() as versions:
-        source = formats.open_model(paths_of(paths), Selection(signature, phase, several(stage), level))
+        source = open_source(paths_of(paths), Selection(signature, phase, several(stage), level))
     file_versions.watch(versions)
     return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files), frozenset(versions))
 

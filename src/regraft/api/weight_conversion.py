@@ -1,12 +1,13 @@
 """Port weights, and write them in any format that holds them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from regraft import formats
+from regraft.api.archives import open_source
 from regraft.api.arguments import PathLike, Several, byte_count, pairs, paths_of, several
 from regraft.api.conversion import Conversion, Options, format_of
 from regraft.api.opened_model import Opened
@@ -32,13 +33,14 @@ class Ported:
     files: Sequence[Path]
     notes: Sequence[str]
     account: Account | None = None
+    companions: Mapping[str, bytes] = field(default_factory=dict)  # other files to write beside them, by name
 
 
 def open_like(given: Several[PathLike]) -> Source | None:
     """The target of a port, if one is given."""
     if not (paths := paths_of(given)):
         return None
-    like = formats.open_model(paths, Selection())
+    like = open_source(paths, Selection())
     if not like.weights:
         raise RegraftError(f"--like {paths[0]}: there are no weights in it")
     return like
@@ -47,7 +49,7 @@ def open_like(given: Several[PathLike]) -> Source | None:
 def _open_named(label: str, paths: Several[PathLike]) -> Source:
     if not label.isidentifier():
         raise RegraftError(f"--source {label}: a source's name is one word of letters, digits and underscores")
-    return formats.open_model(paths_of(paths), Selection())
+    return open_source(paths_of(paths), Selection())
 
 
 def weight_format(target: Path, source: Source, like: Source | None) -> str:
@@ -129,6 +131,8 @@ def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Co
             notes += writer.write_shards(weights, stage, shard_size)
         else:
             notes += writer.write(weights, stage)
+        for name, content in ported.companions.items():
+            stage.path(name).write_bytes(content)
         if options.verify:
             notes.append(check_weights(weights, to, stage))
     return Conversion(to, stage.files, len(weights), {}, {}, notes, ported.account)

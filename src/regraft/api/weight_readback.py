@@ -15,7 +15,7 @@ def check_weights(weights: Weights, to: str, stage: Stage) -> str:
 
     Returns a note that says so.
     """
-    index = [path for path in stage.files if path.name.endswith(".index.json")]
+    index = [path for path in stage.files if path.name == f"{stage.target.name}.index.json"]
     read = formats.open_model([stage.folder / "new" / (index or [stage.target])[0].name], Selection()).weights
     problems = [f"{name} is missing" for name in weights if name not in read]
     problems += [f"{name} is not the source's" for name in read if name not in weights and name not in read.bookkeeping]

@@ -28,6 +28,7 @@ FOLDERS = (
     "pytorch",
     "stylegan",
     "pickled",
+    "flax",
     "mxnet",
     "samediff",
     "onnx",
@@ -146,7 +147,9 @@ def _unknown(path: Path) -> RegraftError:
         beside = (other.name for other in path.parent.iterdir()) if path.parent.is_dir() else ()
         return RegraftError(f"{path}: no such file", nearest(path.name, beside))
     if Probe(path).head.startswith((b"PK\x03\x04", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"7z\xbc\xaf", b"Rar!")):
-        return RegraftError(f"{path}: this is an archive, not a model", "unpack it, and name the files inside")
+        return RegraftError(
+            f"{path}: regraft does not open this kind of archive here", "unpack it, and name the files inside"
+        )
     *titles, last = sorted({reader.title for _, reader in readers()}, key=str.casefold)
     return RegraftError(
         f"{path}: not a model or weight file that regraft knows, or a damaged one",

@@ -1,5 +1,6 @@
 """Lazy tensors over bytes that lie in a file, in a member of an archive or in memory."""
 
+import io
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -35,6 +36,28 @@ class InFile:
 
     def read(self, offset: int, size: int) -> Iterator[Array]:
         return read_range(self.path, self.start + offset, size)
+
+
+class FilePart(io.FileIO):
+    """A range of a file, opened as if it were the whole."""
+
+    def __init__(self, part: InFile) -> None:
+        super().__init__(part.path)
+        self._part = part
+        self.seek(0)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        base = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._part.size}[whence]
+        if base + offset < 0:
+            raise OSError("a position before the start")
+        return super().seek(self._part.start + base + offset) - self._part.start
+
+    def tell(self) -> int:
+        return super().tell() - self._part.start
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(0, self._part.size - self.tell())
+        return super().read(left if size is None or size < 0 else min(size, left))
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,6 +19,7 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe
 from regraft.core.tensor import CHUNK_BYTES, read_range
+from regraft.wire.stored_tensors import FilePart, InFile
 from regraft.wire.weight_files import write_all
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
@@ -127,15 +128,17 @@ def member_names(probe: Probe) -> list[str]:
         return [head[30 : 30 + int.from_bytes(head[26:28], "little")].decode(errors="replace")]
 
 
-def members(path: Path) -> dict[str, Member]:
+def members(path: Path, part: InFile | None = None) -> dict[str, Member]:
+    """`part` is where the archive lies, if it is not the whole file."""
     found, file_size = {}, path.stat().st_size
-    listed = _directory(path)
+    listed = _directory(path, part)
     if min((info.header_offset for info in listed), default=0) > 0:
         raise RegraftError(
             f"{path}: the file is several zip archives, one after another, and their tensors have no names in it",
-            "for a .distcp shard, join the folder with torch.distributed.checkpoint.format_utils.dcp_to_torch_save",
+            "a .distcp shard needs the hidden file .metadata beside it, which has the names",
         )
     for info in listed:
+        info.header_offset += part.start if part else 0
         name, stored = info.orig_filename, info.compress_type == zipfile.ZIP_STORED
         if info.flag_bits & 1 or not (stored or info.compress_type == zipfile.ZIP_DEFLATED):
             raise RegraftError(f"{path}: the zip member {name} is encrypted, or neither stored nor deflated")
@@ -149,9 +152,9 @@ def members(path: Path) -> dict[str, Member]:
     return found
 
 
-def _directory(path: Path) -> list[zipfile.ZipInfo]:
+def _directory(path: Path, part: InFile | None = None) -> list[zipfile.ZipInfo]:
     try:
-        with zipfile.ZipFile(path) as archive:
+        with FilePart(part) if part else path.open("rb") as file, zipfile.ZipFile(file) as archive:
             listed = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, OverflowError, struct.error):
         raise RegraftError(f"{path}: the zip archive is truncated, or its directory is damaged", AGAIN) from None

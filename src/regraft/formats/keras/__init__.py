@@ -6,7 +6,8 @@ from regraft.core.outline import Outline
 from regraft.core.source import Source
 from regraft.formats.keras.batch_files import find_models
 from regraft.formats.keras.reading import matches, read
-from regraft.formats.record import Format, Graphs, Reader
+from regraft.formats.keras.writing import holds, write
+from regraft.formats.record import Format, Graphs, Reader, WeightWriter
 from regraft.lower.registry import Registry
 
 if TYPE_CHECKING:
@@ -35,5 +36,5 @@ FORMAT = Format(
     graphs=Graphs(
         _front_end, _outline, channels="usually last", strict_shapes=True, decorators={"keras_layer": keras_layer}
     ),
-    writer=None,
+    writer=WeightWriter(suffixes=(".keras", ".h5"), write=write, holds=holds),
 )

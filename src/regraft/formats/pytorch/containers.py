@@ -31,8 +31,8 @@ class Loaded(NamedTuple):
     files: Mapping[str, Region] | None = None
 
 
-def load_zip(path: Path) -> Loaded:
-    members = zip_archive.members(path)
+def load_zip(path: Path, within: InFile | None = None) -> Loaded:
+    members = zip_archive.members(path, within)
     main = next((member for name, member in members.items() if is_main_member(name)), None)
     if main is None:
         raise RegraftError(f"{path}: the archive has no data.pkl", AGAIN)

@@ -79,7 +79,7 @@ def _tensor(kind: str, args: tuple[Any, ...]) -> Any:
         case "tensor" | "tensor_v2", (Storage() as storage, offset, shape, strides, *rest):
             return _flagged(storage.view(offset, shape, strides), rest[2:])
         case "tensor_v3", (Storage() as storage, offset, shape, strides, _, _, Global(_, name), *rest):
-            if (dtype := _dtype(name)) == _OPAQUE:
+            if (dtype := torch_dtype(name)) == _OPAQUE:
                 return unreadable(checked_shape(shape), dtype, f"the type torch.{name} is not supported")
             return _flagged(storage.view(offset, shape, strides, dtype), rest)
         case "parameter" | "parameter_with_state", (data, *_):
@@ -89,23 +89,27 @@ def _tensor(kind: str, args: tuple[Any, ...]) -> Any:
         case "device_tensor_from_cpu_tensor", (data, *_):
             return data
         case "device_tensor_from_numpy", (data, Global(_, name), *_) if isinstance(array := as_array(data), Tensor):
-            return array.astype(_dtype(name)) if _dtype(name) != _OPAQUE else array
+            return array.astype(torch_dtype(name)) if torch_dtype(name) != _OPAQUE else array
         case "qtensor", (Storage() as storage, _, shape, *_):
             return unreadable(checked_shape(shape), storage.dtype, "it is quantised: save `tensor.dequantize()`")
         case "meta_tensor_no_storage", (Global(_, name), shape, *_):
-            return unreadable(checked_shape(shape), _dtype(name), "it was saved from the meta device, with no values")
+            return unreadable(
+                checked_shape(shape), torch_dtype(name), "it was saved from the meta device, with no values"
+            )
         case "sparse_tensor", (_, (*parts,)):
             shape = next((p.args[0] for p in parts if isinstance(p, Call) and p.name == "Size" and p.args), ())
             return unreadable(checked_shape(shape), _OPAQUE, "it is sparse: save `tensor.to_dense()`")
         case "wrapper_subclass", (_, Global(_, name), shape, *_):
             shape = shape.args[0] if isinstance(shape, Call) and shape.args else shape
-            return unreadable(checked_shape(shape), _dtype(name), "it is a subclass whose values need its own code")
+            return unreadable(
+                checked_shape(shape), torch_dtype(name), "it is a subclass whose values need its own code"
+            )
         case "tensor" | "tensor_v2" | "tensor_v3", _:
             raise damaged()
     return unreadable((), _OPAQUE, f"PyTorch builds it with _rebuild_{kind}, which is not supported")
 
 
-def _dtype(name: str) -> DType:
+def torch_dtype(name: str) -> DType:
     return dtype_named(name) if name in UNTYPED or name in TYPED.values() else _OPAQUE
 
 

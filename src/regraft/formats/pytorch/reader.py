@@ -10,7 +10,7 @@ from regraft.core.errors import AGAIN, RegraftError, some
 from regraft.core.extras import Extras, Sections, digest
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
-from regraft.formats.pytorch import containers
+from regraft.formats.pytorch import containers, distributed
 from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
 from regraft.wire import shards, zip_archive
 from regraft.wire.pickle_tensors import flatten
@@ -25,12 +25,18 @@ _TAR_MEMBERS = (b"././@PaxHeader\0", b"sys_info\0", b"pickle\0", b"tensors\0", b
 
 
 def matches(probe: Probe) -> bool:
+    if distributed.folder_of(probe.path):
+        return True
     probe = Probe(_meant(probe.path)) if probe.path.is_dir() else probe
     return _loader(probe) is not None or shards.is_index(probe)
 
 
 def read(path: Path, selection: Selection) -> Source:
     no_network = ("a PyTorch file holds weights and no graph", "export the model with torch.onnx.export")
+    if folder := distributed.folder_of(path):
+        files, root = distributed.load(folder)
+        weights, notes = flatten(root, folder, DIALECT)
+        return Source("torch", files, weights, no_network=no_network, notes=notes)
     path = _meant(path)
     if shards.is_index(Probe(path)):
         return Source("torch", *shards.read_sharded(path, _read_shard), no_network=no_network)

@@ -13,6 +13,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.wire import zip_archive
 from regraft.wire.hdf5 import KERAS_MEMBER
 from regraft.wire.pickle_tensors import MAX_DEPTH, MAX_REPEATS
+from regraft.wire.stored_tensors import FilePart, InFile
 
 
 class Container:
@@ -24,13 +25,13 @@ class Container:
     def check(self) -> None:
         """Verify what checksum there is around the file."""
 
-    def _source(self) -> IO[bytes] | io.RawIOBase:
+    def stream(self) -> IO[bytes] | io.RawIOBase:
         return self.path.open("rb")
 
     @contextmanager
     def opened(self) -> Iterator[h5py.File]:
         try:
-            with self._source() as source, h5py.File(source, "r") as file:
+            with self.stream() as source, h5py.File(source, "r") as file:
                 yield file
         except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
             raise RegraftError(f"HDF5 cannot read it: {error}", f"if it is truncated or damaged, {AGAIN}") from None
@@ -52,23 +53,8 @@ class ZippedContainer(Container):
     def check(self) -> None:
         self._member.verify()
 
-    def _source(self) -> io.RawIOBase:
-        return _Window(self.path, self._start, self.size)
-
-
-class _Window(io.FileIO):
-    """A file that seems to begin at `start`."""
-
-    def __init__(self, path: Path, start: int, size: int) -> None:
-        super().__init__(path)
-        self._start, self._size = start, size
-
-    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        base = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}[whence]
-        return super().seek(self._start + base + offset) - self._start
-
-    def tell(self) -> int:
-        return super().tell() - self._start
+    def stream(self) -> io.RawIOBase:
+        return FilePart(InFile(self.path, self._start, self.size))
 
 
 def objects(file: h5py.File) -> Iterator[tuple[bytes, h5py.HLObject | None]]:

@@ -70,10 +70,6 @@ class KerasFiles(Extras):
 
     files: Mapping[str, Region]
 
-    @property
-    def summary(self) -> str:
-        return "the assets, such as vocabularies" if self.files.keys() - {CONFIG} else ""
-
     def sections(self) -> Sections:
         values: dict[str, str] = {}
         for name, region in self.files.items():

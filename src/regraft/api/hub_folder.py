@@ -1,0 +1,78 @@
+"""`-o folder/`: safetensors with the model's config and tokenizer, as Hugging Face's `from_pretrained` loads them."""
+
+import json
+import os
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from regraft.api.arguments import PathLike, path_of
+from regraft.api.weight_conversion import Ported
+from regraft.core.dtypes import dtype_name, is_float
+from regraft.core.errors import RegraftError, some
+from regraft.core.source import Source
+from regraft.core.weights import Weights
+
+_CONFIG = re.compile(r"(adapter_)?config\.json")
+_COMPANION = re.compile(
+    r"(\w+_)?config\.json|(tokenizer|vocab|added_tokens|special_tokens_map|normalizer|chat_template)\.(json|txt|jinja)"
+    r"|merges\.txt|bpe\.codes|[\w.]+\.(model|spm|tiktoken)|(configuration|modeling|tokenization|\w*processing)_\w+\.py"
+)
+_OTHER_STEMS = ("adapter_model", "diffusion_pytorch_model")  # PEFT and diffusers look for these
+
+
+def is_folder(output: PathLike) -> bool:
+    return os.fspath(output).endswith(("/", os.sep))
+
+
+def weights_file(output: PathLike, source: Source) -> Path:
+    stem = next((stem for stem in _OTHER_STEMS if source.files[0].name.startswith(stem)), "model")
+    return path_of(output) / f"{stem}.safetensors"
+
+
+def with_companions(ported: Ported, folder: Path, source: Source, like: Source | None) -> Ported:
+    """The files come from the folder of the port's target, or else of the source if its config still fits."""
+    model = like or source
+    home = model.files[0].parent
+    files = [file for file in _companions(home) if file not in ported.files]
+    if not any(_CONFIG.fullmatch(file.name) for file in files):
+        return _noted(ported, f"there is no config.json beside {model.files[0].name}, so none was written")
+    if like is None and (lost := _missing(source.weights, ported.weights)):
+        reason = f"{lost[0]} is gone or has another shape: give the new model's folder as --like"
+        return _noted(ported, f"the source's config.json was not copied, since {reason}")
+    if folder.is_dir() and folder.samefile(home):
+        return ported
+    contents = {file.name: file.read_bytes() for file in files}
+    if foreign := [file.name for file in _companions(folder) if file.name not in contents]:
+        summary = f"{folder}: it holds files of another model, which would be loaded with this one"
+        raise RegraftError(summary, *some(foreign), "move them away, or choose another folder")
+    if "config.json" in contents:
+        contents["config.json"] = _with_dtype(contents["config.json"], source.weights, ported.weights, home)
+    return replace(ported, files=(*ported.files, *files), companions=contents)
+
+
+def _companions(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if _COMPANION.fullmatch(file.name) and file.is_file())
+
+
+def _noted(ported: Ported, note: str) -> Ported:
+    return replace(ported, notes=(*ported.notes, note))
+
+
+def _missing(before: Weights, after: Weights) -> list[str]:
+    """Loaders make up what is missing, and only warn. They take a name with or without the base model's prefix."""
+    shapes = {name.partition(".")[2]: x.shape for name, x in after.items()} | {n: x.shape for n, x in after.items()}
+    return [name for name, tensor in before.items() if shapes.get(name) != tensor.shape]
+
+
+def _with_dtype(config: bytes, before: Weights, after: Weights, home: Path) -> bytes:
+    """Loaders cast the weights to the type that the config names."""
+    old, new = ({x.dtype for x in weights.values() if is_float(x.dtype)} for weights in (before, after))
+    if old == new or len(new) != 1:
+        return config
+    try:
+        settings = dict(json.loads(config))
+    except (ValueError, TypeError, RecursionError):
+        raise RegraftError(f"{home / 'config.json'}: not a JSON object") from None
+    settings |= dict.fromkeys(settings.keys() & {"dtype", "torch_dtype"}, dtype_name(new.pop()))
+    return json.dumps(settings, indent=2).encode() + b"\n"
