@@ -63,3 +63,12 @@ def test_random_numbers_have_their_distribution(tmp_path):
     normal = run_one(tmp_path, "_random_normal_like", {"loc": 5, "scale": 2}, np.zeros(40_000))
     uniform = run_one(tmp_path, "_random_uniform_like", {"low": 3, "high": 5}, np.zeros(40_000))
     assert [normal.mean(), normal.std(), uniform.min(), uniform.max()] == pytest.approx([5, 2, 3, 5], abs=0.1)
+
+
+def test_batch_norm_on_halves_keeps_its_statistics_in_float32(tmp_path):
+    """A variance of a million is infinite in float16."""
+    weights = {"gamma": 1, "beta": 0, "mean": 1000, "variance": 1e6}
+    np.savez(tmp_path / "w.npz", **{name: np.float32([value]) for name, value in weights.items()})
+    layers = ("half", "Cast", ["x"], {"dtype": "float16"}), ("y", "BatchNorm", ["half", *weights], {})
+    model = regraft.load(write_symbol(tmp_path / "a.json", *layers), tmp_path / "w.npz")
+    np.testing.assert_array_equal(model.run(np.float32([[3000]]))["y_output"], np.float16([[2]]), strict=True)

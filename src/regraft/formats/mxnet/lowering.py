@@ -116,7 +116,8 @@ class MxnetFrontEnd(OpByOpFrontEnd):
             calls = [partial(self._call, g, symbol) for symbol in node.attrs[SUBGRAPHS]]
             node = replace(node, attrs={**node.attrs, SUBGRAPHS: calls})
         values = [x for x in inputs if isinstance(x, Value)]
-        if node.op != "Embedding":  # MXNet converts weights, as it loads them, to the type that the layer works in
+        # MXNet converts weights, as it loads them, to the type that the layer works in. These two choose their own.
+        if not node.op.startswith(("Embedding", "BatchNorm")):
             learnt = WEIGHTS.get(node.op, ())
             values = [g.cast(x, g.dtype(values[0])) if at in learnt else x for at, x in enumerate(values)]
         return super().apply(g, node, values)

@@ -129,7 +129,7 @@ def clip(g: Builder, node: Node, x: Value) -> Value:
 
 @mxnet_op("smooth_l1")
 def smooth_l1(g: Builder, node: Node, x: Value) -> Value:
-    size, steepness = abs(Term(g, x)), node.attr("scalar") ** 2
+    size, steepness = abs(Term(g, x)), math.pow(node.attr("scalar"), 2)
     return where(size > 1 / steepness, size - 0.5 / steepness, size * size * (0.5 * steepness)).value
 
 

@@ -62,4 +62,4 @@ def random(g: Builder, node: Node, like: Value | None = None) -> Value:
         op, start, scale = "RandomNormalLike", node.attr("loc", 0), node.attr("scale", 1)
     else:
         op, start, scale = "RandomUniformLike", node.attr("low", 0), node.attr("high", 1) - node.attr("low", 0)
-    return (draw(g, op, shape, dtype) * scale + start).cast(dtype).value
+    return (draw(g, op, shape, dtype) * float(scale) + float(start)).cast(dtype).value

@@ -1,5 +1,7 @@
 """Normalisation. BatchNorm always uses its stored statistics."""
 
+import numpy as np
+
 from regraft.core.dataflow import Node
 from regraft.formats.mxnet import mxnet_op
 from regraft.formats.mxnet.ops.settings import flag, integer, need
@@ -19,14 +21,15 @@ def _check_sizes(g: Builder, x: Value, axis: int, *weights: Value) -> None:
 
 @mxnet_op("BatchNorm", "BatchNormWithReLU")
 def batch_normalisation(g: Builder, node: Node, x: Value, scale: Value, *rest: Value) -> list[Value]:
-    """With `fix_gamma`, which is the default, the stored scale is not used."""
+    """With `fix_gamma`, which is the default, the stored scale is not used. On float16 it works in float32."""
     node.ignore("use_global_stats", "output_mean_var", "ndev", "key")
     axis, eps = axis_of(g, x, integer(node, "axis", 1)), node.attr("eps", 1e-3)
     _check_sizes(g, x, axis, scale, *rest)
+    wide, scale, *others = (g.cast(operand, np.promote_types(g.dtype(x), np.float32)) for operand in (x, scale, *rest))
     scale = full_like(g, scale, 1) if flag(node, "fix_gamma", True) else scale
-    y = batch_norm(g, x, scale, *rest, eps=eps, axis=axis, momentum=node.attr("momentum", 0.9))
+    y = g.cast(batch_norm(g, wide, scale, *others, eps=eps, axis=axis, momentum=node.attr("momentum", 0.9)), g.dtype(x))
     if flag(node, "output_mean_var"):  # the result that is called the variance is 1 / its root
-        return [y, rest[1], (1 / (Term(g, rest[2]) + eps).op("Sqrt")).value]
+        return [y, others[1], (1 / (Term(g, others[2]) + eps).op("Sqrt")).value]
     return [y if node.op == "BatchNorm" else g.op("Relu", y)]
 
 

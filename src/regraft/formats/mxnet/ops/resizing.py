@@ -17,7 +17,7 @@ from regraft.ops.elementwise import fold
 from regraft.ops.joining import stack
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import ranked
-from regraft.ops.resize import interpolate, real_range, real_size, upsample
+from regraft.ops.resize import Coordinates, interpolate, real_range, real_size, upsample
 from regraft.ops.shapes import full, reshape
 from regraft.ops.sizes import Size, number
 from regraft.ops.slicing import part
@@ -57,7 +57,7 @@ def bilinear_resize(g: Builder, node: Node, x: Value, like: Value | None = None)
         if sizes[-1] == 1:  # a lone cell is the first, and not the middle
             x = part(g, x, axis, 0, 1)
     node.ignore("mode", "height", "width", "scale_height", "scale_width")
-    coordinates = "align_corners" if flag(node, "align_corners", True) else "half_pixel"
+    coordinates: Coordinates = "align_corners" if flag(node, "align_corners", True) else "half_pixel"
     return interpolate(g, x, sizes, method="linear", coordinates=coordinates)
 
 

@@ -4,6 +4,7 @@ A `full` pool rounds the number of windows up and, unlike Caffe's, keeps a last 
 average counts the padding but not the overhang. A window with nothing in it gives 0, or for a maximum the lowest float.
 """
 
+import itertools
 import math
 from dataclasses import replace
 
@@ -17,7 +18,8 @@ from regraft.graph.formulas import Term, larger
 from regraft.ops.convolution import convolve
 from regraft.ops.deformable import deformable_convolution
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
-from regraft.ops.operands import limits, ranked
+from regraft.ops.operands import limits, ranked, within
+from regraft.ops.padding import crop_space, pad_space
 from regraft.ops.pooling import adaptive_average_pool, average_pool, ceil_overhang, max_pool, with_overhang
 from regraft.ops.shapes import full
 from regraft.ops.windows import padded, spatial_sizes
@@ -98,6 +100,22 @@ def deformable(g: Builder, node: Node, x: Value, offsets: Value, *rest: Value) -
         groups=groups,
         offset_groups=integer(node, "num_deformable_group", 1),
     )
+
+
+@mxnet_op("Correlation")
+def correlation(g: Builder, node: Node, a: Value, b: Value) -> Value:
+    """FlowNet's. Each channel compares the patches of `a` with those of `b` at one displacement."""
+    reach, step = integer(node, "max_displacement", 1), integer(node, "stride2", 1)
+    within("max_displacement / stride2", reach // step, 0, 16)
+    pads = [integer(node, "pad_size", 0)] * 2
+    a, b = (pad_space(g, ranked(g, x, 4), pads, pads) for x in (a, b))
+    still, is_product = Term(g, crop_space(g, a, [reach] * 2, [reach] * 2)), flag(node, "is_multiply", True)
+    maps = []
+    for shift in itertools.product(range(reach % step, 2 * reach + 1, step), repeat=2):
+        moved = crop_space(g, b, shift, [2 * reach - cells for cells in shift])
+        maps.append((still * moved if is_product else abs(still - moved)).op("ReduceMean", [1]).value)
+    window = Window.of([integer(node, "kernel_size", 1)] * 2, strides=[integer(node, "stride1", 1)] * 2)
+    return average_pool(g, g.op("Concat", *maps, axis=1), window=window, layout=CHANNELS_FIRST, count_padding=False)
 
 
 @mxnet_op("Pooling", "Pooling_v1")
