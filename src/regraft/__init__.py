@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from regraft.api.inspect import Inspection as Inspection, inspect as inspect
     from regraft.api.match import Match as Match, match as match
     from regraft.api.model import Model as Model, load as load
+    from regraft.api.port import Port as Port, port as port
     from regraft.api.recipes import RecipeList as RecipeList, recipes as recipes
     from regraft.api.run import Run as Run, run as run
     from regraft.api.verify import Verdict as Verdict, verify as verify
@@ -34,6 +35,7 @@ _HOMES = {
     "api.inflate": ("inflate",),
     "api.recipes": ("RecipeList", "recipes"),
     "api.match": ("Match", "match"),
+    "api.port": ("Port", "port"),
     "api.verify": ("Verdict", "verify"),
     "api.batch": ("Batch", "batch"),
     "api.demo": ("Demo", "demo"),

@@ -25,7 +25,10 @@ _ON_EITHER_SIDE = "its files, a regraft.Model, a torch.nn.Module or net.py:NAME"
 
 @dataclass(frozen=True)
 class Sides:
-    """`names` are the source's and the port's, for a report. `files` are theirs, which no output may replace."""
+    """`names` are the source's and the port's, for a report. `files` are theirs, which no output may replace.
+
+    `models` are the source as it was opened, and the port if it is live.
+    """
 
     source: Traceable
     port: Traceable | Dump
@@ -33,6 +36,7 @@ class Sides:
     names: tuple[str, str]
     files: tuple[Path, ...]
     source_notes: Sequence[str]
+    models: tuple[Opened | Live, Live | None]
 
     @property
     def notes(self) -> list[str]:
@@ -70,7 +74,8 @@ def open_sides(
             )
     else:
         port = theirs.side
-    return Sides(side, port, feed, (name, theirs.name), (*ours.files, *theirs.files), notes)
+    models = ours, theirs if isinstance(theirs, Live) else None
+    return Sides(side, port, feed, (name, theirs.name), (*ours.files, *theirs.files), notes, models)
 
 
 def graph_side(

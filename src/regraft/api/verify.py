@@ -1,7 +1,7 @@
 """`regraft verify`."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import zip_longest
 from pathlib import Path
@@ -20,7 +20,9 @@ from regraft.core.source import Channels
 from regraft.core.staging import check_output, staged
 
 if TYPE_CHECKING:
+    from regraft.api.sides import Sides
     from regraft.comparing.inputs.draws import Draw
+    from regraft.comparing.verdict.verification import Conclusion
     from regraft.graph.passes.preprocessing import Preprocessing
 
 
@@ -66,29 +68,48 @@ def verify(
     from regraft.api.sides import open_sides
     from regraft.comparing.verdict.verification import Verification
 
-    if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
-        raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
+    check_tolerance(tolerance)
     fetches = several(fetch)
     sides = open_sides(paths, against, input, shape, fetches, several(provider), seed, loading)
     feed = sides.feed
     steps = preprocessing_of(mean, scale, bgr)
-    if steps is not None and not feed.names:
-        raise RegraftError("--mean, --scale and --bgr prepare an image, and none is given", "add --input FILE")
+    check_preprocessing(steps, feed)
     target = None if html is None else path_of(html)
     files = (*sides.files, *feed.files, *mean_files(mean))
     if target is not None:
         check_output(target, files)
 
     verification = Verification(sides.source, seed, tolerance, cut=bool(fetches), time_first=time_first)
-    outcome = verification.against(sides.port, _samples(feed, steps))
+    outcome = verification.against(sides.port, samples_of(feed, steps))
     findings = replace(outcome.findings, notes=[*sides.notes, *outcome.findings.notes])
     if target is not None:
-        from regraft.comparing.report.html_page import page
-
-        with staged(target, files) as stage:
-            text = page(findings, *sides.names, outcome.input, _preprocessing_text(steps), outcome.tried)
-            stage.path().write_text(text, "utf-8")
+        write_page(target, files, findings, sides, outcome, steps)
     return Verdict(**vars(findings), input=outcome.input, tried=outcome.tried, html=target)
+
+
+def check_tolerance(tolerance: float | None) -> None:
+    if tolerance is not None and not (math.isfinite(tolerance) and 0 < tolerance < 0.5):
+        raise RegraftError(f"--tolerance {tolerance}: give a share of the largest value, such as 1e-3")
+
+
+def check_preprocessing(steps: "Preprocessing | None", feed: Feed) -> None:
+    if steps is not None and not feed.names:
+        raise RegraftError("--mean, --scale and --bgr prepare an image, and none is given", "add --input FILE")
+
+
+def write_page(
+    target: Path,
+    inputs: Sequence[Path],
+    findings: Findings,
+    sides: "Sides",
+    outcome: "Conclusion",
+    steps: "Preprocessing | None",
+) -> None:
+    from regraft.comparing.report.html_page import page
+
+    with staged(target, inputs) as stage:
+        text = page(findings, *sides.names, outcome.input, _preprocessing_text(steps), outcome.tried)
+        stage.path().write_text(text, "utf-8")
 
 
 def _preprocessing_text(steps: "Preprocessing | None") -> str:
@@ -104,7 +125,7 @@ def _preprocessing_text(steps: "Preprocessing | None") -> str:
     return "; then ".join(words)
 
 
-def _samples(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
+def samples_of(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
     """Each image is one."""
     from regraft.comparing.inputs.draws import Draw
 

@@ -123,7 +123,7 @@ def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Co
     if shard_size and writer.write_shards is None:
         able = [name for name, other in formats.writers() if isinstance(other, WeightWriter) and other.write_shards]
         raise RegraftError(f"--shard-size is for {' and '.join(able)}, so it does not apply to {to}")
-    _refuse_unheld_dtypes(weights, target, to, writer)
+    refuse_unheld_dtypes(weights, target, to, writer)
     if options.dry_run:
         return Conversion(to, [], len(weights), {}, {}, notes, ported.account)
     with staged(target, ported.files) as stage:
@@ -138,7 +138,7 @@ def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Co
     return Conversion(to, stage.files, len(weights), {}, {}, notes, ported.account)
 
 
-def _refuse_unheld_dtypes(weights: Weights, target: Path, to: str, writer: WeightWriter) -> None:
+def refuse_unheld_dtypes(weights: Weights, target: Path, to: str, writer: WeightWriter) -> None:
     if unfit := {dtype for dtype in {tensor.dtype for tensor in weights.values()} if not writer.holds(dtype)}:
         raise RegraftError(
             f"{target}: {to} cannot hold these tensors",

@@ -15,8 +15,7 @@ def check_weights(weights: Weights, to: str, stage: Stage) -> str:
 
     Returns a note that says so.
     """
-    index = [path for path in stage.files if path.name == f"{stage.target.name}.index.json"]
-    read = formats.open_model([stage.folder / "new" / (index or [stage.target])[0].name], Selection()).weights
+    read = staged_weights(stage)
     problems = [f"{name} is missing" for name in weights if name not in read]
     problems += [f"{name} is not the source's" for name in read if name not in weights and name not in read.bookkeeping]
     pairs = tensor_differences.compare(weights, read, [name for name in weights if name in read], 0, 0)
@@ -25,6 +24,12 @@ def check_weights(weights: Weights, to: str, stage: Stage) -> str:
     if problems:
         raise RegraftError(f"{stage.target}: it does not read back as it was written", *some(problems), UNWRITTEN)
     return f"verified: {counted(len(pairs), 'tensor')} read back unchanged"
+
+
+def staged_weights(stage: Stage) -> Weights:
+    """What has been written, and is not yet published."""
+    index = [path for path in stage.files if path.name == f"{stage.target.name}.index.json"]
+    return formats.open_model([stage.folder / "new" / (index or [stage.target])[0].name], Selection()).weights
 
 
 def _lost_values(weights: Weights, to: str, read: Weights) -> list[str]:

@@ -16,7 +16,7 @@ import regraft
 from regraft.cli import terminal
 from regraft.core.errors import RegraftError
 
-COMMANDS = ("inspect", "convert", "run", "diff", "verify", "match", "inflate", "batch", "recipes", "demo")
+COMMANDS = ("inspect", "convert", "run", "diff", "verify", "port", "match", "inflate", "batch", "recipes", "demo")
 REFUSED, INTERRUPTED = 2, 130
 
 
@@ -36,8 +36,8 @@ class _Commands(click.Group):
 def group() -> None:
     """Move trained neural networks between frameworks, with none of them installed, and prove that nothing changed.
 
-    The files that you name together are one model, in any order. The exit status is 0 when done, 1 when diff or verify
-    found a difference, and 2 when regraft refused.
+    The files that you name together are one model, in any order. The exit status is 0 when done, 1 when diff, verify
+    or port found a difference, and 2 when regraft refused.
 
     \b
     Example:

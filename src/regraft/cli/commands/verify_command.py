@@ -62,6 +62,11 @@ def report(verdict: Verdict, everything: bool = False) -> Iterator[str]:
         yield from (*_layers(verdict, everything), "")
     if verdict.losses:
         yield from (*_losses(verdict, everything), "")
+    yield from findings_report(verdict, everything)
+
+
+def findings_report(verdict: Verdict, everything: bool = False) -> Iterator[str]:
+    """The verdict in words, with each fault."""
     yield headline(verdict)
     for number, fault in enumerate(verdict.faults, 1):
         if number > 1:

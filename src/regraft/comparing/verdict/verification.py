@@ -53,7 +53,7 @@ class Verification:
 
     def against(self, port: Traceable | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
         """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
-        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), _Samples(samples)
+        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), Samples(samples)
         conclusion = (
             _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
         )
@@ -61,7 +61,7 @@ class Verification:
             watched.refuse_constant()
         return conclusion
 
-    def _with_side(self, judge: Judge, port: Traceable, samples: "_Samples") -> Conclusion:
+    def _with_side(self, judge: Judge, port: Traceable, samples: "Samples") -> Conclusion:
         """The first layout that agrees on the first draw is the port's."""
         sample = next(samples)
         ours, bindings = self.bindings(port, sample)
@@ -105,7 +105,7 @@ class Verification:
         raise input_links.mismatch(exact, port.inputs)
 
 
-class _Samples(Iterator[Draw]):
+class Samples(Iterator[Draw]):
     """The user's inputs, checked as they are read."""
 
     def __init__(self, samples: Iterable[Draw]) -> None:
@@ -157,7 +157,7 @@ def _conclusion(findings: Findings, draw: Draw, binding: Binding, tried: list[st
     return Conclusion(findings, draw.told + input_links.told(binding), draw.arrays, tried)
 
 
-def _with_dump(judge: Judge, dump: Dump, samples: _Samples) -> Conclusion:
+def _with_dump(judge: Judge, dump: Dump, samples: Samples) -> Conclusion:
     """Each sample must agree, in one of the ways to read the inputs that it lacks from the dump."""
     tried: list[str] = []
     for sample in samples:

@@ -1,0 +1,262 @@
+"""The stages of `port`: search, write, read back into the module, and verify."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from regraft import formats
+from regraft.api.arguments import Numbers, PathLike, Several, path_of, several
+from regraft.api.conversion import format_of
+from regraft.api.opened_model import Opened
+from regraft.api.port import Port, PortedTensor
+from regraft.api.preprocessing import mean_files
+from regraft.api.python_files import Live
+from regraft.api.sides import Sides
+from regraft.api.verify import check_preprocessing, check_tolerance, samples_of, write_page
+from regraft.api.weight_conversion import refuse_unheld_dtypes
+from regraft.api.weight_readback import staged_weights
+from regraft.comparing.verdict.dumps import Dump
+from regraft.comparing.verdict.verification import Conclusion, Samples, Verification
+from regraft.core.errors import RegraftError, check_choice, some, within
+from regraft.core.source import Source
+from regraft.core.staging import check_output, staged
+from regraft.core.text import counted
+from regraft.core.transforms.arithmetic import INFLATION_MODES, MAX_DEPTH
+from regraft.core.weights import Weights
+from regraft.formats.record import WeightWriter
+from regraft.porting import stored_weights
+from regraft.porting.mapping import WeightMapping, mapping_of, planned, recipe_for
+from regraft.porting.rounds import Found, NoRun, Rounds
+from regraft.recipe.plan import Plan
+from regraft.recipe.writer import Transfer
+from regraft.runtime.tracing.calls import is_module
+from regraft.runtime.tracing.step_graph import StepGraph
+
+if TYPE_CHECKING:
+    from regraft.graph.passes.preprocessing import Preprocessing
+    from regraft.runtime.recording.state_dicts import StateDict
+
+_FRAMES = (8, 16, 32, 64, 4)  # the first on which the target runs
+
+
+@dataclass(frozen=True)
+class PortOptions:
+    output: Path | None
+    recipe: Path | None
+    html: Path | None
+    to: str
+    inflate: str | None
+    frames: int | None
+    tolerance: float | None
+    time_first: bool
+    seed: int
+    fetches: tuple[str, ...]
+
+    @classmethod
+    def of(
+        cls,
+        output: PathLike | None,
+        recipe: PathLike | None,
+        html: PathLike | None,
+        to: str | None,
+        inflate: str | None,
+        frames: int | None,
+        tolerance: float | None,
+        time_first: bool,
+        seed: int,
+        fetch: Several[str],
+    ) -> "PortOptions":
+        """Whatever can be refused before the models are opened is refused here."""
+        weights, toml, page = (None if path is None else path_of(path) for path in (output, recipe, html))
+        check_tolerance(tolerance)
+        check_choice("inflate", inflate, INFLATION_MODES)
+        if frames is not None and not 1 <= frames <= MAX_DEPTH:
+            raise RegraftError(f"--frames {frames}: give a number from 1 to {MAX_DEPTH}")
+        if toml is not None and toml.suffix.lower() != ".toml":
+            raise RegraftError(f"{toml}: a recipe's name must end in .toml")
+        named = [path.resolve() for path in (weights, toml, page) if path is not None]
+        if len(set(named)) < len(named):
+            raise RegraftError("two of the outputs have the same name")
+        to = to or ("" if weights is None else format_of(weights))
+        if to and not isinstance(formats.writer(to), WeightWriter):
+            raise RegraftError(f"port writes a state_dict, and {to} is a format for graphs", "try -o ported.pt")
+        return cls(weights, toml, page, to, inflate, frames, tolerance, time_first, seed, several(fetch))
+
+
+class PortJob:
+    def __init__(self, sides: Sides, options: PortOptions, steps: "Preprocessing | None", mean: Numbers) -> None:
+        self._sides, self._options, self._steps = sides, options, steps
+        self._files = (*sides.files, *sides.feed.files, *mean_files(mean))
+        check_preprocessing(steps, sides.feed)
+        for path in filter(None, (options.output, options.recipe, options.html)):
+            check_output(path, self._files)
+        self._state = _target_state(sides.models[1])
+        assert not isinstance(sides.port, Dump)
+        self._target_side = sides.port
+        self._target = Source("torch", (Path(sides.names[1]),), self._state.weights)
+        self._source, self._source_weights = _source_of(sides.models[0], self._state)
+        self._notes: list[str] = []
+
+    def run(self) -> Port:
+        with ExitStack() as adapters:
+            found = self._search(adapters)
+            if not found.transfers:
+                raise RegraftError(
+                    f"{' and '.join(self._sides.names)} do not look like the same network: no layer fits",
+                    "compare them with `regraft inspect`",
+                )
+            self._leave_out_padding(found, adapters)
+            mapping = mapping_of(found, self._source, self._target, self._state.parameters)
+            recipe = self._recipe(mapping.transfers)
+            plan = planned(recipe, self._source.weights, self._target.weights)
+            outcome = self._write_and_prove(plan.finish("the recipe that port found"), recipe)
+        return self._result(outcome, found, mapping, plan)
+
+    def _search(self, adapters: ExitStack) -> Found:
+        """The search draws its noise from another seed than the proof."""
+        options, state = self._options, self._state
+        weights = stored_weights.of_module(state.weights, state.keys, state.parameters)
+        rounds = Rounds(
+            self._sides.source, self._target_side, self._source_weights, weights, self._try, options.seed + 1
+        )
+        sample = next(Samples(samples_of(self._sides.feed, self._steps)))
+        deepest = (max((x.ndim for x in model.weights.values()), default=0) for model in (self._source, self._target))
+        if tuple(deepest) != (4, 5):
+            if options.inflate or options.frames:
+                raise RegraftError(
+                    "--inflate and --frames are for a source with 2-D kernels and a target with 3-D ones"
+                )
+            return rounds.run(sample)
+        from regraft.runtime.recording.adapters import on_clips
+
+        ranks = rounds.output_ranks(sample)
+        failures = []
+        for frames in [options.frames] if options.frames else _FRAMES:
+            try:
+                with on_clips(state.module, frames, ranks):
+                    found = replace(rounds, inflation=options.inflate or "auto").run(sample)
+            except NoRun as failure:
+                failures.append(failure.args)
+                continue
+            adapters.enter_context(on_clips(state.module, frames, ranks))
+            self._notes += _inflation_notes(found, frames)
+            return found
+        raise RegraftError(*failures[0], "it was given a clip (batch, channels, frames, height, width); see --frames")
+
+    def _leave_out_padding(self, found: Found, adapters: ExitStack) -> None:
+        from regraft.runtime.recording.adapters import without_padding
+
+        for ours, theirs in found.paddings.items():
+            change = f"{counted(ours - theirs, 'row')} of zeros pad it" if ours > theirs else "the last are left out"
+            self._notes.append(f"a table has {theirs:,} rows in the source and {ours:,} in the target: {change}")
+        if padded := {ours: theirs for ours, theirs in found.padded_outputs.items() if ours > theirs}:
+            adapters.enter_context(without_padding(self._state.module, padded))
+            self._notes.append("the target's outputs for the padding were not compared: mask them before a softmax")
+
+    def _recipe(self, transfers: Mapping[str, Transfer]) -> str:
+        about = f"{' to '.join(self._sides.names)}, found by regraft port"
+        return recipe_for(about, transfers, self._source.weights, self._target.weights)
+
+    def _try(self, transfers: Mapping[str, Transfer]) -> None:
+        if transfers:
+            self._state.assign(planned(self._recipe(transfers), self._source.weights, self._target.weights).finish())
+
+    def _write_and_prove(self, weights: Weights, recipe: str) -> Conclusion:
+        """The proof is of the file. Nothing is published if there is no evidence either way."""
+        options = self._options
+        with ExitStack() as outputs:
+            if options.recipe is not None:
+                outputs.enter_context(staged(options.recipe, self._files)).path().write_text(recipe, encoding="utf-8")
+            if options.output is not None:
+                writer = formats.writer(options.to)
+                assert isinstance(writer, WeightWriter)
+                refuse_unheld_dtypes(weights, options.output, options.to, writer)
+                stage = outputs.enter_context(staged(options.output, self._files))
+                self._notes += writer.write(weights, stage)
+                weights = staged_weights(stage)
+            with within("the target"):
+                self._state.load(
+                    weights.replace({name: weights[name] for name in weights if name not in weights.bookkeeping})
+                )
+            cut = bool(options.fetches)
+            verification = Verification(self._sides.source, options.seed, options.tolerance, cut, options.time_first)
+            outcome = verification.against(self._target_side, samples_of(self._sides.feed, self._steps))
+            if options.html is not None:
+                write_page(options.html, self._files, outcome.findings, self._sides, outcome, self._steps)
+        return outcome
+
+    def _result(self, outcome: Conclusion, found: Found, mapping: WeightMapping, plan: Plan) -> Port:
+        notes = [*self._sides.notes, *self._notes, *outcome.findings.notes]
+        if found.inflation and found.stray and not outcome.findings.agrees:
+            notes.append(f"the first layer of the target that does not read the source's values is {found.stray}")
+        agrees = outcome.findings.agrees and not mapping.unproved
+        findings = replace(outcome.findings, agrees=agrees, notes=notes)
+        guessed = set(mapping.unproved)
+        tensors = [
+            PortedTensor(name, x.sources, x.transform, tuple(step.step for step in x.steps), name in guessed)
+            for name, x in plan.entries.items()
+            if name not in plan.unfilled
+        ]
+        options = self._options
+        return Port(
+            **vars(findings),
+            input=outcome.input,
+            tried=outcome.tried,
+            html=options.html,
+            output=options.output,
+            recipe=options.recipe,
+            tensors=tensors,
+            unreached=mapping.unreached,
+            unfilled=mapping.unfilled,
+            unused=mapping.unused,
+        )
+
+
+def _target_state(model: Live | None) -> "StateDict":
+    if model is None or not is_module(model.function):
+        raise RegraftError(
+            "the target must be a torch.nn.Module or net.py:NAME, since port has to run it with other weights",
+            "for a file of weights, `regraft match` drafts a recipe from names and shapes",
+        )
+    from regraft.runtime.recording.state_dicts import StateDict
+
+    with within("the target"):
+        state = StateDict(model.function)
+        state.require_tensors()
+    return state
+
+
+def _source_of(
+    model: Opened | Live, target: "StateDict"
+) -> tuple[Source, Callable[[StepGraph], Mapping[str, stored_weights.StoredWeight]]]:
+    """The source's weights as `convert` would read them, and how to find them in a trace."""
+    if isinstance(model, Opened):
+        return model.source, partial(stored_weights.of_graph, weights=model.source.weights)
+    from regraft.runtime.recording.state_dicts import StateDict
+
+    with within("the source"):
+        state = StateDict(model.function)
+    if shared := target.shared_with(state):
+        raise RegraftError("the target shares parameters with the source, which port would change", *some(shared, 5))
+    found = stored_weights.of_module(state.weights, state.keys, state.parameters)
+    return Source("torch", (Path(model.name),), state.weights), lambda graph: found
+
+
+def _inflation_notes(found: Found, frames: int) -> Iterator[str]:
+    clip = f"a clip of {counted(frames, 'repeated frame')}"
+    if not found.padded_in_time:
+        way = "lies in the middle frame" if found.inflation == "center" else "is spread evenly over time"
+        yield f"each 2-D kernel {way}, and the target ran on {clip}"
+    elif found.inflation == "center":
+        yield (
+            f"each 2-D kernel lies in the middle frame, and the target ran on {clip}. {found.padded_in_time} pads time "
+            "with zeros, so kernels that are spread over time (--inflate average) cannot be proved"
+        )
+    else:
+        yield (
+            f"{found.padded_in_time} pads time with zeros, so kernels that are spread over time cannot give the "
+            f"source's values at the ends of {clip}. --inflate center proves the same mapping"
+        )

@@ -1,0 +1,201 @@
+"""Search until nothing more is found.
+
+One search is enough for most networks. But what a network does may depend on its weights and on its input, as when
+a router picks experts. So the target gets the weights that were found, is recorded again, and is searched again.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from regraft.comparing.inputs import input_sizes
+from regraft.comparing.inputs.draws import Arrays, Draw, Style
+from regraft.comparing.inputs.input_links import Link
+from regraft.comparing.inputs.input_sizes import Sizing
+from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed
+from regraft.comparing.verdict.first_draw import draws_beside, portions
+from regraft.comparing.verdict.input_layout import exchanges_batch
+from regraft.comparing.verdict.verification import Verification
+from regraft.core.dtypes import dtype_name
+from regraft.core.errors import RegraftError
+from regraft.porting.candidates import Candidates, Layers
+from regraft.porting.layers import Layer, find_layers, pads_time
+from regraft.porting.search import Decision, Search
+from regraft.porting.side import Side
+from regraft.porting.stored_weights import StoredWeight
+from regraft.porting.transfers import Transfers
+from regraft.recipe.writer import Transfer
+from regraft.runtime.tracing.step_graph import StepGraph
+from regraft.runtime.tracing.trace import Trace
+from regraft.runtime.tracing.tracers import Traceable
+
+_MOST_ROUNDS = 64
+_TOLERANCE = 1e-4
+_COARSE = {"float16": 2**-9, "bfloat16": 2**-6}
+
+
+class NoRun(RegraftError):
+    """There is no input on which both sides run."""
+
+
+@dataclass(frozen=True)
+class Found:
+    """`transfers` are by the target's names. Those that are `sound` come from layers that read the source's values.
+
+    reached   the target's weights that some input reached.
+    paddings  for each table whose sizes differ, the source's size by the target's. Some are those of outputs too.
+    inflation the mode in which kernels were inflated, if any were.
+    padded_in_time  the first layer of the target that pads time with zeros.
+    stray     its first layer that does not agree. If that is not the first of all, it `starts_well`.
+    """
+
+    transfers: dict[str, Transfer]
+    sound: set[str]
+    reached: set[str]
+    paddings: dict[int, int]
+    padded_outputs: dict[int, int]
+    inflation: str
+    padded_in_time: str
+    stray: str
+    starts_well: bool
+
+
+@dataclass(frozen=True)
+class Rounds:
+    """`source_weights` finds the weights in a graph of the source. `load` gives the target what transfers make.
+
+    `inflation` is the mode for a target with 3-D kernels. "auto" is the average, unless the target pads time.
+    """
+
+    source: Traceable
+    target: Traceable
+    source_weights: Callable[[StepGraph], Mapping[str, StoredWeight]]
+    target_weights: Mapping[str, StoredWeight]
+    load: Callable[[Mapping[str, Transfer]], None]
+    seed: int
+    inflation: str = ""
+    habits: set[Hashable] = field(default_factory=set)
+
+    def run(self, sample: Draw) -> Found:
+        """`sample` has the user's inputs, if there are any."""
+        comparison, draws, found = self._first(sample)
+        arrays, wanted = next(draws), {weight.name for weight in self.target_weights.values() if weight.trained}
+        for _ in range(_MOST_ROUNDS):
+            if not found.stray and wanted <= found.reached:
+                break
+            self.load(found.transfers)
+            arrays = arrays if found.stray else next(draws)
+            try:
+                more = _merged(found, self._search(*comparison.traces(arrays)))
+            except (PortFailed, SourceFailed):
+                break
+            progress = len(more.sound) > len(found.sound)
+            found = more if progress or found.stray else found
+            if not progress:
+                break
+        return found
+
+    def _first(self, sample: Draw) -> tuple[Comparison, Iterator[Arrays], Found]:
+        """In the first layout of the inputs in which the target's first layer reads what the source's does."""
+        judge = Judge(self.source, self.seed)
+        ours, bindings = Verification(self.source).bindings(self.target, sample)
+        results, errors = [], []
+        for binding in sorted(bindings, key=exchanges_batch):
+            comparison = Comparison(judge, self.target, binding)
+            sizing = Sizing.of(ours, self.source.inputs, {}, self.target.inputs, binding)
+            try:
+                draws, traces = _first_traces(comparison, sample, sizing)
+            except (PortFailed, SourceFailed) as error:
+                errors.append(NoRun(*error.args))
+                continue
+            results.append((comparison, draws, found := self._search(*traces)))
+            if found.starts_well:
+                return results[-1]
+        if not results:
+            raise errors[0]
+        return max(results, key=lambda result: len(result[2].sound))
+
+    def _search(self, ours: Trace, theirs: Trace) -> Found:
+        for who, trace in (("source", ours), ("target", theirs)):
+            if trace.evaluate is None:
+                raise RegraftError(f"the {who} cannot be recorded op by op", "`regraft match` works from names alone")
+        source, target = Side(ours, self.source_weights(ours.graph)), Side(theirs, self.target_weights)
+        tolerance = max(_tolerance(ours), _tolerance(theirs))
+        layers = Layers(target, find_layers(target, bool(self.inflation)))
+        candidates = Candidates(source, find_layers(source), tolerance)
+        decisions = Search(candidates, layers, tolerance, self.habits).decisions()
+        padded = next((theirs.label(x.reader.output).layer for x in layers.all if pads_time(target, x)), "")
+        inflation = self.inflation if self.inflation != "auto" else "center" if padded else "average"
+        matches = [x.match for x in sorted(decisions, key=lambda decision: bool(decision.error)) if x.match]
+        transfers = Transfers(source, target, inflation).of(matches)
+        paddings = dict(_paddings(decisions))
+        return Found(
+            transfers,
+            {name for x in decisions if x.match and not x.error for name in _names(target, x.match.target)},
+            {weight.name for weight in target.origins.values()},
+            paddings,
+            {size: real for size, real in paddings.items() if size in _widths(theirs) and real in _widths(ours)},
+            inflation,
+            padded,
+            next((theirs.label(_end(x, theirs)).layer for x in decisions if x.error), ""),
+            not decisions[0].error,
+        )
+
+    def output_ranks(self, sample: Draw) -> set[int]:
+        """Those of the source."""
+        comparison = Comparison(Judge(self.source, self.seed), self.source, {x: Link(x) for x in self.source.inputs})
+        sizing = Sizing.of(self.source.inputs, self.source.inputs, {}, self.source.inputs, {})
+        _, (trace, _) = _first_traces(comparison, sample, sizing)
+        return {np.ndim(trace.value(name)) for name in trace.graph.outputs}
+
+
+def _first_traces(comparison: Comparison, sample: Draw, sizing: Sizing) -> tuple[Iterator[Arrays], tuple[Trace, Trace]]:
+    """At the first sizes at which the source runs. The draws begin with the one that was traced."""
+    failures = []
+    for given in portions(comparison, sample, sizing):
+        known = {**sizing.declared, **{name: array.shape for name, array in given.arrays.items()}}
+        for shapes in input_sizes.first_shapes(sizing.free, known):
+            try:
+                draws = draws_beside(comparison, given, shapes)
+                arrays = draws.beside(given, shapes, Style()).arrays
+                traces = comparison.traces(arrays)
+            except SourceFailed as failure:
+                failures.append(SourceFailed(*failure.args))
+                continue
+            anew = Style(anew=("tokens",))
+            return (draws.varied(shapes, anew).arrays if at else arrays for at in range(_MOST_ROUNDS + 1)), traces
+    raise failures[0]
+
+
+def _merged(old: Found, new: Found) -> Found:
+    """What is not sound may be from a run in which the wrong branches were taken."""
+    kept = {name: each for name, each in old.transfers.items() if name in old.sound and name not in new.sound}
+    reached = new.reached | old.sound
+    return replace(new, transfers=new.transfers | kept, sound=old.sound | new.sound, reached=reached)
+
+
+def _tolerance(trace: Trace) -> float:
+    """Two steps of its coarsest type, or else what rounding in float32 adds up to."""
+    dtypes = {dtype_name(trace.values[name].dtype) for name in trace.floats}
+    return max([_TOLERANCE, *(_COARSE.get(dtype, 0) for dtype in dtypes)])
+
+
+def _widths(trace: Trace) -> set[int]:
+    return {size for name in trace.graph.outputs for size in np.shape(trace.value(name))[-1:]}
+
+
+def _names(side: Side, layer: Layer) -> Iterator[str]:
+    return (side.origins[weight].name for term in layer.terms.values() for weight in side.weights_in(term.name))
+
+
+def _end(decision: Decision, trace: Trace) -> str:
+    return decision.layer.reader.output if decision.layer else trace.graph.outputs[0]
+
+
+def _paddings(decisions: Sequence[Decision]) -> Iterator[tuple[int, int]]:
+    for match in (decision.match for decision in decisions):
+        if match and match.target.kind == "table":
+            ours, theirs = (layer.terms["kernel"].form[1] for layer in (match.target, match.sources[0]))
+            if ours != theirs:
+                yield ours, theirs

@@ -1,0 +1,97 @@
+"""Which tensors of a model's files the stored tensors of its trace are."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from regraft.core.dtypes import is_float
+from regraft.core.errors import RegraftError
+from regraft.core.optimiser_state import is_optimiser_state
+from regraft.core.tensor import Tensor
+from regraft.core.transforms import Ratio, Reshape, Scale, Shape, Transform
+from regraft.core.weights import Weights
+from regraft.graph.common import Origin
+from regraft.runtime.tracing.step_graph import StepGraph
+
+
+@dataclass(frozen=True)
+class StoredWeight:
+    """What `steps` make of the file's tensors `names`, the first of which has `shape`. A buffer is not `trained`."""
+
+    names: tuple[str, ...]
+    shape: Shape
+    steps: tuple[Transform, ...] = ()
+    trained: bool = True
+
+    @property
+    def name(self) -> str:
+        return self.names[0]
+
+
+def of_module(weights: Weights, keys: Mapping[str, str], parameters: set[str]) -> dict[str, StoredWeight]:
+    """`keys` has the key in `weights` for each name that a recording may give a tensor."""
+    floats = {name: key for name, key in keys.items() if is_float(weights[key].dtype)}
+    return {name: StoredWeight((key,), weights[key].shape, (), key in parameters) for name, key in floats.items()}
+
+
+def of_graph(graph: StepGraph, weights: Weights) -> dict[str, StoredWeight]:
+    """A graph may call a variable by another name than its checkpoint does, so each is confirmed by its values.
+
+    An ONNX file does not tell its weights from its constants. There a single number counts as a constant.
+    """
+    by_size: dict[int, list[str]] = defaultdict(list)
+    for name in sorted(weights, key=is_optimiser_state):
+        by_size[weights[name].size] += [name] if is_float(weights[name].dtype) else []
+    found = {}
+    for name, stored in graph.stored.items():
+        plain = Origin(name, "parameter" if name in weights and stored.ndim else "constant", stored.shape)
+        origin = graph.origins.get(name, plain)
+        if origin.role == "constant" or not is_float(stored.dtype):
+            continue
+        others = by_size[math.prod(origin.shape)]
+        for key in _likeliest_first(origin.name, others, weights):
+            weight = _described(origin, key, weights, by_size[1])
+            if _gives(weight, weights, stored):
+                found[name] = weight
+                break
+    return found
+
+
+def _likeliest_first(name: str, others: list[str], weights: Weights) -> Iterator[str]:
+    if name in weights:
+        yield name
+    words = set(name.split("/"))
+    yield from sorted(others, key=lambda other: -len(words.intersection(other.split("/"))))
+
+
+def _described(origin: Origin, key: str, weights: Weights, numbers: list[str]) -> StoredWeight:
+    """Caffe divides its statistics by a number that it stores beside them, and a recipe must not spell that out."""
+    shape, steps = weights[key].shape, origin.steps
+    if steps and isinstance(scale := steps[0], Scale):
+        for other in (each for each in numbers if each.rpartition("/")[0] == key.rpartition("/")[0] and each != key):
+            count = float(weights[other].numpy().item())
+            if math.isclose(1 / count if count else 0, scale.by, rel_tol=1e-6):
+                return StoredWeight((key, other), shape, (Ratio(), *_reshaped(shape, origin.shape), *steps[1:]))
+    return StoredWeight((key,), shape, (*_reshaped(shape, origin.shape), *steps))
+
+
+def _reshaped(shape: Shape, wanted: Shape) -> list[Transform]:
+    return [] if shape == wanted else [Reshape(wanted)]
+
+
+def _gives(weight: StoredWeight, weights: Weights, stored: Tensor) -> bool:
+    tensors = [weights[name] for name in weight.names]
+    try:
+        for step in weight.steps:
+            tensors = step.apply_all(tensors)
+    except RegraftError:
+        return False
+    if tensors[0].shape != stored.shape:
+        return False
+    got, want = tensors[0].numpy().astype(stored.dtype, copy=False), stored.numpy()
+    if got.dtype.isbuiltin == 1 and np.array_equal(got, want):
+        return True
+    return np.allclose(got.astype(np.float64), want.astype(np.float64), rtol=1e-5, atol=0, equal_nan=True)

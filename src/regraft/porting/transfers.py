@@ -1,0 +1,193 @@
+"""From matched layers to the transfers of a recipe: for each tensor of the target, its sources and its steps."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeGuard
+
+import numpy as np
+
+from regraft.core.dtypes import Array
+from regraft.core.transforms import (
+    Add,
+    Compute,
+    Divide,
+    Inflate,
+    Invertible,
+    Magnitude,
+    Reshape,
+    Scale,
+    Shape,
+    Transform,
+    WeightNorm,
+)
+from regraft.porting.addresses import UNKNOWN, ZERO, AddressSpace, Leaf, follow
+from regraft.porting.expressions import Expression, completed, expression_for, joined
+from regraft.porting.matches import Match
+from regraft.porting.side import Side
+from regraft.recipe.writer import Fill, Transfer
+
+
+@dataclass
+class _Filling:
+    """A leaf of the target is `added - subtracted`, by their addresses, or else the number `neutral`."""
+
+    match: Match
+    added: Array
+    subtracted: Array | None = None
+    neutral: float = 0
+
+
+@dataclass
+class Transfers:
+    """`inflation` is the mode in which 2-D kernels become 3-D ones. A tied tensor keeps its first match."""
+
+    source: Side
+    target: Side
+    inflation: str
+    found: dict[str, Transfer] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._space = AddressSpace(self.source)
+        self._filling: dict[Leaf, _Filling] = {}
+
+    def of(self, matches: Iterable[Match]) -> dict[str, Transfer]:
+        matched = []
+        for match in matches:
+            matched.append(match)
+            for role, term in match.target.terms.items():
+                if any(self._name(weight) not in self.found for weight in self.target.weights_in(term.name)):
+                    self._add(match, role)
+        for leaf, filling in list(self._filling.items()):
+            if (whole := completed(filling.added, self._space)) is not None:
+                filling.added = whole
+                self._finish(leaf)
+        for match in matched:
+            self._pair_within_functions(match)
+        return self.found
+
+    def _name(self, weight: str) -> str:
+        return self.target.origins[weight].name
+
+    def _add(self, match: Match, role: str) -> None:
+        term = match.target.terms[role]
+        added = match.added(role, lambda theirs: self._space.of(theirs.name), ZERO)
+        subtracted = match.subtracted(role, lambda theirs: self._space.of(theirs.name), ZERO)
+        addresses = term.write(np.full(term.form, ZERO, np.int32) if added is None else added)
+        if role == "kernel" and match.target.frames:
+            if found := expression_for(addresses, self._space):
+                self._put(self._name(term.name), found.then(Inflate(match.target.frames, 2, self.inflation)))
+            return
+        for leaf, placed in self._placed(term.name, addresses):
+            if (filling := self._filling.get(leaf)) is None:
+                filling = self._filling[leaf] = _Filling(match, placed, neutral=match.neutral(role))
+            else:
+                filling.added = np.where(filling.added == UNKNOWN, placed, filling.added)
+            if subtracted is not None:
+                filling.subtracted = dict(self._placed(term.name, term.write(subtracted)))[leaf]
+            if filling.added.min() != UNKNOWN:
+                self._finish(leaf)
+
+    def _placed(self, name: str, addresses: Array) -> Iterator[tuple[Leaf, Array]]:
+        """What each leaf of the target must hold, for the fixed tensor `name` to hold these addresses."""
+        leaves: dict[Leaf, Array] = {}
+
+        def blank(leaf: Leaf) -> Array:
+            if leaf not in leaves:
+                leaves[leaf] = np.full(leaf.shape, UNKNOWN, addresses.dtype)
+            return leaves[leaf]
+
+        view = follow(self.target, name, blank)
+        if view.flags.writeable and any(np.may_share_memory(view, array) for array in leaves.values()):
+            view[...] = addresses
+        else:
+            space = AddressSpace(self.target)
+            places = space.of(name)
+            for leaf, array in leaves.items():
+                start = int(space.addresses(leaf).flat[0])
+                inside = (places >= start) & (places < start + array.size)
+                array.reshape(-1)[places[inside] - start] = addresses[inside]
+        return ((leaf, array) for leaf, array in leaves.items() if leaf.sources[0] not in self.found)
+
+    def _finish(self, leaf: Leaf) -> None:
+        filling = self._filling.pop(leaf)
+        added = expression_for(filling.added, self._space)
+        subtracted = None if filling.subtracted is None else expression_for(filling.subtracted, self._space)
+        if added is None and filling.added.max() != ZERO:
+            return
+        if subtracted is not None:
+            added = subtracted.then(Scale(-1)) if added is None else joined([added, subtracted], Compute("a - b"))
+        undone = [step.inverse(leaf.shape) for step in reversed(leaf.steps) if _is_scalar(step)]
+        if added is None:
+            self._fill(leaf, filling, undone)
+        elif WeightNorm() in leaf.steps:
+            self._put_normed(leaf, _cancelled(added, undone))
+        else:
+            self._put(leaf.sources[0], _cancelled(added, undone))
+
+    def _put(self, name: str, expression: Expression) -> None:
+        self.found[name] = Transfer(name, expression.sources, expression.steps)
+
+    def _put_normed(self, leaf: Leaf, kernel: Expression) -> None:
+        """A weight norm's direction is the kernel itself, unless the source has the same two tensors."""
+        direction, magnitude = leaf.sources
+        shape = self._shape(magnitude)
+        sizes = next((only.steps[0].shape for only in leaf.steps[:1] if hasattr(only, "steps")), shape)
+        if kernel.steps == (WeightNorm(),) and self._source_shape(kernel.sources[1]) == shape:
+            self._put(direction, Expression(kernel.sources[:1]))
+            self._put(magnitude, Expression(kernel.sources[1:]))
+            return
+        summed = tuple(axis for axis, size in enumerate(sizes or (1,) * len(leaf.shape)) if size == 1)
+        self._put(direction, kernel)
+        self._put(
+            magnitude, kernel.then(Magnitude(summed), *([] if len(shape) == len(leaf.shape) else [Reshape(shape)]))
+        )
+
+    def _shape(self, name: str) -> Shape:
+        return next(origin.shape for origin in self.target.origins.values() if origin.name == name)
+
+    def _source_shape(self, name: str) -> Shape:
+        return next(origin.shape for origin in self.source.origins.values() if origin.name == name)
+
+    def _fill(self, leaf: Leaf, filling: _Filling, undone: list[Invertible]) -> None:
+        """For a term that the source does not have."""
+        rest = filling.neutral - round(filling.neutral)
+        steps = (*([Add(float(f"{rest:.6g}"))] if rest else []), *undone)
+        fill = Fill("ones" if round(filling.neutral) else "zeros", leaf.shape, filling.match.sources[0].name)
+        self.found[leaf.sources[0]] = Transfer(leaf.sources[0], (), steps, fresh=fill)
+
+    def _pair_within_functions(self, match: Match) -> None:
+        """The other weights of a function that both sides apply, such as a gain, pair by size and order."""
+        for role, term in match.target.terms.items():
+            ours = [self.target.origins[weight] for weight in self.target.weights_in(term.name)]
+            if all(origin.name in self.found for origin in ours):
+                continue
+            taken = {name for origin in ours if origin.name in self.found for name in self.found[origin.name].sources}
+            names = (x for layer in match.sources if role in layer.terms for x in self._weights(layer.terms[role].name))
+            theirs = [self.source.origins[name] for name in names if self.source.origins[name].name not in taken]
+            for origin in (origin for origin in ours if origin.name not in self.found):
+                if other := next((x for x in theirs if math.prod(x.shape) == math.prod(origin.shape)), None):
+                    theirs.remove(other)
+                    addresses = self._space.addresses(Leaf((other.name,), (), other.shape))
+                    addresses = addresses.T if other.shape != origin.shape == other.shape[::-1] else addresses
+                    if found := expression_for(addresses.reshape(origin.shape), self._space):
+                        self._put(origin.name, found)
+
+    def _weights(self, name: str) -> tuple[str, ...]:
+        return self.source.weights_in(name)
+
+
+def _is_scalar(step: Transform) -> TypeGuard[Invertible]:
+    return isinstance(step, Add | Divide | Scale)
+
+
+def _cancelled(expression: Expression, undone: list[Invertible]) -> Expression:
+    """Arithmetic that both sides do is not done and undone, which would round."""
+    steps, undone = list(expression.steps), list(undone)
+    while undone and (last := max((at for at, step in enumerate(steps) if _is_scalar(step)), default=None)) is not None:
+        step = steps[last]
+        assert isinstance(step, Invertible)
+        if step.inverse(()) != undone[0] or any(later.step in ("pad", "compute") for later in steps[last:]):
+            break
+        del steps[last], undone[0]
+    return Expression(expression.sources, (*steps, *undone))
