@@ -87,7 +87,10 @@ def _unpacked(version: file_versions.FileVersion) -> "tempfile.TemporaryDirector
         _unpack(archive, Path(folder.name, archive.name))
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:
         folder.cleanup()
-        raise RegraftError(f"{archive}: the archive is damaged, or is neither tar nor zip: {error}", AGAIN) from None
+        if "could not be opened" in str(error):  # tarfile lists each compression that it tried
+            summary = f"{archive}: this compressed file is no tar archive, or is damaged"
+            raise RegraftError(summary, "unpack it, and name the file inside") from None
+        raise RegraftError(f"{archive}: the archive is damaged: {error}", AGAIN) from None
     except (OSError, RuntimeError) as error:  # zipfile raises the second for a password or an unknown method
         folder.cleanup()
         raise RegraftError(f"{archive}: it cannot be unpacked into {tempfile.gettempdir()}: {error}") from None

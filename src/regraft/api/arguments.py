@@ -31,7 +31,9 @@ def several(given: object) -> tuple[object, ...]:
     return tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
 
 
-def path_of(given: PathLike) -> Path:
+def path_of(given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise RegraftError(f"a path is wanted here, and {type(given).__name__} was given")
     return Path(given).expanduser()
 
 

@@ -24,6 +24,7 @@ from regraft.core import progress, staging
 from regraft.core.errors import RegraftError, refusing_os_errors, some
 from regraft.core.file_listing import Skipped
 from regraft.core.result import Result
+from regraft.core.summary import Summary
 from regraft.formats.record import GraphWriter, WeightWriter
 
 REPORT = "batch-report.json"
@@ -51,6 +52,17 @@ class Batch(Result):
     skipped: list[Skipped]
     report: Path
 
+    @property
+    def counts(self) -> str:
+        return (
+            f"{self.converted} converted, {self.unchanged} unchanged, {self.failed} failed, {len(self.skipped)} skipped"
+        )
+
+    def summary(self) -> Summary:
+        entries = sorted(self.models, key=lambda entry: entry.status != "failed")
+        rows = [(entry.paths[-1], entry.status, " ".join(entry.message[:1])) for entry in entries]
+        return Summary([self.counts], ("model", "status", ""), rows)
+
 
 @refusing_os_errors()
 def batch(
@@ -69,7 +81,17 @@ def batch(
     rename: Pairs = None,
     plugin: Several[PathLike] = None,
 ) -> Batch:
-    """Convert every model in folders or TOML manifests. A model that fails is reported in the result, not raised."""
+    """Convert every model in folders or TOML manifests. A model that fails is reported in the result, not raised.
+
+    paths      folders, model files or manifests.
+    output     the folder that mirrors the input tree.
+    jobs       how many local processes to use.
+    scheduler  the address of a Dask cluster to use instead.
+    timeout    the limit for each model, in seconds.
+    memory     the limit for each model, such as "8GB".
+
+    `to`, `verify`, `dtype`, `opset`, `layout`, `fold`, `rename` and `plugin` are as in `convert`.
+    """
     folder = path_of(output)
     if jobs < 1 or not 0 < timeout < 1e9:
         raise RegraftError("--jobs and --timeout must be positive")

@@ -7,9 +7,12 @@ from numpy.typing import DTypeLike
 
 from regraft import formats
 from regraft.api.arguments import Numbers, Pairs, PathLike, Several, check_seed
+from regraft.api.opened_model import ModelLike
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.core.result import NOT_IN_JSON, Result
+from regraft.core.summary import Summary
+from regraft.core.text import counted, shape_text
 from regraft.recipe.account import Account
 
 PORTING = ("recipe", "source", "set", "like", "keep", "drop", "rename", "dtype")  # the options that change weights
@@ -24,7 +27,7 @@ class Options:
     recipe: PathLike | None = None
     source: Pairs = None
     set: Pairs = None
-    like: Several[PathLike] = None
+    like: Several[ModelLike] = None
     keep: Several[str] = None
     drop: Several[str] = None
     rename: Pairs = None
@@ -87,6 +90,16 @@ class Conversion(Result):
     account: Account | None = None
     state: dict[str, str] = field(default_factory=dict)
     verified: Verified | None = None
+
+    def summary(self) -> Summary:
+        files = f"wrote {self.files[0]}" if self.files else "nothing was written"
+        lines = [f"{files}: {self.format}, {counted(self.tensors, 'tensor')}", *self.notes[:3]]
+        if self.account:
+            moves = [(x.target, " + ".join(x.sources), x.transform or x.kind) for x in self.account.moves]
+            return Summary([*lines, self.account.counts], ("tensor", "from", "by"), moves)
+        sides = ("input", self.inputs), ("output", self.outputs)
+        rows = [(side, name, shape_text(spec.shape)) for side, specs in sides for name, spec in specs.items()]
+        return Summary(lines, ("", "name", "shape"), rows)
 
 
 def format_of(target: Path) -> str:

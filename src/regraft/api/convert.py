@@ -9,7 +9,7 @@ from regraft.api import hub_folder
 from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of
 from regraft.api.conversion import FOR_BOTH, PORTING, Conversion, Options, format_of
 from regraft.api.graph_conversion import write_graph
-from regraft.api.opened_model import Loading, Opened, open_model
+from regraft.api.opened_model import Loading, ModelLike, Opened, open_model
 from regraft.api.weight_conversion import Ported, open_like, port_weights, weight_format, write_weights
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
@@ -20,13 +20,13 @@ from regraft.formats.record import GraphWriter
 @refusing_os_errors()
 @watching()
 def convert(
-    *paths: PathLike,
+    *paths: ModelLike,
     output: PathLike,
     to: str | None = None,
     recipe: PathLike | None = None,
     source: Pairs = None,
     set: Pairs = None,
-    like: Several[PathLike] = None,
+    like: Several[ModelLike] = None,
     keep: Several[str] = None,
     drop: Several[str] = None,
     rename: Pairs = None,
@@ -45,7 +45,35 @@ def convert(
     verify: bool = False,
     **loading: Unpack[Loading],
 ) -> Conversion:
-    """Write a model's graph or its weights in another format."""
+    """Write a model's graph or its weights in another format.
+
+    paths       one file, a graph and its weights, a `Model`, a live module or a state dict.
+    output      the file to write, whose extension picks the format. One that ends in `/` is a hub folder.
+    to          the format, if the extension does not tell it.
+    rename      new names, as in `{"module.*": "*"}`: for weights, or for a graph's inputs and outputs.
+    dtype       the type for floating-point weights, such as "float16".
+    dry_run     check everything, and write nothing.
+    verify      read the output back, and keep it only if it agrees with the source.
+
+    For weights:
+    recipe      a built-in recipe's name, or a TOML file.
+    source      other models that the recipe reads, by name.
+    set         values for the recipe's settings.
+    seed        for the recipe's random values.
+    like        the new model, whose names and shapes the result must fit: a file, a module or a state dict.
+    keep, drop  patterns of the tensors to use, or to leave out.
+    shard_size  the most that one safetensors file may hold, such as "2GB".
+
+    For a graph:
+    fetch       tensors to take as the outputs.
+    shape       shapes for inputs, with None for a dynamic size. Naming an inner tensor cuts the graph there.
+    bgr, mean, scale  build this preparation of an image into the graph, in this order.
+    opset       ONNX's opset, from 11 up.
+    layout      "nchw" or "nhwc", for image inputs and outputs.
+    fold        fold BatchNorm and constant arithmetic into the weights.
+
+    It also takes the options of `load`.
+    """
     options = Options(
         to=to,
         recipe=recipe,

@@ -16,6 +16,7 @@ from regraft.api.verify import Verdict, verify
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.result import Result
 from regraft.core.staging import staged
+from regraft.core.summary import Summary
 
 FOLDER = Path(__file__).parent.parent / "demo_model"
 FILES = ("deploy.prototxt", "digits.caffemodel", "digit.png", "labels.txt")
@@ -35,6 +36,11 @@ class Demo(Result):
     planted: str
     fault: Verdict
     files: list[Path]
+
+    def summary(self) -> Summary:
+        found = self.fault.summary()
+        lines = [f"the image is a {self.top[0].label}", f"with {self.planted} transposed, verify says:", *found.lines]
+        return Summary(lines, found.header, found.rows)
 
 
 @refusing_os_errors()

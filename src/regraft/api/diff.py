@@ -1,11 +1,12 @@
 """`regraft diff`."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from regraft import formats
-from regraft.api.arguments import PathLike, Several, several
-from regraft.api.opened_model import open_model
+from regraft.api.arguments import Pairs, Several, pairs, several
+from regraft.api.opened_model import ModelLike, open_model
 from regraft.comparing.files.layer_differences import LayerDifference, compare_layers
 from regraft.comparing.files.tensor_differences import TensorPair, compare
 from regraft.comparing.files.value_differences import ValuePair, compare_values, merged
@@ -13,7 +14,11 @@ from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.result import Result
 from regraft.core.source import Source
+from regraft.core.summary import Summary
+from regraft.core.text import counted, number
 from regraft.core.weights import Weights
+from regraft.recipe import flags
+from regraft.recipe.plan import Plan
 
 
 @dataclass(frozen=True)
@@ -32,28 +37,86 @@ class Difference(Result):
     def __bool__(self) -> bool:
         return self.same
 
+    @property
+    def headline(self) -> str:
+        shared, alone = counted(len(self.tensors), "tensor"), len(self.only_in_a) + len(self.only_in_b)
+        largest = f"; the largest error is {number(self.largest_error)}" if self.largest_error else ""
+        if self.same:
+            all_equal = all(pair.status == "equal" for pair in self.tensors)
+            return f"same: {shared}, all equal" if all_equal else f"same within the tolerance: {shared}{largest}"
+        counts = {"other value": len(self.values), "layer": len({pair.name for pair in self.layers})}
+        others = "".join(f"{counted(count, noun)}, " for noun, count in counts.items() if count)
+        differing = sum(not pair.agrees for pair in self.tensors)
+        return f"different: {others}{differing:,} of {shared} in common, and {alone:,} on one side only{largest}"
+
+    def summary(self) -> Summary:
+        differing = sorted((pair for pair in self.tensors if not pair.agrees), key=lambda pair: -(pair.error or 0))
+        rows: list[tuple[str, str, str]] = [(pair.name, pair.status, number(pair.error)) for pair in differing]
+        rows += (
+            (name, f"only in {side}", "")
+            for side, names in [("a", self.only_in_a), ("b", self.only_in_b)]
+            for name in names
+        )
+        rows += ((value.name, value.kind, "") for value in self.values)
+        rows += ((layer.name, layer.part, "") for layer in self.layers)
+        return Summary([self.headline], ("name", "differs in", "error"), rows)
+
 
 @refusing_os_errors()
 @watching()
-def diff(a: Several[PathLike], b: Several[PathLike], *, tolerance: float = 0.0, atol: float = 0.0) -> Difference:
-    """Compare two models' weights by name, in any formats. A side may be a list of paths that make one model.
+def diff(
+    a: Several[ModelLike],
+    b: Several[ModelLike],
+    *,
+    tolerance: float = 0.0,
+    atol: float = 0.0,
+    rename: Pairs = None,
+    keep: Several[str] = None,
+    drop: Several[str] = None,
+) -> Difference:
+    """Compare two models' weights by name, in any formats.
 
-    Two tensors agree when their largest difference is at most `atol + tolerance * (the largest magnitude in a)`.
-    Metadata and plain values are compared if both formats have them, and layers if both sides are graphs.
+    a, b             each is a path, a list of paths that make one model, a `Model`, a live module or a state dict.
+    tolerance, atol  two tensors agree if they differ by at most `atol + tolerance * (the largest magnitude in a)`.
+    rename           new names for the tensors of `a`, as in `{"module.*": "*"}`.
+    keep, drop       patterns of what to compare, or to leave out, on both sides and after `rename`.
+
+    Metadata and plain values are compared if both formats have them. Layers are compared if both sides are graphs,
+    unless `keep` is given.
     """
     if not (0 <= tolerance < math.inf and 0 <= atol < math.inf):
         raise RegraftError("--tolerance and --atol must be finite numbers, 0 or more")
-    sources = [open_model(several(side)).source for side in (a, b)]
-    both_are_graphs = all(source.network for source in sources)
-    first, second = (_weights(source, needed=not both_are_graphs) for source in sources)
-    notes = [f"{source.files[0]}: {note}" for source in sources for note in source.notes]
-    pairs = compare(first, second, [name for name in first if name in second], tolerance, atol)
-    only_a, only_b = _only_in(first, second), _only_in(second, first)
+    sources = [_renamed(open_model(a).source, pairs(rename, "rename", "OLD=NEW")), open_model(b).source]
+    with_layers = not keep and all(source.network for source in sources)
+    sides = [_weights(source, needed=not with_layers) for source in sources]
     values = _values(sources)
-    weights_agree = not any((only_a, only_b, values)) and all(pair.agrees for pair in pairs)
-    layers = _layers(sources, weights_agree) if both_are_graphs else []
-    largest = max((pair.error or 0.0 for pair in pairs), default=0.0)
-    return Difference(weights_agree and not layers, only_a, only_b, pairs, largest, notes, values, layers)
+    names = {*sides[0], *sides[1], *(value.name for value in values)}
+    unwanted = flags.unwanted(names | {*_value_names(sources)}, several(keep), several(drop))
+    first, second = (Weights({name: x for name, x in side.items() if name not in unwanted}) for side in sides)
+    if not (first or second or with_layers):
+        raise RegraftError("--keep and --drop leave no tensor to compare")
+    values = [value for value in values if value.name not in unwanted]
+    tensors = compare(first, second, [name for name in first if name in second], tolerance, atol)
+    only_a, only_b = _only_in(first, second), _only_in(second, first)
+    weights_agree = not any((only_a, only_b, values)) and all(pair.agrees for pair in tensors)
+    layers = _layers(sources, weights_agree) if with_layers else []
+    largest = max((pair.error or 0.0 for pair in tensors), default=0.0)
+    notes = [f"{source.files[0]}: {note}" for source in sources for note in source.notes]
+    return Difference(weights_agree and not layers, only_a, only_b, tensors, largest, notes, values, layers)
+
+
+def _renamed(source: Source, renames: Mapping[str, str]) -> Source:
+    if not renames:
+        return source
+    plan = Plan(source.weights)
+    for name in plan.left_over():
+        plan.copy(name)
+    flags.rename(plan, renames)
+    return replace(source, weights=plan.finish())
+
+
+def _value_names(sources: list[Source]) -> list[str]:
+    return [name for source in sources for name in source.weights.value_names]
 
 
 def _layers(sources: list[Source], weights_agree: bool) -> list[LayerDifference]:

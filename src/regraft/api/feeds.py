@@ -12,6 +12,7 @@ from regraft import formats
 from regraft.api.arguments import Numbers, PathLike, check_seed, literal, path_of
 from regraft.api.opened_model import Feedable, read_arrays
 from regraft.api.preprocessing import mean_files, preprocessing_of
+from regraft.api.result_files import TEXT, read_values
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, check_choice
 from regraft.core.request import ImageTransform, Shape, TensorSpec
@@ -146,6 +147,8 @@ def gather(
             feed.image_files[name] = value.files
             feed.files += value.files
             feed.transforms |= {name: survey.images[name]} if name in survey.images else {}
+        elif isinstance(value, Path):
+            feed.arrays[name] = read_values(value, name, spec)
         elif isinstance(value, _Typed):
             feed.arrays[name] = _laid_out(name, value.array, spec, generator)
         elif name in values:
@@ -216,7 +219,10 @@ def _split(item: object) -> tuple[str, object]:
     return name, value
 
 
-def _from_file(name: str, path: Path) -> Iterable[tuple[str, _Images | Array]]:
+def _from_file(name: str, path: Path) -> Iterable[tuple[str, _Images | Path | Array]]:
+    """Text stays a path, since it is read to fit its input."""
+    if path.suffix.lower() == TEXT and path.is_file():
+        return [(name, path)]
     if path.is_dir():
         from regraft.runtime.images import images_in
 

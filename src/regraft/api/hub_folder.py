@@ -22,7 +22,7 @@ _OTHER_STEMS = ("adapter_model", "diffusion_pytorch_model")  # PEFT and diffuser
 
 
 def is_folder(output: PathLike) -> bool:
-    return os.fspath(output).endswith(("/", os.sep))
+    return isinstance(output, str) and output.endswith(("/", os.sep))
 
 
 def weights_file(output: PathLike, source: Source) -> Path:

@@ -7,7 +7,7 @@ from typing import Unpack
 from regraft import formats
 from regraft.api.arguments import Pairs, PathLike, Several, path_of
 from regraft.api.conversion import Conversion, Options
-from regraft.api.opened_model import Loading, open_model
+from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import finish_plan, open_like, start_plan, weight_format, write_weights
 from regraft.core.errors import RegraftError, one_of, refusing_os_errors
 from regraft.core.file_versions import watching
@@ -18,13 +18,13 @@ from regraft.recipe import inflation
 @refusing_os_errors()
 @watching()
 def inflate(
-    *paths: PathLike,
+    *paths: ModelLike,
     output: PathLike,
     to: str | None = None,
     depth: Mapping[str, int] | Several[int | str] = None,
     mode: str = "average",
     layout: str | None = None,
-    like: Several[PathLike] = None,
+    like: Several[ModelLike] = None,
     keep: Several[str] = None,
     drop: Several[str] = None,
     rename: Pairs = None,
@@ -35,8 +35,13 @@ def inflate(
 ) -> Conversion:
     """Give a 2-D CNN's kernels an axis of time.
 
-    `depth` is a number for all kernels, or a mapping such as `{"7x7": 5, "layer4.*": 3}`. By default a kernel is as
-    deep as its namesake in `like`, or else as its shorter side.
+    depth   a number for all kernels, or a mapping such as `{"7x7": 5, "layer4.*": 3}`. By default a kernel is as deep
+            as the one of its name in `like`, or else as its shorter side.
+    mode    "average" spreads a kernel over time, and "center" puts it in the middle frame.
+    layout  how the kernels are stored, if the file does not tell: "pytorch", "tensorflow" or "caffe".
+
+    `paths`, `output`, `to`, `like`, `keep`, `drop`, `rename`, `shard_size`, `dry_run` and `verify` are as in `convert`.
+    It also takes the options of `load`.
     """
     options = Options(keep=keep, drop=drop, rename=rename, shard_size=shard_size, dry_run=dry_run, verify=verify)
     target, opened, model = path_of(output), open_model(paths, **loading), open_like(like)

@@ -4,16 +4,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
-from regraft.api.arguments import Pairs, PathLike, Several, several, shapes_of
-from regraft.api.opened_model import Loading, Opened, open_model
+from regraft.api.arguments import Pairs, Several, several, shapes_of
+from regraft.api.opened_model import Loading, ModelLike, Opened, open_model
 from regraft.core import progress
-from regraft.core.dtypes import Array, DType
-from regraft.core.errors import RegraftError, nearest, refusing_os_errors
+from regraft.core.dtypes import Array, DType, dtype_name
+from regraft.core.errors import RegraftError, nearest, refusing_os_errors, some
 from regraft.core.file_versions import watching
 from regraft.core.optimiser_state import is_optimiser_state
+from regraft.core.repeats import folded
 from regraft.core.request import Blocker, Shape, TensorSpec
 from regraft.core.result import Result
 from regraft.core.statistics import Statistics, statistics
+from regraft.core.summary import Summary
+from regraft.core.text import counted, shape_text
 from regraft.core.weights import Weights
 
 if TYPE_CHECKING:
@@ -75,18 +78,40 @@ class Inspection(Result):
     tensors: list[TensorInfo]
     notes: list[str]
 
+    def summary(self) -> Summary:
+        total, graph = self.totals["weight"], self.graph
+        lines = [f"{self.format}: {counted(total.tensors, 'tensor')}, {counted(total.values, 'value')}"]
+        if graph:
+            lines += (
+                f"{side}: {', '.join(some(specs, 4))}" for side, specs in [("in", graph.inputs), ("out", graph.outputs)]
+            )
+            lines.append(f"{counted(len(graph.layers), 'layer')}; it can run" if graph.runnable else "it cannot run")
+        rows = [(tensor.name, dtype_name(tensor.dtype), shape_text(tensor.shape)) for tensor in self.tensors]
+        return Summary(lines, ("tensor", "dtype", "shape", ""), folded(rows))
+
 
 @refusing_os_errors()
 @watching()
 def inspect(
-    *paths: PathLike,
+    *paths: ModelLike,
     tensor: Several[str] = None,
     stats: bool = False,
+    all: bool = False,
     fetch: Several[str] = None,
     shape: Pairs = None,
     **loading: Unpack[Loading],
 ) -> Inspection:
-    """Describe a model. Values are read only for `tensor` and `stats`. `fetch` and `shape` try out a cut."""
+    """Describe a model: its format, tensors, inputs, outputs and layers, and whether it can run.
+
+    paths   one file, a graph and its weights, or a `Model`.
+    tensor  names of tensors whose values to read.
+    stats   read every tensor, for its range, mean and deviation.
+    all     changes only what the command prints: the result lists everything.
+    fetch   tensors to take as the outputs.
+    shape   shapes for inputs, as in `{"x": (None, 3)}`. Naming an inner tensor cuts the graph there.
+
+    It also takes the options of `load`.
+    """
     opened, chosen = open_model(paths, **loading), several(tensor)
     source = opened.source
     weights = source.weights
@@ -107,7 +132,7 @@ def inspect(
             figures, shown = statistics(values) if stats else None, values.numpy() if chosen else None
             tensors.append(TensorInfo(name, values.dtype, values.shape, kinds[name], figures, shown))
             advance(1)
-    graph = None if source.network is None or chosen else _graph(opened, shape, several(fetch))
+    graph = None if source.network is None or chosen else graph_info(opened, shape, several(fetch))
     return Inspection(source.format, list(source.files), dict(source.facts), totals, graph, tensors, list(source.notes))
 
 
@@ -115,7 +140,7 @@ def _kind(name: str, weights: Weights) -> Kind:
     return "bookkeeping" if name in weights.bookkeeping else "optimiser" if is_optimiser_state(name) else "weight"
 
 
-def _graph(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
+def graph_info(opened: Opened, shape: Pairs, fetches: tuple[str, ...]) -> GraphInfo:
     specs = opened.input_specs(shapes_of(shape), fetches)
     try:
         survey = opened.survey(specs, fetches)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from regraft.api.arguments import PathLike, Several, path_of, several
-from regraft.api.opened_model import Loading, open_model
+from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import open_like
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
@@ -13,6 +13,7 @@ from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.result import Result
 from regraft.core.source import Source
 from regraft.core.staging import staged
+from regraft.core.summary import Summary
 from regraft.core.weights import Weights
 from regraft.matching.draft import draft
 from regraft.recipe import flags
@@ -44,18 +45,36 @@ class Match(Result):
     unused: list[str]
     notes: list[str]
 
+    @property
+    def counts(self) -> str:
+        settled = len(self.pairs) - len(self.ambiguous)
+        return f"{settled:,} settled, {len(self.ambiguous):,} ambiguous, {len(self.unmatched):,} unmatched"
+
+    def summary(self) -> Summary:
+        pairs = sorted(self.pairs, key=lambda pair: not pair.doubt)
+        rows = [(pair.target, " + ".join(pair.sources), pair.transform, pair.doubt or "") for pair in pairs]
+        return Summary([f"wrote {self.recipe}", self.counts], ("tensor", "from", "by", "doubt"), rows)
+
 
 @refusing_os_errors()
 @watching()
 def match(
-    *paths: PathLike,
-    like: Several[PathLike],
+    *paths: ModelLike,
+    like: Several[ModelLike],
     output: PathLike,
     keep: Several[str] = None,
     drop: Several[str] = None,
     **loading: Unpack[Loading],
 ) -> Match:
-    """Work out a recipe from names, order and shapes, and say what had to be guessed."""
+    """Work out a recipe from names, order and shapes, and say what had to be guessed.
+
+    paths       the trained model: its files, a `Model`, a live module or a state dict.
+    like        the new model, in any of those forms.
+    output      the recipe to write, ending in `.toml`.
+    keep, drop  patterns of the source's tensors to use, or to leave out.
+
+    It also takes the options of `load`.
+    """
     path, opened = path_of(output), open_model(paths, **loading)
     source = opened.source
     if path.suffix.lower() != ".toml":

@@ -1,11 +1,12 @@
 """`regraft.load`, and the model that it returns."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 from regraft.api.arguments import PathLike, Several, several
 from regraft.api.evaluator import Evaluator
-from regraft.api.opened_model import Loading, Opened, open_model
+from regraft.api.opened_model import Loaded, Loading, ModelLike, Opened, open_model
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import FileVersion, watching
@@ -14,13 +15,18 @@ from regraft.core.tensor import Tensor
 
 if TYPE_CHECKING:
     from regraft.api.conversion import Conversion
+    from regraft.api.inspect import LayerInfo
 
 
-class Model:
-    """A model whose values stay in its files until they are needed. Get one from `regraft.load`."""
+class Model(Loaded):
+    """A model whose values stay in its files until they are needed. Get one from `regraft.load`.
+
+    `weights` maps names to tensors. Each has `.shape` and `.dtype`, and `np.asarray` reads it.
+    """
 
     def __init__(self, opened: Opened) -> None:
         self._opened = opened
+        self.weights: Mapping[str, Tensor] = _WatchedWeights(opened.source.weights, opened.versions)
         self._last: tuple[object, Evaluator] | None = None
         self._state: dict[str, Array] = {}
 
@@ -32,11 +38,6 @@ class Model:
         return self._opened.source.format
 
     @property
-    def weights(self) -> Mapping[str, Tensor]:
-        """Each value has `.shape` and `.dtype`; `np.asarray` reads it."""
-        return _WatchedWeights(self._opened.source.weights, self._opened.versions)
-
-    @property
     def inputs(self) -> Mapping[str, TensorSpec]:
         """What must be fed. Each value has the declared `.shape` and `.dtype`."""
         return self._opened.survey().inputs
@@ -45,6 +46,17 @@ class Model:
     def outputs(self) -> tuple[str, ...]:
         """The likely outputs."""
         return self._opened.survey().outputs
+
+    @cached_property
+    def layers(self) -> "list[LayerInfo]":
+        """Those on the way to the likely outputs. Each has a `name`, `type`, `shape` and number of `parameters`."""
+        from regraft.api.inspect import graph_info
+
+        with refusing_os_errors(), watching():
+            self._opened.survey()
+            if not (graph := graph_info(self._opened, None, ())).runnable:
+                self._opened.build({})  # refuses, and says why
+        return graph.layers
 
     @refusing_os_errors()
     @watching()
@@ -112,8 +124,18 @@ class _WatchedWeights(Mapping[str, Tensor]):
     def __repr__(self) -> str:
         return repr(self._weights)
 
+    def _ipython_key_completions_(self) -> list[str]:
+        return list(self._weights)
+
 
 @refusing_os_errors()
-def load(*paths: PathLike, **loading: Unpack[Loading]) -> Model:
-    """Open one model, given as one file or as a graph and its weights. Only headers are read."""
+def load(*paths: ModelLike, **loading: Unpack[Loading]) -> Model:
+    """Open one model, given as one file or as a graph and its weights. Only headers are read.
+
+    paths      its files, in any order: also a checkpoint's prefix, a SavedModel's folder or an archive.
+    pin        values to fix inputs to, as in `{"is_training": False}`.
+    signature  which signature of a SavedModel or a TFLite file is meant.
+    phase, stage, level  which of a Caffe file's layers count.
+    plugin     Python files that define missing layers or ops.
+    """
     return Model(open_model(paths, **loading))

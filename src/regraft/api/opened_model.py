@@ -1,16 +1,17 @@
 """A model's files, opened with the options that every command shares."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, TypedDict
+from typing import TYPE_CHECKING, Protocol, TypedDict
 
 from regraft import formats, lower
 from regraft.api.archives import open_source
-from regraft.api.arguments import Pairs, PathLike, Several, paths_of, pins_of, several
+from regraft.api.arguments import Pairs, PathLike, Several, path_of, paths_of, pins_of, several
 from regraft.core import file_versions
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
@@ -147,8 +148,45 @@ class Opened(Feedable):
         return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, plugins=self.plugins)
 
 
+class Loaded:
+    """What `regraft.load` returns. Every function takes one in place of paths."""
+
+    _opened: Opened
+
+
+class HasStateDict(Protocol):
+    def state_dict(self) -> Mapping[str, object]: ...
+
+
+ModelLike = PathLike | Loaded | HasStateDict | Mapping[str, object]
+
+
+def models_of(given: object) -> tuple[object, ...]:
+    """The paths of one model, or the model itself alone."""
+    if given is None:
+        return ()
+    return tuple(given) if isinstance(given, list | tuple | set | Iterator) else (given,)
+
+
+def _open_object(given: Sequence[object], has_options: bool) -> Opened:
+    from regraft.api.live_weights import is_live, live_source
+
+    only = given[0] if len(given) == 1 else None
+    if not isinstance(only, Loaded) and not is_live(only):
+        found = " and ".join(type(each).__name__ for each in given[:3])
+        wanted = "its paths, a regraft.Model, a torch.nn.Module or a dict of tensors"
+        raise RegraftError(f"a model is given as {wanted}, and not as {found}")
+    if has_options:
+        raise RegraftError("the model is already open: give pin, signature and the like to regraft.load")
+    if isinstance(only, Loaded):
+        file_versions.watch(only._opened.versions)
+        return only._opened
+    source = live_source(only)
+    return Opened(source, source.files)
+
+
 def open_model(
-    paths: Several[PathLike],
+    paths: object,
     *,
     pin: Pairs = None,
     signature: str | None = None,
@@ -157,9 +195,12 @@ def open_model(
     level: int | None = None,
     plugin: Several[PathLike] = None,
 ) -> Opened:
-    pins, plugin_files = pins_of(pin), paths_of(plugin)
+    given, pins, plugin_files = models_of(paths), pins_of(pin), paths_of(plugin)
+    selection = Selection(signature, phase, several(stage), level)
+    if not all(isinstance(each, str | os.PathLike) for each in given):
+        return _open_object(given, bool(pins or plugin_files) or selection != Selection())
     with file_versions.watching() as versions:
-        source = open_source(paths_of(paths), Selection(signature, phase, several(stage), level))
+        source = open_source([path_of(each) for each in given], selection)
     file_versions.watch(versions)
     return Opened(source, source.files + plugin_files, pins, load_plugins(plugin_files), frozenset(versions))
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from regraft.core.result import Result
+from regraft.core.summary import Summary
 from regraft.recipe import lookup
 from regraft.recipe.parser import Setting, parse
 
@@ -22,9 +23,12 @@ class BuiltIn:
 class RecipeList(Result):
     recipes: list[BuiltIn]
 
+    def summary(self) -> Summary:
+        return Summary([], ("recipe", "about"), [(recipe.name, recipe.about) for recipe in self.recipes])
+
 
 def recipes(name: str | None = None) -> RecipeList:
-    """The built-in recipes, or the one that is named."""
+    """The built-in recipes, or only the one called `name`."""
     return RecipeList([_describe(each) for each in (lookup.names() if name is None else [name])])
 
 

@@ -1,6 +1,6 @@
 """`regraft run`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -11,17 +11,18 @@ import numpy as np
 from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, paths_of, several, shapes_of
 from regraft.api.evaluator import Evaluator
 from regraft.api.feeds import Feed, gather
-from regraft.api.opened_model import Loading, open_model
+from regraft.api.opened_model import Loading, ModelLike, open_model
+from regraft.api.result_files import checked_target, save_results
 from regraft.core import progress
-from regraft.core.dtypes import Array
+from regraft.core.dtypes import Array, dtype_name
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.result import NOT_IN_JSON, Result, plain
-from regraft.core.staging import Stage, check_output, staged
+from regraft.core.staging import staged
 from regraft.core.statistics import statistics
+from regraft.core.summary import Summary
 from regraft.core.tensor import Tensor
-from regraft.core.weights import Weights
-from regraft.formats import npz
+from regraft.core.text import shape_text
 
 if TYPE_CHECKING:
     from regraft.runtime.session import LayerTime
@@ -56,6 +57,12 @@ class Run(Result):
     output: Path | None
     notes: list[str]
 
+    def summary(self) -> Summary:
+        best = [(ranking, ranking.scores[0]) for ranking in self.top[:3]]
+        lines = [f"top of {top.output}: {score.label or score.index} ({score.value:.5g})" for top, score in best]
+        rows = [(name, dtype_name(array.dtype), shape_text(array.shape)) for name, array in self.outputs.items()]
+        return Summary(lines, ("output", "dtype", "shape"), rows)
+
     def to_dict(self) -> dict[str, Any]:
         described = {
             name: {"shape": array.shape, "dtype": array.dtype, "stats": statistics(Tensor.of(array))}
@@ -68,7 +75,7 @@ class Run(Result):
 @refusing_os_errors()
 @watching()
 def run(
-    *paths: PathLike,
+    *paths: ModelLike,
     input: object = None,
     fill: str | None = None,
     shape: Pairs = None,
@@ -85,12 +92,29 @@ def run(
     seed: int = 0,
     **loading: Unpack[Loading],
 ) -> Run:
-    """Run a model. `input` is an array, a file, a folder of images, or a mapping from names to those."""
+    """Run a model. Any inner tensor can be fetched or fed.
+
+    paths     one file, a graph and its weights, or a `Model`.
+    input     an array, a file, a folder of images, or a mapping from names to those.
+    fill      "ones", "zeros" or "random", for the inputs that are not given.
+    seed      for the random values.
+    shape     shapes for inputs, as in `{"x": (1, 3)}`. Naming an inner tensor cuts the graph there.
+    fetch     tensors to compute in place of the outputs.
+    all       also give every tensor on the way to them.
+    top       how many of each row's largest values to list.
+    labels    a text file with a name for each value, one a line.
+    profile   time each layer.
+    output    a file for the results: .npz, or for one tensor .npy, .txt or an image.
+    bgr, mean, scale  prepare an image, in this order.
+    provider  ONNX Runtime's back end, such as "cuda".
+
+    It also takes the options of `load`.
+    """
     opened, fetches = open_model(paths, **loading), several(fetch)
     feed = gather(opened, input, shapes_of(shape), fetches, fill, seed)
     steps = feed.preprocessing(mean, scale, bgr)
     inputs = (*opened.files, *feed.files, *paths_of(labels))
-    target = None if output is None else _target(path_of(output), inputs)
+    target = None if output is None else checked_target(path_of(output), inputs)
     names = None if labels is None else _labels(path_of(labels))
     if top is not None and top < 1:
         raise RegraftError(f"--top {top}: give at least 1")
@@ -110,15 +134,8 @@ def run(
     times = evaluate.profile(next(feed.batches())) if profile else []
     if target is not None:
         with staged(target, inputs) as stage:
-            _save(outputs, stage)
+            save_results(outputs, stage, opened.channels)
     return Run(outputs, rankings, times, target, [*opened.source.notes, *evaluate.notes])
-
-
-def _target(path: Path, inputs: Sequence[Path]) -> Path:
-    check_output(path, inputs)
-    if path.suffix.lower() not in (".npz", ".npy", ".txt"):
-        raise RegraftError(f"{path}: results are saved as .npz, .npy or .txt")
-    return path
 
 
 def _labels(path: Path) -> list[str]:
@@ -168,21 +185,3 @@ def _rank(name: str, array: Array, sample: Path | None, count: int, labels: list
         Ranking(name, row, sample, [Score(i, float(rows[row, i]), labels[i] if labels else None) for i in indices])
         for row, indices in enumerate(best)
     ]
-
-
-def _save(outputs: Mapping[str, Array], stage: Stage) -> None:
-    suffix = stage.target.suffix.lower()
-    outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
-    if suffix == ".npz":
-        npz.write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
-        return
-    if len(outputs) != 1:
-        raise RegraftError(
-            f"{stage.target}: it holds one array, and there are {len(outputs)}", "use .npz, or --fetch one"
-        )
-    (array,) = outputs.values()
-    with stage.path().open("wb") as file:
-        if suffix == ".npy":
-            np.save(file, array)
-        else:
-            file.writelines(f"{value!s}\n".encode() for value in array.flat)

@@ -14,7 +14,6 @@ from regraft.api.opened_model import Loading, Opened, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
 from regraft.comparing.verdict.dumps import Dump
 from regraft.core.errors import RegraftError
-from regraft.core.file_versions import watch
 from regraft.core.request import TensorSpec
 from regraft.runtime import feeds
 from regraft.runtime.tracing.calls import Arguments, Slot, array_of, is_module
@@ -156,8 +155,7 @@ def _open(who: str, given: Sequence[object], loading: Loading, kinds: str) -> Op
         return open_model(paths, **loading)
     only = given[0] if len(given) == 1 else None
     if isinstance(only, Model):
-        watch(only._opened.versions)
-        return only._opened
+        return open_model(only)
     if inspect.isclass(only):
         raise RegraftError(f"{who} is the class {only.__name__}: give an instance of it, with its weights loaded")
     if callable(only):

@@ -11,13 +11,14 @@ from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, se
 from regraft.api.feeds import Feed
 from regraft.api.opened_model import Loading
 from regraft.api.preprocessing import mean_files, preprocessing_of
-from regraft.comparing.findings import Findings
+from regraft.comparing.findings import Findings, summary
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
 from regraft.core.result import Result
 from regraft.core.source import Channels
 from regraft.core.staging import check_output, staged
+from regraft.core.summary import Summary
 
 if TYPE_CHECKING:
     from regraft.api.sides import Sides
@@ -36,6 +37,9 @@ class Verdict(Findings, Result):
     input: str
     tried: list[str]
     html: Path | None
+
+    def summary(self) -> Summary:
+        return summary(self)
 
 
 @refusing_os_errors()
@@ -59,11 +63,16 @@ def verify(
 ) -> Verdict:
     """Run a model and its port on the same inputs, and name the first layer that differs, the cause and the fix.
 
-    The source and the port, `against`, may each be paths, a `Model`, a `torch.nn.Module`, `net.py` or `net.py:NAME`.
-    The port may also be a function on arrays, or an .npz or a mapping of its activations. For a live source, `input`
-    is an array or a tensor, a tuple of arguments, or a dict of keyword arguments. The other options are about the
-    source. If there is no evidence either way, it raises `RegraftError`.
-    The result's `layers` hold every pair, so `all` changes only what the command prints.
+    paths       the source: its files, a `Model`, a `torch.nn.Module`, `net.py` or `net.py:NAME`.
+    against     the port, in any of those forms. It may also be a function on arrays, or its saved activations.
+    input       as in `run`; by default, noise. A live source takes a tensor, a tuple of arguments, or keywords.
+    tolerance   the error that is allowed, as a share of each tensor's largest value.
+    time_first  the port is meant to take time before batch.
+    html        a file for the report as a page.
+    all         changes only what the command prints: the result's `layers` hold every pair.
+
+    `shape`, `fetch`, `bgr`, `mean`, `scale`, `provider` and `seed` are as in `run`. They and the options of `load` are
+    about the source. If there is no evidence either way, it raises `RegraftError`.
     """
     from regraft.api.sides import open_sides
     from regraft.comparing.verdict.verification import Verification

@@ -7,14 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from regraft import formats
-from regraft.api.archives import open_source
-from regraft.api.arguments import PathLike, Several, byte_count, pairs, paths_of, several
+from regraft.api.arguments import Several, byte_count, pairs, paths_of, several
 from regraft.api.conversion import Conversion, Options, format_of
-from regraft.api.opened_model import Opened
+from regraft.api.opened_model import ModelLike, Opened, models_of, open_model
 from regraft.api.weight_readback import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
-from regraft.core.source import Selection, Source
+from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
 from regraft.formats.record import WeightWriter
@@ -36,20 +35,20 @@ class Ported:
     companions: Mapping[str, bytes] = field(default_factory=dict)  # other files to write beside them, by name
 
 
-def open_like(given: Several[PathLike]) -> Source | None:
+def open_like(given: Several[ModelLike]) -> Source | None:
     """The target of a port, if one is given."""
-    if not (paths := paths_of(given)):
+    if not (paths := models_of(given)):
         return None
-    like = open_source(paths, Selection())
+    like = open_model(paths).source
     if not like.weights:
-        raise RegraftError(f"--like {paths[0]}: there are no weights in it")
+        raise RegraftError(f"--like {like.files[0]}: there are no weights in it")
     return like
 
 
-def _open_named(label: str, paths: Several[PathLike]) -> Source:
+def _open_named(label: str, paths: Several[ModelLike]) -> Source:
     if not label.isidentifier():
         raise RegraftError(f"--source {label}: a source's name is one word of letters, digits and underscores")
-    return open_source(paths_of(paths), Selection())
+    return open_model(paths).source
 
 
 def weight_format(target: Path, source: Source, like: Source | None) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 
 from regraft.api.conversion import Conversion
-from regraft.cli.terminal import table
 from regraft.core.dtypes import dtype_name
-from regraft.core.text import bytes_text, counted, shape_text
+from regraft.core.text import bytes_text, counted, shape_text, table
 from regraft.recipe.account import Account
 
 
@@ -25,10 +24,8 @@ def report_conversion(result: Conversion) -> Iterator[str]:
     )
     for name, carrier in result.state.items():
         yield f"state: feed {carrier} to {name} in the next call"
-    if account := result.account:
-        counts = f"{account.copied:,} copied, {account.transformed:,} transformed, {account.fresh:,} fresh"
-        unfilled = f", {account.unfilled:,} left as in the target" if account.unfilled else ""
-        yield f"{counts}, {len(account.dropped):,} dropped{unfilled}"
+    if result.account:
+        yield result.account.counts
 
 
 def _moves(account: Account) -> list[str]:

@@ -1,9 +1,12 @@
 """The `regraft` command: finds the subcommand, and turns what goes wrong into a message and an exit status."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import io
+import itertools
+import json
 import os
 import signal
 import sys
@@ -15,6 +18,7 @@ import click
 import regraft
 from regraft.cli import terminal
 from regraft.core.errors import RegraftError
+from regraft.core.text import escaped
 
 COMMANDS = ("inspect", "convert", "run", "diff", "verify", "port", "match", "inflate", "batch", "recipes", "demo")
 REFUSED, INTERRUPTED = 2, 130
@@ -61,24 +65,29 @@ def run_command(command: click.Command, args: Sequence[str] | None = None, name:
         with terminal.showing_progress():
             sys.exit(command.main(args, prog_name=name, standalone_mode=False, windows_expand_args=False) or 0)
     except click.Abort:
-        _fail("interrupted", INTERRUPTED)
+        _fail(RegraftError("interrupted"), args, INTERRUPTED)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(REFUSED)
     except click.UsageError as error:
         hint = f"`{error.ctx.command_path} --help` says how to use it" if error.ctx else ""
-        _fail(str(RegraftError(*error.format_message().split("\n"), hint)), REFUSED)
+        _fail(RegraftError(*error.format_message().split("\n"), hint), args)
     except RegraftError as error:
         if os.environ.get("REGRAFT_DEBUG"):
             raise
-        _fail(str(error), REFUSED)
+        _fail(error, args)
     except Exception as error:  # Python's own status would be 1, which means "they differ"
         if os.environ.get("REGRAFT_DEBUG"):
             raise
         hint = "this is a fault in regraft; REGRAFT_DEBUG=1 shows where"
-        _fail(str(RegraftError(f"unexpected {type(error).__name__}: {error}", hint)), REFUSED)
+        _fail(RegraftError(f"unexpected {type(error).__name__}: {error}", hint), args)
 
 
-def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"{click.style('error:', fg='red', bold=True)} {message}", err=True)
+def _fail(error: RegraftError, args: Sequence[str] | None, status: int = REFUSED) -> NoReturn:
+    """The arguments themselves are searched for --json, since the refusal may be that they could not be parsed."""
+    click.echo(f"{click.style('error:', fg='red', bold=True)} {error}", err=True)
+    if "--json" in itertools.takewhile("--".__ne__, sys.argv[1:] if args is None else args):
+        message, *details = (escaped(line) for line in error.args if line)
+        with contextlib.suppress(OSError):
+            click.echo(json.dumps({"error": {"message": message, "details": details}}))
     sys.exit(status)

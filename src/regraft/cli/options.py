@@ -46,7 +46,7 @@ inputs = click.option(
     metavar="[NAME=]FILE|VALUE",
     multiple=True,
     type=PATH,
-    help="A .npy file, a .npz file (fed by key), an image, a folder of images, or numbers.",
+    help="A .npy or .txt file, a .npz file (fed by key), an image, a folder of images, or numbers.",
 )
 seed = click.option(
     "--seed", type=click.IntRange(min=0), default=0, metavar="N", help="For random values.  [default: 0]"

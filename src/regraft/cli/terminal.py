@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
@@ -28,18 +28,6 @@ def show(result: R, as_json: bool, report: Callable[[R], Iterable[str]]) -> None
             raise RegraftError(f"standard output cannot be written: {error.strerror}") from None
     for note in getattr(result, "notes", ()):
         click.echo(f"note: {printable(note)}", err=True)
-
-
-def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> list[str]:
-    """Columns that are never wrapped or cut, so that any name can be copied. `right` lists those of numbers."""
-    cells = [[printable(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    form = "  ".join(f"{{:{'>' if index in right else '<'}{width}}}" for index, width in enumerate(widths))
-    return [form.format(*row).rstrip() for row in cells]
-
-
-def number(value: float | None) -> str:
-    return "-" if value is None else f"{value:.5g}"
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from typing import TypeVar
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.result import NOT_IN_JSON
+from regraft.core.summary import Summary
 from regraft.core.text import counted
 
 Check = Callable[[Mapping[str, Array], Mapping[str, Array]], bool]
@@ -145,6 +146,15 @@ def headline(findings: Findings) -> str:
     worst = max(pair.error or 0 for pair in findings.outputs)
     outputs = "the output is" if len(findings.outputs) == 1 else "the outputs are"
     return f"agrees: {counted(len(findings.layers), 'tensor')} paired, and {outputs} within {error_text(worst)}"
+
+
+def summary(findings: Findings) -> Summary:
+    if findings.faults:
+        rows = [(x.first.source_layer, x.first.port_layer, x.cause.kind, x.cause.finding) for x in findings.faults]
+        lines = [headline(findings), f"fix: {findings.faults[0].cause.fix}"]
+        return Summary(lines, ("source", "port", "cause", ""), rows)
+    outputs = [(pair.source, pair.port, error_text(pair.error)) for pair in findings.outputs]
+    return Summary([headline(findings)], ("output", "in the port", "error"), outputs)
 
 
 def is_at(fault: Fault, pair: Pair) -> bool:

@@ -11,9 +11,8 @@ import click
 
 import regraft
 from regraft.cli.main import run_command
-from regraft.cli.terminal import table
 from regraft.core.errors import RegraftError, some
-from regraft.core.text import shape_text
+from regraft.core.text import shape_text, table
 
 OFFICIAL = Path("official-pretrained")
 

@@ -9,12 +9,29 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dtypes import dtype_name
+from regraft.core.summary import Summary
 
 NOT_IN_JSON = {"json": False}  # metadata for a dataclass field
 
 
 class Result:
-    """Subclasses are dataclasses."""
+    """Subclasses are dataclasses. Printing one gives its summary, and a notebook shows that as a table."""
+
+    def __init_subclass__(cls) -> None:
+        cls.__repr__ = Result.__repr__  # type: ignore[method-assign]  # `dataclass` keeps only a class's own
+
+    def __repr__(self) -> str:
+        return self.summary().text()
+
+    def _repr_html_(self) -> str:
+        return self.summary().html()
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """IPython would otherwise print every field of a dataclass."""
+        printer.text(repr(self))
+
+    def summary(self) -> Summary:
+        raise NotImplementedError
 
     def to_dict(self) -> dict[str, Any]:
         """The document that `--json` prints."""

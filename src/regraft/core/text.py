@@ -1,6 +1,6 @@
 """How names, shapes and sizes are spelt in messages and tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -32,3 +32,21 @@ def bytes_text(count: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def table(header: Sequence[str] | None, rows: Iterable[Sequence[object]], right: Sequence[int] = ()) -> list[str]:
+    """Columns that are never wrapped or cut, so that any name can be copied. `right` lists those of numbers."""
+    cells = [[printable(str(cell)) for cell in row] for row in ([header, *rows] if header else rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    form = "  ".join(f"{{:{'>' if index in right else '<'}{width}}}" for index, width in enumerate(widths))
+    return [form.format(*row).rstrip() for row in cells]
+
+
+def number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.5g}"
+
+
+def shortened(text: str, width: int) -> str:
+    """Without its middle if it is too long. The end of a name says more than its start."""
+    head = width // 3
+    return text if len(text) <= width else f"{text[:head]}...{text[head + 3 - width :]}"

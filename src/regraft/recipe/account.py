@@ -29,6 +29,12 @@ class Account:
     dropped: tuple[str, ...]
     moves: tuple[Move, ...]
 
+    @property
+    def counts(self) -> str:
+        made = f"{self.copied:,} copied, {self.transformed:,} transformed, {self.fresh:,} fresh"
+        unfilled = f", {self.unfilled:,} left as in the target" if self.unfilled else ""
+        return f"{made}, {len(self.dropped):,} dropped{unfilled}"
+
     @classmethod
     def of(cls, plan: Plan) -> "Account":
         moves = tuple(_move(plan, target, entry) for target, entry in plan.entries.items())

@@ -19,24 +19,25 @@ from regraft.recipe.quantised import scales_of
 
 
 def select(plan: Plan, keep: Sequence[str], drop: Sequence[str]) -> None:
-    if not keep and not drop:
-        return
-    values = set(plan.source.value_names)
-    known = plan.source.keys() | values
+    if keep or drop:
+        values = set(plan.source.value_names)
+        left_out = unwanted(plan.source.keys() | values, keep, drop)
+        plan.dropped |= left_out & plan.source.keys()
+        plan.dropped_values |= left_out & values
 
+
+def unwanted(known: set[str], keep: Sequence[str], drop: Sequence[str]) -> set[str]:
     def chosen(flag: str, texts: Sequence[str]) -> set[str]:
         names: set[str] = set()
         for text in texts:
             with within(flag):
                 found = [text] if text in known else matching([Pattern(text)], known)
             if not found:
-                raise _idle(flag, text, plan.source)
+                raise _idle(flag, text, sorted(known))
             names.update(found)
         return names
 
-    unwanted = chosen("--drop", drop) | (known - chosen("--keep", keep) if keep else set())
-    plan.dropped |= unwanted & plan.source.keys()
-    plan.dropped_values |= unwanted & values
+    return chosen("--drop", drop) | (known - chosen("--keep", keep) if keep else set())
 
 
 def rename(plan: Plan, renames: Mapping[str, str]) -> None:

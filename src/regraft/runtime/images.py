@@ -1,4 +1,4 @@
-"""Read image files as a network's input: RGB or grey pixels from 0 to 255, resized and laid out to fit.
+"""Image files as a network's inputs and outputs: RGB or grey pixels from 0 to 255, resized and laid out to fit.
 
 An image whose pixels have no one reading (transparency, several frames, an unknown range) is refused.
 """
@@ -11,9 +11,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, some
 from regraft.core.request import ImageTransform, Shape
-from regraft.core.source import Probe
+from regraft.core.source import Channels, Probe
+from regraft.core.text import shape_text
 
 MODES = {1: "L", 3: "RGB", 4: "RGBA", None: "RGB"}
+_OVERSHOOT, _STRAY_SHARE = 0.25, 0.01  # an output has a range if at most this share of it lies so far outside
+_DARKEST = 16  # floats that all stay below this are not meant as levels of 255
 _AS_ARRAY = "give its values as a .npy file"
 _NOT_IMAGES = (".csv", ".db", ".ini", ".json", ".md", ".tsv", ".txt", ".xml", ".yaml", ".yml")  # labels and notes
 
@@ -61,6 +64,36 @@ def read_image(path: Path, shape: Shape, channel_axis: int, transform: ImageTran
         pixels = np.dstack([np.full_like(pixels, 255) if band == "A" else pixels for band in mode])
     pixels = pixels if last else pixels.transpose(2, 0, 1)
     return pixels[None] if len(shape) == 4 else pixels
+
+
+def write_image(name: str, array: Array, path: Path, channels: Channels) -> None:
+    """Floats from 0 to 1 are multiplied by 255. A network's image may overshoot its range, and is then clipped."""
+    pixels = _channels_last(name, array, channels)
+    if pixels.dtype.kind in "OSUc" or not np.isfinite(levels := pixels.astype(np.float64)).all():
+        raise RegraftError(f"{name} holds values that are no pixels, such as NaN", "save it as .npy")
+    for white in (255,) if pixels.dtype.kind in "iu" else (1, 255):
+        if np.mean((levels < -_OVERSHOOT * white) | (levels > (1 + _OVERSHOOT) * white)) <= _STRAY_SHARE:
+            break
+    else:
+        white = 0
+    # Normalised values such as -1 to 1 would come out black.
+    if not white or (white == 255 and pixels.dtype.kind not in "iu" and levels.max() < _DARKEST):
+        raise RegraftError(
+            f"{name} runs from {levels.min():.4g} to {levels.max():.4g}, and an image from 0 to 1 or from 0 to 255",
+            "save it as .npy, and scale it as the model means it",
+        )
+    levels = np.clip(np.rint(levels * (255 / white)), 0, 255).astype(np.uint8)
+    Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels).save(path)
+
+
+def _channels_last(name: str, array: Array, channels: Channels) -> Array:
+    one = array[0] if array.ndim == 4 and len(array) == 1 else array
+    one = one[None] if one.ndim == 2 else one
+    axes = (2, 0) if channels == "usually last" and array.ndim > 2 else (0, 2)
+    fitting = [axis for axis in axes if one.ndim == 3 and one.size and one.shape[axis] in (1, 3, 4)]
+    if not fitting:
+        raise RegraftError(f"{name} is {shape_text(array.shape)}, which is not one image", "save it as .npy")
+    return np.moveaxis(one, min(fitting, key=lambda axis: one.shape[axis] == 4), -1)
 
 
 def _decoded(path: Path, mode: str) -> Image.Image:

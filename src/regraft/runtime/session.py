@@ -135,8 +135,23 @@ def _provider(name: str) -> str:
     raise RegraftError(
         f"this ONNX Runtime has no provider {name}",
         f"it has: {', '.join(available)}",
-        "others come with other builds: CUDA, for one, with onnxruntime-gpu in place of onnxruntime",
+        *_why_no_provider(),
     )
+
+
+def _why_no_provider() -> list[str]:
+    """Every build installs into one folder, so the CPU build that regraft depends on overwrites an earlier one."""
+    from importlib import metadata
+
+    builds = sorted(set(metadata.packages_distributions().get("onnxruntime", ())))
+    if "onnxruntime" in builds and (others := [build for build in builds if build != "onnxruntime"]):
+        return [
+            f"{others[0]} is installed, but pip has put the CPU package onnxruntime over its files",
+            f"to mend that: pip uninstall -y {' '.join(builds)} && pip install {others[0]}",
+        ]
+    if builds == ["onnxruntime"]:
+        return ["for CUDA, replace this build: pip uninstall -y onnxruntime && pip install onnxruntime-gpu"]
+    return ["other providers come with other builds of ONNX Runtime"]
 
 
 def _taken(session: InferenceSession, feeds: Mapping[str, Array]) -> dict[str, Array]:

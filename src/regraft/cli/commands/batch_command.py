@@ -6,8 +6,9 @@ import click
 
 from regraft.api.batch import Batch, batch
 from regraft.cli import options
-from regraft.cli.terminal import show, table
+from regraft.cli.terminal import show
 from regraft.core.errors import some
+from regraft.core.text import table
 
 
 @click.command("batch")
@@ -59,5 +60,4 @@ def _report(result: Batch) -> Iterator[str]:
         if entry.message:
             label = "failed" if entry.status == "failed" else "note on"
             yield from ("", f"{label} {entry.paths[-1]}:", *(f"  {line}" for line in entry.message))
-    counts = f"{result.converted} converted, {result.unchanged} unchanged, {result.failed} failed"
-    yield from ("", f"{counts}, {len(result.skipped)} skipped; see {result.report}")
+    yield from ("", f"{result.counts}; see {result.report}")

@@ -5,11 +5,11 @@ import click
 
 from regraft.api.diff import Difference, diff
 from regraft.cli import options
-from regraft.cli.terminal import number, show, table
+from regraft.cli.terminal import show
 from regraft.comparing.files.tensor_differences import TensorPair
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import some
-from regraft.core.text import counted, shape_text
+from regraft.core.text import number, shape_text, table
 
 SHOWN = 50  # of each kind of difference; --json lists all
 
@@ -19,6 +19,8 @@ SHOWN = 50  # of each kind of difference; --json lists all
 @click.argument("b", type=options.PATH)
 @click.option("--tolerance", type=float, default=0.0, metavar="SHARE", help=options.TOLERANCE)
 @click.option("--atol", type=float, default=0.0, metavar="AMOUNT", help="Ignore this absolute error too.")
+@click.option("--rename", metavar="OLD=NEW", multiple=True, help="First rename A's tensors, such as 'module.*=*'.")
+@options.selection
 @options.as_json
 def command(a: str, b: str, as_json: bool, **given: Any) -> int:
     """Compare two sets of weights by name, in any formats.
@@ -51,23 +53,11 @@ def _report(result: Difference, a: str, b: str) -> Iterator[str]:
     for heading, rows in ((["besides tensors", a, b], values), (["layer", "differs in", a, b], layers)):
         if rows:
             yield from (*some(table(heading, rows), SHOWN + 1), "")
-    yield _summary(result)
+    yield result.headline
 
 
 def _sides(*texts: str | None) -> list[str]:
     return ["(none)" if text is None else text for text in texts]
-
-
-def _summary(result: Difference) -> str:
-    shared, alone = counted(len(result.tensors), "tensor"), len(result.only_in_a) + len(result.only_in_b)
-    largest = f"; the largest error is {number(result.largest_error)}" if result.largest_error else ""
-    if result.same:
-        all_equal = all(pair.status == "equal" for pair in result.tensors)
-        return f"same: {shared}, all equal" if all_equal else f"same within the tolerance: {shared}{largest}"
-    counts = {"other value": len(result.values), "layer": len({pair.name for pair in result.layers})}
-    others = "".join(f"{counted(count, noun)}, " for noun, count in counts.items() if count)
-    differing = sum(not pair.agrees for pair in result.tensors)
-    return f"different: {others}{differing:,} of {shared} in common, and {alone:,} on one side only{largest}"
 
 
 def _what(pair: TensorPair) -> str:

@@ -1,25 +1,29 @@
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import click
 import numpy as np
 
-from regraft.api.inspect import GraphInfo, Inspection, TensorInfo, inspect
+from regraft.api.inspect import GraphInfo, Inspection, LayerInfo, TensorInfo, inspect
 from regraft.cli import options
-from regraft.cli.terminal import number, show, table
+from regraft.cli.terminal import show
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import some
+from regraft.core.repeats import folded
 from regraft.core.request import TensorSpec
-from regraft.core.text import bytes_text, counted, shape_text
+from regraft.core.text import bytes_text, counted, number, printable, shape_text, shortened, table
 
-SHOWN_ROWS = 400  # of a graph's layers and tensors; a file of weights lists all
+SCREEN_ROWS, SCREEN_WIDTH = 50, 120  # what a large model is fitted into, unless --all is given
+_FEWEST_ROWS = 20  # of a table, however long the summary above it is
 
 
 @click.command("inspect")
 @options.model
 @click.option("--tensor", metavar="NAME", multiple=True, help="Print this tensor's values.")
 @click.option("--stats", is_flag=True, help="Give each tensor's range, mean, deviation, NaNs and infinities.")
+@click.option("--all", is_flag=True, help="List every layer and tensor, with its whole name.")
 @options.fetch
 @options.shape
 @options.loading
@@ -32,24 +36,25 @@ def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
       regraft inspect deploy.prototxt net.caffemodel
       regraft inspect model.ckpt --stats
     """
-    show(inspect(*paths, **given), as_json, _report)
+    whole = given["all"] or given["stats"] or bool(given["tensor"])
+    show(inspect(*paths, **given), as_json, lambda result: _report(result, whole))
 
 
-def _report(result: Inspection) -> Iterator[str]:
+def _report(result: Inspection, whole: bool) -> Iterator[str]:
     graph = result.graph
     rows = [("format", result.format), *((key, text[:200]) for key, text in result.facts.items())]
     for kind, total in result.totals.items():
         sizes = f"{counted(total.tensors, 'tensor')}, {counted(total.values, 'value')}, {bytes_text(total.bytes)}"
         rows.append(("weights" if kind == "weight" else kind, sizes))
-    yield from table(None, [*rows, *(_summary(graph) if graph else ())])
-    if graph and graph.layers:
-        layers = (
-            [x.name, x.type, shape_text(x.shape), f"{x.parameters:,}" if x.parameters else ""] for x in graph.layers
-        )
-        yield from ("", *_cut(table(["layer", "type", "output", "weights"], layers, right=(3,))))
-    if result.tensors:
-        lines = _tensors(result.tensors)
-        yield from ("", *(_cut(lines) if graph and not any(tensor.stats for tensor in result.tensors) else lines))
+    summary = table(None, [*rows, *(_summary(graph) if graph else ())])
+    listings = [_layers(graph.layers)] if graph and graph.layers else []
+    listings += [_tensors(result.tensors)] if result.tensors else []
+    lines = [line for listing in listings for line in ("", *listing.lines())]
+    yield from summary
+    if not whole and lines and (len(summary) + len(lines) > SCREEN_ROWS or max(map(len, lines)) > SCREEN_WIDTH):
+        lines = ["", *listings[0].fitted(max(_FEWEST_ROWS, SCREEN_ROWS - len(summary) - 4))]
+        lines.append("(--all lists every layer and tensor)" if len(listings) > 1 else "(--all lists each one in full)")
+    yield from lines
     for tensor in result.tensors:
         if tensor.values is not None:
             yield from ("", f"{tensor.name} =", *np.array2string(tensor.values, 110).split("\n"))
@@ -77,7 +82,33 @@ def _specs(label: str, specs: Mapping[str, TensorSpec]) -> Iterator[tuple[str, s
     return ((label, line) for line in some(described, 20))
 
 
-def _tensors(tensors: list[TensorInfo]) -> list[str]:
+@dataclass(frozen=True)
+class _Listing:
+    header: list[str]
+    rows: list[list[str]]
+    right: Sequence[int]
+
+    def lines(self) -> list[str]:
+        return table(self.header, self.rows, self.right)
+
+    def fitted(self, height: int) -> list[str]:
+        """With repeated blocks folded, and then without the middle rows and the middles of long names."""
+        rows = folded(self.rows) if len(self.rows) > height else [[*row, ""] for row in self.rows]
+        if len(rows) > height:
+            half = (height - 1) // 2
+            gap = [f"... {len(rows) - 2 * half:,} more rows", *[""] * len(self.header)]
+            rows = [*rows[:half], gap, *rows[-half:]]
+        header = [*self.header, ""]
+        room = SCREEN_WIDTH - max(map(len, table(["", *header[1:]], (["", *row[1:]] for row in rows))))
+        return table(header, ([shortened(printable(row[0]), max(room, 30)), *row[1:]] for row in rows), self.right)
+
+
+def _layers(layers: list[LayerInfo]) -> _Listing:
+    rows = [[x.name, x.type, shape_text(x.shape), f"{x.parameters:,}" if x.parameters else ""] for x in layers]
+    return _Listing(["layer", "type", "output", "weights"], rows, (3,))
+
+
+def _tensors(tensors: list[TensorInfo]) -> _Listing:
     header = ["tensor", "dtype", "shape"]
     names = {dtype: dtype_name(dtype) for dtype in {tensor.dtype for tensor in tensors}}
     rows = [[tensor.name, names[tensor.dtype], shape_text(tensor.shape)] for tensor in tensors]
@@ -85,11 +116,5 @@ def _tensors(tensors: list[TensorInfo]) -> list[str]:
         header += ["min", "max", "mean", "std", "NaNs", "infinities"]
         for row, s in zip(rows, (tensor.stats for tensor in tensors), strict=True):
             row += [*map(number, (s.min, s.max, s.mean, s.std)), str(s.nans), str(s.infinities)] if s else ["-"] * 6
-    marked = ([*row, "" if tensor.kind == "weight" else tensor.kind] for row, tensor in zip(rows, tensors, strict=True))
-    return table([*header, ""], marked, right=range(3, len(header)))
-
-
-def _cut(lines: list[str]) -> list[str]:
-    hidden = len(lines) - SHOWN_ROWS
-    half = SHOWN_ROWS // 2
-    return lines if hidden <= 1 else [*lines[:half], f"... {hidden:,} more, which --json lists ...", *lines[-half:]]
+    marked = [[*row, "" if tensor.kind == "weight" else tensor.kind] for row, tensor in zip(rows, tensors, strict=True)]
+    return _Listing([*header, ""], marked, range(3, len(header)))

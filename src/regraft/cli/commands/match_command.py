@@ -34,9 +34,8 @@ def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 
 def _report(result: Match) -> Iterator[str]:
-    settled = len(result.pairs) - len(result.ambiguous)
     yield f"wrote {result.recipe}"
-    yield f"{settled:,} settled, {len(result.ambiguous):,} ambiguous, {len(result.unmatched):,} unmatched"
+    yield result.counts
     guesses: dict[str, list[str]] = defaultdict(list)
     for pair in result.pairs:
         if pair.doubt:

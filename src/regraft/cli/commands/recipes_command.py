@@ -4,7 +4,8 @@ import click
 
 from regraft.api.recipes import RecipeList, recipes
 from regraft.cli import options
-from regraft.cli.terminal import show, table
+from regraft.cli.terminal import show
+from regraft.core.text import table
 
 
 @click.command("recipes")

@@ -6,11 +6,11 @@ import numpy as np
 
 from regraft.api.run import Run, run
 from regraft.cli import options
-from regraft.cli.terminal import number, show, table
+from regraft.cli.terminal import show
 from regraft.core.dtypes import dtype_name
 from regraft.core.statistics import statistics
 from regraft.core.tensor import Tensor
-from regraft.core.text import shape_text
+from regraft.core.text import number, shape_text, table
 
 SHOWN_OUTPUTS = 4  # with more, only the table is printed
 
@@ -25,7 +25,7 @@ SHOWN_OUTPUTS = 4  # with more, only the table is printed
 @click.option("--top", type=click.IntRange(min=1), metavar="K", help="List the K largest values of each row.")
 @click.option("--labels", metavar="FILE", type=options.PATH, help="Names for --top, one a line.")
 @click.option("--profile", is_flag=True, help="Time each layer of the source.")
-@click.option("-o", "--output", metavar="OUT", type=options.PATH, help="Save the results: .npz, .npy or .txt.")
+@click.option("-o", "--output", metavar="OUT", type=options.PATH, help="Save the results: .npz, .npy, .txt or .png.")
 @options.preprocessing
 @options.provider
 @options.seed

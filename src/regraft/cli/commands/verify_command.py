@@ -8,9 +8,9 @@ import click
 
 from regraft.api.verify import Verdict, verify
 from regraft.cli import options
-from regraft.cli.terminal import show, table
+from regraft.cli.terminal import show
 from regraft.comparing.findings import Fault, error_text, headline, is_at, layer_text, proof_text
-from regraft.core.text import counted, shape_text
+from regraft.core.text import counted, shape_text, table
 
 BEFORE, AFTER = 3, 2  # layers shown around each fault
 WORST = 5  # layers listed of a quantised port

@@ -6,6 +6,8 @@ import numpy as np
 import torch
 
 from regraft.core.dtypes import Array, DType, dtype_named
+from regraft.core.tensor import Tensor
+from regraft.core.views import View
 
 TorchTensor: TypeAlias = torch.Tensor
 AtenOp: TypeAlias = torch._ops.OpOverload
@@ -50,3 +52,14 @@ def to_tensor(array: Array) -> TorchTensor:
     if copy.dtype.isbuiltin != 2:
         return torch.from_numpy(copy)
     return torch.from_numpy(copy.view(numpy_dtype(_BITS[copy.itemsize]))).view(torch_dtype(copy.dtype))
+
+
+def place_of(tensor: TorchTensor) -> object:
+    """Equal for the names of one tied tensor."""
+    return tensor.data_ptr() or id(tensor), tuple(tensor.shape), tensor.stride(), tensor.dtype
+
+
+def lazy_tensor(tensor: TorchTensor) -> Tensor:
+    return View.whole(
+        place_of(tensor), Tensor(tuple(tensor.shape), numpy_dtype(tensor.dtype), lambda: to_array(tensor))
+    )

@@ -1,0 +1,85 @@
+"""The files that `run -o` writes, and the text form that `--input` reads back."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from regraft import formats
+from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.errors import RegraftError
+from regraft.core.request import TensorSpec
+from regraft.core.source import Channels
+from regraft.core.staging import Stage, check_output
+from regraft.core.tensor import Tensor
+from regraft.core.text import shape_text
+from regraft.core.weights import Weights
+from regraft.formats.record import WeightWriter
+
+TEXT = ".txt"
+_IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+
+
+def checked_target(path: Path, inputs: Sequence[Path]) -> Path:
+    check_output(path, inputs)
+    if path.suffix.lower() not in (".npz", ".npy", TEXT, *_IMAGES):
+        raise RegraftError(f"{path}: results are saved as .npz, .npy or .txt, or as an image such as .png")
+    return path
+
+
+def save_results(outputs: Mapping[str, Array], stage: Stage, channels: Channels) -> None:
+    suffix = stage.target.suffix.lower()
+    outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
+    if suffix == ".npz":
+        writer = formats.writer("npz")
+        assert isinstance(writer, WeightWriter)
+        writer.write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
+        return
+    if len(outputs) != 1:
+        raise RegraftError(
+            f"{stage.target}: it holds one array, and there are {len(outputs)}", "use .npz, or --fetch one"
+        )
+    ((name, array),) = outputs.items()
+    if suffix in _IMAGES:
+        from regraft.runtime.images import write_image
+
+        write_image(name, array, stage.path(), channels)
+        return
+    with stage.path().open("wb") as file:
+        if suffix == ".npy":
+            np.save(file, array)
+        else:
+            file.writelines(f"{value!s}\n".encode() for value in array.flat)
+
+
+def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
+    """Values in C order, with white space or commas between them. Strings have a line each."""
+    try:
+        text = path.read_text("utf-8-sig")
+        if spec.dtype == STRING:
+            values = np.array([line.encode() for line in text.splitlines()], STRING)
+        else:
+            words = text.lower().replace("true", "1").replace("false", "0").replace(",", " ").split()
+            is_whole = spec.dtype is not None and not is_float(spec.dtype) and all(map(_is_integer, words))
+            values = np.array(words, np.int64 if is_whole else np.float64)
+    except (ValueError, OverflowError) as error:
+        raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}") from None
+    return values.reshape(_shape_for(values.size, name, spec, path))
+
+
+def _is_integer(word: str) -> bool:
+    return word.lstrip("+-").isdecimal()
+
+
+def _shape_for(count: int, name: str, spec: TensorSpec, path: Path) -> list[int]:
+    advice = f"give its shape with --shape {name}=SIZES"
+    if spec.shape is None or spec.shape.count(None) > 1:
+        raise RegraftError(f"{path}: text has no shape, and {name} takes {shape_text(spec.shape)}", advice)
+    known = math.prod(size for size in spec.shape if size is not None)
+    shape = [count // (known or 1) if size is None else size for size in spec.shape]
+    if not count or math.prod(shape) != count:
+        raise RegraftError(
+            f"{path}: its {count:,} values do not fill {name}, which takes {shape_text(spec.shape)}", advice
+        )
+    return shape
