@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Plugins
-from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute
+
+if TYPE_CHECKING:  # Every record has a registry, and a job on weights must not wait for ONNX.
+    from regraft.graph.common import Value
+    from regraft.graph.formulas import Term
 
 Lowering = Callable[..., object]
 
@@ -47,13 +50,15 @@ class Registry:
         plugins = _loading.get()
         return registering(self.lowerings if plugins is None else plugins.setdefault(self.framework, {}), ops)
 
-    def functions(self, functions: Mapping[str, Callable[..., Value | list[Value]]]) -> None:
+    def functions(self, functions: "Mapping[str, Callable[..., Value | list[Value]]]") -> None:
         """Register ops with no attributes, each of which is one `function(g, *inputs)`."""
         for name, function in functions.items():
             self(name)(lambda g, node, *inputs, function=function: function(g, *inputs))
 
-    def formulas(self, formulas: Mapping[str, Callable[..., Term]]) -> None:
+    def formulas(self, formulas: "Mapping[str, Callable[..., Term]]") -> None:
         """Register ops with no attributes, each of which is one formula over its inputs."""
+        from regraft.graph.formulas import compute
+
         for name, formula in formulas.items():
             self(name)(lambda g, node, *inputs, formula=formula: compute(g, formula, *inputs))
 
