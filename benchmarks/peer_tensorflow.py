@@ -27,6 +27,21 @@ def openvino(path):
     return lambda x: compiled(x)[0]
 
 
+def interpreter(path):
+    import tensorflow as tf
+
+    lite = tf.lite.Interpreter(path)
+    lite.allocate_tensors()
+    first, last = lite.get_input_details()[0]["index"], lite.get_output_details()[0]["index"]
+
+    def forward(x):
+        lite.set_tensor(first, x)
+        lite.invoke()
+        return lite.get_tensor(last)
+
+    return forward
+
+
 def onnxruntime(path):
     import onnxruntime
 
@@ -42,7 +57,7 @@ def regraft(path):
 
 
 if __name__ == "__main__":
-    engines = {engine.__name__: engine for engine in (tensorflow, openvino, onnxruntime, regraft)}
+    engines = {engine.__name__: engine for engine in (tensorflow, interpreter, openvino, onnxruntime, regraft)}
     forward = engines[sys.argv[1]](sys.argv[2])
     image = np.random.RandomState(0).randn(1, 224, 224, 3).astype("f4")
     times = []

@@ -72,7 +72,7 @@ class Feedable(ABC):
 class Opened(Feedable):
     """`files` are all that must not be overwritten: the model's and the plugins'.
 
-    `versions` are those of the model's files when they were opened.
+    `versions` are those of the model's files when they were opened. `dequantised` is as in a `Request`.
     """
 
     source: Source
@@ -80,6 +80,7 @@ class Opened(Feedable):
     pins: Mapping[str, Array] = field(default_factory=dict)
     plugins: Plugins = field(default_factory=dict)
     versions: frozenset[file_versions.FileVersion] = frozenset()
+    dequantised: bool = False
 
     @property
     def channels(self) -> Channels:
@@ -145,7 +146,9 @@ class Opened(Feedable):
             )
 
     def _request(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> Request:
-        return Request(inputs, tuple(dict.fromkeys(outputs)), self.pins, plugins=self.plugins)
+        return Request(
+            inputs, tuple(dict.fromkeys(outputs)), self.pins, plugins=self.plugins, dequantised=self.dequantised
+        )
 
 
 class Loaded:

@@ -62,6 +62,7 @@ class Source:
     facts      anything else that `inspect` should show, such as a name, a version or the signatures.
     notes      what the user should know about how the file was read.
     layer_names the names of layers whose paths do not show them, by path.
+    is_quantised its graph has quantised tensors, and so heeds a request's `dequantised`.
     """
 
     format: str
@@ -74,3 +75,4 @@ class Source:
     facts: Mapping[str, str] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     layer_names: Mapping[str, str] = field(default_factory=dict)
+    is_quantised: bool = False

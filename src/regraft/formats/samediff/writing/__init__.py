@@ -13,6 +13,7 @@ from regraft.formats.samediff.writing.translator import translate
 from regraft.graph.common import Graph, subgraphs
 from regraft.graph.dynamic_sizes import most_dynamic
 from regraft.graph.export import Export, Written, require_ranks
+from regraft.graph.passes.quantisation import spell_out_quantisation
 from regraft.graph.passes.replay import replay
 from regraft.wire.flatbuffer import LARGEST, FileLayout
 
@@ -34,4 +35,4 @@ def _laid_out(graph: Graph) -> tuple[FileLayout, int]:
     require_ranks(graph, "SameDiff")
     if any(map(subgraphs, graph.model.graph)):
         graph = replay(graph, unroll=True)
-    return lay_out(*translate(graph))
+    return lay_out(*translate(spell_out_quantisation(graph)))

@@ -31,7 +31,9 @@ def read(path: Path, selection: Selection) -> Source:
     name, served = _served(network, selection.signature)
     facts = {"description": description, "signature": name, "signatures": ", ".join(network.signatures)}
     facts = {key: text for key, text in (facts | _quantised_ends(served)).items() if text}
-    return Source("tflite", (path,), _weights(network), replace(network, served=served), facts=facts)
+    is_quantised = any(x.grid for subgraph in network.subgraphs for x in subgraph.tensors)
+    network = replace(network, served=served)
+    return Source("tflite", (path,), _weights(network), network, facts=facts, is_quantised=is_quantised)
 
 
 def _served(network: TfliteNetwork, wanted: str | None) -> tuple[str, Signature | None]:

@@ -13,6 +13,7 @@ from regraft.graph.initialisers import array_of
 from regraft.graph.numpy_ops import REDUCTIONS
 from regraft.graph.passes.opsets import forms
 from regraft.graph.passes.opsets.einsum import by_products
+from regraft.graph.passes.quantisation import in_arithmetic
 from regraft.graph.passes.rewriting import Build, Results, Rule
 
 _RULES: list[tuple[int, Rule]] = [(12, Rule(("Einsum",), by_products))]
@@ -171,15 +172,7 @@ def listed_axes(g: Builder, node: ir.Node, x: Value, axes: Value | None = None) 
 
 @before(13, "DequantizeLinear", "QuantizeLinear")
 def along_an_axis(g: Builder, node: ir.Node, x: Value, scale: Value, zero: Value | None = None) -> Results:
-    if shape_of(scale) in ((), (1,)):
-        return None
-    lined_up = [-1, *[1] * (g.rank(x) - node.attributes.get_int("axis", 1) % g.rank(x) - 1)]
-    step, values = g.op("Reshape", scale, lined_up), Term(g, x).cast(np.float32)
-    offset = 0 if zero is None else g.cast(g.op("Reshape", zero, lined_up), np.float32)
-    if node.op_type == "DequantizeLinear":
-        return [((values if zero is None else values - offset) * step).value]
-    limits = np.iinfo(dtype := dtype_of(node.outputs[0]))
-    return [((values / step).op("Round") + offset).op("Clip", limits.min, limits.max).cast(dtype).value]
+    return None if shape_of(scale) in ((), (1,)) else in_arithmetic(g, node, x, scale, zero)
 
 
 # Shapes

@@ -60,6 +60,7 @@ WORKAROUNDS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (scatter.combines_updates, scatter.scatter_rows),
     (integer_kernels.quantises_to_signed, integer_kernels.quantise_twin),
     (integer_kernels.dequantises_signed, integer_kernels.dequantise_twin),
+    (integer_kernels.has_signed_kernel, integer_kernels.unsigned_kernel),
 ]
 
 

@@ -1,15 +1,19 @@
-"""On x86, ONNX Runtime fuses a quantised layer into an integer kernel only if its activations are unsigned.
+"""Give int8 tensors uint8 twins, which hold the same real numbers.
 
-It turns some int8 tensors into uint8 itself, but not one that two layers read, nor an input or an output. Here every
-int8 tensor gets a uint8 twin with the same real numbers. The signed one is kept only where it is fetched or carried.
+On x86, ONNX Runtime fuses a quantised layer into an integer kernel only if its activations are unsigned. It turns some
+int8 tensors into uint8 itself, but not one that two layers read, nor an input or an output. The signed one is kept here
+only where it is fetched or carried.
+
+On a processor without VNNI it then adds pairs of uint8 times int8 in 16 bits, which overflow. So kernels become
+unsigned too, though that is slower. A depthwise convolution is summed in 32 bits, and keeps its own.
 """
 
 import numpy as np
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, argument_of, layer_of, made_by
-from regraft.graph.initialisers import array_of, tensor_of
+from regraft.graph.common import Value, argument_of, attributes_of, layer_of, made_by, origin_of
+from regraft.graph.initialisers import array_of, initialiser, tensor_of
 
 
 def _has_signed_grid(node: ir.Node, op: str) -> bool:
@@ -56,3 +60,29 @@ def dequantise_twin(g: Builder, node: ir.Node, levels: Value, scale: Value, zero
     if maker and real and _is_twin(real, *maker.inputs[1:], shift=128) and _is_twin(real, scale, zero, shift=128):
         return [real]
     return [_twin(g, g.op("DequantizeLinear", levels, scale, zero), scale, zero)]
+
+
+def has_signed_kernel(node: ir.Node) -> bool:
+    if node.op_type not in ("Conv", "Gemm", "MatMul") or "integer_kernels" not in layer_of(node).hints:
+        return False
+    maker = made_by(node.inputs[1], "DequantizeLinear")
+    kernel, zero = map(tensor_of, maker.inputs[::2]) if maker and len(maker.inputs) == 3 else (None, None)
+    if kernel is None or zero is None or kernel.dtype != np.int8:
+        return False
+    return node.op_type != "Conv" or kernel.shape[:2] != (node.attributes.get_int("group", 1), 1)
+
+
+def unsigned_kernel(g: Builder, node: ir.Node, x: Value, kernel: Value, bias: Value | None = None) -> list[Value]:
+    maker = kernel.producer()
+    assert maker is not None
+    levels, scale, zero = maker.inputs
+    twin = g.op("DequantizeLinear", _shifted(levels), scale, _shifted(zero), **attributes_of(maker))
+    return [g.op(node.op_type, x, twin, bias, **attributes_of(node))]
+
+
+def _shifted(signed: Value | None) -> Value:
+    """Flipping the highest bit adds 128."""
+    stored = tensor_of(signed)
+    assert signed is not None
+    assert stored is not None
+    return initialiser(stored.map(lambda chunk: chunk.view(np.uint8) ^ 0x80, np.dtype(np.uint8)), origin_of(signed))
