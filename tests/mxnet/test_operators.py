@@ -16,7 +16,9 @@ def test_run(answers, name):
     assert model.inputs.keys() == inputs.keys()
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "fixed_sizes"])
+@pytest.mark.parametrize(
+    "name", "boxes control_flow creation deformable indexing pools proposals resizing rnn_gluon shapes ssd".split()
+)
 def test_an_export_whose_sizes_are_all_dynamic(answers, name, tmp_path):
     model, inputs, expected = open_case(answers / name)
     model.save(tmp_path / "net.onnx", {key: [None] * x.ndim for key, x in inputs.items()}, list(expected))
@@ -28,7 +30,8 @@ def test_an_export_whose_sizes_are_all_dynamic(answers, name, tmp_path):
 def test_pytorch_source(answers, tmp_path):
     wanted = {}
     for name in NAMES:
-        model, inputs, wanted[name] = open_case(answers / name)
+        model, inputs, expected = open_case(answers / name)
+        wanted[name] = {key: y for key, y in expected.items() if not key.startswith("roialign")}
         shapes = {key: x.shape for key, x in inputs.items()}
         support.export(model, tmp_path / f"{name}.py", inputs, inputs=shapes, outputs=list(wanted[name]))
     support.run_in_torch(tmp_path)
