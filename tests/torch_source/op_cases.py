@@ -24,6 +24,7 @@ class Case:
     inputs: tuple
     attributes: dict
     results: int
+    opset: int
 
     @property
     def feeds(self):
@@ -43,7 +44,7 @@ class Case:
         results = [f"y{n}" for n in range(self.results)]
         node = helper.make_node(self.op, names, results, **self.attributes)
         graph = helper.make_graph([node], "case", fed, list(map(helper.make_empty_tensor_value_info, results)), stored)
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=8)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", self.opset)], ir_version=10)
 
 
 def _array(given):
@@ -53,8 +54,8 @@ def _array(given):
     return array.astype(np.float32) if array.dtype == np.float64 else array
 
 
-def case(op, *inputs, results=1, **attributes):
-    return Case(op, inputs, {key: value for key, value in attributes.items() if value is not None}, results)
+def case(op, *inputs, results=1, opset=18, **attributes):
+    return Case(op, inputs, {key: value for key, value in attributes.items() if value is not None}, results, opset)
 
 
 def real(*shape):
@@ -274,8 +275,108 @@ def images():
     regions = np.array([[0, 1, 1, 9, 7], [1, 0, 3, 5, 30], [1, 20, 20, 22, 22]], np.float32)
     yield case("MaxRoiPool", real(2, 3, 6, 7), regions, pooled_shape=[2, 3], spatial_scale=0.5)
     yield case("Col2Im", real(1, 8, 6), [3, 4], [2, 2])
+    x = real(1, 2, 9, 12)
+    for mode, exclude in itertools.product(["linear", "cubic"], (0, 1)):
+        yield case("Resize", x, None, None, [1, 2, 4, 17], mode=mode, antialias=1, exclude_outside=exclude)
+    for policy in ["not_larger", "not_smaller"]:
+        yield case("Resize", x, None, None, [7, 7], axes=[2, 3], mode="linear", keep_aspect_ratio_policy=policy)
+    for mode in ["nearest", "linear"]:
+        crop = {"mode": mode, "coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 7.0}
+        yield case("Resize", x, [0, 0, 0.13, -0.2, 1, 1, 1.2, 0.7], None, [1, 2, 5, 11], **crop)
+    symmetric = {"mode": "linear", "coordinate_transformation_mode": "half_pixel_symmetric"}
+    yield case("Resize", x, None, [1.0, 1.0, 1.7, 0.6], **symmetric, opset=19)
+    regions = np.array([[1, 1, 9, 7], [0.5, 3, 5, 30], [-4, -3, 2.2, 1], [3, 3, 3.5, 3.2]], np.float32)
+    for mode, ratio, how in itertools.product(["avg", "max"], (0, 2), ["half_pixel", "output_half_pixel"]):
+        options = {"mode": mode, "sampling_ratio": ratio, "coordinate_transformation_mode": how, "spatial_scale": 0.7}
+        yield case("RoiAlign", real(2, 3, 6, 7), regions, ints(1, 0, 1, 0), output_height=2, output_width=3, **options)
+
+
+def quantised():
+    def steps(*shape, dtype=np.uint8):
+        return whole(np.iinfo(dtype).min // 2, np.iinfo(dtype).max // 2, *shape, dtype=dtype)
+
+    for dtype in (np.int8, np.uint8, np.int16, np.uint16):
+        zeros = Stored(steps(3, dtype=dtype))
+        yield case("QuantizeLinear", real(3, 2, 4), [1e-2, 2e-3, 1e-5], zeros, axis=0, opset=21)
+        yield case("DequantizeLinear", steps(2, 4, 3, dtype=dtype), [0.1, 0.2, 0.3], zeros, axis=-1, opset=21)
+    yield case("DequantizeLinear", steps(2, 3, dtype=np.int32), 1e-6)
+    blocks = Stored(positive(2, 3) / 50), Stored(steps(2, 3))
+    yield case("QuantizeLinear", real(2, 5), *blocks, block_size=2, opset=21)
+    yield case("DequantizeLinear", steps(2, 5), *blocks, block_size=2, opset=21)
+    yield from (case("DynamicQuantizeLinear", x, results=3) for x in (real(3, 4), positive(5), real(2) * 0))
+    matrix, kernel, zero = Stored(steps(4, 5, dtype=np.int8)), Stored(steps(6, 2, 3, 2)), Stored(steps())
+    yield case("MatMulInteger", steps(2, 3, 4), matrix, steps(), Stored(steps(5, dtype=np.int8)))
+    yield case("QLinearMatMul", steps(3, 4), 0.1, zero, matrix, 0.03, Stored(np.array(-3, np.int8)), 0.41, zero)
+    window = {"group": 2, "pads": [1, 0, 2, 1], "strides": [2, 1]}
+    yield case("ConvInteger", steps(2, 4, 5, 6), kernel, zero, zero, **window)
+    scaled = kernel, Stored(positive(6) / 9), zero, 0.93, zero, Stored(whole(-999, 999, 6, dtype=np.int32))
+    yield case("QLinearConv", steps(2, 4, 5, 6), 0.1, zero, *scaled, **window)
+
+
+def unusual_cells():
+    others = [
+        {"activations": ["HardSigmoid", "Elu", "Softsign"], "activation_alpha": [0.3, 0.7], "activation_beta": [0.4]},
+        {
+            "activations": ["ScaledTanh", "Affine", "Relu"],
+            "activation_alpha": [0.9, 0.2],
+            "activation_beta": [0.7, 0.1],
+        },
+        {"activations": ["Softplus", "LeakyRelu", "Tanh"], "activation_alpha": [0.2], "clip": 0.8},
+    ]
+    for op, gates, count in [("LSTM", 4, 3), ("GRU", 3, 2), ("RNN", 1, 1)]:
+        given = real(5, 3, 4), weight(2, gates * 3, 4), weight(2, gates * 3, 3), weight(2, gates * 6)
+        cell, lengths = {"hidden_size": 3, "direction": "bidirectional"}, np.array([3, 0, 5], np.int32)
+        reset = {"linear_before_reset": 1} if op == "GRU" else {}
+        yield case(op, *given, lengths, real(2, 3, 3), **cell, **reset, results=2)
+        one_way = given[0], *(Stored(x.array[:1]) for x in given[1:])
+        for other in others:
+            own = other | {"activations": other["activations"][:count]}
+            yield case(op, *one_way, lengths, real(1, 3, 3), hidden_size=3, **own, results=2)
+    given = real(5, 3, 4), weight(1, 12, 4), weight(1, 12, 3), weight(1, 24)
+    yield case("LSTM", *given, np.array([3, 0, 5], np.int32), real(1, 3, 3), real(1, 3, 3), hidden_size=3, results=3)
+    yield case("LSTM", *given, hidden_size=3, input_forget=1, results=3)
+
+
+def newer_opsets():
+    x, q, k, v = real(2, 4, 6, 7), real(2, 4, 3, 8), real(2, 2, 5, 8), real(2, 2, 5, 6)
+    masks = [None, real(3, 5), real(2, 1, 3, 5) > -0.7]
+    yield from (case("Attention", q, k, v, mask, scale=0.3, opset=23) for mask in masks)
+    yield case(
+        "Attention", real(2, 5, 32), real(2, 5, 16), real(2, 5, 6), q_num_heads=4, kv_num_heads=2, is_causal=1, opset=23
+    )
+    past = real(2, 2, 4, 8), real(2, 2, 4, 6)
+    yield case("Attention", q, k[:, :, :3], v[:, :, :3], real(3, 7), *past, is_causal=1, results=3, opset=23)
+    yield case("Attention", q, k, v, real(3, 9), *past, softcap=2.0, qk_matmul_output_mode=3, results=4, opset=23)
+    yield case("Attention", q, k, v, None, None, None, ints(4, 5), opset=24)
+    tables = weight(9, 3), weight(9, 3), whole(0, 9, 2, 3)
+    yield case("RotaryEmbedding", q, *tables, rotary_embedding_dim=6, interleaved=1, opset=23)
+    yield case("RotaryEmbedding", real(2, 3, 12), real(2, 3, 2), real(2, 3, 2), num_heads=3, opset=23)
+    yield case("RMSNormalization", x, weight(7), epsilon=0.1, opset=23)
+    yield case("RMSNormalization", x, real(6, 7), axis=2, opset=23)
+    yield case("GroupNormalization", x, weight(4), weight(4), num_groups=2, epsilon=0.1, opset=21)
+    yield from (case("GridSample", x, real(2, 3, 4, 2), mode=mode, opset=20) for mode in ["linear", "cubic"])
+    yield case("GridSample", real(1, 2, 3, 4, 5), real(1, 2, 3, 2, 3), align_corners=1, opset=20)
+    yield case("AffineGrid", real(2, 2, 3), [2, 3, 4, 5], opset=20)
+    window = {"pads": [1, 0, 2, 1], "strides": [2, 1], "dilations": [1, 2]}
+    bent = weight(6, 2, 3, 2), real(2, 24, 4, 6), weight(6), positive(2, 12, 4, 6)
+    yield case("DeformConv", x, *bent, group=2, offset_group=2, **window, opset=22)
+    for counted in (0, 1):
+        yield case("AveragePool", x, kernel_shape=[3, 2], count_include_pad=counted, **window, opset=19)
+    yield case("LpPool", x, kernel_shape=[3, 2], **window)
+    yield case("MaxPool", x, kernel_shape=[3, 2], storage_order=1, results=2)
+    yield from (case("Pad", x, pads, mode="wrap", opset=19) for pads in ([0, 0, 1, 2, 0, 0, 3, 0], [1, 0, 0, 0] * 2))
+    yield case("Pad", x, [0, 0, -1, 2, 0, 0, 3, -2], mode="edge")
+    yield from (case(op, x, opset=24) for op in ["Gelu", "Swish"])
+    yield case("TensorScatter", x, real(2, 4, 3, 7), ints(1, 5), mode="circular", opset=24)
+    yield case("CumProd", x, 2, exclusive=1, reverse=1, opset=26)
+    yield case("ReduceMax", x > 1, [1], opset=20)
+    yield case("DFT", real(2, 3, 8, 2), opset=20)
+    yield case("STFT", real(2, 20, 1), 3, Stored(positive(8)))
+    yield case("CenterCropPad", x, [3, 10], axes=[2, 3])
+    yield case("SoftmaxCrossEntropyLoss", x, whole(0, 4, 2, 6, 7), Stored(positive(4)), ignore_index=2, results=2)
 
 
 CASES = {}
-for each in itertools.chain(elementwise(), windows(), layers(), reductions(), moves(), images()):
+FAMILIES = elementwise, windows, layers, reductions, moves, images, quantised, unusual_cells, newer_opsets
+for each in (each for family in FAMILIES for each in family()):
     CASES[f"{each.op.lower()}_{sum(other.op == each.op for other in CASES.values())}"] = each

@@ -118,7 +118,7 @@ def test_convert_counts_the_tensors_in_the_weights_file(tmp_path):
 def test_a_table_that_is_expanded_to_an_open_size_must_fit_it(tmp_path):
     """Otherwise a scatter would take its rows alone, and leave out the rest of a larger batch."""
     text = "net (float[N, 2] x) => (int64[] y) { sizes = Shape(x) y = Expand(rows, sizes) }"
-    assert "broadcast_shapes" in export(parsed(text, rows=np.int64([[0], [1], [1]])), tmp_path / "net.py")
+    assert "broadcast(" in export(parsed(text, rows=np.int64([[0], [1], [1]])), tmp_path / "net.py")
 
 
 def test_a_shared_weight_stays_one(source):
@@ -143,16 +143,16 @@ def test_a_batch_size_that_is_built_in_stays_fixed(tmp_path, target):
 
 def test_ops_with_no_form_are_listed_together_and_nothing_is_written(tmp_path):
     text = """net (float[1, 2, 8, 8] x, uint32[2] n) => (float[] y, uint32[2] m, float[] w) {
-        [shrink] y = Resize <mode = "linear", antialias = 1> (x, , scales)
+        [shrink] y = Resize <mode = "area"> (x, , scales)
         [count] m = Add(n, n)
-        size = Size(x)  [window] w = HannWindow(size)
+        size = Size(x)  low = ReduceMin <keepdims = 0> (x)  [mel] w = MelWeightMatrix(size, size, size, low, low)
     }"""
     with pytest.raises(regraft.RegraftError) as refusal:
         export(parsed(text, scales=np.float32([1, 1, 0.5, 0.5])), tmp_path / "net.py")
     assert re.findall(r"^ +(\w+ \(\w+\))", str(refusal.value), re.M) == [
         "Resize (shrink)",
         "Add (count)",
-        "HannWindow (window)",
+        "MelWeightMatrix (mel)",
     ]
     assert [path.name for path in tmp_path.iterdir()] == ["net.onnx"]
 

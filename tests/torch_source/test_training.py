@@ -67,4 +67,4 @@ def test_fine_tuning_on_new_labels_lowers_the_loss(seen):
 
 
 def test_a_size_that_it_was_not_made_for_is_refused(seen):
-    assert seen["wrong size"] == "expected an input of (None, 1, 28, 28), but got (1, 1, 29, 28)"
+    assert seen["wrong size"] == "expected an input of [None, 1, 28, 28], but got [1, 1, 29, 28]"

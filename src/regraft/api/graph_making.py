@@ -44,7 +44,8 @@ class GraphMaker:
                 deployment = replace(deployment, opset=deployment.opset or max(interface.opset, OLDEST_OPSET))
                 self.notes += open_defaults(graph, keep_weights=deployment.fold)
             if interface is not None or not self._writer.keeps_opset:
-                graph = standardise(graph)
+                has_passes = deployment.fold or deployment.layout or deployment.dtype  # which know only opset 18
+                graph = standardise(graph, () if has_passes else self._writer.newer_ops)
             graph = self._finished(self._fitted(graph), deployment)
             if interface is not None:
                 interface.restore(graph, self.edges)

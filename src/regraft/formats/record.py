@@ -96,6 +96,7 @@ class GraphWriter:
     keeps_opset     it takes an ONNX source at that file's own opset, and so with every op.
     finish          the last passes before `write`, which a dry run makes too. They apply `--opset`, so without them
                     that is refused, and so is `--dtype float16`.
+    newer_ops       the ops of ONNX's opsets after 18 that it takes as they are.
     is_torch_module `--verify` runs the output in PyTorch, since no reader opens it.
     """
 
@@ -104,6 +105,7 @@ class GraphWriter:
     companions: tuple[str, ...] = ()
     keeps_opset: bool = False
     finish: "Callable[[Graph, Deployment], Graph] | None" = None
+    newer_ops: frozenset[str] = frozenset()
     is_torch_module: bool = False
 
 

@@ -152,6 +152,6 @@ def evaluate(
     try:
         with np.errstate(all="ignore"):
             results = functions[op](*inputs, **attrs)
-    except (ArithmeticError, IndexError, ValueError):
+    except (ArithmeticError, LookupError, ValueError):
         return None
     return [np.asarray(result) for result in (results if isinstance(results, list) else [results])]

@@ -16,12 +16,10 @@ from regraft.graph.common import IR_VERSION, OPSET, Value, dtype_of, onnx_type, 
 from regraft.graph.initialisers import onnx_tensor
 
 _SHAPED_BY_VALUES = frozenset(
-    "CenterCropPad Col2Im ConstantOfShape DFT Expand MaxUnpool OneHot Pad Range ReduceL1 ReduceL2 ReduceLogSum "
-    "ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape Resize STFT Slice "
-    "Split SplitToSequence Squeeze Tile TopK Unsqueeze".split()
+    "AffineGrid CenterCropPad Col2Im ConstantOfShape DFT Expand MaxUnpool OneHot Pad Range ReduceL1 ReduceL2 "
+    "ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Reshape "
+    "Resize STFT Slice Split SplitToSequence Squeeze Tile TopK Unsqueeze".split()
 )
-
-_OPSETS = [onnx.helper.make_opsetid("", OPSET)]
 
 
 class Misfit(RegraftError):
@@ -29,10 +27,10 @@ class Misfit(RegraftError):
 
 
 @functools.cache
-def schema(op: str) -> onnx.defs.OpSchema:
-    if not onnx.defs.has(op, OPSET):
-        raise RegraftError(f"ONNX opset {OPSET} has no op {op}")
-    return onnx.defs.get_schema(op, OPSET)
+def schema(op: str, opset: int = OPSET) -> onnx.defs.OpSchema:
+    if not onnx.defs.has(op, opset):
+        raise RegraftError(f"ONNX opset {opset} has no op {op}")
+    return onnx.defs.get_schema(op, opset)
 
 
 @functools.cache
@@ -81,17 +79,25 @@ def attribute(op: str, name: str, value: Any) -> ir.Attr:
 
 
 def infer(
-    op: str, inputs: Sequence[Value | None], attrs: Sequence[ir.Attr], count: int, data: Mapping[int, Array | None]
+    op: str,
+    inputs: Sequence[Value | None],
+    attrs: Sequence[ir.Attr],
+    count: int,
+    data: Mapping[int, Array | None],
+    opset: int = OPSET,
 ) -> list[Value]:
     """New values, typed as the op's results. `data` holds the inputs that are known, by position."""
     names = ["" if value is None else f"x{index}" for index, value in enumerate(inputs)]
     node = onnx.NodeProto(op_type=op, input=names, output=[f"y{index}" for index in range(count)])
     for attr in attrs:
         ir.serde.serialize_attribute_into(node.attribute.add(), attr)
-    types = {name: _type_proto(value) for name, value in zip(names, inputs, strict=True) if value is not None}
+    types = {name: type_proto(value) for name, value in zip(names, inputs, strict=True) if value is not None}
     known = {names[index]: onnx.numpy_helper.from_array(array) for index, array in data.items() if array is not None}
+    imports = [onnx.helper.make_opsetid("", opset)]
     try:
-        found = onnx.shape_inference.infer_node_outputs(schema(op), node, types, known, None, _OPSETS, IR_VERSION)
+        found = onnx.shape_inference.infer_node_outputs(
+            schema(op, opset), node, types, known, None, imports, IR_VERSION
+        )
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise _refusal(op, inputs, str(error)) from None
     results = [_value(found.get(name, onnx.TypeProto())) for name in node.output]
@@ -108,7 +114,7 @@ def _refusal(op: str, inputs: Sequence[Value | None], message: str) -> RegraftEr
     return (Misfit if "[ShapeInferenceError]" in message else RegraftError)(f"{op} cannot take {given}", reason)
 
 
-def _type_proto(value: Value) -> onnx.TypeProto:
+def type_proto(value: Value) -> onnx.TypeProto:
     proto = onnx.TypeProto()
     assert value.type is not None, value
     ir.serde.serialize_type_into(proto, value.type)

@@ -8,21 +8,17 @@ from regraft.core.text import shape_text
 from regraft.formats.torch_source import helpers
 from regraft.formats.torch_source.members import REQUIRED, Member, ModuleClass, members_in
 from regraft.formats.torch_source.printing import INDENT, WIDTH, body_lines, lines, quoted, text
-from regraft.formats.torch_source.syntax import Expr, expr, flattened, name, nn, walk
+from regraft.formats.torch_source.syntax import Expr, expr, flattened, name, nn, torch, walk
 
 _DOCSTRING = '''\
 """A trained network as PyTorch source, written by regraft.
 
 `load()` returns it with its weights, in eval mode. INPUTS and OUTPUTS are the
 original's names for the arguments and results of `forward`, which keep the
-original's layout.
+original's layout. Any HEADS are its last layers, which fine-tuning may resize.
 """'''
 
-_LOAD = """\
-def load(weights=WEIGHTS):
-    net = Net()
-    net.load_state_dict(load_file(weights))
-    return net.eval()"""
+_NUMERIC = ("int", "len", "max", "min")  # `torch.fx` follows these over a dynamic size only if it is told to
 
 
 def source(
@@ -32,7 +28,10 @@ def source(
     origin: Mapping[str, str],
 ) -> str:
     used = {leaf.text for module in classes for tree in _trees(module) for leaf in walk(tree) if leaf.form == "name"}
-    imports, needed = helpers.needed_by({*used, "Path", "load_file", "nn"})
+    net, wrapped = classes[-1], [f'torch.fx.wrap("{builtin}")' for builtin in _NUMERIC if builtin in used]
+    wishes = {"fit_head": net.heads, "copy_shared": net.ties, "torch": wrapped or _tied_heads(net)}
+    others = [helper for helper, wanted in wishes.items() if wanted]
+    imports, needed = helpers.needed_by(used, ["Path", "load_file", "nn", *others])
     header = [
         _DOCSTRING,
         "",
@@ -42,10 +41,33 @@ def source(
         "",
         *_specs("INPUTS", inputs),
         *_specs("OUTPUTS", outputs),
+        *(lines("HEADS = ", expr(net.heads), 0) if net.heads else ()),
         'WEIGHTS = Path(__file__).with_suffix(".safetensors")',
+        *(["", *wrapped] if wrapped else ()),
     ]
-    parts = ["\n".join(header), *needed, *("\n".join(_class(module)) for module in classes), _LOAD]
+    parts = ["\n".join(header), *needed, *("\n".join(_class(module)) for module in classes), "\n".join(_load(net))]
     return "\n\n\n".join(parts) + "\n"
+
+
+def _load(net: ModuleClass) -> Iterator[str]:
+    yield "def load(weights=WEIGHTS):"
+    yield f"{INDENT}net, state = Net(), load_file(weights)"
+    if net.heads:
+        yield from (f"{INDENT}for name in HEADS:", f"{INDENT * 2}fit_head(net, name, state)")
+    yield f"{INDENT}net.load_state_dict(state)"
+    for copy, original in _tied_heads(net):  # a new head no longer shares the weight that the old one did
+        yield from lines("if ", torch.equal(name("state")[copy], name("state")[original]), 1, ":")
+        yield _tie("net", copy, original)
+    yield f"{INDENT}return net.eval()"
+
+
+def _tied_heads(net: ModuleClass) -> list[tuple[str, str]]:
+    return [tie for tie in net.ties if any(path.rpartition(".")[0] in net.heads for path in tie)]
+
+
+def _tie(owner: str, copy: str, original: str) -> str:
+    line = f"{INDENT * 2}{owner}.{copy} = {owner}.{original}"
+    return line if len(line) <= WIDTH else f"{line}  # fmt: skip"
 
 
 def _comment(key: str, value: str) -> list[str]:
@@ -76,9 +98,9 @@ def _class(module: ModuleClass) -> Iterator[str]:
         yield f"{INDENT * 2}super().__init__()"
         for member in members:
             yield from _member(member)
-        for copy, original in module.ties:
-            line = f"{INDENT * 2}{text(copy)} = {text(original)}"
-            yield line if len(line) <= WIDTH else f"{line}  # fmt: skip"
+        yield from (_tie("self", *tie) for tie in module.ties)
+        if module.ties:
+            yield f"{INDENT * 2}self.register_state_dict_post_hook(copy_shared)"
         yield ""
     yield from lines("def ", name("forward")(name("self"), *module.inputs), 1, ":")
     yield from body_lines(module.body, 2)

@@ -1,6 +1,7 @@
 """The small functions and classes that generated code may call. Each is copied in only if it is used.
 
-They are kept as plain Python in `snippets/`, which is read here and never imported.
+They are kept as plain Python in `snippets/`, which is read here and never imported. Each must compile as
+TorchScript, which takes an argument with no annotation for a tensor.
 """
 
 import ast
@@ -24,6 +25,7 @@ IMPORTS = {
 class _Helper:
     source: str
     uses: frozenset[str]
+    is_function: bool
 
 
 @functools.cache
@@ -35,7 +37,8 @@ def _library() -> dict[str, _Helper]:
         for node in ast.parse(source).body:
             if isinstance(node, ast.FunctionDef | ast.ClassDef):
                 uses = frozenset(leaf.id for leaf in ast.walk(node) if isinstance(leaf, ast.Name))
-                found[node.name] = _Helper("\n".join(lines[node.lineno - 1 : node.end_lineno]), uses)
+                text = "\n".join(lines[node.lineno - 1 : node.end_lineno])
+                found[node.name] = _Helper(text, uses, isinstance(node, ast.FunctionDef))
     return found
 
 
@@ -43,10 +46,18 @@ def names() -> list[str]:
     return list(_library())
 
 
-def needed_by(used: Iterable[str]) -> tuple[list[str], list[str]]:
-    """The import lines, and the source of each helper, that code with these global names needs."""
-    library, wanted = _library(), set(used)
+def needed_by(traced: Iterable[str], others: Iterable[str]) -> tuple[list[str], list[str]]:
+    """The import lines, and the source of each helper, that code with these global names needs.
+
+    `traced` are the names in modules. `torch.fx` is told to record a call of those, since it cannot follow a branch.
+    """
+    library, called = _library(), set(traced)
+    called |= {name for user in called & library.keys() if not library[user].is_function for name in library[user].uses}
+    leaves = {name for name in called & library.keys() if library[name].is_function}
+    wanted = {*called, *others, *(["torch"] if leaves else [])}
     while more := {name for helper in wanted & library.keys() for name in library[helper].uses} - wanted:
         wanted |= more
     imports = [line for name, line in IMPORTS.items() if name in wanted]
-    return imports, [helper.source for name, helper in library.items() if name in wanted]
+    return imports, [
+        "@torch.fx.wrap\n" * (name in leaves) + it.source for name, it in library.items() if name in wanted
+    ]

@@ -11,7 +11,7 @@ from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Syntax,
 REQUIRED = Expr("required")
 
 # Kinds of member that a reader takes for the tail of the layer before them.
-NORMS = frozenset(["bn", "norm"])
+NORMS = frozenset(["bn", "gn", "norm", "rms"])
 TAILS = NORMS | {"dropout", "prelu"}
 
 
@@ -79,12 +79,11 @@ class Member(Symbol):
         self.general: Constructor | None = None
         self.contents: dict[Member, Member] = {}
 
-    def state(self, path: tuple[str, ...]) -> Iterator[tuple[str, Stored]]:
-        """Its entries in the state dict, if it lies at `path`."""
-        for key, stored in self.tensors.items():
-            yield ".".join([*path, key] if key else path), stored
+    def within(self, path: str) -> Iterator[tuple["Member", str]]:
+        """Itself, if it lies at `path`, and all that it contains, each with its path."""
+        yield self, path
         for place, member in self.contents.items():
-            yield from member.state((*path, place.text))
+            yield from member.within(f"{path}.{place.text}")
 
 
 def members_in(body: Iterable[Statement]) -> list[Member]:
@@ -95,11 +94,16 @@ def members_in(body: Iterable[Statement]) -> list[Member]:
 
 @dataclass
 class ModuleClass:
-    """`arguments` are `__init__`'s, and `inputs` are `forward`'s. `ties` pair attributes that are one tensor."""
+    """`arguments` are `__init__`'s, and `inputs` are `forward`'s.
+
+    ties   the paths of attributes that are one tensor, as (copy, original).
+    heads  the paths of the last layers, whose number of outputs is taken from the weights file.
+    """
 
     name: Symbol
     inputs: list[Var]
     body: list[Statement]
     anchor: Expr | None
     arguments: list[Argument] = field(default_factory=list)
-    ties: list[tuple[Expr, Expr]] = field(default_factory=list)
+    ties: list[tuple[str, str]] = field(default_factory=list)
+    heads: list[str] = field(default_factory=list)

@@ -54,10 +54,35 @@ class Scope:
 
 def identifier(hint: str, fallback: str, longest: int = LONGEST) -> str:
     """In snake case. Of a name that is too long, the end is kept: that is where names differ."""
-    parts = words(hint)
-    while len(parts) > 1 and len("_".join(parts)) > longest:
-        del parts[0]
-    name = "_".join(parts)[:longest]
+    return _spelt([], _terms(hint), fallback, longest)
+
+
+def identifiers(hints: Sequence[str], fallbacks: Sequence[str], longest: int = LONGEST) -> list[str]:
+    """For rivals. A name that is too long keeps, before its end, the first terms that tell it from the others."""
+    terms = [_terms(hint) for hint in hints]
+    leads: list[list[int]] = [[] for _ in hints]
+    names = [""] * len(hints)
+    groups = [list(range(len(hints)))]
+    while groups:
+        group, alike = groups.pop(), defaultdict(list)
+        at = len(shared_start([terms[n] for n in group]))
+        for n in group:
+            leads[n] += [at] if at < len(terms[n]) and len("_".join(terms[n])) > longest else []
+            rest = terms[n][leads[n][-1] + 1 :] if leads[n] else terms[n]
+            names[n] = _spelt([terms[n][lead] for lead in leads[n]], rest, fallbacks[n], longest)
+            alike[names[n]].append(n)
+        groups += [same for same in alike.values() if 1 < len(same) < len(group)]
+    return names
+
+
+def _terms(hint: str) -> list[str]:
+    """Words, each with the numbers that follow it."""
+    return re.split(r"_(?!\d)", "_".join(words(hint)))
+
+
+def _spelt(lead: list[str], rest: list[str], fallback: str, longest: int) -> str:
+    start = next((at for at in range(len(rest)) if len("_".join(lead + rest[at:])) <= longest), len(rest) - 1)
+    name = "_".join(lead + rest[start:])[: 2 * longest if lead else longest].rstrip("_")
     return f"{fallback}_{name}" if name[:1].isdigit() else name or fallback
 
 
@@ -95,8 +120,7 @@ def _claim(members: Sequence[Member], hints: Sequence[str]) -> None:
     """Members that want one name are told apart by their kinds, and then by numbers."""
     scope = Scope(ATTRIBUTES)
     first_kind: dict[str, str] = {}
-    for member, hint in zip(members, hints, strict=True):
-        wish = identifier(hint, member.kind)
+    for member, wish in zip(members, identifiers(hints, [member.kind for member in members]), strict=True):
         same = first_kind.setdefault(wish, member.kind) == member.kind
         member.text = scope.claim(wish if same else f"{wish}_{member.kind}")
 
@@ -112,10 +136,17 @@ def name_places(places: Sequence[Member], instances: Sequence[Sequence[Member]])
     ):
         wishes = [kind + str(kinds[: n + 1].count(kind)) * (kinds.count(kind) > 1) for n, kind in enumerate(kinds)]
     _claim(places, wishes)
-    hints = [shared for shared, _ in split]
-    if len(set(hints)) == len(hints) and all(hints):
-        return hints
-    firsts = ["/".join(path_of(instance[0].hint)) for instance in instances]
+    return _instance_hints(instances)
+
+
+def _instance_hints(instances: Sequence[Sequence[Member]]) -> list[str]:
+    """What the names of each one's layers share, or else its first layer's. A pool does not speak for a block."""
+    weighted = [[member for member in members if member.tensors or member.contents] or members for members in instances]
+    for chosen in (instances, weighted):
+        hints = [_split([member.hint for member in members])[0] for members in chosen]
+        if len(set(hints)) == len(hints) and all(hints):
+            return hints
+    firsts = ["/".join(path_of(members[0].hint)) for members in weighted]
     ending = shared_start([_pieces(first)[:0:-1] for first in firsts])
     return [first.removesuffix("".join(reversed(ending))) for first in firsts]
 

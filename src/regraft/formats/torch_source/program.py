@@ -77,11 +77,18 @@ def arrange(net: ModuleClass) -> GeneratedModule:
     """Fold the repeats of a flat class, and name everything."""
     ties = _ties(members_in(net.body))
     states = {member for member in members_in(net.body) if member.kind == "state"}
+    heads = _heads(net.body)
     classes = [*blocks.fold_repeats(net, {member for tie in ties for member, _ in tie} | states), net]
     members = members_in(net.body)
     naming.name_members(members)
-    net.ties = [(_attribute(*copy), _attribute(*tie[0])) for tie in ties for copy in tie[1:]]
-    state = {key: stored.tensor for member in members for key, stored in member.state((member.text,))}
+    paths = dict(inner for member in members for inner in member.within(member.text))
+
+    def path(member: Member, key: str) -> str:
+        return f"{paths[member]}.{key}" if key else paths[member]
+
+    net.ties = [(path(*copy), path(*tie[0])) for tie in ties for copy in tie[1:]]
+    net.heads = [paths[member] for member in paths if member in heads]
+    state = {path(member, key): stored.tensor for member in paths for key, stored in member.tensors.items()}
     if net.anchor is not None and net.anchor not in net.inputs:
         _anchor_to_weight(net, state)
     for module in classes:
@@ -116,5 +123,17 @@ def _ties(members: list[Member]) -> list[list[tuple[Member, str]]]:
     return [group for group in equal if group[1:]]
 
 
-def _attribute(member: Member, key: str) -> Expr:
-    return Expr("attribute", key, [member]) if key else member
+def _heads(body: list[Statement]) -> set[Member]:
+    """The dense layers and convolutions that no other layer with weights follows on the way to a result."""
+    heads, wanted = set[Member](), set[Var]()
+    for statement in reversed(list(flattened(body))):
+        if statement.form != "return" and wanted.isdisjoint(statement.targets):
+            continue
+        layers = [m for m in members_in([statement]) if m.tensors and m.kind not in ("parameter", "buffer", "prelu")]
+        heads.update(m for m in layers if m.kind in ("fc", "conv", "deconv") and not _is_grouped(m))
+        wanted.update(() if layers else (var for var in statement.reads() if var.holds != "number"))
+    return heads
+
+
+def _is_grouped(layer: Member) -> bool:
+    return any(given.name == "groups" and given.value != given.default for given in layer.constructor.arguments)

@@ -4,6 +4,7 @@ Two runs are alike if they do the same to their inputs with the same classes of 
 which become the class's arguments. Names only break ties, since Caffe's have no scopes.
 """
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from regraft.formats.torch_source.members import NORMS, TAILS, Member, members_i
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, replaced, walk
 
 _LONGEST = 250
+_LONGEST_CHAIN = 24
 _MOST_INPUTS = 4
 _MOST_RESULTS = 2
 _CLASS_LINES = 6
@@ -55,6 +57,13 @@ def _pointwise(run: StatementRun) -> tuple[bool, ...]:
     """Which of several convolutions are 1 x 1. That is part of a block's build, as their sizes are not."""
     sizes = [a.value for member in run.members for a in member.constructor.arguments if a.name == "kernel_size"]
     return tuple(size.text == "1" for size in sizes) if sizes[1:] else ()
+
+
+def _without_chains(group: list[StatementRun], length: int) -> list[StatementRun]:
+    """A long run that holds its own start again, twice over, is blocks in a row. Growing those takes square time."""
+    if length < _LONGEST_CHAIN:
+        return group
+    return [run for run, after in itertools.pairwise(group) if 2 * (after.start - run.start) > length] + group[-1:]
 
 
 def _is_one_scope(run: StatementRun, runs: Sequence[StatementRun]) -> bool:
@@ -115,7 +124,8 @@ class _Finder:
                 for run in group:
                     if self.movable[run.stop] and (step := self._grow(run)) and len(run.inputs) <= _MOST_INPUTS:
                         longer[index, step].append(run)
-            groups = [group for group in longer.values() if group[-1].start - group[0].start >= length]
+            kept = (_without_chains(group, length) for group in longer.values())
+            groups = [group for group in kept if group[-1].start - group[0].start >= length]
             yield from (group for group in groups if length > 1)
 
     def _grow(self, run: StatementRun) -> Hashable:

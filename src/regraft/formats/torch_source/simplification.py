@@ -10,6 +10,7 @@ from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Var, fl
 
 _DEEPEST = 4  # calls within calls
 _WEIGHTS = dict.fromkeys([*TAILS, "pool", "lrn"], 0)
+_LONGEST_NAME = 24
 _SLACK = 3  # names may still grow by a suffix
 
 
@@ -175,8 +176,10 @@ class _Namer:
         self.free: set[str] = set()
         self.plain = {"x", "y"}  # names that say nothing, and so may be handed on
         assigned = [var for statement in flattened(module.body) for var in statement.targets]
-        for var in dict.fromkeys([*module.inputs, *(var for var in assigned if var.public)]):
-            self._give(var, self.scope.claim(_wish(var)))
+        for rivals in (module.inputs, list(dict.fromkeys(var for var in assigned if var.public))):
+            wishes = naming.identifiers(list(map(_hint, rivals)), ["value"] * len(rivals), _LONGEST_NAME)
+            for var, wish in zip(rivals, wishes, strict=True):
+                self._give(var, self.scope.claim(wish))
         self._body(module.body, [var for var in module.inputs if not var.public or var.text == "x"])
 
     def _give(self, var: Var, name: str) -> None:
@@ -226,4 +229,8 @@ def _numbered(wish: str) -> Iterator[str]:
 
 
 def _wish(var: Var) -> str:
-    return naming.identifier("/".join(naming.path_of(var.hint)), "value", 24)
+    return naming.identifier(_hint(var), "value", _LONGEST_NAME)
+
+
+def _hint(var: Var) -> str:
+    return "/".join(naming.path_of(var.hint))

@@ -18,7 +18,7 @@ from regraft.core.dtypes import Array, dtype_name
 from regraft.core.op_tables import registering
 from regraft.formats.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.formats.torch_source.ordering import depth_first
-from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Syntax, Var, expr, plain, torch
+from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Syntax, Var, expr, name, plain, torch
 from regraft.formats.torch_source.value_facts import Facts, Unsupported, holds
 from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
 from regraft.graph.initialisers import is_trained
@@ -34,13 +34,13 @@ IDIOMS: dict[str, list[Handler]] = defaultdict(list)
 _DTYPES = frozenset("bool uint8 int8 int16 int32 int64 float16 bfloat16 float32 float64".split())
 _UNPACKED = 6  # more results than this stay in their tuple
 _RESULTS = {
-    "MaxPool": ["pooled", "indices"],
     "TopK": ["values", "indices"],
     "Unique": ["values", "firsts", "inverse", "counts"],
 }
 # The result's type tells the first two. PyTorch has its own seeds and precision, and the rest serve what is refused.
-_UNNEEDED = frozenset(["dtype", "to", "seed", "saturate", "stash_type", "extrapolation_value"])
+_UNNEEDED = frozenset(["dtype", "to", "seed", "saturate", "stash_type", "output_dtype", "softmax_precision"])
 _CAST_ONLY = frozenset(["uint16", "uint32", "uint64"])
+_CASTS = frozenset(["BitCast", "Cast", "DequantizeLinear", "Identity", "QuantizeLinear"])
 
 
 def translates(*ops: str) -> Callable[[H], H]:
@@ -109,7 +109,7 @@ class Translator(Facts):
             raise Unsupported("PyTorch has nothing like it")
         for value in (*node.inputs, *node.outputs):
             kind = "bool" if value is None or value.dtype is None else dtype_name(dtype_of(value))
-            if kind not in _DTYPES and not (kind in _CAST_ONLY and node.op_type in ("Cast", "Identity")):
+            if kind not in _DTYPES and not (kind in _CAST_ONLY and node.op_type in _CASTS):
                 raise Unsupported(f"PyTorch does not compute with {kind}")
         for attempt in IDIOMS[node.op_type]:
             if (found := attempt(self, node)) is not None:
@@ -174,7 +174,9 @@ class Translator(Facts):
             return self.new("tensor", value, term.tolist())
         if (number := self.literal(value)) is not None and not self.rank(value):
             return self.new("tensor", value, number)
-        return self._holder(value)
+        stored = self.stored(value)
+        assert stored is not None, value
+        return self.holder(stored, "parameter" if is_trained(value) else "buffer", origin_of(value).name, value)
 
     def operand(self, value: Value, beside: Sequence[Value]) -> Number:
         """As a number if it can be, and otherwise as a tensor."""
@@ -204,7 +206,7 @@ class Translator(Facts):
         return self.let(self(value).item(), "flag" if holds(value) == "bool" else "n", "number")
 
     def ints(self, value: Value) -> list[Number]:
-        """An integer vector of known length, as Python's numbers."""
+        """A vector of known length, as Python's numbers."""
         if (numbers := self.numbers(value)) is not None:
             return list(numbers.ravel())
         if (array := self.known(value)) is not None:
@@ -213,12 +215,14 @@ class Translator(Facts):
             raise Unsupported("how many sizes or axes it is given is not known")
         if np.prod(shape) == 1:
             return [self.number(value)]
-        return list(self.unpack(self(value).tolist(), [Var("size", "number") for _ in range(shape[0])]))
+        if "float" in holds(value):
+            return [self.let(self(value)[at].item(), "n", "number") for at in range(shape[0])]
+        return list(self.unpack(name("integers")(self(value)), [Var("size", "number") for _ in range(shape[0])]))
 
     def sizes(self, value: Value) -> Expr:
         """An integer vector of any length, as a shape."""
         if self.numbers(value) is None and self.known(value) is None:
-            return self(value).tolist()
+            return name("integers")(self(value))
         return expr(tuple(self.ints(value)))
 
     # Sizes
@@ -258,7 +262,9 @@ class Translator(Facts):
 
     def new(self, maker: str, like: Value, *args: Syntax) -> Expr:
         """`torch.zeros`, `torch.arange` or the like, with the dtype of `like`, on the model's device."""
-        if self.follows_input(like) and maker in ("tensor", "zeros", "ones", "full"):
+        if self.follows_input(like) and maker == "tensor" and not isinstance(args[0], list | Expr):
+            return ANCHOR.new_full((), *args)  # TorchScript has no `new_tensor`
+        if self.follows_input(like) and maker in ("zeros", "ones", "full"):
             return ANCHOR.attribute(f"new_{maker}")(*args)
         dtype = ANCHOR.dtype if self.follows_input(like) else self.dtype(like)
         dtype_is_implied = maker == "arange" and holds(like) == "int64"
@@ -282,12 +288,8 @@ class Translator(Facts):
         self.calls[self.node.outputs[0]] = call
         return member(call.argument)
 
-    def _holder(self, value: Value) -> Member:
-        if value not in self._members:
-            stored = self.stored(value)
-            assert stored is not None, value
-            dtype = self.dtype(value)
-            shaped = Constructor.of(torch.zeros, {"dtype": torch.float32}, shape=stored.tensor.shape, dtype=dtype)
-            kind = "parameter" if is_trained(value) else "buffer"
-            self._members[value] = Member(origin_of(value).name, kind, shaped, {"": stored})
-        return self._members[value]
+    def holder(self, stored: Stored, kind: str, hint: str, key: object) -> Member:
+        """A "parameter" or a "buffer". There is one for each `key`."""
+        dtype = torch.attribute(dtype_name(stored.tensor.dtype))
+        shaped = Constructor.of(torch.zeros, {"dtype": torch.float32}, shape=stored.tensor.shape, dtype=dtype)
+        return self._members.setdefault(key, Member(hint, kind, shaped, {"": stored}))

@@ -6,9 +6,11 @@ from regraft.core.dtypes import Array, dtype_name
 from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.syntax import plain
-from regraft.graph.common import Value, dtype_of, origin_of, shape_of, static_shape
+from regraft.graph.common import Value, argument_of, dtype_of, made_by, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import is_trained, tensor_of
 from regraft.graph.known_values import KnownValues
+
+_MOVES = ("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 
 
 class Unsupported(Exception):
@@ -43,6 +45,17 @@ class Facts:
             return None
         number: float = plain(tensor.numpy().flat[0])
         return number
+
+    def is_filled(self, value: Value, number: int) -> bool:
+        """Whether every element is sure to be `number`, whatever its shape."""
+        while (array := self.known(value)) is None:
+            if (maker := made_by(value, "ConstantOfShape")) is not None:
+                fill = maker.attributes.get_tensor("value")
+                return bool((0 if fill is None else fill.numpy().item()) == number)
+            if (source := argument_of(value, *_MOVES)) is None:
+                return False
+            value = source
+        return bool((array == number).all())
 
     @staticmethod
     def shape(value: Value) -> tuple[int | None, ...]:

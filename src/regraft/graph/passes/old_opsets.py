@@ -196,6 +196,11 @@ def dropout_ratio(g: Builder, call: OldNode) -> None:
 # Other meanings
 
 
+@before(9, "Scan")
+def batched_scan(g: Builder, call: OldNode) -> None:
+    raise RegraftError("its form of opset 8, which has a batch axis, is not supported")
+
+
 @before(13, "Hardmax", "LogSoftmax", "Softmax")
 def over_trailing_axes(g: Builder, call: OldNode) -> list[Value]:
     """The axis and all that follow it count as one."""

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -11,7 +11,18 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.graph import control_flow, layout
 from regraft.graph.builder import Builder
-from regraft.graph.common import GUARD, Graph, Value, attributes_of, default_of, dtype_of, layer_of, shape_of, subgraphs
+from regraft.graph.common import (
+    GUARD,
+    Attributes,
+    Graph,
+    Value,
+    attributes_of,
+    default_of,
+    dtype_of,
+    layer_of,
+    shape_of,
+    subgraphs,
+)
 from regraft.graph.control_flow import Body, Condition
 from regraft.graph.initialisers import copy_of
 from regraft.graph.passes.bounded_loops import BoundedLoops
@@ -40,6 +51,17 @@ def replay(graph: Graph, *, unroll: bool = False, rewrite: Rewrite | None = None
     new = g.finish({value.name or "": result for value, result in zip(old.outputs, results, strict=True)})
     new.renamed, new.state = graph.renamed, graph.state
     return new
+
+
+def inline(g: Builder, body: ir.Graph, inputs: Inputs, rewrite: Rewrite) -> list[Value]:
+    """Build a function's body on these inputs. One that is None or left out is absent wherever it is used."""
+    given = dict(zip(body.inputs, itertools.chain(inputs, itertools.repeat(None)), strict=False))
+    for node in body.all_nodes():
+        for position, x in enumerate(node.inputs):
+            if x in given and given[x] is None:
+                node.replace_input_with(position, None)
+    scope = ChainMap({formal: x for formal, x in given.items() if x is not None})
+    return _Player(g, False, rewrite, trusted=False).play(body, scope)
 
 
 class _Player:
@@ -73,6 +95,8 @@ class _Player:
             return control_flow.cond(self.g, given[0], then, otherwise)
         if node.op_type == "Loop":
             return self._loop(node.attributes["body"].as_graph(), inputs, scope)
+        if node.op_type == "Scan":
+            return self._scan(attributes_of(node), given, scope)
         if layout.under(node.outputs[0]) is not None:
             return [self.g.channels_last(given[0])]
         if whole := self.bounded.refilled(node, inputs):
@@ -96,6 +120,36 @@ class _Player:
 
         state = [g.constant(0), flag or g.constant(True), *(x for x in start if x is not None)]
         return self._iterate(state, going, step, body.outputs[carried - 1 :])[2:]
+
+    def _scan(self, attrs: Attributes, inputs: list[Value], scope: Scope) -> list[Value]:
+        """A loop that counts along an axis of its last inputs."""
+        g, body, carried = self.g, attrs["body"], len(inputs) - attrs["num_scan_inputs"]
+
+        def settings(side: str) -> Iterator[tuple[int, int]]:
+            lists = (attrs.get(f"scan_{side}_{what}") or itertools.repeat(0) for what in ("axes", "directions"))
+            return zip(*lists, strict=False)
+
+        def turned(x: Value, axis: int, backwards: int) -> Value:
+            return g.op("Slice", x, [-1], [-(1 << 62)], [axis], [-1]) if backwards else x
+
+        scanned = [(turned(x, *how), how[0]) for x, how in zip(inputs[carried:], settings("input"), strict=False)]
+        steps = g.size(*scanned[0])
+
+        def step(state: list[Value]) -> list[Value]:
+            items = [g.op("Gather", x, state[0], axis=axis) for x, axis in scanned]
+            inner = scope.new_child(dict(zip(body.inputs, [*state[1:], *items], strict=True)))
+            return [g.op("Add", state[0], 1), *self.play(body, inner)]
+
+        start = [g.constant(0), *inputs[:carried]]
+        _, *results = self._iterate(start, lambda state: g.op("Less", state[0], steps), step, body.outputs[carried:])
+        for at, (axis, backwards) in zip(range(carried, len(results)), settings("output"), strict=False):
+            stack = results[at]
+            if isinstance(steps, int) and stack.shape is not None:
+                g.declare(stack, (steps, *g.shape(stack)[1:]))
+            order = np.insert(np.arange(1, g.rank(stack)), axis % g.rank(stack), 0) if axis else None
+            stack = turned(stack, 0, backwards)
+            results[at] = stack if order is None else g.transpose(stack, order.tolist())
+        return results
 
     def _iterate(self, state: list[Value], going: Condition, step: Body, items: Sequence[Value]) -> list[Value]:
         """The last state, and a stack for each of the `items` that a step gives besides."""

@@ -1,8 +1,15 @@
-"""Bring an ONNX file's own graph to the builder's opset, which is the only one that the writers know."""
+"""Bring an ONNX file's own graph to the builder's opset, which is the only one that all writers know.
+
+An op of a newer opset takes the first of these forms that it has:
+
+1. itself at opset 18, if it means the same there;
+2. itself as it is, if the writer asks for that. Such a node has its opset as its `version`;
+3. its form in `new_opsets`;
+4. the function by which ONNX defines it.
+"""
 
 import functools
-import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import onnx
@@ -13,20 +20,27 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError, some
 from regraft.core.gates import ONNX_GATES
 from regraft.core.tensor import Tensor
+from regraft.graph import type_inference
 from regraft.graph.builder import Builder
-from regraft.graph.common import OPSET, Attributes, Graph, Value, attributes_of
+from regraft.graph.common import OPSET, Attributes, Graph, Value, attributes_of, subgraphs
+from regraft.graph.passes.function_bodies import body_of, has_body
+from regraft.graph.passes.new_opsets import DOWNGRADES, widened
 from regraft.graph.passes.old_opsets import upgrade
 from regraft.graph.passes.ort_workarounds import guards
-from regraft.graph.passes.replay import replay
+from regraft.graph.passes.replay import inline, replay
 from regraft.graph.plain_builder import Inputs
 
-# From opset 19 to 25, these changed their meaning. Other ops only gained types, attributes and modes, which the builder
-# or the writer refuses. An op that was defined anew after that is refused.
-_CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21}
-_LAST_STUDIED = 25
+# From opset 19 to 29, these changed their meaning. Other ops only gained types and attributes, which the builder
+# refuses, or the modes below. An op that was defined anew after that has only its function.
+_CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29, "MeanVarianceNormalization": 29}
+_NEW_MODES = {"mode": "wrap", "coordinate_transformation_mode": "half_pixel_symmetric", "reduction": "mean"}
+_LAST_STUDIED = 29
+# Opset 18 has these, but they are rare, and their functions spare each writer a form of its own.
+_SPELT_OUT = frozenset(["BlackmanWindow", "CenterCropPad", "HammingWindow", "HannWindow"])
 
 
-def standardise(graph: Graph) -> Graph:
+def standardise(graph: Graph, newer_ops: Collection[str] = ()) -> Graph:
+    """`newer_ops` may stay as they are, where they have no form of their own at opset 18."""
     if not graph.unchanged:
         return graph
     try:
@@ -34,37 +48,110 @@ def standardise(graph: Graph) -> Graph:
     except (ValueError, ir.passes.PassError) as error:
         raise RegraftError("its functions cannot be inlined", str(error.__cause__ or error)) from None
     version = graph.model.opset_imports.get("", OPSET)
-    unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _is_known(node, version)}
+    unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _may_convert(node, version, newer_ops)}
     if unknown:
         raise RegraftError(f"these ops have no form in ONNX opset {OPSET}: {', '.join(some(sorted(unknown), 30))}")
-    return replay(graph, rewrite=functools.partial(_rewrite, version))
+    return replay(graph, rewrite=functools.partial(_rewrite, version, newer_ops))
 
 
-def _is_known(node: ir.Node, version: int) -> bool:
+def _since(op: str, version: int) -> int:
+    return type_inference.schema(op, max(version, OPSET)).since_version
+
+
+def _means_the_same(op: str, version: int) -> bool:
+    return onnx.defs.has(op, OPSET) and _since(op, version) < _CHANGED.get(op, _LAST_STUDIED + 1)
+
+
+def _may_convert(node: ir.Node, version: int, newer_ops: Collection[str]) -> bool:
     op = node.op_type
-    if node.domain or not (op == "Gelu" or onnx.defs.has(op, OPSET)):
+    if node.domain or not onnx.defs.has(op, max(version, OPSET)):
         return False
-    return onnx.defs.get_schema(op, max(version, OPSET)).since_version < _CHANGED.get(op, _LAST_STUDIED + 1)
+    is_studied = _since(op, version) <= _LAST_STUDIED and (op in newer_ops or op in DOWNGRADES)
+    return _means_the_same(op, version) or is_studied or has_body(op, version)
 
 
-def _rewrite(version: int, g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value] | None:
-    op, attrs = node.op_type, attributes_of(node)
+def _rewrite(
+    version: int, newer_ops: Collection[str], g: Builder, node: ir.Node, inputs: Inputs
+) -> Sequence[Value] | None:
+    op = node.op_type
     if guarded := guards.read_back(g, node, inputs):
         return guarded
     if op == "Constant":
-        return [_constant(g, node.outputs[0].name or "", attrs)]
-    if op == "Gelu":
-        return [_gelu(g, inputs[0], attrs.get("approximate") == "tanh")]
-    if (op == "CastLike" or (op == "Cast" and version > OPSET)) and inputs[0] is not None:
-        return [g.op("Cast", inputs[0], to=attrs["to"] if inputs[-1] is None or op == "Cast" else inputs[-1].dtype)]
-    if op == "AveragePool" and set(attrs.get("dilations", ())) == {1}:
-        return [g.op(op, *inputs, **(attrs | {"dilations": None}))]
-    if op in ONNX_GATES and (hidden := attrs.get("hidden_size")):  # ONNX's inference does not look at these weights
+        return [_constant(g, node.outputs[0].name or "", attributes_of(node))]
+    if op == "CastLike" and inputs[1] is not None:
+        return [g.op("Cast", inputs[0], to=inputs[1].dtype)]
+    if op in ("OptionalGetElement", "OptionalHasElement") and not isinstance(_type_of(inputs), ir.OptionalType):
+        return [g.op("Identity", inputs[0]) if op == "OptionalGetElement" else g.constant(any(inputs))]
+    if op in _SPELT_OUT:
+        return _spelt_out(version, newer_ops, g, node, inputs)
+    if op == "Pad" and inputs[3:] and inputs[3] is not None:  # ONNX's inference fails on axes in int32
+        inputs = [*inputs[:3], g.cast(inputs[3], np.int64)]
+    _declare_weights(g, node, inputs)
+    if _since(op, version) <= OPSET or (subgraphs(node) and _means_the_same(op, version)):
+        return upgrade(g, node, inputs, version)
+    return _downgrade(version, newer_ops, g, node, list(map(widened, inputs)) if op == "DequantizeLinear" else inputs)
+
+
+def _type_of(inputs: Inputs) -> ir.TypeProtocol | None:
+    return inputs[0].type if inputs and inputs[0] is not None else None
+
+
+def _declare_weights(g: Builder, node: ir.Node, inputs: Inputs) -> None:
+    """ONNX's inference does not look at the weights of a recurrent layer."""
+    op, attrs = node.op_type, attributes_of(node)
+    if op in ONNX_GATES and (hidden := attrs.get("hidden_size")):
         ways, rows = 2 if attrs.get("direction") == "bidirectional" else 1, len(ONNX_GATES[op]) * hidden
         for x, shape in zip(inputs[1:], [(ways, rows, None), (ways, rows, hidden), (ways, 2 * rows)], strict=False):
             if x is not None:
                 g.declare(x, shape)
-    return upgrade(g, node, inputs, version)
+
+
+def _downgrade(version: int, newer_ops: Collection[str], g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value]:
+    op, is_studied = node.op_type, _since(node.op_type, version) <= _LAST_STUDIED
+    refusal = RegraftError(f"it has no form in ONNX opset {OPSET}")
+    if _means_the_same(op, version):
+        try:
+            return _at_opset_18(g, node, inputs, version)
+        except RegraftError as error:
+            refusal = error
+    if is_studied and op in newer_ops:
+        return _as_it_is(g, node, inputs, version)
+    if is_studied and op in DOWNGRADES:
+        return [DOWNGRADES[op](g, *inputs, **attributes_of(node))]
+    if not has_body(op, version):
+        raise refusal
+    return _spelt_out(version, newer_ops, g, node, inputs)
+
+
+def _at_opset_18(g: Builder, node: ir.Node, inputs: Inputs, version: int) -> Sequence[Value]:
+    """A newer attribute may be there if it has its default."""
+    op, attrs = node.op_type, attributes_of(node)
+    old, new = (type_inference.schema(op, opset).attributes for opset in (OPSET, version))
+    for name in attrs.keys() & new.keys() - old.keys():
+        default = new[name].default_value
+        is_default = bool(default.type) and attrs[name] == ir.serde.deserialize_attribute(default).value
+        if is_default or (name == "dilations" and set(attrs[name]) == {1}):
+            del attrs[name]
+    if not op.endswith("Loss") and (mode := next((m for key, m in _NEW_MODES.items() if attrs.get(key) == m), None)):
+        raise RegraftError(f"its mode {mode} has no form in ONNX opset {OPSET}")
+    if op == "Mod" and not attrs.get("fmod") and inputs[0] is not None and is_float(g.dtype(inputs[0])):
+        raise RegraftError(f"a floored remainder of floats has no form in ONNX opset {OPSET}")
+    return g.ops(op, len(node.outputs), *inputs, **attrs)
+
+
+def _as_it_is(g: Builder, node: ir.Node, inputs: Inputs, version: int) -> Sequence[Value]:
+    inputs, attrs = list(inputs), list(node.attributes.values())
+    while inputs[-1] is None:
+        inputs.pop()
+    known = {at: g.known(x) for at, x in enumerate(inputs) if x and type_inference.reads_values(node.op_type, at)}
+    results = type_inference.infer(node.op_type, inputs, attrs, len(node.outputs), known, version)
+    g.node(node.op_type, inputs, attrs, results).version = version
+    return results
+
+
+def _spelt_out(version: int, newer_ops: Collection[str], g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value]:
+    body, opset = body_of(node, inputs, version)
+    return inline(g, body, inputs, functools.partial(_rewrite, opset, newer_ops))
 
 
 def _constant(g: Builder, name: str, attrs: Attributes) -> Value:
@@ -72,12 +159,3 @@ def _constant(g: Builder, name: str, attrs: Attributes) -> Value:
     array = value.numpy() if "value" in attrs else np.asarray(g.known(g.constant(value)))
     is_weight = is_float(array.dtype) and array.size > 64  # from a function: the reader has lifted the others
     return g.weight(Tensor.of(array), name) if is_weight else g.constant(array)
-
-
-def _gelu(g: Builder, x: Value | None, approximate: bool) -> Value:
-    if approximate:
-        cubic = g.op("Add", x, g.op("Mul", g.op("Pow", x, np.float32(3)), 0.044715))
-        step = g.op("Tanh", g.op("Mul", cubic, math.sqrt(2 / math.pi)))
-    else:
-        step = g.op("Erf", g.op("Div", x, math.sqrt(2)))
-    return g.op("Mul", g.op("Mul", x, g.op("Add", step, 1)), 0.5)

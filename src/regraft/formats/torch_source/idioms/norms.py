@@ -134,19 +134,10 @@ def borrowed_kernel(t: Translator, node: ir.Node) -> Expr | None:
     if found is None or not restores(t, node, found["x"]) or (inner := found["normal"].producer()) is None:
         return None
     features = t.shape(found["x"])[-1]
-    fills = (_is_filled(t, found[key], number) for key, number in [("one", 1), ("scale", 1), ("shift", 0)])
+    fills = (t.is_filled(found[key], number) for key, number in [("one", 1), ("scale", 1), ("shift", 0)])
     if features is None or (shape_of(found["rows"]) or ())[2:] != (features, 1) or not all(fills):
         return None
     if inner.attributes.get_int("axis") != 2 or len(inner.inputs) > 2:
         return None
     eps = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5)))
     return t.call(layer_norm_layer(t, [features], {}, eps, hint=_hint(t)), found["x"])
-
-
-def _is_filled(t: Translator, value: Value, number: int) -> bool:
-    if (array := t.known(value)) is not None:
-        return bool((array == number).all())
-    found = match(t, _aligned("given", ("=", "made", ("ConstantOfShape",))), value)
-    maker = found and found["made"].producer()
-    fill = maker.attributes.get_tensor("value") if maker else None
-    return fill is not None and fill.numpy().item() == number

@@ -41,7 +41,7 @@ def hard_sigmoid(t: Translator, x: Value, *, alpha: float = 0.2, beta: float = 0
 
 @translates("ThresholdedRelu")
 def thresholded_relu(t: Translator, x: Value, *, alpha: float = 1.0) -> Expr:
-    return F.threshold(t(x), alpha, 0.0)
+    return t(x).masked_fill(binary("<=", t(x), alpha), 0)
 
 
 @translates("Shrink")
@@ -94,7 +94,7 @@ def dropout(t: Translator, x: Value, ratio: Value | None = None, training: Value
     dropped = F.dropout(t(x), rate, training=name("self").training if active is False else active)
     if len(t.node.outputs) > 1 and active is not False:
         kept = t.let(F.dropout(torch.ones_like(t(x)), rate, training=active), "kept", x)
-        return [t(x) * kept, kept.bool()]
+        return [t(x) * kept, kept.to(torch.bool)]
     return [dropped, mask]
 
 

@@ -25,10 +25,10 @@ OPERATORS = {
     "GreaterOrEqual": ">=",
 }
 _FUNCTIONS = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Reciprocal Round Sigmoid Sin Sinh "
-    "Sqrt Tan Tanh"
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Round Sigmoid "
+    "Sin Sinh Sqrt Tan Tanh"
 ).split()
-_CASTS = {"bool": "bool", "int32": "int", "int64": "long", "float16": "half", "float32": "float", "float64": "double"}
+_CASTS = {"int32": "int", "int64": "long", "float16": "half", "float32": "float", "float64": "double"}
 
 
 def operands(t: Translator, a: Value, b: Value) -> tuple[Number, Number]:
@@ -148,21 +148,6 @@ def converted(t: Translator, x: Expr, like: Value) -> Expr:
     return x.attribute(_CASTS[holds(like)])() if holds(like) in _CASTS else x.to(t.dtype(like))
 
 
-@translates("QuantizeLinear")
-def quantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Expr:
-    result = t.node.outputs[0]
-    steps = torch.round(t(x) / _along(t, scale, x, axis))
-    low, high = (-128, 127) if holds(result) == "int8" else (0, 255)
-    return converted(t, (steps if zero is None else steps + _along(t, zero, x, axis)).clamp(low, high), result)
-
-
-@translates("DequantizeLinear")
-def dequantise(t: Translator, x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1) -> Expr:
-    steps = converted(t, t(x), scale)
-    return binary("*", steps if zero is None else steps - _along(t, zero, x, axis), _along(t, scale, x, axis))
-
-
-def _along(t: Translator, vector: Value, x: Value, axis: int) -> Number:
-    if t.is_number(vector, [x]) or not t.rank(vector):
-        return t.operand(vector, [x])
-    return t(vector).reshape(-1, *[1] * (t.rank(x) - 1 - axis % t.rank(x)))
+@translates("BitCast")
+def reinterpret(t: Translator, x: Value) -> Expr:
+    return t(x).view(t.dtype(t.node.outputs[0]))

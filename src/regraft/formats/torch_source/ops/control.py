@@ -46,7 +46,8 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
         t.body.append(Statement("while", (), going, (statements,)))
         return [*(_term(t, var) for var in carried.values()), *stacks]
     stop = t.let_number(_least(t, limits), "steps")
-    t.body.append(Statement("for", (step,), name("range")(stop), (statements,)))
+    is_whole = all(t.numbers(limit) is not None for limit in limits)  # to TorchScript, an `item()` may be a float
+    t.body.append(Statement("for", (step,), name("range")(stop if is_whole else name("int")(stop)), (statements,)))
     done = t.array([t.let_number(name("max")(stop, 0), "steps")]).reshape(())
     return [*(_term(t, carried[k]) if k in carried else done for k in range(len(start))), *stacks]
 

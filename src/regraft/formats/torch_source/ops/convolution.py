@@ -25,6 +25,36 @@ def convolution(t: Translator, x: Value, w: Value, b: Value | None = None, *, gr
     return _function(t, f"conv{window.rank}d", padded_x, w, b, _options(window, group))
 
 
+def convolve(t: Translator, x: Value, w: Value, image: Expr, kernel: Expr, geometry: Attributes) -> Expr:
+    """`image` and `kernel` stand for `x` and `w`, and have their shapes."""
+    window = SizedWindow.over(x, _kernel(t, w, geometry), geometry)
+    options = _changed(_options(window, geometry.get("group", 1)))
+    return F.attribute(f"conv{window.rank}d")(image if window.is_even else window.pad(image), kernel, **options)
+
+
+@translates("DeformConv")
+def deformable(
+    t: Translator,
+    x: Value,
+    w: Value,
+    offsets: Value,
+    b: Value | None = None,
+    mask: Value | None = None,
+    *,
+    group: int = 1,
+    offset_group: int = 1,
+    **geometry: Any,
+) -> Expr:
+    """The shape of `offsets` tells the size of the result, and how many groups they have."""
+    window = SizedWindow.over(x, _kernel(t, w, geometry), geometry)
+    if window.rank != 2:
+        raise Unsupported("it is supported only in two dimensions")
+    sizes = window.kernel, window.strides, window.before, window.dilations
+    seen = t.let(name("deformed_patches")(t(x), t(offsets), *sizes, mask=mask and t(mask)), "patches", x)
+    kernel = t(w).flatten(1)[:, :, None, None]
+    return F.conv2d(seen, kernel, *([] if b is None else [t(b)]), **_changed({"groups": group}))
+
+
 def convolution_layer(
     t: Translator, x: Expr, window: SizedWindow, tensors: dict[str, Stored], groups: int, *key: object, hint: str = ""
 ) -> Expr:
@@ -92,5 +122,8 @@ def _owned(t: Translator, w: Value, b: Value | None) -> dict[str, Stored] | None
 
 
 def _function(t: Translator, title: str, x: Expr, w: Value, b: Value | None, options: dict[str, Syntax]) -> Expr:
-    changed = {key: value for key, value in options.items() if value != _DEFAULTS[key]}
-    return F.attribute(title)(x, t(w), *([] if b is None else [t(b)]), **changed)
+    return F.attribute(title)(x, t(w), *([] if b is None else [t(b)]), **_changed(options))
+
+
+def _changed(options: dict[str, Syntax]) -> dict[str, Syntax]:
+    return {key: value for key, value in options.items() if value != _DEFAULTS[key]}

@@ -43,7 +43,7 @@ def range_(t: Translator, start: Value, limit: Value, delta: Value) -> Expr:
     elif "float" in holds(start):
         count = torch.ceil((t(limit) - t(start)) / t(delta)).clamp(min=0).item()
     else:
-        count = name("len")(name("range")(first, last, step))
+        count = name("max")(-((expr(first) - last) // step), 0)
     steps = t.new("arange", start, count)
     return expr(first - steps if step == -1 else (steps if step == 1 else steps * step) + first)
 

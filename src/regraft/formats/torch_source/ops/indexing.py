@@ -6,12 +6,12 @@ from regraft.formats.torch_source.members import Constructor
 from regraft.formats.torch_source.syntax import Expr, Syntax, binary, name, nn, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import Value, shape_of, static_shape
+from regraft.graph.common import Value, shape_of
 from regraft.graph.initialisers import is_trained
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"
 _LISTED = 8  # so many constant indices are written out
-_REDUCERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+_REDUCERS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
 
 def along(t: Translator, x: Value, indices: Mapping[int, Syntax]) -> Expr:
@@ -59,12 +59,12 @@ def _spans_backwards(size: int, start: Number, stop: Number) -> bool:
 
 @translates("Gather")
 def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
-    numbers, shape = t.numbers(indices), static_shape(indices)
+    numbers = t.numbers(indices)
     if numbers is not None and numbers.ndim <= 1 and 0 < numbers.size <= _LISTED:
         return along(t, x, {axis: numbers.tolist()})
     table = t.stored(x) if x.const_value is not None and is_trained(x) and t.rank(x) == 2 and axis in (0, -2) else None
     if table is None or t.known(indices) is not None:
-        return along(t, x, {axis: _long(t, indices) if shape == () else t(indices)})
+        return along(t, x, {axis: _long(t, indices)})
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
     layer = t.layer("embedding", made, {"weight": table}, x, hint=(table.origin or "").removesuffix(".weight"))
@@ -80,7 +80,14 @@ def gather_elements(t: Translator, x: Value, indices: Value, *, axis: int = 0) -
 def gather_nd(t: Translator, x: Value, indices: Value, *, batch_dims: int = 0) -> Expr:
     if batch_dims:
         return name("gather_nd")(t(x), t(indices), batch_dims)
-    return t(x)[t(indices).unbind(-1)]
+    return t(x)[_columns(t, indices)]
+
+
+def _columns(t: Translator, indices: Value) -> tuple[Expr, ...]:
+    """An index for each axis, from the last axis of `indices`."""
+    if not (depth := t.shape(indices)[-1]):
+        raise Unsupported("the length of its indices is not known")
+    return tuple(_long(t, indices)[..., axis] for axis in range(depth))
 
 
 @translates("ScatterElements")
@@ -95,8 +102,8 @@ def scatter_elements(
 
 @translates("ScatterND")
 def scatter_nd(t: Translator, x: Value, indices: Value, updates: Value, *, reduction: str = "none") -> Expr:
-    if reduction in ("none", "add"):
-        return t(x).index_put(t(indices).unbind(-1), t(updates), accumulate=reduction == "add" or None)
+    if reduction == "none":
+        return t(x).index_put(_columns(t, indices), t(updates))
     return name("scatter_nd")(t(x), t(indices), t(updates), _REDUCERS[reduction])
 
 

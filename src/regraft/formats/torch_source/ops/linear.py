@@ -94,3 +94,15 @@ def fourier(
     size = None if length is None else t.number(length)
     result = t.let(torch.fft.attribute(title)(signal, n=size, dim=axis % t.rank(x)), "spectrum", "complex")
     return result.unsqueeze(-1) if title == "irfft" else torch.view_as_real(result)
+
+
+@translates("STFT")
+def short_time_fourier(
+    t: Translator, x: Value, step: Value, window: Value | None = None, length: Value | None = None, *, onesided: int = 1
+) -> Expr:
+    signal = t(x)[..., 0] if t.rank(x) == 3 else t(x)
+    signal = torch.view_as_complex(t(x).contiguous()) if t.shape(x)[2:] == (2,) else signal
+    size = t.number(length) if length else t.size(window, 0) if window else t.size(x, 1)
+    frames = t.let(signal.unfold(1, size, t.number(step)), "frames", x)
+    transform = torch.fft.rfft if onesided else torch.fft.fft
+    return torch.view_as_real(transform(frames if window is None else frames * t(window)))

@@ -8,7 +8,7 @@ from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, F, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
-from regraft.formats.torch_source.value_facts import Unsupported
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, is_read, layer_of, origin_of
 
 _DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "elementwise_affine": True, "bias": True}
@@ -92,10 +92,37 @@ def instance_norm(t: Translator, x: Value, scale: Value, bias: Value, *, epsilon
 
 @translates("GroupNormalization")
 def group_norm(t: Translator, x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5) -> Expr:
-    """At this opset there is one scale and one bias for each group."""
-    repeats = t.size(x, 1) // num_groups
-    weight, shift = (t(value).repeat_interleave(repeats) for value in (scale, bias))
-    return F.group_norm(t(x), num_groups, weight, shift, epsilon)
+    """There is one scale and one bias for each channel since opset 21, and before that for each group."""
+    if t.node.version is None:
+        repeats = t.size(x, 1) // num_groups
+        return F.group_norm(t(x), num_groups, *(t(v).repeat_interleave(repeats) for v in (scale, bias)), epsilon)
+    if (tensors := t.owned(weight=scale, bias=bias)) is None:
+        return F.group_norm(t(x), num_groups, t(scale), t(bias), epsilon)
+    return group_norm_layer(t, num_groups, tensors["weight"].tensor.size, tensors, epsilon, scale, bias)(t(x))
+
+
+def group_norm_layer(
+    t: Translator, groups: int, channels: int, tensors: dict[str, Stored], eps: float, *key: object, hint: str = ""
+) -> Member:
+    sizes = {"num_groups": groups, "num_channels": channels}
+    made = Constructor.of(nn.GroupNorm, _DEFAULTS, **sizes, eps=eps, affine=bool(tensors))
+    return t.layer("gn", made, tensors, *key, hint=hint)
+
+
+@translates("RMSNormalization")
+def rms_norm(t: Translator, x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Expr:
+    first = axis % t.rank(x)
+    stored = t.stored(scale) if x.dtype == scale.dtype else None
+    if stored is not None and stored.tensor.shape == t.shape(x)[first:]:
+        return rms_norm_layer(t, stored, epsilon, scale)(t(x))
+    normal = F.rms_norm(t(x), tuple(t.size(x, dim) for dim in range(first, t.rank(x))), eps=epsilon)
+    return (normal if x.dtype == scale.dtype else normal.to(t.dtype(scale))) * t(scale)
+
+
+def rms_norm_layer(t: Translator, weight: Stored, eps: float, *key: object, hint: str = "") -> Member:
+    shape = weight.tensor.shape
+    made = Constructor.of(nn.RMSNorm, {"eps": None}, normalized_shape=shape if shape[1:] else shape[0], eps=eps)
+    return t.layer("rms", made, {"weight": weight}, *key, hint=hint)
 
 
 @translates("LayerNormalization")
@@ -107,7 +134,7 @@ def layer_norm(
     if None not in shape and affine is not None and all(stored.tensor.shape == shape for stored in affine.values()):
         result = t.call(layer_norm_layer(t, [size or 0 for size in shape], affine, epsilon, scale, bias), x)
     else:
-        result = F.layer_norm(t(x), t(x).shape[axes[0] :], eps=epsilon) * t(scale)
+        result = F.layer_norm(t(x), tuple(t.size(x, dim) for dim in axes), eps=epsilon) * t(scale)
         result = result if bias is None else result + t(bias)
     variance = t(x).var(dim=axes, correction=0, keepdim=True)
     return [result, t(x).mean(dim=axes, keepdim=True), torch.rsqrt(variance + epsilon)]
@@ -120,13 +147,16 @@ def local_response(
     defaults = {"alpha": 1e-4, "beta": 0.75, "k": 1.0}
     made = Constructor.of(nn.LocalResponseNorm, defaults, size=size, alpha=alpha, beta=beta, k=bias)
     layer = t.layer("lrn", made, {}, hint=layer_of(t.node).name)
+    is_half = holds(x) in ("float16", "bfloat16")  # the squares would overflow, and PyTorch has no kernel for them
     # A window of even size reaches further back in PyTorch, and further on in ONNX.
-    return layer(t(x)) if size % 2 else layer(t(x).flip(1)).flip(1)
+    given = t(x).float() if is_half else t(x)
+    y = layer(given) if size % 2 else layer(given.flip(1)).flip(1)
+    return y.to(t.dtype(x)) if is_half else y
 
 
 @translates("LpNormalization")
 def lp_normalise(t: Translator, x: Value, *, axis: int = -1, p: int = 2) -> Expr:
-    return F.normalize(t(x), p=p, dim=axis, eps=1e-30)
+    return F.normalize(t(x), p=float(p), dim=axis, eps=1e-30)
 
 
 @translates("MeanVarianceNormalization")

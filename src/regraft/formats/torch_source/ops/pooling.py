@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 from regraft.core.dtypes import is_float
+from regraft.core.window import Window
 from regraft.formats.torch_source.members import Constructor
-from regraft.formats.torch_source.ops.windows import SizedWindow, absorb_padding, short, torch_pads
-from regraft.formats.torch_source.syntax import Expr, F, Syntax, name, nn, torch
+from regraft.formats.torch_source.ops.windows import SizedWindow, absorb_padding, short
+from regraft.formats.torch_source.syntax import Expr, F, Syntax, Var, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
-from regraft.formats.torch_source.value_facts import Unsupported
+from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, dtype_of
 
 _DEFAULTS = {"padding": 0, "dilation": 1, "ceil_mode": False, "count_include_pad": True}
@@ -49,20 +50,29 @@ def _without_rounding(window: SizedWindow, ceil: bool) -> SizedWindow:
 @translates("MaxPool")
 def max_pool(
     t: Translator, x: Value, *, kernel_shape: list[int], ceil_mode: int = 0, storage_order: int = 0, **geometry: Any
-) -> Expr:
+) -> Expr | list[Expr]:
     window = SizedWindow.over(x, kernel_shape, geometry)
     mode, dilation = _native(window, bool(ceil_mode)), short(window.dilations)
     if len(t.node.outputs) > 1:
-        if storage_order or window.same:
-            raise Unsupported("its indices are in column order, or depend on padding that is not known")
-        window = _without_rounding(window, bool(ceil_mode))
-        pads = torch_pads(window.pads)
-        return name("max_pool_with_indices")(t(x), window.kernel, window.strides, dilation, pads)
+        return _with_indices(t, x, _without_rounding(window, bool(ceil_mode)), bool(storage_order))
     if mode is not None:
         return pool_layer(t, "Max", window, t(x), dilation=dilation, ceil_mode=mode)
     window = _without_rounding(window, bool(ceil_mode))
-    lowest = -math.inf if is_float(dtype_of(x)) else -128 * (dtype_of(x).kind == "i")
-    return pool_layer(t, "Max", _unpadded(window), window.pad(t(x), lowest), dilation=dilation, ceil_mode=False)
+    return pool_layer(t, "Max", _unpadded(window), window.pad(t(x), _lowest(x)), dilation=dilation, ceil_mode=False)
+
+
+def _lowest(x: Value) -> float:
+    return -math.inf if is_float(dtype_of(x)) else -128.0 * (dtype_of(x).kind == "i")
+
+
+def _with_indices(t: Translator, x: Value, window: SizedWindow, by_columns: bool) -> list[Expr]:
+    """PyTorch's indices are places in one padded channel, and ONNX's in the whole input."""
+    sizes = short(window.kernel), short(window.strides)
+    pool = F.attribute(f"max_pool{window.rank}d")
+    both = pool(window.pad(t(x), _lowest(x)), *sizes, dilation=short(window.dilations), return_indices=True)
+    y, found = t.unpack(both, [Var("pooled", holds(x)), Var("indices", "int64")])
+    places = t.let(window.pad(name("cell_numbers")(t(x), by_columns=by_columns or None)), "places", "int64")
+    return [y, places.flatten(2).gather(2, found.flatten(2)).reshape_as(found)]
 
 
 @translates("AveragePool")
@@ -70,6 +80,8 @@ def average_pool(
     t: Translator, x: Value, *, kernel_shape: list[int], ceil_mode: int = 0, count_include_pad: int = 0, **geometry: Any
 ) -> Expr:
     window, ceil = SizedWindow.over(x, kernel_shape, geometry), bool(ceil_mode)
+    if set(window.dilations) != {1} or (window.rank == 3 and holds(x) == "float16"):  # PyTorch has no kernel for these
+        return _by_sums(t, x, window, ceil, bool(count_include_pad))
     counted = bool(count_include_pad) or (window.is_even and not any(window.before))
     if not counted and (layer := _with_overhang(t, x, window, ceil)) is not None:
         return layer
@@ -84,13 +96,27 @@ def average_pool(
 def _with_counted_padding(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> Expr:
     ceil, axes = ceil and not window.same, zip(window.after, window.kernel, window.strides, strict=True)
     if ceil and any(after > kernel - stride for after, kernel, stride in axes):
-        raise Unsupported("it rounds up, and its last window may lie in its uneven padding")
+        return _by_sums(t, x, window, ceil, counted=True)  # its last window may lie in its uneven padding
     return pool_layer(t, "Avg", _unpadded(window), window.pad(t(x)), ceil_mode=ceil, count_include_pad=True)
+
+
+def _sums(x: Expr, window: SizedWindow) -> Expr:
+    return name("window_sums")(x, window.kernel, window.strides, window.dilations)
+
+
+def _by_sums(t: Translator, x: Value, window: SizedWindow, ceil: bool, counted: bool) -> Expr:
+    """Any average. What a window overhangs after rounding up counts only if it is dilated, as in ONNX's tests."""
+    whole, ones = _without_rounding(window, ceil), torch.ones_like(t(x)[:1, :1])
+    overhang = [far - near for far, near in zip(whole.after, window.after, strict=True)]
+    if counted and window.spans != window.kernel:
+        return _sums(whole.pad(t(x)), whole) / math.prod(window.kernel)
+    cells = window.with_pads((0,) * window.rank, overhang).pad(window.pad(ones, 1.0)) if counted else whole.pad(ones)
+    return t.let(_sums(whole.pad(t(x)), whole), "sums", x) / t.let(_sums(cells, whole), "counts", x)
 
 
 def _with_uncounted_padding(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> Expr:
     window = _without_rounding(window, ceil)
-    if window.is_same:
+    if window.is_same and window.rank == 2:
         return name("avg_pool_same")(t(x), window.kernel, window.strides)
     pool = F.attribute(f"avg_pool{window.rank}d")
     sums, counts = (pool(window.pad(y), window.kernel, window.strides) for y in (t(x), torch.ones_like(t(x))))
@@ -110,9 +136,9 @@ def _with_overhang(t: Translator, x: Value, window: SizedWindow, ceil: bool) -> 
 @translates("LpPool")
 def lp_pool(t: Translator, x: Value, *, kernel_shape: list[int], p: int = 2, ceil_mode: int = 0, **rest: Any) -> Expr:
     window = _without_rounding(SizedWindow.over(x, kernel_shape, rest), bool(ceil_mode))
-    if set(window.dilations) != {1}:
-        raise Unsupported("it is dilated")
-    return F.attribute(f"lp_pool{window.rank}d")(window.pad(t(x).abs()), p, short(window.kernel), short(window.strides))
+    if set(window.dilations) != {1} or window.rank != 2:
+        return _sums(window.pad(t(x).abs().pow(p)), window).pow(1 / p)
+    return F.lp_pool2d(window.pad(t(x).abs()), float(p), window.kernel, window.strides)
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
@@ -130,8 +156,9 @@ def global_lp_pool(t: Translator, x: Value, *, p: int = 2) -> Expr:
 def max_unpool(
     t: Translator, x: Value, indices: Value, shape: Value | None = None, *, kernel_shape: list[int], **geometry: Any
 ) -> Expr:
-    window = SizedWindow.over(x, kernel_shape, geometry)
+    window = Window.from_onnx(geometry, kernel_shape)
     axes = enumerate(zip(window.kernel, window.strides, window.before, window.after, strict=True), 2)
     space = [(t.size(x, axis) - 1) * stride + (kernel - begin - end) for axis, (kernel, stride, begin, end) in axes]
     sizes = (t.size(x, 0), t.size(x, 1), *space) if shape is None else t.sizes(shape)
-    return t(x).new_zeros(sizes).put(t(indices), t(x))
+    empty = t.let(t(x).new_zeros(sizes), "empty", x)
+    return empty.flatten().scatter(0, t(indices).flatten(), t(x).flatten()).reshape_as(empty)

@@ -31,12 +31,18 @@ def reduce(
     if dims or not (noop_with_empty_axes or method == "logsumexp"):
         y = _reduced(t, x, y, method, dims, keepdim)
     y = y.attribute(after)() if after else y
-    return converted(t, y, x) if _changes_dtype(x, method, after) else y
+    return converted(t, y, x) if _changes_dtype(x, method, after) or _needs_more_range(x, before, method) else y
 
 
 def _elements(t: Translator, x: Value, before: str, method: str) -> Expr:
     y = t(x).double() if not is_float(dtype_of(x)) and method in ("mean", "logsumexp") else t(x)
+    y = y.float() if _needs_more_range(x, before, method) else y
     return y.attribute(before)() if before else y
+
+
+def _needs_more_range(x: Value, before: str, method: str) -> bool:
+    """A float16 result may be in range although the sum behind it is not."""
+    return holds(x) == "float16" and (before == "square" or method in ("sum", "logsumexp"))
 
 
 def _reduced(t: Translator, x: Value, y: Expr, method: str, dims: list[Number], keepdim: bool | None) -> Expr:
@@ -77,13 +83,19 @@ def top_k(t: Translator, x: Value, k: Value, *, axis: int = -1, largest: int = 1
     return name("top_k")(t(x), t.number(k), dim=axis, largest=None if largest else False)
 
 
-@translates("CumSum")
-def cumulative_sum(t: Translator, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Expr:
+@translates("CumSum", "CumProd")
+def cumulative(t: Translator, x: Value, axis: Value, *, exclusive: int = 0, reverse: int = 0) -> Expr:
     dim = t.number(axis)
     y = t(x).flip(dim) if reverse else t(x)
-    y = name("sum_before")(y, dim) if exclusive else y.cumsum(dim)
+    y = name("shifted")(y, dim, int(t.node.op_type == "CumProd")) if exclusive else y
+    y = y.attribute(t.node.op_type.lower())(dim)
     y = y.flip(dim) if reverse else y
     return y if is_float(dtype_of(x)) or holds(x) == "int64" else converted(t, y, x)
+
+
+@translates("LogCumSumExp")
+def log_cumulative(t: Translator, x: Value, *, axis: int = 0) -> Expr:
+    return t(x).logcumsumexp(axis)
 
 
 @translates("NonZero")

@@ -1,5 +1,6 @@
 """Ops that only move elements about."""
 
+import functools
 from collections.abc import Sequence
 
 from regraft.core.dtypes import Array
@@ -7,8 +8,10 @@ from regraft.core.request import known_count
 from regraft.formats.torch_source.ops.windows import torch_pads
 from regraft.formats.torch_source.syntax import Expr, F, expr, name, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
-from regraft.formats.torch_source.value_facts import Unsupported
+from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, made_by, shape_of, static_shape
+
+_PAD_MODES = {"constant": "constant", "edge": "replicate", "reflect": "reflect", "wrap": "circular"}
 
 
 @translates("Identity")
@@ -60,7 +63,12 @@ def transpose(t: Translator, x: Value, *, perm: Sequence[int] = ()) -> Expr:
 @translates("Squeeze")
 def squeeze(t: Translator, x: Value, axes: Value | None = None) -> Expr:
     dims = [] if axes is None else t.ints(axes)
-    return t(x).squeeze(*([tuple(dims)] if dims[1:] else dims))
+    if not dims[1:] or x.shape is None or t.known(axes) is None:
+        return t(x).squeeze(*([tuple(dims)] if dims[1:] else dims))
+    # The older ONNX exporter takes one axis at a time.
+    return functools.reduce(
+        lambda y, dim: y.squeeze(dim), sorted((dim % t.rank(x) for dim in dims), reverse=True), t(x)
+    )
 
 
 @translates("Unsqueeze")
@@ -107,7 +115,7 @@ def expand(t: Translator, x: Value, shape: Value) -> Expr:
         if all(size == 1 or isinstance(wanted, int) for size, wanted in pairs):
             wanted = [new if old == 1 or (old is None and new != 1) else -1 for old, new in pairs]
             return t(x).expand(*wanted) if wanted else t(x)
-    return t(x).expand(torch.broadcast_shapes(t(x).shape, t.sizes(shape)))
+    return name("broadcast")(t(x), t.sizes(shape))
 
 
 @translates("Tile")
@@ -132,23 +140,43 @@ def pad(
     pairs: list[tuple[Number, Number]] = [(0, 0)] * rank
     for index, axis in enumerate(range(rank) if axes is None else t.require(axes, "axes")):
         pairs[axis] = amounts[index], amounts[half + index]
-    first = next((axis for axis, pair in enumerate(pairs) if pair != (0, 0)), None)
-    if first is None:
-        return t(x)
-    if mode == "constant":
-        value = 0 if fill is None else t.number(fill)
-        return F.pad(t(x), torch_pads(pairs[first:]), value=None if value == 0 else value)
-    if mode not in ("edge", "reflect"):
+    if mode not in _PAD_MODES:
         raise Unsupported(f"its mode is {mode}")
-    if first >= 2 and rank <= 5 and _fits(t.shape(x), pairs, mode):
-        return F.pad(t(x), torch_pads(pairs[2:]), mode="replicate" if mode == "edge" else mode)
-    return name("pad_from_inside")(t(x), pairs, mode)
+    cuts = [(_cut(before), _cut(after)) for before, after in pairs]
+    added = [(0 if _cut(before) else before, 0 if _cut(after) else after) for before, after in pairs]
+    if mode != "constant":
+        return _from_inside(t, x, _filled(t(x), cuts), added, mode)
+    value = 0 if fill is None else t.number(fill)
+    # PyTorch cuts first, and so cannot cut into what it adds at the other end.
+    if any(any(cut) and any(pair) for cut, pair in zip(cuts, added, strict=True)):
+        return _filled(_filled(t(x), added, value), cuts)
+    return _filled(t(x), pairs, value)
 
 
-def _fits(shape: Sequence[int | None], pairs: Sequence[tuple[Number, Number]], mode: str) -> bool:
-    """PyTorch reflects only once."""
-    known = [(size, pad) for size, pads in zip(shape, pairs, strict=True) for pad in pads]
-    return mode == "edge" or all(isinstance(pad, int) and (size is None or pad < size) for size, pad in known)
+def _cut(pad: Number) -> int:
+    return min(pad, 0) if isinstance(pad, int) else 0
+
+
+def _first_padded(pairs: Sequence[tuple[Number, Number]]) -> int | None:
+    return next((axis for axis, pair in enumerate(pairs) if pair != (0, 0)), None)
+
+
+def _filled(x: Expr, pairs: Sequence[tuple[Number, Number]], value: Number = 0) -> Expr:
+    if (first := _first_padded(pairs)) is None:
+        return x
+    exact = float(value) if isinstance(value, int) and abs(value) < 1 << 53 else value  # TorchScript wants a float
+    return F.pad(x, torch_pads(pairs[first:]), value=None if value == 0 else exact)
+
+
+def _from_inside(t: Translator, x: Value, given: Expr, pairs: list[tuple[Number, Number]], mode: str) -> Expr:
+    """PyTorch reflects and wraps only once, and only in space."""
+    if (first := _first_padded(pairs)) is None:
+        return given
+    known = [(size, pad) for size, pads in zip(t.shape(x), pairs, strict=True) for pad in pads]
+    once = mode == "edge" or all(isinstance(pad, int) and (size is None or pad < size) for size, pad in known)
+    if first >= 2 and len(pairs) <= 5 and once and given == t(x) and holds(x) != "bool":
+        return F.pad(given, torch_pads(pairs[2:]), mode=_PAD_MODES[mode])
+    return name("pad_from_inside")(given, pairs, mode)
 
 
 @translates("DepthToSpace")
@@ -159,10 +187,26 @@ def depth_to_space(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR"
 
 
 @translates("SpaceToDepth")
-def space_to_depth(t: Translator, x: Value, *, blocksize: int) -> Expr:
-    return name("space_to_depth")(t(x), blocksize)
+def space_to_depth(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR") -> Expr:
+    return (F.pixel_unshuffle if mode == "CRD" else name("space_to_depth"))(t(x), blocksize)
 
 
 @translates("ReverseSequence")
 def reverse_sequence(t: Translator, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
     return name("reverse_sequences")(t(x), t(lengths), time_dim=expr(time_axis))
+
+
+@translates("Col2Im")
+def columns_to_image(
+    t: Translator,
+    x: Value,
+    size: Value,
+    kernel: Value,
+    *,
+    dilations: Sequence[int] = (1, 1),
+    pads: Sequence[int] = (0, 0, 0, 0),
+    strides: Sequence[int] = (1, 1),
+) -> Expr:
+    if static_shape(size) != (2,) or pads[:2] != pads[2:]:
+        raise Unsupported("PyTorch folds only in two dimensions, with even padding")
+    return F.fold(t(x), t.sizes(size), t.sizes(kernel), tuple(dilations), tuple(pads[:2]), tuple(strides))

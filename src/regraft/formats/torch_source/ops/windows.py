@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from regraft.formats.torch_source.translator import Number, Translator
 from regraft.formats.torch_source.value_facts import Unsupported
 from regraft.graph.common import Attributes, Value, shape_of
 from regraft.graph.zero_padding import zero_padding
+
+N = TypeVar("N", int, float)
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ class SizedWindow(Window):
     def pad(self, x: Expr, value: float | None = None) -> Expr:
         """`x` with all the padding, for a layer that then needs none."""
         if not self.same:
-            return F.pad(x, torch_pads(self.pads), value=value)
+            return F.pad(x, torch_pads(self.pads), value=value) if any(map(any, self.pads)) else x
         dilation = None if set(self.dilations) == {1} else self.dilations
         lower = self.same == "SAME_LOWER" or None
         return name("pad_same")(x, self.kernel, self.strides, dilation=dilation, value=value, lower=lower)
@@ -79,7 +81,7 @@ def torch_pads(pads: Sequence[tuple[Number, Number]]) -> tuple[Number, ...]:
     return tuple(pad for pair in reversed(pads) for pad in pair)
 
 
-def short(sizes: Sequence[int]) -> int | tuple[int, ...]:
+def short(sizes: Sequence[N]) -> N | tuple[N, ...]:
     return sizes[0] if len(set(sizes)) == 1 else tuple(sizes)
 
 

@@ -1,15 +1,20 @@
 # mypy: ignore-errors
+import torch
 
 
-def check_shape(x, shape):
+def check_shape(x, shape: list[int | None]):
     """This code holds only for these sizes. None stands for any size."""
-    pairs = zip(shape, x.shape)
-    if x.dim() != len(shape) or any(n is not None and n != m for n, m in pairs):
-        raise ValueError(f"expected an input of {shape}, but got {tuple(x.shape)}")
+    fits = x.dim() == len(shape)
+    for wanted, size in zip(shape, x.shape):
+        fits = fits and (wanted is None or wanted == size)
+    if not fits:
+        raise ValueError(f"expected an input of {list(shape)}, but got {list(x.shape)}")
 
 
-def checked(x, ok, message):
+def checked(x, ok, message: str):
     """The original stops here unless `ok` is true."""
-    if not ok:
+    if torch.compiler.is_compiling():
+        torch._assert_async(ok, message)
+    elif not bool(ok):
         raise ValueError(message)
     return x

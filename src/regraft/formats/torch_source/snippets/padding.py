@@ -4,14 +4,22 @@ import torch.nn.functional as F
 from torch import nn
 
 
-def pad_same(x, kernel, stride, dilation=None, value=0.0, lower=False):
+def pad_same(
+    x,
+    kernel: list[int],
+    stride: list[int],
+    dilation: list[int] | None = None,
+    value: float = 0.0,
+    lower: bool = False,
+):
     """Pad so that ceil(size / stride) windows fit. An odd cell goes at the end."""
-    pads = []
-    for size, k, s, d in zip(x.shape[2:], kernel, stride, dilation or [1, 1, 1]):
-        total = max((k - 1) * d - (size - 1) % s, 0)
+    pads: list[int] = []
+    for axis in range(len(kernel) - 1, -1, -1):
+        reach = (kernel[axis] - 1) * (1 if dilation is None else dilation[axis])
+        total = max(reach - (x.shape[axis + 2] - 1) % stride[axis], 0)
         first = total - total // 2 if lower else total // 2
-        pads = [first, total - first, *pads]
-    return F.pad(x, pads, value=value) if any(pads) else x
+        pads += [first, total - first]
+    return F.pad(x, pads, value=value) if sum(pads) > 0 else x
 
 
 class Conv2dSame(nn.Conv2d):
@@ -19,33 +27,45 @@ class Conv2dSame(nn.Conv2d):
 
     def forward(self, x):
         x = pad_same(x, self.kernel_size, self.stride, self.dilation)
-        return super().forward(x)
+        return self._conv_forward(x, self.weight, self.bias)
 
 
-def avg_pool_same(x, kernel, stride):
+def avg_pool_same(x, kernel: list[int], stride: list[int]):
     """An average pool with SAME padding, which is left out of the divisor."""
-    pool = [F.avg_pool1d, F.avg_pool2d, F.avg_pool3d][len(kernel) - 1]
     filled = pad_same(torch.ones_like(x[:1, :1]), kernel, stride)
-    sums = pool(pad_same(x, kernel, stride), kernel, stride)
-    return sums / pool(filled, kernel, stride)
+    sums = F.avg_pool2d(pad_same(x, kernel, stride), kernel, stride)
+    return sums / F.avg_pool2d(filled, kernel, stride)
 
 
-def max_pool_with_indices(x, kernel, stride, dilation, pad):
-    """The maxima, and where they are in the whole flattened input."""
-    pool = [F.max_pool1d, F.max_pool2d, F.max_pool3d][len(kernel) - 1]
-    padded = F.pad(x, pad, value=-torch.inf)
-    y, found = pool(padded, kernel, stride, dilation=dilation, return_indices=True)
-    places = F.pad(torch.arange(x.numel(), device=x.device).reshape(x.shape), pad)
-    return y, places.flatten(2).gather(2, found.flatten(2)).reshape(y.shape)
+def window_sums(x, kernel: list[int], stride: list[int], dilation: list[int]):
+    """The sum of each window of a pool, which may be dilated."""
+    for axis, size in enumerate(kernel):
+        taps = torch.arange(size, device=x.device) * dilation[axis]
+        room = x.shape[axis + 2] - (size - 1) * dilation[axis]
+        starts = torch.arange(0, room, stride[axis], device=x.device)
+        cells = x.transpose(axis + 2, 0)[starts[:, None] + taps]
+        x = cells.sum(1).transpose(axis + 2, 0)
+    return x
 
 
-def pad_from_inside(x, pads, mode):
-    """Pad any axes, by repeating the edge or by reflecting as often as it takes."""
+def cell_numbers(x, by_columns: bool = False):
+    """The place of each cell in the whole flattened `x`."""
+    numbers = torch.arange(x.numel(), device=x.device)
+    if not by_columns:
+        return numbers.reshape(x.shape)
+    order = [dim if dim < 2 else x.dim() + 1 - dim for dim in range(x.dim())]
+    return numbers.reshape(x.permute(order).shape).permute(order)
+
+
+def pad_from_inside(x, pads: list[tuple[int, int]], mode: str):
+    """Pad any axes: repeat the edge, or reflect or wrap as often as it takes."""
     for dim, (before, after) in enumerate(pads):
-        if before or after:
+        if before != 0 or after != 0:
             last = x.shape[dim] - 1
             places = torch.arange(-before, last + 1 + after, device=x.device)
-            if mode == "reflect" and last:
+            if mode == "wrap":
+                places = places % (last + 1)
+            elif mode == "reflect" and last > 0:
                 places = last - (places % (2 * last) - last).abs()
             x = x.index_select(dim, places.clamp(0, last))
     return x

@@ -9,13 +9,14 @@ class State(nn.Module):
     def __init__(self, shape, dtype=torch.float32):
         super().__init__()
         self.register_buffer("start", torch.zeros(shape, dtype=dtype))
-        self.register_buffer("value", None, persistent=False)
+        self.register_buffer("value", torch.zeros(0, dtype=dtype), persistent=False)
+        self.started = False
 
     def forward(self):
-        return self.start if self.value is None else self.value
+        return self.value if self.started else self.start
 
     def keep(self, value):
-        self.value = value.detach().clone()
+        self.value, self.started = value.detach().clone(), True
 
     def reset(self):
-        self.value = None
+        self.started = False
