@@ -30,6 +30,7 @@ from tests.fuzzing import mutating
 from tests.models import dense
 from tests.mxnet import cases as mxnet_cases
 from tests.samediff.graphs import FAMILIES, case
+from tests.torch7 import support as torch7
 from tests.weights.support import WRITERS, write
 from tests.weights.test_other_checkpoints import flax_bytes
 
@@ -275,6 +276,11 @@ def _onnx():
     return [Seed(name, data, mutating.message, beside) for name, data in files.items() if name.endswith(".onnx")]
 
 
+def _torch7(mutate, ascii):
+    files = torch7.files().items()
+    return [Seed(name, data, mutate) for name, data in files if name.endswith(".t7") and ("ascii" in name) == ascii]
+
+
 def _shards():
     files = _written(lambda folder: write(folder / "model.safetensors", "safetensors", ARRAYS, shard_size=200))
     return [Seed(name, data, mutating.text, files) for name, data in files.items() if name.endswith(".json")]
@@ -350,6 +356,8 @@ TARGETS = {
     "tf-meta-graph": lambda: _tensorflow(".meta", mutating.message),
     "tf-saved-model": lambda: _tensorflow("saved_model.pb", mutating.message),
     "samediff": _samediff,
+    "torch7": lambda: _torch7(mutating.raw, ascii=False),
+    "torch7-ascii": lambda: _torch7(mutating.text, ascii=True),
     "recipe": _recipes,
     "manifest": lambda: [Seed("models.toml", MANIFEST.encode(), mutating.text, use=use_manifest)],
 }

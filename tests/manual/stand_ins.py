@@ -11,6 +11,7 @@ from PIL import Image
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
 from tests.mxnet import cases as mxnet_cases
+from tests.torch7.support import saved
 
 ROOT = Path(__file__).parents[2]
 
@@ -58,6 +59,11 @@ def darknet(page):
     Path("yolo.cfg").write_text(f"[net]\nchannels=3\nheight=8\nwidth=8\n[convolutional]\nfilters=6\n{head}")
     Path("yolo.weights").write_bytes(np.array([0, 2, 5, 0, 0], "<i4").tobytes() + np.ones(24, "<f4").tobytes())
     Image.new("RGB", (40, 30)).save("dog.jpg")
+
+
+def torch7(page):
+    saved(Path(), "classifier").rename("net.t7")
+    Image.new("RGB", (40, 30)).save("photo.jpg")
 
 
 def tensorflow(page):

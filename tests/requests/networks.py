@@ -21,6 +21,7 @@ from regraft.wire.flatbuffer import Number
 from tests.models import save_onnx
 from tests.tensorflow.graphs import node, placeholder, write
 from tests.tflite import models as lite
+from tests.torch7 import support as lua
 
 
 @dataclass
@@ -128,6 +129,17 @@ def tflite(folder, op="relu", dynamic=False):
     return Network([path], alias="serving_x:0")
 
 
+def torch7(folder, op="relu", dynamic=False):
+    if op == "odd":
+        pytest.skip("a Lua module keeps any field that a script gives it, and none of those changes its result")
+    saved = np.zeros((1, 4))  # a gradient that was saved tells an input's shape
+    first = lua.Object("nn.Strange" if op == "unknown" else "nn.ReLU", gradInput=[] if dynamic else saved)
+    total = lua.Object("nn.CAddTable", gradInput=[] if dynamic else [saved, saved])
+    pair = lua.Object("nn.ParallelTable", first, lua.Object("nn.Identity"))
+    path = lua.write(folder / "net.t7", lua.Object("nn.Sequential", pair, total, lua.Object("nn.Tanh")))
+    return Network([path], {"x": "input:1", "other": "input:2", "h": "1.1", "s": "2", "y": "output"})
+
+
 NETWORKS = {
     "caffe": caffe,
     "darknet": darknet,
@@ -137,4 +149,5 @@ NETWORKS = {
     "samediff": samediff,
     "tensorflow": tensorflow,
     "tflite": tflite,
+    "torch7": torch7,
 }

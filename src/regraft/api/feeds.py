@@ -144,6 +144,8 @@ def gather(
         declared = survey.inputs.get(name, TensorSpec())
         spec = feed.specs[name] = TensorSpec(feed.reshaped.get(name, declared).shape, declared.dtype)
         if isinstance(value := values.get(name), _Images):
+            if spec.shape is None:  # the format may guess one for an input that is not named
+                feed.specs[name] = replace(spec, shape=model.survey({}, outputs).inputs.get(name, spec).shape)
             feed.image_files[name] = value.files
             feed.files += value.files
             feed.transforms |= {name: survey.images[name]} if name in survey.images else {}

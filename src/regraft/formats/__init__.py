@@ -29,6 +29,7 @@ FOLDERS = (
     "stylegan",
     "pickled",
     "flax",
+    "torch7",
     "mxnet",
     "samediff",
     "onnx",

@@ -10,7 +10,7 @@ from dataclasses import replace
 from regraft.core.window import Window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term
+from regraft.graph.formulas import Term, compute, smaller
 from regraft.ops.layout import CHANNELS_FIRST, Layout
 from regraft.ops.resize import mix_cells
 from regraft.ops.shapes import count_to
@@ -52,6 +52,18 @@ def average_pool(
             x, window = padded(g, x, window, 0.0), replace(window, pads=((0, 0),) * window.rank)
         window, count_padding = with_overhang(window, overhang), False
     return layout.leave(g, g.op("AveragePool", x, count_include_pad=count_padding, **window_attributes(g, x, window)))
+
+
+def adaptive_max_pool(g: Builder, x: Value, bins: Sequence[int]) -> Value:
+    """With the bins of `adaptive_average_pool`. A short bin repeats its last cell, so that all have one length."""
+    if set(bins) == {1}:
+        return g.op("GlobalMaxPool", x)
+    for axis, count in enumerate(bins, 2):
+        size, index = g.size(x, axis), Term(g, count_to(g, count)).op("Unsqueeze", [1])
+        offsets = count_to(g, compute(g, lambda n, count: n // count + 2, size, count))
+        cells = smaller(index * size // count + offsets, ((index + 1) * size - 1) // count)
+        x = g.op("ReduceMax", g.op("Gather", x, cells.value, axis=axis), [axis + 1], keepdims=0)
+    return x
 
 
 def adaptive_average_pool(g: Builder, x: Value, bins: Sequence[int]) -> Value:
