@@ -133,7 +133,7 @@ def torch7(folder, op="relu", dynamic=False):
     if op == "odd":
         pytest.skip("a Lua module keeps any field that a script gives it, and none of those changes its result")
     saved = np.zeros((1, 4))  # a gradient that was saved tells an input's shape
-    first = lua.Object("nn.Strange" if op == "unknown" else "nn.ReLU", gradInput=[] if dynamic else saved)
+    first = lua.Object("Strange" if op == "unknown" else "nn.ReLU", gradInput=[] if dynamic else saved)
     total = lua.Object("nn.CAddTable", gradInput=[] if dynamic else [saved, saved])
     pair = lua.Object("nn.ParallelTable", first, lua.Object("nn.Identity"))
     path = lua.write(folder / "net.t7", lua.Object("nn.Sequential", pair, total, lua.Object("nn.Tanh")))

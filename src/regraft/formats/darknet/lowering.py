@@ -57,7 +57,7 @@ class DarknetFrontEnd(OpByOpFrontEnd):
 
     def likely_type(self, ref: Ref) -> TensorSpec:
         layer = self._layers.get(ref.node)
-        return self.inputs.get(ref, TensorSpec(layer and (1, *layer.shape), FLOAT))
+        return self.inputs.get(ref, TensorSpec((1, *layer.shape) if layer else None, FLOAT))
 
     def declared_type(self, ref: Ref) -> TensorSpec:
         """A network that gives only a count of `inputs` also takes plain rows."""

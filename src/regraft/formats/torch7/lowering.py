@@ -76,7 +76,7 @@ class Torch7FrontEnd(OpByOpFrontEnd):
         while reader and not (shape := _shape_taken(self._trace.modules[reader.name])):
             reader = self._reader(Ref(reader.name)) if _KEEPS_CHANNELS.fullmatch(reader.op) else None
         if not reader:
-            shape = first and _gradient_shape(self._trace.modules[first.name], first.inputs.index(ref))
+            shape = _gradient_shape(self._trace.modules[first.name], first.inputs.index(ref)) if first else None
         return TensorSpec(shape, self.declared_type(ref).dtype)
 
     def obstacle(self, node: Node) -> Obstacle | None:
