@@ -1,7 +1,6 @@
 """Write a graph in any format that holds one."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from regraft.api.arguments import several, shapes_of
@@ -16,17 +15,12 @@ from regraft.core.staging import staged
 from regraft.formats.record import GraphWriter
 from regraft.graph.export import Export, Written
 
-_DEQUANTISED = (
-    "nothing is rounded any more, so results are only near the quantised model's; "
-    "inputs and outputs hold real numbers, which are scale * (integer - zero point)"
-)
-
 
 def write_graph(opened: Opened, target: Path, to: str, writer: GraphWriter, options: Options) -> Conversion:
     from regraft.api.graph_making import GraphMaker
 
     deployment = deployment_of(options, to, writer)
-    opened = replace(opened, dequantised=opened.source.is_quantised and deployment.dtype == "float32")
+    opened = opened.in_float() if deployment.dtype == "float32" else opened
     steps, fetches = preprocessing_of(options.mean, options.scale, options.bgr), several(options.fetch)
     if options.verify and writer.is_torch_module:
         require_torch()
@@ -51,14 +45,7 @@ def _conversion(
 ) -> Conversion:
     graph = written.graph
     renamed = [f"the output {old} is called {new}: an input has its name" for old, new in graph.renamed.items()]
-    notes = [
-        *opened.source.notes,
-        *renamed,
-        *graph.notes,
-        *[_DEQUANTISED] * opened.dequantised,
-        *changes,
-        *written.notes,
-    ]
+    notes = [*opened.source.notes, *renamed, *graph.notes, *changes, *written.notes]
     notes += [verified.note] if verified else []
     outputs, state = (graph.results, {}) if written.keeps_state else (graph.outputs, graph.state)
     return Conversion(to, files, written.tensors, graph.inputs, outputs, notes, state=state, verified=verified)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
+from regraft import formats
 from regraft.api.arguments import PathLike, Several, path_of, several
 from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import open_like
@@ -83,6 +84,11 @@ def match(
         raise RegraftError(f"{source.files[0]}: there are no weights to match")
     if (target := open_like(like)) is None:
         raise RegraftError("no model was given")
+    if source.network and formats.reader_of(source).kernels == "ohwi":
+        raise RegraftError(
+            f"{source.files[0]}: the names in a {source.format} file do not tell its layers or its kernels' layout",
+            "`regraft port` finds the mapping by running both models",
+        )
     transfers = draft(_selected(source, several(keep), several(drop)), target)
     about = f"{source.files[0].name} to {target.files[0].name}, drafted by regraft match"
     text = recipe_text(about, transfers, _names(source.weights), _names(target.weights))

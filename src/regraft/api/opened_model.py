@@ -23,6 +23,11 @@ from regraft.lower.registry import load_plugins
 if TYPE_CHECKING:
     from regraft.graph.common import Graph, Value
 
+_IN_FLOAT = (
+    "the quantised model is taken as a float one, which rounds nothing, so its results are only near the original's; "
+    "inputs and outputs hold real numbers, which are scale * (integer - zero point)"
+)
+
 
 class Loading(TypedDict, total=False):
     """The options of `regraft.load`, which every function that reads a model takes too."""
@@ -93,6 +98,12 @@ class Opened(Feedable):
     @cached_property
     def graphs(self) -> Graphs:
         return formats.graphs_of(self.source)
+
+    def in_float(self) -> "Opened":
+        """A quantised model as a float one, with a note that says so. Any other is itself."""
+        if not self.source.is_quantised:
+            return self
+        return replace(self, source=replace(self.source, notes=(*self.source.notes, _IN_FLOAT)), dequantised=True)
 
     def survey(self, inputs: Mapping[str, TensorSpec] | None = None, outputs: Sequence[str] = ()) -> Survey:
         return lower.survey(self.graphs.front_end(), self.source, self._request(inputs or {}, outputs))

@@ -72,5 +72,5 @@ def port(
     from regraft.api.sides import open_sides
 
     options = PortOptions.of(output, save_recipe, html, to, inflate, frames, tolerance, time_first, seed, fetch)
-    sides = open_sides(paths, into, input, shape, options.fetches, (), seed, loading)
+    sides = open_sides(paths, into, input, shape, options.fetches, (), seed, loading, in_float=True)
     return PortJob(sides, options, preprocessing_of(mean, scale, bgr), mean).run()

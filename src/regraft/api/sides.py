@@ -53,9 +53,13 @@ def open_sides(
     providers: Sequence[str],
     seed: int,
     loading: Loading,
+    *,
+    in_float: bool = False,
 ) -> Sides:
+    """With `in_float`, a quantised source is taken as a float one."""
     ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
     if isinstance(ours, Opened):
+        ours = ours.in_float() if in_float else ours
         feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
         feed.fills_batch = not ours.graphs.any_batch  # the port may insist on it
         side: Traceable = graph_side(ours, feed.specs, fetches, providers)

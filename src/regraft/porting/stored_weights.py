@@ -11,10 +11,14 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Ratio, Reshape, Scale, Shape, Transform
+from regraft.core.transforms import Cast, Compute, Ratio, Reshape, Scale, Shape, Transform
 from regraft.core.weights import Weights
 from regraft.graph.common import Origin
 from regraft.runtime.tracing.step_graph import StepGraph
+
+# What a quantised weight has beside it, and the steps that make its real numbers. float64 holds any level of 32 bits.
+_GRID = ("scale", "zero_point")
+_DEQUANTISING = (Cast("float64"), Compute("(a - c) * b"), Cast("float32"))
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,9 @@ def _likeliest_first(name: str, others: list[str], weights: Weights) -> Iterator
 def _described(origin: Origin, key: str, weights: Weights, numbers: list[str]) -> StoredWeight:
     """Caffe divides its statistics by a number that it stores beside them, and a recipe must not spell that out."""
     shape, steps = weights[key].shape, origin.steps
+    if not is_float(weights[key].dtype) and all(f"{key}/{part}" in weights for part in _GRID):
+        names = (key, *(f"{key}/{part}" for part in _GRID))
+        return StoredWeight(names, shape, (*_DEQUANTISING, *_reshaped(shape, origin.shape), *steps))
     if steps and isinstance(scale := steps[0], Scale):
         for other in (each for each in numbers if each.rpartition("/")[0] == key.rpartition("/")[0] and each != key):
             count = float(weights[other].numpy().item())

@@ -7,6 +7,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value, dtype_of, shape_of
 from regraft.graph.formulas import Term
 from regraft.graph.passes.replay import replay
+from regraft.graph.passes.rewriting import Rule
 from regraft.graph.plain_builder import Inputs
 
 _OPS = ("DequantizeLinear", "QuantizeLinear")
@@ -19,6 +20,16 @@ def spell_out_quantisation(graph: Graph) -> Graph:
     return (
         replay(graph, rewrite=rewrite) if any(node.op_type in _OPS for node in graph.model.graph.all_nodes()) else graph
     )
+
+
+def rules_for(graph: Graph, opset: int) -> list[Rule]:
+    """A scale for each channel needs opset 13. Below it, if one node is spelt out, all are.
+
+    ONNX Runtime would otherwise find a float kernel between quantised tensors, and round it again with one scale.
+    """
+    scales = (node.inputs[1] for node in graph.model.graph.all_nodes() if node.op_type in _OPS)
+    per_channel = any(x and shape_of(x) not in ((), (1,)) for x in scales)
+    return [Rule(_OPS, in_arithmetic)] if opset < 13 and per_channel else []
 
 
 def in_arithmetic(g: Builder, node: ir.Node, x: Value, scale: Value, zero: Value | None = None) -> list[Value]:

@@ -31,7 +31,8 @@ def states_of(op: Operator) -> list[TensorInfo]:
 
 def variables_of(subgraph: Subgraph) -> Iterator[Variable]:
     inputs = set(subgraph.inputs)
-    yield from (x for x in subgraph.tensors if x.is_variable and x not in inputs)
+    tensors = (*(x for op in subgraph.operators for x in states_of(op)), *subgraph.tensors)  # in the order of use
+    yield from (x for x in tensors if x.is_variable and x not in inputs)
     for op in subgraph.operators:
         if op.type == "VAR_HANDLE" and not op.is_custom:
             yield _handle_of(op)

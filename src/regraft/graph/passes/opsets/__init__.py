@@ -8,6 +8,7 @@ import onnx
 
 from regraft.core.errors import RegraftError, some
 from regraft.graph.common import OPSET, Graph, layer_of
+from regraft.graph.passes import quantisation
 from regraft.graph.passes.opsets import forms, spelling
 from regraft.graph.passes.opsets.decompositions import decompositions_for
 from regraft.graph.passes.rewriting import rewrite
@@ -33,7 +34,7 @@ def to_opset(graph: Graph, opset: int) -> None:
         return
     if not graph.unchanged:
         if opset < OPSET:
-            rewrite(graph, decompositions_for(opset))
+            rewrite(graph, [*quantisation.rules_for(graph, opset), *decompositions_for(opset)])
         _refuse_formless(graph, opset)
         spelling.respell(graph, opset)
     graph.model.opset_imports[""] = opset

@@ -13,7 +13,6 @@ from regraft.graph.initialisers import array_of
 from regraft.graph.numpy_ops import REDUCTIONS
 from regraft.graph.passes.opsets import forms
 from regraft.graph.passes.opsets.einsum import by_products
-from regraft.graph.passes.quantisation import in_arithmetic
 from regraft.graph.passes.rewriting import Build, Results, Rule
 
 _RULES: list[tuple[int, Rule]] = [(12, Rule(("Einsum",), by_products))]
@@ -165,14 +164,6 @@ def listed_axes(g: Builder, node: ir.Node, x: Value, axes: Value | None = None) 
     if listed.size:
         return [g.op(node.op_type, x, axes, **attrs)]
     return [g.op(node.op_type, g.op("Unsqueeze", x, [0]), [0], keepdims=0)]
-
-
-# Quantisation
-
-
-@before(13, "DequantizeLinear", "QuantizeLinear")
-def along_an_axis(g: Builder, node: ir.Node, x: Value, scale: Value, zero: Value | None = None) -> Results:
-    return None if shape_of(scale) in ((), (1,)) else in_arithmetic(g, node, x, scale, zero)
 
 
 # Shapes
