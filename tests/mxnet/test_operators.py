@@ -30,8 +30,8 @@ def test_an_export_whose_sizes_are_all_dynamic(answers, name, tmp_path):
 def test_pytorch_source(answers, tmp_path):
     wanted = {}
     for name in NAMES:
-        model, inputs, expected = open_case(answers / name)
-        wanted[name] = {key: y for key, y in expected.items() if not key.startswith("roialign")}
+        model, inputs, wanted[name] = open_case(answers / name)
+        wanted[name].pop("roialign0_output", None)  # a sample lies exactly on the edge, where rounding decides
         shapes = {key: x.shape for key, x in inputs.items()}
         support.export(model, tmp_path / f"{name}.py", inputs, inputs=shapes, outputs=list(wanted[name]))
     support.run_in_torch(tmp_path)
