@@ -130,6 +130,45 @@ def in_numpy(activation):
     return lambda x: activation(x @ w.T + b) @ v.T + c
 
 
+class Dropping(nn.ReLU):
+    def forward(self, x):
+        return nn.functional.dropout(x.relu(), 0.3)
+
+
+class Tagger(nn.Module):
+    """With a `mix` of the gate, the state and the candidate, its GRU is an unrolled cell."""
+
+    def __init__(self, mix=None):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gru, self.head, self.mix = nn.GRU(4, 6, batch_first=True), nn.Linear(6, 5), mix
+        self.cell = nn.ModuleDict({"w": nn.Linear(4, 18), "u": nn.Linear(6, 18)})
+        self.cell.w.weight, self.cell.u.weight, self.cell.w.bias, self.cell.u.bias = self.gru.parameters()
+
+    def forward(self, x):
+        if self.mix is None:
+            return self.head(self.gru(x)[0])
+        states = [x.new_zeros(len(x), 6)]
+        for step in x.unbind(1):
+            a, b = self.cell.w(step).chunk(3, 1), self.cell.u(states[-1]).chunk(3, 1)
+            reset, update = (a[0] + b[0]).sigmoid(), (a[1] + b[1]).sigmoid()
+            states.append(self.mix(update, states[-1], (a[2] + reset * b[2]).tanh()))
+        return self.head(torch.stack(states[1:], 1))
+
+
+def taggers(mix):
+    return regraft.verify(Tagger(), against=Tagger(mix), shape=(2, 9, 4))
+
+
+def wide(transposed):
+    """So wide that trying every mistake of attention would spend the whole budget."""
+    torch.manual_seed(0)
+    block = nn.TransformerEncoderLayer(768, 12, 8, batch_first=True)
+    weight = block.self_attn.out_proj.weight
+    weight.data = weight.data.T.contiguous() if transposed else weight.data
+    return block
+
+
 class Restless(nn.Module):
     """It changes what it can reach: its input, a buffer, a parameter, an attribute and a list."""
 
@@ -174,6 +213,11 @@ CASES = {
     "packed": lambda: regraft.verify(Recurrent(True), against=Recurrent(True), input=(IDS, TOKENS["mask"])),
     "not packed": lambda: regraft.verify(Recurrent(True), against=Recurrent(False), input=TOKENS),
     "packed in the port": lambda: regraft.verify(Recurrent(False), against=Recurrent(True), input=TOKENS),
+    "dropout": lambda: regraft.verify(dense(), against=dense(Dropping), input=ROWS),
+    "cell": lambda: taggers(lambda z, h, n: (1 - z) * n + z * h),
+    "update gate": lambda: taggers(lambda z, h, n: z * n + (1 - z) * h),
+    "odd cell": lambda: taggers(lambda z, h, n: z * n + h * h),
+    "wide": lambda: regraft.verify(wide(False), against=wide(True), shape=(1, 15, 768)),
     "function": lambda: regraft.verify(dense(), against=in_numpy(lambda x: np.maximum(x, 0)), input=ROWS),
     "wrong function": lambda: regraft.verify(dense(), against=in_numpy(np.tanh), input=ROWS),
     "script": lambda: regraft.verify(*script("ReLU"), against=dense(), input=ROWS),

@@ -21,9 +21,13 @@ FAULTS = {
     "two faults": [("swapped-weights", "blocks.0"), ("attention", "blocks.1.attention")],
     "not packed": [("masking", "lstm")],
     "packed in the port": [("masking", "lstm")],
+    "dropout": [("training-mode", "1")],
+    "update gate": [("recurrence", "cell")],
+    "odd cell": [("unknown", "cell")],
+    "wide": [("kernel-transposed", "self_attn")],
     "wrong function": [("activation", "output")],
     "wrong script": [("activation", "1")],
-    **{case: [] for case in ("spelt", "packed", "function", "script", "generated port", "generated source")},
+    **{case: [] for case in ("spelt", "packed", "cell", "function", "script", "generated port", "generated source")},
 }
 REFUSALS = {"no input": "does not declare the shape of input", "misspelt keyword": "it takes no maks"}
 

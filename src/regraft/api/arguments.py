@@ -77,6 +77,8 @@ def pins_of(given: Pairs) -> dict[str, Array]:
 
 def shapes_of(given: Pairs) -> dict[str, Shape | None]:
     """The key is empty for a shape given with no name. A name with None keeps the shape that the source declares."""
+    if isinstance(given, tuple | list) and not any(isinstance(size, str) for size in given):
+        return {"": _shape("", given)} if given else {}
     if not isinstance(given, Mapping):
         texts = [text.rpartition("=") for text in several(given)]
         given = {name: sizes for name, _, sizes in texts}

@@ -32,6 +32,14 @@ class Arrangement:
         index = np.unravel_index(places, [self.view[axis] for axis in self.axes])
         return np.asarray(np.ravel_multi_index([index[axis] for axis in inverse(self.axes)], self.view))
 
+    @property
+    def is_twisted(self) -> bool:
+        """Whether it exchanges axes of one size, as height and width, which no change of layout does."""
+        rank, pairs = len(self.axes), itertools.combinations(self.axes, 2)
+        batches = (0, 1) if rank > 3 else (0,)  # a batch of 1 is left out of the view
+        rotations = [(*range(batch), *np.roll(range(batch, rank), by)) for batch in batches for by in (1, -1)]
+        return self.axes not in rotations and any(a > b and self.view[a] == self.view[b] for a, b in pairs)
+
     def undone(self, shape: Sizes) -> "Arrangement":
         """The way back, to the port's `shape`."""
         return Arrangement(permuted(self.view, self.axes), inverse(self.axes), shape)

@@ -122,6 +122,10 @@ class Findings:
     def __bool__(self) -> bool:
         return self.agrees
 
+    def __str__(self) -> str:
+        faults = (f"{x.first.port_layer}: {x.cause.kind}: {x.cause.finding}\n  fix: {x.cause.fix}" for x in self.faults)
+        return "\n".join([headline(self), *faults, *(f"note: {note}" for note in self.notes)])
+
     def mirrored(self) -> "Findings":
         """With the names of the two sides exchanged."""
         faults = [Fault(_exchanged(x.first), x.cause, list(map(_exchanged_pair, x.path))) for x in self.faults]

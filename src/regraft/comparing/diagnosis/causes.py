@@ -21,6 +21,7 @@ from regraft.runtime.tracing.trace import Values
 
 _NEAR, _FAR = 1, 3  # weighty steps between the last agreement and the mistake
 _MOST_STEPS = 150
+_FADED = 3  # times the rounding, above which an error may be what is left of a large one
 _LEAST_VALUES = 16  # the rounding of fewer could be reproduced by chance
 # What each search may spend, in runs of one side. A port without a graph gets more, as it gives no clues.
 _NEAR_RUNS, _MIRRORED_RUNS, _FAR_RUNS, _BLIND_RUNS = 1.2, 0.5, 0.3, 8
@@ -33,6 +34,7 @@ class Diagnosis:
     compared       the source's tensor that holds the same layer's result as `port`.
     before, after  the error there without the mistake, and with it on `fresh` inputs, if there were any.
     explained      the source's tensors that then agree. Every path from the mistake to the outputs passes one.
+    port_start     if the mistake was undone in the port, its first tensor that this changed.
     """
 
     trial: Trial
@@ -44,6 +46,7 @@ class Diagnosis:
     fresh: bool
     explained: Mapping[str, Counterpart]
     _lab: Lab
+    port_start: str = ""
 
     @functools.cached_property
     def complete(self) -> bool:
@@ -90,23 +93,45 @@ def subtle(pairing: TensorPairing, fresh: Fresh, after: str | None) -> Diagnosis
         excess = error / (_rounding(pairing, name) * math.sqrt(max(1, depth)))
         if not 1 < excess < math.inf or pairing.find(name, pairing.replayed(name), min(error / 3, pairing.tolerance)):
             continue  # it is rounding, or the true counterpart is a neighbour with almost the same values
-        mistakes = faults.IN_STEP if depth > 1 and excess > 5 else faults.SUBTLE  # a large error may have faded
+        may_have_faded = depth > 1 and excess > _FADED
+        if may_have_faded and (found := _faded(lab, name, again)):
+            return found
+        mistakes = faults.IN_STEP if may_have_faded else faults.SUBTLE
         proof = Search(lab, again, depth).best(_groups(lab, graph.in_order(scope), mistakes))
         if proof and graph.root(name) in map(graph.root, proof.result.explained):  # and not a half-way result
-            earliest = _earliest(proof, pair.name, again, depth)
+            earliest = _earliest(proof, name, again, depth)
             if sum(pairing.source.values[each].size for each in {name, *earliest.result.explained}) >= _LEAST_VALUES:
                 return _diagnosis(earliest, proof.result.changed)
     return None
 
 
-def _earliest(proof: Proof, target: str, again: Callable[[], TensorPairing | None], depth: int) -> Proof:
-    """The same trial, at the first of the port's tensors before `target` that shows it."""
-    lab = proof.result.lab
-    port, taken = lab.theirs, {each.name for each in lab.pairing.pairs.values()} - {target}
-    between = port.graph.ancestors([target], taken.__contains__) if port.evaluate else port.values.keys() - taken
-    wider = Lab(lab.pairing, lab.scope, [name for name in port.floats if name in between], lab.budget, fitting=False)
+def _faded(lab: Lab, name: str, again: Callable[[], TensorPairing | None]) -> Diagnosis | None:
+    """A large error that has faded to within the tolerance by the tensor `name`, which rounding may then blur.
+
+    A correct port may differ half-way and make up for it later. So the mistake must also bring `name` closer.
+    """
+    pair, wider = lab.pairing.pairs[name], _widened(lab, name)
+    if proof := Search(wider, again, _NEAR).best(_groups(wider, lab.graph.in_order(lab.scope), faults.IN_STEP)):
+        reached = follow(wider, proof.result.trial, lab.depths[name], enough=math.inf).values.get(name)
+        enough = sum(lab.ours.values[each].size for each in proof.result.explained) >= _LEAST_VALUES
+        if enough and reached is not None and 2 * lab.error(reached, pair) < lab.error_before(name, pair):
+            return _diagnosis(proof, proof.result.changed)
+    return None
+
+
+def _earliest(proof: Proof, name: str, again: Callable[[], TensorPairing | None], depth: int) -> Proof:
+    """The same trial, at the first of the port's tensors that shows it."""
+    wider = _widened(proof.result.lab, name)
     result = follow(wider, proof.result.trial, depth)
     return (result.explained and Search(wider, again, depth).prove(result)) or proof
+
+
+def _widened(lab: Lab, name: str) -> Lab:
+    """A lab that aims at the counterpart of `name`, and at the unpaired tensors of the port that lead to it."""
+    port, target = lab.theirs, lab.pairing.pairs[name].name
+    taken = {each.name for each in lab.pairing.pairs.values()} - {target}
+    between = port.graph.ancestors([target], taken.__contains__) if port.evaluate else port.values.keys() - taken
+    return Lab(lab.pairing, lab.scope, [each for each in port.floats if each in between], lab.budget, fitting=False)
 
 
 def _stands_out(pairing: TensorPairing, name: str) -> bool:
@@ -236,5 +261,6 @@ def _diagnosis(proof: Proof, wrong: Sequence[str]) -> Diagnosis:
             pair.name: Counterpart(name, pair.arrangement.undone(lab.theirs.values[pair.name].shape), pair.error)
             for name, pair in explained.items()
         }
-        return Diagnosis(trial, found.name, compared, found.name, *figures, seen_from_source, lab)
+        start = compared if trial.kind == "masking" else first  # packing is a part of the recurrent layer
+        return Diagnosis(trial, found.name, compared, found.name, *figures, seen_from_source, lab, start)
     return Diagnosis(trial, first, found.name, compared, *figures, explained, lab)

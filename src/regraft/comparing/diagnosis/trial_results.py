@@ -163,6 +163,8 @@ def _explains(result: TrialResult, name: str, near: float) -> bool:
     found = _find(lab, name, result.values[name], max(tolerance, near * first))
     if found is None or (first and name in lab.graph.maker and lab.error_before(name, found) <= GAIN * found.error):
         return False
+    if _is_twisted(lab, found):
+        return False  # the arrangement undoes a part of the mistake, so the port has made another
     if found.error > tolerance:
         result.miss = min(result.miss, found.error)
         return False
@@ -170,6 +172,10 @@ def _explains(result: TrialResult, name: str, near: float) -> bool:
     if is_output or all(root(earlier.name) != root(found.name) for earlier in result.explained.values()):
         result.explained[name] = found
     return True
+
+
+def _is_twisted(lab: Lab, found: Counterpart) -> bool:
+    return found.arrangement.is_twisted and found.arrangement not in lab.pairing.arrangements().values()
 
 
 def _find(lab: Lab, name: str, array: Array, within: float) -> Counterpart | None:

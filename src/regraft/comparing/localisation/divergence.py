@@ -35,7 +35,14 @@ class Divergence:
         return depths[next(iter(self.followed))] if self.followed else max(depths.values(), default=0)
 
     def refuse_strangers(self) -> None:
-        if not self.computed and not self.followed and not self._shares_weights():
+        if self.computed or self.followed:
+            return
+        if self.port.partial and self._shares_weights(self.port):
+            raise RegraftError(
+                "the port holds weights, and not activations",
+                "load them into the port's module and give that; to compare weights alone, use `regraft diff`",
+            )
+        if not self._shares_weights(_weights(self.port)):
             raise RegraftError(
                 "the source and the port have nothing in common: no tensor and no weight is alike",
                 "they are different networks, or the port's weights were never loaded",
@@ -119,9 +126,8 @@ class Divergence:
                 return None
         return found.name if found else None
 
-    def _shares_weights(self) -> bool:
-        ours, theirs = (_weights(trace) for trace in (self.source, self.port))
-        index = TensorIndex(theirs, theirs.floats)
+    def _shares_weights(self, theirs: Trace) -> bool:
+        ours, index = _weights(self.source), TensorIndex(theirs, theirs.floats)
         return any(ours.sketch(x).spread > 0.1 and index.find(ours.sketch(x), 1e-3) for x in ours.floats)
 
 

@@ -7,7 +7,7 @@ from regraft.comparing.localisation.reconvergence import Reconvergence, Reconver
 from regraft.comparing.pairing import correlation
 from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
-from regraft.runtime.tracing.step_graph import MOVING, kindred
+from regraft.runtime.tracing.step_graph import MOVING, RECURRENT, kindred
 from regraft.runtime.tracing.trace import Trace
 
 _JOINING = frozenset(["Add", "Concat", "Sum"])
@@ -32,8 +32,10 @@ def place(pairing: TensorPairing) -> Site | None:
     lost, unexplained = set(search.lost), set(search.unexplained)
     meeting = _one_branch(pairing, meeting, lost, unexplained) or meeting
     grafts = {meeting.name: meeting.pair}
-    if not pairing.port.evaluate:
-        return Site(meeting.name, meeting.pair.name, grafts, meeting.support)
+    root = pairing.source.graph.root(meeting.name)
+    ends_cell = search.unrolled and pairing.source.graph.op(root) in RECURRENT and meeting.name not in pairing.unused
+    if not pairing.port.evaluate or meeting.name in pairing.unused or ends_cell:
+        return Site(root if ends_cell else meeting.name, meeting.pair.name, grafts, meeting.support)
     ours = pairing.source.graph.ancestors_in(lost, meeting.name)
     theirs = pairing.port.graph.ancestors([meeting.pair.name])
     before = [x for x in search.lost if x in ours], [x for x in search.unexplained if x in theirs]
@@ -44,9 +46,12 @@ def place(pairing: TensorPairing) -> Site | None:
 def first_layers(pairing: TensorPairing, lost: Sequence[str], unexplained: Sequence[str]) -> tuple[str, str] | None:
     """The first layer on each side after the last agreement. Of a folded layer, the part that is nearest the port's."""
     source, port = pairing.source, pairing.port
-    ours, theirs = layers(source, lost)[:_FIRST_FEW], layers(port, unexplained)[:_FIRST_FEW]
+    ours, theirs = layers(source, lost)[:_FIRST_FEW], layers(port, unexplained)
     if not ours or not theirs:
         return None
+    if source.graph.op(ours[0]) in RECURRENT:  # an unrolled cell starts by slicing its input, which is no layer
+        theirs = [name for name in theirs if port.graph.op(name) not in ("Gather", "Slice", "Split")] or theirs
+    theirs = theirs[:_FIRST_FEW]
     ours = [name for name in ours if name not in pairing.pairs] or ours
     kin = [other for other in theirs if kindred(source.graph.op(ours[0]), port.graph.op(other))]
     sizes = {name: pairing.current(name).clean.size for name in ours}

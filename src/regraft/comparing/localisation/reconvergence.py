@@ -5,7 +5,7 @@ layer agrees. That needs no names and no likeness, so it holds across fused atte
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntEnum
 
@@ -16,7 +16,7 @@ from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.runtime.session import TimedOut
-from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY, Step, StepQueue, kindred
+from regraft.runtime.tracing.step_graph import MOVING, RECURRENT, WEIGHTY, Step, StepGraph, StepQueue, kindred
 from regraft.runtime.tracing.trace import Values
 
 _DEPTH = 7  # layers with weights that a fault may span, as when a whole block is left out
@@ -43,14 +43,21 @@ class Reconvergence:
 
 
 class ReconvergenceSearch:
-    """`ours` and `theirs` hold the depth of each side's unexplained data, in layers with weights."""
+    """`ours` and `theirs` hold the depth of each side's unexplained data, in layers with weights.
+
+    If the next layer is recurrent on one side only, it may be `unrolled` on the other. Its result then comes last.
+    """
 
     def __init__(self, pairing: TensorPairing) -> None:
         self.pairing, self.source, self.port = pairing, pairing.source, pairing.port
         self.lost, self.unexplained = pairing.lost(), pairing.unexplained()
-        self.ours = _near(self.source.graph.layer_depths(self.lost), self.source.graph.data & set(self.source.floats))
-        depths = self.port.graph.layer_depths(self.port.graph.ancestors(self.unexplained) - pairing.explained())
-        self.theirs = _near(depths, self.port.graph.data & set(self.unexplained))
+        ours, theirs = self.source.graph, self.port.graph
+        ahead = theirs.ancestors(self.unexplained) - pairing.explained()
+        self.unrolled = _starts_recurrent(ours, self.lost) != _starts_recurrent(theirs, ahead) and bool(theirs.steps)
+        depths = StepGraph.cell_depths if self.unrolled else StepGraph.layer_depths
+        self.ours = _near(depths(ours, self.lost), ours.data & set(self.source.floats))
+        self.theirs = _near(depths(theirs, ahead), theirs.data & set(self.unexplained))
+        self._arrangements = pairing.arrangements()
         self._unexplained, self._lost = set(self.unexplained), set(self.lost)
         size = sum(self.source.values[name].size for name in self.source.floats)
         self._elements = max(_LEAST_ELEMENTS, _MOST_ELEMENTS * size)
@@ -76,9 +83,11 @@ class ReconvergenceSearch:
         """The nearest to the anchors first. The flag says that the two are alike in depth and shape."""
         has_graph = bool(self.port.evaluate)
         names = [name for name in self.ours if name not in self.source.graph.outputs]
+        names = names[::-1] if self.unrolled else names
+        yield from self._after_extra_steps() if has_graph else ()
         tiers = itertools.product(range(_DEPTH + 1), range(_DEPTH + 1) if has_graph else [0])
         for ours, theirs in sorted(tiers, key=lambda tier: (min(tier) + 1.4 * abs(tier[0] - tier[1]), tier)):
-            others = [other for other, depth in self.theirs.items() if depth == theirs]
+            others = [other for other, depth in self.theirs.items() if depth == theirs][:: -1 if self.unrolled else 1]
             for name in (name for name in names if self.ours[name] == ours):
                 for pair in self._counterparts(name, others, ours == theirs and has_graph):
                     yield name, pair, ours == theirs or not has_graph
@@ -98,7 +107,7 @@ class ReconvergenceSearch:
                 ranked += [((True, True, True), Counterpart(other, each, 0)) for each in options]
             elif op not in MOVING or shape == theirs:
                 alike = correlation.alike(ours, self.port.sketch(other))
-                for each in dict.fromkeys([alike] if alike else _fitting(shape, theirs)):
+                for each in self._likely_arrangements(shape, theirs, alike):
                     ranked.append(((not alike, not kin, shape != theirs), Counterpart(other, each, 0)))
         distinct: dict[bytes, Counterpart] = {}
         for _, pair in sorted(ranked, key=lambda entry: entry[0]):
@@ -107,6 +116,25 @@ class ReconvergenceSearch:
             if len(distinct) == _EACH:
                 break
         return list(distinct.values())
+
+    def _likely_arrangements(self, ours: Sizes, theirs: Sizes, alike: Arrangement | None) -> list[Arrangement]:
+        """That of the tensors that agree comes first. A wrong tensor may well be most alike in a wrong arrangement."""
+        plain = [alike] if alike and not alike.is_twisted else [*_fitting(ours, theirs), alike]
+        return list(dict.fromkeys(filter(None, [self._arrangements.get((ours, theirs)), *plain])))
+
+    def _after_extra_steps(self) -> Iterator[tuple[str, Counterpart, bool]]:
+        """The port may change an anchor on its way to the next layer, by a step that the source lacks."""
+        graph, theirs, pairs = self.source.graph, self.port.graph, self.pairing.pairs
+        firsts = (name for name, depth in self.ours.items() if depth <= 1)
+        for anchor in dict.fromkeys(x for name in firsts for x in graph.parents(name) if x not in self._lost):
+            if anchor in pairs and anchor not in self.pairing.grafted and len(graph.readers(anchor)) == 1:
+                pair, later = pairs[anchor], theirs.descendants([pairs[anchor].name])
+                for other in (x for x, depth in self.theirs.items() if not depth and x in later):
+                    if (
+                        self.port.values[other].shape == self.port.values[pair.name].shape
+                        and theirs.op(other) not in MOVING
+                    ):
+                        yield anchor, Counterpart(other, pair.arrangement, 0), False
 
     def _skipping(self, name: str) -> list[Counterpart]:
         """The counterparts of the anchors that a tensor comes from."""
@@ -174,6 +202,10 @@ class ReconvergenceSearch:
             return {}
         self._elements -= sum(array.size for array in results.values())
         return results
+
+
+def _starts_recurrent(graph: StepGraph, names: Iterable[str]) -> bool:
+    return any(depth == 1 and graph.op(name) in RECURRENT for name, depth in graph.layer_depths(names).items())
 
 
 def _near(depths: dict[str, int], wanted: set[str]) -> dict[str, int]:

@@ -30,12 +30,6 @@ def blinded(trace: Trace, tolerance: float) -> set[str]:
     return found
 
 
-def logits_of_outputs(trace: Trace) -> dict[str, str]:
-    graph = trace.graph
-    ends = map(graph.root, graph.outputs)
-    return {name: graph.maker[name].inputs[0] for name in ends if graph.op(name) in ("Sigmoid", "Softmax")}
-
-
 def _saturated(trace: Trace, name: str, tolerance: float) -> bool:
     return at_limits(trace.graph.op(trace.graph.root(name)), trace.sketch(name), tolerance)
 

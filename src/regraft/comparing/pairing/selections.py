@@ -1,4 +1,4 @@
-"""Agreement after a selection may prove nothing, because the selection has dropped the values that differ."""
+"""Agreement after a selection or a summary may prove nothing, because that has dropped the values that differ."""
 
 from collections.abc import Iterable, Iterator, Set
 
@@ -10,6 +10,27 @@ from regraft.runtime.tracing.trace import Trace
 _RANKING = frozenset(["ArgMax", "ArgMin", "NonMaxSuppression", "TopK"])
 _THRESHOLDING = frozenset(["Greater", "GreaterOrEqual", "Less", "LessOrEqual"])
 _SLICING = frozenset(["Gather", "Slice"])
+_SUMMARISING = frozenset(["GlobalAveragePool", "GlobalMaxPool", "ReduceL2", "ReduceMax", "ReduceMean", "ReduceSum"])
+
+
+def summaries(trace: Trace) -> dict[str, str]:
+    """Tensors that hide much of an error, each with the tensor that it is a summary of.
+
+    These are an output's probabilities, and a branch that starts with a pooling beside the main path, as a gate does.
+    """
+    graph, found = trace.graph, dict[str, str]()
+    for name in graph.varying:
+        parents = graph.parents(name)
+        if parents and all(parent in found for parent in parents):
+            found[name] = found[parents[0]]
+        elif parents and graph.op(name) in _SUMMARISING and _is_shared(trace, parents[0]):
+            found[name] = parents[0]
+    squashed = (name for name in map(graph.root, graph.outputs) if graph.op(name) in ("Sigmoid", "Softmax"))
+    return found | {name: graph.maker[name].inputs[0] for name in squashed}
+
+
+def _is_shared(trace: Trace, name: str) -> bool:
+    return any(len(trace.graph.readers(each)) > 1 for each in trace.graph.earlier(name))
 
 
 def picked(trace: Trace, paired: Set[str], wrong_outputs: Iterable[str]) -> set[str]:

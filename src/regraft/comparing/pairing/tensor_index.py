@@ -9,11 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.comparing.axis_orders import Arrangement, probes
+from regraft.core.dtypes import Array
 from regraft.runtime.tracing.measures import Sketch
 from regraft.runtime.tracing.trace import Trace
 
 _FULL_READS = 8  # sparse tensors look alike in a sample
 _UNDERSTATED = 4  # by how much a sample commonly understates an error
+_EXACT = 2e-4  # an error that no chance resemblance reaches
+_RIVAL = 2  # how much worse the second best arrangement must fit
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,8 @@ class TensorIndex:
             if theirs.nans == ours.nans:
                 arrangements, places, origins = probes(ours.shapes, theirs.shapes)
                 misses = np.abs(theirs.clean.ravel()[origins] - ours.clean.ravel()[places]).max(axis=1)
+                if _fits_any_way(misses / ours.scale):
+                    continue
                 hopes += [(misses[i], rank(name), name, arrangements[i]) for i in np.flatnonzero(misses <= bound)]
         best = None
         for miss, _, name, arrangement in sorted(hopes, key=lambda hope: hope[:2])[:_FULL_READS]:
@@ -60,3 +65,11 @@ class TensorIndex:
             if error <= within and (best is None or error < best.error):
                 best = Counterpart(name, arrangement, error)
         return best
+
+
+def _fits_any_way(misses: Array) -> bool:
+    """A tensor that hardly varies over space resembles another in every order of those axes, whatever went wrong."""
+    if len(misses) < 2:
+        return False
+    best, second = np.partition(misses, 1)[:2]
+    return bool(best > _EXACT and second < _RIVAL * best)

@@ -17,9 +17,10 @@ from typing import Self
 
 import numpy as np
 
+from regraft.comparing.axis_orders import Arrangement, Sizes
 from regraft.comparing.pairing import rounding, selections
 from regraft.comparing.pairing.outputs import Outputs
-from regraft.comparing.pairing.saturation import blinded, logits_of_outputs, telling
+from regraft.comparing.pairing.saturation import blinded, telling
 from regraft.comparing.pairing.tensor_index import Counterpart, TensorIndex
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
@@ -40,6 +41,7 @@ class TensorPairing:
     Those in `grafted` do not agree, but the source goes on from the port's values.
     `moved` says that the port's inputs have another layout than the source's.
     A `chosen` tolerance replaces those that the precisions give. `tolerance` is the one that holds at `focus`.
+    `unused` has the counterparts that the port computes and then drops, as it may an LSTM's last state.
     `unskipped` is the port's result of a recurrent step that only the source skips, if the next fault is one.
     """
 
@@ -55,6 +57,7 @@ class TensorPairing:
         self._abandoned: set[str] = set()
         self._original: TensorPairing | None = None
         self.resized = False
+        self.unused: dict[str, Counterpart] = {}
         self.unskipped: str | None = None
         outputs = source.graph.outputs
         self.tolerance = self._coarsest = max(self.outputs.tolerance(x, y) for x in outputs for y in ("", *port.ends))
@@ -65,8 +68,8 @@ class TensorPairing:
         }
         self._comparable = self._telling | set(outputs)
         self._telling -= blinded(source, self.tolerance)
-        squashed = logits_of_outputs(source) if port.evaluate else {}
-        self._logits = {name: logits for name, logits in squashed.items() if logits in self._telling}
+        summaries = selections.summaries(source) if port.evaluate else {}
+        self._summarised = {name: whole for name, whole in summaries.items() if whole in self._telling}
         self._by_parts = self._hiding_errors()
         for name in dict.fromkeys([*source.graph.varying, *outputs]):
             if name in self._comparable:
@@ -117,6 +120,7 @@ class TensorPairing:
             if within_reach and name in self._comparable and name not in self.pairs:
                 with suppress(RegraftError):  # a step that cannot run alone gets no second chance
                     self._note(name, self._find_again(name))
+                    self._note_unused(name)
                 if name in self.pairs:
                     self.restarted.add(name)
                     self._forget(name)
@@ -148,11 +152,14 @@ class TensorPairing:
         graph = self.source.graph
         needed = graph.ancestors(name for name in graph.outputs if name not in self._abandoned)
         needed -= graph.ancestors(name for name in self.pairs if self.vouches(name))
+        needed -= graph.ancestors(parent for name in self.unused for parent in graph.parents(name))
         return [name for name in graph.varying if name in needed and name in graph.maker]
 
     def explained(self) -> set[str]:
         """The port's tensors that lead to a counterpart which is evidence."""
-        return self.port.graph.ancestors(pair.name for name, pair in self.pairs.items() if self.vouches(name))
+        graph, paired = self.port.graph, [pair.name for name, pair in self.pairs.items() if self.vouches(name)]
+        siblings = (name for pair in self.unused.values() for name in graph.maker[pair.name].outputs if name)
+        return graph.ancestors([*paired, *siblings])
 
     def unexplained(self) -> list[str]:
         """The port's tensors that lead to an output, and to no such counterpart."""
@@ -164,13 +171,13 @@ class TensorPairing:
     def vouches(self, name: str) -> bool:
         """Whether agreement here speaks for all that came before. That of a saturated output does not.
 
-        Nor do probabilities speak for their logits, for they hide much of an error even short of saturation.
+        Nor does a summary, unless the tensor that it summarises agrees too.
         """
         if name in self.grafted:
             return True
         graph = self.source.graph
-        logits = self._logits.get(graph.root(name)) if self._logits else None
-        return name in self._telling and (logits is None or any(each in self.pairs for each in graph.earlier(logits)))
+        whole = self._summarised.get(graph.root(name))
+        return name in self._telling and (whole is None or any(each in self.pairs for each in graph.earlier(whole)))
 
     def anchored(self, name: str) -> bool:
         """A tensor that may be folded into the next is no anchor: its counterpart may be the next one's."""
@@ -183,6 +190,11 @@ class TensorPairing:
     def stretch(self, names: Iterable[str]) -> set[str]:
         """Tensors, and all that lies between them and the anchors."""
         return self.source.graph.ancestors(names, self.anchored)
+
+    def arrangements(self) -> dict[tuple[Sizes, Sizes], Arrangement]:
+        """By the shapes in the source and in the port, how the latest pair of those shapes that agrees is laid out."""
+        agreeing = (pair for name, pair in self.pairs.items() if name not in self.grafted)
+        return {(x.arrangement.shape, self.port.value(x.name).shape): x.arrangement for x in agreeing}
 
     def inherited_error(self, name: str) -> float:
         """The largest error of the anchors that a tensor is computed from."""
@@ -244,6 +256,8 @@ class TensorPairing:
     def _take(self, source: Trace, port: Trace) -> None:
         self.source, self.port = source, port
         self.outputs = Outputs(source, port, self.moved, self.chosen)
+        used = port.graph.ancestors(port.ends)
+        self._dropped = [name for name in port.floats if name in port.graph.maker and name not in used]
         self._replayed: dict[str, Array] = {}
         self.__dict__.pop("index", None)
 
@@ -251,7 +265,8 @@ class TensorPairing:
     def index(self) -> TensorIndex:
         """The port's tensors that can be evidence."""
         port, tolerance = self.port, self.outputs.tolerance
-        return TensorIndex(port, [name for name in port.floats if telling(port, name, tolerance("", name))])
+        dropped = set(self._dropped)
+        return TensorIndex(port, [x for x in port.floats if x not in dropped and telling(port, x, tolerance("", x))])
 
     def _counts(self, step: Step) -> bool:
         """Towards the reach."""
@@ -349,6 +364,13 @@ class TensorPairing:
         if found:
             self.pairs[name] = found
             self._taken.add(found.name)
+
+    def _note_unused(self, name: str) -> None:
+        if self._dropped and name not in self.pairs and name in self._telling and name in self.source.floats:
+            sketch = self.current(name)
+            alike = [other for other in self._dropped if self.port.values[other].size == sketch.clean.size]
+            if found := TensorIndex(self.port, alike).find(sketch, self._coarsest):
+                self.unused[name] = found
 
     def _without_copies(self, names: list[str], covered: set[str]) -> list[str]:
         """With no graph to tell, a tensor that holds an explained one's values is explained too."""

@@ -1,5 +1,6 @@
 """Turn a pairing, and the faults that were found on the way, into findings in the user's names."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from regraft.comparing.pairing.tensor_index import Counterpart
 from regraft.comparing.pairing.tensor_pairing import TensorPairing
 from regraft.comparing.report import error_regions
 from regraft.core.errors import some
-from regraft.runtime.tracing.step_graph import MOVING, WEIGHTY
+from regraft.runtime.tracing.step_graph import MOVING, RECURRENT, WEIGHTY
 
 _BEFORE, _AFTER = 3, 2  # layers in the path around a fault
 _OF_PRODUCTS = frozenset(["channel-order", "dilation", "kernel-transposed", "padding", "stride", "unknown"])
@@ -37,10 +38,12 @@ class FindingsBuilder:
     def __len__(self) -> int:
         return len(self._entries)
 
-    def add(self, name: str, other: str, cause: Cause, compared: str = "", error: float = math.inf) -> None:
+    def add(
+        self, name: str, other: str, cause: Cause, compared: str = "", error: float = math.inf, layer: str = ""
+    ) -> None:
         """Call it before the fault is grafted. More of a layer that is already blamed, with no cause, is no news."""
         compared, ours = compared or name, self.source.label(name)
-        theirs = replace(self.port.label(other), layer=self.port_layer(name, other, cause.kind))
+        theirs = replace(self.port.label(other), layer=layer or self.port_layer(name, other, cause.kind))
         blamed = {(each.fault.first.source_layer, each.fault.first.port_layer) for each in self._entries[-1:]}
         if cause.kind == "unknown" and (ours.layer, theirs.layer) in blamed and self._follows_last(name):
             return
@@ -56,6 +59,8 @@ class FindingsBuilder:
 
     def port_layer(self, name: str, other: str, kind: str) -> str:
         """A folded convolution pairs with the port's BatchNorm, but a fault of these kinds is in its convolution."""
+        if self.source.graph.op(name) in RECURRENT and (cell := self._unrolled_cell(other)):
+            return cell
         in_product = kind in _OF_PRODUCTS and self.source.graph.op(name) in WEIGHTY
         return self.port.label(self.port.graph.chain_start(other) if in_product else other).layer
 
@@ -73,6 +78,18 @@ class FindingsBuilder:
         if len(faults) == 1 and faults[0].cause.error is not None and self._ends_agree():
             faults[0] = replace(faults[0], cause=replace(faults[0].cause, only=True))
         return Findings(False, faults[0].first, faults[0].cause, *shown, faults, self.losses)
+
+    def _unrolled_cell(self, other: str) -> str:
+        """The module that holds the products from which the port computes a tensor, if these are several."""
+        graph = self.port.graph
+        parents = {parent for name in graph.since_product(other) for parent in graph.parents(name)}
+        paths = [self.port.label(name).layer.split(".") for name in parents if graph.op(name) in WEIGHTY - RECURRENT]
+        shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
+        return (
+            ".".join(parts[0] for parts in shared)
+            if len(paths) > 1 and graph.op(graph.root(other)) not in RECURRENT
+            else ""
+        )
 
     def _follows_last(self, name: str) -> bool:
         """Whether no layer with weights lies between the last fault and this tensor."""

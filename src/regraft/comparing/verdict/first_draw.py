@@ -13,13 +13,12 @@ from regraft.comparing.verdict.comparison import Comparison, PortFailed, SourceF
 from regraft.comparing.verdict.output_evidence import OutputEvidence
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
-from regraft.runtime.tracing.step_graph import SELECTING
+from regraft.runtime.tracing.step_graph import RECURRENT, SELECTING
 from regraft.runtime.tracing.trace import Trace
 
 Hopeful = Callable[[Trace, Trace], bool]
 
 _SMALL_TRACE = 8 << 20  # bytes; a batch whose trace is larger is traced by one row
-_RECURRENT = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
 
 
 @dataclass(frozen=True)
@@ -124,5 +123,5 @@ def _judged(
     evidence = OutputEvidence(ours, findings) if findings.agrees else None
     selects = any(step.op in SELECTING for step in steps)
     kinds = (kind for step in ours.graph.steps for kind in (step.op, ours.label(step.output).type))
-    recurrent = not _RECURRENT.isdisjoint(kinds)  # an unrolled layer shows only in its labels
+    recurrent = not RECURRENT.isdisjoint(kinds)  # an unrolled layer shows only in its labels
     return FirstDraw(sample, draw, draws, style, findings, evidence, any(map(quantises, steps)), selects, recurrent)

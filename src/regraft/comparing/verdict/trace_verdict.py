@@ -21,7 +21,7 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.text import counted, shape_text
 from regraft.runtime.tracing import measures
-from regraft.runtime.tracing.step_graph import MOVING
+from regraft.runtime.tracing.step_graph import MOVING, RECURRENT
 from regraft.runtime.tracing.trace import Trace
 
 _MOST_FAULTS = 200
@@ -132,13 +132,13 @@ class _Inquiry:
 
     def _add_diagnosis(self, found: causes.Diagnosis) -> None:
         trial = found.trial
-        fix = f"at {self.report.port_layer(found.source, found.port, trial.kind)}: {trial.fix}"
-        cause = Cause(trial.kind, trial.finding, fix, found.after, fresh=found.fresh)
-        self.report.add(found.source, found.port, cause, found.compared, found.before)
+        layer = self.report.port_layer(found.source, found.port_start or found.port, trial.kind)
+        cause = Cause(trial.kind, trial.finding, f"at {layer}: {trial.fix}", found.after, fresh=found.fresh)
+        self.report.add(found.source, found.port, cause, found.compared, found.before, layer)
         self.pairing.graft(found.explained)
 
     def _add_unexplained(self, site: Site, divergence: Divergence) -> None:
-        misplaced = next(filter(None, (rule(site) for rule in (self._reordered, self._renamed))), None)
+        misplaced = next(filter(None, (rule(site) for rule in (self._reordered, self._renamed, self._unused))), None)
         layers = self.report.port_layer(site.source, site.port, "unknown"), self.port.label(site.port).layer
         ours, theirs = self.source.label(site.source).layer, " and ".join(dict.fromkeys(layers))
         fix = f"compare the weights and the settings of {theirs} with those of {ours}"
@@ -177,6 +177,19 @@ class _Inquiry:
         told = (f"{self.source.label(x).name} under the name {self.port.label(y.name).name}" for x, y in grafts.items())
         fix = "give the port's outputs the source's names and order"
         return Cause("output-order", f"the port gives {' and '.join(told)}", fix, max(errors)), grafts
+
+    def _unused(self, site: Site) -> tuple[Cause, dict[str, Counterpart]] | None:
+        """The port has the right values, and goes on with others. From those on, it agrees."""
+        pair = self.pairing.unused.get(site.source)
+        if pair is None or site.support < Support.STRONG or (error := self._proof(site, pair)) is None:
+            return None
+        right, taken = self.port.label(pair.name), self.port.label(site.port)
+        step = self.port.graph.maker[pair.name]
+        what = "the last state" if step.op in RECURRENT else f"result {step.outputs.index(pair.name) + 1}"
+        finding = f"the source goes on with {what} of {right.layer}, which the port computes and does not use"
+        return Cause("unused-result", finding, f"at {taken.layer}: use {what} of {right.layer} instead", error), dict(
+            site.grafts
+        )
 
     def _proof(self, site: Site, pair: Counterpart) -> float | None:
         """The error of a pair on fresh inputs, if it agrees on both."""

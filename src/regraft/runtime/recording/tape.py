@@ -66,7 +66,8 @@ class Tape:
         layer = owner if owner and (scope.sealed or not scope.path) else scope.path
         outputs = tuple(self._fresh(f"{layer}/{op}".lstrip("/")) for _ in range(count))
         self._steps.append(Step(op, tuple(inputs), outputs, attrs, call=call))
-        last = layer or self._last_layers.get(max(inputs, key=lambda name: self._order.get(name, -1), default=""), "")
+        earlier = (name for name in inputs if name in self._varying and self._last_layers.get(name))
+        last = layer or self._last_layers.get(max(earlier, key=self._order.__getitem__, default=""), "")
         self._last_layers.update(dict.fromkeys(outputs, last))
         for name in outputs:
             self._labels[name] = Label(name, layer or (f"{name} after {last}" if last else name), op)

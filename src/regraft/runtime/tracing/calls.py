@@ -169,4 +169,5 @@ def users_code(what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        raise RegraftError(f"{what} failed: {type(error).__name__}: {error}"[:400]) from error
+        first, *others = str(error)[:400].splitlines() or [""]
+        raise RegraftError(f"{what} failed: {type(error).__name__}: {first}", *map(str.strip, others)) from error

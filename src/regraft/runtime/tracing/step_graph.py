@@ -16,8 +16,9 @@ from regraft.graph.common import Origin
 RESHAPING = frozenset(["Cast", "Dropout", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"])
 MOVING = RESHAPING | {"Transpose"}
 AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
-WEIGHTY = frozenset(["Conv", "ConvTranspose", "Einsum", "GRU", "Gemm", "LSTM", "Loop", "MatMul", "RNN", "Scan"])
 SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])  # their sizes depend on the values
+RECURRENT = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
+WEIGHTY = RECURRENT | {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
 _CARRYING = MOVING | {"DequantizeLinear", "Pad", "QuantizeLinear"}
 _BLIND = frozenset(["Shape", "Size"])
 _PRODUCTS = frozenset(["Einsum", "Gemm", "MatMul"])
@@ -232,6 +233,15 @@ class StepGraph:
     def layer_depths(self, names: Iterable[str]) -> dict[str, int]:
         """The same, of those with weights alone. It does not depend on how attention is written."""
         return self._depths(names, self.is_layer)
+
+    def cell_depths(self, names: Iterable[str]) -> dict[str, int]:
+        """The same, where a layer counts only the first time that its weights are used, as in an unrolled cell."""
+        firsts = {
+            tuple(self.weights(step)): step
+            for step in reversed(self.steps)
+            if self.is_layer(step) and step.output in self.varying
+        }
+        return self._depths(names, set(firsts.values()).__contains__)
 
     def _depths(self, names: Iterable[str], counts: Callable[[Step], bool]) -> dict[str, int]:
         wanted = set(names)

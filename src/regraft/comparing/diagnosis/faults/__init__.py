@@ -33,6 +33,7 @@ IN_BLOCK: tuple[InBlock, ...] = (residuals.norm_places, attention.trials)
 SUBTLE: tuple[InStep, ...] = (numbers.epsilon, activations.another)
 
 IN_STEP: tuple[InStep, ...] = (
+    numbers.dropout,
     order.gated_halves,
     *SUBTLE,
     windows.stride,

@@ -51,7 +51,7 @@ def extra(lab: Lab, name: str) -> Iterator[Trial]:
     functions = {told: f for told, f in _functions(lab, None, x).items() if told != _NONE and lab.may_give(f, x)}
     for told, function in (functions | _softmaxes(x, [1, -1] if name in lab.graph.outputs else [])).items():
         finding = f"the port applies {told} after {after}, and the source does not"
-        fix, apply = f"remove the {told} that comes before", partial(_apply, function)
+        fix, apply = f"remove the {told}, which is this layer or comes just before it", partial(_apply, function)
         yield Trial("activation", computed(name, apply), finding, fix)
         for reader in (each for each in readers if len(readers) > 1 and each.output in lab.scope):
             yield Trial("activation", redo(reader, {reader.inputs.index(name): apply}), finding, fix)

@@ -13,6 +13,7 @@ from regraft.runtime.tracing.step_graph import WEIGHTY, Step
 from regraft.runtime.tracing.trace import Values
 
 _NORMALISING = frozenset(f"{kind}Normalization" for kind in ("Batch", "Group", "Instance", "Layer", "RMS"))
+_SAMPLE = 4096  # values by which a mask is recognised
 _EPSILONS = (1e-5, 1e-3, 1e-6, 1e-4, 1e-12, 1e-8, 1e-7, 2e-5, 1e-2, 0.1)
 
 
@@ -49,6 +50,20 @@ def _on_the_batch(step: Step, epsilon: float, lab: Lab) -> Values:
     x = lab.value(step.inputs[0])
     axes = (0, *range(2, x.ndim))
     return redo(step, {3: x.mean(axes), 4: x.var(axes)}, epsilon=epsilon)(lab)
+
+
+def dropout(lab: Lab, step: Step) -> Iterator[Trial]:
+    """It can only be undone. A recording shows it as a product with a mask of zeros and one number above 1."""
+    parents = lab.graph.parents(step.output)
+    if lab.mirrored and step.op == "Mul" and len(parents) == 1:
+        mask = lab.value(step.inputs[1 - step.inputs.index(parents[0])])
+        levels = np.unique(mask.flat[:_SAMPLE])
+        if len(levels) == 2 and levels[0] == 0 and levels[1] > 1:
+            finding = (
+                f"the port is random: it applies dropout, at a rate of {1 - 1 / float(levels[1]):.2g}, in eval mode too"
+            )
+            fix = "turn it off (in PyTorch, give F.dropout training=self.training)"
+            yield Trial("training-mode", moved({step.output: parents[0]}), finding, fix)
 
 
 def factor(lab: Lab, step: Step) -> Iterator[Trial]:

@@ -15,6 +15,7 @@ from regraft.core.text import shape_text
 from regraft.runtime.tracing.step_graph import RESHAPING, Step
 from regraft.runtime.tracing.trace import Values
 
+_MOST_MOVED = 4  # axes
 _SHUFFLES = {"DCR": "TensorFlow's depth_to_space", "CRD": "PyTorch's PixelShuffle"}
 _LETTERS: dict[Sizes, str] = {(0, 3, 1, 2): "NHWC", (0, 2, 3, 1): "NCHW"}
 _TWICE = (
@@ -43,9 +44,7 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
     x, y = lab.value(step.inputs[0]), lab.value(step.output)
     merging = x.ndim >= y.ndim
     sizes = x.shape if merging else y.shape
-    if not 2 < len(sizes) < 6:
-        return
-    orders = [*channel_moves(len(sizes)), *((0, *rest) for rest in itertools.permutations(range(1, len(sizes))))]
+    orders = _other_orders(sizes, y.shape if merging else x.shape)
     places = np.random.default_rng(0).integers(y.size, size=64)
     seen = {places.tobytes()}
     for forwards, axes in itertools.product((merging, not merging), dict.fromkeys(orders)):
@@ -58,12 +57,22 @@ def flattening(lab: Lab, step: Step) -> Iterator[Trial]:
             yield Trial("flatten-order", computed(step.output, wrong), next(words), next(words))
 
 
+def _other_orders(sizes: Sizes, merged: Sizes) -> list[Sizes]:
+    """With many axes, as in a window's or a patch's, only the last ones move: those from the first that is merged."""
+    rank = len(sizes)
+    kept = next((axis for axis, (a, b) in enumerate(zip(sizes, merged, strict=False)) if a != b), rank)
+    kept = 1 if rank <= _MOST_MOVED + 1 else max(kept, rank - _MOST_MOVED)
+    orders = [(*range(kept), *rest) for rest in itertools.permutations(range(kept, rank))]
+    return [*channel_moves(rank), *orders] if rank > 2 else []
+
+
 def _orders_told(sizes: Sizes, axes: Sizes) -> tuple[str, str]:
-    """A sample's axes before and after a permutation: by their sizes, or by letters if the sizes do not show it."""
+    """A sample's axes before and after a permutation: by their sizes if those show it, or by letters or numbers."""
     other = permuted(sizes, axes)
     if other != sizes:
         return shape_text(sizes[1:]), shape_text(other[1:])
-    letters = _LETTERS.get(axes, "Nabcd"[: len(axes)])
+    if (letters := _LETTERS.get(axes)) is None:
+        return f"the axes {tuple(sorted(axes))}", f"the axes {axes} of {shape_text(sizes)}"
     return f"({', '.join(letters[1:])})", f"({', '.join(letters[axis] for axis in axes[1:])})"
 
 

@@ -21,6 +21,7 @@ from regraft.runtime.tracing.trace import Values
 _GATES = {"i": "input", "f": "forget", "g": "cell", "o": "output", "z": "update", "r": "reset", "n": "new"}
 _PACKING = "aten::_pack_padded_sequence"
 _RESETS = ("before the product", "after the product")
+_UPDATES = ("(1 - z) * candidate + z * state", "z * candidate + (1 - z) * state")
 _PLACES = ("first", "second", "third", "fourth")
 
 
@@ -89,10 +90,21 @@ def variant(lab: Lab, step: Step) -> Iterator[Trial]:
         how = "reset_after in Keras; PyTorch's GRU has only the form with the gate after"
         make, subject = redo(step, linear_before_reset=1 - after), "the place of the reset gate"
         yield lab.setting("recurrence", make, subject, _RESETS[after], _RESETS[1 - after], how)
+        weights = [name for name in step.inputs[1:4] if name and name not in lab.graph.varying]
+        negated = partial(_update_gate_negated, lab.value(step.inputs[2]).shape[-1])
+        make = together(*(computed(name, negated) for name in weights))
+        yield lab.setting("recurrence", make, "the new state", *_UPDATES)
     own = step.attrs.get("direction", "forward")
     if step.op in ONNX_GATES and own != "bidirectional":
         other = "reverse" if own == "forward" else "forward"
         yield lab.setting("recurrence", redo(step, direction=other), "the direction", own, other)
+
+
+def _update_gate_negated(size: int, weight: Array) -> Array:
+    """1 - sigmoid(a) is sigmoid(-a)."""
+    gates = np.arange(weight.shape[1]) // size % len(ONNX_GATES["GRU"])
+    signs = np.where(gates == ONNX_GATES["GRU"].index("z"), -1, 1)
+    return np.asarray(weight * signs.reshape(-1, *[1] * (weight.ndim - 2)))
 
 
 def _trials(lab: Lab, names: Sequence[str], gates: Sequence[str], axis: int, size: int) -> Iterator[Trial]:

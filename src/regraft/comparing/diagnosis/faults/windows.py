@@ -28,6 +28,10 @@ _FILLS: dict[str, dict[str, Any]] = {
     "-inf": {"constant_values": -np.inf},
 }
 _MODES = {"reflect": "a reflection", "edge": "copies of the edge", "wrap": "the opposite edge"}
+_LOPSIDED = (  # how to pad unequally in an ordinary layer, and in a transposed convolution
+    "pad in a step of its own, and give the layer no padding",
+    "give the layer no padding and no output padding, and crop its result by that much",
+)
 _GRIDS = {
     "half_pixel": "half-pixel centres (align_corners=False)",
     "align_corners": "aligned corners (align_corners=True)",
@@ -49,10 +53,10 @@ def padding(lab: Lab, step: Step) -> Iterator[Trial]:
         if step.op in _POOLS and same_start and (rounding := _rounding(lab, step, make)):
             yield rounding
             continue
-        yield _amount(lab, make, pads, other)
+        yield _amount(lab, step, make, pads, other)
         if step.op == "AveragePool":
             counted = 1 - step.attrs.get("count_include_pad", 0)
-            trial = _amount(lab, redo(step, count_include_pad=counted, **_explicit(other)), pads, other)
+            trial = _amount(lab, step, redo(step, count_include_pad=counted, **_explicit(other)), pads, other)
             also = f"and set count_include_pad to {bool(lab.source_first(1 - counted, counted)[0])}"
             yield replace(trial, fix=f"{trial.fix}, {also}")
     if step.op in ("Conv", "MaxPool") and any(map(any, pads)):
@@ -75,7 +79,7 @@ def padding_layer(lab: Lab, step: Step) -> Iterator[Trial]:
     for other in _shifted(tuple(pads[axis] for axis in axes)):
         whole = [dict(zip(axes, other, strict=True)).get(axis, (0, 0)) for axis in range(x.ndim)]
         make = computed(step.output, _padder(tuple(whole), own), step.inputs[0])
-        yield _amount(lab, make, tuple(pads[axis] for axis in axes), other)
+        yield _amount(lab, step, make, tuple(pads[axis] for axis in axes), other)
     for fill in (fill for fill in _FILLS if fill != own and x.dtype.kind == "f"):
         make = computed(step.output, _padder(pads, fill), step.inputs[0])
         yield lab.setting("padding", make, "the padding's content", own, fill)
@@ -122,7 +126,7 @@ def stride(lab: Lab, step: Step) -> Iterator[Trial]:
             paddings = [_pads(lab, step), _same(replace(window, strides=other), sizes), *(x.pads for x in theirs)]
             for pads in dict.fromkeys(paddings):
                 trial = lab.setting("stride", redo(step, strides=other, **_explicit(pads)), "the stride", own, other)
-                yield _with_padding(lab, trial, _pads(lab, step), pads)
+                yield _with_padding(lab, step, trial, _pads(lab, step), pads)
 
 
 def dilation(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -135,7 +139,7 @@ def dilation(lab: Lab, step: Step) -> Iterator[Trial]:
         scaled = tuple((a * new // old, b * new // old) for (a, b), new, old in zip(pads, other, own, strict=True))
         for amounts in dict.fromkeys([scaled, pads] if other != own else []):
             make = redo(step, dilations=other, **_explicit(amounts))
-            yield _with_padding(lab, lab.setting("dilation", make, "the dilation", own, other), pads, amounts)
+            yield _with_padding(lab, step, lab.setting("dilation", make, "the dilation", own, other), pads, amounts)
 
 
 def resizing(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -150,18 +154,18 @@ def resizing(lab: Lab, step: Step) -> Iterator[Trial]:
             yield lab.setting("resize", make, "the interpolation", mode, other_mode)
 
 
-def _amount(lab: Lab, make: Make, ours: Pads, theirs: Pads) -> Trial:
+def _amount(lab: Lab, step: Step, make: Make, ours: Pads, theirs: Pads) -> Trial:
     lopsided = any(before != after for before, after in lab.source_first(ours, theirs)[0])
-    how = "pad in a step of its own, and give the layer no padding" if lopsided else ""
+    how = _LOPSIDED[step.op == "ConvTranspose"] if lopsided else ""
     padded = [(one, other) for one, other in zip(ours, theirs, strict=True) if any(one + other)]
     told = [_told(pads) for pads in zip(*padded, strict=True)]  # TensorFlow's 1D layers have an idle second axis
     return lab.setting("padding", make, "the padding", told[0], told[1], how)
 
 
-def _with_padding(lab: Lab, trial: Trial, ours: Pads, theirs: Pads) -> Trial:
+def _with_padding(lab: Lab, step: Step, trial: Trial, ours: Pads, theirs: Pads) -> Trial:
     if ours == theirs:
         return trial
-    return replace(trial, fix=f"{trial.fix}, and {_amount(lab, trial.make, ours, theirs).fix}")
+    return replace(trial, fix=f"{trial.fix}, and {_amount(lab, step, trial.make, ours, theirs).fix}")
 
 
 def _their_windows(lab: Lab, step: Step) -> list[Window]:

@@ -22,7 +22,9 @@ def trials(lab: Lab, steps: Sequence[Step]) -> Iterator[Trial]:
     for layer in layers.among(lab.graph, steps):
         if (own := _faithful(lab, layer)) is None:
             continue
-        for mistake in mistakes.every(lab, own):
+        # If each head's result agrees, only their merging can be wrong, and the other mistakes would spend the budget.
+        agrees = lab.pairing.anchored(layer.context.output) and layer.context.output not in lab.scope
+        for mistake in (mistakes.head_orders if agrees else mistakes.every)(lab, own):
             wrong = mistake.change(own)
             for rows in EMPTY_ROWS if wrong.has_empty_rows else [own.empty_rows]:
                 make = partial(_make, layer, own, mistake.change, rows)

@@ -36,7 +36,7 @@ def every(lab: Lab, own: Attention) -> Iterator[Mistake]:
     masking = list(masks.mistakes(lab, own))
     common = [*_scales(lab, own), *_head_counts(lab, own), *_rotaries(lab, own)]
     yield from (*masking, *common)
-    for mistakes in (_head_orders, _exchanges, _fused_orders, _groupings, _softmax_axes):
+    for mistakes in (head_orders, _exchanges, _fused_orders, _groupings, _softmax_axes):
         yield from mistakes(lab, own)
     for first, second in itertools.product(common, masking[:2]):
         finding, fix = f"{first.finding}; besides, {second.finding}", f"{first.fix}; then {second.fix}"
@@ -131,7 +131,7 @@ def _turning_back(own: Attention) -> Attention:
     return replace(own, rotary=own.rotary and own.rotary.reversed())
 
 
-def _head_orders(lab: Lab, own: Attention) -> Iterator[Mistake]:
+def head_orders(lab: Lab, own: Attention) -> Iterator[Mistake]:
     if own.heads == 1:
         return
     has, lacks = lab.source_first("source", "port")[::-1]
