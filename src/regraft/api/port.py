@@ -1,14 +1,19 @@
 """`regraft port`."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from regraft.api.arguments import Numbers, Pairs, PathLike, Several
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, several
 from regraft.api.opened_model import Loading
 from regraft.api.verify import Verdict
-from regraft.core.errors import refusing_os_errors
+from regraft.core.errors import refusing_os_errors, some
 from regraft.core.file_versions import watching
+from regraft.core.summary import Summary
+from regraft.core.text import counted
+
+BY_STEPS = ("tensors", "steps", "such as", "from")
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,10 @@ class PortedTensor:
     transform: str
     steps: tuple[str, ...]
     guessed: bool
+
+    @property
+    def origin(self) -> str:
+        return ", ".join(dict.fromkeys(self.sources)) or "-"
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,36 @@ class Port(Verdict):
     unfilled: list[str]
     unused: list[str]
 
+    @property
+    def remarks(self) -> dict[str, list[str]]:
+        """The lists of names that are not empty, by what they mean."""
+        lists = {
+            "no input reached": self.unreached,
+            "these have no source, and keep the target's values": self.unfilled,
+            "the target has no place for these of the source": self.unused,
+        }
+        return {meaning: names for meaning, names in lists.items() if names}
+
+    @property
+    def doubt(self) -> str:
+        """Why it does not agree, if it has no fault."""
+        if self.agrees or self.faults:
+            return ""
+        return f"not proved: the outputs agree, but they do not depend on {counted(len(self.unreached), 'tensor')}"
+
+    def by_steps(self) -> list[tuple[int, str, str, str]]:
+        """For the tensors that are made in the same way: their number, the steps, the first of them and its sources."""
+        alike: dict[str, list[PortedTensor]] = defaultdict(list)
+        for tensor in self.tensors:
+            words = ["guessed"] * tensor.guessed + ["constant"] * (not tensor.sources) + list(tensor.steps)
+            alike[", ".join(words) or "copy"].append(tensor)
+        return [(len(tensors), steps, tensors[0].target, tensors[0].origin) for steps, tensors in alike.items()]
+
+    def summary(self) -> Summary:
+        verdict = [self.doubt] if self.doubt else super().summary().lines
+        remarks = (f"{meaning}: {', '.join(some(names, 3))}" for meaning, names in self.remarks.items())
+        return Summary([*verdict, *remarks], BY_STEPS, self.by_steps())
+
 
 @refusing_os_errors()
 @watching()
@@ -53,24 +92,33 @@ def port(
     inflate: str | None = None,
     frames: int | None = None,
     html: PathLike | None = None,
+    all: bool = False,
     tolerance: float | None = None,
     time_first: bool = False,
     mean: Numbers = None,
     scale: Numbers = None,
     bgr: bool = False,
+    provider: Several[str] = None,
     seed: int = 0,
     **loading: Unpack[Loading],
 ) -> Port:
     """Move a model's weights into your own PyTorch module, and prove that it then computes the same.
 
-    The source and `input` are as for `verify`. `into` is a `torch.nn.Module`, or `net.py:NAME`. It gets the weights,
-    `output` gets its `state_dict`, and `save_recipe` gets a recipe that makes the same tensors through `convert`.
-    If `into` is not the same network, the best mapping is still written, and the result's `faults` say where and why.
+    paths        the source: its files, a `Model`, a `torch.nn.Module`, `net.py` or `net.py:NAME`.
+    into         a `torch.nn.Module`, or `net.py:NAME`. It gets the weights.
+    output       a file for its `state_dict`, in the format of its extension or of `to`.
+    save_recipe  a file for a recipe that makes the same tensors through `convert`.
+    inflate      how 2-D kernels become 3-D: "average" or "center". By default, the one that can be proved.
+    frames       the length of the clip that a 3-D target runs on.
+    all          changes only what the command prints: the result's `tensors` hold every one.
+
+    `input`, `shape`, `fetch`, `html`, `tolerance`, `time_first`, `mean`, `scale`, `bgr`, `provider` and `seed` are as
+    in `verify`. If `into` is not the same network, the best mapping is still written, and `faults` say where and why.
     """
     from regraft.api.port_job import PortJob, PortOptions
     from regraft.api.preprocessing import preprocessing_of
     from regraft.api.sides import open_sides
 
     options = PortOptions.of(output, save_recipe, html, to, inflate, frames, tolerance, time_first, seed, fetch)
-    sides = open_sides(paths, into, input, shape, options.fetches, (), seed, loading, in_float=True)
+    sides = open_sides(paths, into, input, shape, options.fetches, several(provider), seed, loading, in_float=True)
     return PortJob(sides, options, preprocessing_of(mean, scale, bgr), mean).run()

@@ -1,5 +1,6 @@
 """The stages of `port`: search, write, read back into the module, and verify."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -23,7 +24,7 @@ from regraft.comparing.verdict.verification import Conclusion, Samples, Verifica
 from regraft.core.errors import RegraftError, check_choice, some, within
 from regraft.core.source import Source
 from regraft.core.staging import check_output, staged
-from regraft.core.text import counted
+from regraft.core.text import counted, shape_text
 from regraft.core.transforms.arithmetic import INFLATION_MODES, MAX_DEPTH
 from regraft.core.weights import Weights
 from regraft.formats.record import WeightWriter
@@ -112,7 +113,7 @@ class PortJob:
             mapping = mapping_of(found, self._source, self._target, self._state.parameters)
             recipe = self._recipe(mapping.transfers)
             plan = planned(recipe, self._source.weights, self._target.weights)
-            outcome = self._write_and_prove(plan.finish("the recipe that port found"), recipe)
+            outcome = self._write_and_prove(plan.finish("the recipe that port found"), recipe, found)
         return self._result(outcome, found, mapping, plan)
 
     def _search(self, adapters: ExitStack) -> Found:
@@ -149,9 +150,14 @@ class PortJob:
     def _leave_out_padding(self, found: Found, adapters: ExitStack) -> None:
         from regraft.runtime.recording.adapters import without_padding
 
-        for ours, theirs in found.paddings.items():
-            change = f"{counted(ours - theirs, 'row')} of zeros pad it" if ours > theirs else "the last are left out"
-            self._notes.append(f"a table has {theirs:,} rows in the source and {ours:,} in the target: {change}")
+        for name, (theirs, ours) in found.resized.items():
+            change = "it is padded with zeros" if math.prod(ours) > math.prod(theirs) else "the rest is left out"
+            self._notes.append(f"{name} is {shape_text(ours)}, and {shape_text(theirs)} in the source: {change}")
+        source = self._sides.models[0]
+        cut = {theirs: ours for ours, theirs in found.padded_outputs.items() if ours < theirs}
+        if cut and isinstance(source, Live):
+            adapters.enter_context(without_padding(source.function, cut))
+            self._notes.append("the source's outputs for the tokens that are left out were not compared")
         if padded := {ours: theirs for ours, theirs in found.padded_outputs.items() if ours > theirs}:
             adapters.enter_context(without_padding(self._state.module, padded))
             self._notes.append("the target's outputs for the padding were not compared: mask them before a softmax")
@@ -164,7 +170,7 @@ class PortJob:
         if transfers:
             self._state.assign(planned(self._recipe(transfers), self._source.weights, self._target.weights).finish())
 
-    def _write_and_prove(self, weights: Weights, recipe: str) -> Conclusion:
+    def _write_and_prove(self, weights: Weights, recipe: str, found: Found) -> Conclusion:
         """The proof is of the file. Nothing is published if there is no evidence either way."""
         options = self._options
         with ExitStack() as outputs:
@@ -183,6 +189,8 @@ class PortJob:
                 )
             cut = bool(options.fetches)
             verification = Verification(self._sides.source, options.seed, options.tolerance, cut, options.time_first)
+            smaller = {theirs: ours for ours, theirs in found.paddings.items() if ours < theirs}
+            verification = replace(verification, vocabularies=smaller)
             outcome = verification.against(self._target_side, samples_of(self._sides.feed, self._steps))
             if options.html is not None:
                 write_page(options.html, self._files, outcome.findings, self._sides, outcome, self._steps)

@@ -57,8 +57,8 @@ def branches_of(side: Side, layer: Layer, readers: Mapping[Step, Layer]) -> list
         backward = layer.reader.attrs.get("direction") == "reverse"
         return [Branch(np.array([at]), frozenset([("backward", backward or at == 1)])) for at in range(layer.channels)]
     if layer.kind == "operand":
-        place = ("place", layer.reader.op, layer.reader.inputs.index(layer.terms["operand"].name))
-        return [Branch(np.arange(layer.channels), frozenset([place]))]
+        places = [("place", at) for at, name in enumerate(layer.reader.inputs) if name == layer.terms["operand"].name]
+        return [Branch(np.arange(layer.channels), frozenset(places))]
     parts, used = _parts(side, layer) if layer.kind == "product" else ([], None)
     if not parts:
         return [Branch(np.arange(layer.channels), frozenset(_traits(side, layer.output, readers)))]

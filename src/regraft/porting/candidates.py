@@ -109,7 +109,7 @@ class Candidates(Layers):
         others, digests = self._by_key[layer.key], self._digests[layer.key]
         gaps = np.abs(digests - signature.digest).max(1)
         near = [others[at] for at in np.flatnonzero(gaps <= 10 * self._tolerance * np.abs(signature.digest).max())]
-        for tier in self._ranked(layer, signature, before, near):
+        for tier in self._ranked(layer, signature, before, near if layer.input else ()):
             if min(tier.errors.values()) <= 10 * self._tolerance:
                 yield tier
         yield from self._ranked(layer, signature, before, others)
@@ -129,5 +129,7 @@ class Candidates(Layers):
 
     def _aligned(self, layer: Layer, signature: Signature, other: Layer) -> tuple[float, Array | None]:
         """A convolution in groups cannot take its input's channels in another order."""
+        if not layer.input or not other.input:
+            return 0, None
         may_reorder = layer.is_channelwise == other.is_channelwise and (layer.is_channelwise or layer.groups == 1)
         return aligned(self._inputs[other], signature, self._tolerance, may_reorder)

@@ -6,14 +6,14 @@ their roles.
 """
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from regraft.core.transforms import Shape
 from regraft.porting import affine_terms
 from regraft.porting.affine_terms import AFFINE_ROLES, NORMS
-from regraft.porting.side import COPIES, RESHAPES, Side
+from regraft.porting.side import COPIES, MOVES, RESHAPES, Side
 from regraft.porting.terms import Term, flat_term, is_only_moved, kernel_term, ops_before
 from regraft.runtime.tracing.step_graph import Step
 
@@ -26,13 +26,17 @@ _LETTERS = "abcdefghijklmnopqrstuvwx"
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """`reader` is the step that reads `input`. An `operand` is any other weight that it reads, and has no `steps`.
+    """`reader` is the step that reads `input`. An `operand` is any other weight that it reads.
+
+    An operand has no `input` and no `steps` of its own, and neither has a recurrent layer that is written out.
 
     input_axes, output_axes  where the channels of the two tensors lie.
     window    the shape of a kernel's cells.
     groups    of a convolution.
     frames    the depth in time of a kernel that is taken for a 2-D one. Its term has no such axis.
     epsilon   what is added to its variance.
+    forget_bias   what is added to the forget gate, beside its bias.
+    lone_biases   for each gate, whether it has one bias in place of two.
     """
 
     kind: Kind
@@ -47,7 +51,9 @@ class Layer:
     groups: int = 1
     frames: int = 0
     epsilon: float = 0
-    name: str = field(default="", compare=False)
+    forget_bias: float = 0
+    lone_biases: tuple[bool, ...] = ()
+    name: str = ""
 
     @property
     def channels(self) -> int:
@@ -59,7 +65,12 @@ class Layer:
         """Layers can share weights only if this is equal."""
         if self.kind in ("product", "recurrent"):
             return self.kind, math.prod(self.terms["kernel"].form[1:])
-        return self.kind, self.channels
+        return "values" if self.is_lone else self.kind, self.channels
+
+    @property
+    def is_lone(self) -> bool:
+        """Whether it only adds a weight, or uses it in some other way. One side may add it to a mask first."""
+        return self.kind == "operand" or self.terms.keys() == {"shift"}
 
     @property
     def is_channelwise(self) -> bool:
@@ -67,30 +78,36 @@ class Layer:
         return self.kind == "affine" or (self.groups == self.channels > 1 and self.terms["kernel"].form[1] == 1)
 
 
-def find_layers(side: Side, inflate: bool = False) -> list[Layer]:
-    """In the order in which they run. `inflate` takes 3-D convolutions for 2-D ones."""
-    layers: list[Layer] = []
+def find_layers(side: Side, cells: Sequence[Layer] = (), inflate: bool = False) -> list[Layer]:
+    """With the `cells` that were found, and no others for their weights. `inflate` takes 3-D kernels for 2-D ones."""
+    layers = list(cells)
     taken: set[Step] = set()
+    in_cells = {weight for cell in cells for weight in weights_of(side, cell)}
     for step in side.graph.steps:
         if step in taken or not side.varies(step.output):
             continue
         weighted = [name for name in step.inputs if side.weights_in(name) and side.holds_floats(name)]
-        if not weighted or not all(map(side.size, weighted)):
+        if all(in_cells.issuperset(side.weights_in(name)) for name in weighted) or not all(map(side.size, weighted)):
             continue
         layer = _core(side, step, inflate) or _affine(side, step)
+        if layer is not None and layer.is_lone and _summands(side, layer.terms["shift"].name):
+            layer = None
         if layer is not None and layer.kind in ("product", "affine"):
             layer = _with_tail(side, layer)
         for found in [layer] if layer else _operands(side, step, weighted):
             if not _is_constant(side, found):
-                first = side.weights_in(next(iter(found.terms.values())).name)[0]
-                layers.append(replace(found, name=side.origins[first].name))
+                layers.append(found)
                 taken.update(found.steps)
-    return layers
+    return [replace(layer, name=side.origins[weights_of(side, layer)[0]].name) for layer in layers]
+
+
+def weights_of(side: Side, layer: Layer) -> list[str]:
+    return [weight for term in layer.terms.values() for weight in side.weights_in(term.name)]
 
 
 def is_optional(side: Side, layer: Layer) -> bool:
     """One with no parameter, and no variance, may only hold constants such as a mask."""
-    weights = (weight for term in layer.terms.values() for weight in side.weights_in(term.name))
+    weights = weights_of(side, layer)
     return "variance" not in layer.terms and not any(side.origins[weight].trained for weight in weights)
 
 
@@ -104,7 +121,7 @@ def _core(side: Side, step: Step, inflate: bool) -> Layer | None:
         return None
     first, second = step.inputs[:2]
     if step.op in ("MatMul", "Gemm", "Einsum"):
-        return _product(side, step)
+        return product_layer(side, step)
     if step.op == "Gather" and side.weights_in(first) and len(side.shape(first)) == 2 and not step.attrs.get("axis"):
         table = kernel_term(first, side.shape(first), side.shape(first), [1], [0], [])
         return Layer("table", step, (step,), {"kernel": table}, second, (), step.output, (len(side.shape(second)),))
@@ -112,7 +129,9 @@ def _core(side: Side, step: Step, inflate: bool) -> Layer | None:
         return None
     if step.op in ("Conv", "ConvTranspose"):
         return _convolution(side, step, inflate)
-    return _recurrence(side, step) if step.op in RECURRENT else None
+    if step.op in RECURRENT:
+        return Layer("recurrent", step, (step,), recurrent_terms(side, step.inputs), first, (2,))
+    return None
 
 
 def _convolution(side: Side, step: Step, inflate: bool) -> Layer:
@@ -139,7 +158,7 @@ def pads_time(side: Side, layer: Layer) -> bool:
     return padded or any(layer.reader.attrs["pads"][::3])
 
 
-def _product(side: Side, step: Step) -> Layer | None:
+def product_layer(side: Side, step: Step) -> Layer | None:
     at = int(side.varies(step.inputs[0]))
     x, kernel = step.inputs[1 - at], step.inputs[at]
     if not side.varies(x) or not side.weights_in(kernel) or (labels := _subscripts(side, step)) is None:
@@ -176,14 +195,14 @@ def _subscripts(side: Side, step: Step) -> tuple[str, str, str] | None:
     return first, second, result
 
 
-def _recurrence(side: Side, step: Step) -> Layer:
-    x, kernel = step.inputs[:2]
-    shape = side.shape(kernel)
-    terms = {"kernel": kernel_term(kernel, shape, shape, [0], [2], [1])}
-    for at, name in enumerate(step.inputs):
+def recurrent_terms(side: Side, inputs: Sequence[str]) -> dict[str, Term]:
+    """Of the inputs of ONNX's LSTM, GRU or RNN."""
+    shape = side.shape(inputs[1])
+    terms = {"kernel": kernel_term(inputs[1], shape, shape, [0], [2], [1])}
+    for at, name in enumerate(inputs):
         if at in _RECURRENT_ROLES and side.weights_in(name):
             terms[_RECURRENT_ROLES[at]] = flat_term(side, name, shape[0])
-    return Layer("recurrent", step, (step,), terms, x, (2,))
+    return terms
 
 
 def _affine(side: Side, step: Step) -> Layer | None:
@@ -194,8 +213,20 @@ def _affine(side: Side, step: Step) -> Layer | None:
 
 
 def _operands(side: Side, step: Step, weighted: list[str]) -> Iterator[Layer]:
-    for name in dict.fromkeys(weighted):
+    for name in dict.fromkeys(part for each in weighted for part in _summands(side, each) or [each]):
         yield Layer("operand", step, (), {"operand": flat_term(side, name)}, "", ())
+
+
+def _summands(side: Side, name: str) -> list[str]:
+    """The weighted parts of a fixed tensor that is a sum, such as a bias for positions and a mask. Else none."""
+    if (step := side.graph.maker.get(name)) is None or not side.weights_in(name):
+        return []
+    if step.op in MOVES - {"Concat"}:
+        return _summands(side, step.inputs[0])
+    if step.op != "Where" and (step.op != "Add" or any(side.scalar(each) is not None for each in step.inputs)):
+        return []
+    weighted = (each for each in step.inputs if side.weights_in(each) and side.holds_floats(each))
+    return [part for each in weighted for part in _summands(side, each) or [each]]
 
 
 def _with_tail(side: Side, layer: Layer) -> Layer:
@@ -203,6 +234,9 @@ def _with_tail(side: Side, layer: Layer) -> Layer:
     name, axes, between = layer.output, layer.output_axes, list[Step]()
     while name not in side.graph.outputs and len(readers := side.graph.readers(name)) == 1:
         step = readers[0]
+        if _divides_by_deviation(side, step, name, axes) and layer.terms.keys() == {"scale"}:
+            name, between = step.output, [*between, step]
+            continue
         if step.inputs[0] == name and (after := _axes_after(side, step, axes)) is not None:
             name, axes, between = step.output, after, [*between, step]
             continue
@@ -218,6 +252,14 @@ def _with_tail(side: Side, layer: Layer) -> Layer:
         name, between = step.output, []
         layer = replace(layer, steps=steps, terms=layer.terms | terms, output=name, output_axes=axes, epsilon=epsilon)
     return layer
+
+
+def _divides_by_deviation(side: Side, step: Step, name: str, axes: Shape) -> bool:
+    """A norm may scale first, as in `scale * (x - mean) / deviation + shift`."""
+    if step.op not in ("Div", "Mul") or step.inputs[0] != name or not side.varies(step.inputs[1]):
+        return False
+    shape, other = side.shape(name), side.shape(step.inputs[1])
+    return len(shape) == len(other) and bool(axes) and all(other[axis] == 1 for axis in axes)
 
 
 def _follows(layer: Layer, terms: dict[str, Term]) -> bool:

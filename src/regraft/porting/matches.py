@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from regraft.core.dtypes import Array
+from regraft.core.gates import ONNX_GATES
 from regraft.porting.layers import Layer
 from regraft.porting.terms import Term
 
@@ -55,12 +56,24 @@ class Match:
         """What the target's term gets, in its form. None if no source has anything for it."""
         return self._gathered(role, [_counterpart(role, self.target, source) for source in self.sources], fetch, zero)
 
-    def subtracted(self, role: str, fetch: Fetch, zero: float) -> Array | None:
-        """A bias that the target has no place for belongs in the mean of its BatchNorm."""
-        if role != "mean" or "bias" in self.target.terms:
+    def homeless(self, role: str, fetch: Fetch, zero: float) -> Array | None:
+        """A bias that the target has no place for. It is taken from a BatchNorm's mean, or added to a gate's bias."""
+        if role == "mean" and "bias" not in self.target.terms:
+            roles = ["" if _is_folded(self.target, source) else "bias" for source in self.sources]
+            return self._gathered(role, roles, fetch, zero)
+        if role == "biases" and any(self.target.lone_biases) and (both := self.added(role, fetch, zero)) is not None:
+            gates = both.reshape(2, len(self.target.lone_biases), -1)
+            second = np.where(np.array(self.target.lone_biases)[:, None], gates[1], zero).astype(both.dtype)
+            return np.stack([second, np.full_like(second, zero)]).reshape(both.shape)
+        return None
+
+    def offset(self, role: str) -> tuple[float, Array] | None:
+        """What the source adds to its forget gate and the target does not, and a mask of the bias that must hold it."""
+        if role != "biases" or not (number := self.sources[0].forget_bias - self.target.forget_bias):
             return None
-        roles = ["" if _is_folded(self.target, source) else "bias" for source in self.sources]
-        return self._gathered(role, roles, fetch, zero)
+        mask = np.zeros(self.target.terms[role].form, bool)
+        mask.reshape(len(mask), 8, -1)[:, ONNX_GATES["LSTM"].index("f")] = True
+        return number, mask
 
     def neutral(self, role: str) -> float:
         """The value with which a term does nothing."""
@@ -104,4 +117,6 @@ def _is_folded(target: Layer, source: Layer) -> bool:
 
 
 def _counterpart(role: str, target: Layer, source: Layer) -> str:
+    if target.is_lone:
+        return next(iter(source.terms))
     return "bias" if role == "shift" and _is_folded(target, source) else role

@@ -19,8 +19,10 @@ from regraft.comparing.verdict.input_layout import exchanges_batch
 from regraft.comparing.verdict.verification import Verification
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError
+from regraft.core.transforms import Shape
 from regraft.porting.candidates import Candidates, Layers
-from regraft.porting.layers import Layer, find_layers, pads_time
+from regraft.porting.cells import find_cells
+from regraft.porting.layers import RECURRENT, Layer, find_layers, pads_time, weights_of
 from regraft.porting.search import Decision, Search
 from regraft.porting.side import Side
 from regraft.porting.stored_weights import StoredWeight
@@ -31,6 +33,8 @@ from regraft.runtime.tracing.trace import Trace
 from regraft.runtime.tracing.tracers import Traceable
 
 _MOST_ROUNDS = 64
+_MOST_FRUITLESS = 3  # rounds in a row, for a network that routes
+_ROUTING = frozenset(["ArgMax", "ArgMin", "TopK"])
 _TOLERANCE = 1e-4
 _COARSE = {"float16": 2**-9, "bfloat16": 2**-6}
 
@@ -44,21 +48,25 @@ class Found:
     """`transfers` are by the target's names. Those that are `sound` come from layers that read the source's values.
 
     reached   the target's weights that some input reached.
-    paddings  for each table whose sizes differ, the source's size by the target's. Some are those of outputs too.
+    resized   for each table whose shapes differ, the source's and the target's.
+    paddings  for each table of tokens whose sizes differ, the source's size by the target's. Some are of outputs too.
     inflation the mode in which kernels were inflated, if any were.
     padded_in_time  the first layer of the target that pads time with zeros.
     stray     its first layer that does not agree. If that is not the first of all, it `starts_well`.
+    routes    whether another input may reach other weights.
     """
 
     transfers: dict[str, Transfer]
     sound: set[str]
     reached: set[str]
+    resized: dict[str, tuple[Shape, Shape]]
     paddings: dict[int, int]
     padded_outputs: dict[int, int]
     inflation: str
     padded_in_time: str
     stray: str
     starts_well: bool
+    routes: bool
 
 
 @dataclass(frozen=True)
@@ -81,8 +89,9 @@ class Rounds:
         """`sample` has the user's inputs, if there are any."""
         comparison, draws, found = self._first(sample)
         arrays, wanted = next(draws), {weight.name for weight in self.target_weights.values() if weight.trained}
+        fruitless = 0
         for _ in range(_MOST_ROUNDS):
-            if not found.stray and wanted <= found.reached:
+            if fruitless >= (_MOST_FRUITLESS if found.routes else 1) or (not found.stray and wanted <= found.reached):
                 break
             self.load(found.transfers)
             arrays = arrays if found.stray else next(draws)
@@ -90,10 +99,8 @@ class Rounds:
                 more = _merged(found, self._search(*comparison.traces(arrays)))
             except (PortFailed, SourceFailed):
                 break
-            progress = len(more.sound) > len(found.sound)
-            found = more if progress or found.stray else found
-            if not progress:
-                break
+            fruitless = 0 if len(more.sound) > len(found.sound) else fruitless + 1
+            found = more if not fruitless or found.stray else found
         return found
 
     def _first(self, sample: Draw) -> tuple[Comparison, Iterator[Arrays], Found]:
@@ -106,8 +113,8 @@ class Rounds:
             sizing = Sizing.of(ours, self.source.inputs, {}, self.target.inputs, binding)
             try:
                 draws, traces = _first_traces(comparison, sample, sizing)
-            except (PortFailed, SourceFailed) as error:
-                errors.append(NoRun(*error.args))
+            except NoRun as error:
+                errors.append(error)
                 continue
             results.append((comparison, draws, found := self._search(*traces)))
             if found.starts_well:
@@ -122,24 +129,27 @@ class Rounds:
                 raise RegraftError(f"the {who} cannot be recorded op by op", "`regraft match` works from names alone")
         source, target = Side(ours, self.source_weights(ours.graph)), Side(theirs, self.target_weights)
         tolerance = max(_tolerance(ours), _tolerance(theirs))
-        layers = Layers(target, find_layers(target, bool(self.inflation)))
-        candidates = Candidates(source, find_layers(source), tolerance)
+        cells = _cells(source, target)
+        layers = Layers(target, find_layers(target, cells[1], bool(self.inflation)))
+        candidates = Candidates(source, find_layers(source, cells[0]), tolerance)
         decisions = Search(candidates, layers, tolerance, self.habits).decisions()
         padded = next((theirs.label(x.reader.output).layer for x in layers.all if pads_time(target, x)), "")
         inflation = self.inflation if self.inflation != "auto" else "center" if padded else "average"
         matches = [x.match for x in sorted(decisions, key=lambda decision: bool(decision.error)) if x.match]
-        transfers = Transfers(source, target, inflation).of(matches)
+        transfers = Transfers(source, target, inflation)
         paddings = dict(_paddings(decisions))
         return Found(
-            transfers,
+            transfers.of(matches),
             {name for x in decisions if x.match and not x.error for name in _names(target, x.match.target)},
             {weight.name for weight in target.origins.values()},
+            transfers.resized,
             paddings,
             {size: real for size, real in paddings.items() if size in _widths(theirs) and real in _widths(ours)},
             inflation,
             padded,
             next((theirs.label(_end(x, theirs)).layer for x in decisions if x.error), ""),
             not decisions[0].error,
+            any(step.op in _ROUTING for step in theirs.graph.steps),
         )
 
     def output_ranks(self, sample: Draw) -> set[int]:
@@ -150,21 +160,29 @@ class Rounds:
         return {np.ndim(trace.value(name)) for name in trace.graph.outputs}
 
 
+def _cells(*sides: Side) -> list[list[Layer]]:
+    """Those of each side, if both are known to be recurrent. Otherwise their steps are better matched one by one."""
+    cells = [find_cells(side) for side in sides]
+    has_op = (any(step.op in RECURRENT for step in side.graph.steps) for side in sides)
+    return cells if all(map(any, zip(cells, has_op, strict=True))) else [[] for _ in sides]
+
+
 def _first_traces(comparison: Comparison, sample: Draw, sizing: Sizing) -> tuple[Iterator[Arrays], tuple[Trace, Trace]]:
-    """At the first sizes at which the source runs. The draws begin with the one that was traced."""
+    """At the first sizes at which both run. The draws begin with the one that was traced."""
     failures = []
     for given in portions(comparison, sample, sizing):
         known = {**sizing.declared, **{name: array.shape for name, array in given.arrays.items()}}
         for shapes in input_sizes.first_shapes(sizing.free, known):
-            try:
-                draws = draws_beside(comparison, given, shapes)
-                arrays = draws.beside(given, shapes, Style()).arrays
-                traces = comparison.traces(arrays)
-            except SourceFailed as failure:
-                failures.append(SourceFailed(*failure.args))
-                continue
-            anew = Style(anew=("tokens",))
-            return (draws.varied(shapes, anew).arrays if at else arrays for at in range(_MOST_ROUNDS + 1)), traces
+            for unit in (False, True)[: 1 + (len(given.arrays) < len(shapes))]:
+                try:
+                    draws = draws_beside(comparison, given, shapes)
+                    arrays = draws.beside(given, shapes, Style(unit)).arrays
+                    traces = comparison.traces(arrays)
+                except (PortFailed, SourceFailed) as failure:
+                    failures.append(NoRun(*failure.args))  # without its frames, which hold the traces
+                    continue
+                anew = Style(unit, anew=("tokens",))
+                return (draws.varied(shapes, anew).arrays if at else arrays for at in range(_MOST_ROUNDS + 1)), traces
     raise failures[0]
 
 
@@ -186,7 +204,7 @@ def _widths(trace: Trace) -> set[int]:
 
 
 def _names(side: Side, layer: Layer) -> Iterator[str]:
-    return (side.origins[weight].name for term in layer.terms.values() for weight in side.weights_in(term.name))
+    return (side.origins[weight].name for weight in weights_of(side, layer))
 
 
 def _end(decision: Decision, trace: Trace) -> str:

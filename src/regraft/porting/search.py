@@ -50,6 +50,11 @@ class Decision:
     def is_sound(self) -> bool:
         return not self.error and not (self.match and self.match.reordered)
 
+    @property
+    def is_evidence(self) -> bool:
+        """Whether it has compared any values."""
+        return self.match is None or all(layer.input for layer in (self.match.target, *self.match.sources))
+
 
 class _Cost(NamedTuple):
     error: float
@@ -133,11 +138,13 @@ class Search:
                     place, layer, match, error * (error > self._tolerance), before, rank, len(found), rivals
                 )
         self._run.unmatched(layer)
-        return Decision(place, layer, None, 0 if optional else 1, before)
+        return Decision(place, layer, None, 0 if optional or self._run.has_values(layer) else 1, before)
 
     def _is_credible(self, layer: Layer, tier: Tier, optional: bool) -> bool:
         """A layer that the source may not have must not take the weights of a later one."""
-        same_input = bool(layer.input) and min(tier.errors.values()) <= self._tolerance
+        same_input = any(
+            layer.input and other.input and error <= self._tolerance for other, error in tier.errors.items()
+        )
         return same_input or tier.strangers <= (not optional) or not (optional or layer.key in self._surplus)
 
     def _review(self) -> None:
@@ -161,7 +168,7 @@ class Search:
 
     def _joins(self, choice: _Choice, last: Decision) -> bool:
         rivals = self._decisions[choice.at].rivals
-        return last.layer is None or rivals & last.before == rivals
+        return last.layer is None or (last.is_evidence and rivals & last.before == rivals)
 
     def _is_blamed(self, choice: _Choice, last: Decision) -> bool:
         match = self._decisions[choice.at].match
@@ -220,12 +227,12 @@ class Search:
 
 def _agenda(target: Layers) -> Iterator[Step | Layer | None]:
     """The layers, the varying steps between them, and None for the outputs."""
-    starting: dict[Step, list[Layer]] = {}
+    due: dict[Step, list[Layer]] = {}
     for layer in target.all:
-        starting.setdefault(layer.reader, []).append(layer)
+        due.setdefault(layer.steps[-1] if layer.steps else layer.reader, []).append(layer)
     inside = {step for layer in target.all for step in layer.steps}
     for step in target.side.graph.steps:
-        yield from starting.get(step, ())
+        yield from due.get(step, ())
         if step not in inside and target.side.varies(step.output):
             yield step
     yield None

@@ -1,5 +1,6 @@
 """One network as the search sees it: a trace, and where in its files each weight of that trace comes from."""
 
+import copy
 import math
 from collections.abc import Mapping, Sequence
 
@@ -23,7 +24,9 @@ class Side:
     """`origins` has the stored tensors that are weights. All others are constants. A fixed tensor does not vary."""
 
     def __init__(self, trace: Trace, origins: Mapping[str, StoredWeight]) -> None:
-        self.trace, self.graph = trace, trace.graph
+        self.trace, self.graph = trace, copy.copy(trace.graph)
+        self.graph.maker = dict(self.graph.maker)
+        self._constants: dict[str, Array] = {}
         self.origins = {name: origin for name, origin in origins.items() if name in self.graph.stored}
         self._weights: dict[str, tuple[str, ...]] = {name: (name,) for name in self.origins}
         self._shapes: dict[str, Shape] = {}
@@ -31,6 +34,17 @@ class Side:
             if step.output not in self.graph.varying and step.op not in _BLIND:
                 found = tuple(dict.fromkeys(weight for name in step.inputs for weight in self.weights_in(name)))
                 self._weights.update(dict.fromkeys(filter(None, step.outputs), found))
+
+    def constant(self, array: Array) -> str:
+        self._constants[name := f"\0constant {len(self._constants)}"] = array
+        return name
+
+    def define(self, op: str, *inputs: str, **attrs: object) -> str:
+        """A new fixed tensor, which shows weights in another arrangement."""
+        name = f"\0view {len(self.graph.maker)}"
+        self.graph.maker[name] = Step(op, inputs, (name,), attrs)
+        self._weights[name] = tuple(dict.fromkeys(weight for each in inputs for weight in self.weights_in(each)))
+        return name
 
     def weights_in(self, name: str) -> tuple[str, ...]:
         """The weights that a fixed tensor is made of. There are none for one that varies."""
@@ -58,7 +72,7 @@ class Side:
         if given and name in given:
             return given[name]
         if not self.weights_in(name):
-            return self.trace.value(name)
+            return self._constants[name] if name in self._constants else self.trace.value(name)
         if name in self.graph.stored:
             return self.graph.stored[name].numpy()
         step = self.graph.maker[name]

@@ -10,6 +10,7 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Inflate
+from regraft.porting.addresses import AddressSpace
 from regraft.porting.candidates import Candidates
 from regraft.porting.layers import Layer
 from regraft.porting.matches import Match
@@ -38,6 +39,10 @@ class TargetRun:
         except RegraftError:
             self.values.update({name: target.trace.values.get(name) for name in step.outputs if name})  # type: ignore[misc]
 
+    def has_values(self, layer: Layer) -> bool:
+        """Whether an earlier layer has given it its weights, as when every block adds the same bias."""
+        return all(term.name in self._operands for term in layer.terms.values())
+
     def unmatched(self, layer: Layer) -> None:
         for step in layer.steps:
             self.step(step)
@@ -54,15 +59,15 @@ class TargetRun:
                 if gap is not None and gap < (best[1] / 2 if variant.cells == "cells first" else self._tolerance):
                     best = variant, gap
             self._run(best[0])
-        if best[1] > self._tolerance / 10 and match.target.terms.keys() != {"shift"}:
+        if best[1] > self._tolerance / 10 and _is_complete(match):
             self._correct(*best)
         return best
 
     def _run(self, match: Match) -> float | None:
         layer = match.target
         weights = {term.name: self._weight(match, role) for role, term in layer.terms.items()}
-        if not layer.steps:
-            self._operands.update(weights)
+        if layer.is_lone or not layer.steps:
+            self._operands.update(weights if layer.is_lone else self._stored(weights))
         for step in layer.steps:
             self.step(step, weights)
         if not layer.output or not all(source.output for source in match.sources):
@@ -72,12 +77,26 @@ class TargetRun:
         filled = match.rows >= 0
         return distance(want[match.rows[filled]], got[filled]) if len(got) == len(filled) else None
 
+    def _stored(self, views: dict[str, Array]) -> dict[str, Array]:
+        """The stored weights with which these fixed tensors have these values. Each iteration of a cell reads them."""
+        target, space, stored = self._target, AddressSpace(self._target), dict[str, Array]()
+        for name, values in views.items():
+            places = space.of(name)
+            for weight in target.weights_in(name):
+                array = stored.setdefault(weight, np.array(target.value(weight), order="C")).reshape(-1)
+                start = space.of(weight).flat[0]
+                inside = (places >= start) & (places < start + array.size)
+                array[places[inside] - start] = values[inside]
+        return stored
+
     def _weight(self, match: Match, role: str) -> Array:
         term, side = match.target.terms[role], self._source.side
         added = match.added(role, lambda theirs: side.value(theirs.name), 0)
         array = np.full(term.form, match.neutral(role)) if added is None else added
-        if (subtracted := match.subtracted(role, lambda theirs: side.value(theirs.name), 0)) is not None:
-            array = array - subtracted
+        if (bias := match.homeless(role, lambda theirs: side.value(theirs.name), 0)) is not None:
+            array = array - bias if role == "mean" else array + bias
+        if offset := match.offset(role):
+            array = array + offset[0] * offset[1]
         array = term.write(array).astype(self._target.value(term.name).dtype, copy=False)
         if role == "kernel" and match.target.frames:
             return Inflate(match.target.frames, 2, "center").apply(Tensor.of(array)).numpy()
@@ -113,6 +132,12 @@ class TargetRun:
         if len(ours) == len(theirs):
             return sum(_output_distance(side.value(a), self.values.get(b)) for a, b in zip(theirs, ours, strict=True))
         return sum(min(_output_distance(side.value(a), self.values.get(b)) for a in theirs) for b in ours)
+
+
+def _is_complete(match: Match) -> bool:
+    """Whether the layer does all that the source's do. Sums may be taken in another order, and norms in two parts."""
+    theirs = {role for source in match.sources for role in source.terms} & {"scale", "variance"}
+    return not match.target.is_lone and theirs <= match.target.terms.keys()
 
 
 def _order_of_positions(theirs: Array, rows: Array) -> tuple[float, tuple[int, ...]]:

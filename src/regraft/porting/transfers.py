@@ -15,9 +15,11 @@ from regraft.core.transforms import (
     Inflate,
     Invertible,
     Magnitude,
+    Only,
     Reshape,
     Scale,
     Shape,
+    Sum,
     Transform,
     WeightNorm,
 )
@@ -30,12 +32,13 @@ from regraft.recipe.writer import Fill, Transfer
 
 @dataclass
 class _Filling:
-    """A leaf of the target is `added - subtracted`, by their addresses, or else the number `neutral`."""
+    """The addresses that a leaf of the target gets from the term `role`. See `Match.homeless` and `Match.offset`."""
 
     match: Match
+    role: str
     added: Array
-    subtracted: Array | None = None
-    neutral: float = 0
+    homeless: Array | None = None
+    offset: tuple[Transform, ...] = ()
 
 
 @dataclass
@@ -46,6 +49,7 @@ class Transfers:
     target: Side
     inflation: str
     found: dict[str, Transfer] = field(default_factory=dict)
+    resized: dict[str, tuple[Shape, Shape]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self._space = AddressSpace(self.source)
@@ -61,6 +65,7 @@ class Transfers:
         for leaf, filling in list(self._filling.items()):
             if (whole := completed(filling.added, self._space)) is not None:
                 filling.added = whole
+                self._note_size(leaf, whole)
                 self._finish(leaf)
         for match in matched:
             self._pair_within_functions(match)
@@ -72,7 +77,7 @@ class Transfers:
     def _add(self, match: Match, role: str) -> None:
         term = match.target.terms[role]
         added = match.added(role, lambda theirs: self._space.of(theirs.name), ZERO)
-        subtracted = match.subtracted(role, lambda theirs: self._space.of(theirs.name), ZERO)
+        homeless = match.homeless(role, lambda theirs: self._space.of(theirs.name), ZERO)
         addresses = term.write(np.full(term.form, ZERO, np.int32) if added is None else added)
         if role == "kernel" and match.target.frames:
             if found := expression_for(addresses, self._space):
@@ -80,13 +85,24 @@ class Transfers:
             return
         for leaf, placed in self._placed(term.name, addresses):
             if (filling := self._filling.get(leaf)) is None:
-                filling = self._filling[leaf] = _Filling(match, placed, neutral=match.neutral(role))
+                filling = self._filling[leaf] = _Filling(match, role, placed)
             else:
                 filling.added = np.where(filling.added == UNKNOWN, placed, filling.added)
-            if subtracted is not None:
-                filling.subtracted = dict(self._placed(term.name, term.write(subtracted)))[leaf]
+            if homeless is not None:
+                filling.homeless = dict(self._placed(term.name, term.write(homeless)))[leaf]
+            if offset := match.offset(role):
+                marks = dict(self._placed(term.name, term.write(offset[1].astype(np.int32))))[leaf]
+                rows = np.flatnonzero(marks == 1).tolist()
+                filling.offset = (Add(offset[0], rows[0], rows[-1] + 1),) if rows else ()
+            if match.target.kind == "table":
+                self._note_size(leaf, placed)
             if filling.added.min() != UNKNOWN:
                 self._finish(leaf)
+
+    def _note_size(self, leaf: Leaf, addresses: Array) -> None:
+        theirs, _ = self._space.leaf_at(int(addresses.max()))
+        if math.prod(theirs.shape) != addresses.size:
+            self.resized[leaf.sources[0]] = theirs.shape, leaf.shape
 
     def _placed(self, name: str, addresses: Array) -> Iterator[tuple[Leaf, Array]]:
         """What each leaf of the target must hold, for the fixed tensor `name` to hold these addresses."""
@@ -112,12 +128,14 @@ class Transfers:
     def _finish(self, leaf: Leaf) -> None:
         filling = self._filling.pop(leaf)
         added = expression_for(filling.added, self._space)
-        subtracted = None if filling.subtracted is None else expression_for(filling.subtracted, self._space)
+        bias = None if filling.homeless is None else expression_for(filling.homeless, self._space)
         if added is None and filling.added.max() != ZERO:
             return
-        if subtracted is not None:
-            added = subtracted.then(Scale(-1)) if added is None else joined([added, subtracted], Compute("a - b"))
-        undone = [step.inverse(leaf.shape) for step in reversed(leaf.steps) if _is_scalar(step)]
+        if bias is not None and filling.role == "mean":
+            added = bias.then(Scale(-1)) if added is None else joined([added, bias], Compute("a - b"))
+        elif bias is not None:
+            added = bias if added is None else joined([added, bias], Sum())
+        undone = [*filling.offset, *(step.inverse(leaf.shape) for step in reversed(leaf.steps) if _is_scalar(step))]
         if added is None:
             self._fill(leaf, filling, undone)
         elif WeightNorm() in leaf.steps:
@@ -132,7 +150,8 @@ class Transfers:
         """A weight norm's direction is the kernel itself, unless the source has the same two tensors."""
         direction, magnitude = leaf.sources
         shape = self._shape(magnitude)
-        sizes = next((only.steps[0].shape for only in leaf.steps[:1] if hasattr(only, "steps")), shape)
+        reshapes = [step for only in leaf.steps if isinstance(only, Only) for step in only.steps]
+        sizes = next((step.shape for step in reshapes if isinstance(step, Reshape)), shape)
         if kernel.steps == (WeightNorm(),) and self._source_shape(kernel.sources[1]) == shape:
             self._put(direction, Expression(kernel.sources[:1]))
             self._put(magnitude, Expression(kernel.sources[1:]))
@@ -149,11 +168,12 @@ class Transfers:
     def _source_shape(self, name: str) -> Shape:
         return next(origin.shape for origin in self.source.origins.values() if origin.name == name)
 
-    def _fill(self, leaf: Leaf, filling: _Filling, undone: list[Invertible]) -> None:
+    def _fill(self, leaf: Leaf, filling: _Filling, undone: list[Transform]) -> None:
         """For a term that the source does not have."""
-        rest = filling.neutral - round(filling.neutral)
+        neutral = filling.match.neutral(filling.role)
+        rest = neutral - round(neutral)
         steps = (*([Add(float(f"{rest:.6g}"))] if rest else []), *undone)
-        fill = Fill("ones" if round(filling.neutral) else "zeros", leaf.shape, filling.match.sources[0].name)
+        fill = Fill("ones" if round(neutral) else "zeros", leaf.shape, filling.match.sources[0].name)
         self.found[leaf.sources[0]] = Transfer(leaf.sources[0], (), steps, fresh=fill)
 
     def _pair_within_functions(self, match: Match) -> None:
@@ -181,7 +201,7 @@ def _is_scalar(step: Transform) -> TypeGuard[Invertible]:
     return isinstance(step, Add | Divide | Scale)
 
 
-def _cancelled(expression: Expression, undone: list[Invertible]) -> Expression:
+def _cancelled(expression: Expression, undone: list[Transform]) -> Expression:
     """Arithmetic that both sides do is not done and undone, which would round."""
     steps, undone = list(expression.steps), list(undone)
     while undone and (last := max((at for at, step in enumerate(steps) if _is_scalar(step)), default=None)) is not None:

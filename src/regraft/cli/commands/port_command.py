@@ -1,17 +1,15 @@
 import sys
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import redirect_stdout
 from typing import Any
 
 import click
 
-from regraft.api.port import Port, PortedTensor, port
+from regraft.api.port import BY_STEPS, Port, port
 from regraft.cli import options
 from regraft.cli.commands import verify_command
 from regraft.cli.terminal import show, table
 from regraft.core.errors import some
-from regraft.core.text import counted
 
 LISTED = 5
 
@@ -34,14 +32,15 @@ LISTED = 5
 )
 @click.option("--frames", type=int, metavar="N", help="The length of the clip for a 3-D target.  [default: 8]")
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the proof as one self-contained page.")
-@click.option("--all", "everything", is_flag=True, help="List every tensor.")
+@click.option("--all", is_flag=True, help="List every tensor.")
 @click.option("--tolerance", type=float, metavar="SHARE", help=options.TOLERANCE)
 @click.option("--time-first", is_flag=True, help="The target takes time before batch, and that is meant.")
 @options.preprocessing
+@options.provider
 @options.seed
 @options.loading
 @options.as_json
-def command(paths: tuple[str, ...], as_json: bool, everything: bool, **given: Any) -> int:
+def command(paths: tuple[str, ...], as_json: bool, **given: Any) -> int:
     """Move weights into your own PyTorch module, and prove it.
 
     The mapping is found by running both networks, so names and their order do not matter. The exit status is 0 if the
@@ -55,41 +54,18 @@ def command(paths: tuple[str, ...], as_json: bool, everything: bool, **given: An
     """
     with redirect_stdout(sys.stderr):  # what the user's own code prints is no part of the report
         result = port(*paths, **given)
-    show(result, as_json, lambda result: report(result, everything))
+    show(result, as_json, lambda result: report(result, given["all"]))
     return 0 if result.agrees else 1
 
 
 def report(result: Port, everything: bool = False) -> Iterator[str]:
-    yield from _every_tensor(result) if everything else _by_steps(result)
+    if everything:
+        rows = [[x.target, x.origin, x.transform, "guessed" * x.guessed] for x in result.tensors]
+        yield from table(["tensor", "from", "steps", ""], rows)
+    else:
+        yield from table(BY_STEPS, result.by_steps(), right=(0,))
     yield ""
     yield f"wrote {' and '.join(str(path) for path in (result.output, result.recipe) if path)}"
-    for what, names in (
-        ("no input reached", result.unreached),
-        ("these have no source, and keep the target's values", result.unfilled),
-        ("the target has no place for these of the source", result.unused),
-    ):
-        if names:
-            yield f"{what}: {', '.join(names if everything else some(names, LISTED))}"
-    if result.agrees or result.faults:
-        yield from verify_command.findings_report(result)
-    else:
-        yield f"not proved: the outputs agree, but they do not depend on {counted(len(result.unreached), 'tensor')}"
-
-
-def _every_tensor(result: Port) -> list[str]:
-    rows = [[x.target, _origin(x), x.transform, "guessed" * x.guessed] for x in result.tensors]
-    return table(["target", "source", "steps", ""], rows)
-
-
-def _by_steps(result: Port) -> list[str]:
-    """One row for the tensors that are made in the same way, with the first as an example."""
-    alike: dict[str, list[PortedTensor]] = defaultdict(list)
-    for tensor in result.tensors:
-        words = ["guessed"] * tensor.guessed + ["constant"] * (not tensor.sources) + list(tensor.steps)
-        alike[", ".join(words) or "copy"].append(tensor)
-    rows = [[len(tensors), steps, tensors[0].target, _origin(tensors[0])] for steps, tensors in alike.items()]
-    return table(["tensors", "steps", "such as", "from"], rows, right=(0,))
-
-
-def _origin(tensor: PortedTensor) -> str:
-    return ", ".join(dict.fromkeys(tensor.sources)) or "-"
+    for meaning, names in result.remarks.items():
+        yield f"{meaning}: {', '.join(names if everything else some(names, LISTED))}"
+    yield from [result.doubt] if result.doubt else verify_command.findings_report(result)

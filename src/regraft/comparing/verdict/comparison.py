@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
@@ -35,12 +35,16 @@ class PortFailed(RegraftError):
 
 @dataclass(frozen=True)
 class Judge:
-    """If the source is `cut` short, its outputs may be inner tensors of the port."""
+    """If the source is `cut` short, its outputs may be inner tensors of the port.
+
+    `vocabularies` has, by the size of a table of the source, the number of its tokens that are no mere padding.
+    """
 
     source: Traceable
     seed: int = 0
     tolerance: float | None = None
     cut: bool = False
+    vocabularies: Mapping[int, int] = field(default_factory=dict)
 
     def __call__(self, ours: Trace, theirs: Trace, moved: bool, fresh: Fresh) -> Findings:
         self._refuse_random(ours)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regraft.comparing.findings import Drift, Findings, Undecided
 from regraft.comparing.inputs import input_sizes, rows
 from regraft.comparing.inputs.draws import Draw, Draws, Style
-from regraft.comparing.inputs.input_roles import input_roles
+from regraft.comparing.inputs.input_roles import Role, input_roles
 from regraft.comparing.inputs.input_sizes import Shapes, Sizing
 from regraft.comparing.pairing.precision import quantises
 from regraft.comparing.verdict.comparison import Comparison, PortFailed, SourceFailed
@@ -102,6 +102,10 @@ def draws_beside(comparison: Comparison, given: Draw, shapes: Shapes) -> Draws:
             raise
         graph = comparison.judge.trace(given.arrays).graph
     roles = input_roles(specs, taken, given.arrays, graph)
+    sizes = comparison.judge.vocabularies
+    roles |= {
+        name: Role("tokens", sizes[x.number]) for name, x in roles.items() if x.kind == "tokens" and x.number in sizes
+    }
     return Draws(roles, dtypes, given, set(specs) - set(taken), comparison.judge.seed)
 
 

@@ -50,10 +50,11 @@ class Verification:
     cut: bool = False
     time_first: bool = False
     declared: Mapping[str, TensorSpec] = field(default_factory=dict)
+    vocabularies: Mapping[int, int] = field(default_factory=dict)
 
     def against(self, port: Traceable | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
         """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
-        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut), Samples(samples)
+        judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut, self.vocabularies), Samples(samples)
         conclusion = (
             _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
         )

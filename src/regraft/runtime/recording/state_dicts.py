@@ -1,15 +1,12 @@
 """A live module's `state_dict` as weights, and weights back into the module."""
 
-from functools import partial
 
 import torch
 
 from regraft.core.errors import RegraftError, some
-from regraft.core.tensor import Tensor
-from regraft.core.views import View
 from regraft.core.weights import Weights
 from regraft.runtime.recording.module_tracer import Module
-from regraft.runtime.recording.tensors import TorchTensor, is_plain, numpy_dtype, to_array, to_tensor
+from regraft.runtime.recording.tensors import TorchTensor, is_plain, lazy_tensor, place_of, to_tensor
 from regraft.runtime.tracing.calls import users_code
 
 
@@ -25,10 +22,10 @@ class StateDict:
         self.module = module
         self._tensors = {key: x for key, x in state.items() if isinstance(x, torch.Tensor) and is_plain(x)}
         self.others = [key for key in state if key not in self._tensors]
-        self.weights = Weights({key: _lazy(tensor) for key, tensor in self._tensors.items()})
-        firsts = {_place(tensor): key for key, tensor in reversed(self._tensors.items())}
+        self.weights = Weights({key: lazy_tensor(tensor) for key, tensor in self._tensors.items()})
+        firsts = {place_of(tensor): key for key, tensor in reversed(self._tensors.items())}
         named = ((name, x) for name, x in (*module.named_parameters(), *module.named_buffers()) if is_plain(x))
-        self.keys = {name: firsts[_place(tensor)] for name, tensor in named if _place(tensor) in firsts}
+        self.keys = {name: firsts[place_of(tensor)] for name, tensor in named if place_of(tensor) in firsts}
         self.parameters = {self.keys[name] for name, _ in module.named_parameters() if name in self.keys}
 
     def shared_with(self, other: "StateDict") -> list[str]:
@@ -57,11 +54,3 @@ class StateDict:
             copies[key] = copies[first] if first in copies else to_tensor(tensor.numpy())
         with users_code("its load_state_dict"):
             self.module.load_state_dict(copies, strict=True)
-
-
-def _place(tensor: TorchTensor) -> object:
-    return tensor.data_ptr() or id(tensor), tuple(tensor.shape), tensor.stride(), tensor.dtype
-
-
-def _lazy(tensor: TorchTensor) -> Tensor:
-    return View.whole(_place(tensor), Tensor(tuple(tensor.shape), numpy_dtype(tensor.dtype), partial(to_array, tensor)))
