@@ -142,6 +142,21 @@ def caffe_batch_norm_and_scale():
     return result.to_dict() | {"error": error, "text": Path("port.toml").read_text("utf-8")}
 
 
+@case
+def two_layers_for_twelve():
+    def model(block, depth):
+        return trained(decoder(block, depth))
+
+    theirs, ours = twins.fused(twins.by_head, twins.rotate_pairs), twins.separate(twins.rotate_halves)
+    result = regraft.port(model(theirs, 2), into=model(ours, 2), input=draw(*TOKENS), save_recipe="port.toml")
+    source, target, x = model(theirs, 12), model(ours, 12), draw(*TOKENS)
+    regraft.convert(source, output="full.safetensors")
+    regraft.convert("full.safetensors", recipe="port.toml", output="ported.pt")
+    target.load_state_dict(torch.load("ported.pt"))
+    with torch.no_grad():
+        return result.to_dict() | {"error": gap(source(x), target(x)), "text": Path("port.toml").read_text("utf-8")}
+
+
 def refusal(*source, **options):
     try:
         regraft.port(*source, output="refused.pt", **options)

@@ -33,10 +33,10 @@ def steps_for(places: Array, shape: Shape, start: int = 0) -> list[Transform] | 
     lines = [_line(places, axis) - start for axis in range(places.ndim)] or [places.reshape(1) - start]
     sample = tuple(np.random.default_rng(0).integers(size, size=_SAMPLES) for size in places.shape)
     predicted = lines[0][0] + sum(line[at] - line[0] for line, at in zip(lines, sample, strict=False))
-    if np.any(places[sample] - start != predicted):
-        steps = steps_for(places.reshape(-1), shape, start)
-        return None if steps is None else [*steps, Reshape(places.shape)]
-    return _from_lines(lines, shape, places.shape)
+    if np.all(places[sample] - start == predicted) and (steps := _from_lines(lines, shape, places.shape)) is not None:
+        return steps
+    steps = steps_for(places.reshape(-1), shape, start) if places.ndim > 1 else None
+    return None if steps is None else [*steps, Reshape(places.shape)]
 
 
 def _line(places: Array, axis: int) -> Array:
@@ -48,7 +48,8 @@ def _from_lines(lines: list[Array], shape: Shape, wanted: Shape) -> list[Transfo
     for axis, line in enumerate(lines):
         digits = _digits(line)
         if digits is None:
-            return _in_order(lines, axis, shape, wanted)
+            steps = _in_order(lines, axis, shape, wanted)
+            return _in_order_within_groups(lines, axis, shape, wanted) if steps is None else steps
         if len(digits) > 1 and _is_few_blocks(line, shape) and (found := _in_order(lines, axis, shape, wanted)):
             return found
     groups = [_digits(line) or [] for line in lines]
@@ -106,6 +107,18 @@ def _in_order(lines: list[Array], axis: int, shape: Shape, wanted: Shape) -> lis
     if rest is None:
         return None
     return [*([] if merged == shape else [Reshape(merged)]), *_picking(picked, at, merged), *rest]
+
+
+def _in_order_within_groups(lines: list[Array], axis: int, shape: Shape, wanted: Shape) -> list[Transform] | None:
+    """For a line that shares an axis of the tensor with another, as a head's channels do with the heads."""
+    strides = {abs(digit.stride) for line in lines for digit in _digits(line) or ()}
+    strides.add(int(np.gcd.reduce(lines[axis] - lines[axis][0])) or 1)
+    edges = sorted({*strides, *c_strides(shape), math.prod(shape)}, reverse=True)
+    if any(outer % inner for outer, inner in itertools.pairwise(edges)):
+        return None
+    finer = tuple(outer // inner for outer, inner in itertools.pairwise(edges))
+    steps = _in_order(lines, axis, finer, wanted)
+    return None if steps is None else [Reshape(finer), *steps]
 
 
 def _picking(picked: Array, axis: int, shape: Shape) -> list[Transform]:

@@ -4,6 +4,7 @@ One search is enough for most networks. But what a network does may depend on it
 a router picks experts. So the target gets the weights that were found, is recorded again, and is searched again.
 """
 
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,7 @@ import numpy as np
 from regraft.comparing.inputs import input_sizes
 from regraft.comparing.inputs.draws import Arrays, Draw, Style
 from regraft.comparing.inputs.input_links import Link
-from regraft.comparing.inputs.input_sizes import Sizing
+from regraft.comparing.inputs.input_sizes import Shapes, Sizing
 from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed
 from regraft.comparing.verdict.first_draw import draws_beside, portions
 from regraft.comparing.verdict.input_layout import exchanges_batch
@@ -35,6 +36,7 @@ from regraft.runtime.tracing.tracers import Traceable
 _MOST_ROUNDS = 64
 _MOST_FRUITLESS = 3  # rounds in a row, for a network that routes
 _ROUTING = frozenset(["ArgMax", "ArgMin", "TopK"])
+_FEW_VALUES = 1024  # of a larger input, one row may be enough
 _TOLERANCE = 1e-4
 _COARSE = {"float16": 2**-9, "bfloat16": 2**-6}
 
@@ -94,8 +96,8 @@ class Rounds:
             if fruitless >= (_MOST_FRUITLESS if found.routes else 1) or (not found.stray and wanted <= found.reached):
                 break
             self.load(found.transfers)
-            arrays = arrays if found.stray else next(draws)
             try:
+                arrays = arrays if found.stray else next(draws)
                 more = _merged(found, self._search(*comparison.traces(arrays)))
             except (PortFailed, SourceFailed):
                 break
@@ -170,20 +172,29 @@ def _cells(*sides: Side) -> list[list[Layer]]:
 def _first_traces(comparison: Comparison, sample: Draw, sizing: Sizing) -> tuple[Iterator[Arrays], tuple[Trace, Trace]]:
     """At the first sizes at which both run. The draws begin with the one that was traced."""
     failures = []
-    for given in portions(comparison, sample, sizing):
+    is_small = sum(array.size for array in sample.arrays.values()) <= _FEW_VALUES and not sizing.chunk(sample.arrays)
+    for given in [sample] if is_small else portions(comparison, sample, sizing):
         known = {**sizing.declared, **{name: array.shape for name, array in given.arrays.items()}}
         for shapes in input_sizes.first_shapes(sizing.free, known):
             for unit in (False, True)[: 1 + (len(given.arrays) < len(shapes))]:
+                draws = _draws(comparison, given, shapes, unit)
                 try:
-                    draws = draws_beside(comparison, given, shapes)
-                    arrays = draws.beside(given, shapes, Style(unit)).arrays
-                    traces = comparison.traces(arrays)
+                    arrays = next(draws)
+                    return itertools.chain([arrays], draws), comparison.traces(arrays)
                 except (PortFailed, SourceFailed) as failure:
                     failures.append(NoRun(*failure.args))  # without its frames, which hold the traces
-                    continue
-                anew = Style(unit, anew=("tokens",))
-                return (draws.varied(shapes, anew).arrays if at else arrays for at in range(_MOST_ROUNDS + 1)), traces
     raise failures[0]
+
+
+def _draws(comparison: Comparison, given: Draw, shapes: Shapes, unit: bool) -> Iterator[Arrays]:
+    """What is given, and then others like it. To make any, the source must be run once more."""
+    if is_whole := given.arrays.keys() >= shapes.keys():
+        yield given.arrays
+    draws = draws_beside(comparison, given, shapes)
+    if not is_whole:
+        yield draws.beside(given, shapes, Style(unit)).arrays
+    while True:
+        yield draws.varied(shapes, Style(unit, anew=("tokens",))).arrays
 
 
 def _merged(old: Found, new: Found) -> Found:

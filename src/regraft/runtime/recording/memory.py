@@ -15,6 +15,8 @@ import torch
 from regraft.core.dtypes import Array
 from regraft.runtime.recording.tensors import TorchTensor, is_plain, plain
 
+_MOST_WORK = 10_000  # with more, NumPy takes two views to overlap
+
 
 class StorageRange(NamedTuple):
     """Where a tensor lies in its storage, in bytes."""
@@ -38,7 +40,12 @@ class StorageRange(NamedTuple):
         return self.offset + (last + self.dtype.itemsize if math.prod(self.shape) else 0)
 
     def overlaps(self, other: "StorageRange") -> bool:
-        return self.offset < other.end and other.offset < self.end
+        """The columns of one matrix lie between each other, and share nothing."""
+        if self == other or not (self.offset < other.end and other.offset < self.end):
+            return self == other and self.offset < self.end
+        storage = np.empty(max(self.end, other.end), np.uint8)  # never touched
+        views = (np.ndarray(x.shape, f"V{x.dtype.itemsize}", storage, x.offset, x.strides) for x in (self, other))
+        return np.may_share_memory(*views, max_work=_MOST_WORK)
 
 
 class Named(NamedTuple):

@@ -1,6 +1,5 @@
 """A live module's `state_dict` as weights, and weights back into the module."""
 
-
 import torch
 
 from regraft.core.errors import RegraftError, some

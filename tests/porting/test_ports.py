@@ -1,0 +1,166 @@
+"""`port` with real PyTorch. Each file that it writes is judged by running the source and a new target."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tools import oracles
+
+pytestmark = pytest.mark.conformance
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+CLOSE = 1e-5
+
+# Each pair of `twins.py`, with the steps that its recipe must have.
+TWINS = {
+    "split": "slice",
+    "join": "concat",
+    "split_by_head": "rearrange slice",
+    "join_by_head": "rearrange concat",
+    "split_by_group": "rearrange slice",
+    "join_by_group": "only concat",
+    "groups_to_thirds": "reorder",
+    "join_with_no_key_bias": "only concat",
+    "a_layer_for_each_head": "slice",
+    "cross_attention": "concat",
+    "rotary_pairs_to_halves": "rearrange",
+    "rotary_halves_to_complex": "only concat",
+    "rotary_in_part": "only concat",
+    "rotary_after_a_norm": "rearrange",
+    "exchanged_halves": "reorder",
+    "joined_the_other_way_round": "reorder",
+    "towers_that_only_the_join_tells_apart": "",
+    "outputs_of_one_shape": "",
+    "axes_in_any_order": "transpose rearrange",
+    "a_true_convolution": "flip",
+    "a_transposed_convolution_as_a_plain_one": "flip transpose",
+    "patches_by_a_dense_layer": "rearrange",
+    "flatten_order": "rearrange",
+    "from_offsets_from_one": "add",
+    "to_offsets_from_one": "add",
+    "a_norm_that_is_spelt_out": "",
+    "from_weight_norm": "weight_norm",
+    "to_weight_norm": "magnitude",
+    "the_same_function_of_a_weight": "",
+    "a_bias_before_a_batch_norm": "compute",
+    "a_batch_norm_that_was_folded": "add",
+    "a_frozen_batch_norm": "compute",
+    "to_a_padded_vocabulary": "pad",
+    "to_padded_logits": "pad",
+    "from_a_padded_vocabulary": "slice",
+    "from_tied_weights": "",
+    "gates_to_two_biases": "reorder add",
+    "gates_to_one_bias": "reorder sum add",
+    "gates_to_a_cell": "reorder add",
+    "gates_of_a_gru": "reorder",
+    "two_directions": "",
+    "a_bias_that_is_added_to_a_mask": "",
+    "routed_experts": "",
+    "into_another_precision": "cast",
+}
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    results = json.loads(oracles.run("torch", HERE / "real_ports.py", cwd=tmp_path_factory.mktemp("ports")))
+
+    def get(name):
+        found = results[name]
+        assert "crash" not in found, found["crash"]
+        assert found.get("loaded", True) and found.get("repeatable", True)
+        assert found.get("truth", found.get("agrees")) == found.get("agrees")
+        return found
+
+    return get
+
+
+def steps_of(port):
+    return {step for tensor in port["tensors"] for step in tensor["steps"]}
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_twins(result, name):
+    port = result(name)
+    assert port["agrees"] and port["error"] < CLOSE
+    assert not port["unreached"] + port["unfilled"] + port["unused"]
+    assert steps_of(port) >= set(TWINS[name].split()) and bool(steps_of(port)) == bool(TWINS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "place", "kinds"),
+    [
+        ("no_mask", "blocks.0", ["attention", "attention"]),
+        ("misplaced_stride", "0", ["stride", "stride"]),
+        ("two_mistakes", "1", ["epsilon", "activation"]),
+        ("wrong_activation_before_a_flatten", "Gelu after conv", ["activation"]),
+    ],
+)
+def test_a_mistake_is_placed_and_the_weights_are_right_once_it_is_mended(result, name, place, kinds):
+    port = result(name)
+    assert not port["agrees"] and port["error"] < CLOSE
+    assert port["first"]["port_layer"] == place
+    assert [fault["cause"]["kind"] for fault in port["faults"]] == kinds
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("a_head_for_training", {"extra": "aux"}),
+        ("an_expert_that_is_never_chosen", {f"blocks.{n}.experts.2": f"blocks.{n}.experts.2" for n in (0, 1)}),
+    ],
+)
+def test_what_no_input_reaches_is_guessed_and_not_proved(result, name, layers):
+    port = result(name)
+    want = {f"{ours}.{end}": [f"{theirs}.{end}"] for ours, theirs in layers.items() for end in ("weight", "bias")}
+    assert not port["agrees"] and not port["faults"] and port["unreached"] == list(want)
+    assert {tensor["target"]: tensor["sources"] for tensor in port["tensors"] if tensor["guessed"]} == want
+    assert port["summary"].startswith("not proved") and "no input reached it" in port["text"]
+
+
+@pytest.mark.parametrize(
+    ("name", "agrees", "shares", "note"),
+    [
+        ("inflated", True, [0.333] * 3, "spread evenly"),
+        ("inflated_with_padding", True, [0, 1, 0], "body.0 pads time with zeros"),
+        ("averaged_with_padding", False, [0.333] * 3, "body.0 pads time with zeros"),
+    ],
+)
+def test_2d_into_3d(result, name, agrees, shares, note):
+    port = result(name)
+    assert (port["agrees"], port["error"] < CLOSE, port["shares"]) == (agrees, agrees, shares)
+    assert any(note in each for each in port["notes"])
+
+
+def test_a_table_of_another_size_is_told(result):
+    assert any("padded with zeros" in note for note in result("to_a_padded_vocabulary")["notes"])
+    assert any("the rest is left out" in note for note in result("from_a_padded_vocabulary")["notes"])
+
+
+def test_caffe_s_batch_norm_with_its_scale(result):
+    port = result("caffe_batch_norm_and_scale")
+    assert port["agrees"] and port["error"] < CLOSE and not port["unused"]
+    assert steps_of(port) == {"ratio"}
+
+
+def test_a_recipe_from_two_layers_ports_twelve(result):
+    port = result("two_layers_for_twelve")
+    assert port["agrees"] and port["error"] < CLOSE and not re.search(r"blocks\.\d", port["text"])
+
+
+@pytest.mark.parametrize(
+    ("case", "said"),
+    [
+        ("itself", "shares parameters with the source"),
+        ("function", "must be a torch.nn.Module"),
+        ("no weights", "has no weights"),
+        ("another network", "do not look like the same network"),
+        ("does not run", "its forward failed"),
+        ("constant", "the input is constant"),
+        ("not 3-D", "--inflate and --frames are for"),
+    ],
+)
+def test_a_refusal_writes_nothing(result, case, said):
+    assert said in result("refusals")[case]
