@@ -30,6 +30,7 @@ from tests.fuzzing import mutating
 from tests.models import dense
 from tests.mxnet import cases as mxnet_cases
 from tests.samediff.graphs import FAMILIES, case
+from tests.tflite import answers as tflite_answers
 from tests.torch7 import support as torch7
 from tests.weights.support import WRITERS, write
 from tests.weights.test_other_checkpoints import flax_bytes
@@ -263,6 +264,11 @@ def _mxnet_ops():
                 yield Seed("op-symbol.json", text.encode(), mutating.text)
 
 
+def _tflite():
+    models = sorted((tflite_answers.case(name).model for name in tflite_answers.NAMES), key=len)
+    return [Seed("model.tflite", data, mutating.words) for data in models if len(data) < 10_000]
+
+
 def _onnx():
     def make(folder):
         dense(folder / "dense.onnx", save_as_external_data=True, location="dense.data")
@@ -356,6 +362,7 @@ TARGETS = {
     "tf-meta-graph": lambda: _tensorflow(".meta", mutating.message),
     "tf-saved-model": lambda: _tensorflow("saved_model.pb", mutating.message),
     "samediff": _samediff,
+    "tflite": _tflite,
     "torch7": lambda: _torch7(mutating.raw, ascii=False),
     "torch7-ascii": lambda: _torch7(mutating.text, ascii=True),
     "recipe": _recipes,

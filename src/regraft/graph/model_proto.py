@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.graph.common import Graph
 from regraft.graph.initialisers import tensor_of
@@ -24,7 +25,7 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
     try:
         for value, tensor in apart.items():
             value.const_value = ir.Tensor(np.empty(0, tensor.dtype))
-        model = ir.serde.serialize_model(graph.model)
+        model = _serialised(graph.model)
     finally:
         for value, stored in kept.items():
             value.const_value = stored
@@ -39,6 +40,19 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
             if field[index].name in left_out:
                 del field[index]
     return model, headers
+
+
+def _serialised(model: ir.Model) -> onnx.ModelProto:
+    """Small initialisers are read here, and onnx-ir wraps the refusal of a damaged one in errors of its own."""
+    try:
+        return ir.serde.serialize_model(model)
+    except ir.serde.SerdeError as error:
+        cause: BaseException = error
+        while isinstance(cause, ir.serde.SerdeError) and cause.__cause__ is not None:
+            cause = cause.__cause__
+        if isinstance(cause, RegraftError):
+            raise cause from None
+        raise
 
 
 def refer(header: onnx.TensorProto, location: str, offset: int, length: int) -> onnx.TensorProto:

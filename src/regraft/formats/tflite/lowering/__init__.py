@@ -4,6 +4,7 @@ import inspect
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, one_of, some
@@ -32,7 +33,6 @@ from regraft.lower.registry import Lowering, Registry, call, is_built_in
 class TfliteFrontEnd(OpByOpFrontEnd):
     registry = tflite_op
     has_control_flow = True
-    checks = flex.CHECKS
 
     def __init__(self, source: Source, request: Request) -> None:
         super().__init__(source, request)
@@ -46,7 +46,6 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         self.nodes, self.names = self._graph.nodes, self._graph.names
         self.inputs = {ref: self._type(self._graph.tensors[ref], fed=False) for ref in self._graph.inputs}
         self._fed = {self.find(name, fed=True) for name in request.inputs}
-        self.lowerings["Assert"] = assertions.assertion
 
     @classmethod
     def op_names(cls) -> Collection[str]:
@@ -94,9 +93,17 @@ class TfliteFrontEnd(OpByOpFrontEnd):
 
     def state_input(self, g: Builder, variable: Ref) -> tuple[str, Value]:
         name, start = self.name_of_input(variable), self._starting_value(variable)
-        declared = self.likely_type(variable).shape
-        shape = declared if declared and None in declared and len(declared) == start.ndim else start.shape
-        return name, g.input(name, start.dtype, shape, start)
+        tensor, shape = self._graph.tensors.get(variable), start.shape
+        if tensor and tensor.is_variable and start.ndim == 2 and self._may_change_batch():
+            return name, g.input(name, start.dtype, (None, shape[1]), start)
+        is_dynamic = tensor and tensor.shape and None in tensor.shape and len(tensor.shape) == start.ndim
+        return name, g.input(name, start.dtype, tensor.shape if tensor and is_dynamic else shape, start)
+
+    def _may_change_batch(self) -> bool:
+        """Whether an input's first size may be another than the one for which the file's states are made."""
+        asked = {self.find(name, fed=True): spec.shape for name, spec in self.request.inputs.items()}
+        shapes = {ref: asked.get(ref) or spec.shape or () for ref, spec in self.inputs.items()}
+        return any(shape[:1] != self._graph.tensors[ref].allocated[:1] for ref, shape in shapes.items())
 
     def _starting_value(self, variable: Ref) -> Tensor:
         g, pruned = Builder(), prune(self.nodes, [variable], ())
@@ -111,16 +118,18 @@ class TfliteFrontEnd(OpByOpFrontEnd):
     # Ops
 
     def _lowering(self, node: Node) -> Lowering | None:
-        """A plugin for TFLite comes first. A custom op that has a builtin's name is not that builtin."""
+        """A plugin for TFLite comes before TensorFlow's registry."""
         op, own = self._graph.operators.get(node.name), self.lowerings.get(node.op)
-        if op is None or (own and not is_built_in(own)):
-            return own
-        if kind := flex.tensorflow_type(op):
-            return Registry.of("tensorflow").table(self.request.plugins).get(kind)
-        return own if op.is_custom != node.op.isupper() else None
+        if own is None and op is not None and (kind := flex.tensorflow_type(op)):
+            return self._tensorflow_lowerings.get(kind)
+        return own
+
+    @cached_property
+    def _tensorflow_lowerings(self) -> Mapping[str, Lowering]:
+        return Registry.of("tensorflow").table(self.request.plugins)
 
     def obstacle(self, node: Node) -> Obstacle | None:
-        if node.op in ("Const", "Assert") or self._lowering(node):
+        if node.op == "Const" or self._lowering(node):
             return None
         op = self._graph.operators.get(node.name)
         is_private = op is not None and op.is_custom and not op.flex_type
@@ -140,13 +149,10 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         return op.options if op and lowering and is_built_in(lowering) and not flex.tensorflow_type(op) else {}
 
     def apply(self, g: Builder, node: Node, inputs: Sequence[Item]) -> Sequence[Item | None]:
-        if (op := self._graph.operators.get(node.name)) is None:
-            is_stored = node.op == "Const"
-            return (
-                [self._quantised.constant(g, self._graph.tensors[Ref(node.name)])]
-                if is_stored
-                else super().apply(g, node, inputs)
-            )
+        if node.op == "Const":
+            return [self._quantised.constant(g, self._graph.tensors[Ref(node.name)])]
+        if (op := self._graph.operators.get(node.name)) is None:  # a lookup in a table
+            return super().apply(g, node, inputs)
         places = (place for place, tensor in enumerate(op.inputs) if tensor is not None)
         real: list[Item | None] = [None] * len(op.inputs)
         for place, x in zip(places, inputs, strict=True):
@@ -160,7 +166,7 @@ class TfliteFrontEnd(OpByOpFrontEnd):
     def _results(self, g: Builder, node: Node, op: Operator, inputs: Sequence[Item | None]) -> list[Item | None]:
         lowering = self._lowering(node)
         assert lowering is not None
-        if (kind := flex.tensorflow_type(op)) and lowering is not self.lowerings.get(node.op):
+        if (kind := flex.tensorflow_type(op)) and node.op not in self.lowerings:
             wrapped = replace(node, op=kind)
             results = results_of(call(lowering, g, wrapped, *inputs))
             Registry.of("tensorflow").refuse_unread(wrapped, wrapped.attrs)

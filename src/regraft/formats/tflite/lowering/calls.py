@@ -8,10 +8,13 @@ from collections.abc import Callable, Mapping, Sequence
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tflite.lowering import variables
-from regraft.formats.tflite.lowering.scopes import Operand, Scope, misfit, only_refs
+from regraft.formats.tflite.lowering.scopes import Handle, Operand, Scope, misfit, only_refs
 from regraft.formats.tflite.network import Operator, Subgraph
+from regraft.lower.dataflow import STRUCTURAL
 
 MAX_CALL_DEPTH = 32
+
+_DRIVERS_OPS = frozenset([*STRUCTURAL, "Const"])
 
 
 def inline(scope: Scope, subgraph: Subgraph, arguments: Sequence[Operand]) -> list[Operand]:
@@ -19,7 +22,7 @@ def inline(scope: Scope, subgraph: Subgraph, arguments: Sequence[Operand]) -> li
     scope.table.spend(len(subgraph.operators) + len(subgraph.inputs) + len(subgraph.outputs))
     scope.operands.update(zip(subgraph.inputs, arguments, strict=True))
     for op in subgraph.operators:
-        (_ordinary if op.is_custom else HANDLERS.get(op.type, _ordinary))(scope, op)
+        HANDLERS.get(op.type, _ordinary)(scope, op)
     return list(map(scope.operand, subgraph.outputs))
 
 
@@ -39,7 +42,10 @@ def _ordinary(scope: Scope, op: Operator) -> None:
     inputs, problems = only_refs(operands), [f"{x.name}: {x.problem}" for x in op.outputs if x.problem]
     if len(inputs) < len(operands):
         problems.append("it is not supported on a variable or a table")
-    scope.table.add(Node(name, op.type, tuple(inputs), scope.control, op.options, problem=tuple(problems[:1])))
+    for handle in (x for x in operands if isinstance(x, Handle)):  # it may assign them, so later reads must stop too
+        scope.latest.update((x, Ref(name)) for x in scope.latest if isinstance(x, Handle) and x.name == handle.name)
+    kind = f"custom {op.type}" if op.type in _DRIVERS_OPS else op.type
+    scope.table.add(Node(name, kind, tuple(inputs), scope.control, op.options, problem=tuple(problems[:1])))
     scope.table.operators[name] = op
     scope.define(op, [Ref(name, slot) for slot in range(len(op.outputs))])
     states = enumerate(variables.states_of(op), len(op.outputs))

@@ -53,7 +53,7 @@ def _starting_values(table: NodeTable, main: Subgraph) -> dict[Variable, Ref]:
         else:
             latest[variable] = table.constant(variable)
     for op in main.operators:
-        if op.type == "CALL_ONCE" and not op.is_custom:
+        if op.type == "CALL_ONCE":
             calls.call(Scope(table, latest, depth=1), op, "init", [], 0)
     for variable, start in latest.items():
         if isinstance(variable, Handle):
@@ -65,6 +65,6 @@ def _variable_types(main: Subgraph, scope: Scope, first: dict[Variable, Ref]) ->
     """A handle has no type, so a variable takes that of the first tensor that it is read into."""
     types = {}
     for op in reversed(main.operators):
-        if op.type == "READ_VARIABLE" and not op.is_custom and isinstance(handle := scope.arguments(op)[0], Handle):
+        if op.type == "READ_VARIABLE" and isinstance(handle := scope.arguments(op)[0], Handle):
             types[first[handle]] = replace(op.outputs[0], name=first[handle].node)
     return types

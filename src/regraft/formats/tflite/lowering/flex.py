@@ -8,7 +8,6 @@ from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
 from regraft.lower.dataflow.traversal import reach
 
 AUDIO_OPS = ("AudioSpectrogram", "Mfcc")
-CHECKS = frozenset(["Assert", "FlexCheckNumerics", "FlexCheckNumericsV2"])
 
 _WRITES = ("FlexTensorListPushBack", "FlexTensorListSetItem")
 _STACKS = ("FlexTensorListGather", "FlexTensorListStack")

@@ -25,7 +25,7 @@ _STATE_INPUTS = {
 
 
 def states_of(op: Operator) -> list[TensorInfo]:
-    places = () if op.is_custom else _STATE_INPUTS.get(op.type, ())
+    places = _STATE_INPUTS.get(op.type, ())
     return [x for place, x in enumerate(op.inputs) if place in places and x is not None]
 
 
@@ -34,9 +34,9 @@ def variables_of(subgraph: Subgraph) -> Iterator[Variable]:
     tensors = (*(x for op in subgraph.operators for x in states_of(op)), *subgraph.tensors)  # in the order of use
     yield from (x for x in tensors if x.is_variable and x not in inputs)
     for op in subgraph.operators:
-        if op.type == "VAR_HANDLE" and not op.is_custom:
+        if op.type == "VAR_HANDLE":
             yield _handle_of(op)
-        elif op.type == "HASHTABLE" and not op.is_custom:
+        elif op.type == "HASHTABLE":
             yield from (_handle_of(op)._replace(column=column) for column in _COLUMNS)
 
 

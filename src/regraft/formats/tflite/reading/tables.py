@@ -180,7 +180,10 @@ def _op_type(code: Table) -> tuple[str, bool]:
     """The name, and whether it is a custom op's. Old files have only the narrow field, which ends at 127."""
     number = max(code.number(CodeSlot.DEPRECATED_BUILTIN, "b"), code.number(CodeSlot.BUILTIN, "i"))
     name = BUILTINS[number] if 0 <= number < len(BUILTINS) else f"builtin number {number}"
-    return (code.text(CodeSlot.CUSTOM), True) if name == "CUSTOM" else (name, False)
+    if name != "CUSTOM":
+        return name, False
+    own = code.text(CodeSlot.CUSTOM)
+    return f"custom {own}" if own in BUILTINS else own, True
 
 
 def _builtin_options(table: Table, kind: str) -> options.Options:
