@@ -11,6 +11,7 @@ from PIL import Image
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
 from tests.mxnet import cases as mxnet_cases
+from tests.tflite import answers as tflite_answers
 from tests.torch7.support import saved
 
 ROOT = Path(__file__).parents[2]
@@ -91,6 +92,11 @@ def mxnet(page):
     shutil.copytree(mxnet_cases.unpack(Path("all")) / "old_0_11", ".", dirs_exist_ok=True)
     Path("my_ops.py").write_text(first_block(page, "python"))
     np.save("x", np.ones((1, 3, 4, 5), np.float32))
+
+
+def tflite(page):
+    tflite_answers.case("int8").saved(Path())
+    Path("my_ops.py").write_text(first_block(page, "python"))
 
 
 def samediff(page):

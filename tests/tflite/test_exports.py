@@ -8,6 +8,8 @@ import onnxruntime
 import pytest
 
 import regraft
+from regraft import formats
+from regraft.core.source import Selection
 from tests.tflite.answers import case
 
 
@@ -69,11 +71,13 @@ def test_below_opset_13_no_float_kernel_is_left_between_quantised_tensors(tmp_pa
 
 @pytest.mark.parametrize("name", ["int8", "int16", "dynamic_range", "float16"])
 def test_float32_gives_a_plain_float_graph(name, tmp_path):
-    """The int16 model has float ends and the int8 one's ranges, so it gives the real numbers for both."""
     found, path = converted(name, tmp_path, dtype="float32")
     assert not ops_in(path).keys() & {"QuantizeLinear", "DequantizeLinear", "Round", "Cast"}
     assert {x.data_type for x in onnx.load(path).graph.initializer if len(x.dims) > 1} == {onnx.TensorProto.FLOAT}
-    x, want = final(case("int16") if name == "int8" else found)
+    x, want = final(found)
+    if name == "int8":
+        main = formats.open_model([found.saved(tmp_path)], Selection()).network.subgraphs[0]
+        x, want = main.inputs[0].grid.real(x), main.outputs[0].grid.real(want)
     np.testing.assert_allclose(only_output(path, x), want, atol=0.03 * np.abs(want).max())
 
 

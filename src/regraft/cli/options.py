@@ -107,7 +107,7 @@ selection = together(
 
 loading = together(
     click.option("--pin", metavar="NAME=VALUE", multiple=True, help="Fix an input, such as is_training=false."),
-    click.option("--signature", metavar="NAME", help="A SavedModel's signature.  [default: serving_default]"),
+    click.option("--signature", metavar="NAME", help="The model's signature.  [default: serving_default]"),
     click.option(
         "--phase", type=click.Choice(["test", "train"], case_sensitive=False), help="Caffe's phase.  [default: test]"
     ),

@@ -23,7 +23,7 @@ from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
 from regraft.lower.blockers import blockers
 from regraft.lower.building import OpByOpFrontEnd, results_of
-from regraft.lower.dataflow import Pruned, Write, assertions, prune
+from regraft.lower.dataflow import Pruned, Write, prune
 from regraft.lower.dataflow.regions import Regions
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan, Updates

@@ -1,5 +1,6 @@
 """The signature that runs, as one table of nodes, with the names that users know."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
@@ -24,23 +25,33 @@ class FlatGraph:
         scope = Scope(table, dict(first))
         fed = {x: table.constant(x) if x.problem or x.dtype is None else Ref(x.name) for x in main.inputs}
         calls.inline(scope, main, [fed[x] for x in main.inputs])
-        known = {*scope.operands, *first, *table.stored, *served.inputs.values(), *served.outputs.values()}
-        own = (x for x in main.tensors if x in table.named and (x in known or x.values is not None))
-        refs = {x: ref for x in own if isinstance(ref := first.get(x) or scope.operand(x), Ref)}
+        refs = _named_tensors(served, scope, first)
 
         self.nodes, self.operators = table.nodes, table.operators
         self.inputs = [ref for ref in fed.values() if ref.node not in table.nodes]
         self.tensors = table.tensors | _variable_types(main, scope, first) | {ref: x for x, ref in refs.items()}
         self.state = {first[variable]: ref for variable, ref in scope.latest.items() if ref != first[variable]}
-        inputs = {name: refs[x] for name, x in served.inputs.items() if x in refs}
-        results = {name: scope.operand(x) for name, x in served.outputs.items() if x.dtype is not None}
+        results = {name: scope.operand(x) for name, x in served.outputs.items() if x in refs}
         self.outputs = {name: ref for name, ref in results.items() if isinstance(ref, Ref)}
-        self.names = inputs | self.outputs | inputs
+        self.names = self._names(served, refs)
+        self.fetched = {name: self.state[ref] for name, ref in self.names.items() if ref in self.state} | self.outputs
+
+    def _names(self, served: Signature, refs: Mapping[TensorInfo, Ref]) -> dict[str, Ref]:
+        """If an input and an output have one name, it is the input's here."""
+        inputs = {name: refs[x] for name, x in served.inputs.items() if x in refs}
+        names = inputs | {name: ref for name, ref in self.outputs.items() if name not in inputs}
         for ref in [*refs.values(), *self.state]:
             name = self.tensors[ref].name if ref in self.tensors else ref.node
-            while self.names.setdefault(name, ref) != ref:  # the signature means another tensor by it
+            while names.setdefault(name, ref) != ref:  # the signature means another tensor by it
                 name += "#inner"
-        self.fetched = {name: self.state[ref] for name, ref in self.names.items() if ref in self.state} | self.outputs
+        return names
+
+
+def _named_tensors(served: Signature, scope: Scope, first: Mapping[Variable, Ref]) -> dict[TensorInfo, Ref]:
+    """Those of the subgraph that runs, but for any that has no values and that nothing reads or writes."""
+    used = {*scope.operands, *first, *scope.table.stored, *served.inputs.values(), *served.outputs.values()}
+    own = (x for x in served.subgraph.tensors if x in scope.table.named and (x in used or x.values is not None))
+    return {x: ref for x in own if isinstance(ref := first.get(x) or scope.operand(x), Ref)}
 
 
 def _starting_values(table: NodeTable, main: Subgraph) -> dict[Variable, Ref]:

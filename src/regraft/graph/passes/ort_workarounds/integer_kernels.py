@@ -24,24 +24,25 @@ def _has_signed_grid(node: ir.Node, op: str) -> bool:
 
 def _twin(g: Builder, x: Value, scale: Value, zero: Value) -> Value:
     """`x`, rounded to the signed grid by way of the unsigned one."""
-    shifted = g.constant(int(g.require(zero, "a zero point")) + 128, np.uint8)
-    if _is_twin(x, scale, shifted):
+    if _is_twin(x, scale, zero):
         return x
+    shifted = g.constant(int(g.require(zero, "a zero point")) + 128, np.uint8)
     return g.op("DequantizeLinear", g.op("QuantizeLinear", x, scale, shifted), scale, shifted)
 
 
-def _is_twin(x: Value | None, scale: Value | None, zero: Value | None, shift: int = 0) -> bool:
+def _is_twin(x: Value | None, scale: Value | None, zero: Value | None) -> bool:
+    """Whether `x` has been rounded to the unsigned twin of the grid with this scale and signed zero point."""
     node = made_by(x, "DequantizeLinear")
     if node is None or len(node.inputs) != 3:
         return False
     own_scale, own_zero, wanted_scale, wanted_zero = map(array_of, (*node.inputs[1:], scale, zero))
     if own_scale is None or own_zero is None or wanted_zero is None or own_zero.dtype != np.uint8 or own_zero.ndim:
         return False
-    return bool(own_scale == wanted_scale) and int(own_zero) == int(wanted_zero) + shift
+    return bool(own_scale == wanted_scale) and int(own_zero) == int(wanted_zero) + 128
 
 
 def quantises_to_signed(node: ir.Node) -> bool:
-    return _has_signed_grid(node, "QuantizeLinear") and not _is_twin(*node.inputs, shift=128)
+    return _has_signed_grid(node, "QuantizeLinear") and not _is_twin(*node.inputs)
 
 
 def quantise_twin(g: Builder, node: ir.Node, x: Value, scale: Value, zero: Value) -> list[Value]:
@@ -57,7 +58,7 @@ def dequantises_signed(node: ir.Node) -> bool:
 
 def dequantise_twin(g: Builder, node: ir.Node, levels: Value, scale: Value, zero: Value) -> list[Value]:
     maker, real = made_by(levels, "QuantizeLinear"), argument_of(levels, "QuantizeLinear")
-    if maker and real and _is_twin(real, *maker.inputs[1:], shift=128) and _is_twin(real, scale, zero, shift=128):
+    if maker and real and len(maker.inputs) == 3 and _is_twin(*maker.inputs) and _is_twin(real, scale, zero):
         return [real]
     return [_twin(g, g.op("DequantizeLinear", levels, scale, zero), scale, zero)]
 
