@@ -49,9 +49,7 @@ def first_layers(pairing: TensorPairing, lost: Sequence[str], unexplained: Seque
     ours, theirs = layers(source, lost)[:_FIRST_FEW], layers(port, unexplained)
     if not ours or not theirs:
         return None
-    if source.graph.op(ours[0]) in RECURRENT:  # an unrolled cell starts by slicing its input, which is no layer
-        theirs = [name for name in theirs if port.graph.op(name) not in ("Gather", "Slice", "Split")] or theirs
-    theirs = theirs[:_FIRST_FEW]
+    theirs = (_without_slices(port, theirs) if source.graph.op(ours[0]) in RECURRENT else theirs)[:_FIRST_FEW]
     ours = [name for name in ours if name not in pairing.pairs] or ours
     kin = [other for other in theirs if kindred(source.graph.op(ours[0]), port.graph.op(other))]
     sizes = {name: pairing.current(name).clean.size for name in ours}
@@ -59,11 +57,21 @@ def first_layers(pairing: TensorPairing, lost: Sequence[str], unexplained: Seque
         return ours[0], kin[0]
     for name in ours:
         alike = [other for other in [*kin, *theirs] if port.values[other].size == sizes[name]]
-        for other in alike[:1]:
-            parts = [step.output for step in source.graph.chain(source.graph.maker[name]) if step.output in lost]
-            errors = {part: pair.error for part in parts if (pair := correlation.beside(pairing, part, other))}
-            return min(errors, key=errors.__getitem__, default=name), other
+        if alike:
+            return _nearest_part(pairing, name, alike[0], lost), alike[0]
     return ours[0], theirs[0]
+
+
+def _without_slices(trace: Trace, names: list[str]) -> list[str]:
+    """An unrolled cell starts by slicing its input, which is no layer."""
+    return [name for name in names if trace.graph.op(name) not in ("Gather", "Slice", "Split")] or names
+
+
+def _nearest_part(pairing: TensorPairing, name: str, other: str, lost: Sequence[str]) -> str:
+    graph = pairing.source.graph
+    parts = [step.output for step in graph.chain(graph.maker[name]) if step.output in lost]
+    errors = {part: pair.error for part in parts if (pair := correlation.beside(pairing, part, other))}
+    return min(errors, key=errors.__getitem__, default=name)
 
 
 def layers(trace: Trace, names: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass, RemoveUnusedNodesPass
@@ -55,8 +55,7 @@ class TracedGraph:
         names = (value.name or "" for value in wanted)
         self.step_graph = StepGraph(graph.inputs, names, labels, steps, stored, origins)
         if inner:
-            varying = (value for node in main for value in node.outputs if value.name in self.step_graph.varying)
-            main.outputs.extend([x for x in varying if x not in wanted and isinstance(x.type, ir.TensorType | None)])
+            _fetch_too(main, self.step_graph.varying)
         self._shapes, self._any_shapes = {name: spec.shape for name, spec in specs.items()}, graph.unchanged
         self._session = Session(Graph(model, {}, unchanged=True), providers, optimise=False)
         self._evaluate = StepRunner(model.opset_imports, model.ir_version, providers)
@@ -77,6 +76,11 @@ class TracedGraph:
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         results = self._session.run(arrays)
         return {name: results[name] for name in self.step_graph.outputs}
+
+
+def _fetch_too(main: ir.Graph, names: Container[str]) -> None:
+    named = (value for node in main for value in node.outputs if (value.name or "") in names)
+    main.outputs.extend([x for x in named if x not in main.outputs and isinstance(x.type, ir.TensorType | None)])
 
 
 def _forget_shapes(main: ir.Graph) -> None:
