@@ -50,7 +50,10 @@ class Masks:
                 is_written = kwargs.get(f"{key}_mask") is not None and not self._erases(op, key)
                 if not is_written and isinstance(tensors.get(key), Ref):
                     kwargs[f"{key}_mask"] = self._of.get(tensors[key])
-        return replace(step, kwargs=kwargs, mask=given if op in self._plugins or _READERS.fullmatch(op) else None)
+        # Keras 3 hands a layer its input's mask only if no other argument holds a tensor, such as a first state.
+        is_withheld = self._version.since(3) and leaves([step.args[1:], kwargs], Ref) and not step.kwargs.get("mask")
+        reads = op in self._plugins or (_READERS.fullmatch(op) and not is_withheld)
+        return replace(step, kwargs=kwargs, mask=given if reads else None)
 
     def _erases(self, op: str, key: str = "query") -> bool:
         """Since Keras 3.8 this layer takes the query's mask from the tensor, and then strips its inputs of theirs."""
@@ -67,7 +70,7 @@ class Masks:
 
     def _result_mask(self, op: str, step: Step, given: Json, name: str) -> Ref | None:
         layer = step.layer
-        if self._computes(op, layer, given):
+        if self._computes(op, layer, given) and not step.kwargs.get("reverse"):
             own = replace(step, args=(None,) if op in _MERGES[:6] else step.args[:1], kwargs={}, mask=given)
             return self._graph.add(f"{name}/mask", f"{op}{COMPUTE_MASK}", own, added=True)
         first: Ref | None = given[0] if isinstance(given, list) else given
@@ -88,10 +91,9 @@ class Masks:
         return given is not None and roles(layer, self._version) is None
 
     def _passes(self, op: str, layer: Layer) -> bool:
-        if op == "Bidirectional":
-            return bool(layer.parts["layer"].config.get("return_sequences")) and not self._version.since(3, 16)
         if _RECURRENT.fullmatch(op):
-            return bool(layer.config.get("return_sequences"))
+            inner = layer.parts.get("layer", layer)
+            return bool(inner.config.get("return_sequences")) and not self._version.since(3, 16)
         if op == "ReLU" and self._version.is_tf:
             return self._version.since(2, 3)
         return self._version.since(*_PASSERS_SINCE[op]) if op in _PASSERS_SINCE else bool(_PASSERS.fullmatch(op))

@@ -70,17 +70,17 @@ def recurrent(
     return _run(g, layer, x, states, zero_masked=bool(layer.attr("zero_output_for_mask", False)))
 
 
-def _run(g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_masked: bool) -> list[Value]:
+def _run(g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_masked: bool, forgets: bool = False) -> list[Value]:
     time = 0 if layer.attr("time_major", False) else 1
     backwards, every = [0] if layer.attr("go_backwards", False) else [], layer.attr("return_sequences", False)
     x = x if layer.op.startswith("Conv") else ranked(g, x, 3)
     xs = reverse(g, move_axis(g, layer.cast(x), time, 0), backwards)
     mask = layer.mask[0] if isinstance(layer.mask, list | tuple) else layer.mask
-    steps = None
+    steps, stateful = None, bool(layer.attr("stateful", False)) and not forgets
     if mask is not None:
         mask = g.op("Squeeze", mask, [2]) if g.rank(mask) == 3 else ranked(g, mask, 2)
         steps = MaskedSteps(g, reverse(g, move_axis(g, g.cast(mask, bool), time, 0), backwards))
-    ys, last, states, before = _run_cells(g, layer, steps.packed(xs) if steps else xs, given, steps)
+    ys, last, states, before = _run_cells(g, layer, steps.packed(xs) if steps else xs, given, steps, stateful)
     if steps:
         ys = steps.cleared(steps.spread(ys, before)) if zero_masked else steps.spread(ys, before)
         last = g.op("Gather", ys, -1)
@@ -88,14 +88,16 @@ def _run(g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_mas
 
 
 def _run_cells(
-    g: Builder, layer: LayerCall, xs: Value, given: list[Value], steps: MaskedSteps | None
+    g: Builder, layer: LayerCall, xs: Value, given: list[Value], steps: MaskedSteps | None, stateful: bool
 ) -> tuple[Value, Value, list[Value], Value]:
     """A stack runs one cell after the other. It gives all results, the last, the states, and the result of no step."""
     cells, last, has_given = _cell_layers(layer), [], bool(given)
-    stateful = bool(layer.attr("stateful", False))
     shows_states = stateful or bool(layer.attr("return_state", False))
     if len(cells) > 1 and (has_given or shows_states) and not layer.version.since(2, 2, 3):
         raise RegraftError("before Keras 2.2.3 a stack's states were in another order, which is not supported")
+    repeats_state = not layer.version.since(2, 3) and not layer.version.is_tf and not layer.attr("unroll", False)
+    if len(cells) > 1 and steps and repeats_state:
+        raise RegraftError("under a mask, this version of Keras mixes up the results of a stack's cells")
     for index, settings in enumerate(cells):
         cell = (ConvolutionCell if settings.op.startswith("Conv") else DenseCell)(g, settings, xs)
         names = [f"{layer.state_name}/{letter}{index or ''}" for letter in cell.state_names]
@@ -109,7 +111,6 @@ def _run_cells(
         last += states
     if given:
         raise RegraftError("it is given more states than it has")
-    repeats_state = not layer.version.since(2, 3) and not layer.version.is_tf and not layer.attr("unroll", False)
     return xs, states[0], last, starts[0] if repeats_state else cell.zeros()
 
 
@@ -138,7 +139,8 @@ def bidirectional(
         if inner.is_plugin:
             raise RegraftError(f"a plugin cannot define the {inner.op} inside it", "define the whole layer, by name")
         every, own = bool(inner.attr("return_sequences", False)), bool(inner.attr("zero_output_for_mask", False))
-        results.append(_run(g, inner, x, states, zero_masked=every if layer.version.is_tf else own))
+        forgets = not layer.version.is_tf and layer.version.since(2, 1)  # there the wrapper never updates a state
+        results.append(_run(g, inner, x, states, zero_masked=every if layer.version.is_tf else own, forgets=forgets))
     (ahead, *first), (back, *second) = results
     back = reverse(g, back, [0 if inner.attr("time_major", False) else 1] if every else [])
     mode = layer.choice("merge_mode", "concat", *_MERGE_MODES, None)

@@ -56,6 +56,7 @@ def _add_graph(model: Layer, entries: list[Json], build_config: dict[str, Json],
     else:
         ends = model.config.pop("input_layers"), model.config.pop("output_layers")
         model.graph = wiring.functional(layers, [entry["inbound_nodes"] for entry in entries], *ends, version)
+    keras1.fill_in_layouts(model.graph)
 
 
 def _add_parts(layer: Layer, version: Version) -> None:

@@ -2,7 +2,7 @@
 
 import re
 
-from regraft.formats.keras.reading.network import Json
+from regraft.formats.keras.reading.network import Json, LayerGraph, Output, leaves
 
 _CLASSES = {
     "AtrousConvolution1D": "Conv1D",
@@ -32,6 +32,7 @@ _SETTINGS = {
     "subsample_length": "strides",
 }
 _KERNEL_SIZES = (("nb_row", "nb_col"), ("kernel_dim1", "kernel_dim2", "kernel_dim3"))
+_HAS_LAYOUT = re.compile(r"(ZeroPadding|Cropping|UpSampling|SpatialDropout)[23]D")
 _HAS_UNITS = re.compile("Dense|MaxoutDense|LSTM|GRU|SimpleRNN")
 _HAS_SETTINGS = re.compile(
     r"\w*(Conv|Pooling|Padding|Cropping|UpSampling|LocallyConnected|Dropout)\w*|Highway|GaussianNoise"
@@ -53,6 +54,21 @@ def upgraded(class_name: str, old: dict[str, Json]) -> tuple[str, dict[str, Json
     if op.startswith("ZeroPadding"):
         config["padding"] = _padding(op, config["padding"])
     return op, config
+
+
+def fill_in_layouts(graph: LayerGraph) -> None:
+    """In Keras 1 and early Keras 2, several layers did not save their layout, which was a setting of the user's machine.
+
+    Such a layer takes that of the layers before it, or else that of the model's first layer that has one.
+    """
+    layers = graph.layers.values()
+    usual = next((layer.config["data_format"] for layer in layers if "data_format" in layer.config), None)
+    layouts: dict[str, Json] = {}
+    for layer in layers:
+        before = (layouts.get(x.layer) for call in layer.calls for x in leaves(call.args, Output))
+        layouts[layer.name] = layer.config.get("data_format") or next(filter(None, before), None)
+        if _HAS_LAYOUT.fullmatch(layer.op) and not layer.is_custom:
+            layer.config.setdefault("data_format", layouts[layer.name] or usual)
 
 
 def _padding(op: str, given: Json) -> Json:
