@@ -68,7 +68,8 @@ class _Store:
                 yield layer, "(shared)"
             elif not layer.is_function:
                 group = f"{word}_{counts[word]}" if counts[word] else word
-                counts[word] += 2 if path.endswith(f"{OF_KERAS_2_13}/") and f"{path}{group}/" in self.under else 1
+                is_weighted = f"{path}{group}/" in self.under or (is_repeat and self._has_weights(layer))
+                counts[word] += 2 if path.endswith(f"{OF_KERAS_2_13}/") and is_weighted else 1
                 yield layer, group
 
     def _groups(self, path: str) -> set[str]:
