@@ -5,6 +5,7 @@ Most keep the outer structure whole, with lengths and checksums mended, so that 
 
 import io
 import itertools
+import json
 import pickle
 import pickletools
 import re
@@ -98,6 +99,26 @@ def text(data, rng):
         name, literal = f'"{rng.choice(NAMES)}"'.encode(), rng.choice(LITERALS).encode()
         new = rng.choice([other, other, other, b"", old[0] * 2, name if pattern == _TOKENS[1] else literal])
     return data[: old.start()] + new + data[old.end() :]
+
+
+def json_tree(data, rng):
+    """Valid JSON still, with one value replaced or left out."""
+    root, places = json.loads(data), []
+    pending = [root]
+    while pending:
+        holder = pending.pop()
+        keys = list(holder) if isinstance(holder, dict) else range(len(holder))
+        places += [(holder, key) for key in keys if "initializer" not in str(key)]
+        pending += [
+            holder[key] for key in keys if isinstance(holder[key], dict | list) and "initializer" not in str(key)
+        ]
+    (holder, key), (other, other_key) = rng.choice(places), rng.choice(places)
+    if rng.random() < 0.2:
+        del holder[key]
+    else:
+        copy = json.loads(json.dumps(other[other_key]))
+        holder[key] = rng.choice([copy, rng.choice(NUMBERS), rng.choice(NAMES), rng.choice([None, [], {}, True, 0.5])])
+    return json.dumps(root).encode()
 
 
 def message(data, rng):

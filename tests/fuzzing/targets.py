@@ -13,6 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import h5py
 import numpy as np
 
 import regraft
@@ -27,6 +28,7 @@ from regraft.wire.unpickling import Call, Global
 from tests.caffe.fixtures.nets import NETS, prototxt
 from tests.darknet import support as darknet
 from tests.fuzzing import mutating
+from tests.keras import support as keras
 from tests.models import dense
 from tests.mxnet import cases as mxnet_cases
 from tests.samediff.graphs import FAMILIES, case
@@ -207,6 +209,22 @@ def _caffe_layers():
                 yield replace(seed, data=prototxt({name: inputs[name] for name in bottoms}, line).encode())
 
 
+def _keras_configs():
+    """Each model as a JSON beside its weights, so that damage reaches the config."""
+    for name in keras.CASES:
+        files = keras.files_of(name)
+        if name.endswith(".h5"):
+            with h5py.File(io.BytesIO(files["model.h5"])) as file:
+                config, weights = file.attrs["model_config"], files["model.h5"]
+        elif name.endswith(".keras"):
+            with zipfile.ZipFile(io.BytesIO(files["model.keras"])) as archive:
+                config, weights = archive.read("config.json"), archive.read("model.weights.h5")
+        else:
+            continue
+        data = config.encode() if isinstance(config, str) else bytes(config)
+        yield Seed("net.json", data, mutating.json_tree, {"net.h5": weights}, ("net.json", "net.h5"))
+
+
 def _darknet(name, mutate):
     for files in map(darknet.files, darknet.NETS):
         yield Seed(name, files[name], mutate, files, ("net.cfg", "net.weights"))
@@ -354,6 +372,7 @@ TARGETS = {
     "mxnet-symbol": lambda: _mxnet("net-symbol.json", mutating.text),
     "mxnet-params": lambda: _mxnet("net-0000.params", mutating.raw),
     "mxnet-ops": _mxnet_ops,
+    "keras": _keras_configs,
     "onnx": _onnx,
     "onnx-ops": lambda: [Seed("a.onnx", case(op, 0).model().SerializeToString(), mutating.message) for op in FAMILIES],
     "tf-graph": lambda: _tensorflow("/model.pb", mutating.message, 10_000),

@@ -83,3 +83,28 @@ def change_config(path, change):
         with zipfile.ZipFile(path, "w") as archive:
             for name, data in (members | {"config.json": changed(members["config.json"])}).items():
                 archive.writestr(name, data)
+
+
+def layers_of(config):
+    """Every layer's entry, also in nested models."""
+    for entry in config["config"].get("layers", ()):
+        yield entry
+        yield from layers_of(entry)
+
+
+def layer(name, kind, *inputs, call=None, **config):
+    calls = [[[x, 0, 0, call or {}] for x in inputs]] if inputs else []
+    return {
+        "name": name,
+        "class_name": kind,
+        "config": {"name": name, "trainable": True, **config},
+        "inbound_nodes": calls,
+    }
+
+
+def functional(folder, *layers, shape=(None, 4), version="2.15.0"):
+    """The JSON of a model with the input x, whose output is its last layer."""
+    listed = [layer("x", "InputLayer", batch_input_shape=shape), *layers]
+    config = {"layers": listed, "input_layers": [["x", 0, 0]], "output_layers": [[layers[-1]["name"], 0, 0]]}
+    (folder / "net.json").write_text(json.dumps({"class_name": "Model", "config": config, "keras_version": version}))
+    return folder / "net.json"

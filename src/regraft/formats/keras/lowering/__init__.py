@@ -15,6 +15,7 @@ from regraft.formats.keras.lowering.layer_call import LayerCall, Shared, activat
 from regraft.formats.keras.lowering.masks import COMPUTE_MASK
 from regraft.formats.keras.lowering.steps import Step
 from regraft.formats.keras.reading.network import KerasNetwork, Layer, leaves, mapped
+from regraft.formats.keras.reading.values import refusing_odd_configs
 from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -40,7 +41,8 @@ class KerasFrontEnd(OpByOpFrontEnd):
         assert isinstance(source.network, KerasNetwork)
         self._network = source.network
         self._plugins = {op for op, lowering in self.lowerings.items() if not is_built_in(lowering)}
-        self._flow = Flow(source.network, self._plugins)
+        with refusing_odd_configs():
+            self._flow = Flow(source.network, self._plugins)
         self._shared = Shared(source.weights, source.network.version, self.lowerings)
         self.nodes, self.inputs, self.names = self._flow.nodes, self._flow.inputs, self._flow.names
 

@@ -70,7 +70,9 @@ def recurrent(
     return _run(g, layer, x, states, zero_masked=bool(layer.attr("zero_output_for_mask", False)))
 
 
-def _run(g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_masked: bool, forgets: bool = False) -> list[Value]:
+def _run(
+    g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_masked: bool, forgets: bool = False
+) -> list[Value]:
     time = 0 if layer.attr("time_major", False) else 1
     backwards, every = [0] if layer.attr("go_backwards", False) else [], layer.attr("return_sequences", False)
     x = x if layer.op.startswith("Conv") else ranked(g, x, 3)

@@ -34,6 +34,8 @@ class _Store:
             return
         self._earlier.setdefault((layer.name, layer.op), layer)
         if layer.graph:
+            inside = f"{path}{self.listing}/"  # a compiled model also has its optimiser and its metrics
+            self.taken.update(name for name in self.under.get(path, ()) if not name.startswith(inside))
             for child, word in self._filed(layer.children, f"{path}{self.listing}/"):
                 self.fill(child, f"{path}{self.listing}/{word}/")
         elif layer.op == "StackedRNNCells":

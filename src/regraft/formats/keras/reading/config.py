@@ -1,11 +1,11 @@
 """From a model's config to its layers and their calls."""
 
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import RegraftError
 from regraft.core.weights import Weights
 from regraft.formats.keras.reading import keras1, op_names, wiring
 from regraft.formats.keras.reading.network import Json, KerasNetwork, Layer, Version
 from regraft.formats.keras.reading.stored import Stored
-from regraft.formats.keras.reading.values import parse
+from regraft.formats.keras.reading.values import parse, refusing_odd_configs
 from regraft.formats.keras.reading.versions import version_of
 from regraft.formats.keras.reading.weight_assignment import assign_weights
 
@@ -14,7 +14,7 @@ _PARTS = ("layer", "backward_layer", "cell", "activation", "recurrent_activation
 
 
 def read_network(text: bytes, stored: Stored, weights: Weights) -> KerasNetwork:
-    try:
+    with refusing_odd_configs():
         entry = parse(text)
         version = version_of(str(entry.get("keras_version", "")), text, stored)
         model = _layer(entry, version)
@@ -24,9 +24,6 @@ def read_network(text: bytes, stored: Stored, weights: Weights) -> KerasNetwork:
                 "in Keras, `model.export('folder')` writes a SavedModel, which regraft runs",
             )
         return KerasNetwork(model, version, assign_weights(model, stored.groups, weights, version))
-    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
-        raise RegraftError(f"its config is not one that Keras writes: {detail}", f"if it is damaged, {AGAIN}") from None
 
 
 def _layer(entry: dict[str, Json], version: Version) -> Layer:

@@ -14,10 +14,12 @@ from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER, STATISTI
 
 Slot = tuple[Layer, str]  # a layer, and one of its roles
 
+_RANDOM_STATE = re.compile(r"/(StateVar|cond/Variable)(_\d+)?:0$")  # of augmentation, in some versions of tf.keras
 _TELLING_NAMES = re.compile(r"(kernel|bias|gamma|beta|moving_mean|moving_variance|embeddings|vector_u)(_\d+)?(:\d+)?$")
 
 
 def assign(model: Layer, groups: Mapping[str, list[str]], version: Version) -> tuple[str, ...]:
+    groups = {name: [x for x in tensors if not _RANDOM_STATE.search(x)] for name, tensors in groups.items()}
     stored = {name: tensors for name, tensors in groups.items() if tensors}
     owners = _owners(model.children, groups, version)
     for layer in model.children:

@@ -57,7 +57,7 @@ def upgraded(class_name: str, old: dict[str, Json]) -> tuple[str, dict[str, Json
 
 
 def fill_in_layouts(graph: LayerGraph) -> None:
-    """In Keras 1 and early Keras 2, several layers did not save their layout, which was a setting of the user's machine.
+    """Until early Keras 2, several layers did not save their layout, which was a setting of the user's machine.
 
     Such a layer takes that of the layers before it, or else that of the model's first layer that has one.
     """

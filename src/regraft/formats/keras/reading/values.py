@@ -1,6 +1,8 @@
 """Keras's JSON for what JSON lacks: tuples, slices, arrays and tensors. Nothing here is ever imported or run."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -10,6 +12,16 @@ from regraft.core.request import TensorSpec
 from regraft.formats.keras.reading.network import Json, Output
 
 MAX_DEPTH = 200  # of lists and dicts; a model inside a model adds three
+
+
+@contextmanager
+def refusing_odd_configs() -> Iterator[None]:
+    """For code that walks a config, any part of which may be missing or of the wrong type."""
+    try:
+        yield
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        detail = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise RegraftError(f"its config is not one that Keras writes: {detail}", f"if it is damaged, {AGAIN}") from None
 
 
 def parse(text: bytes) -> Json:

@@ -166,15 +166,15 @@ def celu(sd: Program, node: OnnxNode, x: Var) -> Var:
 
 @writes("HardSigmoid")
 def hard_sigmoid(sd: Program, node: OnnxNode, x: Var) -> Var:
-    return _ramp(sd, x, node.attr("alpha", 0.2), node.attr("beta", 0.5))
+    return ramp(sd, x, node.attr("alpha", 0.2), node.attr("beta", 0.5))
 
 
 @writes("HardSwish")
 def hard_swish(sd: Program, node: OnnxNode, x: Var) -> Var:
-    return sd.binary("multiply", x, _ramp(sd, x, 1 / 6, 0.5))
+    return sd.binary("multiply", x, ramp(sd, x, 1 / 6, 0.5))
 
 
-def _ramp(sd: Program, x: Var, slope: float, offset: float) -> Var:
+def ramp(sd: Program, x: Var, slope: float, offset: float) -> Var:
     return sd.each("scalar_min", sd.each("relu", sd.binary("add", sd.binary("multiply", x, slope), offset), 0), 1)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from regraft.core.errors import RegraftError
 from regraft.core.gates import ONNX_GATES
+from regraft.formats.samediff.writing.ops.elementwise import ramp
 from regraft.formats.samediff.writing.ops.linear import product
 from regraft.formats.samediff.writing.program import Program, Var
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
@@ -23,6 +24,14 @@ class Cell:
 
     def activate(self, which: int, x: Var) -> Var:
         name = self.activations[which].lower()
+        is_hard = name == "hardsigmoid" and self.node.attr("clip") is None
+        if is_hard and set(self.node.attr("activations")) <= {"HardSigmoid", "Sigmoid", "Tanh", "Relu"}:
+            alphas, betas = (
+                set(self.node.attr("activation_alpha", [0.2])),
+                set(self.node.attr("activation_beta", [0.5])),
+            )
+            if len(alphas) == len(betas) == 1:
+                return ramp(self.sd, x, *alphas, *betas)
         if name not in ("sigmoid", "tanh", "relu"):
             raise RegraftError(f"the activation {self.activations[which]} cannot be written")
         if (limit := self.node.attr("clip")) is not None:
