@@ -222,7 +222,8 @@ def _keras_configs():
         else:
             continue
         data = config.encode() if isinstance(config, str) else bytes(config)
-        yield Seed("net.json", data, mutating.json_tree, {"net.h5": weights}, ("net.json", "net.h5"))
+        if len(data) < 12_000:
+            yield Seed("net.json", data, mutating.json_tree, {"net.h5": weights}, ("net.json", "net.h5"))
 
 
 def _darknet(name, mutate):

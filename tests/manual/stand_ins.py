@@ -10,6 +10,7 @@ from PIL import Image
 
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
+from tests.keras import support as keras_cases
 from tests.mxnet import cases as mxnet_cases
 from tests.tflite import answers as tflite_answers
 from tests.torch7.support import saved
@@ -86,6 +87,13 @@ def tensorflow(page):
         archive.extractall("all")
     shutil.copytree("all/served/model", "saved_model")
     shutil.copytree("all/trained", ".", dirs_exist_ok=True)
+
+
+def keras(page):
+    found = keras_cases.unpack("3.16/sequential.keras", Path())
+    found.paths[0].rename("net.keras")
+    np.save("tokens", *found.inputs.values())
+    keras_cases.unpack("2.2/sequential.json", Path())
 
 
 def mxnet(page):

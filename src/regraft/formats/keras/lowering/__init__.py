@@ -93,7 +93,7 @@ class KerasFrontEnd(OpByOpFrontEnd):
             reason = "its class is not one that regraft knows, and its code is not in the file"
             return Obstacle("this function is not supported" if layer.is_function else reason, _plugin(layer.op))
         if layer.problem:
-            return Obstacle(*layer.problem, avoidable=False)
+            return Obstacle(layer.problem[0], layer.problem[1], avoidable=False)
         keys = () if is_plugin else layer.config.keys() & {"activation", "recurrent_activation"}
         for op in (activation_op(layer.config[key]) for key in keys):
             if op not in self._plugins and not self._is_built_in_activation(op):

@@ -20,7 +20,7 @@ from regraft.formats.keras.reading.network import Json, Layer, Version, leaves, 
 from regraft.formats.keras.reading.values import dtype_of
 from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER, STATISTICS
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value
+from regraft.graph.common import Role, Value
 from regraft.lower.registry import Lowering, call, is_built_in
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
 
@@ -131,7 +131,7 @@ class LayerCall:
             raise RegraftError(found, BELONG_TOGETHER)
         dtype = self.dtype if is_float(tensor.dtype) else tensor.dtype
         if (name, dtype) not in self._shared.values:
-            kind = "statistic" if role in STATISTICS else "parameter"
+            kind: Role = "statistic" if role in STATISTICS else "parameter"
             self._shared.values[name, dtype] = self._g.weight(tensor.astype(dtype), name, kind)
         return self._shared.values[name, dtype]
 

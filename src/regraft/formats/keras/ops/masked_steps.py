@@ -23,8 +23,8 @@ class MaskedSteps:
 
     def packed(self, xs: Value) -> Value:
         g, steps = self._g, self._g.size(xs, 0)
-        earliness = -Term(g, unsqueeze(g, count_to(g, steps), [1])).cast(np.float32)
-        keys = where(self._mask, earliness, earliness - float(1 << 22))
+        earliness = -Term(g, unsqueeze(g, count_to(g, steps), [1]))
+        keys = where(self._mask, earliness, earliness - steps)
         order = g.ops("TopK", 2, keys.value, g.ints([steps]), axis=0)[1]
         return g.declare(self._rows(xs, Term(g, order)), g.shape(xs))
 

@@ -73,7 +73,7 @@ def concatenated_mask(g: Builder, layer: LayerCall, xs: Sequence[Value]) -> Valu
     for x, mask in zip(xs, layer.mask, strict=True):
         mask = full(g, g.sizes(x)[:-1], True, np.dtype(bool)) if mask is None else mask
         masks.append(reduce(g, kind, mask, [-1]) if g.rank(mask) == g.rank(x) else mask)
-    axis = axis_of(g, xs[0], layer.config.get("axis", layer.config.get("concat_axis", -1)))
+    axis = axis_of(g, xs[0], layer.attr("concat_axis" if layer.op == "Merge" else "axis", -1))
     if axis == g.rank(xs[0]) - 1:
         return fold(g, "logical_or" if kind == "any" else "logical_and", masks)
     return g.op("Concat", *masks, axis=axis)

@@ -113,7 +113,7 @@ def group_normalization(g: Builder, layer: LayerCall, x: Value) -> Value:
     (axis,), groups, is_last = _axes(g, layer, x), layer.attr("groups"), _axes(g, layer, x) == [g.rank(x) - 1]
     first = g.channels_first(x) if is_last else move_axis(g, x, axis, 1)
     batch, channels, *space = g.sizes(first)
-    groups = channels if groups == -1 else groups
+    groups = int(g.shape(first)[1] or 0 if groups == -1 else groups)
     if not isinstance(channels, int) or not 0 < groups <= channels or channels % groups:
         raise RegraftError(f"its {g.shape(first)[1] or 'dynamic'} channels do not make {groups} groups")
     known = [size for size in space if isinstance(size, int)]

@@ -89,17 +89,26 @@ def _run(
     return [move_axis(g, ys, 0, time) if every else last, *(states if layer.attr("return_state", False) else ())]
 
 
+def _repeats_state(layer: LayerCall) -> bool:
+    """Until Keras 2.3 a masked step gave the first state, where later it gives the last result, or zeros."""
+    return not layer.version.since(2, 3) and not layer.version.is_tf and not layer.attr("unroll", False)
+
+
+def _check_stack(layer: LayerCall, *, has_states: bool, is_masked: bool) -> None:
+    if has_states and not layer.version.since(2, 2, 3):
+        raise RegraftError("before Keras 2.2.3 a stack's states were in another order, which is not supported")
+    if is_masked and _repeats_state(layer):
+        raise RegraftError("under a mask, this version of Keras mixes up the results of a stack's cells")
+
+
 def _run_cells(
     g: Builder, layer: LayerCall, xs: Value, given: list[Value], steps: MaskedSteps | None, stateful: bool
 ) -> tuple[Value, Value, list[Value], Value]:
     """A stack runs one cell after the other. It gives all results, the last, the states, and the result of no step."""
     cells, last, has_given = _cell_layers(layer), [], bool(given)
     shows_states = stateful or bool(layer.attr("return_state", False))
-    if len(cells) > 1 and (has_given or shows_states) and not layer.version.since(2, 2, 3):
-        raise RegraftError("before Keras 2.2.3 a stack's states were in another order, which is not supported")
-    repeats_state = not layer.version.since(2, 3) and not layer.version.is_tf and not layer.attr("unroll", False)
-    if len(cells) > 1 and steps and repeats_state:
-        raise RegraftError("under a mask, this version of Keras mixes up the results of a stack's cells")
+    if len(cells) > 1:
+        _check_stack(layer, has_states=has_given or shows_states, is_masked=steps is not None)
     for index, settings in enumerate(cells):
         cell = (ConvolutionCell if settings.op.startswith("Conv") else DenseCell)(g, settings, xs)
         names = [f"{layer.state_name}/{letter}{index or ''}" for letter in cell.state_names]
@@ -113,7 +122,7 @@ def _run_cells(
         last += states
     if given:
         raise RegraftError("it is given more states than it has")
-    return xs, states[0], last, starts[0] if repeats_state else cell.zeros()
+    return xs, states[0], last, starts[0] if _repeats_state(layer) else cell.zeros()
 
 
 def _kept_states(g: Builder, cell: Cell, names: Sequence[str], given: Sequence[Value | None]) -> list[Value]:

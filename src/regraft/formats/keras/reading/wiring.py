@@ -91,7 +91,8 @@ def chain(layers: list[Layer], built_shape: Json, version: Version) -> LayerGrap
 
 def _add_chain(layers: list[Layer], built_shape: Json, version: Version, found: list[Layer]) -> Json:
     """Adds the layers to `found`, and gives the last one's result."""
-    first, x = layers[0], None
+    first = layers[0]
+    x: Json = None
     if first.op == "Merge" and first.parts:  # Keras 1 starts a Sequential from several others
         x = [_add_branch(branch, found) for branch in first.parts.values()]
         first.parts = {}

@@ -1,7 +1,7 @@
 """Convert Keras's ResNet50.h5 to ONNX beside tf2onnx, and run both exports.
 
-The model is saved by tf-keras with random weights. A conversion is a whole process: the median of three for regraft, and
-one run for tf2onnx. A forward pass is the median of 40 at batch 1 in ONNX Runtime, after 5 to warm up.
+The model is saved by tf-keras with random weights. A conversion is a whole process: the median of three for regraft,
+and one run for tf2onnx. A forward pass is the median of 40 at batch 1 in ONNX Runtime, after 5 to warm up.
 """
 
 import compileall
