@@ -94,6 +94,14 @@ def test_refusals(tmp_path, text, count, words):
         result(network(tmp_path, text, np.ones(count)))
 
 
+def test_mish_keeps_its_digits_at_both_ends_without_a_softplus(tmp_path):
+    x = np.array([-80, -30, -5, -1e-3, 0.7, 19, 50, 1e30]).reshape(X.shape)
+    paths = network(tmp_path, "activation activation=mish")
+    np.testing.assert_allclose(result(paths, x), x * np.tanh(np.logaddexp(0, x)), rtol=1e-6)
+    regraft.convert(*paths, output=tmp_path / "net.onnx")
+    assert "Softplus" not in regraft.inspect(tmp_path / "net.onnx").graph.ops
+
+
 def test_each_file_alone_asks_for_the_other(tmp_path):
     for path, other in zip(network(tmp_path, "conv", np.ones(3)), (".weights file", ".cfg"), strict=True):
         with pytest.raises(RegraftError, match=f"give (the|its) {other} as well"):

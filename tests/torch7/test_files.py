@@ -45,11 +45,23 @@ def test_a_plain_table_is_weights(tmp_path, name):
 
 def test_a_checkpoint_names_its_model_without_a_prefix(tmp_path):
     layer = pointwise(gradWeight=ONES, finput=ONES, output=ONES, gain=ONES, gradGain=ONES)
-    path = write(tmp_path / "ckpt.net", {"model": sequence(layer), "state": {"m": ONES}, "epoch": 3, "hook": len})
+    loss = Object("nn.MSECriterion", gradInput=ONES)
+    path = write(
+        tmp_path / "ckpt.net", {"model": sequence(layer), "state": {"m": ONES}, "epoch": 3, "hook": len, "loss": loss}
+    )
     model = regraft.load(path)
     assert list(model.weights) == ["1.weight", "1.gain", "state.m"]
     assert_close(model.run(X, ["1"]), {"1": X * 3})
     assert "epoch" in " ".join(regraft.convert(path, output=tmp_path / "out.npz").notes)
+
+
+def test_a_normalised_weight_is_listed_as_its_parts(tmp_path):
+    assert regraft.load(saved(tmp_path, "dense-rows")).weights.keys() >= {"3.v", "3.g", "4.v", "4.g", "12.diagCov"}
+
+
+def test_a_connection_table_is_written_as_samediff(tmp_path):
+    regraft.convert(saved(tmp_path, "full-map"), output=tmp_path / "a.fb", shape={"input": (3, 2, 3)})
+    assert_close(regraft.load(tmp_path / "a.fb").run(arrays("full-map", "input")), arrays("full-map", "output"))
 
 
 def test_one_of_several_networks_is_chosen_by_its_key(tmp_path):

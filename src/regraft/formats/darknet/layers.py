@@ -245,7 +245,9 @@ def input_image(net: Section) -> Image:
     with within("[net]"):
         if "inputs" in net.options and not all(net.integer(key) for key in Image._fields):
             return Image(net.count("inputs"))
-        return Image(*(net.count(key, 0) for key in Image._fields))
+        if missing := [key for key in Image._fields if key not in net.options]:
+            raise RegraftError(f"it has no {missing[0]}=", "Darknet reads only keys that are in lower case")
+        return Image(*map(net.count, Image._fields))
 
 
 def lay_out(sections: Sequence[Section], pjreddie: bool) -> list[Layer]:

@@ -27,7 +27,7 @@ from regraft.formats.darknet.layers import HEADS, INPUT, Layer, lay_out
 
 _FORMAT, _FLOAT = "darknet", np.dtype("<f4")
 _NETWORK = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ \t]*\[[ \t]*(net|network|convolutional)[ \t]*\]")
-_HEADER = re.compile(rb"\0{4}[\1\2]\0{3}[\0-\5]\0{3}")
+_HEADER = re.compile(rb"\0{4}([\1\2]\0{7}|\x02\0{3}\x05\0{3})")  # the versions 0.1.0, 0.2.0 and 0.2.5
 _PJREDDIE = (0, 2, 0)  # AlexeyAB's fork writes 0.2.5
 
 

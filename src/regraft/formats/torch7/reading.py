@@ -27,7 +27,8 @@ DEEPEST = 100
 _START = re.compile(
     rb"(\x04\0\0\0\x01\0\0\0.|\x03\0\0\0\x01\0\0\0...\0[\1\2])\0\0\0|[34]\r?\n1\r?\n.*?\n(torch|nn)\.", re.S
 )
-_WEIGHTS = ("weight", "bias", "running_mean", "running_var")
+_WEIGHTS = ("weight", "bias", "running_mean", "running_var", "v", "g", "diagCov")
+_BUFFERS = ("input", "output", "gradInput", "maxVals")  # these have gradients too, or are one
 _CONSTANTS = ("connTable", "constant_scalar", "kernel", "value")  # tensors that are settings
 _LEFT_BY_A_RUN = re.compile(r"_.*|grad.*|output|train|loss|i(height|width|time)|prev_N|(output|input|i|o)Size")
 _MAKES_ITS_OWN_MODULES = re.compile(r".*(Instance|Contrastive|Divisive|Subtractive)Normalization|nn\.Inception")
@@ -106,7 +107,9 @@ def _visit(contents: Contents, value: object, path: str, above: tuple[Table, ...
     elif is_module(value):
         _visit_module(contents, value, path, above)
     elif value not in above:
-        keys = (key for key in value.fields if isinstance(key, str | int | float))
+        keys = (
+            key for key in value.fields if isinstance(key, str | int | float) and not (value.kind and key in _BUFFERS)
+        )
         for key in sorted(keys, key=lambda key: (0, "") if isinstance(key, str) else (key, "")):
             is_model = key == "model" and not above and is_module(value.fields[key])
             _visit(contents, value.fields[key], "" if is_model else joined(path, key), (*above, value))
@@ -123,16 +126,12 @@ def _visit_module(contents: Contents, module: Table, path: str, above: tuple[Tab
 
 
 def _weights(module: Table) -> Iterator[tuple[str, Tensor]]:
-    """Besides the usual four, a module's own parameter is known by its gradient, such as gradG for g."""
+    """Besides those of nn, a module's own parameter is known by its gradient, such as gradGain for gain."""
     trained = (
         key for key in module.fields if isinstance(key, str) and f"grad{key[:1].upper()}{key[1:]}" in module.fields
     )
     for key in dict.fromkeys([*_WEIGHTS, *trained]):
-        if (
-            isinstance(tensor := module.fields.get(key), Tensor)
-            and tensor.size
-            and not key.endswith(("input", "output"))
-        ):
+        if isinstance(tensor := module.fields.get(key), Tensor) and tensor.size and key not in _BUFFERS:
             yield key, tensor
 
 

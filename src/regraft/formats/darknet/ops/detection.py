@@ -77,13 +77,14 @@ def gaussian_yolo(g: Builder, layer: Layer, x: Value) -> Value:
 
 @darknet_layer("region")
 def region(g: Builder, layer: Layer, x: Value) -> Value:
+    """With `background`, one more class takes the place of the objectness."""
     fields, coords = _by_anchor(g, layer, x), _box_fields(layer)
-    if layer.integer("background"):
-        raise RegraftError("background is not supported: only one of the two Darknets has it")
-    objectness, classes = _cut(fields, coords, coords + 1).op("Sigmoid"), _cut(fields, coords + 1)
-    is_softmax = layer.tree or layer.integer("softmax")
+    is_softmax, has_background = layer.tree or layer.integer("softmax"), layer.integer("background")
+    first = coords if has_background and is_softmax and not layer.tree else coords + 1
+    objectness, classes = _cut(fields, coords, first), _cut(fields, first)
+    kept = [] if first == coords else [objectness if has_background else objectness.op("Sigmoid")]
     classes = Term(g, tree_softmax(g, classes.value, layer.tree, 2)) if is_softmax else classes.op("Sigmoid")
-    return _joined(g, [_cut(fields, 0, 2).op("Sigmoid"), _cut(fields, 2, coords), objectness, classes], x)
+    return _joined(g, [_cut(fields, 0, 2).op("Sigmoid"), _cut(fields, 2, coords), *kept, classes], x)
 
 
 def _first_yolo_parts(g: Builder, layer: Layer, x: Value) -> list[Term]:
@@ -139,7 +140,9 @@ def _anchored(g: Builder, layer: Layer, x: Value, image: Sequence[Size]) -> tupl
     sizes = sizes * sizes * 4 if layer.kind == "yolo" and layer.integer("new_coords") else sizes.op("Exp")
     unit = [width, height] if layer.kind == "region" else image[::-1]  # a region's anchors count cells, not pixels
     sizes = sizes * _anchors(layer) / g.cast(g.ints(unit), np.float32)
-    scores = _cut(fields, coords, coords + 1, axis=4) * _along_paths(_cut(fields, coords + 1, axis=4), layer.tree)
+    scores = _along_paths(_cut(fields, coords + 1, axis=4), layer.tree)
+    if layer.kind != "region" or not layer.integer("background"):
+        scores *= _cut(fields, coords, coords + 1, axis=4)
     if layer.kind == "Gaussian_yolo":
         scores *= 1 - _cut(fields, 1, 8, 2, axis=4).op("ReduceMean", [4])
         if shift := {"left_top": 0.5, "right_bottom": -0.5}.get(layer.text("yolo_point")):

@@ -29,6 +29,7 @@ _ignore(r"bools\..*", "cumprod cumsum matmul tensordot tensormmul")
 # These only say how memory is kept and checked.
 _ignore(r".*", "Assert create create_list gather_list read_list scatter_list split_list stack_list write_list")
 
+_ignore(r"bools\.0", "scatter_add scatter_max scatter_min scatter_mul scatter_nd_update")  # one row at a time
 _ignore(r"ints\.9", "maxpool2d")  # whether an average counts the padding
 _ignore(r"ints\.13", "maxpool3dnew")
 _ignore(r"floats\.1", "match_condition_transform")  # the tolerance of a test for equality

@@ -1,11 +1,10 @@
 """Convolutions. Their fields name the width first, and their kernels may be stored as matrices."""
 
-import numpy as np
-
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.formats.torch7 import torch7_layer
 from regraft.formats.torch7.module import Module
+from regraft.formats.torch7.ops.dense import from_zero
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
@@ -55,7 +54,7 @@ def depthwise(g: Builder, m: Module, x: Value) -> Value:
 
 def _connected_kernel(g: Builder, m: Module) -> Value:
     """Each row of `connTable` joins one input plane to one output plane. This gives (in, out, height, width)."""
-    pairs = g.constant(m.attr("connTable").numpy().astype(np.int64) - 1)
+    pairs = from_zero(g, m.weight("connTable"))
     shape = [m.attr("nInputPlane"), m.attr("nOutputPlane"), *m.per_axis("k")]
     return scatter_into_zeros(g, pairs, m.weight(), g.ints(shape))
 

@@ -73,13 +73,13 @@ def euclidean(g: Builder, m: Module, x: Value) -> Value:
     return norm(difference if m.kind == "nn.Euclidean" else difference * m.weight("diagCov"), -2, keep=False).value
 
 
-def _from_zero(g: Builder, indices: Value) -> Value:
+def from_zero(g: Builder, indices: Value) -> Value:
     return g.op("Sub", g.cast(indices, np.int64), 1)
 
 
 @torch7_layer("nn.LookupTable")
 def lookup_table(g: Builder, m: Module, x: Value) -> Value:
-    rows = Term(g, gather(g, m.weight(), _from_zero(g, x)))
+    rows = Term(g, gather(g, m.weight(), from_zero(g, x)))
     if limit := m.attr("maxNorm", None):
         size = norm(rows, -1, m.attr("normType", 2))
         rows = where(size > limit, rows * (limit / (size + 1e-7)), rows)
@@ -89,9 +89,9 @@ def lookup_table(g: Builder, m: Module, x: Value) -> Value:
 @torch7_layer("nn.OneHot")
 def one_hot(g: Builder, m: Module, x: Value) -> Value:
     count = m.attr("outputSize")
-    return g.cast(hot(g, in_range(g, _from_zero(g, x), count, "an index"), count), m.attr("output").dtype)
+    return g.cast(hot(g, in_range(g, from_zero(g, x), count, "an index"), count), m.attr("output").dtype)
 
 
 @torch7_layer("nn.Index")
 def index(g: Builder, m: Module, x: Value, indices: Value) -> Value:
-    return gather(g, x, _from_zero(g, indices), m.axis(x, "dimension"))
+    return gather(g, x, from_zero(g, indices), m.axis(x, "dimension"))

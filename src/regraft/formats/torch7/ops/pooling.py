@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.formats.torch7 import torch7_layer
 from regraft.formats.torch7.module import Module
@@ -47,6 +48,18 @@ def max_pooling(g: Builder, m: Module, x: Value) -> Value:
 @torch7_layer("nn.TemporalMaxPooling")
 def temporal_max_pooling(g: Builder, m: Module, x: Value) -> Value:
     return along_time(g, max_pooling(g, m, along_time(g, x)))
+
+
+@torch7_layer("nn.TemporalDynamicKMaxPooling")
+def k_max_pooling(g: Builder, m: Module, x: Value) -> Value:
+    """Each feature's largest values, in their order in time."""
+    share, length = m.attr("factor"), g.shape(x)[-2]
+    if share and length is None:
+        raise RegraftError("the number of frames must be known before the run", "fix the inputs with --shape")
+    count = max(m.attr("minK"), math.ceil(share * (length or 0)))
+    _, frames = g.ops("TopK", 2, x, [count], axis=-2)
+    in_order, _ = g.ops("TopK", 2, frames, [count], axis=-2, largest=0)
+    return g.op("GatherElements", x, in_order, axis=-2)
 
 
 @torch7_layer("nn.SpatialMaxUnpooling", "nn.VolumetricMaxUnpooling")
