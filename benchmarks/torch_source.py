@@ -4,10 +4,15 @@ One source is Caffe's ResNet-50 and the other slim's, both with random weights. 
 the median of three. Forward passes are timed in one process, in eval mode without gradients, with PyTorch's default
 threads. The two networks take turns, and each figure is the median of its turns. The direct network is given the
 exported one's weights, and their results must agree.
+
+Chains of narrow residual blocks show how the time to export grows with their number.
 """
 
 import json
 from pathlib import Path
+
+import numpy as np
+import onnx
 
 from benchmarks import measure
 from tools import oracles
@@ -50,6 +55,27 @@ def resnet50():
     return "\n".join(lines)
 
 
+def residual_chain(blocks):
+    lines, stored = [], {}
+    for n in range(blocks):
+        stored |= {f"{name}{n}": np.full((4, 4, 3, 3), n, np.float32) for name in "uv"}
+        lines.append(f"""a{n} = Conv <pads = [1, 1, 1, 1]> (x{n}, u{n})  r{n} = Relu(a{n})
+            b{n} = Conv <pads = [1, 1, 1, 1]> (r{n}, v{n})  s{n} = Add(x{n}, b{n})  x{n + 1} = Relu(s{n})""")
+    graph = f"net (float[1, 4, 8, 8] x0) => (float[1, 4, 8, 8] x{blocks}) {{ {' '.join(lines)} }}"
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 18]> {graph}')
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(x, name) for name, x in stored.items())
+    return model
+
+
+def growth():
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    rows, source = [], FOLDER / "chain.onnx"
+    for blocks in (1, 30, 300, 1000):
+        onnx.save(residual_chain(blocks), source)
+        rows.append([blocks, measure.process([*measure.REGRAFT, "convert", source, "-o", FOLDER / "chain.py"])])
+    measure.table(["residual blocks", "export"], rows)
+
+
 def prepare():
     prototxt, weights = SOURCES["Caffe"]
     if not weights.exists():
@@ -74,6 +100,8 @@ def main():
     measure.table(["export", "regraft", "lines"], exports)
     print()
     measure.table(["forward pass", "exported", "written directly", "ratio"], passes)
+    print()
+    growth()
 
 
 if __name__ == "__main__":

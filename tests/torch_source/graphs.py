@@ -178,6 +178,111 @@ def loop_that_overflows():
     return parsed(text, one=np.int32(1), big=np.int32(48271), prime=np.int32(97)), {"n": np.array(4)}
 
 
+def _lstm_step(x, h, c, n=""):
+    """As TensorFlow 1 has it: one kernel for the input and the state, and a bias of 1 on the forget gate."""
+    return f"""both{n} = Concat <axis = 1> ({x}, {h})  sums{n} = Gemm(both{n}, kernel, bias)
+        i{n}, g{n}, f{n}, o{n} = Split <axis = 1, num_outputs = 4> (sums{n})  raised{n} = Add(f{n}, unit)
+        keep{n} = Sigmoid(raised{n})  write{n} = Sigmoid(i{n})  show{n} = Sigmoid(o{n})  fresh{n} = Tanh(g{n})
+        kept{n} = Mul({c}, keep{n})  added{n} = Mul(write{n}, fresh{n})  c{n} = Add(kept{n}, added{n})
+        squashed{n} = Tanh(c{n})  h{n} = Mul(squashed{n}, show{n})
+    """
+
+
+def _lstm_weights(features=4):
+    return {"kernel": real(features + 3, 12), "bias": real(12), "unit": np.float32(1)}
+
+
+def _over_steps(states, step, **stored):
+    """A loop over 5 steps of `xs`. `step` reads `x` and each `old_STATE`, and makes `item` and each `new_STATE`."""
+
+    def listed(prefix, kind="float[2, 3] "):
+        return ", ".join(f"{kind}{prefix}_{state}" for state in states)
+
+    text = f"""net (float[2, 5, 4] xs, int32[2] lengths, {listed("first")}) => (float[] ys, {listed("last")}) {{
+        count, {listed("last", "")}, ys = Loop(, yes, zero, {listed("first", "")}) <body =
+            turn (int64 turn, bool go, int64 t, {listed("old")})
+            => (bool again, int64 u, {listed("new")}, float[2, 3] item)
+            {{ u = Add(t, one)  again = Less(u, five)  x = Gather <axis = 1> (xs, t)  {step} }}>
+    }}"""
+    feeds = {"xs": real(2, 5, 4), "lengths": np.int32([0, 4])} | {f"first_{state}": real(2, 3) for state in states}
+    return parsed(text, yes=True, zero=0, one=1, five=5, **stored), feeds
+
+
+def lstm_in_a_loop():
+    step = _lstm_step("x", "old_h", "old_c") + "new_c = Identity(c)  new_h = Identity(h)  item = Identity(h)"
+    return _over_steps("ch", step, **_lstm_weights())
+
+
+def lstm_with_lengths_in_a_loop():
+    step = """now = Cast <to = 6> (t)  over = GreaterOrEqual(now, lengths)  ended = Unsqueeze(over, last)
+        new_c = Where(ended, old_c, c)  new_h = Where(ended, old_h, h)  item = Where(ended, nothing, h)"""
+    return _over_steps(
+        "hc", _lstm_step("x", "old_h", "old_c") + step, **_lstm_weights(), last=[1], nothing=np.float32(0)
+    )
+
+
+def lstm_that_lists_its_cells():
+    """`nn.LSTM` gives only the last one."""
+    step = _lstm_step("x", "old_h", "old_c") + "new_c = Identity(c)  new_h = Identity(h)  item = Identity(c)"
+    return _over_steps("ch", step, **_lstm_weights())
+
+
+def gru_in_a_loop():
+    step = """own = Gemm(x, w, b)  xz, xr, xn = Split <axis = 1, num_outputs = 3> (own)
+        recurrent = Gemm(old_h, r, rb)  hz, hr, hn = Split <axis = -1, num_outputs = 3> (recurrent)
+        zs = Add(xz, hz)  z = Sigmoid(zs)  rs = Add(xr, hr)  reset = Sigmoid(rs)  part = Mul(reset, hn)
+        ns = Add(xn, part)  n = Tanh(ns)  rest = Sub(unit, z)  kept = Mul(z, old_h)  added = Mul(rest, n)
+        new_h = Add(kept, added)  item = Identity(new_h)"""
+    return _over_steps("h", step, w=real(4, 9), b=real(9), r=real(3, 9), rb=real(9), unit=np.float32(1))
+
+
+def rnn_in_a_loop():
+    step = "a = Gemm(x, w, b)  d = MatMul(old_h, r)  s = Add(a, d)  new_h = Tanh(s)  item = Identity(new_h)"
+    return _over_steps("h", step, w=real(4, 3), b=real(3), r=real(3, 3))
+
+
+def _unrolled(inputs):
+    steps = "".join(_lstm_step(x, f"h{n}", f"c{n}", n + 1) for n, x in enumerate(inputs))
+    ports = "float[2, 3] x0, float[2, 3] x1, float[2, 3] x2, float[2, 3] h0, float[2, 3] c0"
+    text = f"net ({ports}) => (float[2, 3] h1, float[2, 3] h3, float[2, 3] c3) {{ {steps} }}"
+    return parsed(text, **_lstm_weights(3)), {name: real(2, 3) for name in ["x0", "x1", "x2", "h0", "c0"]}
+
+
+def unrolled_lstm():
+    return _unrolled(["x0", "x1", "x2"])
+
+
+def unrolled_decoder():
+    """Its last input is its first output, so its steps cannot run as one layer."""
+    return _unrolled(["x0", "x1", "h1"])
+
+
+def spelt_out_transformer():
+    """A group norm, an RMS norm and attention, as PyTorch exports them before opset 21."""
+    text = """net (float[2, 4, 3, 6] x, float[2, 1, 3, 3] mask) => (float[2, 4, 3, 6] y) {
+        a = Reshape(x, groups)  b = InstanceNormalization(a, ones, zeros)  whole = Shape(x)  c = Reshape(b, whole)
+        d = Mul(c, gamma)  e = Add(d, beta)
+        squares = Pow(e, two)  mean = ReduceMean(squares, last)  f = Add(mean, eps)  root = Sqrt(f)
+        inverse = Reciprocal(root)  g = Mul(e, inverse)  v = Mul(scale, g)
+        q = Mul(v, factor)  turned = Transpose <perm = [0, 1, 3, 2]> (x)  k = Mul(turned, factor)
+        products = MatMul(q, k)  scores = Add(products, mask)  p = Softmax(scores)
+        lost = IsNaN(p)  weights = Where(lost, nothing, p)  y = MatMul(weights, v)
+    }"""
+    numbers = {"two": 2, "eps": 0.01, "factor": 0.7, "nothing": 0, "ones": [1, 1], "zeros": [0, 0]}
+    stored = {name: np.float32(number) for name, number in numbers.items()} | {"groups": [0, 2, -1], "last": [-1]}
+    mask = real(2, 1, 3, 3)
+    mask[0, 0, 1] = mask[1, 0, 2, 0] = -np.inf
+    model = parsed(text, **stored, gamma=real(4, 1, 1), beta=real(4, 1, 1), scale=real(6))
+    return model, {"x": real(2, 4, 3, 6), "mask": mask}
+
+
+def tied_head():
+    text = """net (int64[2, 3] ids) => (float[2, 3, 9] y) {
+        [embed] e = Gather(table, ids)  turned = Transpose <perm = [1, 0]> (table)  [head] y = MatMul(e, turned)
+    }"""
+    return parsed(text, table=real(9, 4)), {"ids": np.arange(6).reshape(2, 3)}
+
+
 GRAPHS = {
     make.__name__: make()
     for make in [
@@ -194,5 +299,14 @@ GRAPHS = {
         swapping_loop,
         loop_that_tests_last,
         loop_that_overflows,
+        lstm_in_a_loop,
+        lstm_with_lengths_in_a_loop,
+        lstm_that_lists_its_cells,
+        gru_in_a_loop,
+        rnn_in_a_loop,
+        unrolled_lstm,
+        unrolled_decoder,
+        spelt_out_transformer,
+        tied_head,
     ]
 }

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from safetensors.torch import save_file
 
 FOLDER = Path(sys.argv[1])
 torch.manual_seed(0)
@@ -75,6 +76,21 @@ def fine_tuning():
     return losses
 
 
+def reloaded(name, head, replacement):
+    """Whether a network with another head is saved and loaded as it is, and the error if a tensor is left out."""
+    (net, inputs), path = opened(name), FOLDER / "tuned.safetensors"
+    load = runpy.run_path(str(FOLDER / f"{name}.py"))["load"]
+    setattr(net, head, replacement or getattr(net, head))
+    save_file(net.state_dict(), path)
+    again = load(path)
+    same = torch.equal(again(*inputs), net(*inputs)) and len([*again.parameters()]) == len([*net.parameters()])
+    save_file({key: x for key, x in net.state_dict().items() if key != f"{head}.weight"}, path)
+    try:
+        load(path)
+    except KeyError as error:
+        return [same, error.args[0]]
+
+
 def wrong_size():
     try:
         opened("digits")[0](torch.zeros(1, 1, 29, 28))  # its pooling would hide the extra row
@@ -85,4 +101,10 @@ def wrong_size():
 report = {path.stem: observe(path.stem) for path in FOLDER.glob("*.py")}
 report.update({"modes": modes(), "losses": fine_tuning(), "wrong size": wrong_size()})
 report["exported"] = [exported(name) for name in ("digits", "residual_network", "same_padding")]
+report["reloaded"] = {
+    "dense": reloaded("digits", "fc2", torch.nn.Linear(48, 2)),
+    "convolution": reloaded("shared_weights", "second", torch.nn.Conv2d(2, 5, 3, 2)),
+    "still tied": reloaded("tied_head", "head", None),
+    "no longer tied": reloaded("tied_head", "head", torch.nn.Linear(4, 9)),
+}
 print(json.dumps(report))

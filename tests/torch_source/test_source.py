@@ -14,7 +14,9 @@ from safetensors.numpy import load_file
 
 import regraft
 from regraft.formats.torch_source import naming, printing
+from regraft.graph import known_values
 from tests.torch_source.graphs import GRAPHS, HOSTILE
+from tests.torch_source.op_cases import real
 from tests.torch_source.support import assert_ruff_is_content, export, parsed
 
 DEMO = [resources.files("regraft") / "demo_model" / name for name in ("deploy.prototxt", "digits.caffemodel")]
@@ -69,6 +71,72 @@ def test_norms_that_are_spelt_out_become_layers(source):
     assert re.findall(r"= (nn\..*)", text) == ["nn.BatchNorm2d(3, eps=0.01)", "nn.LayerNorm(5, eps=0.01)"]
     assert "F.silu" in text
     assert re.search(r"return F\.silu\(self\.\w+\(x\)\)", source("keras_channels_last"))
+
+
+@pytest.mark.parametrize(
+    ("name", "layers"),
+    [
+        ("lstm_in_a_loop", ["LSTM"]),
+        ("lstm_with_lengths_in_a_loop", ["LSTM"]),
+        ("gru_in_a_loop", ["GRU"]),
+        ("rnn_in_a_loop", ["RNN"]),
+        ("unrolled_lstm", ["LSTM"]),
+        ("lstm_that_lists_its_cells", ["Linear"]),
+        ("unrolled_decoder", ["Linear"]),
+        ("spelt_out_transformer", ["GroupNorm", "RMSNorm"]),
+    ],
+)
+def test_arithmetic_becomes_the_layers_that_can_express_it(source, name, layers):
+    assert re.findall(r"self\.\w+ = nn\.(\w+)", source(name)) == layers
+
+
+def test_attention_is_pytorchs_own_call(source):
+    assert re.findall(r"F\.(\w+)", source("spelt_out_transformer")) == ["scaled_dot_product_attention"]
+
+
+def test_an_lstm_whose_large_weights_are_rearranged_is_a_layer(tmp_path, monkeypatch):
+    monkeypatch.setattr(known_values, "KNOWN_ELEMENTS", 8)
+    text = """net (float[5, 1, 2] x) => (float[] y) {
+        w = Gather <axis = 1> (stored, order)  b = Pad(half, pads)  y = LSTM <hidden_size = 2> (x, w, w, b)
+    }"""
+    model = parsed(text, stored=real(1, 8, 2), order=np.arange(8)[::-1], half=real(1, 8), pads=[0, 0, 0, 8])
+    assert "nn.LSTM(2, 2)" in export(model, tmp_path / "net.py")
+
+
+@pytest.mark.parametrize(
+    ("hints", "names"),
+    [
+        (["loc_branch_concat_1/concat", "cls_branch_concat_1/concat"], ["loc_concat_1_concat", "cls_concat_1_concat"]),
+        (["head/short", "head/other"], ["head_short", "head_other"]),
+        (
+            [
+                "net/a/x/the_same_long_last_scope",
+                "net/a/y/the_same_long_last_scope",
+                "net/b/x/the_same_long_last_scope",
+            ],
+            ["a_x_same_long_last_scope", "a_y_same_long_last_scope", "b_same_long_last_scope"],
+        ),
+    ],
+)
+def test_long_names_keep_what_tells_them_apart(hints, names):
+    assert naming.identifiers(hints, ["value"] * len(hints), 24) == names
+
+
+def test_a_block_is_named_after_its_convolutions_and_not_its_pool(tmp_path):
+    lines, kernels = [], {}
+    for n, title in enumerate("abcdef"):
+        kernels |= {f"{key}{n}": real(2, 2, 1, 1) for key in "uv"}
+        lines.append(f"""[maxpool2d_{n}] p{n} = MaxPool <kernel_shape = [1, 1]> (x{n})
+            [stage_{title}_conv1] a{n} = Conv(p{n}, u{n})  r{n} = Relu(a{n})
+            [stage_{title}_conv2] b{n} = Conv(r{n}, v{n})  x{n + 1} = Relu(b{n})""")
+    model = parsed(f"net (float[1, 2, 3, 3] x0) => (float[] x6) {{ {' '.join(lines)} }}", **kernels)
+    assert re.findall(r"self\.(\w+) = Block", export(model, tmp_path / "net.py")) == [f"stage_{n}" for n in "abcdef"]
+
+
+def test_layers_are_named_after_the_modules_that_pytorch_exported(tmp_path):
+    model = parsed("net (float[1, 2] x) => (float[] y) { [node_linear_7] y = MatMul(x, w) }", w=real(2, 3))
+    model.graph.node[0].metadata_props.add(key="pkg.torch.onnx.name_scopes", value="['', 'mlp', 'mlp.up', 'linear_7']")
+    assert "self.up = nn.Linear" in export(model, tmp_path / "net.py")
 
 
 def test_a_dense_layer_takes_over_the_order_of_flattening(source):

@@ -15,7 +15,15 @@ from tools import oracles
 
 pytestmark = pytest.mark.conformance
 
-NETWORKS = ["residual_network", "unfused_norms", "shared_weights", "flattened_image", "tokens"]
+NETWORKS = [
+    "residual_network",
+    "unfused_norms",
+    "shared_weights",
+    "flattened_image",
+    "tokens",
+    "tied_head",
+    "unrolled_lstm",
+]
 OPS = ["lstm_1", "gru_0", "gather_5", "prelu_1", "convtranspose_5"]
 
 
@@ -64,6 +72,13 @@ def test_a_cnn_survives_torch_export(seen):
 
 def test_fine_tuning_on_new_labels_lowers_the_loss(seen):
     assert np.mean(seen["losses"][-5:]) < seen["losses"][0] / 5
+
+
+@pytest.mark.parametrize(
+    ("case", "head"), [("dense", "fc2"), ("convolution", "second"), ("still tied", "head"), ("no longer tied", "head")]
+)
+def test_a_new_head_is_saved_and_loaded(seen, case, head):
+    assert seen["reloaded"][case] == [True, f"{head}.weight"]
 
 
 def test_a_size_that_it_was_not_made_for_is_refused(seen):

@@ -26,8 +26,9 @@ Attributes = dict[str, Any]  # of an ONNX node, whose op tells the type of each
 
 
 class Hints(TypedDict, total=False):
-    """What a source's op promises and ONNX's does not. `passes/ort_workarounds` reads each."""
+    """What a source's op promises and ONNX's does not. `passes/ort_workarounds` reads most."""
 
+    module: str  # the path of the PyTorch module that it was exported from, for a writer that names layers
     keeps_nan: bool  # a maximum or a minimum is NaN if any of its terms is
     skips_nan: bool  # a search or a pool passes over NaN
     refuses_negative: bool  # a negative index stops the run

@@ -12,7 +12,7 @@ from regraft.graph.common import Origin, Role, Value, dtype_of, onnx_type, origi
 
 _NOT_TRAINED = re.compile(
     r"(moving|running)_(mean|var|variance)$|(mean|variance)/EMA$"
-    r"|(^|[/.])((img|image|pixel|rgb|input)_)?(means?|std|anchors|priors)(_\d+)?$"
+    r"|(^|[/.])((img|image|pixel|rgb|input)_)?(means?|std|anchors|priors|inv_freq)(_\d+)?$"
     r"|(^|/)(sub|mul|div|truediv)(_\d+)?/[xy]$",  # TensorFlow's name for the list in `image - [123, 117, 104]`
     re.IGNORECASE,
 )

@@ -8,7 +8,7 @@ from regraft.formats.torch_source.repeats import StatementRun, activation_in, be
 from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Var, expr, name, replaced, walk
 
 _MOST_CLASSES = 24
-_TITLES = {"bn": "BN", "prelu": "PReLU", "lstm": "LSTM", "gru": "GRU", "rnn": "RNN"}
+_TITLES = {"bn": "BN", "gn": "GN", "rms": "RMS", "prelu": "PReLU", "lstm": "LSTM", "gru": "GRU", "rnn": "RNN"}
 
 
 def fold_repeats(net: ModuleClass, tied: set[Member]) -> list[ModuleClass]:
@@ -45,8 +45,8 @@ def _fold(body: list[Statement], runs: Sequence[StatementRun], anchor: Var | Non
 
 def _class_from(body: Sequence[Statement], run: StatementRun, places: Sequence[Member], title: Symbol) -> ModuleClass:
     statements = body[run.start : run.stop]
-    hints = ["x", "y", "z", "w"]
-    own = {var: Var(hint, var.holds) for var, hint in zip(run.inputs, hints, strict=False)}
+    hints = iter("xyzw")
+    own = {var: Var(var.hint if var.holds == "number" else next(hints), var.holds) for var in run.inputs}
     own |= {var: Var(var.hint, var.holds) for statement in statements for var in statement.targets}
     table: dict[Expr, Expr] = dict(zip(run.members, places, strict=True))
     table.update(own.items())
@@ -118,9 +118,10 @@ def _title(statements: Sequence[Statement], run: StatementRun) -> str:
     if len(statements) <= 4 and not sums and not {"block", "parameter", "buffer"} & set(kinds):
         layers = "".join(_TITLES.get(kind, kind.title()) for kind in kinds)
         return layers + (activation_in(statements[-1]) or "")
+    attends = not called.isdisjoint(["softmax", "scaled_dot_product_attention"])
     signs = {
-        "TransformerBlock": "softmax" in called and "norm" in kinds,
-        "Attention": "softmax" in called,
+        "TransformerBlock": attends and not {"norm", "rms"}.isdisjoint(kinds),
+        "Attention": attends,
         "Cell": {"sigmoid", "tanh"} <= called,
         "ResidualBlock": any(var in parts for parts in sums for var in run.inputs[:1]),
         "BranchedBlock": "cat" in called,

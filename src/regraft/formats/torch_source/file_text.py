@@ -8,7 +8,7 @@ from regraft.core.text import shape_text
 from regraft.formats.torch_source import helpers
 from regraft.formats.torch_source.members import REQUIRED, Member, ModuleClass, members_in
 from regraft.formats.torch_source.printing import INDENT, WIDTH, body_lines, lines, quoted, text
-from regraft.formats.torch_source.syntax import Expr, expr, flattened, name, nn, torch, walk
+from regraft.formats.torch_source.syntax import Expr, Var, expr, flattened, name, nn, torch, walk
 
 _DOCSTRING = '''\
 """A trained network as PyTorch source, written by regraft.
@@ -18,6 +18,12 @@ original's names for the arguments and results of `forward`, which keep the
 original's layout. Any HEADS are its last layers, which fine-tuning may resize.
 """'''
 
+_NUMBERS = {"flag": "bool", "real": "float"}  # by the variable's hint
+_CONTAINERS = {
+    "list": "list[torch.Tensor]",
+    "packed": "nn.utils.rnn.PackedSequence",
+    "pair": "tuple[torch.Tensor, torch.Tensor]",
+}
 _NUMERIC = ("int", "len", "max", "min")  # `torch.fx` follows these over a dynamic size only if it is told to
 
 
@@ -29,7 +35,8 @@ def source(
 ) -> str:
     used = {leaf.text for module in classes for tree in _trees(module) for leaf in walk(tree) if leaf.form == "name"}
     net, wrapped = classes[-1], [f'torch.fx.wrap("{builtin}")' for builtin in _NUMERIC if builtin in used]
-    wishes = {"fit_head": net.heads, "copy_shared": net.ties, "torch": wrapped or _tied_heads(net)}
+    annotated = any(var.holds in ("list", "pair") for module in classes for var in module.inputs)
+    wishes = {"fit_head": net.heads, "copy_shared": net.ties, "torch": wrapped or annotated or _tied_heads(net)}
     others = [helper for helper, wanted in wishes.items() if wanted]
     imports, needed = helpers.needed_by(used, ["Path", "load_file", "nn", *others])
     header = [
@@ -102,11 +109,17 @@ def _class(module: ModuleClass) -> Iterator[str]:
         if module.ties:
             yield f"{INDENT * 2}self.register_state_dict_post_hook(copy_shared)"
         yield ""
-    yield from lines("def ", name("forward")(name("self"), *module.inputs), 1, ":")
+    yield from lines("def ", name("forward")(name("self"), *map(_formal, module.inputs)), 1, ":")
     yield from body_lines(module.body, 2)
     if states := [member for member in members if member.kind == "state"]:
         yield from ("", f"{INDENT}def reset(self):", f'{INDENT * 2}"""Make the next call a first one."""')
         yield from (f"{INDENT * 2}{text(state)}.reset()" for state in states)
+
+
+def _formal(var: Var) -> Expr:
+    """TorchScript takes an argument with no annotation for a tensor."""
+    kind = _NUMBERS.get(var.hint, "int") if var.holds == "number" else _CONTAINERS.get(var.holds)
+    return var if kind is None else Expr("name", f"{var.text}: {kind}")
 
 
 def _member(member: Member) -> list[str]:

@@ -13,6 +13,7 @@ from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.formats.torch_source import blocks, naming, simplification
 from regraft.formats.torch_source.members import Constructor, Member, ModuleClass, Stored, members_in
+from regraft.formats.torch_source.recurrences import join_cells
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Symbol, Var, expr, flattened, name, torch, walk
 from regraft.formats.torch_source.translator import Translator
 from regraft.formats.torch_source.value_facts import holds
@@ -32,6 +33,7 @@ class GeneratedModule:
 
 def translate(graph: Graph) -> ModuleClass:
     """The network as one flat class. Every op that has no PyTorch form is listed at once."""
+    join_cells(graph)
     main = graph.model.graph
     t = Translator(main)
     for value, var in t.inputs.items():

@@ -16,6 +16,7 @@ from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Symbol,
 _LONGEST = 250
 _LONGEST_CHAIN = 24
 _MOST_INPUTS = 4
+_MOST_SIZES = 3
 _MOST_RESULTS = 2
 _CLASS_LINES = 6
 _WHOLE = 1.6  # the favour shown to a run that uses up its input, as a residual block does and its branch does not
@@ -57,6 +58,15 @@ def _pointwise(run: StatementRun) -> tuple[bool, ...]:
     """Which of several convolutions are 1 x 1. That is part of a block's build, as their sizes are not."""
     sizes = [a.value for member in run.members for a in member.constructor.arguments if a.name == "kernel_size"]
     return tuple(size.text == "1" for size in sizes) if sizes[1:] else ()
+
+
+def _tensor_count(run: StatementRun) -> int:
+    return sum(var.holds != "number" for var in run.inputs)
+
+
+def _has_few_inputs(run: StatementRun) -> bool:
+    """Sizes count apart, so that a transformer's block may take its batch and its length too."""
+    return len(run.inputs) <= _MOST_INPUTS + _MOST_SIZES and _tensor_count(run) <= _MOST_INPUTS
 
 
 def _without_chains(group: list[StatementRun], length: int) -> list[StatementRun]:
@@ -122,7 +132,7 @@ class _Finder:
             longer: dict[Hashable, list[StatementRun]] = defaultdict(list)
             for index, group in enumerate(groups):
                 for run in group:
-                    if self.movable[run.stop] and (step := self._grow(run)) and len(run.inputs) <= _MOST_INPUTS:
+                    if self.movable[run.stop] and (step := self._grow(run)) and _has_few_inputs(run):
                         longer[index, step].append(run)
             kept = (_without_chains(group, length) for group in longer.values())
             groups = [group for group in kept if group[-1].start - group[0].start >= length]
@@ -154,7 +164,7 @@ class _Finder:
         if saved <= 0 or self._is_several_units(first) or self._ends_inside_a_unit(runs[0]):
             return 0, []
         whole = sum(self._uses_up(run) + _is_one_scope(run, runs) / 2 for run in runs) / len(runs)
-        return saved * _WHOLE**whole / len(first.inputs) ** 0.5 / len(runs[0].results), runs
+        return saved * _WHOLE**whole / max(_tensor_count(first), 1) ** 0.5 / len(runs[0].results), runs
 
     def _uses_up(self, run: StatementRun) -> bool:
         uses = self.uses[run.inputs[0]]

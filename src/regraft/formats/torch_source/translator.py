@@ -203,7 +203,8 @@ class Translator(Facts):
             return plain(array.flat[0])
         if (numbers := self.numbers(value)) is not None:
             return numbers.item()
-        return self.let(self(value).item(), "flag" if holds(value) == "bool" else "n", "number")
+        hint = "flag" if holds(value) == "bool" else "real" if "float" in holds(value) else "n"
+        return self.let(self(value).item(), hint, "number")
 
     def ints(self, value: Value) -> list[Number]:
         """A vector of known length, as Python's numbers."""
@@ -216,7 +217,7 @@ class Translator(Facts):
         if np.prod(shape) == 1:
             return [self.number(value)]
         if "float" in holds(value):
-            return [self.let(self(value)[at].item(), "n", "number") for at in range(shape[0])]
+            return [self.let(self(value)[at].item(), "real", "number") for at in range(shape[0])]
         return list(self.unpack(name("integers")(self(value)), [Var("size", "number") for _ in range(shape[0])]))
 
     def sizes(self, value: Value) -> Expr:
@@ -253,6 +254,11 @@ class Translator(Facts):
 
     # New tensors and members
 
+    @property
+    def module(self) -> str:
+        """The PyTorch module that the current node was exported from, as scopes. Empty if that is not known."""
+        return layer_of(self.node).hints.get("module", "").replace(".", "/")
+
     def dtype(self, like: Value) -> Expr:
         return torch.attribute(holds(like))
 
@@ -279,7 +285,7 @@ class Translator(Facts):
         if dtypes and all(argument.name != "dtype" for argument in constructor.arguments):
             dtype = Argument("dtype", torch.attribute(min(dtypes)), torch.float32)
             constructor = Constructor(constructor.callee, (*constructor.arguments, dtype))
-        member = Member(hint or layer_of(self.node).name, kind, constructor, tensors)
+        member = Member(hint or self.module or layer_of(self.node).name, kind, constructor, tensors)
         return self._members.setdefault((constructor, *key), member) if key else member
 
     def call(self, member: Member, x: Value | None, argument: Expr | None = None) -> Expr:

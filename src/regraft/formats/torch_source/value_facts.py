@@ -1,15 +1,20 @@
 """What can be told about the graph's values without writing any code."""
 
+import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array, dtype_name
 from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.syntax import plain
-from regraft.graph.common import Value, argument_of, dtype_of, made_by, origin_of, shape_of, static_shape
+from regraft.graph.common import Value, argument_of, attributes_of, dtype_of, made_by, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import is_trained, tensor_of
 from regraft.graph.known_values import KnownValues
+from regraft.graph.numpy_ops import REARRANGING, Function, evaluate
 
+# What lowerings do to a weight: they reorder its gates, join its directions, or pad its bias.
+_REARRANGING: dict[str, Function] = {op: REARRANGING[op] for op in REARRANGING.keys() - {"Expand", "Tile"}}
+_REARRANGING["Pad"] = lambda x, pads: np.pad(x, pads.reshape(2, -1).T)
 _MOVES = ("Expand", "Reshape", "Slice", "Squeeze", "Tile", "Transpose", "Unsqueeze")
 
 
@@ -27,8 +32,25 @@ def holds(value: Value) -> str:
 class Facts:
     def __init__(self, graph: ir.Graph) -> None:
         self._knowledge = KnownValues()
+        self._rearranged: dict[Value, Array | None] = {}  # weights that are not known; filled when they are read
         for node in graph.all_nodes():
             self._knowledge.learn(node)
+            is_plain = node.op_type != "Pad" or (len(node.inputs) == 2 and not node.attributes)
+            if node.op_type in _REARRANGING and is_plain and all(map(self._is_stored, node.inputs)):
+                self._rearranged.update((y, None) for y in node.outputs if not self._knowledge.is_known(y))
+
+    def _is_stored(self, value: Value | None) -> bool:
+        return self._knowledge.is_known(value) or value in self._rearranged
+
+    def _array(self, value: Value | None) -> Array | None:
+        if value is None or value not in self._rearranged:
+            return self.known(value)
+        if self._rearranged[value] is None and (node := value.producer()) is not None:
+            arrays = list(map(self._array, node.inputs))
+            if all(x is None or array is not None for x, array in zip(node.inputs, arrays, strict=True)):
+                results = evaluate(node.op_type, arrays, attributes_of(node), _REARRANGING) or ()
+                self._rearranged.update(zip(node.outputs, results, strict=False))
+        return self._rearranged[value]
 
     def known(self, value: Value | None) -> Array | None:
         return None if value is None else self._knowledge.known(value)
@@ -80,7 +102,7 @@ class Facts:
             return None
         if (tensor := tensor_of(value)) is not None:
             return Stored(tensor, origin_of(value).name if is_trained(value) else None)
-        array = self.known(value)
+        array = self._array(value)
         return None if array is None else Stored(Tensor.of(array))
 
     def owned(self, **slots: Value | None) -> dict[str, Stored] | None:

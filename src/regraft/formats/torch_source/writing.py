@@ -1,5 +1,6 @@
 """Write the common graph as PyTorch source that can be read, changed and trained, with its weights beside it.
 
+    recurrences     makes one op of the cells of a recurrent layer
     translator      makes one statement of each op, with `ops`, or of several, with `idioms`, in the terms of `syntax`
     blocks          makes a class of each run of statements that `repeats`
     simplification  joins statements into lines and names the variables

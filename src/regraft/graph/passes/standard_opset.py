@@ -9,6 +9,7 @@ An op of a newer opset takes the first of these forms that it has:
 """
 
 import functools
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -22,7 +23,7 @@ from regraft.core.gates import ONNX_GATES
 from regraft.core.tensor import Tensor
 from regraft.graph import type_inference
 from regraft.graph.builder import Builder
-from regraft.graph.common import OPSET, Attributes, Graph, Value, attributes_of, subgraphs
+from regraft.graph.common import OPSET, Attributes, Graph, SourceLayer, Value, attributes_of, subgraphs
 from regraft.graph.passes.function_bodies import body_of, has_body
 from regraft.graph.passes.new_opsets import DOWNGRADES, widened
 from regraft.graph.passes.old_opsets import upgrade
@@ -51,7 +52,16 @@ def standardise(graph: Graph, newer_ops: Collection[str] = ()) -> Graph:
     unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _may_convert(node, version, newer_ops)}
     if unknown:
         raise RegraftError(f"these ops have no form in ONNX opset {OPSET}: {', '.join(some(sorted(unknown), 30))}")
+    _note_modules(graph)
     return replay(graph, rewrite=functools.partial(_rewrite, version, newer_ops))
+
+
+def _note_modules(graph: Graph) -> None:
+    """`torch.onnx.export` names a node `node_linear_7`, and lists the modules around it, and then its op, elsewhere."""
+    for node in graph.model.graph.all_nodes():
+        scopes = re.findall(r"'([^']*)'", node.metadata_props.get("pkg.torch.onnx.name_scopes", ""))
+        if scopes[1:] and scopes[-2]:
+            node.meta["layer"] = SourceLayer(node.name or "", node.op_type, {"module": scopes[-2]})
 
 
 def _since(op: str, version: int) -> int:

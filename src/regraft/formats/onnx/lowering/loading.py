@@ -1,5 +1,6 @@
 """From an ONNX file's skeleton to a model with lazy weights and inferred shapes."""
 
+import re
 from collections import Counter
 
 import onnx
@@ -80,7 +81,8 @@ def _attach_weight(value: Value, source: Source) -> None:
     name = value.const_value.doc_string or ""
     tensor = source.weights[name]
     value.const_value = initialiser(tensor).const_value
-    role: Role = role_by_name(name) if is_float(tensor.dtype) and tensor.ndim else "constant"
+    is_number = not tensor.ndim or (tensor.size == 1 and re.fullmatch(r"val_\d+", name))  # as PyTorch exports one
+    role: Role = role_by_name(name) if is_float(tensor.dtype) and not is_number else "constant"
     value.meta["origin"] = Origin(name, role, tensor.shape)
 
 

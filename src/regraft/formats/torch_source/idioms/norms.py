@@ -1,4 +1,4 @@
-"""Batch and layer normalisation that the source spells out in arithmetic."""
+"""Normalisation that the source spells out in arithmetic."""
 
 import math
 from collections.abc import Sequence
@@ -9,7 +9,12 @@ import onnx_ir as ir
 from regraft.formats.torch_source.idioms.affine import restores
 from regraft.formats.torch_source.idioms.patterns import Found, Pattern, match, matches
 from regraft.formats.torch_source.members import Stored
-from regraft.formats.torch_source.ops.normalisation import batch_norm_layer, layer_norm_layer
+from regraft.formats.torch_source.ops.normalisation import (
+    batch_norm_layer,
+    group_norm_layer,
+    layer_norm_layer,
+    rms_norm_layer,
+)
 from regraft.formats.torch_source.syntax import Expr, plain
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
@@ -123,7 +128,7 @@ def _tensors(t: Translator, found: Found, slots: dict[str, str], shape: Sequence
 def _hint(t: Translator) -> str:
     """The last op's own name, such as `add_1`, says nothing. Its scope does."""
     whole = layer_of(t.node).name
-    return whole.rpartition("/")[0] or whole
+    return t.module or whole.rpartition("/")[0] or whole
 
 
 @idiom("Reshape")
@@ -141,3 +146,39 @@ def borrowed_kernel(t: Translator, node: ir.Node) -> Expr | None:
         return None
     eps = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5)))
     return t.call(layer_norm_layer(t, [features], {}, eps, hint=_hint(t)), found["x"])
+
+
+_ROOT_MEAN = ("Sqrt", ("Add", ("=", "moment", ("ReduceMean", [("Pow", "x", 2), ("Mul", "x", "x")])), "eps"))
+_RMS = [("Div", "x", _ROOT_MEAN), ("Mul", "x", [("Reciprocal", _ROOT_MEAN), ("Div", 1, _ROOT_MEAN)])]
+
+
+@idiom("Mul")
+def root_mean_square(t: Translator, node: ir.Node) -> Expr | None:
+    found = match(t, ("Mul", ("=", "normal", _RMS), "gamma"), node.outputs[0])
+    if found is None or found["normal"] in t.calls or (x := found["x"]).shape is None or found["moment"].shape is None:
+        return None
+    eps, weight, rank = t.literal(found["eps"]), t.per_channel(found["gamma"], x, -1), t.rank(x)
+    over_last = _axes(t, found["moment"], rank) == [rank - 1] and t.rank(found["moment"]) == rank
+    if eps is None or weight is None or not over_last or t.rank(node.outputs[0]) != rank or "float" not in holds(x):
+        return None
+    return rms_norm_layer(t, weight, eps, found["gamma"], hint=_hint(t))(t(x))
+
+
+@idiom("Add")
+def groups_as_instances(t: Translator, node: ir.Node) -> Expr | None:
+    """PyTorch exports a group norm as an instance norm of (batch, groups, the rest)."""
+    normal = ("=", "normal", ("InstanceNormalization", ("=", "groups", ("Reshape", "x", "target")), "one", "zero"))
+    found = match(t, ("Add", ("Mul", ("=", "whole", ("Reshape", normal)), "gamma"), "beta"), node.outputs[0])
+    if found is None or not (t.is_filled(found["one"], 1) and t.is_filled(found["zero"], 0)):
+        return None
+    x, target = found["x"], t.known(found["target"])
+    inner, outer = found["normal"].producer(), found["whole"].producer()
+    weight, bias = (t.per_channel(found[key], x) for key in ("gamma", "beta"))
+    if target is None or weight is None or bias is None or inner is None or outer is None or not restores(t, outer, x):
+        return None
+    batch, groups, *_ = target.tolist()
+    if batch not in (0, t.shape(x)[0]) or groups < 1 or weight.tensor.size % groups:
+        return None
+    eps, tensors = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5))), {"weight": weight, "bias": bias}
+    key = found["gamma"], found["beta"]
+    return group_norm_layer(t, groups, weight.tensor.size, tensors, eps, *key, hint=_hint(t))(t(x))

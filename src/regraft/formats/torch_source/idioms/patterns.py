@@ -7,7 +7,7 @@ must be close to, or a name. A name takes any value, and the same one wherever i
 import math
 from collections.abc import Iterator, Sequence
 
-from regraft.formats.torch_source.translator import Translator
+from regraft.formats.torch_source.value_facts import Facts
 from regraft.graph.common import Value
 
 Pattern = object  # a tuple, a list, a number or a name, as above
@@ -16,11 +16,11 @@ Found = dict[str, Value]
 _COMMUTATIVE = ("Add", "Mul", "Max", "Min")
 
 
-def match(t: Translator, pattern: Pattern, value: Value) -> Found | None:
+def match(t: Facts, pattern: Pattern, value: Value) -> Found | None:
     return next(matches(t, pattern, value, {}), None)
 
 
-def matches(t: Translator, pattern: Pattern, value: Value | None, found: Found) -> Iterator[Found]:
+def matches(t: Facts, pattern: Pattern, value: Value | None, found: Found) -> Iterator[Found]:
     """`("=", name, pattern)` also names what the pattern matched."""
     if value is None:
         return
@@ -43,7 +43,7 @@ def matches(t: Translator, pattern: Pattern, value: Value | None, found: Found) 
             yield from _all(t, pattern[1:], node.inputs[::-1], found)
 
 
-def _all(t: Translator, patterns: Sequence[Pattern], values: Sequence[Value | None], found: Found) -> Iterator[Found]:
+def _all(t: Facts, patterns: Sequence[Pattern], values: Sequence[Value | None], found: Found) -> Iterator[Found]:
     if not patterns:
         yield found
         return

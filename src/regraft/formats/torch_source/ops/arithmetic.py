@@ -50,9 +50,9 @@ def operator(t: Translator, a: Value, b: Value) -> Expr:
         short = {"==": "eq", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}[OPERATORS[t.node.op_type]]
         return t(a).attribute(short)(t(a))  # linters take `x == x` for a slip
     left, right = operands(t, a, b)
-    if right == {"Add": 0, "Sub": 0, "Mul": 1}.get(t.node.op_type):
+    if right == {"Add": 0, "Sub": 0, "Mul": 1, "And": True, "Or": False}.get(t.node.op_type):
         return t(a)
-    if left == {"Add": 0, "Mul": 1}.get(t.node.op_type):
+    if left == {"Add": 0, "Mul": 1, "And": True, "Or": False}.get(t.node.op_type):
         return t(b)
     return binary(OPERATORS[t.node.op_type], left, right)
 

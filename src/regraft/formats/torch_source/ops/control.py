@@ -1,14 +1,15 @@
 """Conditions and loops, as Python's own. ONNX's sequences are Python's lists."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
+from regraft.formats.torch_source.counting import counting, increment
 from regraft.formats.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import GUARD, Value, argument_of, layer_of, made_by, static_shape
+from regraft.graph.common import GUARD, Value, layer_of, static_shape
 
 
 @translates("If")
@@ -30,7 +31,7 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
     """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
     if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
         raise Unsupported("it has a trip count")
-    counters, limits = _counting(t, body, first, start)
+    counters, limits = counting(t, body, first, start)
     step = Var("step", "number")
     carried = {
         k: _carrier(t, x, body.inputs[k + 2], body.outputs[k + 1]) for k, x in enumerate(start) if k not in counters
@@ -84,55 +85,13 @@ def _least(t: Translator, limits: Sequence[Value]) -> Number:
 
 def _carrier(t: Translator, start: Value, inside: Value, after: Value) -> Var:
     """Only a count is one of Python's numbers. Anything else might overflow, which those would not."""
-    if t.numbers(start) is not None and _increment(t, inside, after) is not None:
+    if t.numbers(start) is not None and increment(t, inside, after) is not None:
         return Var("count", "number", mutable=True)
     return Var("items" if holds(inside) == "list" else "state", holds(inside), mutable=True)
 
 
-def _increment(t: Translator, inside: Value, after: Value) -> int | None:
-    node = made_by(_copied(after), "Add")
-    if node is None or node.inputs[0] is not inside or static_shape(inside) != ():
-        return None
-    step = t.known(node.inputs[1])
-    return None if step is None or step.ndim or step.dtype.kind != "i" else int(step)
-
-
 def _term(t: Translator, var: Var) -> Expr | Array:
     return t.array([var]).reshape(()) if var.holds == "number" else var
-
-
-def _counting(t: Translator, body: ir.Graph, first: Value, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
-    """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
-    pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
-    counters = {k for k, (x, y) in pairs if _increment(t, x, y) == 1 and _is_zero(t, start[k])}
-    counts = {_copied(body.outputs[k + 1]) for k in counters}
-    limits = _limits(t, body.outputs[0], counts.__contains__)
-    # The first test must be the same one: a loop may also run its first iteration unasked.
-    before = _limits(t, first, lambda x: _is_zero(t, x))
-    if not limits or before is None or any(limit.graph is body for limit in limits):
-        return set(), []
-    unsure = {limit for limit in limits if (known := t.known(limit)) is None or not known.item() > 0}
-    return (counters, limits) if unsure == set(before) else (set(), [])
-
-
-def _limits(t: Translator, test: Value, is_count: Callable[[Value], bool]) -> list[Value] | None:
-    """Of a test such as `count < a and count < b`. Parts that are known to hold are left out."""
-    if (known := t.known(test)) is not None:
-        return [] if known.all() else None
-    node = _copied(test).producer()
-    given = [] if node is None else [x for x in node.inputs if x is not None]
-    if node is not None and node.op_type == "And":
-        left, right = (_limits(t, x, is_count) for x in given)
-        return None if left is None or right is None else left + right
-    return given[1:] if node is not None and node.op_type == "Less" and is_count(given[0]) else None
-
-
-def _is_zero(t: Translator, value: Value) -> bool:
-    return (known := t.known(value)) is not None and not known.any()
-
-
-def _copied(value: Value) -> Value:
-    return argument_of(value, "Identity") or value
 
 
 def _assign(t: Translator, targets: Sequence[Var], values: Sequence[Expr]) -> None:
@@ -200,4 +159,5 @@ def split(t: Translator, x: Value, lengths: Value | None = None, *, axis: int = 
 
 @translates(GUARD)
 def guard(t: Translator, x: Value, ok: Value, *, message: str) -> Expr:
-    return name("checked")(t(x), t.operand(ok, [ok]), f"{layer_of(t.node).name}: {message}")
+    helper = "checked_sizes" if t.is_number(ok, [ok]) else "checked"
+    return name(helper)(t(x), t.operand(ok, [ok]), f"{layer_of(t.node).name}: {message}")

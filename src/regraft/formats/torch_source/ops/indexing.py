@@ -67,7 +67,8 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
         return along(t, x, {axis: _long(t, indices)})
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
-    layer = t.layer("embedding", made, {"weight": table}, x, hint=(table.origin or "").removesuffix(".weight"))
+    hint = t.module or (table.origin or "").removesuffix(".weight")
+    layer = t.layer("embedding", made, {"weight": table}, x, hint=hint)
     return layer(t(indices))
 
 

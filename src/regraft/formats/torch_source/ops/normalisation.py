@@ -9,7 +9,7 @@ from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import NONE, Expr, F, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import Value, is_read, layer_of, origin_of
+from regraft.graph.common import Value, is_read, origin_of
 
 _DEFAULTS = {"eps": 1e-5, "momentum": 0.1, "affine": True, "elementwise_affine": True, "bias": True}
 
@@ -146,7 +146,7 @@ def local_response(
 ) -> Expr:
     defaults = {"alpha": 1e-4, "beta": 0.75, "k": 1.0}
     made = Constructor.of(nn.LocalResponseNorm, defaults, size=size, alpha=alpha, beta=beta, k=bias)
-    layer = t.layer("lrn", made, {}, hint=layer_of(t.node).name)
+    layer = t.layer("lrn", made, {})
     is_half = holds(x) in ("float16", "bfloat16")  # the squares would overflow, and PyTorch has no kernel for them
     # A window of even size reaches further back in PyTorch, and further on in ONNX.
     given = t(x).float() if is_half else t(x)

@@ -173,7 +173,8 @@ def _by_layer(t: Translator, cell: _Cell, way: int, x: Expr, start: list[Expr], 
 
 def _by_helper(t: Translator, cell: _Cell, way: int, x: Expr, start: list[Expr], lengths: Expr | None) -> list[Expr]:
     weights = {key: _parameter(t, key, value, way) for key, value in cell.weights.items()}
-    operands = x, *(state[0] for state in start), weights.pop("weight_ih"), weights.pop("weight_hh")
+    states = [t.let(state[0], hint, cell.weights["weight_ih"]) for hint, state in zip("hc", start, strict=False)]
+    operands = x, *states, weights.pop("weight_ih"), weights.pop("weight_hh")
     options = weights | cell.options | {"reset_after": cell.reset_after or None}
     run, like = name(f"run_{cell.op.lower()}")(*operands, cell.activations[way], **options), cell.weights["weight_ih"]
     every = (

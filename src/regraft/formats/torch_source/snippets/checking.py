@@ -11,8 +11,15 @@ def check_shape(x, shape: list[int | None]):
         raise ValueError(f"expected an input of {list(shape)}, but got {list(x.shape)}")
 
 
-def checked(x, ok, message: str):
+def checked_sizes(x, ok: bool, message: str):
     """The original stops here unless `ok` is true."""
+    if not ok:
+        raise ValueError(message)
+    return x
+
+
+def checked(x, ok, message: str):
+    """The original stops here unless the tensor `ok` is true."""
     if torch.compiler.is_compiling():
         torch._assert_async(ok, message)
     elif not bool(ok):

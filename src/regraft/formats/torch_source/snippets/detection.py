@@ -64,8 +64,9 @@ def roi_samples(start, length, cells: int, samples: int, size: int):
         if torch.jit.is_tracing():
             raise RuntimeError("tracing would fix these regions: use torch.jit.script")
         samples = int((length / cells).ceil().clamp(min=0))
-    steps = torch.arange(cells * samples, device=start.device) + 0.5
-    places = (start + steps * length / (cells * samples)).reshape(cells, samples)
+    firsts = start + torch.arange(cells, device=start.device) * (length / cells)
+    steps = torch.arange(samples, device=start.device) + 0.5
+    places = firsts[:, None] + steps * (length / cells) / samples
     inside = (places >= -1) & (places <= size)
     places = places.clamp(0, size - 1)
     low = places.floor()

@@ -1,0 +1,118 @@
+"""A loop that runs one cell over a sequence."""
+
+import functools
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from regraft.formats.torch_source.counting import copied, counting
+from regraft.formats.torch_source.idioms.patterns import match
+from regraft.formats.torch_source.recurrences.cells import Cell, CellFinder
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value, argument_of, is_read, layer_of, made_by, shape_of
+
+
+@dataclass(frozen=True)
+class _Update:
+    """A result of the body. With `lengths`, it is `new` until a sequence has ended, and `otherwise` after that."""
+
+    new: Value
+    lengths: Value | None = None
+    otherwise: Value | None = None
+
+
+def as_layer(
+    finder: CellFinder, g: Builder, node: ir.Node, trips: Value | None, first: Value, *start: Value
+) -> list[Value] | None:
+    body = node.attributes["body"].as_graph()
+    counters, limits = counting(finder, body, first, start) if trips is None else (set(), [])
+    carried = list(body.inputs[2:])
+    clocks = {carried[k] for k in counters}
+    updates = [_update(finder, body, y, clocks) for y in body.outputs[1:]]
+    for k in range(len(start)) if counters else ():
+        for cell in finder.cells(updates[k].new):
+            sequence = _sequence(body, cell.x, clocks)
+            places = [carried.index(state) for state in cell.before if state in carried]
+            if sequence is None or places[:1] != [k] or not _is_carried(cell, updates, places):
+                continue
+            wanted = [n for n, y in enumerate(node.outputs) if is_read(y) and n not in (*counters, *places)]
+            if all(n >= len(start) and _is_output(finder, updates[n], updates[k]) for n in wanted):
+                xs, steps = _steps(g, *sequence, limits)
+                states = [start[n] for n in places]
+                ys, *last = _run(finder, g, layer_of(node).name, cell, xs, states, updates[k].lengths, steps)
+                results = dict(zip(places, last, strict=True)) | {n: g.cast(steps, g.dtype(start[n])) for n in counters}
+                return [results.get(n, start[n] if n < len(start) else ys) for n in range(len(node.outputs))]
+    return None
+
+
+def _update(finder: CellFinder, body: ir.Graph, result: Value, clocks: Collection[Value]) -> _Update:
+    """`dynamic_rnn` keeps the states of a sequence that has ended."""
+    ended = ("=", "ended", ("Unsqueeze", ("GreaterOrEqual", "step", "lengths")))
+    found = match(finder, ("Where", ended, "otherwise", "new"), copied(result))
+    if found is None or not _is_clock(found["step"], clocks) or not _is_outside(body, found["lengths"]):
+        return _Update(copied(result))
+    axes = finder.known(node.inputs[1]) if (node := found["ended"].producer()) else None
+    is_column = len(shape_of(found["lengths"]) or ()) == 1 and axes is not None and axes.tolist() in ([1], [-1])
+    return _Update(found["new"], found["lengths"], found["otherwise"]) if is_column else _Update(copied(result))
+
+
+def _is_clock(value: Value | None, clocks: Collection[Value]) -> bool:
+    return value in clocks or argument_of(value, "Cast") in clocks
+
+
+def _is_outside(body: ir.Graph, value: Value) -> bool:
+    return value.const_value is not None or value.graph is not body
+
+
+def _sequence(body: ir.Graph, x: Value, clocks: Collection[Value]) -> tuple[Value, int] | None:
+    """The tensor that `x` is one step of, and its axis of time."""
+    node = made_by(x, "Gather")
+    if node is None or (xs := node.inputs[0]) is None or not _is_clock(node.inputs[1], clocks):
+        return None
+    axis = node.attributes.get_int("axis", 0)
+    return (xs, axis) if _is_outside(body, xs) and len(shape_of(xs) or ()) == 3 and axis in (0, 1) else None
+
+
+def _is_carried(cell: Cell, updates: Sequence[_Update], places: Sequence[int]) -> bool:
+    """Each state goes on to the next step in its own place, and all end together."""
+    lengths = updates[places[0]].lengths
+    wanted = [_Update(new, lengths, lengths and old) for old, new in zip(cell.before, cell.after, strict=True)]
+    return [updates[place] for place in places] == wanted
+
+
+def _is_output(finder: CellFinder, item: _Update, h: _Update) -> bool:
+    """The layer's outputs are h, and zeros after a sequence has ended."""
+    is_zero = item.otherwise is None or finder.is_filled(item.otherwise, 0)
+    return (item.new, item.lengths) == (h.new, h.lengths) and is_zero
+
+
+def _steps(g: Builder, xs: Value, axis: int, limits: Sequence[Value]) -> tuple[Value, Value]:
+    """The steps that the loop reads, time first, and their number."""
+    steps = functools.reduce(lambda a, b: g.op("Min", a, b), (g.cast(limit, np.int64) for limit in limits))
+    is_whole = (known := g.known(steps)) is not None and known.item() == g.shape(xs)[axis]
+    xs = xs if is_whole else g.op("Slice", xs, [0], g.ints([g.op("Max", steps, 0)]), [axis])
+    return (g.transpose(xs, [1, 0, 2]) if axis else xs), steps
+
+
+def _run(
+    finder: CellFinder,
+    g: Builder,
+    name: str,
+    cell: Cell,
+    xs: Value,
+    start: Sequence[Value],
+    lengths: Value | None,
+    steps: Value,
+) -> list[Value]:
+    """The outputs and the last states. The op ends an empty sequence with zeros, and the loop with its first states."""
+    ends = lengths and g.cast(g.op("Min", g.op("Max", g.cast(lengths, np.int64), 0), steps), np.int32)
+    ys, *states = finder.layer(g, cell, name, xs, start, ends)
+    results = [g.op("Squeeze", ys, [1])]
+    for first, state in zip(start, states, strict=True):
+        last = g.op("Squeeze", state, [0])
+        if ends is not None and not finder.is_filled(first, 0):
+            last = g.op("Where", g.op("Unsqueeze", g.op("Greater", ends, 0), [1]), last, first)
+        results.append(last)
+    return results
