@@ -31,7 +31,6 @@ def test_pytorch_source(answers, tmp_path):
     wanted = {}
     for name in NAMES:
         model, inputs, wanted[name] = open_case(answers / name)
-        wanted[name].pop("roialign0_output", None)  # a sample lies exactly on the edge, where rounding decides
         shapes = {key: x.shape for key, x in inputs.items()}
         support.export(model, tmp_path / f"{name}.py", inputs, inputs=shapes, outputs=list(wanted[name]))
     support.run_in_torch(tmp_path)

@@ -1,6 +1,7 @@
 """ONNX defines many ops by a function of simpler ones. This gives that function for one node."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import onnx
 import onnx_ir as ir
@@ -12,7 +13,7 @@ from regraft.graph.type_inference import schema, type_proto
 
 
 def has_body(op: str, version: int) -> bool:
-    definition = schema(op, version)
+    definition: Any = schema(op, version)  # ONNX's stub lacks all that concerns functions
     return bool(definition.has_function or definition.has_context_dependent_function)
 
 
@@ -29,21 +30,21 @@ def body_of(node: ir.Node, inputs: Inputs, version: int) -> tuple[ir.Graph, int]
     _fill_in(function.node, defaults | {attribute.name: attribute for attribute in call.attribute})
     made = {name for inner in function.node for name in inner.output}
     ends = function.input, [name for name in function.output[: len(results)] if name in made]
-    ports = ([onnx.ValueInfoProto(name=name) for name in names] for names in ends)
-    body = ir.serde.deserialize_graph(onnx.helper.make_graph(function.node, function.name, *ports))
+    given, taken = ([onnx.ValueInfoProto(name=name) for name in names] for names in ends)
+    body = ir.serde.deserialize_graph(onnx.helper.make_graph(function.node, function.name, given, taken))
     for inner in body.all_nodes():
         inner.meta["layer"] = layer_of(node)
     return body, next((entry.version for entry in function.opset_import if not entry.domain), OPSET)
 
 
-def _serialised(definition: onnx.defs.OpSchema, call: onnx.NodeProto, inputs: Inputs, version: int) -> bytes:
+def _serialised(definition: Any, call: onnx.NodeProto, inputs: Inputs, version: int) -> bytes:
     def newest(versions: Iterable[int]) -> int | None:
         return max((own for own in versions if own <= max(version, OPSET)), default=None)
 
     if own := newest(definition.context_dependent_function_opset_versions):
         types = [(onnx.TypeProto() if x is None else type_proto(x)).SerializeToString() for x in inputs]
-        return definition.get_context_dependent_function_with_opset_version(own, call.SerializeToString(), types)
-    return definition.get_function_with_opset_version(newest(definition.function_opset_versions) or version)
+        return bytes(definition.get_context_dependent_function_with_opset_version(own, call.SerializeToString(), types))
+    return bytes(definition.get_function_with_opset_version(newest(definition.function_opset_versions) or version))
 
 
 def _fill_in(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto]) -> None:

@@ -92,14 +92,22 @@ def _rewrite(
         return [g.op("Cast", inputs[0], to=inputs[1].dtype)]
     if op in ("OptionalGetElement", "OptionalHasElement") and not isinstance(_type_of(inputs), ir.OptionalType):
         return [g.op("Identity", inputs[0]) if op == "OptionalGetElement" else g.constant(any(inputs))]
-    if op in _SPELT_OUT:
+    if op in _SPELT_OUT or (op == "GroupNormalization" and op not in newer_ops):  # ONNX withdrew that of opset 18
         return _spelt_out(version, newer_ops, g, node, inputs)
-    if op == "Pad" and inputs[3:] and inputs[3] is not None:  # ONNX's inference fails on axes in int32
-        inputs = [*inputs[:3], g.cast(inputs[3], np.int64)]
+    inputs = _as_inference_wants(g, op, inputs)
     _declare_weights(g, node, inputs)
-    if _since(op, version) <= OPSET or (subgraphs(node) and _means_the_same(op, version)):
+    if subgraphs(node) and _means_the_same(op, version):
         return upgrade(g, node, inputs, version)
+    if _since(op, version) <= OPSET:
+        return upgrade(g, node, inputs, version) or g.ops(op, len(node.outputs), *inputs, **attributes_of(node))
     return _downgrade(version, newer_ops, g, node, list(map(widened, inputs)) if op == "DequantizeLinear" else inputs)
+
+
+def _as_inference_wants(g: Builder, op: str, inputs: Inputs) -> Inputs:
+    """It refuses a Pad's axes in int32, and the vectors of one number that AffineGrid's own function gives a Range."""
+    if op == "Pad" and inputs[3:] and inputs[3] is not None:
+        return [*inputs[:3], g.cast(inputs[3], np.int64)]
+    return [g.op("Reshape", x, []) for x in inputs] if op == "Range" else inputs
 
 
 def _type_of(inputs: Inputs) -> ir.TypeProtocol | None:

@@ -37,9 +37,9 @@ def attention(
     value = value if v.dtype == q.dtype else value.to(t.dtype(q))
     left, right = (None if size < 0 else size for size in (left_window_size, 0 if is_causal else right_window_size))
     limits: dict[str, Syntax] = {
-        "mask": mask and _whole_mask(t, mask, keys, None if past_k else k),
+        "mask": _whole_mask(t, mask, keys, None if past_k else k) if mask else None,
         "past": t.size(past_k, 2) if past_k and (left, right) != (None, None) else None,
-        "lengths": lengths and t(lengths),
+        "lengths": t(lengths) if lengths else None,
         "left": left,
         "right": right,
     }

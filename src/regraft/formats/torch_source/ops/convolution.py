@@ -50,7 +50,7 @@ def deformable(
     if window.rank != 2:
         raise Unsupported("it is supported only in two dimensions")
     sizes = window.kernel, window.strides, window.before, window.dilations
-    seen = t.let(name("deformed_patches")(t(x), t(offsets), *sizes, mask=mask and t(mask)), "patches", x)
+    seen = t.let(name("deformed_patches")(t(x), t(offsets), *sizes, mask=t(mask) if mask else None), "patches", x)
     kernel = t(w).flatten(1)[:, :, None, None]
     return F.conv2d(seen, kernel, *([] if b is None else [t(b)]), **_changed({"groups": group}))
 

@@ -16,5 +16,6 @@ def loss(
     reduction: str = "mean",
 ) -> list[Expr]:
     function = F.cross_entropy if t.node.op_type == "SoftmaxCrossEntropyLoss" else F.nll_loss
-    options = {"weight": weights and t(weights).detach(), "ignore_index": ignore_index, "reduction": reduction}
-    return [function(t(x), t(labels).long(), **options), F.log_softmax(t(x), dim=1)]
+    weight = None if weights is None else t(weights).detach()
+    total = function(t(x), t(labels).long(), weight=weight, ignore_index=ignore_index, reduction=reduction)
+    return [total, F.log_softmax(t(x), dim=1)]

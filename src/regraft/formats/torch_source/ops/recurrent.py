@@ -134,8 +134,8 @@ def _all_at_once(t: Translator, cell: _Cell, x: Value, layout: int, start: list[
     is_turned = turn is not None and tuple(turn.attributes.get_ints("perm", ())) == (1, 0, 2)
     batch_first, ways = bool(layout) or is_turned, range(len(cell.activations))
     y, *final = _call(t, _layer(t, cell, ways, batch_first), t(turn.inputs[0] if turn and is_turned else x), start)
-    y = _time_first(y, batch_first)
-    return [y.unsqueeze(1) if len(ways) == 1 else y.unflatten(2, (2, -1)).transpose(1, 2), *final]
+    steps = _time_first(y, batch_first)
+    return [steps.unsqueeze(1) if len(ways) == 1 else steps.unflatten(2, (2, -1)).transpose(1, 2), *final]
 
 
 def _way_by_way(
@@ -211,7 +211,7 @@ def _call(t: Translator, layer: Member, steps: Expr, start: list[Expr], packed: 
 def _layer(t: Translator, cell: _Cell, ways: Sequence[int], batch_first: bool) -> Member:
     weights = t.owned(**cell.weights)
     assert weights is not None
-    reorder, tensors = Reorder(gate_order(ONNX_GATES[cell.op], PYTORCH_GATES[cell.op])), {}
+    reorder, tensors = Reorder(gate_order(ONNX_GATES[cell.op], PYTORCH_GATES[cell.op])), dict[str, Stored]()
     for way, suffix in zip(ways, ["l0", "l0_reverse"], strict=False):
         own = {key: _direction(stored.tensor, way) for key, stored in weights.items()}
         if "bias" in own:

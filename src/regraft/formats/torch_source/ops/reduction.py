@@ -31,7 +31,7 @@ def reduce(
     if dims or not (noop_with_empty_axes or method == "logsumexp"):
         y = _reduced(t, x, y, method, dims, keepdim)
     y = y.attribute(after)() if after else y
-    return converted(t, y, x) if _changes_dtype(x, method, after) or _needs_more_range(x, before, method) else y
+    return converted(t, y, x) if _changes_dtype(x, before, method, after) else y
 
 
 def _elements(t: Translator, x: Value, before: str, method: str) -> Expr:
@@ -57,10 +57,10 @@ def _reduced(t: Translator, x: Value, y: Expr, method: str, dims: list[Number], 
     return y
 
 
-def _changes_dtype(x: Value, method: str, after: str) -> bool:
+def _changes_dtype(x: Value, before: str, method: str, after: str) -> bool:
     """PyTorch sums and multiplies integers in int64."""
     if is_float(dtype_of(x)) or method in ("amax", "amin"):
-        return False
+        return _needs_more_range(x, before, method)
     return holds(x) != "int64" or bool(after) or method not in ("sum", "prod")
 
 

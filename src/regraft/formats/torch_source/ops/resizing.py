@@ -79,7 +79,8 @@ def _axes(
     old = [t.size(x, dim) for _, dim in dims]
     if not all(isinstance(size, int) for size in (*old, *wanted)):
         raise Unsupported("it keeps the aspect ratio, and its sizes are not known before the run")
-    scale = (min if policy == "not_larger" else max)(np.float32(wanted) / np.float32(old))
+    ratios = np.divide(wanted, old, dtype=np.float32)
+    scale = ratios.min() if policy == "not_larger" else ratios.max()
     return [_Axis(dim, n, int(scale * np.float32(old[n]) + 0.5), plain(scale)) for n, dim in dims]
 
 

@@ -65,7 +65,7 @@ class CellFinder(Facts):
                 sums = [total for gate in gates if (total := self._affine(found[gate])) is not None]
                 inputs = list(dict.fromkeys(x for total in sums for x in total.kernels))
                 if len(sums) == len(gates) and len(inputs) == 2:
-                    readings = (_cell(op, found, sums, *pair, h) for pair in (inputs, inputs[::-1]))
+                    readings = (_cell(op, found, sums, x, state, h) for x, state in (inputs, inputs[::-1]))
                     yield from (cell for cell in readings if cell is not None)
 
     def layer(

@@ -1,7 +1,7 @@
 """A loop that runs one cell over a sequence."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -28,23 +28,28 @@ def as_layer(
 ) -> list[Value] | None:
     body = node.attributes["body"].as_graph()
     counters, limits = counting(finder, body, first, start) if trips is None else (set(), [])
-    carried = list(body.inputs[2:])
-    clocks = {carried[k] for k in counters}
+    clocks = {body.inputs[2 + k] for k in counters}
     updates = [_update(finder, body, y, clocks) for y in body.outputs[1:]]
-    for k in range(len(start)) if counters else ():
-        for cell in finder.cells(updates[k].new):
-            sequence = _sequence(body, cell.x, clocks)
-            places = [carried.index(state) for state in cell.before if state in carried]
-            if sequence is None or places[:1] != [k] or not _is_carried(cell, updates, places):
-                continue
-            wanted = [n for n, y in enumerate(node.outputs) if is_read(y) and n not in (*counters, *places)]
-            if all(n >= len(start) and _is_output(finder, updates[n], updates[k]) for n in wanted):
-                xs, steps = _steps(g, *sequence, limits)
-                states = [start[n] for n in places]
-                ys, *last = _run(finder, g, layer_of(node).name, cell, xs, states, updates[k].lengths, steps)
-                results = dict(zip(places, last, strict=True)) | {n: g.cast(steps, g.dtype(start[n])) for n in counters}
-                return [results.get(n, start[n] if n < len(start) else ys) for n in range(len(node.outputs))]
+    for cell, places in _carried_cells(finder, body, updates) if counters else ():
+        h, others = updates[places[0]], set(range(len(updates))) - {*counters, *places}
+        fits = (n >= len(start) and _is_output(finder, updates[n], h) for n in others if is_read(node.outputs[n]))
+        if (sequence := _sequence(body, cell.x, clocks)) is not None and all(fits):
+            xs, steps = _steps(g, *sequence, limits)
+            ys, *last = _run(finder, g, layer_of(node).name, cell, xs, [start[n] for n in places], h.lengths, steps)
+            results = dict(zip(places, last, strict=True)) | {n: g.cast(steps, g.dtype(start[n])) for n in counters}
+            return [results.get(n, ys) for n in range(len(updates))]
     return None
+
+
+def _carried_cells(finder: CellFinder, body: ir.Graph, updates: Sequence[_Update]) -> Iterator[tuple[Cell, list[int]]]:
+    """Each cell whose states go on to the next step, and all end together. With it come their places in the loop."""
+    carried = list(body.inputs[2:])
+    for h in updates[: len(carried)]:
+        for cell in finder.cells(h.new):
+            places = [carried.index(state) for state in cell.before if state in carried]
+            pairs = zip(cell.before, cell.after, strict=True)
+            if [updates[n] for n in places] == [_Update(new, h.lengths, h.lengths and old) for old, new in pairs]:
+                yield cell, places
 
 
 def _update(finder: CellFinder, body: ir.Graph, result: Value, clocks: Collection[Value]) -> _Update:
@@ -73,13 +78,6 @@ def _sequence(body: ir.Graph, x: Value, clocks: Collection[Value]) -> tuple[Valu
         return None
     axis = node.attributes.get_int("axis", 0)
     return (xs, axis) if _is_outside(body, xs) and len(shape_of(xs) or ()) == 3 and axis in (0, 1) else None
-
-
-def _is_carried(cell: Cell, updates: Sequence[_Update], places: Sequence[int]) -> bool:
-    """Each state goes on to the next step in its own place, and all end together."""
-    lengths = updates[places[0]].lengths
-    wanted = [_Update(new, lengths, lengths and old) for old, new in zip(cell.before, cell.after, strict=True)]
-    return [updates[place] for place in places] == wanted
 
 
 def _is_output(finder: CellFinder, item: _Update, h: _Update) -> bool:
