@@ -24,7 +24,7 @@ conformance: $(TOOLS)
 
 benchmarks: $(TOOLS)
 	tools/install-oracles
-	for name in caffe darknet keras_models weights tf_graphs tflite porting samediff verify torch_source batches; do \
+	for name in caffe darknet keras_models weights tf_graphs tflite porting port samediff verify torch_source batches; do \
 		$(BIN)/python -m benchmarks.$$name || exit; \
 	done
 

@@ -1,12 +1,5 @@
-"""A first draft of model.pb in PyTorch. It has two usual mistakes, which docs/porting-guide.md finds.
+"""A first draft of model.pb in PyTorch. It has two usual mistakes, which docs/porting-guide.md finds."""
 
-python net.py fresh.pt              saves untrained weights, for their names and shapes
-python net.py ported.pt port.onnx   loads weights, and exports the network
-"""
-
-import sys
-
-import torch
 from torch import nn
 
 
@@ -23,12 +16,3 @@ class Net(nn.Module):
         x = self.bn1(self.conv1(x)).relu()
         x = self.bn2(self.conv2(x)).relu()
         return self.fc(x.mean((2, 3)))
-
-
-if __name__ == "__main__":
-    net = Net().eval()
-    if len(sys.argv) == 2:
-        torch.save(net.state_dict(), sys.argv[1])
-    else:
-        net.load_state_dict(torch.load(sys.argv[1]))
-        torch.onnx.export(net, (torch.zeros(1, 3, 16, 16),), sys.argv[2], dynamo=False)

@@ -1,8 +1,13 @@
 """Run in the `torch` oracle: port each case, judge the file by running both modules, and print the results as JSON."""
 
+import io
 import json
+import re
+import shlex
+import shutil
 import sys
 import traceback
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +17,7 @@ from torch import nn
 from twins import IMAGES, TOKENS, Net, conv, decoder, dense, head
 
 import regraft
+from regraft.cli.main import group
 
 ROOT = Path(__file__).parent.parent.parent
 CASES = {}
@@ -35,7 +41,7 @@ def trained(module):
 
 
 def gap(want, got):
-    want, got = (torch.cat(y) if isinstance(y, tuple) else y for y in (want, got))
+    want, got = (torch.cat([x.flatten() for x in y]) if isinstance(y, tuple) else y for y in (want, got))
     return float((got[..., : want.shape[-1]] - want).abs().max() / want.abs().max())
 
 
@@ -143,18 +149,23 @@ def caffe_batch_norm_and_scale():
 
 
 @case
-def two_layers_for_twelve():
-    def model(block, depth):
-        return trained(decoder(block, depth))
-
-    theirs, ours = twins.fused(twins.by_head, twins.rotate_pairs), twins.separate(twins.rotate_halves)
-    result = regraft.port(model(theirs, 2), into=model(ours, 2), input=draw(*TOKENS), save_recipe="port.toml")
-    source, target, x = model(theirs, 12), model(ours, 12), draw(*TOKENS)
-    regraft.convert(source, output="full.safetensors")
-    regraft.convert("full.safetensors", recipe="port.toml", output="ported.pt")
-    target.load_state_dict(torch.load("ported.pt"))
-    with torch.no_grad():
-        return result.to_dict() | {"error": gap(source(x), target(x)), "text": Path("port.toml").read_text("utf-8")}
+def guide():
+    """Each command of docs/porting-guide.md with what it printed, after the changes and the programs before it."""
+    for example in ("tensorflow-to-pytorch", "two-layers"):
+        shutil.copytree(ROOT / "examples" / example, ".", dirs_exist_ok=True)
+    sys.path.insert(0, ".")
+    commands, net = [], Path("net.py")
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/porting-guide.md").read_text("utf-8"), re.S):
+        if kind == "python":
+            exec(text, {})
+        for old, new in re.findall(r"^-(.*)\n\+(.*)", text, re.M) if kind == "diff" else ():
+            assert old in net.read_text()
+            net.write_text(net.read_text().replace(old, new))
+        for line, shown in re.findall(r"^\$ regraft (.*)\n((?:[^$\n].*\n|\n)*)", text, re.M):
+            with redirect_stdout(io.StringIO()) as printed:
+                status = group.main(shlex.split(line), standalone_mode=False) or 0
+            commands.append({"shown": shown, "printed": printed.getvalue(), "status": status})
+    return {"commands": commands, "text": Path("decoder.toml").read_text("utf-8")}
 
 
 def refusal(*source, **options):

@@ -11,7 +11,6 @@ from tools import oracles
 pytestmark = pytest.mark.conformance
 
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent
 CLOSE = 1e-5
 
 # Each pair of `twins.py`, with the steps that its recipe must have.
@@ -42,6 +41,8 @@ TWINS = {
     "from_offsets_from_one": "add",
     "to_offsets_from_one": "add",
     "a_norm_that_is_spelt_out": "",
+    "a_norm_that_is_multiplied_out": "",
+    "an_input_that_fits_in_two_layouts": "",
     "from_weight_norm": "weight_norm",
     "to_weight_norm": "magnitude",
     "the_same_function_of_a_weight": "",
@@ -145,9 +146,18 @@ def test_caffe_s_batch_norm_with_its_scale(result):
     assert steps_of(port) == {"ratio"}
 
 
-def test_a_recipe_from_two_layers_ports_twelve(result):
-    port = result("two_layers_for_twelve")
-    assert port["agrees"] and port["error"] < CLOSE and not re.search(r"blocks\.\d", port["text"])
+def test_the_guide(result):
+    """Its programs run, its changes apply, and each line of output that it shows is printed."""
+    commands = result("guide")["commands"]
+    assert [command["status"] for command in commands] == [1, 0, 0]
+    for command in commands:
+        assert all(line in command["printed"] for line in command["shown"].splitlines()), command["printed"]
+
+
+def test_a_recipe_from_two_layers_names_no_block(result):
+    """The guide applies it to 32, and verifies them."""
+    recipe = result("guide")["text"]
+    assert not re.search(r"(blocks|h)\.\d", recipe) and len(recipe.splitlines()) < 60
 
 
 @pytest.mark.parametrize(

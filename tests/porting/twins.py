@@ -270,6 +270,24 @@ def a_norm_that_is_spelt_out():
     )
 
 
+@pair
+def a_norm_that_is_multiplied_out():
+    def forward(m, x):
+        factor = (x.var(-1, keepdim=True, correction=0) + 1e-5).rsqrt() * m.a
+        return x * factor + (m.b - x.mean(-1, keepdim=True) * factor)
+
+    source = decoder(lambda: Net(forward, b=weight(WIDTH), a=weight(WIDTH)))
+    return source, decoder(lambda: nn.LayerNorm(WIDTH)), TOKENS
+
+
+@pair
+def an_input_that_fits_in_two_layouts():
+    def net():
+        return Net(lambda m, x: (m.slopes(x), m.out(x.flatten(1))), slopes=nn.PReLU(4), out=dense(4, 64))
+
+    return net(), net(), (None, 2, 4, 4, 4)
+
+
 def normed(dim=0):
     return nn.Sequential(nn.utils.parametrizations.weight_norm(conv(3), dim=dim), head())
 

@@ -1,9 +1,6 @@
-"""With real PyTorch: live modules, generated source, and the porting guide as it is written."""
+"""With real PyTorch: live modules and generated source."""
 
 import json
-import re
-import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -13,7 +10,6 @@ from tools import oracles
 pytestmark = pytest.mark.conformance
 
 HERE = Path(__file__).parent
-ROOT = HERE.parent.parent
 MODULES = {
     "resnet": None,
     "transformer": None,
@@ -45,24 +41,3 @@ def test_a_live_module(verdicts, case):
 
 def test_generated_source_is_run(verdicts):
     assert verdicts["generated"][-1].startswith("verified")
-
-
-def test_the_porting_guide(cli, tmp_path, monkeypatch):
-    """Its commands run, its changes apply, and each line of output that it shows is printed."""
-    monkeypatch.chdir(shutil.copytree(ROOT / "examples" / "tensorflow-to-pytorch", tmp_path / "work"))
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "porting-guide.md").read_text("utf-8"), re.S)
-    net = Path("net.py")
-    for kind, text in blocks:
-        if kind == "python":
-            oracles.run("torch", "-c", text)
-        for old, new in re.findall(r"^-(.*)\n\+(.*)", text, re.M) if kind == "diff" else ():
-            assert old in net.read_text()
-            net.write_text(net.read_text().replace(old, new))
-        for line, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", text, re.M):
-            program, *words = shlex.split(line)
-            if program == "python":
-                oracles.run("torch", *words)
-                continue
-            printed = cli(*words, status=int("first difference" in shown)).stdout
-            assert all(expected in printed for expected in shown.splitlines()), printed
-    assert {kind for kind, _ in blocks} == {"console", "diff", "python"}

@@ -10,7 +10,7 @@ from regraft.runtime.tracing.step_graph import Step
 
 AFFINE_ROLES = ("bias", "mean", "variance", "scale", "shift")  # in the order in which they apply
 NORMS = frozenset(["GroupNormalization", "InstanceNormalization", "LayerNormalization", "RMSNormalization"])
-_ROLES_BY_OP = {"Add": "shift", "Sub": "mean", "Mul": "scale", "Div": "variance"}
+_ROLES_BY_OP = {"Add": "shift", "Sub": "mean", "Mul": "scale", "Div": "variance", "PRelu": "scale"}
 
 
 class Affine(NamedTuple):

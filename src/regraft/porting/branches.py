@@ -155,13 +155,20 @@ def _traits(side: Side, start: str, readers: Mapping[Step, Layer]) -> Iterator[T
             mixes = not own.issuperset(graph.parents(step.output)) and not _is_own_function(side, step, own)
             multiplies = step.op in ("Einsum", "MatMul") and len(graph.parents(step.output)) > 1
             if multiplies and not multiplied:
-                yield "factor", step.inputs.index(name)
+                yield "factor", _factor(step, name)
             elif step.op == "Softmax":
                 yield ("softmax",)
             elif not mixed:
                 yield from _first_traits(step, name, mixes)
             own.update(() if mixed or mixes else step.outputs)
             waiting += ((each, mixed or mixes, multiplied or multiplies) for each in step.outputs if each)
+
+
+def _factor(step: Step, name: str) -> int:
+    """1 for the factor that gives a product its last axis, as keys and values do, and otherwise 0."""
+    at = step.inputs.index(name)
+    operands, _, result = step.attrs.get("equation", "").replace(" ", "").partition("->")
+    return int(result[-1] in operands.split(",")[at]) if result else at
 
 
 def _is_own_function(side: Side, step: Step, own: set[str]) -> bool:

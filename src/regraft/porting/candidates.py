@@ -117,7 +117,7 @@ class Candidates(Layers):
     def _ranked(self, layer: Layer, signature: Signature, before: int, others: Sequence[Layer]) -> Iterator[Tier]:
         by_strangers: dict[int, list[Layer]] = defaultdict(list)
         for other in others:
-            if not self._uses[other].all():
+            if not self._uses[other].all() and self._is_of_its_kind(layer, signature, other):
                 by_strangers[(self._before[other] ^ before).bit_count()].append(other)
         for strangers in sorted(by_strangers)[:_MOST_TIERS]:
             found = {other: self._aligned(layer, signature, other) for other in by_strangers[strangers]}
@@ -126,6 +126,12 @@ class Candidates(Layers):
                 close = {other: found.pop(other) for other in list(found) if found[other][0] <= limit}
                 offers = [Offer(x, self.branches(x), self._uses[x] == 0, order) for x, (_, order) in close.items()]
                 yield Tier(offers, {other: error for other, (error, _) in close.items()}, strangers)
+
+    def _is_of_its_kind(self, layer: Layer, signature: Signature, other: Layer) -> bool:
+        """A norm may lack its scale, and is then a mere shift. Only equal inputs can show that."""
+        if layer.is_lone == other.is_lone:
+            return True
+        return bool(layer.input and other.input) and self._aligned(layer, signature, other)[0] <= self._tolerance
 
     def _aligned(self, layer: Layer, signature: Signature, other: Layer) -> tuple[float, Array | None]:
         """A convolution in groups cannot take its input's channels in another order."""

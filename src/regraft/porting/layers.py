@@ -14,7 +14,7 @@ from regraft.core.transforms import Shape
 from regraft.porting import affine_terms
 from regraft.porting.affine_terms import AFFINE_ROLES, NORMS
 from regraft.porting.side import COPIES, MOVES, RESHAPES, Side
-from regraft.porting.terms import Term, flat_term, is_only_moved, kernel_term, ops_before
+from regraft.porting.terms import Term, aligned_term, flat_term, is_only_moved, kernel_term, ops_before, spread_axes
 from regraft.runtime.tracing.step_graph import Step
 
 Kind = Literal["product", "table", "recurrent", "affine", "operand"]
@@ -37,6 +37,7 @@ class Layer:
     epsilon   what is added to its variance.
     forget_bias   what is added to the forget gate, beside its bias.
     lone_biases   for each gate, whether it has one bias in place of two.
+    optional  the roles that keep their own values, if the source has none for them.
     """
 
     kind: Kind
@@ -53,6 +54,7 @@ class Layer:
     epsilon: float = 0
     forget_bias: float = 0
     lone_biases: tuple[bool, ...] = ()
+    optional: frozenset[str] = frozenset()
     name: str = ""
 
     @property
@@ -65,12 +67,16 @@ class Layer:
         """Layers can share weights only if this is equal."""
         if self.kind in ("product", "recurrent"):
             return self.kind, math.prod(self.terms["kernel"].form[1:])
-        return "values" if self.is_lone else self.kind, self.channels
+        return "table" if self.kind == "table" else "values", self.channels
+
+    @property
+    def is_optional(self) -> bool:
+        return self.optional == self.terms.keys()
 
     @property
     def is_lone(self) -> bool:
         """Whether it only adds a weight, or uses it in some other way. One side may add it to a mask first."""
-        return self.kind == "operand" or self.terms.keys() == {"shift"}
+        return self.kind == "operand" or (self.terms.keys() == {"shift"} and self.reader.op == "Add")
 
     @property
     def is_channelwise(self) -> bool:
@@ -89,31 +95,34 @@ def find_layers(side: Side, cells: Sequence[Layer] = (), inflate: bool = False) 
         weighted = [name for name in step.inputs if side.weights_in(name) and side.holds_floats(name)]
         if all(in_cells.issuperset(side.weights_in(name)) for name in weighted) or not all(map(side.size, weighted)):
             continue
-        layer = _core(side, step, inflate) or _affine(side, step)
+        layer = _core(side, step, inflate) or _multiplied_out_norm(side, step) or _affine(side, step)
         if layer is not None and layer.is_lone and _summands(side, layer.terms["shift"].name):
             layer = None
-        if layer is not None and layer.kind in ("product", "affine"):
+        if layer is not None and layer.kind in ("product", "affine") and step.op != "PRelu":
             layer = _with_tail(side, layer)
         for found in [layer] if layer else _operands(side, step, weighted):
             if not _is_constant(side, found):
                 layers.append(found)
                 taken.update(found.steps)
-    return [replace(layer, name=side.origins[weights_of(side, layer)[0]].name) for layer in layers]
+    return [_described(side, layer) for layer in layers]
+
+
+def _described(side: Side, layer: Layer) -> Layer:
+    """With a variance, its buffers are those of a BatchNorm. Others may be constants, such as a mask."""
+    weights = {role: [side.origins[x] for x in side.weights_in(term.name)] for role, term in layer.terms.items()}
+    buffers = (role for role, listed in weights.items() if not any(weight.trained for weight in listed))
+    name = next(iter(weights.values()))[0].name
+    return replace(layer, name=name, optional=frozenset(() if "variance" in weights else buffers))
 
 
 def weights_of(side: Side, layer: Layer) -> list[str]:
     return [weight for term in layer.terms.values() for weight in side.weights_in(term.name)]
 
 
-def is_optional(side: Side, layer: Layer) -> bool:
-    """One with no parameter, and no variance, may only hold constants such as a mask."""
-    weights = weights_of(side, layer)
-    return "variance" not in layer.terms and not any(side.origins[weight].trained for weight in weights)
-
-
 def _is_constant(side: Side, layer: Layer) -> bool:
     """Such as the sines of a rotation, which come from a stored list of frequencies."""
-    return is_optional(side, layer) and not all(is_only_moved(side, term.name) for term in layer.terms.values())
+    moved = all(is_only_moved(side, term.name) for term in layer.terms.values())
+    return not moved and _described(side, layer).is_optional
 
 
 def _core(side: Side, step: Step, inflate: bool) -> Layer | None:
@@ -212,6 +221,27 @@ def _affine(side: Side, step: Step) -> Layer | None:
     return Layer("affine", step, (step,), found.terms, x, found.axes, step.output, found.axes, epsilon=found.epsilon)
 
 
+def _multiplied_out_norm(side: Side, step: Step) -> Layer | None:
+    """TensorFlow's `x * a + (shift - mean * a)`, from the step `a = scale / deviation` on."""
+    graph = side.graph
+    products = graph.readers(step.output)
+    if step.op != "Mul" or [(each.op, len(graph.parents(each.output))) for each in products] != [("Mul", 2)] * 2:
+        return None
+    of_mean, of_x = sorted(
+        products, key=lambda each: side.size(graph.parents(each.output)[each.inputs[0] == step.output])
+    )
+    later = [*graph.readers(of_mean.output), *graph.readers(of_x.output)]
+    if [each.op for each in later] != ["Sub", "Add"] or later[0].output not in later[1].inputs:
+        return None
+    names = {"scale": step.inputs[side.varies(step.inputs[0])], "shift": later[0].inputs[0]}
+    if not all(map(side.weights_in, names.values())):
+        return None
+    x, rank = of_x.inputs[of_x.inputs[0] == step.output], len(side.shape(step.output))
+    axes = spread_axes(side, names["scale"], rank)
+    terms = {role: aligned_term(side, name, rank, axes) for role, name in names.items()}
+    return Layer("affine", step, (step, of_mean, of_x, *later), terms, x, axes, later[1].output, axes)
+
+
 def _operands(side: Side, step: Step, weighted: list[str]) -> Iterator[Layer]:
     for name in dict.fromkeys(part for each in weighted for part in _summands(side, each) or [each]):
         yield Layer("operand", step, (), {"operand": flat_term(side, name)}, "", ())
@@ -240,7 +270,7 @@ def _with_tail(side: Side, layer: Layer) -> Layer:
         if step.inputs[0] == name and (after := _axes_after(side, step, axes)) is not None:
             name, axes, between = step.output, after, [*between, step]
             continue
-        found = None if step.op in NORMS else affine_terms.of_step(side, step, axes, layer.terms)
+        found = None if step.op in NORMS or step.op == "PRelu" else affine_terms.of_step(side, step, axes, layer.terms)
         if found is None or any("Gather" in ops_before(side, term.name) for term in found.terms.values()):
             break
         terms = found.terms

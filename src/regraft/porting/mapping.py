@@ -49,12 +49,13 @@ def mapping_of(found: Found, source: Source, target: Source, parameters: Collect
     for guess in guesses(source, target, found.transfers, wanted):
         if guess.target in parameters or not _is_own(guess, source.weights, target.weights):
             transfers[guess.target] = replace(guess, doubt="" if guess.target in found.reached else _UNREACHED)
+    spare = unused(source.weights, transfers.values())  # a frozen graph lists its single numbers too
     return WeightMapping(
         transfers,
         unreached,
         [name for name in unreached if name in transfers or name in parameters],
         [name for name in missing if name not in transfers and name in parameters],
-        unused(source.weights, transfers.values()),
+        [name for name in spare if name in found.read or source.weights[name].size > 1],
     )
 
 

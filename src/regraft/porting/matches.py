@@ -117,6 +117,6 @@ def _is_folded(target: Layer, source: Layer) -> bool:
 
 
 def _counterpart(role: str, target: Layer, source: Layer) -> str:
-    if target.is_lone:
+    if target.is_lone and source.is_lone:
         return next(iter(source.terms))
     return "bias" if role == "shift" and _is_folded(target, source) else role

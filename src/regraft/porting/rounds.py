@@ -49,24 +49,27 @@ class NoRun(RegraftError):
 class Found:
     """`transfers` are by the target's names. Those that are `sound` come from layers that read the source's values.
 
-    reached   the target's weights that some input reached.
+    reached   the target's weights that some input reached. `read` are the source's.
     resized   for each table whose shapes differ, the source's and the target's.
     paddings  for each table of tokens whose sizes differ, the source's size by the target's. Some are of outputs too.
     inflation the mode in which kernels were inflated, if any were.
     padded_in_time  the first layer of the target that pads time with zeros.
-    stray     its first layer that does not agree. If that is not the first of all, it `starts_well`.
+    stray     its first layer that does not agree. `error` adds up those of all layers.
+    starts_well  its first layer reads the source's values, in their order.
     routes    whether another input may reach other weights.
     """
 
     transfers: dict[str, Transfer]
     sound: set[str]
     reached: set[str]
+    read: set[str]
     resized: dict[str, tuple[Shape, Shape]]
     paddings: dict[int, int]
     padded_outputs: dict[int, int]
     inflation: str
     padded_in_time: str
     stray: str
+    error: float
     starts_well: bool
     routes: bool
 
@@ -106,7 +109,7 @@ class Rounds:
         return found
 
     def _first(self, sample: Draw) -> tuple[Comparison, Iterator[Arrays], Found]:
-        """In the first layout of the inputs in which the target's first layer reads what the source's does."""
+        """In the likeliest layout of the inputs, unless another agrees clearly better."""
         judge = Judge(self.source, self.seed)
         ours, bindings = Verification(self.source).bindings(self.target, sample)
         results, errors = [], []
@@ -119,11 +122,12 @@ class Rounds:
                 errors.append(error)
                 continue
             results.append((comparison, draws, found := self._search(*traces)))
-            if found.starts_well:
+            if not found.stray or (found.starts_well and len(results) == 1):
                 return results[-1]
         if not results:
             raise errors[0]
-        return max(results, key=lambda result: len(result[2].sound))
+        least = min(found.error for _, _, found in results)
+        return next(result for result in results if result[2].error <= 2 * least)
 
     def _search(self, ours: Trace, theirs: Trace) -> Found:
         for who, trace in (("source", ours), ("target", theirs)):
@@ -144,13 +148,15 @@ class Rounds:
             transfers.of(matches),
             {name for x in decisions if x.match and not x.error for name in _names(target, x.match.target)},
             {weight.name for weight in target.origins.values()},
+            {name for weight in source.origins.values() for name in weight.names},
             transfers.resized,
             paddings,
             {size: real for size, real in paddings.items() if size in _widths(theirs) and real in _widths(ours)},
             inflation,
             padded,
             next((theirs.label(_end(x, theirs)).layer for x in decisions if x.error), ""),
-            not decisions[0].error,
+            sum(decision.error for decision in decisions),
+            next(decision.is_sound for decision in decisions if decision.is_evidence),
             any(step.op in _ROUTING for step in theirs.graph.steps),
         )
 

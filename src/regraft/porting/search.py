@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from regraft.core import progress
 from regraft.porting.candidates import Candidates, Layers, Tier
-from regraft.porting.layers import Layer, is_optional
+from regraft.porting.layers import Layer
 from regraft.porting.matches import Match
 from regraft.porting.options import habit_of, options
 from regraft.porting.target_run import TargetRun
@@ -121,7 +121,7 @@ class Search:
         self._behind.update({name: bits for step in steps for name in step.outputs if name})
 
     def _decided(self, place: int, layer: Layer, rank: int) -> Decision:
-        before, optional = self._before(layer.reader.inputs), is_optional(self._target.side, layer)
+        before, optional = self._before(layer.reader.inputs), layer.is_optional
         signature = self._target.signature(layer, self._run.values.get(layer.input))
         for tier in self._source.tiers(layer, signature, before):
             paddings = self._paddings if layer.kind == "product" else {}

@@ -9,7 +9,7 @@ from regraft.comparing.axis_orders import output_arrangements
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Inflate
+from regraft.core.transforms import Inflate, Shape
 from regraft.porting.addresses import AddressSpace
 from regraft.porting.candidates import Candidates
 from regraft.porting.layers import Layer
@@ -92,6 +92,8 @@ class TargetRun:
     def _weight(self, match: Match, role: str) -> Array:
         term, side = match.target.terms[role], self._source.side
         added = match.added(role, lambda theirs: side.value(theirs.name), 0)
+        if added is None and role in match.target.optional:
+            return self._target.value(term.name)
         array = np.full(term.form, match.neutral(role)) if added is None else added
         if (bias := match.homeless(role, lambda theirs: side.value(theirs.name), 0)) is not None:
             array = array - bias if role == "mean" else array + bias
@@ -108,17 +110,16 @@ class TargetRun:
         own = self.values[layer.output]
         rows = np.array(by_channel(own, layer.output_axes))
         for source, places, channels in match.parts():
-            theirs = np.moveaxis(side.value(source.output), source.output_axes, range(-len(source.output_axes), 0))
-            sizes = [size for size in theirs.shape[: theirs.ndim - len(source.output_axes)] if size != 1]
-            if math.prod(sizes) != len(rows):
+            theirs = by_channel(side.value(source.output), source.output_axes)
+            if len(theirs) != len(rows):
                 return
-            theirs = theirs.reshape(*sizes, source.channels)
-            gap, order = _order_of_positions(
-                theirs[..., channels[:_PROBED_CHANNELS]], rows[:, places[:_PROBED_CHANNELS]]
-            )
+            ours = _position_sizes(own.shape, layer)
+            views = [_position_sizes(side.shape(source.output), source), ours, ours[::-1]]
+            probes = theirs[:, channels[:_PROBED_CHANNELS]], rows[:, places[:_PROBED_CHANNELS]]
+            gap, order = _order_of_positions(*probes, views)
             if gap > 100 * max(error, self._tolerance):
                 return  # the values are right, and lie in an order that is not known
-            rows[:, places] = theirs.transpose(*order, -1).reshape(len(rows), -1)[:, channels]
+            rows[:, places] = theirs[order][:, channels]
         last = range(-len(layer.output_axes), 0)
         shape = np.moveaxis(own, layer.output_axes, last).shape
         self.values[layer.output] = np.ascontiguousarray(np.moveaxis(rows.reshape(shape), last, layer.output_axes))
@@ -135,20 +136,26 @@ class TargetRun:
 
 
 def _is_complete(match: Match) -> bool:
-    """Whether the layer does all that the source's do. Sums may be taken in another order, and norms in two parts."""
+    """Whether the layer does all that the source's do. Sums may be in another order, and other layers in two parts."""
     theirs = {role for source in match.sources for role in source.terms} & {"scale", "variance"}
-    return not match.target.is_lone and theirs <= match.target.terms.keys()
+    slopes = {layer.reader.op == "PRelu" for layer in (match.target, *match.sources)}
+    return not match.target.is_lone and len(slopes) == 1 and theirs <= match.target.terms.keys()
 
 
-def _order_of_positions(theirs: Array, rows: Array) -> tuple[float, tuple[int, ...]]:
-    """The order of the source's axes, but for the last, that comes nearest to the target's rows."""
-    axes = range(theirs.ndim - 1)
-    orders = itertools.permutations(axes) if len(axes) <= _MOST_AXES else [tuple(axes)]
-    theirs, rows = theirs.astype(np.float32), rows.astype(np.float32)
-    gaps = {order: distance(theirs.transpose(*order, -1).reshape(rows.shape), rows) for order in orders}
-    best, plain = min(gaps, key=gaps.__getitem__), tuple(axes)
-    order = best if gaps[best] < 0.8 * gaps[plain] else plain
-    return gaps[order], order
+def _position_sizes(shape: Shape, layer: Layer) -> Shape:
+    return tuple(size for axis, size in enumerate(shape) if size != 1 and axis not in layer.output_axes)
+
+
+def _order_of_positions(theirs: Array, ours: Array, views: list[Shape]) -> tuple[float, Array]:
+    """Which row of `theirs` each of `ours` is: the same, unless to transpose one of the `views` is clearly better."""
+    plain, theirs, ours = np.arange(len(ours)), theirs.astype(np.float32), ours.astype(np.float32)
+    best = first = distance(theirs, ours), plain
+    for view in (view for view in dict.fromkeys(views) if len(view) <= _MOST_AXES):
+        for axes in itertools.permutations(range(len(view))):
+            order = plain.reshape(view).transpose(axes).ravel()
+            if (gap := distance(theirs[order], ours)) < min(best[0], 0.8 * first[0]):
+                best = gap, order
+    return best
 
 
 def _output_distance(want: Array, got: Array | None) -> float:

@@ -77,6 +77,8 @@ class Transfers:
     def _add(self, match: Match, role: str) -> None:
         term = match.target.terms[role]
         added = match.added(role, lambda theirs: self._space.of(theirs.name), ZERO)
+        if added is None and role in match.target.optional:
+            return
         homeless = match.homeless(role, lambda theirs: self._space.of(theirs.name), ZERO)
         addresses = term.write(np.full(term.form, ZERO, np.int32) if added is None else added)
         if role == "kernel" and match.target.frames:
