@@ -8,8 +8,9 @@ import click
 from regraft.api.port import BY_STEPS, Port, port
 from regraft.cli import options
 from regraft.cli.commands import verify_command
-from regraft.cli.terminal import show, table
+from regraft.cli.terminal import show
 from regraft.core.errors import some
+from regraft.core.text import table
 
 LISTED = 5
 
