@@ -1,6 +1,7 @@
 """PyTorch's distributed checkpoints, and Flax's msgpack."""
 
 import shutil
+import zipfile
 
 import ml_dtypes
 import msgpack
@@ -42,6 +43,13 @@ def test_a_copy_of_a_distributed_checkpoint_keeps_its_plain_values(checkpoint, t
     notes = regraft.convert(checkpoint, output=tmp_path / "copy.pt", verify=True).notes
     assert "groups" in notes[0] and "step" in notes[0]
     assert regraft.diff(checkpoint, tmp_path / "copy.pt").same
+
+
+def test_a_copy_of_a_distributed_checkpoint_holds_tensors_and_no_numpy_arrays(checkpoint, tmp_path):
+    regraft.convert(checkpoint, output=tmp_path / "copy.pt")
+    with zipfile.ZipFile(tmp_path / "copy.pt") as copy:
+        pickle = copy.read("archive/data.pkl")
+    assert b"_rebuild_tensor_v2" in pickle and b"numpy" not in pickle
 
 
 def test_batch_takes_a_distributed_checkpoint_for_one_model(checkpoint, tmp_path):

@@ -32,7 +32,7 @@ def holds(dtype: DType) -> bool:
 
 def write(weights: Weights, stage: Stage) -> list[str]:
     tree = weights.extras_of(Tree, DIALECT.format)
-    arrays = {name for name, leaf in tree.leaves.items() if is_array(leaf.given)} if tree else set()
+    arrays = {name for name, leaf in tree.leaves.items() if _was_numpy(leaf.given)} if tree else set()
     storages, places = storages_of({name: tensor for name, tensor in weights.items() if name not in arrays})
 
     def record(name: str, given: object) -> Any:
@@ -51,6 +51,11 @@ def write(weights: Weights, stage: Stage) -> list[str]:
             chunks = raw_bytes(storage, advance)
             zip_archive.add_member(output, f"archive/data/{number}", storage.nbytes, chunks, aligned=True)
     return []
+
+
+def _was_numpy(given: object) -> bool:
+    """The readers of `.distcp` folders and of the tar format give PyTorch's tensors as they are, not as calls."""
+    return isinstance(given, Call) and is_array(given)
 
 
 def _array(name: str, tensor: Tensor, given: object) -> Call:
