@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import regraft
 
@@ -142,3 +142,12 @@ def test_an_embedding_that_the_head_shares_is_refused(adapters):
     (adapters / "plain/config.json").write_text('{"architectures": ["TinyForCausalLM"], "vocab_size": 5}')
     with pytest.raises(regraft.RegraftError, match="head shares this table"):
         merge(adapters / "plain")
+
+
+def test_a_shared_embedding_that_the_adapter_saved_whole_is_refused(adapters):
+    """PEFT trains a copy of the table, and the head goes on reading the old one. Loading would tie them again."""
+    (adapters / "rslora/config.json").write_text('{"architectures": ["TinyForCausalLM"], "vocab_size": 5}')
+    path = adapters / "rslora/adapter/adapter_model.safetensors"
+    save_file(load_file(path) | {"base_model.model.tokens.weight": np.ones((5, 5), np.float32)}, path)
+    with pytest.raises(regraft.RegraftError, match="trained only one of the two"):
+        merge(adapters / "rslora")

@@ -103,6 +103,14 @@ class _Merger:
             plan.dropped.update(old.sources if old else ())
             plan.entries[target] = Entry(plan.source[name], (name,), nesting=old.nesting if old else None)
             self._refuse_tied(target, whole)
+            if old and self._is_shared_table(old.tensor) and not self._saves_both_ends(whole, old.tensor):
+                raise RegraftError(
+                    f"the model's head shares the table {target}, and the adapter has trained only one of the two",
+                    'merge into a copy that stores the head apart, with "tie_word_embeddings": false in its config',
+                )
+
+    def _saves_both_ends(self, whole: Mapping[str, str], table: Tensor) -> bool:
+        return sum(self.plan.source[name].shape == table.shape for name in whole.values()) > 1
 
     def is_transposed(self, modules: Mapping[str, Mapping[str, str]]) -> bool | None:
         """Whether square matrices are stored as (in, out). None if other matrices contradict the adapter's setting,
@@ -124,8 +132,8 @@ class _Merger:
             raise RegraftError(f"lora_A is {shape_text(down.shape)}, and the config's rank {self.config.rank(module)}")
         scale, weight = self.config.scale(module) * self.strength, self._entry(f"{module}.weight").tensor
         self._refuse_tied(self.names[f"{module}.weight"], {})
-        if kind == _KINDS[1]:
-            self._refuse_shared_embedding(weight)
+        if kind == _KINDS[1] and self._is_shared_table(weight):
+            raise RegraftError("the model's head shares this table, and the adapter changes only the embedding")
         transposed = kind == _KINDS[1] or _is_transposed(weight, down, transposed)
         merged = _with_update(weight, down, up, scale, transposed)
         if magnitudes := parts.get("magnitude_vector"):
@@ -157,13 +165,13 @@ class _Merger:
             if name in group and not replaced.keys() >= set(group):
                 raise RegraftError(f"{' and '.join(group)} are one tensor, and the adapter changes only {name}")
 
-    def _refuse_shared_embedding(self, weight: Tensor) -> None:
+    def _is_shared_table(self, weight: Tensor) -> bool:
         """safetensors holds a tied table once, so only the model's config tells that its head reads the table too."""
         path = self.source.files[0].with_name("config.json")
         settings = read_settings(path) if path.is_file() else {}
         has_head = re.search("LM|Generation", str(settings.get("architectures")))
-        if has_head and settings.get("tie_word_embeddings", True) and settings.get("vocab_size") == weight.shape[0]:
-            raise RegraftError("the model's head shares this table, and the adapter changes only the embedding")
+        is_table = weight.ndim == 2 and settings.get("vocab_size") == weight.shape[0]
+        return bool(has_head and is_table and settings.get("tie_word_embeddings", True))
 
 
 def _is_transposed(weight: Tensor, down: Tensor, if_square: bool | None) -> bool:
