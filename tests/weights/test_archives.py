@@ -34,6 +34,14 @@ def test_a_graph_and_its_weights_are_paired(tmp_path):
     assert regraft.load(packed(tmp_path, "tar")).outputs == ("prob",)
 
 
+def test_batch_converts_an_archive_that_is_named(tmp_path):
+    dense(tmp_path / "zoo/net.onnx")
+    assert regraft.batch(packed(tmp_path), output=tmp_path / "out", to="npz").converted == 1
+    np.testing.assert_array_equal(np.load(tmp_path / "out/my model.npz")["w"], W)
+    with pytest.raises(RegraftError, match="an archive: name it"):
+        regraft.batch(tmp_path / "download", output=tmp_path / "out", to="npz")
+
+
 def test_several_models_are_listed_and_one_can_be_named(tmp_path):
     dense(tmp_path / "zoo/a.onnx")
     networks.onnx(tmp_path / "zoo")

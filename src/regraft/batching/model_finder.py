@@ -5,6 +5,7 @@ process, and not here. Formats whose models have several files group their own. 
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
@@ -15,6 +16,7 @@ from regraft.core.file_listing import Group, Listed, Listing, Skipped
 from regraft.wire.shards import index_of
 
 _VAGUE_SUFFIXES = (".bin", ".pkl")  # much else has these, so they count only on a stand-in
+_ARCHIVE = re.compile(r"(.+?)\.(zip|tgz|tar|tar\.gz|tar\.bz2|tar\.xz)", re.IGNORECASE)
 
 
 def search(root: Path, place: PurePath, writes_graphs: bool, leave_out: Path) -> list[Found | Skipped]:
@@ -79,7 +81,10 @@ def _grouped(files: list[Listed], writes_graphs: bool) -> Iterator[Group | Skipp
     for file in listing.files:
         path = file.path
         has_known_suffix = file.suffix in holds_graphs or (file.is_stand_in and file.suffix in _VAGUE_SUFFIXES)
-        if not (file.format or has_known_suffix):
+        if not file.format and (archive := _ARCHIVE.fullmatch(path.name)):  # it may hold data, not a model
+            is_named = file.folder is None
+            yield Group(path, (path,), archive[1]) if is_named else Skipped(path, "an archive: name it to convert it")
+        elif not (file.format or has_known_suffix):
             yield Skipped(path, "not a model")
         elif writes_graphs and not (file.holds_graphs or holds_graphs.get(file.suffix)):
             yield Skipped(path, "weights with no graph")
