@@ -36,6 +36,18 @@ def test_a_folder_gets_the_config_and_the_tokenizer_and_keeps_no_stale_shard(hub
     np.testing.assert_equal(load_file(out / "model.safetensors"), WEIGHTS)
 
 
+def test_all_that_loaders_read_is_copied(hub):
+    """Without `modules.json` and its folders, sentence-transformers falls back to mean pooling and gives no error."""
+    wanted = ["modules.json", "1_Pooling/config.json", "additional_chat_templates/tools.jinja", "tekken.json", "net.py"]
+    for name in [*wanted, "checkpoint-5/config.json"]:
+        (hub / name).parent.mkdir(exist_ok=True)
+        (hub / name).write_text(name)
+    (hub / "config.json").write_text('{"auto_map": {"AutoModel": "net.Net"}}')
+    regraft.convert(hub, output="out/")
+    out = hub.with_name("out")
+    assert [(out / name).read_text() for name in wanted] == wanted and "checkpoint-5" not in names(out)
+
+
 def test_a_config_that_no_longer_fits_is_not_copied(hub):
     notes = regraft.convert(hub, rename="a.*=z.*", output="out/").notes
     assert names(hub.with_name("out")) == {"model.safetensors"} and "a.weight is gone" in notes[0]

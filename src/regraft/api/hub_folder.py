@@ -17,6 +17,8 @@ _CONFIG = re.compile(r"(adapter_)?config\.json")
 _COMPANION = re.compile(
     r"(\w+_)?config\.json|(tokenizer|vocab|added_tokens|special_tokens_map|normalizer|chat_template)\.(json|txt|jinja)"
     r"|merges\.txt|bpe\.codes|[\w.]+\.(model|spm|tiktoken)|(configuration|modeling|tokenization|\w*processing)_\w+\.py"
+    r"|tekken\.json|tokenizer\.model\.v\w+|additional_chat_templates/[^/]+\.jinja"
+    r"|modules\.json|config_sentence_transformers\.json|\d+_[A-Z]\w+/\w+\.(json|safetensors|bin)"
 )
 _OTHER_STEMS = ("adapter_model", "diffusion_pytorch_model")  # PEFT and diffusers look for these
 
@@ -34,25 +36,30 @@ def with_companions(ported: Ported, folder: Path, source: Source, like: Source |
     """The files come from the folder of the port's target, or else of the source if its config still fits."""
     model = like or source
     home = model.files[0].parent
-    files = [file for file in _companions(home) if file not in ported.files]
-    if not any(_CONFIG.fullmatch(file.name) for file in files):
+    files = {name: file for name, file in _companions(home).items() if file not in ported.files}
+    if not any(map(_CONFIG.fullmatch, files)):
         return _noted(ported, f"there is no config.json beside {model.files[0].name}, so none was written")
     if like is None and (lost := _missing(source.weights, ported.weights)):
         reason = f"{lost[0]} is gone or has another shape: give the new model's folder as --like"
         return _noted(ported, f"the source's config.json was not copied, since {reason}")
     if folder.is_dir() and folder.samefile(home):
         return ported
-    contents = {file.name: file.read_bytes() for file in files}
-    if foreign := [file.name for file in _companions(folder) if file.name not in contents]:
+    if any(b'"auto_map"' in file.read_bytes() for name, file in files.items() if name.endswith("config.json")):
+        files |= {file.name: file for file in sorted(home.glob("*.py"))}  # the model's own code, under any names
+    contents = {name: file.read_bytes() for name, file in files.items()}
+    if foreign := [name for name in _companions(folder) if name not in contents]:
         summary = f"{folder}: it holds files of another model, which would be loaded with this one"
         raise RegraftError(summary, *some(foreign), "move them away, or choose another folder")
     if "config.json" in contents:
         contents["config.json"] = _with_dtype(contents["config.json"], source.weights, ported.weights, home)
-    return replace(ported, files=(*ported.files, *files), companions=contents)
+    return replace(ported, files=(*ported.files, *files.values()), companions=contents)
 
 
-def _companions(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.glob("*") if _COMPANION.fullmatch(file.name) and file.is_file())
+def _companions(folder: Path) -> dict[str, Path]:
+    """What transformers and sentence-transformers load besides the weights, by its path within the folder."""
+    files = (file for pattern in ("*", "[0-9]*_*/*", "additional_chat_templates/*") for file in folder.glob(pattern))
+    named = {file.relative_to(folder).as_posix(): file for file in sorted(files)}
+    return {name: file for name, file in named.items() if _COMPANION.fullmatch(name) and file.is_file()}
 
 
 def _noted(ported: Ported, note: str) -> Ported:

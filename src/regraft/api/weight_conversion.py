@@ -1,6 +1,7 @@
 """Port weights, and write them in any format that holds them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -125,16 +126,22 @@ def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Co
     refuse_unheld_dtypes(weights, target, to, writer)
     if options.dry_run:
         return Conversion(to, [], len(weights), {}, {}, notes, ported.account)
-    with staged(target, ported.files) as stage:
+    with ExitStack() as stack:
+        stages = [stage := stack.enter_context(staged(target, ported.files))]
         if shard_size and writer.write_shards:
             notes += writer.write_shards(weights, stage, shard_size)
         else:
             notes += writer.write(weights, stage)
         for name, content in ported.companions.items():
-            stage.path(name).write_bytes(content)
+            if "/" in name:  # a stage holds the files of one folder
+                stages.append(stack.enter_context(staged(target.parent / name, ported.files)))
+                stages[-1].path().write_bytes(content)
+            else:
+                stage.path(name).write_bytes(content)
         if options.verify:
             notes.append(check_weights(weights, to, stage))
-    return Conversion(to, stage.files, len(weights), {}, {}, notes, ported.account)
+    files = [file for each in stages for file in each.files]
+    return Conversion(to, files, len(weights), {}, {}, notes, ported.account)
 
 
 def refuse_unheld_dtypes(weights: Weights, target: Path, to: str, writer: WeightWriter) -> None:
