@@ -51,6 +51,12 @@ def test_every_value_is_replaced(tmp_path, like, output, dtype):
             assert file[name][()].tobytes() == want.tobytes()
 
 
+@pytest.mark.parametrize("name", ["keras3.weights.h5", "keras3.keras", "keras2.h5"])
+def test_a_keras_file_is_copied_as_one(tmp_path, name):
+    regraft.convert(FIXTURES / name, output=tmp_path / name, verify=True)
+    assert regraft.diff(FIXTURES / name, tmp_path / name).same
+
+
 @pytest.mark.parametrize(
     ("like", "output", "words"),
     [

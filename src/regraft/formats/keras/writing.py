@@ -19,7 +19,8 @@ _WEIGHTS_ONLY = ".weights.h5"
 
 
 def holds(dtype: DType) -> bool:
-    return dtype == STRING or dtype_name(dtype) == "bfloat16" or dtype.isbuiltin == 1
+    is_numpy_number = dtype.kind in "biufc" and dtype.type.__module__ == "numpy"
+    return is_numpy_number or dtype == STRING or dtype_name(dtype) == "bfloat16"
 
 
 def write(weights: Weights, stage: Stage) -> list[str]:
