@@ -1,7 +1,7 @@
 """`regraft diff`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from regraft import formats
@@ -88,14 +88,7 @@ def diff(
         raise RegraftError("--tolerance and --atol must be finite numbers, 0 or more")
     sources = [_renamed(open_model(a).source, pairs(rename, "rename", "OLD=NEW")), open_model(b).source]
     with_layers = not keep and all(source.network for source in sources)
-    sides = [_weights(source, needed=not with_layers) for source in sources]
-    values = _values(sources)
-    names = {*sides[0], *sides[1], *(value.name for value in values)}
-    unwanted = flags.unwanted(names | {*_value_names(sources)}, several(keep), several(drop))
-    first, second = (Weights({name: x for name, x in side.items() if name not in unwanted}) for side in sides)
-    if not (first or second or with_layers):
-        raise RegraftError("--keep and --drop leave no tensor to compare")
-    values = [value for value in values if value.name not in unwanted]
+    first, second, values = _chosen(sources, several(keep), several(drop), need_weights=not with_layers)
     tensors = compare(first, second, [name for name in first if name in second], tolerance, atol)
     only_a, only_b = _only_in(first, second), _only_in(second, first)
     weights_agree = not any((only_a, only_b, values)) and all(pair.agrees for pair in tensors)
@@ -115,8 +108,18 @@ def _renamed(source: Source, renames: Mapping[str, str]) -> Source:
     return replace(source, weights=plan.finish())
 
 
-def _value_names(sources: list[Source]) -> list[str]:
-    return [name for source in sources for name in source.weights.value_names]
+def _chosen(
+    sources: list[Source], keep: Sequence[str], drop: Sequence[str], need_weights: bool
+) -> tuple[Weights, Weights, list[ValuePair]]:
+    """The tensors of each side that are to be compared, and the other values that differ."""
+    sides, values = [_weights(source, need_weights) for source in sources], _values(sources)
+    names = {*sides[0], *sides[1], *(value.name for value in values)}
+    names.update(name for source in sources for name in source.weights.value_names)
+    unwanted = flags.unwanted(names, keep, drop)
+    first, second = (Weights({name: x for name, x in side.items() if name not in unwanted}) for side in sides)
+    if need_weights and not (first or second):
+        raise RegraftError("--keep and --drop leave no tensor to compare")
+    return first, second, [value for value in values if value.name not in unwanted]
 
 
 def _layers(sources: list[Source], weights_agree: bool) -> list[LayerDifference]:

@@ -113,16 +113,13 @@ def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Option
 def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Conversion:
     writer = formats.writer(to)
     assert isinstance(writer, WeightWriter)
-    shard_size = None if options.shard_size is None else byte_count(options.shard_size, "shard-size")
+    shard_size = _shard_size(options, to, writer)
     weights = ported.weights
     unheld = [extras.summary for extras in weights.extras if extras.format != to and extras.summary]
     notes = [*ported.notes, *(f"left out, since {to} has no place for it: {what}" for what in unheld)]
     weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
         raise RegraftError(f"{ported.files[0]}: there are no weights to write")
-    if shard_size and writer.write_shards is None:
-        able = [name for name, other in formats.writers() if isinstance(other, WeightWriter) and other.write_shards]
-        raise RegraftError(f"--shard-size is for {' and '.join(able)}, so it does not apply to {to}")
     refuse_unheld_dtypes(weights, target, to, writer)
     if options.dry_run:
         return Conversion(to, [], len(weights), {}, {}, notes, ported.account)
@@ -142,6 +139,15 @@ def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Co
             notes.append(check_weights(weights, to, stage))
     files = [file for each in stages for file in each.files]
     return Conversion(to, files, len(weights), {}, {}, notes, ported.account)
+
+
+def _shard_size(options: Options, to: str, writer: WeightWriter) -> int | None:
+    if options.shard_size is None:
+        return None
+    if writer.write_shards is None:
+        able = [name for name, other in formats.writers() if isinstance(other, WeightWriter) and other.write_shards]
+        raise RegraftError(f"--shard-size is for {' and '.join(able)}, so it does not apply to {to}")
+    return byte_count(options.shard_size, "shard-size")
 
 
 def refuse_unheld_dtypes(weights: Weights, target: Path, to: str, writer: WeightWriter) -> None:
