@@ -72,6 +72,9 @@ class Port(Verdict):
             alike[", ".join(words) or "copy"].append(tensor)
         return [(len(tensors), steps, tensors[0].target, tensors[0].origin) for steps, tensors in alike.items()]
 
+    def __str__(self) -> str:
+        return self.doubt or super().__str__()
+
     def summary(self) -> Summary:
         verdict = [self.doubt] if self.doubt else super().summary().lines
         remarks = (f"{meaning}: {', '.join(some(names, 3))}" for meaning, names in self.remarks.items())

@@ -19,6 +19,7 @@ from regraft.api.sides import Sides
 from regraft.api.verify import check_preprocessing, check_tolerance, samples_of, write_page
 from regraft.api.weight_conversion import refuse_unheld_dtypes
 from regraft.api.weight_readback import staged_weights
+from regraft.comparing.findings import Findings
 from regraft.comparing.verdict.dumps import Dump
 from regraft.comparing.verdict.verification import Conclusion, Samples, Verification
 from regraft.core.errors import RegraftError, check_choice, some, within
@@ -111,6 +112,8 @@ class PortJob:
                 )
             self._leave_out_padding(found, adapters)
             mapping = mapping_of(found, self._source, self._target, self._state.parameters)
+            if mapping.unproved:
+                self._notes.append(f"the proof does not cover {', '.join(some(mapping.unproved, 3))}")
             recipe = self._recipe(mapping.transfers)
             plan = planned(recipe, self._source.weights, self._target.weights)
             outcome = self._write_and_prove(plan.finish("the recipe that port found"), recipe, found)
@@ -193,15 +196,16 @@ class PortJob:
             verification = replace(verification, vocabularies=smaller)
             outcome = verification.against(self._target_side, samples_of(self._sides.feed, self._steps))
             if options.html is not None:
-                write_page(options.html, self._files, outcome.findings, self._sides, outcome, self._steps)
+                write_page(options.html, self._files, self._findings(outcome), self._sides, outcome, self._steps)
         return outcome
 
+    def _findings(self, outcome: Conclusion) -> Findings:
+        return replace(outcome.findings, notes=[*self._sides.notes, *self._notes, *outcome.findings.notes])
+
     def _result(self, outcome: Conclusion, found: Found, mapping: WeightMapping, plan: Plan) -> Port:
-        notes = [*self._sides.notes, *self._notes, *outcome.findings.notes]
         if found.inflation and found.stray and not outcome.findings.agrees:
-            notes.append(f"the first layer of the target that does not read the source's values is {found.stray}")
-        agrees = outcome.findings.agrees and not mapping.unproved
-        findings = replace(outcome.findings, agrees=agrees, notes=notes)
+            self._notes.append(f"the first layer of the target that does not read the source's values is {found.stray}")
+        findings = replace(self._findings(outcome), agrees=outcome.findings.agrees and not mapping.unproved)
         guessed = set(mapping.unproved)
         tensors = [
             PortedTensor(name, x.sources, x.transform, tuple(step.step for step in x.steps), name in guessed)

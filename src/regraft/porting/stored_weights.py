@@ -1,8 +1,9 @@
 """Which tensors of a model's files the stored tensors of its trace are."""
 
+import functools
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,13 +51,14 @@ def of_graph(graph: StepGraph, weights: Weights) -> dict[str, StoredWeight]:
     for name in sorted(weights, key=is_optimiser_state):
         by_size[weights[name].size] += [name] if is_float(weights[name].dtype) else []
     found = {}
+    peak = functools.cache(lambda name: _peak(weights[name]))
     for name, stored in graph.stored.items():
         plain = Origin(name, "parameter" if name in weights and stored.ndim else "constant", stored.shape)
         origin = graph.origins.get(name, plain)
         if origin.role == "constant" or not is_float(stored.dtype):
             continue
         others = by_size[math.prod(origin.shape)]
-        for key in _likeliest_first(origin.name, others, weights):
+        for key in _likeliest_first(origin.name, stored, others, weights, peak):
             weight = _described(origin, key, weights, by_size[1])
             if _gives(weight, weights, stored):
                 found[name] = weight
@@ -64,11 +66,19 @@ def of_graph(graph: StepGraph, weights: Weights) -> dict[str, StoredWeight]:
     return found
 
 
-def _likeliest_first(name: str, others: list[str], weights: Weights) -> Iterator[str]:
+def _likeliest_first(
+    name: str, stored: Tensor, others: list[str], weights: Weights, peak: Callable[[str], float]
+) -> Iterator[str]:
+    """The tensor of that name, and then those that have its largest value, by how alike their names are."""
     if name in weights:
         yield name
-    words = set(name.split("/"))
-    yield from sorted(others, key=lambda other: -len(words.intersection(other.split("/"))))
+    words, largest = set(name.split("/")), _peak(stored)
+    alike = (other for other in others if math.isclose(peak(other), largest, rel_tol=1e-2))
+    yield from sorted(alike, key=lambda other: -len(words.intersection(other.split("/"))))
+
+
+def _peak(tensor: Tensor) -> float:
+    return max((float(np.abs(chunk).max()) for chunk in tensor.chunks() if chunk.size), default=0)
 
 
 def _described(origin: Origin, key: str, weights: Weights, numbers: list[str]) -> StoredWeight:

@@ -25,6 +25,9 @@ WIDTH = 118
 _GUESSES = "# Names and shapes could not settle what is marked AMBIGUOUS: those are guesses. Check each one."
 _UNMATCHED = "UNMATCHED: these have no source, and keep their values from --like."
 _ENDING = re.compile(r"(?<=[/.])(?:vars/)?[^/.]*$|^[^/.]*$")
+_FEWEST_JOINS = 3  # for a table
+
+_JoinKind = tuple[tuple[tuple[str, str], ...], tuple[Transform, ...]]  # the text around each number, and the steps
 
 
 class Fill(NamedTuple):
@@ -87,7 +90,11 @@ def recipe_text(about: str, transfers: Sequence[Transfer], source: Collection[st
     unfilled = _listed(_UNMATCHED, [name for name in target if name not in filled], target)
     for key, items in (("drop", _drops(source, used)), ("unfilled", unfilled)):
         lines += [f"{key} = [", *items, "]", ""] if items else []
-    lines += _rules(_units(transfers), source)
+    joins = _numbered_joins(transfers)
+    tabled = {transfer.target for rows in joins.values() for transfer in rows.values()}
+    lines += _rules(_units(transfers, tabled), source)
+    for number, (patterns, rows) in enumerate(joins.items(), 1):
+        lines += _join_rule(patterns[0], rows, f"joins{number}")
     return "\n".join(lines).rstrip() + "\n"
 
 
@@ -156,11 +163,34 @@ def _scope(names: Sequence[str]) -> str:
     return "".join(parts[0] for parts in shared)
 
 
-def _units(transfers: Sequence[Transfer]) -> list[_Unit]:
+def _numbered_joins(transfers: Sequence[Transfer]) -> dict[_JoinKind, dict[str, Transfer]]:
+    """Joins of layers that lie side by side and have one number, as `conv_7/bias` and `norm_7/mean`, by that number."""
+    readers = Counter(name for transfer in transfers for name in transfer.sources)
+    kinds: dict[_JoinKind, dict[str, Transfer]] = defaultdict(dict)
+    for transfer in transfers:
+        names = transfer.sources
+        if len(names) < 2 or transfer.doubt or any(readers[x] > 1 for x in names) or re.search(r"\d", _scope(names)):
+            continue
+        parts = [re.fullmatch(r"(\D*)(\d+)(.*)", name) for name in names]
+        if len(numbers := {part[2] if part else "" for part in parts}) == 1 and all(numbers):
+            around = tuple((part[1], part[3]) for part in parts if part)
+            kinds[around, transfer.steps][numbers.pop()] = transfer
+    return {kind: rows for kind, rows in kinds.items() if len(rows) >= _FEWEST_JOINS}
+
+
+def _join_rule(around: Sequence[tuple[str, str]], rows: dict[str, Transfer], table: str) -> Iterator[str]:
+    patterns = (_quoted(f"{literal(before)}{{name:{table}}}{literal(after)}") for before, after in around)
+    yield from ("[[rule]]", f"from = [{', '.join(patterns)}]", 'to = "{name}"', *_keys(next(iter(rows.values()))), "")
+    yield f"[tables.{table}]"
+    yield from (f"{_quoted(number)} = {_quoted(transfer.target)}" for number, transfer in rows.items())
+    yield ""
+
+
+def _units(transfers: Sequence[Transfer], without: Collection[str]) -> list[_Unit]:
     readers = Counter(name for transfer in transfers for name in transfer.sources)
     homes = {name: _scope(transfer.sources) for transfer in transfers for name in transfer.sources}
     units: dict[tuple[str, str], _Unit] = {}
-    for transfer in transfers:
+    for transfer in (each for each in transfers if each.target not in without):
         key = (
             homes.get(transfer.fresh.beside, "") if transfer.fresh else _scope(transfer.sources),
             _scope([transfer.target]),

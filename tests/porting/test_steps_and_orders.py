@@ -1,4 +1,4 @@
-"""Whatever NumPy does to the places of a tensor, the steps that are found do the same."""
+"""The parts of `port` that need no PyTorch: the steps and the orders that it finds, and how it writes them."""
 
 from itertools import pairwise
 
@@ -6,10 +6,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 
+import regraft
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Flip, Rearrange, Reorder, Slice, Transpose
+from regraft.core.transforms import Flip, Rearrange, Reorder, Slice, Sum, Transpose
 from regraft.porting.index_steps import steps_for
 from regraft.porting.signatures import Signature, aligned
+from regraft.recipe.writer import Transfer, recipe_text
 
 
 def applied(steps, array):
@@ -94,3 +96,14 @@ def test_colours_in_another_order_are_a_mistake_and_no_layout():
     image = np.random.default_rng(0).standard_normal((8, 3))
     error, found = aligned(Signature(image, (1,)), Signature(image[:, ::-1], (1,)), 1e-4, may_reorder=True)
     assert error > 0.1 and found is None
+
+
+def test_joins_of_numbered_layers_share_a_rule(tmp_path):
+    sums = {f"block.{n * n}.mean": (f"norm_{n}/mean", f"conv_{n}/bias") for n in (1, 2, 3, 12)}
+    source = {name: np.float32([at]) for at, name in enumerate(name for names in sums.values() for name in names)}
+    text = recipe_text("", [Transfer(name, names, (Sum(),)) for name, names in sums.items()], source, sums)
+    np.savez(tmp_path / "in.npz", **source)
+    (tmp_path / "port.toml").write_text(text)
+    regraft.convert(tmp_path / "in.npz", recipe=tmp_path / "port.toml", output=tmp_path / "out.npz")
+    assert text.count("[[rule]]") == 1
+    assert dict(np.load(tmp_path / "out.npz")) == {name: source[a] + source[b] for name, (a, b) in sums.items()}
