@@ -74,14 +74,14 @@ def _run(
     g: Builder, layer: LayerCall, x: Value, given: list[Value], *, zero_masked: bool, forgets: bool = False
 ) -> list[Value]:
     time = 0 if layer.attr("time_major", False) else 1
-    backwards, every = [0] if layer.attr("go_backwards", False) else [], layer.attr("return_sequences", False)
+    backwards, every = [time] if layer.attr("go_backwards", False) else [], layer.attr("return_sequences", False)
     x = x if layer.op.startswith("Conv") else ranked(g, x, 3)
-    xs = reverse(g, move_axis(g, layer.cast(x), time, 0), backwards)
+    xs = move_axis(g, reverse(g, layer.cast(x), backwards), time, 0)
     mask = layer.mask[0] if isinstance(layer.mask, list | tuple) else layer.mask
     steps, stateful = None, bool(layer.attr("stateful", False)) and not forgets
     if mask is not None:
         mask = g.op("Squeeze", mask, [2]) if g.rank(mask) == 3 else ranked(g, mask, 2)
-        steps = MaskedSteps(g, reverse(g, move_axis(g, g.cast(mask, bool), time, 0), backwards))
+        steps = MaskedSteps(g, move_axis(g, reverse(g, g.cast(mask, bool), backwards), time, 0))
     ys, last, states, before = _run_cells(g, layer, steps.packed(xs) if steps else xs, given, steps, stateful)
     if steps:
         ys = steps.cleared(steps.spread(ys, before)) if zero_masked else steps.spread(ys, before)
