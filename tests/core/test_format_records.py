@@ -22,7 +22,8 @@ HOMONYMS = {
     "formats/__init__.py": OWNERS.keys(),  # the list itself
     "formats/pytorch/containers.py": {"pickle"},  # a member of the oldest archives
     "formats/pytorch/reader.py": {"pickle"},  # a kind of container
-    "formats/torch_source/helpers.py": {"torch"},  # an import of the generated file
+    "formats/torch_source/file_text.py": {"torch"},  # an import of the generated file
+    "formats/torch_source/helpers.py": {"torch"},  # the same
     "recipe/inflation.py": {"caffe"},  # a choice of --layout
     "recipe/kernel_layouts.py": {"tensorflow", "pytorch"},  # the other choices
     "runtime/tracing/calls.py": {"torch"},  # a key of sys.modules

@@ -22,7 +22,8 @@ def along(t: Translator, x: Value, indices: Mapping[int, Syntax]) -> Expr:
         indices = {axis % t.rank(x): index for axis, index in indices.items()}
     if min(indices) < 0:
         return t(x)[(..., *(indices.get(axis, slice(None)) for axis in range(min(indices), 0)))]
-    if min(indices) > 2 and x.shape is not None:
+    is_basic = all(isinstance(index, slice | int) for index in indices.values())  # TorchScript takes no other after ...
+    if min(indices) > 2 and x.shape is not None and is_basic:
         return t(x)[(..., *(indices.get(axis, slice(None)) for axis in range(min(indices), t.rank(x))))]
     return t(x)[tuple(indices.get(axis, slice(None)) for axis in range(max(indices) + 1))]
 
