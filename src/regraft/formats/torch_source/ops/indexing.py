@@ -6,7 +6,7 @@ from regraft.formats.torch_source.members import Constructor
 from regraft.formats.torch_source.syntax import Expr, Syntax, binary, name, nn, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import Value, shape_of
+from regraft.graph.common import Value, layer_of, shape_of
 from regraft.graph.initialisers import is_trained
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"
@@ -68,7 +68,8 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
         return along(t, x, {axis: _long(t, indices)})
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
-    hint = t.module or (table.origin or "").removesuffix(".weight")
+    is_layer = layer_of(t.node).type == "Embedding"  # a bare Gather's name says less than its table's
+    hint = t.module or ("" if is_layer else (table.origin or "").removesuffix(".weight"))
     layer = t.layer("embedding", made, {"weight": table}, x, hint=hint)
     return layer(t(indices))
 
