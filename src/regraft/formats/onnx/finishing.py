@@ -5,9 +5,12 @@ from regraft.graph.export import Deployment, require_ranks
 from regraft.graph.passes.axis_names import name_axes
 from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.graph.passes.portable_forms import prefer_portable_forms
+from regraft.graph.passes.portable_guards import guard_by_products
 
 
 def finish(graph: Graph, deployment: Deployment) -> Graph:
+    if not graph.unchanged:
+        guard_by_products(graph)
     graph = apply_workarounds(graph)
     require_ranks(graph, "ONNX")
     if not graph.unchanged:

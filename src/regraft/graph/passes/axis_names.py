@@ -1,23 +1,27 @@
 """Name the dynamic axes of a graph's inputs and outputs: `batch`, `height`, `width`, or else after their tensor.
 
-Two axes with one name must have one size, and runtimes rely on that. So they share a name only if ONNX's shape
+Two axes with one name must have one size, and runtimes rely on that. So they share a name only if shape
 inference, tried with numbers in their place, shows that they do.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import onnx
 import onnx_ir as ir
 
+from regraft.core.errors import RegraftError
 from regraft.graph.assembly import Namer
 from regraft.graph.channels import convolved_axis
 from regraft.graph.common import Graph, Value, is_required, shape_of
 from regraft.graph.model_proto import skeleton
+from regraft.graph.passes.replay import replay
 
 BATCH = "batch"
 _PROBES = (7, 1009)
 _MOST_PROBED_INPUTS = 32
 _SPACE = ("depth", "height", "width")
+
+Axis = tuple[str, int]  # of an output
 
 
 def name_axes(graph: Graph) -> None:
@@ -38,10 +42,9 @@ def name_axes(graph: Graph) -> None:
     for value in {*main.inputs, *(y for node in main.all_nodes() for y in node.outputs), *_inner_inputs(main)}:
         if value.shape is not None and _symbols(value):
             value.shape = ir.Shape([n if isinstance(n, int) else names.get(n.value or "") for n in value.shape])
-    trials = {n: probe.sizes(dict.fromkeys(batches, n)) or {} for n in _PROBES} if unnamed and batches else {}
+    batched = probe.following(batches, {(y.name or "", axis) for y, axis in unnamed}) if batches else set()
     for y, axis in unnamed:
-        is_batch = bool(trials) and all(sizes.get((y.name or "", axis)) == n for n, sizes in trials.items())
-        set_axis_name(y, axis, batch if is_batch else fresh(f"{y.name}_{axis}"))
+        set_axis_name(y, axis, batch if (y.name, axis) in batched else fresh(f"{y.name}_{axis}"))
 
 
 def set_axis_name(value: Value, axis: int, name: str) -> None:
@@ -89,7 +92,34 @@ class _Probe:
         self._graph, self._model = graph, b""
         self._symbols = {x.name: _symbols(x) for x in graph.model.graph.inputs}
 
-    def sizes(self, given: Mapping[str, int]) -> dict[tuple[str, int], int] | None:
+    def following(self, symbols: Sequence[str], axes: set[Axis]) -> set[Axis]:
+        """Those of the outputs' `axes` that have whatever size the symbols have."""
+
+        def found(sizes: Callable[[Mapping[str, int]], Mapping[Axis, int | None] | None], left: set[Axis]) -> set[Axis]:
+            for size in _PROBES:
+                told = left and sizes(dict.fromkeys(symbols, size))
+                left = {axis for axis in left if told and told.get(axis) == size}
+            return left
+
+        quick = found(self.sizes, axes)
+        return quick | found(self._sizes_when_built, {(name, axis) for name, axis in axes - quick if axis < 2})
+
+    def _sizes_when_built(self, given: Mapping[str, int]) -> dict[Axis, int | None] | None:
+        """The builder follows sizes further, as through a loop, but takes longer."""
+        shapes = {x: x.shape for x in self._graph.model.graph.inputs}
+        try:
+            for x, shape in shapes.items():
+                numbers = {axis: given.get(symbol) for axis, symbol in self._symbols[x.name].items()}
+                x.shape = shape and ir.Shape([numbers.get(axis, size) for axis, size in enumerate(shape)])
+            outputs = replay(self._graph).outputs
+        except RegraftError:
+            return None
+        finally:
+            for x, shape in shapes.items():
+                x.shape = shape
+        return {(name, axis): size for name, spec in outputs.items() for axis, size in enumerate(spec.shape or ())}
+
+    def sizes(self, given: Mapping[str, int]) -> dict[Axis, int] | None:
         """The size along each axis of each output, where it follows from these. None if they do not fit the graph."""
         self._model = self._model or self._without_weights()
         model = onnx.ModelProto.FromString(self._model)

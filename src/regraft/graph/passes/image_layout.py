@@ -19,7 +19,9 @@ from regraft.graph.initialisers import array_of
 from regraft.graph.moved_axes import source_axes
 from regraft.graph.origins import permutation
 from regraft.graph.passes.edges import Order, transpose_edges
+from regraft.graph.passes.folding.reshapes import one_reshape
 from regraft.graph.passes.replay import replay
+from regraft.graph.passes.rewriting import rewrite
 from regraft.graph.plain_builder import Inputs
 
 _CHANNELS_FIRST = frozenset(
@@ -119,7 +121,10 @@ def _across(node: ir.Node, axes: Axes, forwards: bool, is_first: bool) -> Iterat
 def change_layout(graph: Graph, orders: dict[str, Order]) -> Graph:
     """The new Transposes meet the builder's views, and cancel where the inside is already in that layout."""
     transpose_edges(graph, orders)
-    return replay(graph, rewrite=_as_view) if orders else graph
+    if orders:
+        graph = replay(graph, rewrite=_as_view)
+        rewrite(graph, [one_reshape])
+    return graph
 
 
 def _as_view(g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value] | None:

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
-from regraft.graph.common import Graph, Value, attributes_of, layer_of, origin_of, shape_of
+from regraft.graph.common import Graph, Value, attributes_of, layer_of, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import array_of, tensor_of
 from regraft.graph.passes.rewriting import Results, Rule, only_maker, rewrite, rule
 
@@ -18,12 +18,12 @@ TRANSPOSED_BYTES = 1 << 26  # a larger matrix is not transposed unless nodes cou
 
 
 def prefer_portable_forms(graph: Graph, *, fewest_nodes: bool) -> None:
-    """With `fewest_nodes`, a weight is rearranged wherever that saves a node."""
+    """With `fewest_nodes`, weights are rearranged where that saves a node."""
     rules = [
         scale_into_batch_norm,
         one_axis_at_a_time,
         operands_of_one_rank,
-        search_keeping_its_axis,
+        Rule(("ArgMax", "ArgMin"), partial(_search_keeping_its_axis, fewest_nodes)),
         padding_before_average,
         Rule(("ConvTranspose",), partial(_even_pads, fewest_nodes)),
         Rule(("Gemm",), partial(_outputs_first, fewest_nodes)),
@@ -75,14 +75,21 @@ def operands_of_one_rank(g: Builder, node: ir.Node, *inputs: Value) -> Results:
     lacking = [rank - len(shape_of(x) or range(rank)) if x.const_value is None else 0 for x in inputs]
     if not any(lacking) or g.dtype(inputs[0]).kind != "f":
         return None
-    raised = (g.op("Unsqueeze", x, list(range(n))) if n else x for x, n in zip(inputs, lacking, strict=True))
-    return [g.op(node.op_type, *raised)]
+    return [g.op(node.op_type, *(_raised(g, node, x, n) if n else x for x, n in zip(inputs, lacking, strict=True)))]
 
 
-@rule("ArgMax", "ArgMin")
-def search_keeping_its_axis(g: Builder, node: ir.Node, x: Value) -> Results:
+def _raised(g: Builder, reader: ir.Node, x: Value, count: int) -> Value:
+    """With that many axes more in front."""
+    shape, reshape = static_shape(x), only_maker(x, reader, "Reshape", "Unsqueeze")
+    if reshape is None or shape is None or 0 in shape:
+        return g.op("Unsqueeze", x, list(range(count)))
+    return g.op("Reshape", reshape.inputs[0], [1] * count + list(shape))
+
+
+def _search_keeping_its_axis(fewest_nodes: bool, g: Builder, node: ir.Node, x: Value) -> Results:
+    """OpenCV keeps the axis whatever it is told, which misleads only the ops that follow."""
     attrs = attributes_of(node)
-    if attrs.get("keepdims", 1):
+    if attrs.get("keepdims", 1) or (fewest_nodes and not node.outputs[0].uses()):
         return None
     found, axis = g.op(node.op_type, x, **(attrs | {"keepdims": 1})), attrs.get("axis", 0)
     return [g.op("Squeeze", found, [axis if x.shape is None else axis % g.rank(x)])]

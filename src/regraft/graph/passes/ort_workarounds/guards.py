@@ -3,6 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
+from regraft.core.dtypes import DType
 from regraft.graph.builder import Builder
 from regraft.graph.common import GUARD, GUARD_FAILED, Value, layer_of, made_by
 from regraft.graph.plain_builder import Inputs
@@ -24,8 +25,24 @@ def fail_by_index(g: Builder, node: ir.Node, x: Value, ok: Value) -> list[Value]
     return [y]
 
 
+def one_or_stop(g: Builder, guard: ir.Node, dtype: DType) -> Value:
+    """[[1]], gathered by the index that fails when the guard does. OpenCV misreads a table of fewer axes."""
+    with g.stamped(layer_of(guard)):
+        index = g.cast(g.op("Not", guard.inputs[1]), np.int64)
+    with g.layer(layer_of(guard).name + GUARD_FAILED + guard.attributes["message"].as_string(), GUARD):
+        return g.op("Gather", g.constant([[[1]]], dtype), index)
+
+
 def read_back(g: Builder, node: ir.Node, inputs: Inputs) -> list[Value] | None:
-    """The guard that `fail_by_index` wrote into a file, if `node` is its `Squeeze`. Other writers have their own."""
+    """The guard that was written into a file, if `node` is its last op. Other writers have their own."""
+    _, marked, message = (node.name or "").partition(GUARD_FAILED)
+    if marked and node.op_type == "Gather" and (table := inputs[0]) is not None and g.dtype(table).kind == "f":
+        is_one = (known := g.known(table)) is not None and known.tolist() == [[[1]]] and node.outputs[0].shape == (1, 1)
+        return [g.guard(g.constant([[1]], g.dtype(table)), g.op("Equal", inputs[1], 0), message)] if is_one else None
+    return _read_squeeze(g, node, inputs)
+
+
+def _read_squeeze(g: Builder, node: ir.Node, inputs: Inputs) -> list[Value] | None:
     if node.op_type != "Squeeze" or (gather := made_by(inputs[-1], "Gather")) is None:
         return None
     (table, index), (_, marked, message) = gather.inputs, layer_of(gather).name.partition(GUARD_FAILED)
