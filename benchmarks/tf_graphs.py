@@ -1,4 +1,4 @@
-"""Convert frozen TensorFlow graphs to ONNX beside tf2onnx, and run ResNet-50 beside TensorFlow and OpenVINO.
+"""Convert frozen TensorFlow graphs to ONNX beside tf2onnx, plain and with --fold, and run ResNet-50 beside its peers.
 
 The graphs are slim's ResNet-50 and a MobileNet v1, frozen by TensorFlow 1.15 with random weights. A conversion is a
 whole process: the median of three for regraft, and one run for tf2onnx, which is given the names that it needs. A
@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 import regraft
 from benchmarks import measure
@@ -23,11 +24,20 @@ FOLDER = measure.SCRATCH / "tensorflow"
 
 def convert(name):
     graph = FOLDER / f"{name}.pb"
-    ours = measure.process([*measure.REGRAFT, "convert", graph, "-o", FOLDER / f"{name}.onnx"])
     names = ["--inputs", "input:0", "--outputs", "output:0", "--output", FOLDER / f"{name}-tf2onnx.onnx"]
     theirs = measure.process([oracles.python("modern"), "-m", "tf2onnx.convert", "--graphdef", graph, *names], 1)
-    gain = f"{theirs.seconds / ours.seconds:.1f}x faster, in 1/{theirs.mebibytes / ours.mebibytes:.0f} of the memory"
-    return [f"frozen {name} to ONNX", ours, theirs, gain]
+    for ending, flags in (("", []), ("-folded", ["--fold"])):
+        target = FOLDER / f"{name}{ending}.onnx"
+        ours = measure.process([*measure.REGRAFT, "convert", graph, "-o", target, *flags])
+        gain = (
+            f"{theirs.seconds / ours.seconds:.1f}x faster, in 1/{theirs.mebibytes / ours.mebibytes:.0f} of the memory"
+        )
+        counts = f"{node_count(target)} against {node_count(names[-1])}"
+        yield [" ".join([f"frozen {name} to ONNX", *flags]), ours, theirs, gain, counts]
+
+
+def node_count(path):
+    return sum(node.op_type != "Constant" for node in onnx.load(path).graph.node)
 
 
 def forward(python, engine, file):
@@ -41,7 +51,7 @@ def main():
         FOLDER.mkdir(parents=True, exist_ok=True)
         oracles.run("tf1", HERE / "make_slim_graphs.py", FOLDER)
     compileall.compile_dir(Path(regraft.__file__).parent, quiet=1)  # as installing does, and as the peers are
-    measure.table(["job", "regraft", "tf2onnx", "regraft is"], [convert("resnet50"), convert("mobilenet")])
+    measure.table(["job", "regraft", "tf2onnx", "regraft is", "nodes"], [*convert("resnet50"), *convert("mobilenet")])
     print()
     modern = oracles.python("modern")
     runs = {
@@ -49,6 +59,7 @@ def main():
         "OpenVINO": forward(modern, "openvino", "resnet50.pb"),
         "tf2onnx's graph in ONNX Runtime": forward(sys.executable, "onnxruntime", "resnet50-tf2onnx.onnx"),
         "regraft's graph in ONNX Runtime": forward(sys.executable, "onnxruntime", "resnet50.onnx"),
+        "regraft's folded graph in ONNX Runtime": forward(sys.executable, "onnxruntime", "resnet50-folded.onnx"),
         "regraft's `Model.run`": forward(sys.executable, "regraft", "resnet50.pb"),
     }
     want = runs["TensorFlow"][1]

@@ -80,3 +80,13 @@ def test_windows_past_the_end_of_the_input(files):
     got = regraft.load(*files({"x": x}, net)).run({"x": x})
     np.testing.assert_array_equal(got["mean"][0, 0], [[0.5, 4.5, 0], [14.5, 18.5, 0], [np.nan] * 3])
     assert got["place"][0, 0].tolist() == [[1, 5, -1], [15, 19, -1], [-1] * 3]
+
+
+def test_batch_norm_and_scale_are_one_node_in_onnx(files, tmp_path):
+    norm = 'layer { name: "norm" type: "BatchNorm" bottom: "x" top: "y" batch_norm_param { eps: 1 } }'
+    scale = 'layer { name: "scale" type: "Scale" bottom: "y" top: "y" scale_param { bias_term: true } }'
+    paths = files({"x": (1, 2, 1, 1)}, norm + scale, norm=[[2, 4], [6, 16], [2]], scale=[[3, 6], [10, 20]])
+    regraft.convert(*paths, output=tmp_path / "net.onnx")
+    assert [node.op_type for node in onnx.load(tmp_path / "net.onnx").graph.node] == ["BatchNormalization"]
+    got = regraft.load(tmp_path / "net.onnx").run(np.full((1, 2, 1, 1), 5))["y"]
+    np.testing.assert_allclose(got.ravel(), [(5 - 1) / 2 * 3 + 10, (5 - 2) / 3 * 6 + 20], rtol=1e-6)

@@ -111,12 +111,13 @@ def test_a_batch_takes_the_options_as_flags_and_as_keys_and_records_them(cli, tm
     source(tmp_path, "y = Conv(x, k)", **WEIGHTS)
     keys = 'opset = 11\nlayout = "nhwc"\nfold = true\ndtype = "float16"\nrename = { x = "pixels" }'
     models = f'[[model]]\npaths = "source.onnx"\noutput = "keys.onnx"\n{keys}\n[[model]]\npaths = "source.onnx"\n'
+    models += 'output = "flags.onnx"'
     (tmp_path / "models.toml").write_text(f"version = 1\n{models}")
     flags = "--to", "onnx", "--opset", 13, "--layout", "NCHW", "--fold", "--rename", "y=map", "--verify", "--json"
     assert json.loads(cli("batch", tmp_path / "models.toml", "-o", tmp_path / "out", *flags).stdout)["converted"] == 2
     for name, recorded in {
         "keys": {"opset": "11", "layout": "nhwc", "fold": "true", "dtype": "float16", "rename": "x=pixels"},
-        "source": {"opset": "13", "layout": "nchw", "fold": "true", "rename": "y=map"},
+        "flags": {"opset": "13", "layout": "nchw", "fold": "true", "rename": "y=map"},
     }.items():
         metadata = onnx.load(tmp_path / "out" / f"{name}.onnx").metadata_props
         assert recorded.items() <= {entry.key: entry.value for entry in metadata}.items()

@@ -25,7 +25,7 @@ def stored_types(path):
     [
         ("b = Relu(a)", {}, "Conv Relu Conv"),
         ("s = Mul(a, a) e = Add(s, w) b = Sqrt(e)", {"w": F(1e-12)}, "Conv Conv"),
-        ("r = Relu(a) b = Max(r, w)", {"w": F(-1e9)}, "Conv Conv"),
+        ("r = Tanh(a) b = Max(r, w)", {"w": F(-1e9)}, "Conv Conv"),
         ("r = Relu(a) e = Mul(r, w) b = Tanh(e)", {"w": F(6e4)}, "Conv Conv"),
         (
             "r = Relu(a) n = BatchNormalization(r, w, w, w, v) b = Relu(n)",

@@ -54,7 +54,7 @@ ROWS = "r = Reshape(x, rows)"
         ("a = Conv(x, k) y = Div(a, hole)", "Conv Div"),
         ("a = Conv(x, k) y = Div(c, a)", "Conv Div"),
         ("a = Add(x, magic) y = Sub(a, magic)", "Add Sub"),
-        ("y = Mul(x, ones)", "Mul"),
+        ("y = Mul(x, ones)", "Unsqueeze Mul"),
         ("w = DequantizeLinear<axis = 0>(levels, steps) a = Conv(x, w) y = Mul(a, c)", "DequantizeLinear Conv Mul"),
         # Constants, idle ops and repeats
         ("u = ReduceMean(k, axes) v = Sub(k, u) w = Tanh(v) y = Conv(x, w)", "Conv"),

@@ -67,7 +67,8 @@ def test_opset_11_takes_dynamic_sizes(tmp_path, body):
 @pytest.mark.parametrize("body", ['y = GridSample<mode = "bicubic">(x, grid)', "a = Reshape(x, pairs) y = DFT(a)"])
 def test_a_newer_opset_respells_what_has_changed(tmp_path, body):
     path = source(tmp_path, body, **WEIGHTS)
-    assert onnx.load(new := converted(path, opset=21)).ir_version == 10
+    new = converted(path, opset=21)
+    assert onnx.load(new).ir_version == 10
     assert_same(new, path, noise(*IMAGE))
 
 

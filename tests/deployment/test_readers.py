@@ -44,17 +44,6 @@ def test_a_rebuilt_graph_takes_the_portable_form(tmp_path, body):
         assert node.op_type != "ConvTranspose" or settings["pads"][:2] == settings["pads"][2:]
 
 
-def test_caffes_batch_norm_and_scale_are_one_node(tmp_path):
-    (tmp_path / "net.prototxt").write_text("""
-        input: "x" input_shape { dim: 2 dim: 4 dim: 5 dim: 6 }
-        layer { name: "norm" type: "BatchNorm" bottom: "x" top: "y" batch_norm_param { eps: 4 } }
-        layer { name: "scale" type: "Scale" bottom: "y" top: "y"
-                scale_param { filler { value: 3 } bias_term: true bias_filler { value: 5 } } }""")
-    written = converted(tmp_path / "net.prototxt")
-    assert ops(written) == "BatchNormalization"
-    assert_close(run(written, noise(*IMAGE))[0], noise(*IMAGE) / 2 * 3 + 5)
-
-
 @pytest.mark.conformance
 @pytest.mark.parametrize(
     ("oracle", "reader", "variants"),

@@ -34,14 +34,9 @@ def name_axes(graph: Graph) -> None:
     leads = any(_symbols(x).get(0) in batches for x in main.inputs)
     batch = fresh(BATCH if leads or not batches else batches[0])
     names = dict.fromkeys(batches, batch)
-    for x in main.inputs:
-        for axis, symbol in _symbols(x).items():
-            if symbol and symbol not in names:
-                names[symbol] = fresh(_space_name(x, axis) or f"{x.name}_{axis}")
+    names |= _other_input_names(main, batches, fresh)
     unnamed = [(y, axis) for y in main.outputs for axis, symbol in _symbols(y).items() if symbol not in names]
-    for value in {*main.inputs, *(y for node in main.all_nodes() for y in node.outputs), *_inner_inputs(main)}:
-        if value.shape is not None and _symbols(value):
-            value.shape = ir.Shape([n if isinstance(n, int) else names.get(n.value or "") for n in value.shape])
+    _replace_symbols(main, names)
     batched = probe.following(batches, {(y.name or "", axis) for y, axis in unnamed}) if batches else set()
     for y, axis in unnamed:
         set_axis_name(y, axis, batch if (y.name, axis) in batched else fresh(f"{y.name}_{axis}"))
@@ -51,8 +46,21 @@ def set_axis_name(value: Value, axis: int, name: str) -> None:
     value.shape = ir.Shape([name if place == axis else size for place, size in enumerate(value.shape or ())])
 
 
-def _inner_inputs(main: ir.Graph) -> list[Value]:
-    return [x for inner in main.subgraphs() for x in inner.inputs]
+def _other_input_names(main: ir.Graph, batches: Sequence[str], fresh: Namer) -> dict[str, str]:
+    names: dict[str, str] = {}
+    for x in main.inputs:
+        for axis, symbol in _symbols(x).items():
+            if symbol and symbol not in batches and symbol not in names:
+                names[symbol] = fresh(_space_name(x, axis) or f"{x.name}_{axis}")
+    return names
+
+
+def _replace_symbols(main: ir.Graph, names: Mapping[str, str]) -> None:
+    """A symbol that has no new name is forgotten."""
+    given = (x for graph in (main, *main.subgraphs()) for x in graph.inputs)
+    for value in {*given, *(y for node in main.all_nodes() for y in node.outputs)}:
+        if value.shape is not None and _symbols(value):
+            value.shape = ir.Shape([n if isinstance(n, int) else names.get(n.value or "") for n in value.shape])
 
 
 def _symbols(value: Value) -> dict[int, str]:

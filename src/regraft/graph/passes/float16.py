@@ -55,23 +55,28 @@ def to_float16(graph: Graph, peaks: Peaks) -> list[str]:
     main = graph.model.graph
     layers = [node for node in main if _kernels(node)]
     candidates = _between(layers)
-    computed = [x for node in candidates for x in (*_operands(node).values(), *node.outputs) if _is_computed(x)]
-    found = peaks(graph, list(dict.fromkeys(computed))) if computed else {}
-    unsafe = {x for x, seen in (found or {}).items() if any(n > SAFE_PEAKS[1] or 0 < n < SAFE_PEAKS[0] for n in seen)}
-    narrowing = _Narrowing()
-    kept = [node for node in candidates if not narrowing.fits(node, unsafe)]
+    unsafe, narrowing = _unsafe_values(graph, candidates, peaks), _Narrowing()
+    kept = [node for node in candidates if not narrowing.fits(node, unsafe or set())]
     barred = set(kept)
     narrowing.nodes = set(_between([node for node in layers if node not in barred], barred))
     rewrite(graph, [Rule(tuple(_BETWEEN | {"Shape"}), narrowing.build)])
     notes = []
-    if found is None:
+    if unsafe is None:
         notes.append("the graph does not run on noise, so only its weights were checked against float16's range")
     if kept:
         names = ", ".join(some(dict.fromkeys(layer_of(node).name for node in kept), 5))
         notes.append(f"these layers are not in float16, whose range their values could leave: {names}")
-    if not any(x.dtype == ir.DataType.FLOAT16 for x in main.initializers.values()) and not kept:
-        notes.append("--dtype float16 changed nothing: no layer has floating-point weights")
+    elif not any(x.dtype == ir.DataType.FLOAT16 for x in main.initializers.values()):
+        notes.append("nothing is in float16: no layer has floating-point weights")
     return notes
+
+
+def _unsafe_values(graph: Graph, nodes: Sequence[ir.Node], peaks: Peaks) -> set[Value] | None:
+    """Those that the nodes read or make, and whose peaks are out of the safe range."""
+    computed = {x: None for node in nodes for x in (*_operands(node).values(), *node.outputs) if _is_computed(x)}
+    if (found := peaks(graph, list(computed)) if computed else {}) is None:
+        return None
+    return {x for x, seen in found.items() if any(n > SAFE_PEAKS[1] or 0 < n < SAFE_PEAKS[0] for n in seen)}
 
 
 def _is_computed(x: Value) -> bool:

@@ -13,6 +13,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value, attributes_of, layer_of, origin_of, shape_of, static_shape
 from regraft.graph.initialisers import array_of, tensor_of
 from regraft.graph.passes.rewriting import Results, Rule, only_maker, rewrite, rule
+from regraft.graph.plain_builder import Attribute
 
 TRANSPOSED_BYTES = 1 << 26  # a larger matrix is not transposed unless nodes count, since that loads it whole
 
@@ -25,6 +26,7 @@ def prefer_portable_forms(graph: Graph, *, fewest_nodes: bool) -> None:
         operands_of_one_rank,
         Rule(("ArgMax", "ArgMin"), partial(_search_keeping_its_axis, fewest_nodes)),
         padding_before_average,
+        stated_coordinates,
         Rule(("ConvTranspose",), partial(_even_pads, fewest_nodes)),
         Rule(("Gemm",), partial(_outputs_first, fewest_nodes)),
     ]
@@ -106,6 +108,14 @@ def padding_before_average(g: Builder, node: ir.Node, x: Value) -> Results:
     return [g.op("AveragePool", padded, **(attrs | {"pads": None, "count_include_pad": None}))]
 
 
+@rule("Resize")
+def stated_coordinates(g: Builder, node: ir.Node, *inputs: Value | None) -> Results:
+    """OpenCV does not know the default."""
+    if "coordinate_transformation_mode" in node.attributes:
+        return None
+    return [g.op("Resize", *inputs, coordinate_transformation_mode="half_pixel", **attributes_of(node))]
+
+
 def _even_pads(fewest_nodes: bool, g: Builder, node: ir.Node, x: Value, kernel: Value, *bias: Value) -> Results:
     """The difference between the two sides goes into `output_padding`, zeros around the kernel, or a Slice."""
     attrs = attributes_of(node)
@@ -114,7 +124,7 @@ def _even_pads(fewest_nodes: bool, g: Builder, node: ir.Node, x: Value, kernel: 
         return None
     strides, extra = np.array(attrs.get("strides", 1)), np.array(attrs.get("output_padding", 0))
 
-    def spread(kernel: Value, pads: list[int], **changes: object) -> Value:
+    def spread(kernel: Value, pads: list[int], **changes: Attribute) -> Value:
         return g.op("ConvTranspose", x, kernel, *bias, **(attrs | {"pads": pads * 2} | changes))
 
     if ((given_back := extra + before - after) >= 0).all() and (given_back < strides).all():

@@ -42,7 +42,7 @@ def affine_of(node: ir.Node) -> Affine | None:
 def _normalisation(node: ir.Node) -> Affine | None:
     x, *weights = node.inputs
     arrays = [array.astype(np.float64) for w in weights if (array := array_of(w)) is not None]
-    if x is None or len(arrays) < 4 or len(shape_of(x) or ()) < 2 or node.attributes.get_int("training_mode", 0):
+    if x is None or len(arrays) < 4 or len(shape_of(x) or ()) < 2 or node.attributes.get_int("training_mode"):
         return None
     scale, shift, mean, variance = arrays
     factor = scale / np.sqrt(variance + node.attributes.get_float("epsilon", 1e-5))

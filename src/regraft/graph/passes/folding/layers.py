@@ -40,20 +40,21 @@ class Layer:
         """A number for each channel, or one for all, laid out to multiply the kernel."""
         shape, groups = self.tensor.shape, self.node.attributes.get_int("group", 1)
         if vector.size == 1 or of_outputs == self.outputs_first:
-            matrix = vector.reshape(-1, 1)
+            matrix: Array = vector.reshape(-1, 1)
         else:
             matrix = np.repeat(vector.reshape(groups, -1), shape[0] // groups if groups > 1 else 1, axis=0)
         return matrix.reshape(*matrix.shape, *[1] * (len(shape) - 2))
 
     def bias(self) -> Array:
         stored = array_of(self.node.inputs[2]) if len(self.node.inputs) > 2 else None
-        return np.zeros(1) if stored is None else stored.astype(np.float64) * self.node.attributes.get_float("beta", 1)
+        beta: float = self.node.attributes.get_float("beta", 1)
+        return np.zeros(1) if stored is None else stored.astype(np.float64) * beta
 
     def response(self, shift: Array) -> Array:
         """What it adds to each channel of its result when `shift` is added to its input's."""
         terms = self.tensor.numpy() * self.factor(shift, of_outputs=False).astype(self.tensor.dtype)
         summed = tuple(range(1, terms.ndim)) if self.outputs_first else 0
-        return np.asarray(terms.sum(summed, np.float64)) * self.node.attributes.get_float("alpha", 1)
+        return np.asarray(terms.sum(summed, np.float64) * self.node.attributes.get_float("alpha", 1))
 
     def build(self, g: Builder, x: Value, kernel: Value, bias: Array) -> Value | None:
         """The layer with other weights. None if its dtype cannot hold the bias."""
@@ -75,7 +76,7 @@ class Layer:
 def layer_at(node: ir.Node) -> Layer | None:
     kernel, shape = node.inputs[1], shape_of(node.outputs[0])
     tensor, is_stored = tensor_of(kernel), all(x is None or x.const_value is not None for x in node.inputs[1:])
-    if kernel is None or tensor is None or not is_stored or not shape or node.attributes.get_int("transA", 0):
+    if kernel is None or tensor is None or not is_stored or not shape or node.attributes.get_int("transA"):
         return None
     if not tensor.size or dtype_of(kernel).kind != "f" or (node.op_type == "MatMul" and tensor.ndim != 2):
         return None

@@ -58,7 +58,7 @@ def _into_layer_before(kernels: ScaledKernels, g: Builder, node: ir.Node, *input
     if not any(only_maker(x, node, *MOVES, *LAYER_OPS) for x in inputs[:2]) or (affine := affine_of(node)) is None:
         return None
     path = _path(node, affine.x, affine.axis, LAYER_OPS)
-    layer = path and layer_at(path.maker)
+    layer = layer_at(path.maker) if path else None
     if path is None or layer is None or (x := layer.node.inputs[0]) is None:
         return None
     if path.axis not in (None, layer.axis) or (
@@ -73,8 +73,8 @@ def _into_layer_before(kernels: ScaledKernels, g: Builder, node: ir.Node, *input
 def _into_layer_after(kernels: ScaledKernels, g: Builder, node: ir.Node, x: Value, *weights: Value) -> Results:
     """A shift can go only into a layer that does not pad, since the padding would not be shifted."""
     layer = layer_at(node) if only_maker(x, node, *MOVES, *AFFINE_OPS) else None
-    path = layer and _path(node, x, layer.axis, AFFINE_OPS)
-    affine = path and affine_of(path.maker)
+    path = _path(node, x, layer.axis, AFFINE_OPS) if layer else None
+    affine = affine_of(path.maker) if path else None
     if layer is None or path is None or affine is None or affine.axis not in (None, path.axis):
         return None
     adds_node = node.op_type == "MatMul" and layer.axis != 1
@@ -89,7 +89,7 @@ def _into_layer_after(kernels: ScaledKernels, g: Builder, node: ir.Node, x: Valu
 @rule(*AFFINE_OPS)
 def into_batch_norm(g: Builder, node: ir.Node, *inputs: Value) -> Results:
     norm = next(filter(None, (only_maker(x, node, "BatchNormalization") for x in inputs[:2])), None)
-    affine = norm and affine_of(node)
+    affine = affine_of(node) if norm else None
     if norm is None or affine is None or affine.axis not in (None, 1) or affine_of(norm) is None:
         return None
     x, scale, shift, *statistics = norm.inputs
@@ -117,7 +117,7 @@ def _held(numbers: Array, like: Value) -> Array | None:
 def into_neighbour(g: Builder, node: ir.Node, *inputs: Value) -> Results:
     """Two scales become one, and so do two shifts. A scale passes a shift if it can then join a product."""
     maker = next(filter(None, (only_maker(x, node, "Add", "Div", "Mul", "Neg", "Sub") for x in inputs)), None)
-    outer, inner = maker and affine_of(node), maker and affine_of(maker)
+    outer, inner = (affine_of(node), affine_of(maker)) if maker else (None, None)
     if maker is None or outer is None or inner is None or _is_rounded(node):
         return None
     axis = inner.axis if outer.axis is None else outer.axis

@@ -47,7 +47,7 @@ def takes(op: str, opset: int, position: int, kind: ir.TypeProtocol | None) -> b
 def _type_text(kind: ir.TypeProtocol) -> str:
     if isinstance(kind, ir.SequenceType | ir.OptionalType):
         return f"{'seq' if isinstance(kind, ir.SequenceType) else 'optional'}({_type_text(kind.elem_type)})"
-    return f"tensor({kind.dtype.name.lower()})"
+    return f"tensor({(kind.dtype or ir.DataType.UNDEFINED).name.lower()})"
 
 
 def lack(node: ir.Node, opset: int) -> str | None:
