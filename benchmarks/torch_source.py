@@ -70,7 +70,7 @@ def residual_chain(blocks):
 def growth():
     FOLDER.mkdir(parents=True, exist_ok=True)
     rows, source = [], FOLDER / "chain.onnx"
-    for blocks in (1, 30, 300, 1000):
+    for blocks in (1, 30, 100, 300):
         onnx.save(residual_chain(blocks), source)
         rows.append([blocks, measure.process([*measure.REGRAFT, "convert", source, "-o", FOLDER / "chain.py"])])
     measure.table(["residual blocks", "export"], rows)

@@ -12,6 +12,7 @@ from regraft.formats.onnx import writing
 from regraft.graph import export as exports
 from regraft.graph.initialisers import initialiser, tensor_of
 from tests.verify.networks import convolution, normal
+from tools import oracles
 
 
 @pytest.mark.parametrize("suffix", [".onnx", ".fb", ".safetensors", ".npz", ".npy", ".pt", ".ckpt"])
@@ -103,6 +104,12 @@ def stateful(tmp_path):
 def test_state_is_verified_over_several_calls(stateful, tmp_path):
     done = regraft.convert(*stateful, output=tmp_path / "out.onnx", verify=True)
     assert done.state and "3 calls in a row" in done.verified.tried[-1]
+
+
+@pytest.mark.conformance
+def test_the_state_of_generated_source_is_seen_by_verify(stateful, tmp_path):
+    regraft.convert(*stateful, output=tmp_path / "net.py")
+    assert "agrees" in oracles.run("torch", "-m", "regraft", "verify", *stateful, "--against", tmp_path / "net.py")
 
 
 def test_a_dynamic_first_axis_may_be_time(stateful, tmp_path):

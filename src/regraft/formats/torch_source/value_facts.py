@@ -33,11 +33,18 @@ class Facts:
     def __init__(self, graph: ir.Graph) -> None:
         self._knowledge = KnownValues()
         self._rearranged: dict[Value, Array | None] = {}  # weights that are not known; filled when they are read
+        self._fixed: set[Value] = set()
         for node in graph.all_nodes():
             self._knowledge.learn(node)
+            if all(x is None or self.is_fixed(x) for x in node.inputs):
+                self._fixed.update(node.outputs)
             is_plain = node.op_type != "Pad" or (len(node.inputs) == 2 and not node.attributes)
             if node.op_type in _REARRANGING and is_plain and all(map(self._is_stored, node.inputs)):
                 self._rearranged.update((y, None) for y in node.outputs if not self._knowledge.is_known(y))
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether it is made of buffers and literals alone, and so is a real tensor while `torch.fx` traces."""
+        return value in self._fixed or (value.const_value is not None and not is_trained(value))
 
     def _is_stored(self, value: Value | None) -> bool:
         return self._knowledge.is_known(value) or value in self._rearranged

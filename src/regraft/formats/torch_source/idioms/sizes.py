@@ -15,7 +15,7 @@ import onnx_ir as ir
 from regraft.core.dtypes import Array
 from regraft.formats.torch_source.idioms.patterns import match
 from regraft.formats.torch_source.ops.arithmetic import OPERATORS
-from regraft.formats.torch_source.syntax import Expr, binary, name
+from regraft.formats.torch_source.syntax import Expr, binary, name, torch
 from regraft.formats.torch_source.translator import Number, Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import attributes_of
@@ -50,7 +50,9 @@ def lacking_operator(t: Translator, node: ir.Node) -> Array | Expr | None:
         return None
     a, b = (t.numbers(found[key]) for key in "ab")
     if a is None or b is None:
-        return binary(symbol, t(found["a"]), t.operand(found["b"], [found["a"]]))
+        left, right = t(found["a"]), t.operand(found["b"], [found["a"]])
+        # The older ONNX exporter rounds a tensor's `//` towards zero.
+        return binary(symbol, left, right) if symbol == "!=" else torch.div(left, right, rounding_mode="floor")
 
     def combine(m: Number, n: Number) -> Number:
         return binary("!=", m, n) if m is not n and (isinstance(m, Expr) or isinstance(n, Expr)) else m != n

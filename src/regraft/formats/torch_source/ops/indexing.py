@@ -40,13 +40,19 @@ def slice_(
     dims = list(range(len(first))) if axes is None else t.require(axes, "axes")
     strides = [1] * len(first) if steps is None else t.ints(steps)
     bounds, sizes = list(zip(dims, first, last, strides, strict=True)), shape_of(x) or dict.fromkeys(dims)
-    forward = {dim: _index(sizes[dim], *rest) for dim, *rest in bounds if isinstance(rest[-1], int) and rest[-1] >= 0}
+    forward = {dim: _index(sizes[dim], *rest) for dim, *rest in bounds if _is_plain_slice(t, x, *rest)}
     y = along(t, x, {dim: index for dim, index in forward.items() if index != slice(None)})
     for dim, start, stop, step in bounds:
         if dim not in forward:
             flips = step == -1 and _spans_backwards(sizes[dim] or _FAR, start, stop)
             y = y.flip(dim) if flips else name("stepped_slice")(y, dim, start, stop, step)
     return y
+
+
+def _is_plain_slice(t: Translator, x: Value, start: Number, stop: Number, step: Number) -> bool:
+    """PyTorch's slices only go forwards, and `torch.fx` cannot cut a real tensor at a place that it traces."""
+    is_traced = isinstance(start, Expr) or isinstance(stop, Expr)
+    return isinstance(step, int) and step >= 0 and not (is_traced and t.is_fixed(x))
 
 
 def _index(size: int | None, start: Number, stop: Number, step: int) -> slice:

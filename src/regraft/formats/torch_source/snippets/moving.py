@@ -22,7 +22,8 @@ def stepped_slice(x, dim: int, start: int, stop: int, step: int):
     size, back = x.shape[dim], int(step < 0)
     start = min(max(start + size if start < 0 else start, 0), size - back)
     stop = min(max(stop + size if stop < 0 else stop, -back), size - back)
-    count = max(-((start - stop) // step), 0)
+    span, stride = (start - stop, -step) if step < 0 else (stop - start, step)
+    count = (max(span, 0) + stride - 1) // stride
     return x.index_select(dim, start + step * torch.arange(count, device=x.device))
 
 

@@ -9,14 +9,17 @@ class State(nn.Module):
     def __init__(self, shape, dtype=torch.float32):
         super().__init__()
         self.register_buffer("start", torch.zeros(shape, dtype=dtype))
-        self.register_buffer("value", torch.zeros(0, dtype=dtype), persistent=False)
-        self.started = False
+        self.register_buffer("value", self.start.clone(), persistent=False)
 
     def forward(self):
-        return self.value if self.started else self.start
+        return self.value
 
     def keep(self, value):
-        self.value, self.started = value.detach().clone(), True
+        self.value = value.detach().clone()
 
     def reset(self):
-        self.started = False
+        self.value = self.start.clone()
+
+    def _load_from_state_dict(self, *arguments):
+        super()._load_from_state_dict(*arguments)
+        self.reset()
