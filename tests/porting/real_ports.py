@@ -130,6 +130,13 @@ def inflated(padding, **options):
     }
 
 
+@case
+def a_mistake_in_3d():
+    target = twins.cnn(3, 1)
+    target.body[4] = nn.LeakyReLU(0.1)
+    return ported(twins.cnn(2), target, IMAGES, twins.cnn(3, 1), lambda x: x[:, :, None].repeat(1, 1, 7, 1, 1))
+
+
 CASES["inflated"] = lambda: inflated(0)
 CASES["inflated_with_padding"] = lambda: inflated(1)
 CASES["averaged_with_padding"] = lambda: inflated(1, inflate="average")

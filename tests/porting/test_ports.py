@@ -95,6 +95,7 @@ def test_twins(result, name):
     [
         ("no_mask", "blocks.0", ["attention", "attention"]),
         ("misplaced_stride", "0", ["stride", "stride"]),
+        ("a_mistake_in_3d", "body.4", ["activation"]),
         ("two_mistakes", "1", ["epsilon", "activation"]),
         ("wrong_activation_before_a_flatten", "Gelu after conv", ["activation"]),
     ],

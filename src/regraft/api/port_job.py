@@ -1,8 +1,8 @@
 """The stages of `port`: search, write, read back into the module, and verify."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -25,13 +25,14 @@ from regraft.comparing.verdict.verification import Conclusion, Samples, Verifica
 from regraft.core.errors import RegraftError, check_choice, some, within
 from regraft.core.source import Source
 from regraft.core.staging import check_output, staged
-from regraft.core.text import counted, shape_text
+from regraft.core.text import shape_text
 from regraft.core.transforms.arithmetic import INFLATION_MODES, MAX_DEPTH
 from regraft.core.weights import Weights
 from regraft.formats.record import WeightWriter
 from regraft.porting import stored_weights
+from regraft.porting.findings import Found
 from regraft.porting.mapping import WeightMapping, mapping_of, planned, recipe_for
-from regraft.porting.rounds import Found, NoRun, Rounds
+from regraft.porting.rounds import Rounds
 from regraft.recipe.plan import Plan
 from regraft.recipe.writer import Transfer
 from regraft.runtime.tracing.calls import is_module
@@ -39,9 +40,8 @@ from regraft.runtime.tracing.step_graph import StepGraph
 
 if TYPE_CHECKING:
     from regraft.graph.passes.preprocessing import Preprocessing
+    from regraft.porting.clips import Clips
     from regraft.runtime.recording.state_dicts import StateDict
-
-_FRAMES = (8, 16, 32, 64, 4)  # the first on which the target runs
 
 
 @dataclass(frozen=True)
@@ -101,10 +101,11 @@ class PortJob:
         self._target = Source("torch", (Path(sides.names[1]),), self._state.weights)
         self._source, self._source_weights = _source_of(sides.models[0], self._state)
         self._notes: list[str] = []
+        self._clips: Clips | None = None
 
     def run(self) -> Port:
         with ExitStack() as adapters:
-            found = self._search(adapters)
+            found = self._search()
             if not found.transfers:
                 raise RegraftError(
                     f"{' and '.join(self._sides.names)} do not look like the same network: no layer fits",
@@ -119,36 +120,22 @@ class PortJob:
             outcome = self._write_and_prove(plan.finish("the recipe that port found"), recipe, found)
         return self._result(outcome, found, mapping, plan)
 
-    def _search(self, adapters: ExitStack) -> Found:
+    def _search(self) -> Found:
         """The search draws its noise from another seed than the proof."""
-        options, state = self._options, self._state
-        weights = stored_weights.of_module(state.weights, state.keys, state.parameters)
-        rounds = Rounds(
-            self._sides.source, self._target_side, self._source_weights, weights, self._try, options.seed + 1
-        )
-        sample = next(Samples(samples_of(self._sides.feed, self._steps)))
-        deepest = (max((x.ndim for x in model.weights.values()), default=0) for model in (self._source, self._target))
-        if tuple(deepest) != (4, 5):
-            if options.inflate or options.frames:
-                raise RegraftError(
-                    "--inflate and --frames are for a source with 2-D kernels and a target with 3-D ones"
-                )
-            return rounds.run(sample)
-        from regraft.runtime.recording.adapters import on_clips
+        from regraft.porting.clips import is_inflation, search_on_clips
 
-        ranks = rounds.output_ranks(sample)
-        failures = []
-        for frames in [options.frames] if options.frames else _FRAMES:
-            try:
-                with on_clips(state.module, frames, ranks):
-                    found = replace(rounds, inflation=options.inflate or "auto").run(sample)
-            except NoRun as failure:
-                failures.append(failure.args)
-                continue
-            adapters.enter_context(on_clips(state.module, frames, ranks))
-            self._notes += _inflation_notes(found, frames)
+        options, state, source = self._options, self._state, self._sides.source
+        weights = stored_weights.of_module(state.weights, state.keys, state.parameters)
+        rounds = Rounds(source, self._target_side, self._source_weights, weights, self._try, options.seed + 1)
+        sample = next(Samples(samples_of(self._sides.feed, self._steps)))
+        if is_inflation(self._source.weights, state.weights):
+            rounds = replace(rounds, inflation=options.inflate or "")
+            found, self._clips = search_on_clips(rounds, sample, state.module, options.frames)
+            self._notes += self._clips.notes(found)
             return found
-        raise RegraftError(*failures[0], "it was given a clip (batch, channels, frames, height, width); see --frames")
+        if options.inflate or options.frames:
+            raise RegraftError("--inflate and --frames are for a source with 2-D kernels and a target with 3-D ones")
+        return rounds.run(sample)
 
     def _leave_out_padding(self, found: Found, adapters: ExitStack) -> None:
         from regraft.runtime.recording.adapters import without_padding
@@ -190,13 +177,27 @@ class PortJob:
                 self._state.load(
                     weights.replace({name: weights[name] for name in weights if name not in weights.bookkeeping})
                 )
-            cut = bool(options.fetches)
-            verification = Verification(self._sides.source, options.seed, options.tolerance, cut, options.time_first)
-            smaller = {theirs: ours for ours, theirs in found.paddings.items() if ours < theirs}
-            verification = replace(verification, vocabularies=smaller)
-            outcome = verification.against(self._target_side, samples_of(self._sides.feed, self._steps))
+            outcome = self._proof(found)
             if options.html is not None:
                 write_page(options.html, self._files, self._findings(outcome), self._sides, outcome, self._steps)
+        return outcome
+
+    def _proof(self, found: Found) -> Conclusion:
+        """A fault of a 3-D target is placed on a clip of one frame, whose tensors have the sizes of the source's."""
+        options = self._options
+        smaller = {theirs: ours for ours, theirs in found.paddings.items() if ours < theirs}
+        verification = Verification(self._sides.source, options.seed, options.tolerance, bool(options.fetches))
+        verification = replace(verification, time_first=options.time_first, vocabularies=smaller)
+
+        def verified(clips: "Clips | None") -> Conclusion:
+            with clips.running() if clips else nullcontext():
+                return verification.against(self._target_side, samples_of(self._sides.feed, self._steps))
+
+        outcome = verified(self._clips)
+        if self._clips and not outcome.findings.agrees and found.inflation == "center":
+            with suppress(RegraftError):
+                still = verified(replace(self._clips, frames=1))
+                return outcome if still.findings.agrees else still
         return outcome
 
     def _findings(self, outcome: Conclusion) -> Findings:
@@ -255,20 +256,3 @@ def _source_of(
         raise RegraftError("the target shares parameters with the source, which port would change", *some(shared, 5))
     found = stored_weights.of_module(state.weights, state.keys, state.parameters)
     return Source("torch", (Path(model.name),), state.weights), lambda graph: found
-
-
-def _inflation_notes(found: Found, frames: int) -> Iterator[str]:
-    clip = f"a clip of {counted(frames, 'repeated frame')}"
-    if not found.padded_in_time:
-        way = "lies in the middle frame" if found.inflation == "center" else "is spread evenly over time"
-        yield f"each 2-D kernel {way}, and the target ran on {clip}"
-    elif found.inflation == "center":
-        yield (
-            f"each 2-D kernel lies in the middle frame, and the target ran on {clip}. {found.padded_in_time} pads time "
-            "with zeros, so kernels that are spread over time (--inflate average) cannot be proved"
-        )
-    else:
-        yield (
-            f"{found.padded_in_time} pads time with zeros, so kernels that are spread over time cannot give the "
-            f"source's values at the ends of {clip}. --inflate center proves the same mapping"
-        )

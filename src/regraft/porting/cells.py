@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regraft.core.gates import ONNX_GATES
-from regraft.porting.layers import Layer, product_layer, recurrent_terms, weights_of
+from regraft.porting.kernel_layers import product_layer, recurrent_terms
+from regraft.porting.layers import Layer, weights_of
 from regraft.porting.side import MOVES, Side, moved
 from regraft.runtime.tracing.step_graph import Step
 

@@ -26,6 +26,15 @@ class _Digit(NamedTuple):
     stride: int
 
 
+class _Factor(NamedTuple):
+    """Of an axis of this `size`, the result has `kept` places from `start` on."""
+
+    size: int
+    start: int
+    kept: int
+    flipped: bool
+
+
 def steps_for(places: Array, shape: Shape, start: int = 0) -> list[Transform] | None:
     """The steps that make `x.flat[places - start]` of an `x` of this shape. None if there are none."""
     if not places.size:
@@ -148,40 +157,48 @@ def _period(picked: Array, size: int) -> int:
 
 
 def _strided(groups: Sequence[Sequence[_Digit]], first: int, shape: Shape, wanted: Shape) -> list[Transform] | None:
-    """`groups` are the digits of each axis of the result, and `first` is the place of its first value.
-
-    The tensor is seen as factors, one for each stride. A factor is known by its stride.
-    """
+    """`groups` are the digits of each axis of the result, and `first` is the place of its first value."""
     edges = {*c_strides(shape), 1, math.prod(shape)}
     split = [[part for digit in group for part in _split(digit, edges)] for group in groups]
-    digits = {abs(digit.stride): digit for group in split for digit in group}
-    strides = sorted(edges | digits.keys(), reverse=True)
-    if len(digits) < sum(map(len, split)) or any(outer % inner for outer, inner in itertools.pairwise(strides)):
+    if (factors := _factors([digit for group in split for digit in group], edges, first)) is None:
         return None
-    sizes = {inner: outer // inner for outer, inner in itertools.pairwise(strides)}
-    least = first + sum((digit.size - 1) * digit.stride for digit in digits.values() if digit.stride < 0)
-    starts = {stride: least // stride % size for stride, size in sizes.items()}
-    kept = {stride: digits[stride].size if stride in digits else 1 for stride in sizes}
-    if any(starts[stride] + kept[stride] > size for stride, size in sizes.items()):
-        return None
-    axes = [[x for x in sizes if step <= x < step * size] for size, step in zip(shape, c_strides(shape), strict=True)]
-    cut = [stride for stride in sizes if kept[stride] < sizes[stride]]
-    flipped = [stride for stride, digit in digits.items() if digit.stride < 0]
-    steps: list[Transform] = []
-    if any(x in axis[1:] for axis in axes for x in cut) or any(
-        x in axis and axis[1:] for axis in axes for x in flipped
-    ):
-        steps += _rearranging(axes, [[stride] for stride in sizes], sizes)
-        axes = [[stride] for stride in sizes]
-    for at, axis in enumerate(axes):
-        if axis and axis[0] in cut:
-            inner = math.prod(sizes[stride] for stride in axis[1:])
-            steps.append(Slice(at, starts[axis[0]] * inner, (starts[axis[0]] + kept[axis[0]]) * inner))
-    if flipped:
-        steps.append(Flip(tuple(at for at, axis in enumerate(axes) if axis and axis[0] in flipped)))
-    left = [[stride for stride in axis if kept[stride] > 1] for axis in axes]
+    spans = zip(shape, c_strides(shape), strict=True)
+    steps, axes = _cutting([[x for x in factors if step <= x < step * size] for size, step in spans], factors)
+    left = [[stride for stride in axis if factors[stride].kept > 1] for axis in axes]
     right = [[abs(digit.stride) for digit in group] for group in split][: len(wanted)]
-    return [*steps, *_rearranging(left, right, kept)]
+    return [*steps, *_rearranging(left, right, {stride: factor.kept for stride, factor in factors.items()})]
+
+
+def _factors(digits: list[_Digit], edges: set[int], first: int) -> dict[int, _Factor] | None:
+    """The tensor as axes with one stride each, by those strides, the largest first. None if they do not nest."""
+    by_stride = {abs(digit.stride): digit for digit in digits}
+    strides = sorted(edges | by_stride.keys(), reverse=True)
+    least = first + sum((digit.size - 1) * digit.stride for digit in digits if digit.stride < 0)
+    factors = {}
+    for outer, inner in itertools.pairwise(strides):
+        digit, size = by_stride.get(inner, _Digit(1, inner)), outer // inner
+        factors[inner] = _Factor(size, least // inner % size, digit.size, digit.stride < 0)
+        if outer % inner or factors[inner].start + digit.size > size:
+            return None
+    return factors if len(by_stride) == len(digits) else None
+
+
+def _cutting(axes: list[list[int]], factors: dict[int, _Factor]) -> tuple[list[Transform], list[list[int]]]:
+    """The slices and the flips, and the factors of each axis after them. Inner factors first get axes of their own."""
+    steps: list[Transform] = []
+    inner_cuts = any(factors[stride].kept < factors[stride].size for axis in axes for stride in axis[1:])
+    if inner_cuts or any(factors[stride].flipped for axis in axes if len(axis) > 1 for stride in axis):
+        apart = [[stride] for stride in factors]
+        steps, axes = _rearranging(axes, apart, {stride: factor.size for stride, factor in factors.items()}), apart
+    flipped = []
+    for at, axis in enumerate(axes):
+        if not axis:
+            continue
+        outer, inner = factors[axis[0]], axis[0] // axis[-1]
+        if outer.kept < outer.size:
+            steps.append(Slice(at, outer.start * inner, (outer.start + outer.kept) * inner))
+        flipped += [at] * outer.flipped
+    return [*steps, Flip(tuple(flipped))] if flipped else steps, axes
 
 
 def _split(digit: _Digit, edges: set[int]) -> list[_Digit]:

@@ -9,8 +9,8 @@ from regraft.core.dtypes import dtype_name, is_float
 from regraft.core.source import Source
 from regraft.core.transforms import Cast, Transform
 from regraft.core.weights import Weights
+from regraft.porting.findings import Found
 from regraft.porting.guesses import counters, guesses, unused
-from regraft.porting.rounds import Found
 from regraft.recipe.parser import parse
 from regraft.recipe.plan import Plan
 from regraft.recipe.planner import apply
@@ -40,15 +40,9 @@ class WeightMapping:
 
 def mapping_of(found: Found, source: Source, target: Source, parameters: Collection[str]) -> WeightMapping:
     """`parameters` are those of the target's tensors that are trained. Its other tensors may be constants."""
-    firsts = target.weights.first_names
-    floats = [name for name, x in target.weights.items() if is_float(x.dtype) and firsts.get(name, name) == name]
-    missing = [name for name in floats if name not in found.transfers and target.weights[name].size]
+    missing = [name for name in _floats(target.weights) if name not in found.transfers]
     unreached = [name for name in missing if name not in found.reached]
-    wanted = [name for name in missing if name in parameters or name not in found.reached]
-    transfers = dict(found.transfers)
-    for guess in guesses(source, target, found.transfers, wanted):
-        if guess.target in parameters or not _is_own(guess, source.weights, target.weights):
-            transfers[guess.target] = replace(guess, doubt="" if guess.target in found.reached else _UNREACHED)
+    transfers = found.transfers | _guessed(found, source, target, missing, parameters)
     spare = unused(source.weights, transfers.values())  # a frozen graph lists its single numbers too
     return WeightMapping(
         transfers,
@@ -57,6 +51,24 @@ def mapping_of(found: Found, source: Source, target: Source, parameters: Collect
         [name for name in missing if name not in transfers and name in parameters],
         [name for name in spare if name in found.read or source.weights[name].size > 1],
     )
+
+
+def _floats(weights: Weights) -> list[str]:
+    """Each tied tensor once."""
+    firsts = weights.first_names
+    return [name for name, x in weights.items() if is_float(x.dtype) and x.size and firsts.get(name, name) == name]
+
+
+def _guessed(
+    found: Found, source: Source, target: Source, missing: list[str], parameters: Collection[str]
+) -> dict[str, Transfer]:
+    """A buffer that was reached, and has no counterpart, is a constant. The proof judges a guess that was reached."""
+    wanted = [name for name in missing if name in parameters or name not in found.reached]
+    return {
+        guess.target: replace(guess, doubt="" if guess.target in found.reached else _UNREACHED)
+        for guess in guesses(source, target, found.transfers, wanted)
+        if guess.target in parameters or not _is_own(guess, source.weights, target.weights)
+    }
 
 
 def _is_own(guess: Transfer, source: Weights, target: Weights) -> bool:

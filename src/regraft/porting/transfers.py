@@ -25,8 +25,10 @@ from regraft.core.transforms import (
 )
 from regraft.porting.addresses import UNKNOWN, ZERO, AddressSpace, Leaf, follow
 from regraft.porting.expressions import Expression, completed, expression_for, joined
+from regraft.porting.layers import Layer
 from regraft.porting.matches import Match
 from regraft.porting.side import Side
+from regraft.porting.stored_weights import StoredWeight
 from regraft.recipe.writer import Fill, Transfer
 
 
@@ -68,7 +70,8 @@ class Transfers:
                 self._note_size(leaf, whole)
                 self._finish(leaf)
         for match in matched:
-            self._pair_within_functions(match)
+            for role in match.target.terms:
+                self._pair_within_functions(match, role)
         return self.found
 
     def _name(self, weight: str) -> str:
@@ -178,25 +181,24 @@ class Transfers:
         fill = Fill("ones" if round(neutral) else "zeros", leaf.shape, filling.match.sources[0].name)
         self.found[leaf.sources[0]] = Transfer(leaf.sources[0], (), steps, fresh=fill)
 
-    def _pair_within_functions(self, match: Match) -> None:
+    def _pair_within_functions(self, match: Match, role: str) -> None:
         """The other weights of a function that both sides apply, such as a gain, pair by size and order."""
-        for role, term in match.target.terms.items():
-            ours = [self.target.origins[weight] for weight in self.target.weights_in(term.name)]
-            if all(origin.name in self.found for origin in ours):
-                continue
-            taken = {name for origin in ours if origin.name in self.found for name in self.found[origin.name].sources}
-            names = (x for layer in match.sources if role in layer.terms for x in self._weights(layer.terms[role].name))
-            theirs = [self.source.origins[name] for name in names if self.source.origins[name].name not in taken]
-            for origin in (origin for origin in ours if origin.name not in self.found):
-                if other := next((x for x in theirs if math.prod(x.shape) == math.prod(origin.shape)), None):
-                    theirs.remove(other)
-                    addresses = self._space.addresses(Leaf((other.name,), (), other.shape))
-                    addresses = addresses.T if other.shape != origin.shape == other.shape[::-1] else addresses
-                    if found := expression_for(addresses.reshape(origin.shape), self._space):
-                        self._put(origin.name, found)
+        ours = _stored_in(self.target, [match.target], role)
+        missing = [weight for weight in ours if weight.name not in self.found]
+        taken = {name for weight in ours if weight not in missing for name in self.found[weight.name].sources}
+        theirs = [weight for weight in _stored_in(self.source, match.sources, role) if weight.name not in taken]
+        for weight in missing:
+            if other := next((x for x in theirs if math.prod(x.shape) == math.prod(weight.shape)), None):
+                theirs.remove(other)
+                addresses = self._space.addresses(Leaf((other.name,), (), other.shape))
+                addresses = addresses.T if other.shape != weight.shape == other.shape[::-1] else addresses
+                if found := expression_for(addresses.reshape(weight.shape), self._space):
+                    self._put(weight.name, found)
 
-    def _weights(self, name: str) -> tuple[str, ...]:
-        return self.source.weights_in(name)
+
+def _stored_in(side: Side, layers: Iterable[Layer], role: str) -> list[StoredWeight]:
+    terms = (layer.terms[role] for layer in layers if role in layer.terms)
+    return [side.origins[weight] for term in terms for weight in side.weights_in(term.name)]
 
 
 def _is_scalar(step: Transform) -> TypeGuard[Invertible]:

@@ -44,8 +44,10 @@ class StorageRange(NamedTuple):
         if self == other or not (self.offset < other.end and other.offset < self.end):
             return self == other and self.offset < self.end
         storage = np.empty(max(self.end, other.end), np.uint8)  # never touched
-        views = (np.ndarray(x.shape, f"V{x.dtype.itemsize}", storage, x.offset, x.strides) for x in (self, other))
-        return np.may_share_memory(*views, max_work=_MOST_WORK)
+        ours, theirs = (
+            np.ndarray(x.shape, f"V{x.dtype.itemsize}", storage, x.offset, x.strides) for x in (self, other)
+        )
+        return np.may_share_memory(ours, theirs, max_work=_MOST_WORK)  # type: ignore[arg-type]
 
 
 class Named(NamedTuple):
