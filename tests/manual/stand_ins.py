@@ -56,6 +56,10 @@ def caffe(page):
         np.save(name, np.zeros(shape, np.float32))
 
 
+def plugins(page):
+    caffe(page)
+
+
 def darknet(page):
     head = "[yolo]\nclasses=1\nanchors=9,9"
     Path("yolo.cfg").write_text(f"[net]\nchannels=3\nheight=8\nwidth=8\n[convolutional]\nfilters=6\n{head}")

@@ -15,13 +15,13 @@ from regraft.cli.main import COMMANDS, group
 from tests.manual import stand_ins
 from tests.manual.stand_ins import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-FILES = {"match": stand_ins.recipes, "weights": stand_ins.recipes}
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md")), ROOT / "CHANGELOG.md"]
 
 
 def text_of(page):
     """Without the parts that conformance tests run, because they need PyTorch or a download."""
     text = "" if page.name == "porting-guide.md" else page.read_text("utf-8")
+    text = re.sub(r"\$ cd examples/.*?```", "", text, flags=re.DOTALL)
     return re.sub(r"## A worked port\n.*?\n## ", "", text, flags=re.DOTALL)
 
 
@@ -32,8 +32,10 @@ def commands_of(page):
 @pytest.mark.parametrize("page", [*filter(commands_of, PAGES)], ids=lambda page: page.name)
 def test_the_commands_of_a_page(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    furnish = FILES.get(page.stem) or getattr(stand_ins, page.stem, stand_ins.demo)
-    furnish(text_of(ROOT / "docs/recipes.md" if page.stem in FILES else page))
+    if page.stem in ("match", "weights"):
+        stand_ins.recipes(text_of(ROOT / "docs/recipes.md"))
+    else:
+        getattr(stand_ins, page.stem, stand_ins.demo)(text_of(page))
     for line in commands_of(page):
         program, *words = shlex.split(line)
         if program == "python":
@@ -52,12 +54,15 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_shows_what_the_demo_prints(cli):
-    def without_rounding(text):
-        return [re.sub(r"\de-0[6-9]", "tiny", line).split() for line in text.strip().splitlines()]
+def test_the_readme_lists_every_page():
+    readme = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
+    assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
 
-    shown = re.search(r"\$ make demo\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    assert without_rounding(cli("demo").stdout) == without_rounding(shown)
+
+def test_the_readme_s_port_is_that_of_the_guide():
+    """A conformance test runs the guide."""
+    shown = re.search(r"\$ cd examples/.*?\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
+    assert set(shown.splitlines()) <= set((ROOT / "docs/porting-guide.md").read_text("utf-8").splitlines())
 
 
 def test_the_manual_lists_every_public_name():

@@ -1,4 +1,4 @@
-"""The format that the architecture page shows works in every command, once it is listed."""
+"""The format that the manual shows works in every command, once it is listed."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ import regraft
 from regraft import formats
 from tests.manual.stand_ins import ROOT, first_block
 
-PAGE = (ROOT / "docs/architecture.md").read_text("utf-8")
+PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
 X = np.float32([[1, 0.5]])
 
 
