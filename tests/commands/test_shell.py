@@ -76,7 +76,15 @@ def test_the_text_that_run_writes_is_read_back(cli, tmp_path, kind, values):
     np.testing.assert_array_equal(np.load("back.npy"), values, strict=True)
 
 
-@pytest.mark.parametrize(("text", "words"), [("1 2 3 4", "do not fill"), ("1 two 3", "two"), ("", "do not fill")])
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("1 2 3 4", "do not fill"),
+        ("1 two 3", "two"),
+        ("", "do not fill"),
+        ("1,2,3\n4,,5,6", "line 2: a value is missing"),
+    ],
+)
 def test_text_that_does_not_fit_is_refused(cli, tmp_path, text, words):
     (tmp_path / "x.txt").write_text(text)
     assert words in cli("run", echo(tmp_path / "a.onnx", "N,3"), "--input", "x.txt", status=2).stderr

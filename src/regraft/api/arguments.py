@@ -1,4 +1,4 @@
-"""Options may be given as Python values, or as they are typed on the command line. These turn both into the former."""
+"""Options may be given as Python values, or as they are typed on the command line. Both become Python values here."""
 
 import json
 import os

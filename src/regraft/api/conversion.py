@@ -108,7 +108,7 @@ def format_of(target: Path) -> str:
         if target.suffix.lower() in writer.suffixes:
             return name
     raise RegraftError(
-        f"{target}: its extension does not tell a format",
+        f"{target}: regraft writes no format with this extension",
         f"use one of: {', '.join(output_suffixes())}",
         f"or add --to, with one of: {', '.join(formats.writer_names())}",
     )

@@ -37,7 +37,7 @@ class Pairing:
 
 @dataclass(frozen=True)
 class Match(Result):
-    """`ambiguous` and `unmatched` are names of the target. `unused` are the source's, less its optimiser's state."""
+    """`ambiguous` and `unmatched` are names of the target. `unused` are the source's, without optimiser state."""
 
     recipe: Path
     pairs: list[Pairing]
@@ -86,7 +86,7 @@ def match(
         raise RegraftError("no model was given")
     if source.network and formats.reader_of(source).kernels == "ohwi":
         raise RegraftError(
-            f"{source.files[0]}: the names in a {source.format} file do not tell its layers or its kernels' layout",
+            f"{source.files[0]}: the names in a {source.format} file do not show its layers or its kernels' layout",
             "`regraft port` finds the mapping by running both models",
         )
     transfers = draft(_selected(source, several(keep), several(drop)), target)

@@ -44,12 +44,12 @@ class Model(Loaded):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        """The likely outputs."""
+        """The names of the outputs. If the file does not declare them, they are regraft's best guess."""
         return self._opened.survey().outputs
 
     @cached_property
     def layers(self) -> "list[LayerInfo]":
-        """Those on the way to the likely outputs. Each has a `name`, `type`, `shape` and number of `parameters`."""
+        """The layers that the outputs need. Each has a `name`, `type`, `shape` and number of `parameters`."""
         from regraft.api.inspect import graph_info
 
         with refusing_os_errors(), watching():
@@ -80,7 +80,7 @@ class Model(Loaded):
         return results
 
     def reset(self) -> None:
-        """Put the state back to what the files hold, so that the next `run` is a first call."""
+        """Put the state back to what the files hold, so that the next `run` starts afresh."""
         self._state = {}
 
     @refusing_os_errors()
@@ -134,8 +134,8 @@ def load(*paths: ModelLike, **loading: Unpack[Loading]) -> Model:
 
     paths      its files, in any order: also a checkpoint's prefix, a SavedModel's folder or an archive.
     pin        values to fix inputs to, as in `{"is_training": False}`.
-    signature  which signature of a SavedModel or a TFLite file is meant.
-    phase, stage, level  which of a Caffe file's layers count.
+    signature  which signature of a SavedModel or a TFLite file to use.
+    phase, stage, level  which of a Caffe file's layers are used.
     plugin     Python files that define missing layers or ops.
     """
     return Model(open_model(paths, **loading))

@@ -68,7 +68,8 @@ class Feedable(ABC):
         left = [name for name in self.survey(dict.fromkeys(taken, TensorSpec()), outputs).inputs if name not in taken]
         if len(left) != 1:
             raise RegraftError(
-                f"{flag} must say which input it is for, as NAME=...", f"the inputs left: {', '.join(left) or 'none'}"
+                f"{flag} must say which input it is for, as NAME=...",
+                f"inputs that have no value yet: {', '.join(left) or 'none'}",
             )
         return left[0]
 
@@ -191,7 +192,9 @@ def _open_object(given: Sequence[object], has_options: bool) -> Opened:
         wanted = "its paths, a regraft.Model, a torch.nn.Module or a dict of tensors"
         raise RegraftError(f"a model is given as {wanted}, and not as {found}")
     if has_options:
-        raise RegraftError("the model is already open: give pin, signature and the like to regraft.load")
+        raise RegraftError(
+            "the model is already open: give loading options, such as pin and signature, to regraft.load"
+        )
     if isinstance(only, Loaded):
         file_versions.watch(only._opened.versions)
         return only._opened

@@ -48,7 +48,7 @@ def open_python(given: PathLike, weights: Sequence[PathLike] = ()) -> Live:
     if not weights:
         return live
     if not is_module(live.function):
-        raise RegraftError(f"{given} is no torch.nn.Module, so {weights[0]} cannot be loaded into it")
+        raise RegraftError(f"{given} is not a torch.nn.Module, so {weights[0]} cannot be loaded into it")
     from regraft.runtime.recording.tensors import to_tensor
 
     opened = open_model(tuple(weights))
@@ -72,7 +72,7 @@ def run_python(path: Path, name: str = "load") -> Live:
             with users_code(f"{path}: {name}()"):
                 found = found()
     if not callable(found):
-        raise RegraftError(f"{path}: {name} gives {type(found).__name__}, which is no torch.nn.Module or function")
+        raise RegraftError(f"{path}: {name} gives {type(found).__name__}, not a torch.nn.Module or a function")
     inputs = _declared_inputs(text.decode(errors="replace"), getattr(module, "INPUTS", None))
     outputs = () if inputs is None else tuple(getattr(module, "OUTPUTS", ()))
     files = (path, *([weights] if isinstance(weights := getattr(module, "WEIGHTS", None), Path) else []))

@@ -1,6 +1,7 @@
 """The files that `run -o` writes, and the text form that `--input` reads back."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -59,6 +60,9 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
         text = path.read_text("utf-8-sig")
         if spec.dtype == STRING:
             values = np.array([line.encode() for line in text.splitlines()], STRING)
+        elif gap := re.search(r"(^|,)[ \t]*,", text, re.MULTILINE):
+            line = text.count("\n", 0, gap.end()) + 1
+            raise RegraftError(f"{path}, line {line}: a value is missing before a comma")
         else:
             words = text.lower().replace("true", "1").replace("false", "0").replace(",", " ").split()
             is_whole = spec.dtype is not None and not is_float(spec.dtype) and all(map(_is_integer, words))

@@ -100,7 +100,7 @@ def run(
     seed      for the random values.
     shape     shapes for inputs, as in `{"x": (1, 3)}`. Naming an inner tensor cuts the graph there.
     fetch     tensors to compute in place of the outputs.
-    all       also give every tensor on the way to them.
+    all       also give every tensor on the way to the outputs.
     top       how many of each row's largest values to list.
     labels    a text file with a name for each value, one a line.
     profile   time each layer.

@@ -61,7 +61,7 @@ def verify(
     seed: int = 0,
     **loading: Unpack[Loading],
 ) -> Verdict:
-    """Run a model and its port on the same inputs, and name the first layer that differs, the cause and the fix.
+    """Run a model and its port on the same inputs, and name each layer that differs, with its cause and the fix.
 
     paths       the source: its files, a `Model`, a `torch.nn.Module`, `net.py` or `net.py:NAME`.
     against     the port, in any of those forms. It may also be a function on arrays, or its saved activations.
@@ -135,7 +135,7 @@ def _preprocessing_text(steps: "Preprocessing | None") -> str:
 
 
 def samples_of(feed: Feed, steps: "Preprocessing | None") -> "Iterator[Draw]":
-    """Each image is one."""
+    """Each image is a sample of its own."""
     from regraft.comparing.inputs.draws import Draw
 
     for arrays, image in zip_longest(feed.batches(), feed.samples):

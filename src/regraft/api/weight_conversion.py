@@ -104,7 +104,9 @@ def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Option
     notes = [*opened.source.notes, *plan.notes]
     wanted = {plan.renamed_values.get(name, name) for name in set(plan.source.value_names) - plan.dropped_values}
     if lost := sorted(wanted - set(weights.value_names)):
-        notes.append(f"the result has no place for the values that lay around the tensors: {', '.join(some(lost, 5))}")
+        notes.append(
+            f"these values of the source are not tensors, and are left out of the result: {', '.join(some(lost, 5))}"
+        )
     recipe = None if options.recipe is None else lookup.file_of(options.recipe)
     others = [file for other in (like, *plan.others.values()) if other for file in other.files]
     return Ported(weights, (*opened.files, *others, *paths_of(recipe)), notes, Account.of(plan))

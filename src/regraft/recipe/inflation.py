@@ -97,7 +97,7 @@ def _layout(source: Source, kernels: Mapping[str, Shape], plan: Plan) -> str:
     name = next(iter(kernels))
     found = [f"{sign} suggests {layout}" for layout, sign in signs.items()]
     raise RegraftError(
-        f"{source.files[0]}: the layout of the kernels cannot be told",
+        f"{source.files[0]}: the file does not show the layout of its kernels",
         *found or [f"{name} is {shape_text(kernels[name])}, which could be either"],
         "add --layout tensorflow for (height, width, in, out), or pytorch or caffe for (out, in, height, width)",
     )

@@ -26,7 +26,7 @@ def images_in(folder: Path) -> list[Path]:
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if inner := [path.name for path in entries if path.is_dir() and any(path.iterdir())]:
         raise RegraftError(
-            f"{folder}: it has folders in it, whose images would be passed over: {', '.join(some(inner, 5))}",
+            f"{folder}: it has subfolders, whose images would be skipped: {', '.join(some(inner, 5))}",
             "give one folder of images at a time",
         )
     files = [path for path in entries if not path.is_dir() and path.suffix.lower() not in _NOT_IMAGES]
@@ -70,7 +70,7 @@ def write_image(name: str, array: Array, path: Path, channels: Channels) -> None
     """Floats from 0 to 1 are multiplied by 255. A network's image may overshoot its range, and is then clipped."""
     pixels = _channels_last(name, array, channels)
     if pixels.dtype.kind in "OSUc" or not np.isfinite(levels := pixels.astype(np.float64)).all():
-        raise RegraftError(f"{name} holds values that are no pixels, such as NaN", "save it as .npy")
+        raise RegraftError(f"{name} holds values that cannot be pixels, such as NaN", "save it as .npy")
     for white in (255,) if pixels.dtype.kind in "iu" else (1, 255):
         if np.mean((levels < -_OVERSHOOT * white) | (levels > (1 + _OVERSHOOT) * white)) <= _STRAY_SHARE:
             break
@@ -80,7 +80,7 @@ def write_image(name: str, array: Array, path: Path, channels: Channels) -> None
     if not white or (white == 255 and pixels.dtype.kind not in "iu" and levels.max() < _DARKEST):
         raise RegraftError(
             f"{name} runs from {levels.min():.4g} to {levels.max():.4g}, and an image from 0 to 1 or from 0 to 255",
-            "save it as .npy, and scale it as the model means it",
+            "save it as .npy, and scale it to pixels yourself",
         )
     levels = np.clip(np.rint(levels * (255 / white)), 0, 255).astype(np.uint8)
     Image.fromarray(levels[..., 0] if levels.shape[-1] == 1 else levels).save(path)
@@ -115,7 +115,7 @@ def _decoded(path: Path, mode: str) -> Image.Image:
         _refuse_narrow_data(levels)
         return Image.fromarray(levels)
     if image.mode in ("I", "F"):
-        raise RegraftError("its pixels have no known range, to make 0 to 255 of", _AS_ARRAY)
+        raise RegraftError("its pixels have no known range, so they cannot be scaled to 0 to 255", _AS_ARRAY)
     if narrowed:  # Pillow keeps the upper 8 bits of each colour
         _refuse_narrow_data(np.asarray(image.convert("RGB")))
     return image.convert(mode)

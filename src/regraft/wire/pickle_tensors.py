@@ -44,7 +44,10 @@ def flatten(root: object, path: Path, dialect: Dialect) -> tuple[Weights, tuple[
         held = [f"{key}{_kind(item)}" for _, key, item in _parts(walk.resolved(root))] or [f"one value{_kind(root)}"]
         raise RegraftError(f"{path}: the file holds no tensors", f"it holds {', '.join(some(held, 5))}")
     modules = [dialect.separator.join(map(str, keys)) or "the file" for keys, _ in tree.modules()]
-    groups = {"besides tensors, it holds these values": values, "of a whole module, the state dict is read": modules}
+    groups = {
+        "besides tensors, the file holds these values": values,
+        "of a whole module, the state dict is read": modules,
+    }
     notes = tuple(f"{what}: {', '.join(some(names, 5))}" for what, names in groups.items() if names and walk.tensors)
     nesting = {name: keys for name, keys in walk.keys.items() if keys != (name,)}
     return Weights(walk.tensors, nesting=nesting, extras=[tree]), notes

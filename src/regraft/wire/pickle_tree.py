@@ -195,7 +195,7 @@ def _grafted(node: Node | None, keys: Keys, value: Plain) -> Node:
         return value
     branch = Branch({}, {}, {}) if node is None or isinstance(node, Module) else node
     if not keys or not isinstance(branch, Branch):
-        raise RegraftError(f"the value {value.name} would take the place of another", "rename it otherwise, or drop it")
+        raise RegraftError(f"the value {value.name} would take the place of another", "choose another name, or drop it")
     old = branch.children.get(keys[0])
     inner = _grafted(old.node if old else None, keys[1:], value)
     child = old._replace(node=inner) if old else Child("entries", keys[0], inner)

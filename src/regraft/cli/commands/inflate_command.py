@@ -26,7 +26,7 @@ from regraft.recipe.inflation import TIME_AXIS
     show_default=True,
     help="Share the kernel out over time, or put it in the middle slice.",
 )
-@click.option("--layout", type=click.Choice(list(TIME_AXIS)), help="The kernels' layout, where it cannot be told.")
+@click.option("--layout", type=click.Choice(list(TIME_AXIS)), help="The kernels' layout, if the file does not show it.")
 @options.like()
 @options.selection
 @options.rename

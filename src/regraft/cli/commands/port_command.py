@@ -35,7 +35,7 @@ LISTED = 5
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the proof as one self-contained page.")
 @click.option("--all", is_flag=True, help="List every tensor.")
 @click.option("--tolerance", type=float, metavar="SHARE", help=options.TOLERANCE)
-@click.option("--time-first", is_flag=True, help="The target takes time before batch, and that is meant.")
+@click.option("--time-first", is_flag=True, help="The target is meant to take (time, batch, ...).")
 @options.preprocessing
 @options.provider
 @options.seed

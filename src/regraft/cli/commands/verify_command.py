@@ -32,7 +32,7 @@ WORST = 5  # layers listed of a quantised port
 @click.option("--html", metavar="FILE", type=options.PATH, help="Also write the report as one self-contained page.")
 @click.option("--all", is_flag=True, help="List every paired layer, and every input that was tried.")
 @click.option("--tolerance", type=float, metavar="SHARE", help=options.TOLERANCE)
-@click.option("--time-first", is_flag=True, help="The port takes time before batch, and that is meant.")
+@click.option("--time-first", is_flag=True, help="The port is meant to take (time, batch, ...).")
 @options.preprocessing
 @options.provider
 @options.seed

@@ -58,7 +58,7 @@ class Rearrange(Invertible):
             raise RegraftError(f"the left side has {len(left)} axes, and the tensor is {shape_text(shape)}")
         given, sizes = dict(self.sizes), dict.fromkeys(_flat(left), 0)
         if unknown := given.keys() - sizes.keys():
-            raise RegraftError(f"a size is given for {min(unknown)}, which is no axis of it")
+            raise RegraftError(f"a size is given for {min(unknown)}, which is not an axis in the pattern")
         for group, size in zip(left, shape, strict=True):
             sizes |= _sizes(group, size, given)
         return sizes, right

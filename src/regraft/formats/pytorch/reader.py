@@ -66,7 +66,8 @@ def _loader(probe: Probe) -> Callable[[Path], containers.Loaded] | None:
 def _read_shard(path: Path) -> Weights:
     weights, _ = _read_file(path)
     if values := weights.value_names:
-        raise RegraftError(f"{path}: the shard holds values that are not tensors", *some(values), "name it alone")
+        advice = "to read this shard by itself, name it and not the index"
+        raise RegraftError(f"{path}: the shard holds values that are not tensors", *some(values), advice)
     return Weights(weights)
 
 

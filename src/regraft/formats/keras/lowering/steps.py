@@ -35,7 +35,7 @@ class Steps:
 
     def add(self, name: str, op: str, step: Step, *, added: bool = False) -> Ref:
         if len(self.nodes) >= MAX_STEPS:
-            raise RegraftError(f"with its nested models spelt out, it has more than {MAX_STEPS:,} layers")
+            raise RegraftError(f"with its nested models expanded, it has more than {MAX_STEPS:,} layers")
         name = f"{name}#{len(self.nodes)}" if name in self.nodes else name
         inputs = tuple(dict.fromkeys(leaves([step.args, step.kwargs, step.mask], Ref)))
         self.nodes[name] = Node(name, op, inputs, attrs=step.layer.config, added=added)

@@ -90,7 +90,7 @@ def _batch_dot(g: Builder, layer: LayerCall, a: Value, b: Value, axes: Sequence[
         return g.op("ReduceSum", g.op("Mul", a, b), [1])
     if max(g.rank(a), g.rank(b)) > 3 and not layer.version.since(2, 3) and not layer.version.on_theano:
         if g.rank(a) != g.rank(b):
-            raise RegraftError("this version of Keras has no sound product for inputs of these ranks")
+            raise RegraftError("this version of Keras does not compute a valid product for inputs of these ranks")
         last = g.rank(a) - 1
         a, b = a if axes[0] == last else move_axis(g, a, -1, -2), move_axis(g, b, -1, -2) if axes[1] == last else b
         return g.op("MatMul", a, b)

@@ -109,7 +109,7 @@ def arange(sd: Program, node: OnnxNode, start: Var, limit: Var, step: Var) -> Va
     if node.shape[0] is not None:
         return sd.binary("add", sd.binary("multiply", sd.like(start, range(node.shape[0])), step), start)
     if start.dtype.kind == "f":
-        raise RegraftError("ND4J counts the steps of a range of floats otherwise")
+        raise RegraftError("ND4J may give a range of floats another length than ONNX does")
     return sd.op("range", start, limit, step)
 
 
