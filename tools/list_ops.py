@@ -12,9 +12,9 @@ INTRODUCTION = """\
 
 <!-- Written by `python -m tools.list_ops`. -->
 
-Only the ops that the wanted outputs need must be here: `regraft inspect` names any that stop a model, with a cut that
-avoids them. An attribute value that regraft does not handle is refused. [Numerics](numerics.md) lists where results can
-differ from the framework's.
+A model may hold other ops, as long as the outputs that you ask for do not need them. `regraft inspect` names each op
+that stops a model, and how to cut the graph around it. An op with a setting that regraft does not handle is refused.
+[Numerics](numerics.md) lists where results can differ from the framework's.
 """
 
 

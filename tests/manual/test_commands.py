@@ -54,6 +54,14 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
+def test_the_manual_shows_what_the_demo_prints(cli):
+    def without_rounding(text):
+        return set(re.sub(r"\de-0[6-9]", "tiny", text).splitlines())
+
+    shown = re.search(r"\$ regraft demo\n(.*?)```", (ROOT / "docs/commands.md").read_text("utf-8"), re.DOTALL)[1]
+    assert without_rounding(shown) <= without_rounding(cli("demo").stdout)
+
+
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2]
     assert [page.name for page in PAGES[1:] if f"({page.relative_to(ROOT).as_posix()})" not in readme] == []
