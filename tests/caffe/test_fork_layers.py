@@ -16,7 +16,7 @@ def normal(*shape, seed=0):
 
 @pytest.fixture(params=["fixed", "open"])
 def run(request, files, tmp_path):
-    """The blob `y`. With open sizes, the net is first exported with only the channels of images fixed."""
+    """The blob `y`. With dynamic sizes, the net is first exported with only the channels of images fixed."""
 
     def compute(layers, weights=(), **inputs):
         model = regraft.load(*files(inputs, layers, y=weights))

@@ -86,7 +86,7 @@ def words(data, rng):
 
 
 def text(data, rng):
-    """A number, a string, a word, a list, a block or a line gives way to another."""
+    """A number, a string, a word, a list, a block or a line is replaced by another."""
     pattern = rng.choice([_TOKENS[0], *_TOKENS])
     found = list(re.finditer(pattern, data))
     if not found or rng.random() < 0.05:
@@ -143,7 +143,7 @@ def message(data, rng):
 
 
 def opcodes(data, rng):
-    """One step of a pickle is lost, or gives way to another step or to a value of another type."""
+    """One step of a pickle is lost, or is replaced by another step or by a value of another type."""
     starts, file = [], io.BytesIO(data)
     file.seek(max(0, data.find(pickle.PROTO)))
     try:

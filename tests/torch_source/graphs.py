@@ -145,7 +145,7 @@ def size_arithmetic():
 
 
 def swapping_loop():
-    """Two values change places on each turn, and one branch or the other is taken."""
+    """Two values change places in each iteration, and one branch or the other is taken."""
     text = """net (float[3] a, float[3] b, int64 n) => (float[3] c, float[3] d, float[?, 3] trace) {
         c, d, trace = Loop(n, , a, b) <body = turn (int64 i, bool go, float[3] p, float[3] q)
             => (bool again, float[3] next_p, float[3] next_q, float[3] seen) {
@@ -160,7 +160,7 @@ def swapping_loop():
 
 
 def loop_that_tests_last():
-    """It takes one turn though the limit is 0."""
+    """It runs one iteration though the limit is 0."""
     text = """net (float[3] x, int64 n) => (float[3] y) {
         count, y = Loop(, yes, zero, x) <body = turn (int64 turn, bool go, int64 i, float[3] p)
             => (bool again, int64 j, float[3] q) { j = Add(i, one)  again = Less(j, n)  q = Add(p, p) }>

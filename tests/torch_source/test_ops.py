@@ -1,4 +1,4 @@
-"""Each op gives in PyTorch what it gives in ONNX Runtime, with its sizes fixed and with them left open."""
+"""Each op gives in PyTorch what it gives in ONNX Runtime, with its sizes fixed and with them dynamic."""
 
 import pytest
 

@@ -30,7 +30,7 @@ class Hints(TypedDict, total=False):
 
     module: str  # the path of the PyTorch module that it was exported from, for a writer that names layers
     keeps_nan: bool  # a maximum or a minimum is NaN if any of its terms is
-    skips_nan: bool  # a search or a pool passes over NaN
+    skips_nan: bool  # a search or a pool ignores NaN
     refuses_negative: bool  # a negative index stops the run
     plain_gate: bool  # a sigmoid that only feeds layers need not keep the digits of its smallest results
     short_erfc: bool  # its 1 - erf(x) stands for erfc(x)

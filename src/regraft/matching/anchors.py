@@ -10,15 +10,15 @@ from regraft.matching.names import Part
 Scope = tuple[Part, ...]
 
 
-def _office(layer: Layer) -> Hashable:
-    """A layer's name, less the numbers of the block that it is in."""
+def _position_in_block(layer: Layer) -> Hashable:
+    """A layer's name, without the numbers of the block that it is in."""
     return layer.name.series, layer.name.numbers[-1:]
 
 
 def mates(layers: Sequence[Layer]) -> dict[Layer, Layer]:
     """The layer that each norm is named after: `conv2` for `bn2` or `conv2/BatchNorm`, and `body.3` for `body.4`.
 
-    In a pre-activation block `bn2` comes before `conv2`. One norm whose width shows that speaks for all its likes.
+    In a pre-activation block `bn2` comes before `conv2`. If one norm's width shows that, it is assumed in all blocks.
     """
     addresses: dict[Hashable, list[Layer]] = defaultdict(list)
     for layer in layers:
@@ -56,22 +56,22 @@ class Anchors:
     def __init__(self, pairs: Mapping[Layer, int], mates: Mapping[Layer, Layer]) -> None:
         self._pairs, self._mates = pairs, mates
         self._marks: dict[Scope, int] = defaultdict(int)
-        self._offices: dict[Hashable, int] = defaultdict(int)
+        self._positions: dict[Hashable, int] = defaultdict(int)
         self._first: dict[Scope, Layer] = {}
         for layer, number in pairs.items():
             mark = int.from_bytes(hashlib.blake2b(b"%d" % number, digest_size=8).digest())
             for scope in layer.name.scopes:
                 self._marks[scope] += mark
                 self._first.setdefault(scope, layer)
-            self._offices[_office(layer)] += mark
+            self._positions[_position_in_block(layer)] += mark
 
     def marks(self, layer: Layer) -> list[int]:
         """A number for each scope around the layer, innermost first. Scopes with the same pairs get the same."""
         return [self._marks[scope] for scope in layer.name.scopes if scope in self._marks]
 
-    def office_mark(self, layer: Layer) -> int | None:
-        """The same number on both sides for layers whose likes in other blocks were paired with each other."""
-        return self._offices.get(_office(layer)) if len(layer.name.numbers) > 1 else None
+    def position_mark(self, layer: Layer) -> int | None:
+        """The same number on both sides if the layers at this position in other blocks are paired with each other."""
+        return self._positions.get(_position_in_block(layer)) if len(layer.name.numbers) > 1 else None
 
     def mate(self, layer: Layer) -> Layer | None:
         mate = self._mates.get(layer)

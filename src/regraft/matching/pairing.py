@@ -203,7 +203,7 @@ class _Pairing:
 
     def _by_neighbours(self, group: LayerGroup) -> list[LayerGroup]:
         ours, theirs = self.anchors
-        for keys in ((ours.mate_number, theirs.mate_number), (ours.office_mark, theirs.office_mark)):
+        for keys in ((ours.mate_number, theirs.mate_number), (ours.position_mark, theirs.position_mark)):
             if parts := _if_all_even(_partition(group, *keys)):
                 return parts
         marks = {

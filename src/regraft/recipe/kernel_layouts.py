@@ -22,7 +22,7 @@ _DECORATION = re.compile(r"(:0|/\.ATTRIBUTES/VARIABLE_VALUE)$")
 
 
 def signs(source: Source, kernels: Mapping[str, tuple[int, ...]]) -> dict[str, str]:
-    """Each layout that something speaks for, and the first such thing. The format counts only if nothing else does."""
+    """Each layout for which there is evidence, and the first evidence. The format counts only if there is no other."""
     found: dict[str, str] = {}
     for name, shape in kernels.items():
         if len(shape) == 4 and (first := is_window(*shape[:2])) != is_window(*shape[2:]):

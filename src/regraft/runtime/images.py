@@ -22,7 +22,7 @@ _NOT_IMAGES = (".csv", ".db", ".ini", ".json", ".md", ".tsv", ".txt", ".xml", ".
 
 
 def images_in(folder: Path) -> list[Path]:
-    """Every file but hidden ones and text, so that none is passed over: one that is no image is refused."""
+    """Every file except hidden ones and text. One that is not an image is refused later, and never skipped."""
     entries = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
     if inner := [path.name for path in entries if path.is_dir() and any(path.iterdir())]:
         raise RegraftError(

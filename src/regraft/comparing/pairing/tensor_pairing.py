@@ -169,7 +169,7 @@ class TensorPairing:
         return [name for name in names if name in needed] if graph.steps else self._without_copies(names, covered)
 
     def vouches(self, name: str) -> bool:
-        """Whether agreement here speaks for all that came before. That of a saturated output does not.
+        """Whether agreement here shows that all earlier layers agree. At a saturated output it does not.
 
         Nor does a summary, unless the tensor that it summarises agrees too.
         """

@@ -34,7 +34,7 @@ def keep_nan(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
 
 
 def may_stumble_on_nan(node: ir.Node) -> bool:
-    """TensorFlow passes over a NaN. Behind a convolution a pool stays as it is, or every CNN would pay for this."""
+    """TensorFlow ignores a NaN. After a convolution a pool stays as it is, or every CNN would pay for this."""
     if node.op_type not in ("ArgMax", "ArgMin", "MaxPool") or not layer_of(node).hints.get("skips_nan"):
         return False
     x = node.inputs[0]

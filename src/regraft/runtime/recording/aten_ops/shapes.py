@@ -80,7 +80,7 @@ def tile(x: TorchTensor, repeats: Sequence[int], **_: object) -> Spelling:
 
 @aten_op("cat")
 def concatenate(parts: Sequence[TorchTensor], dim: int, **_: object) -> Spelling:
-    """PyTorch passes over a part of shape (0,), which an empty cache often is."""
+    """PyTorch ignores a part of shape (0,), which an empty cache often is."""
     dtype = parts[0].dtype
     for part in parts:
         dtype = torch.promote_types(dtype, part.dtype)

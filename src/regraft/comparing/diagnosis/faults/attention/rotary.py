@@ -1,6 +1,6 @@
 """Rotary position embedding: the features of a head form pairs, and each pair is turned by an angle for its position.
 
-It is recognised by its values and not by its steps: a turn keeps the length of each pair.
+It is recognised by its values and not by its steps: a rotation keeps the length of each pair.
 """
 
 from dataclasses import dataclass, replace
