@@ -1,11 +1,11 @@
-"""Write docs/ops.md from the registries: `python -m tools.list_ops`."""
+"""Write docs/reference/ops.md from the registries: `python -m tools.list_ops`."""
 
 import textwrap
 from pathlib import Path
 
 from regraft import formats
 
-PAGE = Path(__file__).resolve().parent.parent / "docs" / "ops.md"
+PAGE = Path(__file__).resolve().parent.parent / "docs/reference/ops.md"
 
 INTRODUCTION = """\
 # Supported ops

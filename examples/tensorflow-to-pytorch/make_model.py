@@ -1,4 +1,4 @@
-"""Make model.pb, the source of docs/porting-guide.md, in TensorFlow 1. Its weights are random."""
+"""Make model.pb, the source of docs/guides/porting-guide.md, in TensorFlow 1. Its weights are random."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""A first draft of model.pb in PyTorch. It has two usual mistakes, which docs/porting-guide.md finds."""
+"""A first draft of model.pb in PyTorch. It has two usual mistakes, which docs/guides/porting-guide.md finds."""
 
 from torch import nn
 

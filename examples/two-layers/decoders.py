@@ -1,4 +1,4 @@
-"""One decoder, written twice, for docs/porting-guide.md.
+"""One decoder, written twice, for docs/guides/porting-guide.md.
 
 `Theirs` makes queries, keys and values in one product, head by head, and rotates neighbouring channels. `Mine` has
 three layers for them, and rotates channels that lie half a head apart.

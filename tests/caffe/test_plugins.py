@@ -9,7 +9,7 @@ import pytest
 import regraft
 from tests.caffe.fixtures.nets import layer
 
-MANUAL = Path(__file__).parents[2] / "docs" / "caffe.md"
+MANUAL = Path(__file__).parents[2] / "docs/formats/caffe.md"
 X = np.array([[[[-4, 1]], [[2, 8]]]], np.float32)
 PYTHON = layer("Python", "x", "y", """python_param { module: "my_layers" layer: "Cap" param_str: "{'limit': 1.5}" }""")
 

@@ -33,7 +33,7 @@ def commands_of(page):
 def test_the_commands_of_a_page(cli, page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if page.stem in ("match", "weights"):
-        stand_ins.recipes(text_of(ROOT / "docs/recipes.md"))
+        stand_ins.recipes(text_of(ROOT / "docs/guides/recipes.md"))
     else:
         getattr(stand_ins, page.stem, stand_ins.demo)(text_of(page))
     for line in commands_of(page):
@@ -58,7 +58,9 @@ def test_the_manual_shows_what_the_demo_prints(cli):
     def without_rounding(text):
         return set(re.sub(r"\de-0[6-9]", "tiny", text).splitlines())
 
-    shown = re.search(r"\$ regraft demo\n(.*?)```", (ROOT / "docs/commands.md").read_text("utf-8"), re.DOTALL)[1]
+    shown = re.search(
+        r"\$ regraft demo\n(.*?)```", (ROOT / "docs/reference/commands.md").read_text("utf-8"), re.DOTALL
+    )[1]
     assert without_rounding(shown) <= without_rounding(cli("demo").stdout)
 
 
@@ -70,11 +72,11 @@ def test_the_readme_lists_every_page():
 def test_the_readme_s_port_is_that_of_the_guide():
     """A conformance test runs the guide."""
     shown = re.search(r"\$ cd examples/.*?\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)[1]
-    assert set(shown.splitlines()) <= set((ROOT / "docs/porting-guide.md").read_text("utf-8").splitlines())
+    assert set(shown.splitlines()) <= set((ROOT / "docs/guides/porting-guide.md").read_text("utf-8").splitlines())
 
 
 def test_the_manual_lists_every_public_name():
-    manual = (ROOT / "docs/api.md").read_text("utf-8")
+    manual = (ROOT / "docs/reference/api.md").read_text("utf-8")
     assert [name for name in regraft.__all__ if not re.search(rf"`@?{name}\b", manual)] == []
     assert all(callable(getattr(regraft, name)) for name in regraft.__all__)
 
@@ -139,5 +141,5 @@ def test_the_api_s_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     stand_ins.demo("")
     names = {}
-    exec(stand_ins.first_block(text_of(ROOT / "docs/api.md"), "python"), names)
+    exec(stand_ins.first_block(text_of(ROOT / "docs/reference/api.md"), "python"), names)
     assert (names["kernel"].shape, names["blobs"]["prob"].shape) == ((8, 1, 5, 5), (4, 10))

@@ -10,7 +10,7 @@ import regraft
 from regraft import formats
 from tests.manual.stand_ins import ROOT, first_block
 
-PAGE = (ROOT / "docs/extending.md").read_text("utf-8")
+PAGE = (ROOT / "docs/contributing/extending.md").read_text("utf-8")
 X = np.float32([[1, 0.5]])
 
 
@@ -58,5 +58,5 @@ def test_a_plugin_adds_to_its_ops(model):
 
 
 def test_it_is_named_among_the_formats_that_are_read(model):
-    with pytest.raises(regraft.RegraftError, match="TensorFlow and Tiny files"):
+    with pytest.raises(regraft.RegraftError, match=r"it reads .*, Tiny"):
         regraft.load(changed(model, "tiny", "huge"))

@@ -157,12 +157,14 @@ def caffe_batch_norm_and_scale():
 
 @case
 def guide():
-    """Each command of docs/porting-guide.md with what it printed, after the changes and the programs before it."""
+    """Each command of the porting guide with what it printed, after the changes and the programs before it."""
     for example in ("tensorflow-to-pytorch", "two-layers"):
         shutil.copytree(ROOT / "examples" / example, ".", dirs_exist_ok=True)
     sys.path.insert(0, ".")
     commands, net = [], Path("net.py")
-    for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/porting-guide.md").read_text("utf-8"), re.S):
+    for kind, text in re.findall(
+        r"```(\w+)\n(.*?)```", (ROOT / "docs/guides/porting-guide.md").read_text("utf-8"), re.S
+    ):
         if kind == "python":
             exec(text, {})
         for old, new in re.findall(r"^-(.*)\n\+(.*)", text, re.M) if kind == "diff" else ():

@@ -63,7 +63,7 @@ def test_pytorch_reproduces_each_source_with_what_match_drafts(tmp_path):
 def test_the_worked_port_of_the_manual(cli, tmp_path, monkeypatch):
     import huggingface_hub
 
-    manual = (Path(__file__).parents[2] / "docs/recipes.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/guides/recipes.md").read_text(encoding="utf-8")
     blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", manual.partition("## A worked port")[2], re.DOTALL)))
     source = huggingface_hub.hf_hub_download("distilbert/distilgpt2", "model.safetensors")
     monkeypatch.chdir(tmp_path)

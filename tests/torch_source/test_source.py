@@ -240,7 +240,7 @@ def test_exporting_never_looks_for_torch(tmp_path):
 
 def test_the_docs_show_what_is_written(tmp_path):
     text = export(regraft.load(*DEMO), tmp_path / "digits.py")
-    assert f"```python\n{text}```" in (Path(__file__).parents[2] / "docs" / "pytorch.md").read_text("utf-8")
+    assert f"```python\n{text}```" in (Path(__file__).parents[2] / "docs/formats/pytorch.md").read_text("utf-8")
 
 
 def test_only_its_own_weights_are_replaced(tmp_path):

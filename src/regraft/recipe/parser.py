@@ -1,4 +1,4 @@
-"""Read a recipe: format version 1, as docs/recipe-format.md defines it.
+"""Read a recipe: format version 1, as docs/reference/recipe-format.md defines it.
 
 Users store recipes, so whatever this version accepts keeps its meaning for ever. That is why every unknown key is
 refused: a later version can then give it one. All that can be checked without a model is checked here.
