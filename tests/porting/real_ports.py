@@ -96,8 +96,19 @@ def two_mistakes():
 @case
 def wrong_activation_before_a_flatten():
     source, target, spec = twins.flatten_order()
-    target.function = lambda m, x: m.out(nn.functional.gelu(m.conv(x)).flatten(1))
+    target.function = lambda m, x: m.out(m.conv(x).tanh().flatten(1))
     return ported(source, target, spec, twins.flatten_order()[1])
+
+
+@case
+def a_gate_with_no_activation():
+    def block(curve):
+        def forward(m, x):
+            return x + m.down(m.curve(m.gate(x)) * m.up(x))
+
+        return lambda: Net(forward, gate=dense(), up=dense(), down=dense(), curve=curve)
+
+    return ported(decoder(block(nn.SiLU()), 1), decoder(block(nn.Identity()), 1), TOKENS, decoder(block(nn.SiLU()), 1))
 
 
 @case

@@ -97,7 +97,8 @@ def test_twins(result, name):
         ("misplaced_stride", "0", ["stride", "stride"]),
         ("a_mistake_in_3d", "body.4", ["activation"]),
         ("two_mistakes", "1", ["epsilon", "activation"]),
-        ("wrong_activation_before_a_flatten", "Gelu after conv", ["activation"]),
+        ("wrong_activation_before_a_flatten", "Tanh after conv", ["activation"]),
+        ("a_gate_with_no_activation", "blocks.0", ["activation"]),
     ],
 )
 def test_a_mistake_is_placed_and_the_weights_are_right_once_it_is_mended(result, name, place, kinds):

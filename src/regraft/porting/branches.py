@@ -33,11 +33,15 @@ _MOST_STEPS = 96
 
 @dataclass(frozen=True, eq=False)
 class Branch:
-    """Nothing reads the channels of one that is not `used`, as with the padding of a vocabulary."""
+    """Nothing reads the channels of one that is not `used`, as with the padding of a vocabulary.
+
+    The source's traits are `moot` if no branch near this one has them, as when the target lacks an activation.
+    """
 
     channels: Array
     traits: frozenset[Trait]
     used: bool = True
+    moot: frozenset[Trait] = frozenset()
 
     @property
     def part_in_attention(self) -> frozenset[Trait]:
@@ -48,7 +52,8 @@ class Branch:
         return any(trait[0] == "output" for trait in self.traits)
 
     def unlikeness(self, other: "Branch") -> float:
-        return sum(3 if trait[0] in _OF_ATTENTION else 1 for trait in self.traits ^ other.traits)
+        differing = (self.traits ^ other.traits) - self.moot
+        return sum(3 if trait[0] in _OF_ATTENTION else 1 for trait in differing)
 
 
 def branches_of(side: Side, layer: Layer, readers: Mapping[Step, Layer]) -> list[Branch]:

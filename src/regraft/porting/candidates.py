@@ -8,6 +8,7 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +41,16 @@ class Layers:
         self.side, self.all = side, layers
         self._readers = {layer.reader: layer for layer in layers if layer.kind in ("product", "recurrent")}
         self._branches: dict[Layer, list[Branch]] = {}
+        self._siblings: dict[str, list[Layer]] = defaultdict(list)
+        for layer in layers:
+            self._siblings[side.graph.root(layer.input)] += [layer] if layer.input else []
+
+    def branches_against(self, layer: Layer, offers: Sequence[Offer]) -> list[Branch]:
+        """A layer's, without the source's traits that neither it has nor any layer that reads the same tensor."""
+        siblings = [layer, *self._siblings[self.side.graph.root(layer.input)]]
+        ours = {trait for sibling in siblings for branch in self.branches(sibling) for trait in branch.traits}
+        moot = frozenset(trait for offer in offers for branch in offer.branches for trait in branch.traits) - ours
+        return [replace(branch, moot=moot) for branch in self.branches(layer)]
 
     def branches(self, layer: Layer) -> list[Branch]:
         if layer not in self._branches:

@@ -36,6 +36,7 @@ class Found:
     stray     its first layer that does not agree. `error` adds up those of all layers.
     starts_well  its first layer reads the source's values, in their order.
     routes    whether another input may reach other weights.
+    lacks     whether a layer of the target found no counterpart.
     """
 
     transfers: dict[str, Transfer]
@@ -51,6 +52,7 @@ class Found:
     error: float
     starts_well: bool
     routes: bool
+    lacks: bool
 
 
 def search(source: Side, target: Side, inflation: str, habits: set[Hashable]) -> Found:
@@ -78,6 +80,7 @@ def search(source: Side, target: Side, inflation: str, habits: set[Hashable]) ->
         error=sum(decision.error for decision in decisions),
         starts_well=next(decision.is_sound for decision in decisions if decision.is_evidence),
         routes=not _ROUTING.isdisjoint(step.op for step in theirs.graph.steps),
+        lacks=any(decision.layer and not decision.match and decision.error for decision in decisions),
     )
 
 

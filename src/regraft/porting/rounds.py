@@ -55,7 +55,8 @@ class Rounds:
         arrays, wanted = next(draws), {weight.name for weight in self.target_weights.values() if weight.trained}
         fruitless = 0
         for _ in range(_MOST_ROUNDS):
-            if fruitless >= (_MOST_FRUITLESS if found.routes else 1) or (not found.stray and wanted <= found.reached):
+            may_mend = found.stray and (found.routes or found.lacks or self.habits)
+            if fruitless >= (_MOST_FRUITLESS if found.routes else 1) or (not may_mend and wanted <= found.reached):
                 break
             self.load(found.transfers)
             try:

@@ -125,7 +125,8 @@ class Search:
         signature = self._target.signature(layer, self._run.values.get(layer.input))
         for tier in self._source.tiers(layer, signature, before):
             paddings = self._paddings if layer.kind == "product" else {}
-            found = options(layer, self._target.branches(layer), tier.offers, self._habits, paddings)
+            branches = self._target.branches_against(layer, tier.offers)
+            found = options(layer, branches, tier.offers, self._habits, paddings)
             if found and self._is_credible(layer, tier, optional):
                 rank = rank if rank < len(found) else 0
                 match, error = self._run.matched(found[rank])

@@ -13,7 +13,8 @@ _TINY = 1e-30
 _MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
 _SAMPLES = 128
 _MOST_RUNS = 16
-_FEWEST_TO_ESTIMATE = 16  # of fewer channels, some order always comes near
+_LEAST_GAIN = 0.1  # in correlation
+_CHANCE = 3.5  # deviations of the correlation of unrelated channels
 
 
 class Signature:
@@ -72,12 +73,31 @@ def aligned(ours: Signature, theirs: Signature, tolerance: float, may_reorder: b
     plain = distance(want, got)
     if plain <= tolerance or not may_reorder:
         return plain, None
-    same_values = distance(ours.digest, theirs.digest) <= tolerance
-    for order in (_nearest_factor_order(want, got), _order_of_runs(want, got, tolerance) if same_values else None):
-        gap = plain if order is None else distance(want[order], got)
-        if gap <= tolerance or (gap < plain / 2 and len(want) >= _FEWEST_TO_ESTIMATE and not same_values):
+    if distance(ours.digest, theirs.digest) > tolerance:
+        order = _correlated_order(want, got)
+        return (plain, None) if order is None else (distance(want[order], got), order)
+    for order in (_nearest_factor_order(want, got), _order_of_runs(want, got, tolerance)):
+        if order is not None and (gap := distance(want[order], got)) <= tolerance:
             return gap, order
     return plain, None
+
+
+def _correlated_order(want: Array, got: Array) -> Array | None:
+    """After a mistake, as with another activation, values are only alike. Each factor more must fit better still."""
+    want, got = (_standardised(values) for values in (want, got))
+    best, most = None, float(np.mean(want * got))
+    for factors in (2, 3):
+        order = _nearest_factor_order(want, got, factors)
+        correlation = -1 if order is None else float(np.mean(want[order] * got))
+        if correlation > most + max(_LEAST_GAIN, _CHANCE / math.sqrt(len(want))):
+            best, most = order, correlation
+    return best
+
+
+def _standardised(values: Array) -> Array:
+    """A statistic that is the same in all channels, as the deviation of one position is, becomes 0."""
+    centred = values - values.mean(0)
+    return np.asarray(centred / np.maximum(centred.std(0), _TINY))
 
 
 @functools.lru_cache(maxsize=64)
@@ -98,14 +118,15 @@ def _factor_orders(count: int) -> tuple[list[tuple[Shape, Shape]], Array, Array]
     return orders, places, origins
 
 
-def _nearest_factor_order(want: Array, got: Array) -> Array | None:
+def _nearest_factor_order(want: Array, got: Array, most_factors: int = 3) -> Array | None:
     orders, places, origins = _factor_orders(len(want))
     if not orders:
         return None
     gaps = np.square(want[origins] - got[places]).sum((1, 2))
-    likeliest = (orders[at] for at in np.argsort(gaps, kind="stable")[:4])
+    gaps[[len(view) > most_factors for view, _ in orders]] = np.inf
+    likeliest = (orders[at] for at in np.argsort(gaps, kind="stable")[:4] if len(orders[at][0]) <= most_factors)
     whole = (np.arange(len(want)).reshape(view).transpose(axes).ravel() for view, axes in likeliest)
-    return min(whole, key=lambda order: distance(want[order], got))
+    return min(whole, key=lambda order: distance(want[order], got), default=None)
 
 
 def _order_of_runs(want: Array, got: Array, tolerance: float) -> Array | None:
