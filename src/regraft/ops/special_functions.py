@@ -60,3 +60,15 @@ def digamma(x: Term) -> Term:
         angle == 0, where(wide == 0, -1 / wide, np.nan), right - math.pi * angle.op("Cos") / angle.op("Sin")
     )
     return where(wide <= 0, reflected, right).like(x)
+
+
+# Giles' polynomials for the inverse of erf, in the centre and in the tails. Their relative error is about 1e-7.
+_ERFINV_CENTRE = (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087, -0.00125372503)
+_ERFINV_TAILS = (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773, -0.0076224613)
+
+
+def erfinv(x: Term) -> Term:
+    w = -((1 - x) * (1 + x)).op("Log")
+    centre = polynomial(w - 2.5, (*_ERFINV_CENTRE, -0.00417768164, 0.246640727, 1.50140941))
+    tails = polynomial(w.op("Sqrt") - 3, (*_ERFINV_TAILS, 0.00943887047, 1.00167406, 2.83297682))
+    return where(w < 5, centre, where(abs(x) == 1, math.inf, tails)) * x

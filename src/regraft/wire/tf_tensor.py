@@ -95,6 +95,13 @@ message TensorProto
 )
 
 
+def dtype_of_enum(name: str) -> DType | str:
+    """From a name such as `DT_FLOAT`. A type that NumPy lacks stays a name."""
+    own = name.removeprefix("DT_").lower()
+    dtype = known_dtype(next((number for number, entry in _TYPES.items() if entry[0] == own), 0))
+    return own if dtype is None else dtype
+
+
 def type_name(number: int) -> str:
     """TensorFlow's own word for a type, for messages."""
     return _row(number)[0]

@@ -6,10 +6,12 @@ from regraft.formats.keras.ops import (  # noqa: F401
     attention,
     convolution,
     core,
+    functions,
     locally_connected,
     merging,
     normalisation,
     pooling,
+    preprocessing,
     recurrent,
     reshaping,
 )

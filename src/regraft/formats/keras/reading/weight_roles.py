@@ -13,11 +13,19 @@ STATISTICS = frozenset(
     "mean variance count vector_u unscaled_kernel phase".split()
 )
 
+# The layers that change images only in training.
+AUGMENTATIONS = (
+    *"AugMix CutMix Equalization MixUp Mosaic RandAugment Solarization".split(),
+    *(f"Random{name}" for name in "Brightness ColorDegeneration ColorJitter Contrast ElasticTransform Erasing".split()),
+    *(f"Random{name}" for name in "Flip GaussianBlur Grayscale Height Hue Invert Perspective Posterization".split()),
+    *(f"Random{name}" for name in "Rotation Saturation Sharpness Shear Translation Width Zoom".split()),
+)
+
 _WITHOUT_WEIGHTS = re.compile(
     r"InputLayer|Lambda|Masking|Identity|Activation|ActivityRegularization|\w*(Dropout|Pooling|Padding|Cropping)(\dD)?"
     r"|GaussianNoise|UpSampling\dD|Flatten|Reshape|Permute|RepeatVector|(Leaky|Thresholded)?ReLU|ELU|Softmax|Merge"
     r"|Add|Subtract|Multiply|Average|Maximum|Minimum|Concatenate|Dot|UnitNormalization|AddLoss|AddMetric|Rescaling"
-    r"|Resizing|CenterCrop|Random(Flip|Rotation|Zoom|Translation|Crop|Contrast|Brightness|Height|Width)"
+    rf"|Resizing|(Center|Random)Crop|AutoContrast|{'|'.join(AUGMENTATIONS)}"
     r"|Functional|Model|Sequential|Bidirectional|TimeDistributed|RNN|StackedRNNCells"
 )
 

@@ -1,9 +1,7 @@
 """Resizing images, and its gradients."""
 
 import functools
-import math
 import operator
-from collections.abc import Callable
 
 import numpy as np
 
@@ -11,12 +9,13 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, polynomial, where
+from regraft.graph.formulas import Term
 from regraft.ops import resize as resizing
 from regraft.ops.indexing import hot
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import ranked
-from regraft.ops.resize import Coordinates, Method, image_size, mix_cells, real_range, real_size, taps
+from regraft.ops.resampling import KERNELS, resample
+from regraft.ops.resize import Coordinates, Method, image_size, mix_cells, taps
 
 
 def coordinates_of(node: Node) -> Coordinates:
@@ -39,44 +38,11 @@ def resize_by_area(g: Builder, node: Node, x: Value, size: Value) -> Value:
     return resizing.resize_by_area(g, x, image_size(g, size), coordinates=coordinates_of(node))
 
 
-def _lanczos(radius: int, d: Term) -> Term:
-    angle = d * math.pi
-    wave = angle.op("Sin") * (angle / radius).op("Sin") * radius / (angle * angle)
-    return where(d > radius, 0, where(d <= 1e-3, 1, wave))
-
-
-def _cubic(near: list[float], far: list[float], d: Term) -> Term:
-    return where(d < 1, polynomial(d, near), where(d < 2, polynomial(d, far), 0))
-
-
-# The weight of a cell at the distance d.
-_KERNELS: dict[str, Callable[[Term], Term]] = {
-    **{f"lanczos{radius}": functools.partial(_lanczos, radius) for radius in (3, 1, 5)},
-    "box": lambda d: ((d < 0.5).like(d) + (d <= 0.5).like(d)) / 2,
-    "gaussian": lambda d: where(d < 1.5, (d * d * -2).op("Exp"), 0),
-    "keyscubic": functools.partial(_cubic, [1.5, -2.5, 0, 1], [-0.5, 2.5, -4, 2]),
-    "mitchellcubic": functools.partial(_cubic, [7 / 6, -2, 0, 8 / 9], [-7 / 18, 2, -10 / 3, 16 / 9]),
-    "triangle": lambda d: larger(1 - d, 0),
-}
-
-
 @tensorflow_op("ScaleAndTranslate")
-def resample(g: Builder, node: Node, x: Value, size: Value, scales: Value, shifts: Value) -> Value:
-    """`tf.image.resize` with antialiasing, which widens the kernel as the image shrinks, or with a rarer kernel."""
-    kernel, x = _KERNELS[node.choice("kernel_type", *_KERNELS)], g.cast(ranked(g, x, 4), np.float32)
-    for axis, new in enumerate(image_size(g, size), 1):
-        old = g.size(x, axis)
-        scale, shift = (Term(g, g.op("Gather", pair, axis - 1)) for pair in (scales, shifts))
-        cell, index = (real_range(g, count) + 0.5 for count in (old, new))
-        step = 1 / scale
-        place = index * step - step * shift
-        distance = abs(cell.op("Unsqueeze", [1]) - place)
-        weights = kernel(distance * (1 / larger(step, 1)) if node.attr("antialias", True) else distance)
-        whole = weights.op("ReduceSum", [0])
-        x = mix_cells(
-            g, x, axis, where((place >= 0) & (place <= real_size(g, old)) & (whole != 0), weights / whole, 0).value
-        )
-    return x
+def scale_and_translate(g: Builder, node: Node, x: Value, size: Value, *pairs: Value) -> Value:
+    kernel, antialias = KERNELS[node.choice("kernel_type", *KERNELS)], node.attr("antialias", True)
+    scales, shifts = ([Term(g, g.op("Gather", pair, axis)) for axis in (0, 1)] for pair in pairs)
+    return resample(g, x, image_size(g, size), scales, shifts, kernel=kernel, antialias=antialias)
 
 
 @tensorflow_op("ResizeBicubicGrad", "ResizeBilinearGrad", "ResizeNearestNeighborGrad")

@@ -1,0 +1,6 @@
+"""Nodes that only name a function: TFOpLambda, SlicingOpLambda, TensorFlowOpLayer and `keras.ops`.
+
+Each module has one subject, for TensorFlow's functions and for Keras 3's. `tables` says how they are called.
+"""
+
+from regraft.formats.keras.ops.functions import elementwise, graph_ops, images, reductions  # noqa: F401
