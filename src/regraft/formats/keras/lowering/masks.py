@@ -70,6 +70,8 @@ class Masks:
 
     def _result_mask(self, op: str, step: Step, given: Json, name: str) -> Ref | None:
         layer = step.layer
+        if isinstance(given, list) and self._version.since(3) and not self._version.since(3, 4):
+            return None  # these versions look for a mask on the list itself
         if self._computes(op, layer, given) and not step.kwargs.get("reverse"):
             own = replace(step, args=(None,) if op in _MERGES[:6] else step.args[:1], kwargs={}, mask=given)
             return self._graph.add(f"{name}/mask", f"{op}{COMPUTE_MASK}", own, added=True)

@@ -1,4 +1,4 @@
-"""Layers that join tensors, and their masks: with AND until Keras 3.3, and with OR since."""
+"""Layers that join tensors, and their masks: with AND before Keras 3, and with OR since 3.4."""
 
 from collections.abc import Sequence
 
