@@ -4,6 +4,8 @@ from regraft.formats.keras import keras_layer
 from regraft.formats.keras.ops import (  # noqa: F401
     activations,
     attention,
+    audio,
+    categories,
     convolution,
     core,
     functions,

@@ -1,12 +1,12 @@
 """Layers that move values about, and the two steps around the inner layer of a TimeDistributed."""
 
-from typing import Literal
 
 import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
+from regraft.formats.keras.ops.resizing import METHODS, PLAIN_METHODS, on_images, resize_images
 from regraft.formats.keras.ops.windows import spatial_rank
 from regraft.formats.keras.reading.network import Json
 from regraft.graph.builder import Builder
@@ -18,8 +18,6 @@ from regraft.ops.reductions import reduce
 from regraft.ops.resize import resize, upsample
 from regraft.ops.shapes import flatten, permute, reshape
 from regraft.ops.sizes import Size, product
-
-_METHODS: dict[str, Literal["linear", "cubic"]] = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 @keras_layer("Flatten")
@@ -79,13 +77,16 @@ def cropping(g: Builder, layer: LayerCall, x: Value) -> Value:
 @keras_layer("UpSampling1D", "UpSampling2D", "UpSampling3D")
 def up_sampling(g: Builder, layer: LayerCall, x: Value) -> Value:
     factors, layout = layer.sizes("size", spatial_rank(layer)), layer.layout
-    method = layer.choice("interpolation", "nearest", *_METHODS, "area")
+    method = layer.choice("interpolation", *METHODS)
     if method in ("nearest", "area"):  # each new cell lies within one old cell
         return upsample(g, x, factors=factors, layout=layout)
     old = layout.reorder(g.sizes(ranked(g, x, 4)))[2:]
     sizes = [product(g, pair) for pair in zip(old, factors, strict=True)]
-    centres: Literal["half_pixel", "asymmetric"] = "half_pixel" if layer.version.is_tf else "asymmetric"
-    return g.cast(resize(g, x, sizes, method=_METHODS[method], coordinates=centres, layout=layout), g.dtype(x))
+    if layer.version.is_tf:
+        return g.cast(on_images(g, x, layout, lambda images: resize_images(g, images, sizes, method)), g.dtype(x))
+    return g.cast(
+        resize(g, x, sizes, method=PLAIN_METHODS[method], coordinates="asymmetric", layout=layout), g.dtype(x)
+    )
 
 
 @keras_layer("TimeDistributed")

@@ -16,7 +16,7 @@ from regraft.ops.resize import Method, real_size, resize, resize_by_area
 from regraft.ops.sizes import Size
 from regraft.ops.slicing import slice_by_size
 
-METHODS = ("bilinear", "nearest", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
+METHODS = ("nearest", "bilinear", "bicubic", "area", "lanczos3", "lanczos5", "gaussian", "mitchellcubic")
 PLAIN_METHODS: dict[str, Method] = {"bilinear": "linear", "nearest": "nearest", "bicubic": "cubic"}
 
 

@@ -6,6 +6,7 @@ _ALIASES = {
     "BatchNormalizationV1": "BatchNormalization",
     "BatchNormalizationV2": "BatchNormalization",
     "SyncBatchNormalization": "BatchNormalization",
+    "Custom>CustomScaleLayer": "CustomScaleLayer",
     "GroupQueryAttention": "GroupedQueryAttention",
     "UnifiedGRU": "GRU",
     "UnifiedLSTM": "LSTM",

@@ -26,6 +26,7 @@ _WITHOUT_WEIGHTS = re.compile(
     r"|GaussianNoise|UpSampling\dD|Flatten|Reshape|Permute|RepeatVector|(Leaky|Thresholded)?ReLU|ELU|Softmax|Merge"
     r"|Add|Subtract|Multiply|Average|Maximum|Minimum|Concatenate|Dot|UnitNormalization|AddLoss|AddMetric|Rescaling"
     rf"|Resizing|(Center|Random)Crop|AutoContrast|{'|'.join(AUGMENTATIONS)}"
+    r"|CategoryEncoding|MelSpectrogram|CustomScaleLayer"
     r"|Functional|Model|Sequential|Bidirectional|TimeDistributed|RNN|StackedRNNCells"
 )
 
@@ -76,6 +77,11 @@ def _attention(layer: Layer, version: Version) -> list[str]:
     return _if(layer, "use_scale", "scale", default=layer.op == "AdditiveAttention") + concat
 
 
+def _fourier_kernels(layer: Layer, version: Version) -> list[str]:
+    parts = ["real", "imag"]
+    return [f"{part}_kernel" for part in parts if layer.config.get("mode") not in parts or layer.config["mode"] == part]
+
+
 def _fixed(*names: str) -> Callable[[Layer, Version], list[str]]:
     return lambda layer, version: list(names)
 
@@ -100,6 +106,7 @@ _ROLES: tuple[tuple[str, Callable[[Layer, Version], list[str]]], ...] = (
     ("Normalization", lambda layer, _: ["mean", "variance", "count"] if layer.config.get("mean") is None else []),
     ("RMSNormalization", _fixed("scale")),
     ("SpectralNormalization", _fixed("vector_u")),
+    ("STFTSpectrogram", _fourier_kernels),
     ("PReLU", _fixed("alpha")),
     ("ParametricSoftplus", _fixed("alphas", "betas")),
     ("SReLU", _fixed("t_left", "a_left", "t_right", "a_right")),

@@ -3,4 +3,15 @@
 Each module has one subject, for TensorFlow's functions and for Keras 3's. `tables` says how they are called.
 """
 
-from regraft.formats.keras.ops.functions import elementwise, graph_ops, images, reductions  # noqa: F401
+from regraft.formats.keras.ops.functions import (  # noqa: F401
+    elementwise,
+    graph_ops,
+    images,
+    indexing,
+    matrices,
+    networks,
+    reductions,
+    shapes,
+    signals,
+    windows,
+)
