@@ -3,6 +3,7 @@
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.ops import (  # noqa: F401
     activations,
+    applications,
     attention,
     audio,
     categories,

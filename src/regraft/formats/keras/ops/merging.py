@@ -136,10 +136,3 @@ def merge_by_mode(g: Builder, layer: LayerCall, xs: Sequence[Value]) -> Value:
 @keras_layer("Merge.compute_mask")
 def mask_by_mode(g: Builder, layer: LayerCall, xs: Sequence[Value]) -> Value | None:
     return (concatenated_mask if layer.config["mode"] == "concat" else merged_mask)(g, layer, xs)
-
-
-@keras_layer("CustomScaleLayer")
-def scaled_residual(g: Builder, layer: LayerCall, xs: list[Value]) -> Value:
-    """The layer of Keras's own InceptionResNetV2."""
-    shortcut, residual = xs
-    return g.op("Add", shortcut, g.op("Mul", residual, layer.attr("scale")))

@@ -1,6 +1,5 @@
 """Layers that move values about, and the two steps around the inner layer of a TimeDistributed."""
 
-
 import numpy as np
 
 from regraft.core.errors import RegraftError

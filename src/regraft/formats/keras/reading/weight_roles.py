@@ -26,7 +26,7 @@ _WITHOUT_WEIGHTS = re.compile(
     r"|GaussianNoise|UpSampling\dD|Flatten|Reshape|Permute|RepeatVector|(Leaky|Thresholded)?ReLU|ELU|Softmax|Merge"
     r"|Add|Subtract|Multiply|Average|Maximum|Minimum|Concatenate|Dot|UnitNormalization|AddLoss|AddMetric|Rescaling"
     rf"|Resizing|(Center|Random)Crop|AutoContrast|{'|'.join(AUGMENTATIONS)}"
-    r"|CategoryEncoding|MelSpectrogram|CustomScaleLayer"
+    r"|CategoryEncoding|MelSpectrogram|CustomScaleLayer|StochasticDepth"
     r"|Functional|Model|Sequential|Bidirectional|TimeDistributed|RNN|StackedRNNCells"
 )
 
@@ -107,6 +107,7 @@ _ROLES: tuple[tuple[str, Callable[[Layer, Version], list[str]]], ...] = (
     ("RMSNormalization", _fixed("scale")),
     ("SpectralNormalization", _fixed("vector_u")),
     ("STFTSpectrogram", _fourier_kernels),
+    ("LayerScale", _fixed("gamma")),
     ("PReLU", _fixed("alpha")),
     ("ParametricSoftplus", _fixed("alphas", "betas")),
     ("SReLU", _fixed("t_left", "a_left", "t_right", "a_right")),

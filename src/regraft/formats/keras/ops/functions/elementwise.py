@@ -17,7 +17,7 @@ from regraft.graph.formulas import Term, larger, log1p, smaller, where
 from regraft.ops import spectra
 from regraft.ops.elementwise import elementwise, fold, select_rows
 from regraft.ops.indexing import true_places
-from regraft.ops.joining import unstack
+from regraft.ops.joining import stack, unstack
 from regraft.ops.operands import limits
 from regraft.ops.shapes import full_like
 from regraft.ops.special_functions import atan2, erfinv
@@ -297,13 +297,9 @@ keras_ops(
         "Clip": lambda g, x, x_min, x_max: _clip(g, x, x_min, x_max),
         "ConvertToTensor": lambda g, x, dtype=None, sparse=None, ragged=None: typed(g, x, dtype),
         "Copy StopGradient": lambda g, x: tensor(g, x),
-        "Nonzero": lambda g, x: promote_and_pick(g, x),
+        "Nonzero": lambda g, x: unstack(g, promote_and_pick(g, x).value, g.rank(x), axis=0),
         "Polar": lambda g, r, angle: _complex(g, *(g.op("Mul", r, g.op(op, angle)) for op in ("Cos", "Sin"))),
         "ViewAsComplex": lambda g, x: spectra.complex_of(g, *unstack(g, x, 2, axis=-1)),
-        "ViewAsReal": lambda g, z: tensor_of_parts(g, z),
+        "ViewAsReal": lambda g, z: stack(g, spectra.parts_of(g, z), axis=-1),
     }
 )
-
-
-def tensor_of_parts(g: Builder, z: Value) -> Value:
-    return g.op("Concat", *(g.op("Unsqueeze", part, [-1]) for part in spectra.parts_of(g, z)), axis=-1)

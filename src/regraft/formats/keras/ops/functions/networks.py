@@ -115,7 +115,7 @@ def _affine(y: Term, scale: Json, shift: Json, spread: Callable[[Value], Value])
 
 def _batch_norm(g: Builder, x: Value, *weights: Json, epsilon: float, spread: Callable[[Value], Value]) -> Term:
     mean, variance = (Term(g, spread(tensor(g, weight, g.dtype(x)))) for weight in weights[:2])
-    return _affine((x - mean) / (variance + epsilon).op("Sqrt"), weights[3], weights[2], spread)
+    return _affine((Term(g, x) - mean) / (variance + epsilon).op("Sqrt"), weights[3], weights[2], spread)
 
 
 @tf_function("nn.batch_normalization")
@@ -159,7 +159,7 @@ def layer_norm(
 ) -> Term:
     axes, eps = sorted(axes_of(g, x, axis)), _EPSILON if epsilon is None else epsilon
     y, _, variance = (Term(g, part) for part in standardise(g, x, axes, eps=eps))
-    y = x / (variance + eps).op("Sqrt") if rms_scaling else y
+    y = Term(g, x) / (variance + eps).op("Sqrt") if rms_scaling else y
     return _affine(y, gamma, None if rms_scaling else beta, functools.partial(_spread_over, g, x, axes))
 
 
