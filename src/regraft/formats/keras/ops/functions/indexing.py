@@ -156,7 +156,6 @@ def _sorted(
     return [g.declare(values, g.shape(x)), g.declare(g.cast(indices, INT), g.shape(x))]
 
 
-@keras_op("Quantile")
 def quantile(g: Builder, x: Value, q: Json, axis: Json = None, method: str = "linear", keepdims: bool = False) -> Value:
     axes, sizes = axes_of(g, x, axis), g.sizes(x)
     others = [n for n in range(len(sizes)) if n not in axes]
@@ -289,6 +288,8 @@ keras_ops(
         "InTopK": _in_top_k,
         "Median": lambda g, x, axis=None, keepdims=False: quantile(g, x, 0.5, axis, "midpoint", keepdims),
         "Percentile": lambda g, x, q, **settings: quantile(g, x, operand(g, q, np.float64) / 100, **settings),
+        # As a node of a model, it leaves its `method` unused.
+        "Quantile": lambda g, x, q, method=None, **settings: quantile(g, x, q, **settings),
         "Scatter": lambda g, indices, values, shape: _scatter_into_zeros(g, indices, values, shape),
         "ScatterUpdate": lambda g, x, indices, updates, reduction=None: _scatter(
             reduction or "update", g, x, indices, updates

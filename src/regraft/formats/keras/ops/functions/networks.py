@@ -167,7 +167,7 @@ def layer_norm(
 def rms_norm(g: Builder, x: Value, scale: Json = None, axis: Json = -1, epsilon: Json = None) -> Term:
     power = (Term(g, x) * x).op("ReduceMean", axes_of(g, x, axis))
     return _affine(
-        x / (power + (_EPSILON if epsilon is None else epsilon)).op("Sqrt"), scale, None, lambda weight: weight
+        Term(g, x) / (power + (_EPSILON if epsilon is None else epsilon)).op("Sqrt"), scale, None, lambda weight: weight
     )
 
 
