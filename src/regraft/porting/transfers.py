@@ -25,7 +25,7 @@ from regraft.core.transforms import (
 )
 from regraft.porting.addresses import UNKNOWN, ZERO, AddressSpace, Leaf, follow
 from regraft.porting.expressions import Expression, completed, expression_for, joined
-from regraft.porting.layers import Layer
+from regraft.porting.layers import Layer, weights_of
 from regraft.porting.matches import Match
 from regraft.porting.side import Side
 from regraft.porting.stored_weights import StoredWeight
@@ -178,7 +178,9 @@ class Transfers:
         neutral = filling.match.neutral(filling.role)
         rest = neutral - round(neutral)
         steps = (*([Add(float(f"{rest:.6g}"))] if rest else []), *undone)
-        fill = Fill("ones" if round(neutral) else "zeros", leaf.shape, filling.match.sources[0].name)
+        theirs = weights_of(self.source, filling.match.sources[0])
+        beside = self.source.origins[theirs[0 if filling.role == "bias" else -1]].name  # of the kernel, or the norm
+        fill = Fill("ones" if round(neutral) else "zeros", leaf.shape, beside)
         self.found[leaf.sources[0]] = Transfer(leaf.sources[0], (), steps, fresh=fill)
 
     def _pair_within_functions(self, match: Match, role: str) -> None:
