@@ -99,7 +99,7 @@ def test_colours_in_another_order_are_a_mistake_and_no_layout():
 
 
 def test_joins_of_numbered_layers_share_a_rule(tmp_path):
-    sums = {f"block.{n * n}.mean": (f"norm_{n}/mean", f"conv_{n}/bias") for n in (1, 2, 3, 12)}
+    sums = {f"block.{n * n}.mean": (f"norm_{n}/mean", f"conv2d_{n}/bias") for n in (1, 2, 3, 12)}
     source = {name: np.float32([at]) for at, name in enumerate(name for names in sums.values() for name in names)}
     text = recipe_text("", [Transfer(name, names, (Sum(),)) for name, names in sums.items()], source, sums)
     np.savez(tmp_path / "in.npz", **source)

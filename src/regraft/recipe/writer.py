@@ -171,7 +171,7 @@ def _numbered_joins(transfers: Sequence[Transfer]) -> dict[_JoinKind, dict[str, 
         names = transfer.sources
         if len(names) < 2 or transfer.doubt or any(readers[x] > 1 for x in names) or re.search(r"\d", _scope(names)):
             continue
-        parts = [re.fullmatch(r"(\D*)(\d+)(.*)", name) for name in names]
+        parts = [re.fullmatch(r"(.*?)(\d+)([/._].*|)", name) for name in names]
         if len(numbers := {part[2] if part else "" for part in parts}) == 1 and all(numbers):
             around = tuple((part[1], part[3]) for part in parts if part)
             kinds[around, transfer.steps][numbers.pop()] = transfer
