@@ -49,7 +49,8 @@ class KerasFrontEnd(OpByOpFrontEnd):
     @classmethod
     def op_names(cls) -> Collection[str]:
         """Without the steps that the front end adds, such as `Embedding.compute_mask`."""
-        return [op for op in super().op_names() if not op.endswith((COMPUTE_MASK, ".fold", ".unfold"))]
+        names = (op for op in super().op_names() if not op.endswith((COMPUTE_MASK, ".fold", ".unfold")))
+        return {"TensorFlowOpLayer" if op.startswith("TensorFlowOpLayer.") else op for op in names}
 
     def op_counts(self) -> Mapping[str, int]:
         return Counter(layer.op for layer in self._network.model.walk() if not layer.graph)

@@ -65,7 +65,7 @@ def _tokens(layer: LayerCall, special: list[Json]) -> tuple[list[Json], bool]:
     given = layer.attr("vocabulary", None)
     if not isinstance(given, list | tuple | np.ndarray):
         raise RegraftError(
-            "its vocabulary is not in the config", "make the layer with `vocabulary=layer.get_vocabulary()`"
+            "its vocabulary is not in the file", "make the layer with `vocabulary=layer.get_vocabulary()`"
         )
     tokens = np.asarray(given).tolist()
     return (tokens[len(special) :], True) if tokens[: len(special)] == special else (tokens, False)
@@ -73,6 +73,8 @@ def _tokens(layer: LayerCall, special: list[Json]) -> tuple[list[Json], bool]:
 
 def _idf_weights(layer: LayerCall, first: int, depth: int, lists_special: bool) -> Array:
     """Unless they are given, the special tokens have the mean weight."""
+    if layer.attr("idf_weights", None) is None:
+        raise RegraftError("its IDF weights were adapted, which is not supported", "make the layer with `idf_weights`")
     given = np.asarray(layer.attr("idf_weights"), FLOAT)
     before = 0 if lists_special else first
     return np.pad(given, (before, depth - before - len(given)), constant_values=(given.mean(), 0))

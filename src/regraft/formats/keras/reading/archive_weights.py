@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from regraft.core.text import counted
 from regraft.formats.keras.reading.network import Layer, Version
@@ -11,16 +11,16 @@ from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER, roles
 from regraft.wire.hdf5.keras_metadata import OF_KERAS_2_13, snake_case
 
 
-def assign(model: Layer, names: Iterable[str], version: Version) -> tuple[str, ...]:
-    store = _Store(names, version)
+def assign(model: Layer, names: Iterable[str], vocabularies: Mapping[str, bytes], version: Version) -> tuple[str, ...]:
+    store = _Store(names, vocabularies, version)
     store.fill(model, "")
     left = (name for name in store.under.get(f"{store.listing}/", ()) if name not in store.taken)
     return tuple(dict.fromkeys(name.rpartition("/vars/")[0] for name in left))
 
 
 class _Store:
-    def __init__(self, names: Iterable[str], version: Version) -> None:
-        self.version = version
+    def __init__(self, names: Iterable[str], vocabularies: Mapping[str, bytes], version: Version) -> None:
+        self.version, self._vocabularies = version, vocabularies
         self.under: dict[str, list[str]] = defaultdict(list)  # the tensors in each group, whose path ends in a slash
         for name in sorted((name for name in names if re.search(r"(^|/)vars/\d+$", name)), key=_natural):
             for slash in re.finditer("/", name):
@@ -79,6 +79,9 @@ class _Store:
 
     def _fill_own(self, layer: Layer, tensors: list[str], path: str) -> None:
         self.taken.update(tensors)
+        if path in self._vocabularies and layer.op in ("IntegerLookup", "StringLookup"):  # it was adapted
+            words = self._vocabularies[path].decode().rstrip("\r\n").splitlines()
+            layer.config["vocabulary"] = words if layer.op == "StringLookup" else list(map(int, words))
         wanted = roles(layer, self.version)
         if wanted is None:
             layer.weights = {name.removeprefix(path).replace("vars/", ""): name for name in tensors}

@@ -23,7 +23,7 @@ def read_network(text: bytes, stored: Stored, weights: Weights) -> KerasNetwork:
                 f"the graph of its model, a {model.class_name}, is in Python code that the file does not hold",
                 "in Keras, `model.export('folder')` writes a SavedModel, which regraft runs",
             )
-        return KerasNetwork(model, version, assign_weights(model, stored.groups, weights, version))
+        return KerasNetwork(model, version, assign_weights(model, stored, weights, version))
 
 
 def _layer(entry: dict[str, Json], version: Version) -> Layer:

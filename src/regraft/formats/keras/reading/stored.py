@@ -1,6 +1,7 @@
 """What a file holds beside its tensors: the config, the version that wrote it, and which weights each layer owns."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -27,12 +28,18 @@ class Stored:
     version: str = ""
     backend: str = ""
     groups: Mapping[str, list[str]] | None = field(default=None, repr=False)
+    vocabularies: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # by the path of each lookup layer
 
 
 def stored_parts(weights: Weights, path: Path) -> Stored:
     for extras in weights.extras:
         if isinstance(extras, KerasFiles) and CONFIG in extras.files:
-            return Stored(read_all(extras.files[CONFIG]), _archive_version(path))
+            lists = {
+                found[1]: read_all(region)
+                for name, region in extras.files.items()
+                if (found := re.fullmatch(r"assets/(.*/)vocabulary\.txt", name))
+            }
+            return Stored(read_all(extras.files[CONFIG]), _archive_version(path), vocabularies=lists)
     for extras in weights.extras:
         if isinstance(extras, Attributes):
             with extras.container.opened() as file:

@@ -4,6 +4,7 @@ Each module has one subject, for TensorFlow's functions and for Keras 3's. `tabl
 """
 
 from regraft.formats.keras.ops.functions import (  # noqa: F401
+    colours,
     elementwise,
     graph_ops,
     images,
@@ -13,5 +14,6 @@ from regraft.formats.keras.ops.functions import (  # noqa: F401
     reductions,
     shapes,
     signals,
+    warping,
     windows,
 )

@@ -62,7 +62,7 @@ def promoted(g: Builder, *xs: Json, real: bool = False) -> list[Term]:
     """Python's scalars decide only the kind. With `real`, integers become floats."""
     typed = [x if isinstance(x, int | float) else tensor(g, x) for x in xs]
     dtypes = [g.dtype(x) for x in typed if isinstance(x, Value)]
-    dtype = functools.reduce(_joined, dtypes, np.dtype(bool))
+    dtype: DType = functools.reduce(_joined, dtypes, np.dtype(bool))
     if dtype.kind != "c" and not is_float(dtype) and (real or any(isinstance(x, float) for x in xs)):
         dtype = FLOAT
     elif dtype.kind == "b" and any(type(x) is int for x in xs):

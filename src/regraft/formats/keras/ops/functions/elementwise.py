@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.core.dtypes import DType, is_float
+from regraft.core.errors import RegraftError
 from regraft.formats.keras.ops.functions.arguments import FLOAT, INT, alike, floating, operand, promoted, tensor, typed
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
@@ -114,24 +115,34 @@ _TENSORFLOW: dict[str, Callable[..., Term]] = {
     **{f"bitwise.{name}": formula for name, formula in _BITWISE.items()},
     **_named("", realdiv="div", truncatediv="truncate_div", truncatemod="truncate_mod"),
     "__operators__.add": _MATH["add"],
-    "__operators__.eq": _MATH["equal"],
-    "__operators__.ne": _MATH["not_equal"],
     "compat.v1.div": lambda a, b: _on_each("floor_div" if _dtype(a).kind in "iu" else "div", a, b),
     "compat.v1.floor_div": _MATH["floordiv"],
 }
 
 
 def _with_one_dtype(formula: Callable[..., Term]) -> Function:
-    """The second operand has one of three names."""
+    """The second operand is called `x` where the first is not."""
 
-    def function(g: Builder, first: Json, /, x: Json = None, y: Json = None, other: Json = None) -> Term:
-        given = [item for item in (first, x, y, other) if item is not None]
+    def function(g: Builder, first: Json, /, x: Json = None, y: Json = None) -> Term:
+        given = [item for item in (first, x, y) if item is not None]
         return formula(*(Term(g, value) for value in alike(g, *given)))
 
     return function
 
 
 tf_functions({name: _with_one_dtype(formula) for name, formula in _TENSORFLOW.items()})
+
+
+def _compare(name: str, g: Builder, x: Json, other: Json = None) -> Value:
+    if other is None:
+        raise RegraftError(
+            "Keras did not save its second operand", f"in the model, use tf.{name} in place of the operator"
+        )
+    return elementwise(g, name, *alike(g, x, other))
+
+
+tf_function("__operators__.eq")(functools.partial(_compare, "equal"))
+tf_function("__operators__.ne")(functools.partial(_compare, "not_equal"))
 
 
 @tf_function("dtypes.saturate_cast")

@@ -5,7 +5,7 @@ import base64
 import numpy as np
 
 from regraft.core.dataflow import Node
-from regraft.core.dtypes import DType, is_float
+from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
@@ -34,7 +34,9 @@ def graph_op(g: Builder, op: str, /, *inputs: Json, **attributes: object) -> lis
 
 def _attribute(given: dict[str, Json]) -> object:
     """From the JSON form of an AttrValue."""
-    kind, value = next(iter(given.items()), ("list", {}))
+    if not given:
+        return []
+    ((kind, value),) = given.items()
     match kind:
         case "list":
             return [_attribute({key: item}) for key, items in value.items() for item in items]
@@ -53,9 +55,9 @@ def _attribute(given: dict[str, Json]) -> object:
 def _constant(g: Builder, given: Json, main: object) -> Value:
     """The config keeps no dtype for a constant. `main` is the op's own, which a wide operand must have."""
     kind = np.asarray(given).dtype.kind
-    fits = isinstance(main, np.dtype) and (is_float(main) if kind == "f" else kind == "i" and main == np.int64)
-    dtype: DType | None = main if fits and isinstance(main, np.dtype) else None
-    return tensor(g, given, dtype)
+    if isinstance(main, np.dtype) and (is_float(main) if kind == "f" else kind == "i" and main == np.int64):
+        return tensor(g, given, main)
+    return tensor(g, given)
 
 
 @keras_layer(*(PREFIX + op for op in {*_TENSORFLOW.lowerings, *_IDENTITIES}))

@@ -5,7 +5,16 @@ import string
 
 import numpy as np
 
-from regraft.formats.keras.ops.functions.arguments import axes_of, chosen, flat, floating, promoted, size_of, tensor
+from regraft.formats.keras.ops.functions.arguments import (
+    axes_of,
+    chosen,
+    flat,
+    floating,
+    operand,
+    promoted,
+    size_of,
+    tensor,
+)
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
 from regraft.formats.keras.ops.functions.shapes import swap_axes
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
@@ -15,6 +24,7 @@ from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.ops import dense
 from regraft.ops.matrices import Band, band_part, grid
+from regraft.ops.operands import within
 from regraft.ops.shapes import move_axis, reshape, unsqueeze
 from regraft.ops.sizes import product
 
@@ -119,6 +129,38 @@ def _distances(g: Builder, x: Value, y: Json) -> Term:
     a, b = promoted(g, x, y, real=True)
     apart = a.op("Unsqueeze", [-2]) - b.op("Unsqueeze", [-3])
     return (apart * apart).op("ReduceSum", [-1], keepdims=0).op("Sqrt")
+
+
+@keras_op("Cov")
+def covariance(g: Builder, x: Value) -> Term:
+    """Between the rows."""
+    y = floating(g, x)
+    centred = y - y.op("ReduceMean", [-1])
+    return Term(g, matmul(g, centred, centred, transpose_b=True)) / (operand(g, g.size(x, -1)).like(y) - 1)
+
+
+@keras_op("Corrcoef")
+def correlation(g: Builder, x: Value) -> Term:
+    y = covariance(g, x)
+    spread = Term(g, diagonal(g, y.value)).op("Sqrt")
+    return y / spread / spread.op("Unsqueeze", [1])
+
+
+@keras_op("MatrixPower")
+def matrix_power(g: Builder, x: Value, n: int) -> Value:
+    base = graph_op(g, "MatrixInverse", x)[0] if n < 0 else x
+    row, column = grid(g, g.size(x, -2), g.size(x, -1))
+    y = g.op("Expand", (row == column).cast(g.dtype(x)).value, g.op("Shape", x))
+    for bit in range(within("n", abs(n), 0, 1 << 31).bit_length()):
+        y, base = g.op("MatMul", y, base) if abs(n) >> bit & 1 else y, g.op("MatMul", base, base)
+    return y
+
+
+@keras_op("CholeskyInverse")
+def cholesky_inverse(g: Builder, x: Value, upper: bool = False) -> Value:
+    row, column = grid(g, g.size(x, -2), g.size(x, -1))
+    identity = g.op("Expand", (row == column).cast(g.dtype(x)).value, g.op("Shape", x))
+    return _cholesky_solve(g, swap_axes(g, x, -2, -1) if upper else x, identity)[0]
 
 
 def _op(op: str) -> Function:

@@ -231,6 +231,11 @@ def binary_cross_entropy(g: Builder, target: Json, output: Value, from_logits: b
     return -(wanted * y.op("Log") + (1 - wanted) * (1 - y).op("Log"))
 
 
+@tf_function("nn.softmax_cross_entropy_with_logits", "compat.v1.nn.softmax_cross_entropy_with_logits_v2")
+def cross_entropy_of_logits(g: Builder, labels: Json, logits: Value, axis: int = -1) -> Term:
+    return cross_entropy(g, labels, logits, True, axis)
+
+
 def _normal(op: str, g: Builder, shape: Json, mean: Json = 0, stddev: Json = 1, dtype: Json = "float32") -> Term:
     own = dtype_of(dtype)
     return operand(g, stddev, own) * graph_op(g, op, shape_of(g, shape), dtype=own)[0] + tensor(g, mean, own)
@@ -263,9 +268,6 @@ tf_functions(
         ),
         "nn.local_response_normalization": lambda g, x, **attributes: graph_op(g, "LRN", x, **attributes),
         "nn.sigmoid_cross_entropy_with_logits": lambda g, labels, logits: binary_cross_entropy(g, labels, logits, True),
-        "nn.softmax_cross_entropy_with_logits": lambda g, labels, logits, axis=-1: cross_entropy(
-            g, labels, logits, True, axis
-        ),
         "nn.sparse_softmax_cross_entropy_with_logits": lambda g, labels, logits: sparse_cross_entropy(
             g, labels, logits, True
         ),

@@ -154,6 +154,28 @@ def linspace(g: Builder, start: Json, stop: Json, num: Json, axis: int = 0) -> V
     return shapes.move_axis(g, shapes.linspace(g, first.value, last.value, tensor(g, num)), -1, axis)
 
 
+@keras_op("Linspace")
+def numpy_linspace(
+    g: Builder,
+    start: Json,
+    stop: Json,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Json = None,
+    axis: int = 0,
+) -> Value:
+    chosen("retstep", retstep, False)
+    first, last = promoted(g, start, stop, real=True)
+    y = linspace(g, first.value, last.value, num + (not endpoint), axis)
+    return typed(g, y if endpoint else part(g, y, axis, 0, num), dtype)
+
+
+@keras_op("Logspace")
+def logspace(g: Builder, start: Json, stop: Json, base: float = 10, dtype: Json = None, **settings: Json) -> Value:
+    return typed(g, (Term(g, numpy_linspace(g, start, stop, **settings)) * math.log(base)).op("Exp"), dtype)
+
+
 @tf_function("eye")
 def identity_matrix(
     g: Builder, rows: Json, num_columns: Json = None, batch_shape: Json = (), dtype: Json = "float32"

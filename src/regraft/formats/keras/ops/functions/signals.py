@@ -7,7 +7,7 @@ import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.formats.keras.ops.functions.arguments import axes_of, chosen, listed, tensor
+from regraft.formats.keras.ops.functions.arguments import axes_of, chosen, tensor
 from regraft.formats.keras.ops.functions.indexing import roll
 from regraft.formats.keras.ops.functions.tables import keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
@@ -103,14 +103,15 @@ def cepstrum(g: Builder, x: Value) -> Value:
     return g.op("MatMul", x, tensor(g, matrix / math.sqrt(2 * len(matrix)), g.dtype(x)))
 
 
-def _real_fourier(count: int, g: Builder, x: Value, fft_length: Json = None) -> Value:
-    return spectra.real_fourier(g, x, g.sizes(x)[-count:] if fft_length is None else listed(g, fft_length))
+@keras_op("RFFT")
+def real_fourier(g: Builder, x: Value, fft_length: int | None = None) -> list[Value]:
+    return spectra.parts_of(g, spectra.real_fourier(g, x, [fft_length or g.size(x, -1)]))
 
 
-def _inverse_real_fourier(count: int, g: Builder, z: Value, fft_length: Json = None) -> Value:
-    *others, half = g.sizes(z)[-count:]
-    lengths = [*others, compute(g, lambda n: 2 * (n - 1), half)] if fft_length is None else listed(g, fft_length)
-    return spectra.inverse_real_fourier(g, z, lengths)
+@keras_op("IRFFT")
+def inverse_real_fourier(g: Builder, pair: list[Value], fft_length: int | None = None) -> Value:
+    length = fft_length or compute(g, lambda half: 2 * (half - 1), g.size(pair[0], -1))
+    return spectra.inverse_real_fourier(g, spectra.complex_of(g, *pair), [length])
 
 
 def _shift(sign: int, g: Builder, x: Value, axes: Json = None) -> Value:
@@ -127,8 +128,6 @@ for _count, _end in enumerate(("", "2d", "3d"), 1):
         {
             f"signal.fft{_end}": functools.partial(spectra.fourier, axis_count=_count),
             f"signal.ifft{_end}": functools.partial(spectra.fourier, axis_count=_count, inverse=True),
-            f"signal.irfft{_end}": functools.partial(_inverse_real_fourier, _count),
-            f"signal.rfft{_end}": functools.partial(_real_fourier, _count),
         }
     )
 tf_functions({"signal.fftshift": functools.partial(_shift, 1), "signal.ifftshift": functools.partial(_shift, -1)})
@@ -140,7 +139,5 @@ keras_ops(
         "FFT": functools.partial(_of_pair, 1, False),
         "FFT2": functools.partial(_of_pair, 2, False),
         "IFFT2": functools.partial(_of_pair, 2, True),
-        "IRFFT": lambda g, pair, fft_length=None: _inverse_real_fourier(1, g, spectra.complex_of(g, *pair), fft_length),
-        "RFFT": lambda g, x, fft_length=None: spectra.parts_of(g, _real_fourier(1, g, x, fft_length)),
     }
 )

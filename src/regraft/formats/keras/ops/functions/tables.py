@@ -28,7 +28,8 @@ _ALSO_IN_V1 = frozenset(
     math.reduce_logsumexp math.reduce_max math.reduce_mean math.reduce_min math.reduce_prod math.reduce_sum
     math.scalar_mul nn.avg_pool nn.conv1d nn.conv2d nn.conv2d_transpose nn.conv3d nn.conv3d_transpose nn.convolution
     nn.crelu nn.depth_to_space nn.depthwise_conv2d nn.embedding_lookup nn.log_softmax nn.max_pool nn.moments nn.pool
-    nn.separable_conv2d nn.softmax nn.space_to_depth""".split()
+    nn.separable_conv2d nn.softmax nn.space_to_depth nn.sigmoid_cross_entropy_with_logits
+    nn.sparse_softmax_cross_entropy_with_logits""".split()
 )
 _RENAMED = {
     **dict.fromkeys(["dim", "dimension", "reduction_indices", "squeeze_dims"], "axis"),

@@ -17,7 +17,9 @@ from regraft.graph.formulas import compute
 from regraft.ops import blocks, pooling
 from regraft.ops.convolution import convolve, convolve_transposed, depthwise_kernel
 from regraft.ops.layout import CHANNELS_LAST, Layout
-from regraft.ops.sizes import Size, entries
+from regraft.ops.shapes import reshape
+from regraft.ops.sizes import Size, entries, product
+from regraft.ops.windows import patches
 
 
 def _spatial(given: Json, rank: int, layout: Layout, neutral: int = 1) -> list[int]:
@@ -167,6 +169,17 @@ def keras_patches(
     return on_images(
         g, x, layout_of(data_format), lambda y: _patches(g, y, size, strides or size, padding, dilation_rate)
     )
+
+
+@keras_op("Unfold")
+def unfold(g: Builder, x: Value, kernel_size: Json, dilation: Json = 1, padding: Json = 0, stride: Json = 1) -> Value:
+    """From channels first, to (batch, channels and kernel, places)."""
+    window = Window.of(
+        each(kernel_size, 2), strides=each(stride, 2), dilations=each(dilation, 2), before=each(padding, 2)
+    )
+    y = g.transpose(patches(g, x, window), [0, 1, 4, 5, 2, 3])
+    batch, *sizes = g.sizes(y)
+    return reshape(g, y, [batch, product(g, sizes[:3]), product(g, sizes[3:])])
 
 
 def _with_dilation_rate(function: Function) -> Function:
