@@ -48,10 +48,21 @@ def category_encoding(g: Builder, layer: LayerCall, x: Value, count_weights: Val
     return _encoded(g, layer, ids, _mode(layer), depth, dtype_of(layer.config.get("dtype")), count_weights)
 
 
+def _adapted_bounds(summary: Array, count: int) -> list[float]:
+    """tf.keras stores a row of values and a row of their weights. The boundaries are quantiles of those."""
+    values, share = summary[0], 1 / count
+    if len(values) * share >= 1:
+        totals = summary[1].cumsum()
+        values = np.interp(share + np.arange(0, 1, share), totals / totals[-1], values)
+    return [float(value) for value in values[:-1]]
+
+
 @keras_layer("Discretization")
 def discretization(g: Builder, layer: LayerCall, x: Value) -> Value:
     layer.ignore("num_bins", "epsilon")
     mode, bounds = _mode(layer, "int"), layer.attr("bin_boundaries", None) or layer.attr("bins", None)
+    if bounds is None and layer.weights and not layer.version.since(3):
+        bounds = _adapted_bounds(g.require(layer.weight(0, (2, None)), "its summary"), *layer.sizes("num_bins", 1))
     if not isinstance(bounds, list | tuple | np.ndarray):
         raise RegraftError("its boundaries were adapted, and this Keras did not write them into the config")
     declared = dtype_of(layer.config.get("dtype"))
