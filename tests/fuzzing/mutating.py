@@ -103,8 +103,11 @@ def text(data, rng):
 
 def json_tree(data, rng):
     """Valid JSON still, with one value replaced or left out."""
-    root, places = json.loads(data), []
-    pending = [root]
+    try:
+        root, places = json.loads(data), []
+    except ValueError:  # The guided fuzzer also mutates its own earlier results.
+        return text(data, rng)
+    pending = [root] if isinstance(root, dict | list) else []
     while pending:
         holder = pending.pop()
         keys = list(holder) if isinstance(holder, dict) else range(len(holder))
@@ -112,6 +115,8 @@ def json_tree(data, rng):
         pending += [
             holder[key] for key in keys if isinstance(holder[key], dict | list) and "initializer" not in str(key)
         ]
+    if not places:
+        return text(data, rng)
     (holder, key), (other, other_key) = rng.choice(places), rng.choice(places)
     if rng.random() < 0.2:
         del holder[key]

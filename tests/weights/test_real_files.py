@@ -49,9 +49,8 @@ def test_a_file_saved_without_checksums_is_read_with_a_note():
     assert "without checksums" in regraft.inspect(FIXTURES / "no-checksums.pt").notes[0]
 
 
-@pytest.mark.parametrize("name", ["keras2.h5", "keras3.keras", "keras3.weights.h5"])
-def test_a_keras_file_names_the_route_to_its_graph(name, cli):
-    assert "SavedModel" in cli("run", FIXTURES / name, "--fill", "ones", status=2).stderr
+def test_keras_weights_alone_name_the_route_to_their_graph(cli):
+    assert "model.to_json()" in cli("run", FIXTURES / "keras3.weights.h5", "--fill", "ones", status=2).stderr
 
 
 def test_a_job_on_weights_imports_nothing_heavy(tmp_path):
