@@ -40,6 +40,7 @@ def test_a_fault_is_placed_and_explained(ports, name):
     verdict = regraft.verify(*source_of(ports, case["source"]), against=ports / f"{name}.onnx")
     assert not verdict.agrees
     assert verdict.cause.kind == case["cause"]
+    assert len(verdict.faults) <= 2  # two layers that have each other's weights
     assert {case["layer"], f"{case['layer']}_pad"} & set(verdict.first.source_layer.split("/"))
 
 

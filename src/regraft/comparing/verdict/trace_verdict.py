@@ -1,6 +1,7 @@
 """From two traces to a verdict, or to the reason why there is none."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -135,7 +136,20 @@ class _Inquiry:
         layer = self.report.port_layer(found.source, found.port_start or found.port, trial.kind)
         cause = Cause(trial.kind, trial.finding, f"at {layer}: {trial.fix}", found.after, fresh=found.fresh)
         self.report.add(found.source, found.port, cause, found.compared, found.before, layer)
-        self.pairing.graft(found.explained)
+        self._graft(found.explained)
+
+    def _graft(self, pairs: Mapping[str, Counterpart]) -> None:
+        """NaN spreads to every later tensor of the port, so nothing can be learnt from those."""
+        self.pairing.graft(pairs)
+        spoilt = [name for name, pair in pairs.items() if pair.name in self.port.floats and self._has_nans(name, pair)]
+        for name in spoilt:
+            self.pairing.abandon(name)
+        if not set(spoilt) <= set(self.source.graph.outputs):
+            layer = self.source.label(spoilt[0]).layer
+            self.report.notes.append(f"the port gives NaN from {layer} on, so later layers may hold more faults")
+
+    def _has_nans(self, name: str, pair: Counterpart) -> bool:
+        return self.port.sketch(pair.name).nans > self.source.sketch(name).nans
 
     def _add_unexplained(self, site: Site, divergence: Divergence) -> None:
         misplaced = next(filter(None, (rule(site) for rule in (self._reordered, self._renamed, self._unused))), None)
@@ -147,7 +161,7 @@ class _Inquiry:
         if not misplaced:
             self._note_blind_spots(site, divergence)
         if grafts:
-            self.pairing.graft(grafts)
+            self._graft(grafts)
         else:
             self.report.followed |= {} if self.pairing.grafted else divergence.followed
             self.pairing.abandon(site.source)
