@@ -10,11 +10,11 @@ from regraft.core.errors import RegraftError, some
 from regraft.core.request import Blocker, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.formats.keras import keras_layer
-from regraft.formats.keras.lowering.flow import Flow
+from regraft.formats.keras.lowering.flow import flow_of
 from regraft.formats.keras.lowering.layer_call import LayerCall, Shared, activation_op
 from regraft.formats.keras.lowering.masks import COMPUTE_MASK
 from regraft.formats.keras.lowering.steps import Step
-from regraft.formats.keras.reading.network import KerasNetwork, Layer, leaves, mapped
+from regraft.formats.keras.reading.network import STATE_THE_VERSION, KerasNetwork, Layer, leaves, mapped
 from regraft.formats.keras.reading.values import refusing_odd_configs
 from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER
 from regraft.graph.builder import Builder
@@ -42,7 +42,7 @@ class KerasFrontEnd(OpByOpFrontEnd):
         self._network = source.network
         self._plugins = {op for op, lowering in self.lowerings.items() if not is_built_in(lowering)}
         with refusing_odd_configs():
-            self._flow = Flow(source.network, self._plugins)
+            self._flow, self._doubtful = flow_of(source.network, self._plugins)
         self._shared = Shared(source.weights, source.network.version, self.lowerings)
         self.nodes, self.inputs, self.names = self._flow.nodes, self._flow.inputs, self._flow.names
 
@@ -81,6 +81,9 @@ class KerasFrontEnd(OpByOpFrontEnd):
         step = self._flow.steps[node.name]
         if node.op.endswith(COMPUTE_MASK) and node.op not in self.lowerings:
             return Obstacle("only its code could tell what becomes of the mask that it is given", _plugin(node.op))
+        if node.name in self._doubtful:
+            reason = f"its mask differs between versions, and the file is from {self._network.version}"
+            return Obstacle(reason, STATE_THE_VERSION)
         if node.added:
             return None
         layers = [step.layer] if node.op in self._plugins else step.layer.walk()

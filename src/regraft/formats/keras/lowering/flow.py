@@ -130,6 +130,22 @@ class Flow(Steps):
         return results
 
 
+def flow_of(network: KerasNetwork, plugins: Collection[str]) -> tuple[Flow, set[str]]:
+    """Also the nodes that would be given other masks by another version that may have written the file."""
+    flows = (Flow(replace(network, version=version), plugins) for version in network.version.candidates())
+    flow, doubtful = next(flows), set()
+    if any(node.op.endswith(COMPUTE_MASK) for node in flow.nodes.values()) or any(map(_masks_of, flow.steps.values())):
+        for other in flows:
+            masks = {name: _masks_of(step) for name, step in other.steps.items()}
+            doubtful |= {name for name, step in flow.steps.items() if masks.get(name) != _masks_of(step)}
+    return flow, doubtful
+
+
+def _masks_of(step: Step) -> dict[str, Json]:
+    masks = {key: value for key, value in step.kwargs.items() if key.endswith("_mask")} | {"mask": step.mask}
+    return {key: value for key, value in masks.items() if leaves(value, Ref)}
+
+
 def input_spec(layer: Layer) -> TensorSpec:
     config = layer.config
     shape = config.get("batch_input_shape") or config.get("batch_shape")

@@ -55,7 +55,9 @@ def attention(
     allowed = _flags(g, value_mask, -2)
     if layer.attr("causal", False) or use_causal_mask:
         allowed.append((_distances(g, g.size(query, -2), g.size(key, -2)) >= 0).value)
-    mask, is_new = fold(g, "logical_and", allowed) if allowed else None, layer.version.since(3, 16)
+    mask = fold(g, "logical_and", allowed) if allowed else None
+    # A causal mask alone leaves no row empty, and so means the same in every version.
+    is_new = value_mask is not None and layer.version.since(3, 16)
     weights = masked_softmax(g, _scores(g, layer, query, key).value, [-1], mask, adds=not is_new, zeroes=is_new)
     y = matmul(g, weights, value)
     for asked in _flags(g, query_mask, -1):
@@ -99,9 +101,18 @@ def _allowed(
 
 
 def _attend(
-    g: Builder, layer: LayerCall, projected: Sequence[Value], axes: Sequence[int], mask: Value | None, scored: bool
+    g: Builder,
+    layer: LayerCall,
+    projected: Sequence[Value],
+    axes: Sequence[int],
+    mask: Value | None,
+    scored: bool,
+    may_mask_rows: bool,
 ) -> tuple[Value, Value]:
-    """The query, the key and the value are each (..., heads, depth). It gives the result and the scores."""
+    """The query, the key and the value are each (..., heads, depth). It gives the result and the scores.
+
+    Versions of Keras differ only in a row that is wholly masked.
+    """
     rank, count = g.rank(projected[0]), len(axes)
     order = [*(axis for axis in range(rank - 1) if axis not in axes), *axes, rank - 1]
     query, key, value = (g.transpose(x, order) for x in projected)
@@ -119,9 +130,10 @@ def _attend(
         mask = g.op("Unsqueeze", mask, [max(g.rank(mask) - 2 * count, 0)])
     # Keras 3 has a fused path, which leaves a wholly masked row uniform.
     since = layer.version.since
-    is_fused = since(3, 7) and not layer.attr("dropout", 0) and not scored and rank == 4
-    adds = not (layer.attr("softmax_robust_masking", since(3, 13)) or is_fused)
-    scores = masked_softmax(g, scores, range(-count, 0), mask, adds=adds, zeroes=since(3, 10) and not is_fused)
+    is_fused = not layer.attr("dropout", 0) and not scored and rank == 4 and may_mask_rows and since(3, 7)
+    adds = not (layer.attr("softmax_robust_masking", may_mask_rows and since(3, 13)) or is_fused)
+    zeroes = may_mask_rows and not is_fused and since(3, 10)
+    scores = masked_softmax(g, scores, range(-count, 0), mask, adds=adds, zeroes=zeroes)
     y = matmul(g, scores if count == 1 else reshape(g, scores, g.sizes(flat)), rows(value))
     y = y if count == 1 else reshape(g, y, [*outer, *queries, g.size(y, -1)])
     return g.transpose(y, [order.index(axis) for axis in range(rank)]), scores
@@ -165,8 +177,10 @@ def multi_head_attention(
     given = layer.attr("attention_axes", None)
     listed = range(1, g.rank(query) - 1) if given is None else [given] if isinstance(given, int) else given
     axes = [axis % g.rank(query) for axis in listed]
-    mask = _allowed(g, layer, query, value, (query_mask, value_mask, key_mask, attention_mask), use_causal_mask)
-    y, scores = _attend(g, layer, [queries, *others], axes, mask, return_attention_scores)
+    masks = query_mask, value_mask, key_mask, attention_mask
+    mask = _allowed(g, layer, query, value, masks, use_causal_mask)
+    may_mask_rows = any(each is not None for each in (*masks, layer.attr("sliding_window", None)))
+    y, scores = _attend(g, layer, [queries, *others], axes, mask, return_attention_scores, may_mask_rows)
     if layer.has("gate/kernel"):
         y = g.op("Mul", y, g.op("Sigmoid", _project(g, layer, "gate", query, heads, value_depth)))
     y = _merge_heads(g, layer, y)

@@ -1,13 +1,19 @@
 """A Keras model as its config describes it, in one form for every version."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
+from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 
 Json = Any  # numbers, text, arrays and slices, in any nesting of lists, tuples and dicts
 T = TypeVar("T")
+
+STATE_THE_VERSION = (
+    'add the version that saved it to the outermost object of the JSON, as in "keras_version": "3.8.0"; '
+    "or save the whole model with `model.save`"
+)
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,7 @@ class Version:
     old_weights the weights are laid out as in Keras 1, whatever wrote the config.
     flips       its convolutions were true convolutions, as Theano's are, and not correlations.
     on_theano   Theano made the weights, and so "same" padding has Theano's meaning.
+    earliest    for a file that states no version, the first that writes such a file. `number` is then the last.
     """
 
     number: tuple[int, ...]
@@ -26,9 +33,21 @@ class Version:
     old_weights: bool = False
     flips: bool = False
     on_theano: bool = False
+    earliest: tuple[int, ...] | None = None
 
     def since(self, *number: int) -> bool:
+        """It refuses if the file does not tell, so ask only where the answer changes a result."""
+        if self.earliest is not None and self.earliest < number <= self.number:
+            changed = f"its result changed in Keras {'.'.join(map(str, number))}"
+            raise RegraftError(f"{changed}, and the file is from {self}", STATE_THE_VERSION)
         return self.number >= number
+
+    def candidates(self) -> list["Version"]:
+        """Each minor version that may have written the file, the latest first."""
+        if self.earliest is None:
+            return [self]
+        minors = range(self.number[1], self.earliest[1] - 1, -1)
+        return [replace(self, number=(self.number[0], minor, 0), earliest=None) for minor in minors]
 
     def __str__(self) -> str:
         return f"Keras {self.text}{' on Theano' if self.flips else ''}"

@@ -1,6 +1,8 @@
 """The name under which a node is lowered: a layer's class, or the function that the node only names."""
 
-from regraft.formats.keras.reading.network import Json, Version
+import re
+
+from regraft.formats.keras.reading.network import Json, Version, leaves
 
 _ALIASES = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -27,6 +29,22 @@ _SINCE = {
     "SpectralNormalization": (2, 13),
     "GroupedQueryAttention": (3, 0),
     "RMSNormalization": (3, 9),
+    **dict.fromkeys("CategoryEncoding CenterCrop Discretization IntegerLookup StringLookup".split(), (2, 2)),
+    **dict.fromkeys("RandomContrast RandomCrop RandomFlip RandomFourierFeatures RandomHeight".split(), (2, 2)),
+    **dict.fromkeys("RandomRotation RandomTranslation RandomWidth RandomZoom".split(), (2, 2)),
+    "RandomBrightness": (2, 9),
+}
+_ONLY_IN_KERAS_3 = re.compile(
+    r"Adaptive(Average|Max)Pooling\dD|AugMix|AutoContrast|CutMix|Equalization|MixUp|Mosaic|RandAugment|Solarization"
+    r"|(Mel|STFT)Spectrogram|ReversibleEmbedding|TernaryDense|Random(Color(Degeneration|Jitter)|ElasticTransform"
+    r"|Erasing|GaussianBlur|Grayscale|Hue|Invert|Perspective|Posterization|Saturation|Sharpness|Shear)"
+)
+# Keras does not export the classes of `keras.applications`, and users write their own under the same names. Where a
+# file names no modules, they are known by what those networks call the layer, or a layer that it reads.
+_IN_APPLICATIONS = {
+    "CustomScaleLayer": re.compile(r"block(35|17|8)_\d+_conv"),
+    "LayerScale": re.compile(r".+_stage_\d+_block_\d+_layer_scale"),
+    "StochasticDepth": re.compile(r".+_stage_\d+_block_\d+_stochastic_depth"),
 }
 _ONLY_IN_KERAS_1 = frozenset(["Highway", "MaxoutDense", "ParametricSoftplus", "SReLU", "Merge"])
 _KERAS_MODULES = ("keras.", "tf_keras.", "tensorflow.")
@@ -57,9 +75,14 @@ def layer_name(class_name: str) -> str:
 
 
 def is_custom(entry: dict[str, Json], op: str, version: Version) -> bool:
-    """Whether the class is certainly not Keras's own."""
+    """Whether the class is the user's, even if Keras has one of that name."""
     if "module" in entry:
         return not f"{entry['module']}.".startswith(_KERAS_MODULES)
+    if op in _IN_APPLICATIONS:
+        names = leaves([entry["config"].get("name"), entry.get("inbound_nodes")], str)
+        return not any(map(_IN_APPLICATIONS[op].fullmatch, names))
+    if _ONLY_IN_KERAS_3.fullmatch(op):
+        return not version.since(3)
     if op in _ONLY_IN_KERAS_1:
         return version.is_tf or version.since(2, 2)
     return op in _SINCE and not (version.is_tf and version.number >= _SINCE[op])
