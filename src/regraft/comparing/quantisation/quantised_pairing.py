@@ -245,7 +245,8 @@ class QuantisedPairing(TensorPairing):
         """Whether values are cut off at a tensor that the source has no counterpart of."""
         graph, inside = self.port.graph, self._since_anchors(other)
         clipped = any(map(self._is_clipped, inside - set(graph.earlier(self._quantiser(other) or other))))
-        return clipped and not any(graph.is_layer(graph.maker[x]) for x in inside - {self._computing(other)})
+        computed = (inside - {self._computing(other)}) & graph.maker.keys()  # an input has no maker
+        return clipped and not any(graph.is_layer(graph.maker[x]) for x in computed)
 
     def _is_clipped(self, other: str) -> bool:
         if (grid := self.port.grids.get(other)) is None:
