@@ -59,6 +59,7 @@ class Readback:
             outcome = self._first_calls()
             findings = outcome.findings
             later = self._error_over_calls(outcome.arrays) if findings.agrees and self.graph.state else 0.0
+            measured = self._float_form(outcome) if findings.agrees else []
         except RegraftError as error:
             advice = "then `regraft verify --input FILE` can check it on a real input"
             lines = [line for line in error.args if "--input" not in line]
@@ -73,7 +74,15 @@ class Readback:
         tried = outcome.tried + [f"{CALLS} calls in a row, with the state carried over"] * bool(self.graph.state)
         told = f"verified: read back and run on {counted(len(tried), 'input')}, it {headline(findings)}"
         worst = max(later, *(pair.error or 0.0 for pair in findings.outputs))
-        return Verified(worst, findings.tolerance, tried, "; ".join([told, *findings.notes]))
+        return Verified(worst, findings.tolerance, tried, "; ".join([told, *findings.notes, *measured]))
+
+    def _float_form(self, outcome: "Conclusion") -> list[str]:
+        from regraft.api.float_form import distance_note
+
+        if not self.opened.dequantised:
+            return []
+        specs = {name: TensorSpec(x.shape, x.dtype) for name, x in outcome.arrays.items()}
+        return [distance_note(self.opened, self.edges.in_source(specs), self.fetches, {})]
 
     def _first_calls(self) -> "Conclusion":
         from regraft.api.sides import graph_side, module_side

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from regraft import formats
 from regraft.api.arguments import Numbers, PathLike, Several, path_of, several
 from regraft.api.conversion import format_of
+from regraft.api.float_form import distance_note
 from regraft.api.opened_model import Opened
 from regraft.api.port import Port, PortedTensor
 from regraft.api.preprocessing import mean_files
@@ -23,6 +24,7 @@ from regraft.comparing.findings import Findings
 from regraft.comparing.verdict.dumps import Dump
 from regraft.comparing.verdict.verification import Conclusion, Samples, Verification
 from regraft.core.errors import RegraftError, check_choice, some, within
+from regraft.core.request import TensorSpec
 from regraft.core.source import Source
 from regraft.core.staging import check_output, staged
 from regraft.core.text import shape_text
@@ -178,6 +180,10 @@ class PortJob:
                     weights.replace({name: weights[name] for name in weights if name not in weights.bookkeeping})
                 )
             outcome = self._proof(found)
+            source = self._sides.models[0]
+            if outcome.findings.agrees and isinstance(source, Opened) and source.dequantised:
+                specs = {name: TensorSpec(x.shape, x.dtype) for name, x in outcome.arrays.items()}
+                self._notes.append(distance_note(source, specs, options.fetches, outcome.arrays))
             if options.html is not None:
                 write_page(options.html, self._files, self._findings(outcome), self._sides, outcome, self._steps)
         return outcome

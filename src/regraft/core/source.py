@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, Protocol
 
+from regraft.core.grid import Grid
 from regraft.core.weights import Weights
 
 HEAD_BYTES = 1 << 16
@@ -63,6 +64,7 @@ class Source:
     notes      what the user should know about how the file was read.
     layer_names the names of layers whose paths do not show them, by path.
     is_quantised its graph has quantised tensors, and so heeds a request's `dequantised`.
+    grids      the grids of the tensors that `dequantised` turns into real numbers, by name.
     """
 
     format: str
@@ -76,3 +78,4 @@ class Source:
     notes: tuple[str, ...] = ()
     layer_names: Mapping[str, str] = field(default_factory=dict)
     is_quantised: bool = False
+    grids: Mapping[str, Grid] = field(default_factory=dict)

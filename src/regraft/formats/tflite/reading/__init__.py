@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from regraft.core.errors import AGAIN, RegraftError, nearest, some
+from regraft.core.grid import Grid
 from regraft.core.source import Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
@@ -33,7 +34,15 @@ def read(path: Path, selection: Selection) -> Source:
     facts = {key: text for key, text in (facts | _quantised_ends(served)).items() if text}
     is_quantised = any(x.grid for subgraph in network.subgraphs for x in subgraph.tensors)
     network = replace(network, served=served)
-    return Source("tflite", (path,), _weights(network), network, facts=facts, is_quantised=is_quantised)
+    weights = _weights(network)
+    return Source("tflite", (path,), weights, network, facts=facts, is_quantised=is_quantised, grids=_grids(served))
+
+
+def _grids(served: Signature | None) -> dict[str, Grid]:
+    if served is None:
+        return {}
+    tensors = {x.name: x for x in served.subgraph.tensors} | dict(served.inputs) | dict(served.outputs)
+    return {name: x.grid for name, x in tensors.items() if x.grid and x.grid.dtype.itemsize <= 2}
 
 
 def _served(network: TfliteNetwork, wanted: str | None) -> tuple[str, Signature | None]:
