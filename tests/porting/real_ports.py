@@ -163,6 +163,8 @@ def caffe_batch_norm_and_scale():
     answer = np.load(folder / "answer.npz")
     with torch.no_grad():
         error = gap(torch.from_numpy(answer["prob"]), target.eval()(torch.from_numpy(answer["data"])))
+    regraft.convert(*files, recipe="port.toml", output="again.pt")
+    torch.testing.assert_close(torch.load("again.pt"), dict(target.state_dict()), atol=0, rtol=0)
     return result.to_dict() | {"error": error, "text": Path("port.toml").read_text("utf-8")}
 
 

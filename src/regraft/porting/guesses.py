@@ -12,7 +12,7 @@ from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.source import Source
 from regraft.core.weights import Weights
 from regraft.matching.draft import draft
-from regraft.recipe.writer import Transfer
+from regraft.recipe.writer import Fill, Transfer
 
 _NUMBER = re.compile(r"(\d+)")
 _MOST_SIBLINGS = 16
@@ -38,13 +38,21 @@ def guesses(source: Source, target: Source, found: Mapping[str, Transfer], wante
 
 
 def counters(source: Weights, target: Weights, found: Mapping[str, Transfer]) -> Iterator[Transfer]:
-    """Whole numbers, such as a count of batches, go with the weights beside them if both sides call them alike."""
+    """Whole numbers, such as a count of batches, go with the weights beside them if both sides call them alike.
+
+    One that the source lacks stays at zero by a rule, so that the recipe gives a whole state dict without `--like`.
+    """
+    beside = {name.rpartition(".")[0]: name for name, transfer in found.items() if transfer.sources}
     scopes = {name.rpartition(".")[0]: x.sources[-1].rpartition(".")[0] for name, x in found.items() if x.sources}
     for name, wanted in target.items():
         scope, dot, ending = name.rpartition(".")
         other = f"{scopes.get(scope)}{dot}{ending}"
-        if not is_float(wanted.dtype) and not wanted.ndim and other in source and not source[other].ndim:
+        if is_float(wanted.dtype) or wanted.ndim:
+            continue
+        if other in source and not source[other].ndim:
             yield Transfer(name, (other,), ())
+        elif scope in beside and name not in found and not wanted.numpy():
+            yield Transfer(name, (), (), fresh=Fill("zeros", (), beside[scope], wanted.dtype.name))
 
 
 def _part(model: Source, names: Collection[str]) -> Source:

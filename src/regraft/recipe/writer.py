@@ -36,6 +36,11 @@ class Fill(NamedTuple):
     fill: str
     shape: Shape
     beside: str
+    dtype: str = ""
+
+    def keys(self) -> list[str]:
+        dtype = [f'dtype = "{self.dtype}"'] if self.dtype else []
+        return [f'fill = "{self.fill}"', f"shape = {list(self.shape)}", *dtype]
 
 
 @dataclass(frozen=True)
@@ -122,7 +127,7 @@ def _value_text(value: object) -> str:
 
 def _keys(transfer: Transfer) -> list[str]:
     """What a rule has besides `from` and `to`. TOML allows a key only once."""
-    fill = [f'fill = "{transfer.fresh.fill}"', f"shape = {list(transfer.fresh.shape)}"] if transfer.fresh else []
+    fill = transfer.fresh.keys() if transfer.fresh else []
     steps = [step_text(transform) for transform in transfer.steps]
     if len({transform.step for transform in transfer.steps}) < len(steps):
         return [*fill, f"steps = {_value_text(transfer.steps)}"]
