@@ -17,7 +17,7 @@ def test_a_wheel_runs_the_demo_outside_the_checkout(tmp_path):
     code = "import json, regraft as r; print(json.dumps([r.__file__, r.demo().top[0].label, len(r.recipes().recipes)]))"
     env = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     where, *rest = json.loads(subprocess.check_output([sys.executable, "-c", code], env=env, cwd=tmp_path))
-    assert where.startswith(str(tmp_path)) and rest == ["seven", 5]
+    assert where.startswith(str(tmp_path)) and rest == ["seven", 7]
     assert (tmp_path / "site/regraft/py.typed").exists()
 
 
