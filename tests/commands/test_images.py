@@ -48,7 +48,7 @@ def test_a_folder_passes_over_no_image(tmp_path):
     assert fed(tmp_path, "N,1,1,1", folder).ravel().tolist() == [0, 1, 2]
     (folder / "more").mkdir()
     Image.new("L", (1, 1)).save(folder / "more/d.png")
-    with pytest.raises(regraft.RegraftError, match="folders in it"):
+    with pytest.raises(regraft.RegraftError, match="it has subfolders"):
         fed(tmp_path, "N,1,1,1", folder)
 
 
