@@ -90,6 +90,14 @@ def test_text_that_does_not_fit_is_refused(cli, tmp_path, text, words):
     assert words in cli("run", echo(tmp_path / "a.onnx", "N,3"), "--input", "x.txt", status=2).stderr
 
 
+def test_a_comma_that_may_be_a_decimal_point_is_refused_unless_the_shape_settles_it(cli, tmp_path):
+    (tmp_path / "x.txt").write_text("1,5\n2,5\n3,5\n")
+    run = "run", echo(tmp_path / "a.onnx", "N,3"), "--input", "x.txt"
+    assert "1,5 may be one number or two" in cli(*run, status=2).stderr
+    cli(*run, "--shape", "x=2,3", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [[1, 5, 2], [5, 3, 5]]
+
+
 def test_diff_renames_and_chooses(cli):
     np.savez("a.npz", **{"module.body": np.ones(2), "module.head": np.ones(3)})
     np.savez("b.npz", body=np.ones(2), head=np.zeros(3), slot=np.ones(1))

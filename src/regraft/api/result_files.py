@@ -63,6 +63,11 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
         elif gap := re.search(r"(^|,)[ \t]*,", text, re.MULTILINE):
             line = text.count("\n", 0, gap.end()) + 1
             raise RegraftError(f"{path}, line {line}: a value is missing before a comma")
+        elif None in (spec.shape or ()) and (word := _decimal_comma(text, spec)):
+            raise RegraftError(
+                f"{path}: {word} may be one number or two, and {name} takes any count",
+                f"write decimals with a point, or give the sizes with --shape {name}=SIZES",
+            )
         else:
             words = text.lower().replace("true", "1").replace("false", "0").replace(",", " ").split()
             is_whole = spec.dtype is not None and not is_float(spec.dtype) and all(map(_is_integer, words))
@@ -70,6 +75,15 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
     except (ValueError, OverflowError) as error:
         raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}") from None
     return values.reshape(_shape_for(values.size, name, spec, path))
+
+
+def _decimal_comma(text: str, spec: TensorSpec) -> str | None:
+    """The first word with a comma in it, if the whole text could be floats with decimal commas."""
+    words = text.split()
+    takes_floats = spec.dtype is None or is_float(spec.dtype)
+    if takes_floats and all(re.fullmatch(r"[-+]?\d+(,\d+)?([eE][-+]?\d+)?", word) for word in words):
+        return next((word for word in words if "," in word), None)
+    return None
 
 
 def _is_integer(word: str) -> bool:
