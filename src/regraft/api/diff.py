@@ -135,10 +135,10 @@ def _layers(sources: list[Source], weights_agree: bool) -> list[LayerDifference]
 
 
 def _weights(source: Source, needed: bool) -> Weights:
-    own = {name: tensor for name, tensor in source.weights.items() if name not in source.weights.bookkeeping}
+    own = source.weights.without_bookkeeping()
     if needed and not own:
         raise RegraftError(f"{source.files[0]}: there are no weights to compare")
-    return Weights(own)
+    return own
 
 
 def _only_in(weights: Weights, other: Weights) -> list[str]:

@@ -7,7 +7,7 @@ from regraft.api.opened_model import Opened
 from regraft.core import progress
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import TensorSpec
+from regraft.core.request import TensorSpec, specs_of
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
 
@@ -76,7 +76,7 @@ class Evaluator:
         from regraft.graph.passes.preprocessing import bake
         from regraft.runtime.session import Session
 
-        shapes = {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
+        shapes = specs_of(arrays)
         if shapes != self._shapes or not self._carried.issuperset(carried):
             graph = self.opened.build(shapes, self.outputs, every=self.every, carried=carried)
             self._carried = {*carried, *graph.state}

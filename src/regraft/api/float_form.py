@@ -14,7 +14,7 @@ from regraft.api.sides import graph_side
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.grid import Grid
-from regraft.core.request import TensorSpec
+from regraft.core.request import TensorSpec, specs_of
 
 # Rounding usually costs a few per cent. One output may be further, as a detector's boxes are if their order changes.
 _UNLIKE = 0.5
@@ -53,7 +53,7 @@ def distance_note(
 
 
 def _run(opened: Opened, arrays: Mapping[str, Array], fetches: Sequence[str]) -> dict[str, Array]:
-    return graph_side(opened, {name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}, fetches).run(arrays)
+    return graph_side(opened, specs_of(arrays), fetches).run(arrays)
 
 
 def _noise(spec: TensorSpec, grid: Grid | None, random: np.random.Generator) -> Array:
@@ -73,6 +73,8 @@ def _levels(x: Array, grid: Grid) -> Array:
 def _relative_error(want: Array, got: Array) -> float:
     if want.shape != got.shape or want.dtype.kind not in "biuf":
         return float(not np.array_equal(want, got))
-    want, got = want.astype(np.float64), got.astype(np.float64)
+    if not np.array_equal(finite := np.isfinite(want), np.isfinite(got)):
+        return 1.0
+    want, got = want[finite].astype(np.float64), got[finite].astype(np.float64)
     size = max(float(np.linalg.norm(want)), float(np.linalg.norm(got)))
     return float(np.linalg.norm(want - got)) / size if size else 0.0

@@ -14,7 +14,7 @@ from regraft.api.conversion import Verified
 from regraft.api.opened_model import Opened, open_model
 from regraft.core.dtypes import Array
 from regraft.core.errors import UNWRITTEN, RegraftError
-from regraft.core.request import TensorSpec
+from regraft.core.request import TensorSpec, specs_of
 from regraft.core.staging import Stage
 from regraft.core.text import counted
 
@@ -81,8 +81,7 @@ class Readback:
 
         if not self.opened.dequantised:
             return []
-        specs = {name: TensorSpec(x.shape, x.dtype) for name, x in outcome.arrays.items()}
-        return [distance_note(self.opened, self.edges.in_source(specs), self.fetches, {})]
+        return [distance_note(self.opened, self.edges.in_source(specs_of(outcome.arrays)), self.fetches, {})]
 
     def _first_calls(self) -> "Conclusion":
         from regraft.api.sides import graph_side, module_side
@@ -100,7 +99,7 @@ class Readback:
     def _error_over_calls(self, arrays: Mapping[str, Array]) -> float:
         from regraft.api import state_readback as calls
 
-        source = self._source({name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}, every=False)
+        source = self._source(specs_of(arrays), every=False)
         path = self.stage.path()
         written = calls.module_calls(path) if self.is_module else calls.file_calls(path, self.graph)
         return calls.error_over_calls(calls.graph_calls(source, source), written, arrays)

@@ -9,9 +9,8 @@ from regraft.api.arguments import Pairs, PathLike, Several, path_of
 from regraft.api.conversion import Conversion, Options
 from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import finish_plan, open_like, start_plan, weight_format, write_weights
-from regraft.core.errors import RegraftError, one_of, refusing_os_errors
+from regraft.core.errors import RegraftError, refusing_os_errors
 from regraft.core.file_versions import watching
-from regraft.formats.record import WeightWriter
 from regraft.recipe import inflation
 
 
@@ -46,8 +45,7 @@ def inflate(
     options = Options(keep=keep, drop=drop, rename=rename, shard_size=shard_size, dry_run=dry_run, verify=verify)
     target, opened, model = path_of(output), open_model(paths, **loading), open_like(like)
     to = weight_format(target, opened.source, model) if to is None else to
-    if not isinstance(formats.writer(to), WeightWriter):
-        raise RegraftError(f"inflate writes weights, and {to} is a graph", one_of(formats.writer_names(WeightWriter)))
+    formats.weight_writer(to)
     plan = start_plan(opened, model, options)
     inflation.inflate(opened.source, plan, _depths(depth), mode, layout)
     return write_weights(finish_plan(plan, opened, model, options), target, to, options)

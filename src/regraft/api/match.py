@@ -15,7 +15,6 @@ from regraft.core.result import Result
 from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.summary import Summary
-from regraft.core.weights import Weights
 from regraft.matching.draft import draft
 from regraft.recipe import flags
 from regraft.recipe.parser import parse
@@ -91,7 +90,7 @@ def match(
         )
     transfers = draft(_selected(source, several(keep), several(drop)), target)
     about = f"{source.files[0].name} to {target.files[0].name}, drafted by regraft match"
-    text = recipe_text(about, transfers, _names(source.weights), _names(target.weights))
+    text = recipe_text(about, transfers, *(list(each.weights.without_bookkeeping()) for each in (source, target)))
     plan = _tried(text, source, target)
     assert all(plan.entries[transfer.target].sources == transfer.sources for transfer in transfers)
     with staged(path, opened.files + target.files) as stage:
@@ -105,10 +104,6 @@ def match(
         unused=[name for name in source.weights if name in plan.dropped and not is_optimiser_state(name)],
         notes=list(source.notes),
     )
-
-
-def _names(weights: Weights) -> list[str]:
-    return [name for name in weights if name not in weights.bookkeeping]
 
 
 def _selected(source: Source, keep: tuple[str, ...], drop: tuple[str, ...]) -> Source:

@@ -24,13 +24,12 @@ from regraft.comparing.findings import Findings
 from regraft.comparing.verdict.dumps import Dump
 from regraft.comparing.verdict.verification import Conclusion, Samples, Verification
 from regraft.core.errors import RegraftError, check_choice, some, within
-from regraft.core.request import TensorSpec
+from regraft.core.request import specs_of
 from regraft.core.source import Source
 from regraft.core.staging import check_output, staged
 from regraft.core.text import shape_text
 from regraft.core.transforms.arithmetic import INFLATION_MODES, MAX_DEPTH
 from regraft.core.weights import Weights
-from regraft.formats.record import WeightWriter
 from regraft.porting import stored_weights
 from regraft.porting.findings import Found
 from regraft.porting.mapping import WeightMapping, mapping_of, planned, recipe_for
@@ -85,8 +84,8 @@ class PortOptions:
         if len(set(named)) < len(named):
             raise RegraftError("two of the outputs have the same name")
         to = to or ("" if weights is None else format_of(weights))
-        if to and not isinstance(formats.writer(to), WeightWriter):
-            raise RegraftError(f"port writes a state_dict, and {to} is a format for graphs", "try -o ported.pt")
+        if to:
+            formats.weight_writer(to)
         return cls(weights, toml, page, to, inflate, frames, tolerance, time_first, seed, several(fetch))
 
 
@@ -169,21 +168,17 @@ class PortJob:
             if options.recipe is not None:
                 outputs.enter_context(staged(options.recipe, self._files)).path().write_text(recipe, encoding="utf-8")
             if options.output is not None:
-                writer = formats.writer(options.to)
-                assert isinstance(writer, WeightWriter)
+                writer = formats.weight_writer(options.to)
                 refuse_unheld_dtypes(weights, options.output, options.to, writer)
                 stage = outputs.enter_context(staged(options.output, self._files))
                 self._notes += writer.write(weights, stage)
                 weights = staged_weights(stage)
             with within("the target"):
-                self._state.load(
-                    weights.replace({name: weights[name] for name in weights if name not in weights.bookkeeping})
-                )
+                self._state.load(weights.without_bookkeeping())
             outcome = self._proof(found)
             source = self._sides.models[0]
             if outcome.findings.agrees and isinstance(source, Opened) and source.dequantised:
-                specs = {name: TensorSpec(x.shape, x.dtype) for name, x in outcome.arrays.items()}
-                self._notes.append(distance_note(source, specs, options.fetches, outcome.arrays))
+                self._notes.append(distance_note(source, specs_of(outcome.arrays), options.fetches, outcome.arrays))
             if options.html is not None:
                 write_page(options.html, self._files, self._findings(outcome), self._sides, outcome, self._steps)
         return outcome

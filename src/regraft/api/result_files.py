@@ -16,7 +16,6 @@ from regraft.core.staging import Stage, check_output
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
 from regraft.core.weights import Weights
-from regraft.formats.record import WeightWriter
 
 TEXT = ".txt"
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
@@ -33,9 +32,7 @@ def save_results(outputs: Mapping[str, Array], stage: Stage, channels: Channels)
     suffix = stage.target.suffix.lower()
     outputs = {name: array.astype(str) if array.dtype.kind == "O" else array for name, array in outputs.items()}
     if suffix == ".npz":
-        writer = formats.writer("npz")
-        assert isinstance(writer, WeightWriter)
-        writer.write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
+        formats.weight_writer("npz").write(Weights({name: Tensor.of(array) for name, array in outputs.items()}), stage)
         return
     if len(outputs) != 1:
         raise RegraftError(

@@ -2,18 +2,17 @@
 
 import inspect
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.api.arguments import Pairs, shapes_of
 from regraft.api.feeds import Feed, gather
 from regraft.api.model import Model
-from regraft.api.opened_model import Loading, Opened, open_model
+from regraft.api.opened_model import Loading, Opened, models_of, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
 from regraft.comparing.verdict.dumps import Dump
-from regraft.core.errors import RegraftError
+from regraft.core.errors import RegraftError, within
 from regraft.core.request import TensorSpec
 from regraft.runtime import feeds
 from regraft.runtime.tracing.calls import Arguments, Slot, array_of, is_module
@@ -68,10 +67,10 @@ def open_sides(
         from regraft.api.live_inputs import live_feed
 
         feed, arguments = live_feed(ours, given, shapes_of(shape), theirs.inputs or {}, seed)
-        with _on("the source"):
+        with within("the source"):
             side, name, notes = _live_side(ours, feed.specs, arguments, fetches), ours.name, ()
     if isinstance(theirs, Live):
-        with _on("the port"):
+        with within("the port"):
             port: Traceable | Dump = _live_side(
                 theirs, theirs.inputs or dict.fromkeys(side.inputs, TensorSpec()), arguments
             )
@@ -137,8 +136,8 @@ def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Liv
     if isinstance(given, Mapping) and not callable(given):
         arrays = {str(name): feeds.cast(str(name), _plain(x), TensorSpec()) for name, x in given.items()}
         return _Ready(Dump("against", arrays), "activations")
-    listed = list(given) if isinstance(given, list | tuple | set | Iterator) else [given]
-    opened = _open("the port", listed, loading, f"{_ON_EITHER_SIDE}, a function, or a mapping of its activations")
+    kinds = f"{_ON_EITHER_SIDE}, a function, or a mapping of its activations"
+    opened = _open("the port", models_of(given), loading, kinds)
     if isinstance(opened, Live):
         return opened
     name = opened.files[0].name
@@ -197,11 +196,3 @@ def _for_a_graph(opened: Opened, given: object, fetches: Sequence[str]) -> objec
 
 def _plain(value: object) -> object:
     return value if (array := array_of(value)) is None else array
-
-
-@contextmanager
-def _on(side: str) -> Iterator[None]:
-    try:
-        yield
-    except RegraftError as error:
-        raise error.within(side) from error

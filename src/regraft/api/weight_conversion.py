@@ -113,13 +113,11 @@ def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Option
 
 
 def write_weights(ported: Ported, target: Path, to: str, options: Options) -> Conversion:
-    writer = formats.writer(to)
-    assert isinstance(writer, WeightWriter)
+    writer = formats.weight_writer(to)
     shard_size = _shard_size(options, to, writer)
-    weights = ported.weights
+    weights = ported.weights.without_bookkeeping()
     unheld = [extras.summary for extras in weights.extras if extras.format != to and extras.summary]
     notes = [*ported.notes, *(f"left out, since {to} has no place for it: {what}" for what in unheld)]
-    weights = weights.replace({name: tensor for name, tensor in weights.items() if name not in weights.bookkeeping})
     if not weights:
         raise RegraftError(f"{ported.files[0]}: there are no weights to write")
     refuse_unheld_dtypes(weights, target, to, writer)

@@ -35,7 +35,7 @@ def within(place: object, only: type[RegraftError] = RegraftError) -> Iterator[N
     try:
         yield
     except only as error:
-        raise error.within(place) from None
+        raise error.within(place) from error.__cause__
 
 
 def some(items: Iterable[str], limit: int = 10) -> list[str]:

@@ -25,6 +25,10 @@ class TensorSpec:
     axis_names: tuple[str, ...] = field(default=(), compare=False, repr=False, metadata=NOT_IN_JSON)  # in an ONNX file
 
 
+def specs_of(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
+    return {name: TensorSpec(array.shape, array.dtype) for name, array in arrays.items()}
+
+
 @dataclass(frozen=True)
 class Request:
     """One use of a graph. Names are the source's, in any spelling that it allows, and results keep that spelling.

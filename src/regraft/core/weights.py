@@ -79,6 +79,9 @@ class Weights(Mapping[str, Tensor]):
     def with_extras(self, *extras: Extras) -> "Weights":
         return Weights(self._tensors, nesting=self.nesting, bookkeeping=self.bookkeeping, extras=self.extras + extras)
 
+    def without_bookkeeping(self) -> "Weights":
+        return self.replace({name: tensor for name, tensor in self.items() if name not in self.bookkeeping})
+
     def replace(self, tensors: Mapping[str, Tensor]) -> "Weights":
         """Other tensors. Those that have the same names keep their nesting and their bookkeeping mark."""
         nesting = {name: keys for name, keys in self.nesting.items() if name in tensors}

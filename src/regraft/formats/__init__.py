@@ -13,7 +13,7 @@ from pathlib import Path
 from regraft.core import file_versions
 from regraft.core.errors import AGAIN, RegraftError, nearest, one_of, some
 from regraft.core.source import Probe, Selection, Source
-from regraft.formats.record import Format, Graphs, Reader, Writer
+from regraft.formats.record import Format, Graphs, Reader, WeightWriter, Writer
 from regraft.wire.shards import refuse_pointer
 
 # Formats with a magic number come before those that must be told by their structure.
@@ -63,6 +63,12 @@ def writer(to: str) -> Writer:
     return found
 
 
+def weight_writer(to: str) -> WeightWriter:
+    if not isinstance(found := writer(to), WeightWriter):
+        raise RegraftError(f"this command writes weights, and {to} is a graph", one_of(writer_names(WeightWriter)))
+    return found
+
+
 def record_of(source: Source) -> Format:
     return next(record for record, reader in readers() if source.format in (record.name, *reader.variants))
 
@@ -106,10 +112,13 @@ def open_model(paths: Sequence[Path], selection: Selection) -> Source:
     if not graphs:
         return others[0]
     graph = graphs[0]
-    if not others and graph.companion is None:
+    if others:
+        weights = others[0]
+    elif graph.companion is not None:
+        weights = _open(graph.companion, selection)
+    else:
         return graph
     assert graph.join
-    weights = others[0] if others else _open(graph.companion or Path(), selection)
     return replace(graph.join(weights), files=graph.files + weights.files, join=None, companion=None)
 
 
