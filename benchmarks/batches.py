@@ -8,10 +8,10 @@ import shutil
 
 import numpy as np
 
-from benchmarks.measure import REGRAFT, SCRATCH, process, table
+from benchmarks import measure
 from regraft.compat.tensorpack import get_caffe_pb
 
-FOLDER = SCRATCH / "batches"
+FOLDER = measure.SCRATCH / "batches"
 BLOCKS, WIDTH = 60, 48
 
 
@@ -44,8 +44,8 @@ def make_zoo(count):
 
 def seconds(count, jobs, repeats):
     out = FOLDER / "out"
-    command = [*REGRAFT, "batch", make_zoo(count), "-o", out, "--to", "onnx", "--jobs", jobs]
-    cost = process(command, repeats, before=lambda: shutil.rmtree(out, ignore_errors=True))
+    words = ["batch", make_zoo(count), "-o", out, "--to", "onnx", "--jobs", jobs]
+    cost = measure.regraft(*words, repeats=repeats, before=lambda: shutil.rmtree(out, ignore_errors=True))
     shutil.rmtree(out)
     return cost.seconds
 
@@ -60,7 +60,7 @@ def main():
         ["40 models, two jobs", f"{two:.1f} s", f"{one / two:.2f} times as fast"],
         ["400 models, two jobs", f"{many:.1f} s", f"{many / two:.1f} times as long as 40"],
     ]
-    table(["job", "time", "ratio"], rows)
+    measure.table(["job", "time", "ratio"], rows)
 
 
 if __name__ == "__main__":

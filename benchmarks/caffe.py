@@ -5,8 +5,6 @@ is timed within a process that has loaded the model and run it once, with each e
 nine. Every result is checked against Caffe's.
 """
 
-from pathlib import Path
-
 import numpy as np
 
 import regraft
@@ -15,7 +13,7 @@ from tools import oracles
 
 FOLDER = measure.SCRATCH / "caffe"
 PROTOTXT, WEIGHTS, IMAGE = FOLDER / "vgg16.prototxt", FOLDER / "vgg16.caffemodel", FOLDER / "image.npy"
-PEER = Path(__file__).with_name("peer_caffe.py")
+PEER = measure.HERE / "peer_caffe.py"
 
 
 def vgg16():
@@ -53,8 +51,7 @@ def prepare():
 
 def converting():
     ours, theirs = FOLDER / "regraft.npz", FOLDER / "pycaffe.npz"
-    command = [*measure.REGRAFT, "convert", PROTOTXT, WEIGHTS, "-o", ours]
-    cost = measure.process(command, before=lambda: ours.unlink(missing_ok=True))
+    cost = measure.convert(PROTOTXT, WEIGHTS, output=ours)
     command = [oracles.python("caffe"), PEER, "npz", PROTOTXT, WEIGHTS, theirs]
     peer = measure.process(command, before=lambda: theirs.unlink(missing_ok=True))
     with np.load(ours) as got, np.load(theirs) as want:
@@ -66,16 +63,12 @@ def converting():
 
 def forward():
     model, inputs = regraft.load(PROTOTXT, WEIGHTS), {"data": np.load(IMAGE)}
-    ours = measure.call(lambda: model.run(inputs), repeats=9)
+    ours = measure.call(lambda: model.run(inputs))
     for name, oracle, job in (("Caffe", "caffe", "caffe"), ("OpenCV 4", "modern", "opencv")):
         theirs = float(oracles.run(oracle, PEER, job, PROTOTXT, WEIGHTS, IMAGE, FOLDER / "prob.npy"))
         np.testing.assert_allclose(model.run(inputs)["prob"], np.load(FOLDER / "prob.npy"), rtol=1e-3)
-        yield [
-            "forward pass, batch 1",
-            f"{ours * 1e3:.0f} ms",
-            f"{name}: {theirs * 1e3:.0f} ms",
-            f"{theirs / ours:.1f}",
-        ]
+        peer = f"{name}: {measure.milliseconds(theirs)}"
+        yield ["forward pass, batch 1", measure.milliseconds(ours), peer, f"{theirs / ours:.1f}"]
 
 
 if __name__ == "__main__":

@@ -5,8 +5,6 @@ Converting is timed as a whole process, from a warm file cache: the median of th
 engine's default threads: the median of nine. The boxes are checked against OpenCV's.
 """
 
-from pathlib import Path
-
 import numpy as np
 
 import regraft
@@ -15,7 +13,7 @@ from tools import oracles
 
 FOLDER = measure.SCRATCH / "darknet"
 CFG, WEIGHTS, IMAGE = FOLDER / "yolov4.cfg", FOLDER / "yolov4.weights", FOLDER / "image.npy"
-PEER = Path(__file__).with_name("peer_darknet.py")
+PEER = measure.HERE / "peer_darknet.py"
 ANCHORS = "12,16,19,36,40,28,36,75,76,55,72,146,142,110,192,243,459,401"
 
 
@@ -98,19 +96,19 @@ def prepare():
 
 def converting(name, *flags):
     output = FOLDER / name
-    command = [*measure.REGRAFT, "convert", CFG, WEIGHTS, "-o", output, *flags]
-    cost = measure.process(command, before=lambda: output.unlink(missing_ok=True))
+    cost = measure.convert(CFG, WEIGHTS, *flags, output=output)
     output.unlink()
     return [f"to {output.suffix}", cost, "", ""]
 
 
 def forward():
     model, image = regraft.load(CFG, WEIGHTS), np.load(IMAGE)
-    ours = measure.call(lambda: model.run(image, ["boxes", "scores"]), repeats=9)
+    ours = measure.call(lambda: model.run(image, ["boxes", "scores"]))
     theirs = float(oracles.run("modern", PEER, CFG, WEIGHTS, IMAGE, FOLDER / "boxes.npy"))
     boxes = model.run(image, ["boxes", "scores"])["boxes"][0]
     np.testing.assert_allclose(boxes, np.load(FOLDER / "boxes.npy"), rtol=2e-3, atol=1e-4)
-    return ["forward pass, batch 1", f"{ours * 1e3:.0f} ms", f"OpenCV 4: {theirs * 1e3:.0f} ms", f"{theirs / ours:.1f}"]
+    peer = f"OpenCV 4: {measure.milliseconds(theirs)}"
+    return ["forward pass, batch 1", measure.milliseconds(ours), peer, f"{theirs / ours:.1f}"]
 
 
 if __name__ == "__main__":

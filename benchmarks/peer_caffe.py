@@ -8,7 +8,7 @@ opencv   the same with OpenCV
 
 import statistics
 import sys
-import time
+import timeit
 
 import numpy as np
 
@@ -18,12 +18,7 @@ del sys.path[0]  # or else `import caffe` would find caffe.py beside this file
 def timed(forward, given, result):
     x = np.load(given)
     np.save(result, forward(x))
-    times = []
-    for _ in range(9):
-        start = time.perf_counter()
-        forward(x)
-        times.append(time.perf_counter() - start)
-    print(statistics.median(times))
+    print(statistics.median(timeit.repeat(lambda: forward(x), number=1, repeat=9)))
 
 
 def opencv(prototxt, weights, *files):

@@ -60,12 +60,12 @@ def main(source, path):
     for theirs, ours in zip(direct.state_dict().values(), exported.state_dict().values()):
         theirs.copy_(ours.reshape(theirs.shape))
     figures = {}
-    for batch, turns in [(1, 101), (8, 15)]:
+    for batch, repeats in [(1, 101), (8, 15)]:
         x = torch.randn(batch, 3, 224, 224)
         given = x if source == "Caffe" else x.permute(0, 2, 3, 1).contiguous()
         want = direct(x)
         torch.testing.assert_close(exported(given), want, rtol=0, atol=1e-4 * want.abs().max())
-        pairs = [(seconds(exported, given), seconds(direct, x)) for _ in range(turns)]
+        pairs = [(seconds(exported, given), seconds(direct, x)) for _ in range(repeats)]
         figures[batch] = [statistics.median(column) for column in zip(*pairs)]
     print(json.dumps(figures))
 

@@ -7,13 +7,11 @@ process. Each is of one run.
 The aims: at most 5 times the time of `verify` and twice its memory, and 10 times the time for 10 times the blocks.
 """
 
-from pathlib import Path
-
 from benchmarks import measure
 from tools import oracles
 
 FOLDER = measure.SCRATCH / "port"
-PEER = Path(__file__).with_name("peer_port.py")
+PEER = measure.HERE / "peer_port.py"
 
 
 def cost(job, model):
@@ -36,4 +34,4 @@ def rows():
 
 if __name__ == "__main__":
     FOLDER.mkdir(parents=True, exist_ok=True)
-    measure.table(["job", "baseline", "port", "times the time", "times the memory"], rows())
+    measure.table(["job", "baseline", "port", "ratio of times", "ratio of memory"], rows())

@@ -56,10 +56,6 @@ def stack(style, tensors):
     return made(f"{style}-{tensors}.{'safetensors' if style == 'torch' else 'ckpt'}", shapes)
 
 
-def cost(*args):
-    return measure.process([*measure.REGRAFT, *args])
-
-
 def row(job, base, measured, goal):
     return [job, base, measured, f"{measured.seconds / base.seconds:.2f}", goal]
 
@@ -68,23 +64,23 @@ def stylegan2():
     source = made("stylegan2.ckpt", sources.stylegan2([512, 512, 512, 512, 512, 256, 128, 64, 32], 512, 8))
     for output, recipes in [("out.ckpt", ["stylegan2-tf2"]), ("out.pt", ["stylegan2-rosinality", "stylegan2-ada"])]:
         command = ["convert", source, "-o", FOLDER / output]
-        plain = cost(*command)
+        plain = measure.regraft(*command)
         for recipe in recipes:
-            goal = "at most 1.5, under 200 MiB"
-            yield row(f"`{recipe}`, against no recipe", plain, cost(*command, "--recipe", recipe), goal)
+            cost = measure.regraft(*command, "--recipe", recipe)
+            yield row(f"`{recipe}`, against no recipe", plain, cost, "at most 1.5, under 200 MiB")
 
 
 def many_tensors():
     (FOLDER / "stack.toml").write_text(RECIPE)
     flags = ["--recipe", FOLDER / "stack.toml", "-o", FOLDER / "out.safetensors"]
-    small, large = (cost("convert", stack("slim", count), *flags) for count in (5_000, 50_000))
+    small, large = (measure.regraft("convert", stack("slim", count), *flags) for count in (5_000, 50_000))
     yield row("a recipe on 50,000 tensors, against 5,000", small, large, "at most 10")
 
 
 def matching():
     for style in ("slim", "flat"):
         small, large = (
-            cost("match", stack(style, count), "--like", stack("torch", count), "-o", FOLDER / "out.toml")
+            measure.regraft("match", stack(style, count), "--like", stack("torch", count), "-o", FOLDER / "out.toml")
             for count in (500, 5_000)
         )
         yield row(f"`match` on 5,000 tensors with {style} names, against 500", small, large, "under 10")

@@ -2,23 +2,20 @@
 
 The graph is full size, frozen by TensorFlow 1.15 with random weights. A conversion is a whole process: the median of
 three of `regraft convert`, and one of a JVM that calls TensorflowFrameworkImporter and `asFlatFile`, with its class
-already compiled and its native libraries already unpacked. The two files run in one JVM, in turns. A forward pass is
+already compiled and its native libraries already unpacked. The two files run alternately in one JVM. A forward pass is
 the median of 6 at batch 1, each group of 3 after one to warm up.
 """
 
 import contextlib
 import json
 import statistics
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks import measure
-from tools import oracles
+from benchmarks import measure, slim_graphs
 from tools.nd4j import driver
 
-FOLDER = measure.SCRATCH / "tensorflow"
-FROZEN, OURS, THEIRS = (FOLDER / name for name in ("mobilenet.pb", "mobilenet.fb", "mobilenet-importer.fb"))
+OURS, THEIRS = slim_graphs.FOLDER / "mobilenet.fb", slim_graphs.FOLDER / "mobilenet-importer.fb"
 
 
 def forward():
@@ -29,27 +26,24 @@ def forward():
             run = nd4j.run(model, inputs, ["output"], repeats=3)
             seconds[model] += run.seconds
             results[model] = run.outputs["output"]
-    error = np.abs(results[OURS] - results[THEIRS]).max() / np.abs(results[THEIRS]).max()
+    error = measure.error(results[OURS], results[THEIRS])
     return statistics.median(seconds[OURS]), statistics.median(seconds[THEIRS]), error
 
 
 def main():
-    if not FROZEN.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
-        oracles.run("tf1", Path(__file__).with_name("make_slim_graphs.py"), FOLDER)
-    job = {"tensorflow": str(FROZEN), "model": str(THEIRS), "legacy": False}
-    ours = measure.process([*measure.REGRAFT, "convert", FROZEN, "-o", OURS])
+    frozen = slim_graphs.frozen("mobilenet")
+    job = {"tensorflow": str(frozen), "model": str(THEIRS), "legacy": False}
+    ours = measure.convert(frozen, output=OURS)
     importing = driver.java(driver.HERE / "Driver.java", json.dumps(job))
     with contextlib.chdir(driver.HOME):
         theirs = measure.process(importing, repeats=1)
     if '"error"' in theirs.stdout:
         raise RuntimeError(theirs.stdout)
-    gain = f"{theirs.seconds / ours.seconds:.1f}x faster, in 1/{theirs.mebibytes / ours.mebibytes:.0f} of the memory"
     our_pass, their_pass, error = forward()
-    passes = [f"{seconds * 1000:.0f} ms" for seconds in (our_pass, their_pass)]
+    passes = map(measure.milliseconds, (our_pass, their_pass))
     rows = [
-        ["frozen MobileNet v1 to .fb", ours, theirs, gain],
-        ["that file's forward pass in ND4J", *passes, f"{their_pass / our_pass:.1f}x faster, and {error:.0e} apart"],
+        ["frozen MobileNet v1 to .fb", ours, theirs, ours.beside(theirs)],
+        ["that file's forward pass in ND4J", *passes, f"{their_pass / our_pass:.1f}x faster, and {error} apart"],
     ]
     measure.table(["job", "regraft", "ND4J's importer", "regraft is"], rows)
 

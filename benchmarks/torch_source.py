@@ -2,24 +2,22 @@
 
 One source is Caffe's ResNet-50 and the other slim's, both with random weights. Exporting is timed as a whole process:
 the median of three. Forward passes are timed in one process, in eval mode without gradients, with PyTorch's default
-threads. The two networks take turns, and each figure is the median of its turns. The direct network is given the
+threads. The two networks run alternately, and each figure is a median. The direct network is given the
 exported one's weights, and their results must agree.
 
 Chains of narrow residual blocks show how the time to export grows with their number.
 """
 
 import json
-from pathlib import Path
 
 import numpy as np
 import onnx
 
-from benchmarks import measure
+from benchmarks import measure, slim_graphs
 from tools import oracles
 
-HERE = Path(__file__).resolve().parent
-FOLDER, GRAPHS = measure.SCRATCH / "torch", measure.SCRATCH / "tensorflow"
-SOURCES = {"Caffe": [FOLDER / "resnet50.prototxt", FOLDER / "resnet50.caffemodel"], "slim": [GRAPHS / "resnet50.pb"]}
+FOLDER = measure.SCRATCH / "torch"
+PEER = measure.HERE / "peer_torch.py"
 
 
 def resnet50():
@@ -49,9 +47,8 @@ def resnet50():
             add("Eltwise", unit, [shortcut, convolve(y, f"{unit}_branch2c", 4 * width, 1, relu=False)])
             x = add("ReLU", f"{unit}_relu", [unit], unit)
     x = add("Pooling", "pool5", [x], settings="pooling_param { pool: AVE kernel_size: 7 }")
-    add(
-        "InnerProduct", "fc1000", [x], None, 'inner_product_param { num_output: 1000 weight_filler { type: "xavier" } }'
-    )
+    dense = 'inner_product_param { num_output: 1000 weight_filler { type: "xavier" } }'
+    add("InnerProduct", "fc1000", [x], settings=dense)
     return "\n".join(lines)
 
 
@@ -68,34 +65,30 @@ def residual_chain(blocks):
 
 
 def growth():
-    FOLDER.mkdir(parents=True, exist_ok=True)
     rows, source = [], FOLDER / "chain.onnx"
     for blocks in (1, 30, 100, 300):
         onnx.save(residual_chain(blocks), source)
-        rows.append([blocks, measure.process([*measure.REGRAFT, "convert", source, "-o", FOLDER / "chain.py"])])
+        rows.append([blocks, measure.regraft("convert", source, "-o", FOLDER / "chain.py")])
     measure.table(["residual blocks", "export"], rows)
 
 
-def prepare():
-    prototxt, weights = SOURCES["Caffe"]
+def caffe_files():
+    prototxt, weights = FOLDER / "resnet50.prototxt", FOLDER / "resnet50.caffemodel"
     if not weights.exists():
-        FOLDER.mkdir(parents=True, exist_ok=True)
         prototxt.write_text(resnet50())
-        oracles.run("caffe", HERE / "peer_caffe.py", "make", prototxt, weights)
-    if not (GRAPHS / "mobilenet.pb").exists():
-        GRAPHS.mkdir(parents=True, exist_ok=True)
-        oracles.run("tf1", HERE / "make_slim_graphs.py", GRAPHS)
+        oracles.run("caffe", measure.HERE / "peer_caffe.py", "make", prototxt, weights)
+    return prototxt, weights
 
 
 def main():
-    prepare()
+    FOLDER.mkdir(parents=True, exist_ok=True)
     exports, passes = [], []
-    for source, files in SOURCES.items():
+    for source, files in {"Caffe": caffe_files(), "slim": [slim_graphs.frozen("resnet50")]}.items():
         net = FOLDER / f"{source.lower()}_resnet50.py"
-        cost = measure.process([*measure.REGRAFT, "convert", *files, "-o", net])
+        cost = measure.regraft("convert", *files, "-o", net)
         exports.append([f"ResNet-50 from {source}", cost, net.read_text().count("\n")])
-        for batch, (ours, direct) in json.loads(oracles.run("torch", HERE / "peer_torch.py", source, net)).items():
-            figures = f"{ours * 1000:.0f} ms", f"{direct * 1000:.0f} ms", f"{ours / direct:.2f}"
+        for batch, (ours, direct) in json.loads(oracles.run("torch", PEER, source, net)).items():
+            figures = measure.milliseconds(ours), measure.milliseconds(direct), f"{ours / direct:.2f}"
             passes.append([f"from {source}, batch {batch}", *figures])
     measure.table(["export", "regraft", "lines"], exports)
     print()

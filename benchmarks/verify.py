@@ -11,17 +11,14 @@ input need at most 2.5 times the memory of one.
 import argparse
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 
-from benchmarks import measure
-from tools import oracles
+from benchmarks import measure, slim_graphs
 
-HERE = Path(__file__).resolve().parent
-GRAPHS, FOLDER = measure.SCRATCH / "tensorflow", measure.SCRATCH / "verify"
-SOURCE, PORT = GRAPHS / "resnet50.pb", GRAPHS / "resnet50-tf2onnx.onnx"
+FOLDER = measure.SCRATCH / "verify"
+SOURCE, PORT = slim_graphs.FOLDER / "resnet50.pb", slim_graphs.by_tf2onnx("resnet50")
 
 FLOOR = "import regraft, sys; [regraft.run(path, fill='random', all=True) for path in sys.argv[1:]]"
 # The command's exit status 1 would count as a failure of the benchmark.
@@ -43,13 +40,9 @@ PORTS = {  # the place of each wrong kernel among the sixteen of 3 by 3, and its
 
 
 def make_inputs():
-    GRAPHS.mkdir(parents=True, exist_ok=True)
-    FOLDER.mkdir(exist_ok=True)
-    if not SOURCE.exists():
-        oracles.run("tf1", HERE / "make_slim_graphs.py", GRAPHS)
-    if not PORT.exists():
-        names = ["--inputs", "input:0", "--outputs", "output:0", "--output", PORT]
-        oracles.run("modern", "-m", "tf2onnx.convert", "--graphdef", SOURCE, *names)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    if not (SOURCE.exists() and PORT.exists()):
+        slim_graphs.run_tf2onnx("resnet50")
     for name, mistakes in PORTS.items():
         if not (FOLDER / f"{name}.onnx").exists():
             onnx.save(spoilt(onnx.load(PORT), mistakes), FOLDER / f"{name}.onnx")

@@ -10,19 +10,13 @@ makes the checkpoints, of random float32 values:
 The peer lists with `tf.train.list_variables`, and converts with `load_checkpoint` and safetensors' `save_file`. regraft
 checks every CRC-32C as it converts, as TensorFlow does; `cp` checks nothing. regraft's figures are the median of three
 runs, and TensorFlow's conversions are run once. `regraft diff` then holds regraft's output against the peer's.
-regraft's bytecode is compiled first, as installing it does.
 """
 
-import compileall
-import subprocess
-from pathlib import Path
-
-import regraft
 from benchmarks import measure
 from tools import oracles
 
 FOLDER = measure.SCRATCH / "weights"
-PEER = Path(__file__).with_name("peer_weights.py")
+PEER = measure.HERE / "peer_weights.py"
 MEBIBYTE = 1 << 18  # in float32 values
 LARGE = [(1, 256 * MEBIBYTE), (2, 128 * MEBIBYTE), (31, 16 * MEBIBYTE), (64, MEBIBYTE // 4), (2, 64)]
 INPUTS = {
@@ -41,56 +35,47 @@ def checkpoint(name):
     return prefix
 
 
-def writing(command, output, repeats=3):
+def peer_writing(command, output, repeats):
     return measure.process([*command, output], repeats, before=lambda: output.unlink(missing_ok=True))
 
 
-def converted(name, output):
-    return writing([*measure.REGRAFT, "convert", checkpoint(name), "-o"], output)
+def converted(name, suffix):
+    output = FOLDER / f"out.{suffix}"
+    cost = measure.convert(checkpoint(name), output=output)
+    output.unlink()
+    return cost
 
 
 def beside_tensorflow(name):
     ours, theirs = FOLDER / "regraft.safetensors", FOLDER / "peer.safetensors"
-    cost = converted(name, ours)
-    peer = writing([oracles.python("modern"), PEER, "convert", checkpoint(name)], theirs, repeats=1)
-    subprocess.run([*measure.REGRAFT, "diff", ours, theirs], check=True, capture_output=True)
+    cost = measure.convert(checkpoint(name), output=ours)
+    peer = peer_writing([oracles.python("modern"), PEER, "convert", checkpoint(name)], theirs, repeats=1)
+    measure.regraft("diff", ours, theirs, repeats=1)  # it raises if they differ
     ours.unlink()
     theirs.unlink()
     return cost, peer
 
 
-def alone(cost_of, name):
-    output = FOLDER / name
-    cost = cost_of(output)
-    output.unlink()
-    return cost
-
-
-def faster(cost, peer):
-    return f"{peer.seconds / cost.seconds:.1f}x faster"
-
-
 def main():
-    compileall.compile_dir(Path(regraft.__file__).parent, quiet=1)
     large = checkpoint("large")
-    listed = measure.process([*measure.REGRAFT, "inspect", large])
+    listed = measure.regraft("inspect", large)
     listed_peer = measure.process([oracles.python("tf1"), PEER, "list", large])
-    copy = alone(lambda output: writing(["cp", f"{large}.data-00000-of-00001"], output), "copy")
+    copy = peer_writing(["cp", f"{large}.data-00000-of-00001"], FOLDER / "copy", repeats=3)
+    (FOLDER / "copy").unlink()
     big, big_peer = beside_tensorflow("large")
     many, many_peer = beside_tensorflow("many")
     rows = [
-        ["list a 1 GiB checkpoint", listed, f"TensorFlow 1.15: {listed_peer}", faster(listed, listed_peer)],
-        ["1 GiB to safetensors", big, f"TensorFlow 2: {big_peer}", faster(big, big_peer)],
+        ["list a 1 GiB checkpoint", listed, f"TensorFlow 1.15: {listed_peer}", listed.beside(listed_peer)],
+        ["1 GiB to safetensors", big, f"TensorFlow 2: {big_peer}", big.beside(big_peer)],
         ["1 GiB to safetensors", big, f"cp: {copy}", f"{big.seconds / copy.seconds:.1f}x the time"],
-        ["50,000 small tensors to safetensors", many, f"TensorFlow 2: {many_peer}", faster(many, many_peer)],
+        ["50,000 small tensors to safetensors", many, f"TensorFlow 2: {many_peer}", many.beside(many_peer)],
     ]
     measure.table(["job", "regraft", "peer", "ratio"], rows)
     print()
-    jobs = [("1 GiB", "large", "safetensors", big), ("50,000 tensors", "many", "safetensors", many)]
-    jobs.append(("1 GiB", "large", "pt", alone(lambda output: converted("large", output), "out.pt")))
     growth = [
-        [f"{job} to .{suffix}", alone(lambda out, name=name: converted(f"{name}-tenth", out), f"out.{suffix}"), whole]
-        for job, name, suffix, whole in jobs
+        ["1 GiB to .safetensors", converted("large-tenth", "safetensors"), big],
+        ["50,000 tensors to .safetensors", converted("many-tenth", "safetensors"), many],
+        ["1 GiB to .pt", converted("large-tenth", "pt"), converted("large", "pt")],
     ]
     measure.table(["job", "a tenth of the size", "full size"], growth)
 

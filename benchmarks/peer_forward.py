@@ -1,9 +1,10 @@
-"""One engine's forward pass at batch 1: `peer_tensorflow.py ENGINE MODEL`. Prints the median time and the result."""
+"""One engine's forward pass at batch 1: `peer_forward.py ENGINE MODEL`. Prints the median time and the result."""
 
 import json
 import statistics
 import sys
-import time
+import timeit
+from pathlib import Path
 
 import numpy as np
 
@@ -11,8 +12,8 @@ import numpy as np
 def tensorflow(path):
     import tensorflow as tf
 
-    with open(path, "rb") as file, tf.Graph().as_default():  # noqa: PTH123
-        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(file.read()), name="")
+    with tf.Graph().as_default():
+        tf.import_graph_def(tf.compat.v1.GraphDef.FromString(Path(path).read_bytes()), name="")
         return tf.compat.v1.Session().make_callable("output:0", ["input:0"])
 
 
@@ -60,9 +61,5 @@ if __name__ == "__main__":
     engines = {engine.__name__: engine for engine in (tensorflow, interpreter, openvino, onnxruntime, regraft)}
     forward = engines[sys.argv[1]](sys.argv[2])
     image = np.random.RandomState(0).randn(1, 224, 224, 3).astype("f4")
-    times = []
-    for _ in range(45):
-        start = time.perf_counter()
-        result = forward(image)
-        times.append(time.perf_counter() - start)
-    print(json.dumps({"seconds": statistics.median(times[5:]), "result": result.ravel().tolist()}))
+    times = timeit.repeat(lambda: forward(image), number=1, repeat=45)
+    print(json.dumps({"seconds": statistics.median(times[5:]), "result": forward(image).ravel().tolist()}))
