@@ -8,7 +8,7 @@ from hypothesis import given, strategies as st
 
 import regraft
 from regraft.compat.tensorpack import get_caffe_pb
-from regraft.formats.caffe.reading import text
+from regraft.wire import proto_text
 from tests.caffe.fixtures.nets import dense, layer
 
 pb = get_caffe_pb()
@@ -150,7 +150,7 @@ def test_a_prototxt_alone_inspects(answer, cli):
 
 @given(st.lists(st.text(), max_size=3), st.lists(st.integers(-(2**31), 2**31 - 1), min_size=1, max_size=3))
 def test_the_parser_reads_what_protobuf_prints(names, sizes):
-    fields = text.parse(str(pb.NetParameter(input=names, input_dim=sizes)).encode())
+    fields = proto_text.parse(str(pb.NetParameter(input=names, input_dim=sizes)).encode())
     assert (fields.get("input", []), list(map(int, fields["input_dim"]))) == (names, sizes)
 
 
@@ -166,3 +166,22 @@ def test_a_damaged_file_is_read_or_refused(answer, data):
         assert regraft.load(*case.files).run(case.inputs)
     except regraft.RegraftError as error:
         assert len(str(error)) < 1500
+
+
+def test_names_that_are_not_utf_8_stay_apart(files):
+    net = dense("x", "ONE", "bias_term: false", 1) + dense("ONE", "TWO", "bias_term: false", 1)
+    paths = files({"x": (1, 1)}, net, ONE=[[[2]]], TWO=[[[3]]])
+    for path in paths:
+        path.write_bytes(path.read_bytes().replace(b"ONE", b"c\xb6\xfd").replace(b"TWO", b"c\xb6\xfe"))
+    assert regraft.load(*paths).run({"x": [[1]]})["c\\xb6\\xfe"].tolist() == [[6]]
+    assert {name: x.numpy().item() for name, x in regraft.load(paths[1]).weights.items()} == {
+        "c\\xb6\\xfd/0": 2,
+        "c\\xb6\\xfe/0": 3,
+    }
+
+
+def test_a_stored_tensor_that_is_named_after_no_layer_gets_a_note(files, tmp_path, cli):
+    path, _ = files({"x": (1, 1)}, dense("x", "y", "bias_term: false", 1))
+    np.savez(tmp_path / "w.npz", **{"y/0": np.ones((1, 1), np.float32), "y/bias": np.ones(1, np.float32)})
+    said = cli("convert", path, tmp_path / "w.npz", "-o", tmp_path / "out.npz")
+    assert "left out: y/bias" in said.stdout + said.stderr

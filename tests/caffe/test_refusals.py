@@ -59,7 +59,7 @@ def test_all_unknown_layers_are_listed_with_the_ways_around(cli, files):
     [
         (b'layer {\n name: "a"\n', "line 3: the file ends"),
         (b'name: "a"\nlayer { name: "a }', "line 2"),
-        (b"layer {" * 100, "nested"),
+        (b"layer {" * 200, "nested"),
         (b'name: "a"', "no layers"),
         (b'name: "a" layr { type: "ReLU" }', "did you mean layer"),
         (b'layer { type: "ReLU" } layers { type: RELU }', "both"),

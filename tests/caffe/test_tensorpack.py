@@ -94,6 +94,7 @@ def test_the_messages_read_what_caffe_wrote(answer):
     net = pb.NetParameter.FromString(answer("shared-parameters").files[1].read_bytes())
     last = net.layer[-1]
     assert (last.type, last.phase, list(last.blobs[0].shape.dim)) == ("InnerProduct", pb.TEST, [3, 3])
+    assert (pb.Phase.Name(last.phase), pb.Phase.Value("TRAIN")) == ("TEST", 0)
     assert pb.Datum(label=3).SerializeToString() == b"\x28\x03"
 
 

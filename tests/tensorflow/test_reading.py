@@ -33,6 +33,37 @@ def test_text_as_people_save_it(name, content, tmp_path):
     assert regraft.load(tmp_path / name).run({"x": [[1, 2]]})["y"].tolist() == [[2, 4]]
 
 
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('node { name: "a" inptu: "x" }', "line 2: NodeDef has no field inptu"),
+        ('nod { name: "a" }', "line 2: GraphDef has no field nod"),
+        ('node { name: "a" name: "b" }', "line 2: name is given twice"),
+        ("node { attr { value { i: 1.5 } } }", "line 2: i cannot be 1.5"),
+        ("node { attr { value { i: 9223372036854775808 } } }", "line 2: i cannot be"),
+        ("node { name: a }", "line 2: name cannot be a"),
+        ("node: 3", "line 2: node cannot be 3"),
+        ("node { name {} }", "line 2: name cannot be a block"),
+    ],
+)
+def test_a_slip_in_a_text_graph_is_refused(text, words, tmp_path):
+    (tmp_path / "graph.pbtxt").write_text(f'node {{ name: "x" op: "Placeholder" }}\n{text}')
+    with pytest.raises(regraft.RegraftError, match=words):
+        regraft.load(tmp_path / "graph.pbtxt")
+
+
+def test_fields_that_change_no_number_are_skipped(tmp_path):
+    other = 'debug_info { files: ["a", "b"] 7: 0x1 [type.googleapis.com/tensorflow.Other] { x: -inf } }'
+    (tmp_path / "graph.pbtxt").write_text(GRAPH + other)
+    assert regraft.load(tmp_path / "graph.pbtxt").run({"x": [[1, 2]]})["y"].tolist() == [[2, 4]]
+
+
+def test_diff_sees_a_byte_of_an_attribute_that_is_not_text(tmp_path):
+    for name, byte in [("a.pbtxt", "376"), ("b.pbtxt", "377")]:
+        (tmp_path / name).write_text(GRAPH + node("z", "Custom", "y", table=f's: "\\{byte}"'))
+    assert not regraft.diff(tmp_path / "a.pbtxt", tmp_path / "b.pbtxt").same
+
+
 def test_a_binary_graph_is_told_by_content(cases, tmp_path):
     _, inputs, expected = open_case(cases / "library_function")
     assert_same(regraft.load(shutil.copy(cases / "library_function/model.pb", tmp_path / "net")).run(inputs), expected)

@@ -20,6 +20,7 @@ from regraft.core.staging import staged
 from regraft.core.text import printable
 from regraft.formats import npy, npz
 from regraft.formats.caffe.reading.schema import stock
+from regraft.wire.proto_schema import Schema
 
 __all__ = ["get_caffe_pb", "load_caffe"]
 
@@ -35,10 +36,9 @@ def load_caffe(model_desc: str | os.PathLike[str], model_file: str | os.PathLike
 
 def get_caffe_pb() -> ModuleType:
     """What `protoc` would make of Caffe 1.0's caffe.proto: `NetParameter`, `BlobProto`, `Datum`, `TEST` and so on."""
-    from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
-
     schema, module = stock(), ModuleType("caffe_pb2")
-    phase = EnumTypeWrapper(schema.file.enum_types_by_name["Phase"])
+    # protobuf's public API gives an enum its `Name` and `Value` only if that enum lies inside a message.
+    phase = Schema("caffe", "message Net\nenum Net.Phase\n0 TRAIN\n1 TEST")["Net"].Phase
     vars(module).update({name: schema[name] for name in schema.file.message_types_by_name})
     vars(module).update(phase.items(), Phase=phase, DESCRIPTOR=schema.file)
     return module

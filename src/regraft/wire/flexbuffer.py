@@ -61,7 +61,7 @@ class _Decoder:
         start = at - 3 * width - self._unsigned(at - 3 * width, width)
         step = self._unsigned(at - 2 * width, width)
         cells = (start + index * step for index in range(count))
-        return [self._key(cell - self._unsigned(cell, step)).decode(errors="replace") for cell in cells]
+        return [self._key(cell - self._unsigned(cell, step)).decode(errors="backslashreplace") for cell in cells]
 
     def _key(self, at: int) -> bytes:
         return self._bytes(at, self._data.find(b"\0", max(at, 0)) - at)

@@ -4,7 +4,7 @@ import struct
 from pathlib import Path
 
 from regraft.wire import tf_tensor
-from regraft.wire.proto_message import Message, varints
+from regraft.wire.proto_message import Message, text_of, varints
 from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
 
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
@@ -61,7 +61,7 @@ class AttributeDecoder:
 
 
 def _text(buffer: Buffer, part: Field) -> str:
-    return buffer[part.start : part.end].decode(errors="replace")
+    return text_of(buffer[part.start : part.end])
 
 
 def _signed(number: int) -> int:

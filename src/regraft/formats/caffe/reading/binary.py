@@ -18,9 +18,11 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.formats.caffe.reading.schema import stock
-from regraft.formats.caffe.reading.settings import Fields, Settings, Word
+from regraft.formats.caffe.reading.settings import Settings
 from regraft.wire import proto_scanner
+from regraft.wire.proto_message import text_of
 from regraft.wire.proto_scanner import BYTES, Buffer, Field
+from regraft.wire.proto_text import Fields, Word, is_repeated
 from regraft.wire.stored_tensors import checked_shape
 
 _LAYER_MESSAGES = ("LayerParameter", "V1LayerParameter", "V0LayerParameter")
@@ -77,12 +79,12 @@ def _plain(message: Any) -> Fields:
     unknown: Any = UnknownFieldSet(message)
     fields: Fields = {f"number {field.field_number}": [Word("?")] for field in unknown}
     for field, value in message.ListFields():
-        values = list(value) if field.default_value == [] else [value]
+        values = list(value) if is_repeated(field) else [value]
         if field.message_type:
             values = [_plain(inner) for inner in values]
         elif field.enum_type:
             values = [Word(field.enum_type.values_by_number[number].name) for number in values]
-        fields[field.name] = [item.decode(errors="replace") if isinstance(item, bytes) else item for item in values]
+        fields[field.name] = [text_of(item) if isinstance(item, bytes) else item for item in values]
     return fields
 
 

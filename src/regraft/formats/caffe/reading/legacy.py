@@ -2,7 +2,8 @@
 
 from regraft.core.errors import RegraftError
 from regraft.formats.caffe.reading.schema import STOCK_TYPES
-from regraft.formats.caffe.reading.settings import Fields, Settings, Word
+from regraft.formats.caffe.reading.settings import Settings
+from regraft.wire.proto_text import Fields, Word
 
 _TYPES = {name.upper(): name for name in (*STOCK_TYPES, "Interp", "Normalize", "ROIPooling", "Upsample")} | {
     "SOFTMAXLOSS": "SoftmaxWithLoss",

@@ -8,7 +8,8 @@ from regraft.core.errors import RegraftError, nearest, within
 from regraft.core.source import Selection
 from regraft.core.tensor import Tensor
 from regraft.formats.caffe.reading.binary import blob_in_memory
-from regraft.formats.caffe.reading.settings import Fields, Settings
+from regraft.formats.caffe.reading.settings import Settings
+from regraft.wire.proto_text import Fields
 
 PHASES = ("TEST", "TRAIN")
 

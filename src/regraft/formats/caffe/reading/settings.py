@@ -13,17 +13,10 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 
 from regraft.core.errors import RegraftError, nearest
 from regraft.formats.caffe.reading.schema import extended
-
-Fields = dict[str, list[Any]]  # values are nested Fields, Words, quoted strings, or numbers from a binary file
-
-_BOOLEANS = {"true": True, "True": True, "t": True, "1": True, "false": False, "False": False, "f": False, "0": False}
+from regraft.wire.proto_text import BOOLEANS, Fields, Word, integer, is_repeated, number_for, real
 
 # These hold nothing that changes what a layer computes from stored weights.
 _IDLE = re.compile(r"engine|param|blobs|\w*filler|save_output_param|transform_param")
-
-
-class Word(str):
-    """A value written without quotes: a number, a truth value or an enum's name."""
 
 
 class Settings:
@@ -74,7 +67,7 @@ class Settings:
             raise RegraftError(f"{name} is not given", nearest(name, self))
         if field is None:
             return values if len(values) > 1 else values[0]
-        if field.default_value == []:
+        if is_repeated(field):
             return values
         if any(other != self._fields[name][0] for other in self._fields.get(name, ())):
             raise RegraftError(f"{name} is given {len(values)} times")
@@ -129,27 +122,17 @@ def _typed(raw: object, field: FieldDescriptor) -> object:
 
 
 def _scalar(text: str, field: FieldDescriptor) -> object:
-    if enum := field.enum_type:
-        return (enum.values_by_name.get(text) or enum.values_by_number[_integer(text)]).name
     if field.type in (field.TYPE_STRING, field.TYPE_BYTES):
         return text
-    if field.type == field.TYPE_BOOL:
-        return _BOOLEANS[text]
-    if field.type in (field.TYPE_FLOAT, field.TYPE_DOUBLE):
+    number = number_for(field, text)
+    if field.enum_type:
+        return field.enum_type.values_by_number[int(number)].name
+    if isinstance(number, float):
         with np.errstate(over="ignore"):
-            return float(np.float32(_real(text)))
-    number = _integer(text)
+            return float(np.float32(number))
     if not (0 if field.type == field.TYPE_UINT32 else -(1 << 31)) <= number < 1 << 31:
         raise ValueError(text)
     return number
-
-
-def _integer(text: str) -> int:
-    return int(text, 8 if re.fullmatch(r"-?0\d+", text) else 0)
-
-
-def _real(text: str) -> float:
-    return float(re.sub(r"(?<=[\d.])[fF]$", "", text))
 
 
 def _as_written(raw: object) -> object:
@@ -157,9 +140,9 @@ def _as_written(raw: object) -> object:
         return Settings(raw)
     if not isinstance(raw, Word):
         return raw
-    for parse in (_integer, _real):
+    for parse in (integer, real):
         try:
             return parse(raw)
         except ValueError:
             continue
-    return _BOOLEANS.get(raw, str(raw))
+    return BOOLEANS.get(raw, str(raw))

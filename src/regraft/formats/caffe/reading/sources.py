@@ -10,9 +10,11 @@ from regraft.core.errors import AGAIN, RegraftError, nearest, some
 from regraft.core.source import Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.weights import Weights
-from regraft.formats.caffe.reading import binary, blobs, legacy, network, text
+from regraft.formats.caffe.reading import binary, blobs, legacy, network
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
-from regraft.formats.caffe.reading.settings import Fields, Settings
+from regraft.formats.caffe.reading.settings import Settings
+from regraft.wire import proto_text
+from regraft.wire.proto_text import Fields
 
 _FORMAT, _MEAN = "caffe", "caffe-mean"
 _NET_FIELDS = ("name", "layer", "layers", "input", "input_dim", "input_shape", "state", "force_backward", "debug_info")
@@ -37,7 +39,7 @@ def caffemodel(path: Path, selection: Selection) -> Source:
 
 
 def prototxt(path: Path, selection: Selection) -> Source:
-    fields = text.parse(path.read_bytes())
+    fields = proto_text.parse(path.read_bytes())
     _check_outline(fields)
     every_layer = legacy.current_layers(fields)
     layers = network.chosen_layers(every_layer, Settings.of("NetParameter", fields).state, selection)
@@ -45,7 +47,7 @@ def prototxt(path: Path, selection: Selection) -> Source:
     def with_weights(stored: blobs.Stored | None, unused: Mapping[str, Tensor]) -> Source:
         attached = blobs.attach(layers, stored or {})
         net = Net(tuple(attached), binary=False, has_weights=stored is not None, unused=unused, declared=every_layer)
-        notes = () if stored is None else _notes(attached, stored)
+        notes = () if stored is None else _notes(attached, stored, unused)
         return Source(_FORMAT, (path,), _weights(attached), net, facts=_facts(fields), notes=notes)
 
     def join(weights: Source) -> Source:
@@ -111,12 +113,15 @@ def _was_saved_in_training(layers: Sequence[CaffeLayer]) -> bool:
     )
 
 
-def _notes(layers: Sequence[CaffeLayer], stored: blobs.Stored) -> tuple[str, ...]:
+def _notes(layers: Sequence[CaffeLayer], stored: blobs.Stored, unused: Mapping[str, Tensor]) -> tuple[str, ...]:
     names = {layer.name for layer in layers}
+    of_layers = {tensor for tensors in stored.values() for tensor in tensors.values()}
+    left_out = [name for name in stored if name not in names]
+    left_out += [name for name, tensor in unused.items() if tensor not in of_layers]
     unstored = [layer for layer in layers if any(blob.tensor is None for blob in layer.blobs)]
     missing = [layer for layer in unstored if any(blob.is_missing for blob in layer.blobs)]
     groups = {
-        "stored, but not in the prototxt, and left out": [name for name in stored if name not in names],
+        "stored, but not in the prototxt, and left out": left_out,
         "no weights are stored for": [layer.name for layer in missing],
         "not stored, and run on their fillers": [layer.name for layer in unstored if layer not in missing],
     }

@@ -2,10 +2,7 @@
 
 from pathlib import Path
 
-from google.protobuf import text_format
-
-from regraft.core.errors import RegraftError
-from regraft.wire import tf_tensor
+from regraft.wire import proto_text, tf_tensor
 from regraft.wire.proto_schema import Schema
 
 _TABLE = """
@@ -115,32 +112,24 @@ message TensorInfo
 """
 
 # Fields that the table leaves out are skipped, but not in these messages: there a typing slip would change a number.
-_STRICT = frozenset(["Attribute", "AttrValue", "ListValue", "NodeDef", "TensorProto", "TensorShapeProto", "Dim"])
-_HARMLESS = frozenset(["experimental_debug_info", "experimental_type", "resource_handle_val", "variant_val"])
-_PACKED_ASSET = "[type.googleapis.com/tensorflow.AssetFileDef]"  # how an Any is spelt out; it becomes Packed.asset
-
-
-class _Parser(text_format._Parser):
-    """protobuf's public parser can skip unknown fields only everywhere or nowhere."""
-
-    def _MergeField(self, tokenizer, message):  # type: ignore[no-untyped-def]
-        descriptor, name = message.DESCRIPTOR, tokenizer.token
-        if descriptor.name in _STRICT and name not in descriptor.fields_by_name and name not in _HARMLESS:
-            raise tokenizer.ParseError(f"{descriptor.name} has no field {name}")
-        return super()._MergeField(tokenizer, message)  # type: ignore[misc]
+_STRICT = {"GraphDef", "NodeDef", "Attribute", "AttrValue", "ListValue", "TensorProto", "TensorShapeProto", "Dim"}
+_HARMLESS = {
+    "debug_info",
+    "experimental_debug_info",
+    "experimental_type",
+    "resource_handle_val",
+    "variant_val",
+    "version",
+}
+_PACKED_ASSET = b"[type.googleapis.com/tensorflow.AssetFileDef]"  # how an Any is spelt out; it becomes Packed.asset
 
 
 def as_binary(path: Path, kind: str) -> bytes:
     message = Schema("regraft.tensorflow", tf_tensor.TABLE + _TABLE)[kind]()
-    text = path.read_text(encoding="utf-8-sig", errors="replace")
-    lines = text.replace(_PACKED_ASSET, "asset").split("\n")
-    try:
-        _Parser(allow_unknown_field=True).ParseLines(lines, message)
-    except (text_format.ParseError, ValueError) as error:
-        where = f"line {line}: " if (line := getattr(error, "GetLine", lambda: None)()) else ""
-        reason = str(error).rpartition("': ")[2].rpartition(" : ")[2]
-        raise RegraftError(f"{where}the text is damaged or cut short", reason[:200]) from None
-    except RecursionError:
-        raise RegraftError("the text nests too deeply to be a graph") from None
+    proto_text.parse_into(message, path.read_bytes().replace(_PACKED_ASSET, b"asset"), _may_skip)
     encoded: bytes = message.SerializeToString()
     return encoded
+
+
+def _may_skip(message: str, field: str) -> bool:
+    return message not in _STRICT or field in _HARMLESS
