@@ -101,8 +101,6 @@ class Builder(PlainBuilder):
 
     # What is known
 
-    # What is known
-
     dtype = staticmethod(dtype_of)
 
     def size(self, x: Value, axis: int) -> int | Value:

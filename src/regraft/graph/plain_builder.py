@@ -23,7 +23,7 @@ Inputs = Sequence[Value | None]
 
 class PlainBuilder:
     def __init__(self) -> None:
-        self.knowledge = KnownValues()
+        self.known_values = KnownValues()
         self._nodes: list[ir.Node] = []
         self._literals: dict[tuple[object, ...], Value] = {}
         self._layer: SourceLayer | None = None
@@ -57,8 +57,8 @@ class PlainBuilder:
     def _build(self, op: str, inputs: Inputs, attrs: Sequence[ir.Attr], count: int) -> list[Value]:
         arrays = {at: self.known(x) for at, x in enumerate(inputs) if x and type_inference.reads_values(op, at)}
         node = self.node(op, inputs, attrs, type_inference.infer(op, inputs, attrs, count, arrays))
-        refine_shape(node, self.knowledge)
-        self.knowledge.learn(node)
+        refine_shape(node, self.known_values)
+        self.known_values.learn(node)
         return list(node.outputs)
 
     def node(self, op: str, inputs: Inputs, attrs: Sequence[ir.Attr], results: list[Value]) -> ir.Node:
@@ -84,7 +84,11 @@ class PlainBuilder:
 
     def known(self, x: Value) -> Array | None:
         """The values of `x`, if they can be worked out before the run."""
-        return self.knowledge.known(x)
+        return self.known_values.known(x)
+
+    def known_sizes(self, x: Value) -> Array | None:
+        """A short integer tensor that may be only partly known: ints, and `ir.SymbolicDim`s for the others."""
+        return self.known_values.sizes(x)
 
     @staticmethod
     def shape(x: Value) -> Shape:

@@ -58,7 +58,7 @@ def _resizes_nothing(g: PlainBuilder, x: Value, inputs: Inputs, attrs: Attribute
         return False
     if sizes is None:
         return scales is not None and (factors := g.known(scales)) is not None and bool((factors == 1).all())
-    wanted = g.knowledge.sizes(sizes)
+    wanted = g.known_sizes(sizes)
     if wanted is None or x.shape is None or "axes" in attrs or x.shape.has_unknown_dim():
         return False
     return list(wanted) == list(x.shape)
@@ -66,7 +66,7 @@ def _resizes_nothing(g: PlainBuilder, x: Value, inputs: Inputs, attrs: Attribute
 
 def _reshape(g: PlainBuilder, x: Value, shape: Value, real_zeros: bool) -> list[Value] | None:
     """Say "the size that it has" as 0 and "the rest" as -1, so that a dynamic batch needs no shape arithmetic."""
-    sizes = g.knowledge.sizes(shape)
+    sizes = g.known_sizes(shape)
     if sizes is None or sizes.ndim != 1 or (real_zeros and any(size == 0 for size in sizes if type(size) is int)):
         return None
     own = [] if x.shape is None else list(x.shape)
@@ -94,7 +94,7 @@ def folded(g: PlainBuilder, results: list[Value]) -> list[Value]:
         return results
     if stored := _rearranged_weight(node) or _constants(g, node):
         return stored
-    return results if g.knowledge.is_known(results[0]) else [_settled(g, result) for result in results]
+    return results if g.known_values.is_known(results[0]) else [_settled(g, result) for result in results]
 
 
 def _rearranged_weight(node: ir.Node) -> list[Value] | None:
@@ -121,7 +121,7 @@ def _count(value: Value) -> int:
 
 
 def _settled(g: PlainBuilder, result: Value) -> Value:
-    sizes = g.knowledge.sizes(result)
+    sizes = g.known_sizes(result)
     if sizes is None or any(type(size) is not int for size in sizes.flat):
         return result
     return g.constant(sizes.astype(dtype_of(result)))

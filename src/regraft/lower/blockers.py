@@ -7,9 +7,9 @@ from functools import cached_property
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import some
 from regraft.core.request import Blocker
+from regraft.core.traversal import reach
 from regraft.lower.dataflow import STRUCTURAL, Pruned
 from regraft.lower.dataflow.conditions import Side
-from regraft.lower.dataflow.traversal import reach
 from regraft.lower.front_end import FrontEnd, Obstacle
 
 # How the frameworks name their layers with weights. This only chooses which cut is advised.

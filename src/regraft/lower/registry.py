@@ -89,11 +89,16 @@ def load_plugins(paths: Iterable[Path]) -> Plugins:
                 raise RegraftError(f"{path}: no such plugin file")
             try:
                 runpy.run_path(str(path))
-            except Exception as error:
+            except (Exception, SystemExit) as error:  # the status of a `sys.exit` would pass for regraft's
                 raise _plugin_failure(path, error) from error
     finally:
         _loading.reset(token)
     return plugins
+
+
+def plugin_remedy(decorator: str, op: str) -> str:
+    """What to do about an op that regraft does not have."""
+    return f'define it with @{decorator}("{op}") in a Python file and pass --plugin FILE'
 
 
 def is_built_in(lowering: Lowering) -> bool:
@@ -104,13 +109,14 @@ def call(lowering: Lowering, /, *arguments: object, **named: object) -> object:
     """A fault in a plugin is shown with its file and line."""
     try:
         return lowering(*arguments, **named)
-    except Exception as error:
-        if isinstance(error, RegraftError) or is_built_in(lowering) or not inspect.isfunction(lowering):
+    except (Exception, SystemExit) as error:
+        if isinstance(error, RegraftError) or is_built_in(lowering):
             raise
-        raise _plugin_failure(Path(inspect.getfile(lowering)), error) from error
+        path = Path(inspect.getfile(lowering)) if inspect.isfunction(lowering) else None
+        raise _plugin_failure(path, error) from error
 
 
-def _plugin_failure(path: Path, error: Exception) -> RegraftError:
+def _plugin_failure(path: Path | None, error: BaseException) -> RegraftError:
     lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if Path(frame.filename) == path]
-    place = f"{path}, line {lines[-1]}" if lines else str(path)
-    return RegraftError(f"{place}: the plugin failed", f"{type(error).__name__}: {error}")
+    failure = RegraftError("the plugin failed", f"{type(error).__name__}: {error}")
+    return failure if path is None else failure.within(f"{path}, line {lines[-1]}" if lines else path)

@@ -19,7 +19,7 @@ from regraft.graph.common import Value
 from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan
-from regraft.lower.registry import call, is_built_in
+from regraft.lower.registry import call, is_built_in, plugin_remedy
 
 FLOAT = np.dtype(np.float32)
 _DECODED = "boxes"
@@ -75,7 +75,7 @@ class DarknetFrontEnd(OpByOpFrontEnd):
         if node.added:
             return None
         if node.op not in self.lowerings:
-            plugin = f'define it with @darknet_layer("{node.op}") in a Python file and pass --plugin FILE'
+            plugin = plugin_remedy("darknet_layer", node.op)
             return Obstacle("this type of layer is unknown", plugin)
         layer = self._layers[node.name]
         if (layer.stored or layer.parts) and not self.source.weights:

@@ -19,7 +19,7 @@ from regraft.graph.initialisers import role_by_name
 from regraft.lower.building import OpByOpFrontEnd
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle
-from regraft.lower.registry import is_built_in
+from regraft.lower.registry import is_built_in, plugin_remedy
 
 _WEIGHT_NAME = re.compile(r"[_.](weight|bias|gamma|beta|(moving|running)_(mean|var))$")
 
@@ -88,7 +88,7 @@ class MxnetFrontEnd(OpByOpFrontEnd):
             return None if node.name in self.source.weights else self._missing_weight
         if node.op == "Custom" and node.op not in self.lowerings:
             kind = node.attrs.get("op_type")
-            remedy = f'define it with @mxnet_op("{kind}") in a Python file and pass --plugin FILE'
+            remedy = plugin_remedy("mxnet_op", str(kind))
             return Obstacle(f"it runs the Python operator {kind}, which the files do not hold", remedy)
         for symbol in node.attrs.get(SUBGRAPHS, ()):
             for inner in self._current_nodes(symbol).values():

@@ -25,7 +25,7 @@ from regraft.graph.common import Value
 from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle
-from regraft.lower.registry import call
+from regraft.lower.registry import call, plugin_remedy
 
 _KEEPS_CHANNELS = re.compile(
     r".*(Constant|Copy|Dropout|Inception|Normalization|Pooling|ReLU|Spatial.*Padding|UpSampling.*)"
@@ -82,7 +82,7 @@ class Torch7FrontEnd(OpByOpFrontEnd):
     def obstacle(self, node: Node) -> Obstacle | None:
         if node.added or node.op in self.lowerings:
             return None
-        plugin = f'define it with @torch7_layer("{node.op}") in a Python file and pass --plugin FILE'
+        plugin = plugin_remedy("torch7_layer", node.op)
         return Obstacle("this class is unknown, and the file does not hold its code", plugin)
 
     def attributes(self, node: Node) -> Mapping[str, object]:

@@ -45,7 +45,7 @@ class BoundedLoops:
     def refilled(self, node: ir.Node, inputs: Inputs) -> list[Value] | None:
         """A stack that `node` pads with zeros to all its steps need not be cut at all."""
         whole = self._wholes.get(inputs[0]) if node.op_type == "Pad" and len(inputs) == 2 else None
-        pads = None if whole is None or inputs[1] is None else self.g.knowledge.sizes(inputs[1])
+        pads = None if whole is None or inputs[1] is None else self.g.known_sizes(inputs[1])
         if whole is None or pads is None or node.attributes.get_string("mode", "constant") != "constant":
             return None
         others = np.delete(pads, pads.size // 2)

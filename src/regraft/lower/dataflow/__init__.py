@@ -12,7 +12,7 @@ Nothing recurses along edges, so a graph may be of any depth. Only the nesting o
 
 from regraft.lower.dataflow.pruning import Pruned, prune
 from regraft.lower.dataflow.schedule import Write
-from regraft.lower.dataflow.traversal import STRUCTURAL
+from regraft.lower.dataflow.tracer import STRUCTURAL
 from regraft.lower.dataflow.walker import walk, walk_in_order
 
 __all__ = ["STRUCTURAL", "Pruned", "Write", "prune", "walk", "walk_in_order"]

@@ -9,11 +9,12 @@ from dataclasses import dataclass, replace
 from functools import partial, reduce
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.traversal import grouped, reach
 from regraft.graph.builder import Builder
 from regraft.graph.common import GUARD, Value, layer_of
 from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.regions import Region, Regions
-from regraft.lower.dataflow.traversal import IDENTITY, grouped, reach
+from regraft.lower.dataflow.tracer import IDENTITY
 from regraft.lower.registry import Lowering
 
 _MESSAGE_LENGTH = 200

@@ -10,8 +10,9 @@ from functools import cached_property
 from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError, nearest
+from regraft.core.traversal import grouped, reach
 from regraft.lower.dataflow.conditions import Guards, Side
-from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, Tracer, grouped, reach
+from regraft.lower.dataflow.tracer import STRUCTURAL, SWITCHES, Tracer
 
 
 @dataclass(frozen=True)

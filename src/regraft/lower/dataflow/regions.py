@@ -8,8 +8,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.traversal import post_order, reach
 from regraft.lower.dataflow.conditions import Guards, Side, frame_of
-from regraft.lower.dataflow.traversal import post_order, reach
 
 Region = tuple[Side | str, ...]
 

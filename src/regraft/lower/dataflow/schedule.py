@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.traversal import grouped, post_order, reach
 from regraft.lower.dataflow.conditions import Side
 from regraft.lower.dataflow.pruning import Pruned
-from regraft.lower.dataflow.traversal import COPIES, IDENTITY, grouped, post_order, reach
+from regraft.lower.dataflow.tracer import COPIES, IDENTITY
 
 _RANDOM = re.compile("random|multinomial|truncated_?normal|dropout", re.IGNORECASE)
 

@@ -96,7 +96,7 @@ class Blank(TensorList):
     element: Value | None
 
     def declared(self, g: Builder) -> Shape | None:
-        sizes = None if self.element is None else g.knowledge.sizes(self.element)
+        sizes = None if self.element is None else g.known_sizes(self.element)
         return None if sizes is None else tuple(n if type(n) is int and n >= 0 else None for n in sizes)
 
     def read(self, g: Builder, index: Value) -> Value:
@@ -240,7 +240,7 @@ def same_size(g: Builder, a: Value, b: Value) -> bool:
     """Whether two integer scalars are certain to be equal."""
     if uncast(a) is uncast(b):
         return True
-    x, y = (None if (sizes := g.knowledge.sizes(value)) is None else sizes.item() for value in (a, b))
+    x, y = (None if (sizes := g.known_sizes(value)) is None else sizes.item() for value in (a, b))
     return x is not None and getattr(x, "value", x) is not None and type(x) is type(y) and bool(x == y)
 
 

@@ -7,13 +7,14 @@ from functools import partial
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.traversal import reach
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.lower.dataflow import list_control_flow
 from regraft.lower.dataflow.pruning import Pruned
 from regraft.lower.dataflow.schedule import Block, Choice, Loop, Scheduler, Writes, operands
 from regraft.lower.dataflow.tensor_lists import Item, TensorList
-from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, reach
+from regraft.lower.dataflow.tracer import STRUCTURAL, SWITCHES
 
 MAX_BUILT_NESTING = 24  # protobuf does not parse an ONNX file that nests much deeper
 _LONGEST_LADDER = 8

@@ -23,7 +23,7 @@ from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow import Pruned
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan
-from regraft.lower.registry import call, is_built_in
+from regraft.lower.registry import call, is_built_in, plugin_remedy
 
 
 class CaffeFrontEnd(OpByOpFrontEnd):
@@ -82,7 +82,7 @@ class CaffeFrontEnd(OpByOpFrontEnd):
             return None
         layer = self._flow.layers[node.name]
         oddities = layer.settings.oddities()
-        plugin = f'define it with @caffe_layer("{node.op}") in a Python file and pass --plugin FILE'
+        plugin = plugin_remedy("caffe_layer", node.op)
         if self._net.binary and (oddities or layer.type not in STOCK_TYPES):
             reason = "it comes from a fork, whose settings a caffemodel does not name"
             return Obstacle(reason, "give the .prototxt as well", avoidable=False)

@@ -12,7 +12,7 @@ from regraft.formats.caffe.ops.axes import require_equal, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.ops.activations import sigmoid_cross_entropy
+from regraft.ops.losses import sigmoid_cross_entropy
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import flatten
 from regraft.ops.sizes import product

@@ -23,7 +23,7 @@ from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow import Pruned
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle
-from regraft.lower.registry import call, is_built_in
+from regraft.lower.registry import call, is_built_in, plugin_remedy
 
 _SINCE = {"gelu": (2, 4), "mish": (2, 12)}  # before that, an activation of this name was the user's own
 _IN_KERAS_2 = frozenset(
@@ -138,4 +138,4 @@ def _autocasts(step: Step, node: Node) -> bool:
 
 
 def _plugin(op: str) -> str:
-    return f'define it with @keras_layer("{op}") in a Python file and pass --plugin FILE'
+    return plugin_remedy("keras_layer", op)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.samediff.schema import CUSTOM, LOGIC, NUMBERED, Kind, Op, SameDiffNetwork, op_hash
-from regraft.lower.dataflow.traversal import COPIES, Tracer
+from regraft.lower.dataflow.tracer import COPIES, Tracer
 
 _STRUCTURAL = {
     "identity": "Identity",

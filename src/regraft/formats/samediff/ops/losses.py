@@ -9,7 +9,7 @@ from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.ops.activations import sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
+from regraft.ops.losses import sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
 
 _UNREDUCED, _SUM, _MEAN_BY_WEIGHT, _MEAN_BY_COUNT = range(4)
 

@@ -93,7 +93,7 @@ class _Sums:
             found = self._g.known(x)
             found = self._computed(x, depth) if found is None and depth else found
             if found is None:
-                found = np.empty(static_shape(x) or () if self._g.knowledge.sizes(x) is not None else 0, object)
+                found = np.empty(static_shape(x) or () if self._g.known_sizes(x) is not None else 0, object)
                 for index in range(found.size):
                     found.flat[index], self._next = self._next, self._next * self._UNIT
             self._sums[x] = found.astype(object)
@@ -104,7 +104,7 @@ class _Sums:
         if node is None or node.op_type not in ("Add", "Sub", "Cast", *REARRANGING) or len(node.outputs) != 1:
             return None
         moved = len(node.inputs) if node.op_type in ("Add", "Concat", "Sub") else 1
-        inputs = [y for y in node.inputs if y is not None and self._g.knowledge.sizes(y) is not None]
+        inputs = [y for y in node.inputs if y is not None and self._g.known_sizes(y) is not None]
         fixed = [self._g.known(y) for y in inputs[moved:]]
         if len(inputs) != len(node.inputs) or any(y is None for y in fixed):
             return None

@@ -5,10 +5,11 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.traversal import grouped, post_order, reach
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.input_types import GRADIENT
 from regraft.formats.tensorflow.lowering.state import variable_op
-from regraft.lower.dataflow.traversal import SWITCHES, Tracer, grouped, post_order, reach
+from regraft.lower.dataflow.tracer import SWITCHES, Tracer
 
 OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "ShapeN", "Size", "ZerosLike"])
 LOSS_OP = re.compile(r".*CrossEntropyWithLogits|.*Loss(V\d)?")

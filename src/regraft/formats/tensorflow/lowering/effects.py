@@ -7,7 +7,7 @@ from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.lowering import tables, update_ops
 from regraft.formats.tensorflow.lowering.state import Variables
 from regraft.lower.dataflow import Pruned, assertions
-from regraft.lower.dataflow.traversal import Tracer
+from regraft.lower.dataflow.tracer import Tracer
 from regraft.lower.front_end import Updates
 
 # TensorFlow runs these even if nothing reads their values. It drops an unread `Slice` or `EnsureShape`.

@@ -6,11 +6,11 @@ from weakref import WeakKeyDictionary
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.request import Shape, TensorSpec
+from regraft.core.traversal import grouped
 from regraft.formats.tensorflow.lowering import input_types
 from regraft.formats.tensorflow.lowering.initialisation import loaded
 from regraft.formats.tensorflow.lowering.inlining import flatten
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
-from regraft.lower.dataflow.traversal import grouped
 
 _made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
 

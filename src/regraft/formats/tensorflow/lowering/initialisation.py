@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
+from regraft.core.traversal import reach
 from regraft.formats.tensorflow.lowering.inlining import FUNCTIONAL
 from regraft.formats.tensorflow.lowering.state import Variables, variable_op
 from regraft.formats.tensorflow.lowering.tables import Tables
@@ -15,7 +16,7 @@ from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS
 from regraft.formats.tensorflow.lowering.variables import NOT_CONSTANT, holding, with_values
 from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
 from regraft.lower.dataflow.conditions import Guards
-from regraft.lower.dataflow.traversal import IDENTITY, Tracer, reach
+from regraft.lower.dataflow.tracer import IDENTITY, Tracer
 
 _SUFFIX = "/at_load"
 

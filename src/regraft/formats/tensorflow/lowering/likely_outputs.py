@@ -11,6 +11,7 @@ from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError, some
+from regraft.core.traversal import reach
 from regraft.formats.tensorflow.lowering.edges import OF_SHAPE, Flow, has_own_name
 from regraft.formats.tensorflow.lowering.flat_graph import FlatGraph
 from regraft.formats.tensorflow.lowering.input_types import GRADIENT
@@ -19,7 +20,7 @@ from regraft.formats.tensorflow.lowering.predictions import Prediction, Predicti
 from regraft.formats.tensorflow.lowering.trained_layers import Layers
 from regraft.formats.tensorflow.lowering.variables import UNSAVED
 from regraft.lower.dataflow.conditions import Guards
-from regraft.lower.dataflow.traversal import SWITCHES, Tracer, reach
+from regraft.lower.dataflow.tracer import SWITCHES, Tracer
 
 MAX_KINDS_OF_OUTPUT = 12
 

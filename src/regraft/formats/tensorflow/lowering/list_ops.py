@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.request import Blocker
+from regraft.core.traversal import grouped, reach
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
 from regraft.lower.dataflow.conditions import both
-from regraft.lower.dataflow.traversal import grouped, reach
 
 # Which input of an op is the list. For TensorArrays it is the last.
 _WRITES = {"TensorArrayWriteV2": -1, "TensorArrayWriteV3": -1, "TensorListPushBack": 0, "TensorListSetItem": 0}

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from regraft.core.dataflow import Node, Ref
+from regraft.core.traversal import reach
 from regraft.formats.tensorflow.lowering.edges import LOSS_OP, OF_SHAPE, Flow, has_own_name
 from regraft.formats.tensorflow.lowering.trained_layers import Layers
-from regraft.lower.dataflow.traversal import reach
 
 _REDUCTIONS = frozenset(["All", "Any", "Max", "Mean", "Min", "Prod", "Sum"])
 _SUMS = frozenset(["Add", "AddN", "AddV2"])

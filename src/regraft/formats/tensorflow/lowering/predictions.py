@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from regraft.core.traversal import reach
 from regraft.formats.tensorflow.lowering.edges import LOSS_OP, Flow, has_own_name
 from regraft.formats.tensorflow.lowering.losses import Losses
 from regraft.formats.tensorflow.lowering.trained_layers import Layers
-from regraft.lower.dataflow.traversal import reach
 
 _SCORE = ""  # stands for every node at which a score begins
 _SCOPE = re.compile(r"(_loss|_crossentropy|_error|cosine_similarity)(_\d+)?(/|$)")

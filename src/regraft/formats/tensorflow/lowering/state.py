@@ -21,7 +21,7 @@ from regraft.formats.tensorflow.lowering import update_ops
 from regraft.formats.tensorflow.reading.network import VARIABLES
 from regraft.lower.dataflow.conditions import Guards, Side, both
 from regraft.lower.dataflow.regions import Region, Regions
-from regraft.lower.dataflow.traversal import STRUCTURAL, SWITCHES, Tracer
+from regraft.lower.dataflow.tracer import STRUCTURAL, SWITCHES, Tracer
 
 _COPYING = frozenset(["Copy", "CopyHost", "DeepCopy", "ReadVariableOp", "Snapshot"])
 _BLIND_TO_VALUES = frozenset(["IsVariableInitialized", "Rank", "Shape", "Size", "VarIsInitializedOp", "VariableShape"])

@@ -14,7 +14,7 @@ from regraft.formats.tensorflow.lowering.table_ops import READERS, TEXT_FILES
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS
 from regraft.formats.tensorflow.lowering.variables import stored_at
 from regraft.formats.tensorflow.reading.network import TensorFlowNetwork
-from regraft.lower.dataflow.traversal import COPIES, Tracer
+from regraft.lower.dataflow.tracer import COPIES, Tracer
 
 _STATIC = ("HashTable", "HashTableV2")
 TABLES = (

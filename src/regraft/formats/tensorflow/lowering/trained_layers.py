@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
+from regraft.core.traversal import reach
 from regraft.formats.tensorflow.lowering.edges import Flow
 from regraft.formats.tensorflow.lowering.state import variable_op
-from regraft.lower.dataflow.traversal import reach
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")
 

@@ -18,10 +18,11 @@ from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
+from regraft.core.traversal import reach
 from regraft.core.weights import Weights
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS, updates_in_place
 from regraft.formats.tensorflow.reading.network import VARIABLES, TensorFlowNetwork
-from regraft.lower.dataflow.traversal import Tracer, reach
+from regraft.lower.dataflow.tracer import Tracer
 
 UNSAVED = (
     "it was not saved, and its key in the checkpoint is another variable's",

@@ -5,7 +5,8 @@ from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.ops.activations import activate, softmax_cross_entropy, sparse_cross_entropy
+from regraft.ops.activations import activate
+from regraft.ops.losses import softmax_cross_entropy, sparse_cross_entropy
 
 tensorflow_op("Softmax", "LogSoftmax")(lambda g, node, x: g.op(node.op, x))
 tensorflow_op("LeakyRelu")(lambda g, node, x: g.op("LeakyRelu", x, alpha=node.attr("alpha", 0.2)))

@@ -14,20 +14,9 @@ from regraft.graph.common import Value
 from regraft.graph.control_flow import cond
 from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.ops.checks import require
-from regraft.ops.lu import (
-    column_of,
-    determinant,
-    diagonal_of,
-    grid_of,
-    iterate,
-    lu_factors,
-    row_of,
-    signed_pivots,
-    size_of,
-    square,
-    wide,
-)
+from regraft.ops.lu import determinant, lu_factors, signed_pivots
 from regraft.ops.matrices import Band, band_part, grid, tensor_diagonal, tensor_from_diagonal
+from regraft.ops.matrix_loops import column_of, diagonal_of, grid_of, iterate, row_of, size_of, square, wide
 from regraft.ops.operands import integers, limits
 from regraft.ops.shapes import count_to, move_axis
 from regraft.ops.sizes import Size

@@ -27,7 +27,7 @@ from regraft.lower.dataflow import Pruned, Write, prune
 from regraft.lower.dataflow.regions import Regions
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan, Updates
-from regraft.lower.registry import Lowering, Registry, call, is_built_in
+from regraft.lower.registry import Lowering, Registry, call, is_built_in, plugin_remedy
 
 
 class TfliteFrontEnd(OpByOpFrontEnd):
@@ -134,7 +134,7 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         op = self._graph.operators.get(node.name)
         is_private = op is not None and op.is_custom and not op.flex_type
         reason = "it is a custom op, whose code the file does not hold" if is_private else "not supported"
-        return Obstacle(reason, f'define it with @tflite_op("{node.op}") in a Python file and pass --plugin FILE')
+        return Obstacle(reason, plugin_remedy("tflite_op", node.op))
 
     def refine(self, pruned: Pruned) -> Pruned:
         uniform = {name: replace(pruned.nodes[name], uniform=True) for name in flex.uniform_writes(pruned)}

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 
 from regraft.core.dataflow import Node
+from regraft.core.traversal import reach
 from regraft.formats.tflite.network import Operator
 from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
-from regraft.lower.dataflow.traversal import reach
 
 AUDIO_OPS = ("AudioSpectrogram", "Mfcc")
 

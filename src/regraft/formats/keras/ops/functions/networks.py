@@ -28,6 +28,7 @@ from regraft.ops import activations, sampling
 from regraft.ops.checks import in_range
 from regraft.ops.dense import add_bias
 from regraft.ops.indexing import hot
+from regraft.ops.losses import sigmoid_cross_entropy
 from regraft.ops.matrices import grid
 from regraft.ops.normalisation import standardise
 from regraft.ops.shapes import move_axis, reshape, unsqueeze
@@ -226,7 +227,7 @@ def sparse_cross_entropy(g: Builder, target: Json, output: Value, from_logits: b
 def binary_cross_entropy(g: Builder, target: Json, output: Value, from_logits: bool = False) -> Term:
     wanted = operand(g, target, g.dtype(output))
     if from_logits:
-        return Term(g, activations.sigmoid_cross_entropy(g, output, wanted.value))
+        return Term(g, sigmoid_cross_entropy(g, output, wanted.value))
     y = Term(g, output).op("Clip", _EPSILON, 1 - _EPSILON)
     return -(wanted * y.op("Log") + (1 - wanted) * (1 - y).op("Log"))
 
