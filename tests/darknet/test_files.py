@@ -168,3 +168,30 @@ def test_batch_pairs_files_by_name(tmp_path, cli):
     (zoo / "setup.cfg").write_text("[metadata]")
     cli("batch", zoo, "-o", tmp_path / "out", "--to", "onnx")
     assert {path.name for path in (tmp_path / "out").glob("*.onnx")} == {"yolo_final.onnx", "yolo-tiny.backup.onnx"}
+
+
+@pytest.mark.parametrize(
+    ("text", "key", "count"),
+    [
+        ("local_avgpool size=2 stride=2", "antialiasing=1", 0),
+        ("local_avgpool size=2 stride=2", "maxpool_depth=1", 0),
+        ("deconv size=2 stride=2", "antialiasing=1", 9),
+        ("deconv size=2 stride=2", "stride_x=1", 9),
+        ("deconv size=3 pad=1", "dilation=2", 19),
+        ("deconv filters=3", "flipped=1", 9),
+        ("local", "padding=1", 12),
+        ("connected", "cbn=1", 9),
+        ("crnn pad=1", "antialiasing=1", 39),
+    ],
+)
+def test_a_key_of_another_type_of_section_is_ignored(tmp_path, text, key, count):
+    """Darknet's parser for these sections never looks the key up."""
+    values = np.sin(np.arange(count)) / 9
+    assert_close(result(network(tmp_path, f"{text} {key}", values)), result(network(tmp_path, text, values)))
+
+
+def test_weights_alone_that_end_inside_a_value_are_refused(tmp_path):
+    _, path = network(tmp_path, "conv", np.ones(3))
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(RegraftError, match="net.weights: the file is truncated"):
+        regraft.convert(path, output=tmp_path / "net.npz")

@@ -71,7 +71,7 @@ def parse(path: Path) -> list[Section]:
     """The first is [net]. Comments may be in any encoding."""
     sections: list[Section] = []
     options: dict[str, str] = {}
-    for number, spaced in enumerate(path.read_text("utf-8-sig", "replace").split("\n"), 1):
+    for number, spaced in enumerate(path.read_text("utf-8-sig", "backslashreplace").split("\n"), 1):
         line = "".join(spaced.split())
         key, _, value = line.partition("=")
         if line.startswith("["):

@@ -22,6 +22,20 @@ HEADS = ("yolo", "Gaussian_yolo", "region", "detection")
 LOSSES = ("cost", "contrastive")
 STATISTICS = ("scales", "rolling_mean", "rolling_variance")
 
+# Sections share code here that they do not share in Darknet, where only the ones listed look these keys up.
+_READ_ONLY_BY = {
+    **dict.fromkeys(("cbn", "flipped"), ("convolutional",)),
+    **dict.fromkeys(("stride_x", "stride_y"), ("convolutional", "local_avgpool", "maxpool")),
+    **dict.fromkeys(("hidden_filters", "output_filters"), ("crnn",)),
+    "antialiasing": ("convolutional", "maxpool"),
+    "dilation": ("conv_lstm", "convolutional", "crnn"),
+    "flatten": ("reorg",),
+    "logistic": ("rnn",),
+    "maxpool_depth": ("maxpool",),
+    "padding": ("conv_lstm", "convolutional", "crnn", "deconvolutional", "local_avgpool", "maxpool"),
+    "peephole": ("conv_lstm",),
+}
+
 
 class Image(NamedTuple):
     channels: int
@@ -257,12 +271,18 @@ def lay_out(sections: Sequence[Section], pjreddie: bool) -> list[Layer]:
     for section in sections[1:]:
         name = str(len(layers))
         layer = Layer(section.kind, section.line, section.options, name, [previous], [shape], shape, name, pjreddie)
+        if layer.kind in _RULES:
+            layer.options = {key: text for key, text in section.options.items() if _is_read(key, layer.kind)}
         with within(layer.place):
             _connect(layer, layers)
             _measure(layer, layers)
         layers.append(layer)
         previous, shape = _result_of(layer), layer.shape
     return layers
+
+
+def _is_read(key: str, kind: str) -> bool:
+    return key not in _READ_ONLY_BY or kind in _READ_ONLY_BY[key]
 
 
 def _result_of(layer: Layer) -> str:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -38,10 +39,10 @@ class DarknetFrontEnd(OpByOpFrontEnd):
     def __init__(self, source: Source, request: Request) -> None:
         super().__init__(source, request)
         assert isinstance(source.network, Net)
-        self._net, self._image = source.network, input_image(source.network.settings)
+        self._net, self._image = source.network, input_image(source.network.sections[0])
         self._layers = {layer.name: layer for layer in self._net.layers if layer.kind not in LOSSES}
         self._heads = [layer for layer in self._layers.values() if layer.kind in HEADS]
-        self._weights: dict[str, Value] = {}
+        self._weight = cache(lambda name: Builder.weight(source.weights[name], name))  # layers may share one
         nodes = {name: Node(name, layer.kind, tuple(map(Ref, layer.inputs))) for name, layer in self._layers.items()}
         names = {name: Ref(name) for name in (INPUT, *nodes)}
         if self._heads:
@@ -61,7 +62,7 @@ class DarknetFrontEnd(OpByOpFrontEnd):
 
     def declared_type(self, ref: Ref) -> TensorSpec:
         """A network that gives only a count of `inputs` also takes plain rows."""
-        is_flat = ref in self.inputs and "height" not in self._net.settings.options
+        is_flat = ref in self.inputs and "height" not in self._net.sections[0].options
         return TensorSpec(None, FLOAT) if is_flat else self.likely_type(ref)
 
     def image_transforms(self, plan: Plan) -> Mapping[str, ImageTransform]:
@@ -95,11 +96,8 @@ class DarknetFrontEnd(OpByOpFrontEnd):
         for x, source in zip(values, layer.sources, strict=True):
             if g.rank(x) != 4 or g.shape(x)[1] not in (None, source.channels):
                 raise RegraftError(f"it takes images of {source.channels} channels, not the shape {g.shape(x)}")
-        return results_of(call(self.lowerings[node.op], g, self._with_weights(g, layer), *values))
+        return results_of(call(self.lowerings[node.op], g, self._with_weights(layer), *values))
 
-    def _with_weights(self, g: Builder, layer: Layer) -> Layer:
-        names = {key: f"{layer.owner}/{key}" for key in layer.stored}
-        for name in set(names.values()) - self._weights.keys():
-            self._weights[name] = g.weight(self.source.weights[name], name)
-        parts = {name: self._with_weights(g, part) for name, part in layer.parts.items()}
-        return replace(layer, weights={key: self._weights[name] for key, name in names.items()}, parts=parts)
+    def _with_weights(self, layer: Layer) -> Layer:
+        parts = {name: self._with_weights(part) for name, part in layer.parts.items()}
+        return replace(layer, weights={key: self._weight(f"{layer.owner}/{key}") for key in layer.stored}, parts=parts)

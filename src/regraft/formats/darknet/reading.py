@@ -33,7 +33,7 @@ _PJREDDIE = (0, 2, 0)  # AlexeyAB's fork writes 0.2.5
 
 @dataclass(frozen=True)
 class Net:
-    settings: cfg.Section
+    sections: Sequence[cfg.Section]  # as they are written, with [net] first
     layers: Sequence[Layer]
 
 
@@ -60,7 +60,8 @@ def _header(path: Path) -> tuple[tuple[int, ...], int]:
 
 def _bare_weights(path: Path) -> Source:
     version, start = _header(path)
-    values = Tensor.in_file(path, start, ((path.stat().st_size - start) // 4,), _FLOAT)
+    # The count is rounded up, so that reading a file which ends inside a value finds it truncated.
+    values = Tensor.in_file(path, start, (-((start - path.stat().st_size) // 4),), _FLOAT)
     return Source(
         _FORMAT,
         (path,),
@@ -82,14 +83,12 @@ def _network(path: Path) -> Source:
                 layer.tree = twin.tree = cfg.parse_tree(trees[layer.name])
     detects = any(layer.kind in HEADS for layer in forks[0])
     facts = {"decoded": "fetch boxes and scores"} if detects else {}
-    alone = Source(_FORMAT, (path, *trees.values()), Weights({}), Net(sections[0], forks[0]), facts=facts)
+    alone = Source(_FORMAT, (path, *trees.values()), Weights({}), Net(sections, forks[0]), facts=facts)
 
     def join(other: Source) -> Source:
         with within(other.files[0]):
             layers, tensors = (_cut_up if other.format == _FORMAT else _by_name)(other, forks, path)
-        return replace(
-            alone, weights=Weights(tensors), network=Net(sections[0], layers), facts={**other.facts, **facts}
-        )
+        return replace(alone, weights=Weights(tensors), network=Net(sections, layers), facts={**other.facts, **facts})
 
     return replace(alone, join=join)
 
@@ -150,9 +149,10 @@ def _by_name(other: Source, forks: Sequence[list[Layer]], network: Path) -> tupl
 
 def outline(source: Source) -> Outline:
     assert isinstance(source.network, Net)
-    layers = {INPUT: LayerOutline("net", attributes=dict(source.network.settings.options))}
-    for layer in source.network.layers:
-        settings = {key: value.partition("#")[0] for key, value in layer.options.items()}
+    net, *sections = source.network.sections
+    layers = {INPUT: LayerOutline("net", attributes=net.options)}
+    for section, layer in zip(sections, source.network.layers, strict=True):
+        settings = {key: value.partition("#")[0] for key, value in section.options.items()}
         settings |= {"tree": brief(str(layer.tree))} if layer.tree else {}
         layers[layer.name] = LayerOutline(layer.kind, tuple(layer.inputs), (), settings)
     return layers

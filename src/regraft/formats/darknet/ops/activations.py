@@ -59,7 +59,7 @@ def activate(g: Builder, layer: Layer, x: Value, default: str = "linear") -> Val
     return _ACTIVATIONS[name](Term(g, x)).value
 
 
-darknet_layer.functions({"empty": lambda g, x: x, "logistic": lambda g, x: g.op("Sigmoid", x)})
+darknet_layer.formulas({"empty": _ACTIVATIONS["linear"], "logistic": _ACTIVATIONS["logistic"]})
 darknet_layer.functions({"l2norm": lambda g, x: l2_normalise(g, x, [1], eps=0)})
 
 

@@ -1,6 +1,5 @@
 """Layers that join the results of earlier ones."""
 
-import functools
 import operator
 
 from regraft.core.errors import RegraftError
@@ -9,8 +8,9 @@ from regraft.formats.darknet.layers import Image, Layer
 from regraft.formats.darknet.ops.activations import activate, shares
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, compute, larger
+from regraft.graph.formulas import Term, compute, larger, plain
 from regraft.ops.checks import same_shape
+from regraft.ops.elementwise import fold
 from regraft.ops.joining import unstack
 from regraft.ops.padding import pad_space
 from regraft.ops.shapes import full_like, reshape, unsqueeze
@@ -40,7 +40,7 @@ def shortcut(g: Builder, layer: Layer, x: Value, *others: Value) -> Value:
         terms[1] *= beta
     if layer.weights:
         terms = [each * factor for each, factor in zip(terms, _factors(g, layer), strict=True)]
-    return activate(g, layer, functools.reduce(operator.add, terms).value)
+    return activate(g, layer, fold(g, "add", map(plain, terms)))
 
 
 def _fitted(g: Builder, x: Value, source: Image, like: Value, target: Image) -> Value:

@@ -77,7 +77,7 @@ def upsampling(g: Builder, layer: Layer, x: Value) -> Value:
 
 @darknet_layer("reorg", "reorg3d")
 def reorg(g: Builder, layer: Layer, x: Value) -> Value:
-    """Each of the two moves blocks properly in one direction. In the other, it takes its buffer for another shape."""
+    """[reorg] with reverse=1, and [reorg3d] without, move blocks properly. The others misread their input's shape."""
     stride, reverse, (batch, _, *plane) = layer.count("stride"), layer.integer("reverse"), g.sizes(x)
     channels = layer.sources[0].channels
     if not reverse:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from regraft.formats.darknet import darknet_layer
-from regraft.formats.darknet.layers import Layer
+from regraft.formats.darknet.layers import STATISTICS, Layer
 from regraft.formats.darknet.ops.activations import activate
 from regraft.formats.darknet.ops.spatial import blurred
 from regraft.graph.builder import Builder
@@ -20,7 +20,7 @@ from regraft.ops.shapes import unsqueeze
 
 @darknet_layer("batchnorm")
 def normalise(g: Builder, layer: Layer, x: Value) -> Value:
-    scales, mean, variance = (layer.weights[key] for key in ("scales", "rolling_mean", "rolling_variance"))
+    scales, mean, variance = (layer.weights[key] for key in STATISTICS)
     biases = layer.weights.get("biases") or g.constant(np.zeros(layer.stored["scales"], np.float32))
     return batch_norm(g, x, scales, biases, mean, variance, eps=1e-5, axis=1)
 
