@@ -87,9 +87,10 @@ def entry(shape, start, end):
         (f'"v": {entry([4], 0, 4)}, "w": {entry([2], 2, 4)}', "w overlaps"),
         (f'"w": {entry([2], 0, 2)}, "w": {entry([2], 2, 4)}', "w twice"),
         (f'"w": {entry([2], 0, 2)}', "2 bytes follow"),
+        (f'"__metadata__": ["alpha"], "w": {entry([4], 0, 4)}', "__metadata__ is not"),
         ('"w": ' + "[" * 100_000, "header is damaged"),
     ],
-    ids=["too-long", "too-large", "negative", "overlap", "repeat", "leftover", "nested"],
+    ids=["too-long", "too-large", "negative", "overlap", "repeat", "leftover", "metadata", "nested"],
 )
 def test_safetensors_headers(header, message, tmp_path):
     text = f"{{{header}}}".encode()
@@ -142,3 +143,12 @@ def test_an_index_and_its_shards_must_agree(shard, names, message, tmp_path):
     write(tmp_path / "one.safetensors", "safetensors", VALUES)
     with pytest.raises(RegraftError, match=message):
         regraft.load(indexed(tmp_path, shard, names))
+
+
+def test_a_tensor_that_is_in_two_shards_is_refused(tmp_path):
+    write(tmp_path / "one.safetensors", "safetensors", {"a": np.zeros(2)})
+    write(tmp_path / "two.safetensors", "safetensors", {"a": np.ones(2), "b": np.ones(2)})
+    index = tmp_path / "model.index.json"
+    index.write_text(json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}))
+    with pytest.raises(RegraftError, match="a in two.safetensors"):
+        regraft.load(index)

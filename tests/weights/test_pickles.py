@@ -137,7 +137,9 @@ def test_a_string_longer_than_the_file_is_refused_before_it_is_allocated():
         unpickle(io.BytesIO(pickle.BINBYTES8 + struct.pack("<Q", 1 << 50) + b"abc."))
 
 
-def test_stylegan_networks_get_the_scopes_of_loading(tmp_path, monkeypatch):
+@pytest.fixture
+def made(monkeypatch):
+    """Makes a StyleGAN network with one variable."""
     network = type("Network", (), {"__module__": "dnnlib.tflib.network"})
     for name in ("dnnlib", "dnnlib.tflib", "dnnlib.tflib.network"):
         monkeypatch.setitem(sys.modules, name, types.SimpleNamespace(Network=network))
@@ -147,9 +149,24 @@ def test_stylegan_networks_get_the_scopes_of_loading(tmp_path, monkeypatch):
         net.__dict__.update(version=4, name=name, components=components, variables=[("a/w", np.float32(value))])
         return net
 
+    return made
+
+
+def test_stylegan_networks_get_the_scopes_of_loading(tmp_path, made):
     nets = made("G", 1, mapping=made("G_mapping", 2)), made("D", 3), made("Gs", 4, mapping=made("G_mapping", 5))
     expected = {"G/a/w": 1, "G_mapping/a/w": 2, "D/a/w": 3, "Gs/a/w": 4, "G_mapping_1/a/w": 5}
     assert arrays(dumped(tmp_path, nets)) == expected
+
+
+def test_no_array_of_a_stylegan_pickle_is_passed_over(tmp_path, made):
+    inside_an_object = made("G", 1), types.SimpleNamespace(best=made("D", 2))
+    assert arrays(dumped(tmp_path, inside_an_object)) == {"G/a/w": 1, "D/a/w": 2}
+    with pytest.raises(RegraftError, match="an array lies beside the networks"):
+        arrays(dumped(tmp_path, (made("G", 1), types.SimpleNamespace(latents=np.ones(2)))))
+    twice = made("G", 1)
+    twice.variables.append(("a/w", np.float32(2)))
+    with pytest.raises(RegraftError, match="both be named G/a/w"):
+        arrays(dumped(tmp_path, twice))
 
 
 def test_tensors_inside_an_object_are_named_by_its_attributes(tmp_path):

@@ -16,7 +16,7 @@ from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
 from regraft.formats.record import Format, Reader
-from regraft.wire.pickle_tensors import MAX_DEPTH, mapping_of
+from regraft.wire.pickle_tensors import MAX_DEPTH
 from regraft.wire.pickle_text import Describer
 from regraft.wire.pickled_arrays import as_array, is_array
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
@@ -43,6 +43,8 @@ def read(path: Path, selection: Selection) -> Source:
         scopes.append(_unique(state["name"], scopes))
         for variable in state["variables"]:
             name, tensor = _variable(variable, scopes[-1])
+            if name in tensors:
+                raise RegraftError(f"two tensors would both be named {name}")
             tensors[name] = located(tensor, f"{path}: {name}")
     variables = frozenset(id(state["variables"]) for state in networks)
     weights = Weights(tensors, extras=[_Settings(root, variables)])
@@ -77,10 +79,13 @@ def _networks(root: object) -> list[dict[str, Any]]:
                 yield state
             case Call(name="Network"):
                 raise RegraftError("a network has no name or no variables", f"the file is damaged: {AGAIN}")
-            case Call() if is_array(value):
+            case Call() if is_array(value) and value.name != "scalar":
                 raise RegraftError("an array lies beside the networks, and has no name", "save it in a file of its own")
-            case _:
-                for part in value if isinstance(value, list | tuple) else (mapping_of(value) or {}).values():
+            case Call():
+                for part in (value.args, value.items, value.entries, value.state):
+                    yield from inside(part, depth + 1)
+            case list() | tuple() | dict():
+                for part in value.values() if isinstance(value, dict) else value:
                     yield from inside(part, depth + 1)
 
     return list(inside(root, 0))

@@ -60,8 +60,8 @@ def read_sharded(index: Path, read_shard: Callable[[Path], Weights]) -> tuple[tu
     for name, file in homes.items():
         if name not in shards[file]:
             raise RegraftError(f"{index}: {name} is not in {file}", "the index and the shards are of different models")
-    if strays := [f"{name} in {file}" for file, shard in shards.items() for name in shard if name not in homes]:
-        raise RegraftError(f"{index}: the shards hold tensors that the index does not list", *some(strays))
+    if strays := [f"{name} in {file}" for file, shard in shards.items() for name in shard if homes.get(name) != file]:
+        raise RegraftError(f"{index}: the shards hold tensors that the index does not list in them", *some(strays))
     files = (index, *(index.parent / file for file in shards))
     return files, Weights({name: shards[file][name] for name, file in homes.items()})
 

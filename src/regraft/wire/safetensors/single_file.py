@@ -56,7 +56,9 @@ PACKED = {"F4": ("float4_e2m1fn", 4), "F6_E2M3": ("float6_e2m3fn", 6), "F6_E3M2"
 def read_file(path: Path) -> tuple[Weights, dict[str, str]]:
     """Its tensors and its metadata."""
     header, data = _read_header(path)
-    metadata = header.pop(METADATA, None)
+    metadata = header.pop(METADATA, None) or {}
+    if not isinstance(metadata, dict):
+        raise RegraftError(f"{path}: the header is damaged: {METADATA} is not a JSON object", AGAIN)
     tensors, ranges = {}, []
     for name, entry in header.items():
         with within(f"{path}: {name}"):
@@ -70,8 +72,8 @@ def read_file(path: Path) -> tuple[Weights, dict[str, str]]:
         reached = end
     if reached != data.size:
         raise RegraftError(f"{path}: {data.size - reached:,} bytes follow the header's last tensor", AGAIN)
-    entries = metadata if isinstance(metadata, dict) else {}
-    return Weights(tensors), {key: text if isinstance(text, str) else json.dumps(text) for key, text in entries.items()}
+    texts = {key: value if isinstance(value, str) else json.dumps(value) for key, value in metadata.items()}
+    return Weights(tensors), texts
 
 
 def _read_header(path: Path) -> tuple[dict[str, Any], InFile]:
