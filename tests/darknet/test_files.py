@@ -193,5 +193,5 @@ def test_a_key_of_another_type_of_section_is_ignored(tmp_path, text, key, count)
 def test_weights_alone_that_end_inside_a_value_are_refused(tmp_path):
     _, path = network(tmp_path, "conv", np.ones(3))
     path.write_bytes(path.read_bytes()[:-1])
-    with pytest.raises(RegraftError, match="net.weights: the file is truncated"):
+    with pytest.raises(RegraftError, match=r"net\.weights: the file is truncated"):
         regraft.convert(path, output=tmp_path / "net.npz")

@@ -150,5 +150,5 @@ def test_a_tensor_that_is_in_two_shards_is_refused(tmp_path):
     write(tmp_path / "two.safetensors", "safetensors", {"a": np.ones(2), "b": np.ones(2)})
     index = tmp_path / "model.index.json"
     index.write_text(json.dumps({"weight_map": {"a": "one.safetensors", "b": "two.safetensors"}}))
-    with pytest.raises(RegraftError, match="a in two.safetensors"):
+    with pytest.raises(RegraftError, match=r"a in two\.safetensors"):
         regraft.load(index)

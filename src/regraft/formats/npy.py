@@ -22,8 +22,8 @@ from regraft.wire.pickle_tree import Leaf, Tree
 from regraft.wire.pickled_arrays import is_foreign
 from regraft.wire.pickling import Parts
 from regraft.wire.stored_tensors import LONE_NAME, InFile, numpy_layout
+from regraft.wire.streaming import write_all
 from regraft.wire.unpickling import unpickle
-from regraft.wire.weight_files import write_all
 
 
 def matches(probe: Probe) -> bool:

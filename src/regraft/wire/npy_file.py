@@ -15,8 +15,8 @@ from regraft.core.tensor import Tensor
 from regraft.wire.pickled_arrays import array_record, as_array, is_array
 from regraft.wire.pickling import Aliases, Parts, Streamed, pickled
 from regraft.wire.stored_tensors import Text, checked_shape
+from regraft.wire.streaming import raw_bytes
 from regraft.wire.unpickling import Call
-from regraft.wire.weight_files import raw_bytes
 
 MAGIC = b"\x93NUMPY"
 MAX_BYTES = 10_000  # NumPy's own limit.

@@ -10,7 +10,6 @@ from regraft.core.weights import Weights
 from regraft.wire.pickle_tree import Branch, Dialect, Holder, Leaf, Node, Plain, Tree
 from regraft.wire.pickling import Aliases, code_in
 from regraft.wire.unpickling import Call, Members
-from regraft.wire.weight_files import nested
 
 
 def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, object], object]) -> tuple[Any, Aliases]:
@@ -19,13 +18,33 @@ def refilled(weights: Weights, dialect: Dialect, record: Callable[[str, object],
     if tree is not None:
         _refuse_code(tree)
     copy = _Copy(weights, tree.leaves if tree else {}, record)
-    tensors = nested(weights, dialect.separator, copy.leaf)
+    tensors = _nested(weights, dialect.separator, copy.leaf)
     match tree and tree.root:
         case Leaf(name=name) if list(tensors) == [name]:
             return tensors[name], copy.aliases
         case Branch() as root:
             return copy.branch(root, tensors), copy.aliases
     return tensors, copy.aliases
+
+
+def _nested(weights: Weights, separator: str, leaf: Callable[[str], Any]) -> dict[Any, Any]:
+    """Dicts within dicts that lead to `leaf(name)` for each name, as `weights.nesting` has them.
+
+    A name stays flat where its keys would not be read back as that name, or where one of them is itself a tensor's.
+    """
+    paths = {name: weights.nesting.get(name, (name,)) for name in weights}
+    paths = {name: keys if separator.join(map(str, keys)) == name else (name,) for name, keys in paths.items()}
+    taken = {separator.join(map(str, keys[:end])) for keys in paths.values() for end in range(1, len(keys))}
+    clashes = taken & paths.keys()
+    root: dict[Any, Any] = {}
+    for name, keys in paths.items():
+        if clashes and any(separator.join(map(str, keys[:end])) in clashes for end in range(1, len(keys))):
+            keys = (name,)
+        level = root
+        for key in keys[:-1]:
+            level = level.setdefault(key, {})
+        level[keys[-1]] = leaf(name)
+    return root
 
 
 class _Copy:

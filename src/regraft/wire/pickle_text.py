@@ -34,7 +34,9 @@ class Describer:
         if not parts:
             return {name: self.text(value)}
         self._opened.add(id(value))
-        found = {name: _class_name(value)} if isinstance(value, Call) and value.name != "OrderedDict" else {}
+        found = (
+            {name: f"{value.module}.{value.name}"} if isinstance(value, Call) and value.name != "OrderedDict" else {}
+        )
         for key, part in parts.items():
             found |= self._values(f"{name}{self._separator}{key}" if name else key, part, depth + 1)
         return found
@@ -83,7 +85,7 @@ class Describer:
 
 def _named_parts(value: object) -> dict[str, Any] | None:
     match value:
-        case list() if len(value) <= _NAMED_ITEMS and not isinstance(value, Members) and any(map(_is_dict, value)):
+        case list() if len(value) <= _NAMED_ITEMS and not isinstance(value, Members) and any(map(_has_keys, value)):
             return {str(index): item for index, item in enumerate(value)}
         case dict() if all(isinstance(key, str) for key in value):
             return value
@@ -94,9 +96,5 @@ def _named_parts(value: object) -> dict[str, Any] | None:
     return None
 
 
-def _is_dict(value: object) -> bool:
+def _has_keys(value: object) -> bool:
     return isinstance(value, dict | Call)
-
-
-def _class_name(value: Call) -> str:
-    return f"{value.module}.{value.name}"

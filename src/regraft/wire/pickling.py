@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regraft.core.errors import RegraftError
-from regraft.wire.stored_tensors import InFile
+from regraft.wire.stored_tensors import InFile, chunks_of
 from regraft.wire.unpickling import ByteArray, Call, Global, Members
 
 Parts = Iterator[bytes | memoryview]
@@ -113,7 +113,7 @@ class _Pickler:
             case bytes():
                 yield from self._bytes(Streamed(len(value), [value]))
             case InFile():
-                yield from self._bytes(Streamed(value.size, (chunk.data for chunk in value.read(0, value.size))))
+                yield from self._bytes(Streamed(value.size, chunks_of(value)))
             case Streamed():
                 yield from self._bytes(value)
             case tuple():

@@ -37,9 +37,9 @@ class Message:
     def texts(self, number: int) -> list[str]:
         return [text_of(self.buffer[field.start : field.end]) for field in self.parts(number)]
 
-    def integer(self, number: int) -> int:
+    def integer(self, number: int, default: int = 0) -> int:
         found = self.parts(number, VARINT)
-        return varint(self.buffer, found[-1].start)[0] if found else 0
+        return varint(self.buffer, found[-1].start)[0] if found else default
 
     def integers(self, number: int) -> list[int]:
         """A repeated integer, packed or not, without its sign."""

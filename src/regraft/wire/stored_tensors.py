@@ -78,8 +78,12 @@ class Text(Tensor):
     """Strings that NumPy stored as text, and not as bytes."""
 
 
+def chunks_of(region: Region, offset: int = 0) -> Iterator[memoryview]:
+    return (chunk.data for chunk in region.read(offset, region.size - offset))
+
+
 def read_all(region: Region, offset: int = 0) -> bytes:
-    return b"".join(chunk.data for chunk in region.read(offset, region.size - offset))
+    return b"".join(chunks_of(region, offset))
 
 
 def checked_shape(sizes: object) -> tuple[int, ...]:

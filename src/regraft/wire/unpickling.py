@@ -193,7 +193,7 @@ def _key(key: object) -> Any:
     return Call(None, (key,)) if nested or isinstance(key, Members) else key
 
 
-def _call(function: object, args: object, created: bool = False) -> Any:
+def _call(function: object, args: object, *, created: bool = False) -> Any:
     """Only the calls by which old protocols spell built-in values are worked out."""
     if not isinstance(args, tuple):
         raise TypeError
@@ -219,7 +219,11 @@ def _call(function: object, args: object, created: bool = False) -> Any:
 
 
 def _created(kind: object, args: object, keywords: object) -> Any:
-    return Call(Global("copyreg", "__newobj_ex__"), (kind, args, keywords)) if keywords else _call(kind, args, True)
+    return (
+        Call(Global("copyreg", "__newobj_ex__"), (kind, args, keywords))
+        if keywords
+        else _call(kind, args, created=True)
+    )
 
 
 def _mutable(data: bytes | InFile) -> bytes | InFile:
@@ -295,7 +299,7 @@ _VALUES: dict[bytes, Callable[[_Machine], Any]] = {
     pickle.GLOBAL: lambda m: m.named(),
     pickle.STACK_GLOBAL: lambda m: _global(*m.last(2)),
     pickle.REDUCE: lambda m: _call(*m.last(2)),
-    pickle.NEWOBJ: lambda m: _call(*[*m.last(2), True]),
+    pickle.NEWOBJ: lambda m: _call(*m.last(2), created=True),
     pickle.NEWOBJ_EX: lambda m: _created(*m.last(3)),
     pickle.INST: lambda m: _instance([m.named(), *m.marked()]),
     pickle.OBJ: lambda m: _instance(m.marked()),

@@ -20,7 +20,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe
 from regraft.core.tensor import CHUNK_BYTES, read_range
 from regraft.wire.stored_tensors import FilePart, InFile
-from regraft.wire.weight_files import write_all
+from regraft.wire.streaming import write_all
 
 _LOCAL_HEADER = struct.Struct("<4s22xHH")
 _DEFLATE_RATIO = 1032  # The most that one deflated byte can stand for.

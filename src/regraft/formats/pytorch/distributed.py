@@ -6,7 +6,6 @@ chunk is a whole `torch.save` archive, and so is each value that is no tensor. C
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +14,13 @@ import numpy as np
 from regraft.core.dtypes import Array, DType
 from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.file_listing import Group, Listing
+from regraft.core.source import Probe
 from regraft.core.tensor import Tensor
 from regraft.formats.pytorch import containers
 from regraft.formats.pytorch.pickled_objects import rebuild, torch_dtype
 from regraft.wire import shards
 from regraft.wire.pickle_tensors import MAX_DEPTH
+from regraft.wire.sliced_tensors import Slice, assembled
 from regraft.wire.stored_tensors import InFile, checked_shape, unreadable
 from regraft.wire.unpickling import Call, unpickle_all
 
@@ -33,12 +34,7 @@ Places = dict[tuple[str, Shape | None], InFile]  # by a value's name and its chu
 def folder_of(path: Path) -> Path | None:
     """The checkpoint that a folder, its `.metadata` or one of its shards stands for."""
     folder = path.parent if path.is_file() and (path.name == METADATA or path.suffix.lower() == _SUFFIX) else path
-    return folder if (folder / METADATA).is_file() and b"state_dict_metadata" in _head(folder / METADATA) else None
-
-
-def _head(path: Path) -> bytes:
-    with path.open("rb") as file:
-        return file.read(200)
+    return folder if b"state_dict_metadata" in Probe(folder / METADATA).head else None
 
 
 def find_models(listing: Listing) -> Iterator[Group]:
@@ -57,9 +53,8 @@ def load(folder: Path) -> tuple[tuple[Path, ...], object]:
         for name, item in fields["state_dict_metadata"].items():
             with within(name):
                 is_plain = item.name == "BytesStorageMetadata"
-                root.put(
-                    keys.get(name, (name,)), _saved(places[name, None]) if is_plain else _tensor(name, item, places)
-                )
+                value = _saved(places[name, None]) if is_plain else _tensor(name, item, places)
+                root.put(keys.get(name, (name,)), value)
     except (AttributeError, LookupError, TypeError, ValueError):
         raise RegraftError(f"{folder / METADATA}: it is damaged, or lacks the place of a tensor", AGAIN) from None
     return (folder / METADATA, *dict.fromkeys(place.path for place in places.values())), root.finished()
@@ -94,54 +89,29 @@ def _saved(place: InFile) -> object:
     return containers.load_zip(place.path, place).root
 
 
-@dataclass(frozen=True)
-class _Chunk:
-    offsets: Shape
-    shape: Shape
-    place: InFile
-
-    def tensor(self, dtype: DType) -> Tensor:
-        value = _saved(self.place)
-        for _ in range(MAX_DEPTH):
-            value = value if isinstance(value, Tensor) else rebuild(value, containers.load_embedded)
-        if not isinstance(value, Tensor) or (value.shape, value.dtype) != (self.shape, dtype):
-            raise RegraftError(f"{self.place.path.name} holds another tensor than {METADATA} says", AGAIN)
-        return value
-
-    @property
-    def index(self) -> tuple[slice, ...]:
-        return tuple(slice(start, start + size) for start, size in zip(self.offsets, self.shape, strict=True))
-
-
 def _tensor(name: str, item: Call, places: Places) -> Tensor:
     properties, shape = item.state["properties"].state, _shape(item.state["size"])
     kind = (properties["dtype"] if isinstance(properties, dict) else properties[0]).name
     if (dtype := torch_dtype(kind)).type is np.void:
         return unreadable(shape, dtype, f"the type torch.{kind} is not supported")
-    boxes = sorted((_shape(chunk.state["offsets"]), _shape(chunk.state["sizes"])) for chunk in item.state["chunks"])
-    chunks = [_Chunk(offsets, sizes, places[name, offsets]) for offsets, sizes in boxes if math.prod(sizes)]
-    _check_cover(shape, dtype, chunks)
-    if all(chunk.shape[1:] == shape[1:] for chunk in chunks):
-        return Tensor(shape, dtype, stream=lambda: (part for one in chunks for part in one.tensor(dtype).chunks()))
-
-    def assembled() -> Array:
-        whole = np.empty(shape, dtype)
-        for chunk in chunks:
-            whole[chunk.index] = chunk.tensor(dtype).numpy()
-        return whole
-
-    return Tensor(shape, dtype, assembled)
+    boxes = [(_shape(chunk.state["offsets"]), _shape(chunk.state["sizes"])) for chunk in item.state["chunks"]]
+    slices = [Slice(start, _chunk(places[name, start], sizes, dtype)) for start, sizes in boxes if math.prod(sizes)]
+    return assembled(shape, dtype, slices)
 
 
-def _check_cover(shape: Shape, dtype: DType, chunks: Sequence[_Chunk]) -> None:
-    """Chunks that lie inside the tensor, do not overlap and add up to its size leave no value out."""
-    starts = np.array([chunk.offsets for chunk in chunks], np.int64).reshape(len(chunks), len(shape))
-    ends = starts + np.array([chunk.shape for chunk in chunks], np.int64).reshape(starts.shape)
-    overlap = any(((starts[:at] < ends[at]) & (starts[at] < ends[:at])).all(1).any() for at in range(1, len(chunks)))
-    if overlap or (ends > shape).any() or sum(math.prod(chunk.shape) for chunk in chunks) != math.prod(shape):
-        raise RegraftError("its chunks do not make up the whole tensor", "the checkpoint is incomplete or damaged")
-    if any(math.prod(chunk.shape) * dtype.itemsize > chunk.place.size for chunk in chunks):
+def _chunk(place: InFile, shape: Shape, dtype: DType) -> Tensor:
+    if math.prod(shape) * dtype.itemsize > place.size:
         raise RegraftError("a chunk claims more bytes than the file holds", AGAIN)
+
+    def stream() -> Iterator[Array]:
+        value = _saved(place)
+        for _ in range(MAX_DEPTH):
+            value = value if isinstance(value, Tensor) else rebuild(value, containers.load_embedded)
+        if not isinstance(value, Tensor) or (value.shape, value.dtype) != (shape, dtype):
+            raise RegraftError(f"{place.path.name} holds another tensor than {METADATA} says", AGAIN)
+        return value.chunks()
+
+    return Tensor(shape, dtype, stream=stream)
 
 
 class _Nest(dict[Any, Any]):

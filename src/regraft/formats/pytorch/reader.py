@@ -15,7 +15,7 @@ from regraft.formats.pytorch.pickled_objects import is_tensor, rebuild
 from regraft.wire import shards, zip_archive
 from regraft.wire.pickle_tensors import flatten
 from regraft.wire.pickle_tree import Dialect
-from regraft.wire.stored_tensors import Region, read_all
+from regraft.wire.stored_tensors import Region, chunks_of
 from regraft.wire.unpickling import Call, is_pickle, unpickle_all
 
 DIALECT = Dialect("value", "torch", ".", partial(rebuild, embedded=containers.load_embedded), is_tensor)
@@ -98,4 +98,4 @@ class _Script(Extras):
     summary = "the TorchScript code"
 
     def sections(self) -> Sections:
-        return {"TorchScript file": {name: digest([read_all(file)]) for name, file in self.files.items()}}
+        return {"TorchScript file": {name: digest(chunks_of(file)) for name, file in self.files.items()}}

@@ -17,8 +17,8 @@ from regraft.wire.pickle_copies import refilled
 from regraft.wire.pickle_tree import Tree
 from regraft.wire.pickled_arrays import array_record, is_array, is_foreign
 from regraft.wire.pickling import Persistent, Streamed, pickled
+from regraft.wire.streaming import raw_bytes
 from regraft.wire.unpickling import Call, Global
-from regraft.wire.weight_files import raw_bytes
 
 _CLASSES = {name: Global("torch", kind) for kind, name in TYPED.items()}
 _UNTYPED = Global("torch.storage", "UntypedStorage")

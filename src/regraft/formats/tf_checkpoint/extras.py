@@ -10,7 +10,7 @@ from regraft.core.extras import Changes, Extras, Sections, digest
 from regraft.core.tensor import Tensor
 from regraft.formats.tf_checkpoint.objects import GRAPH_KEY, ObjectGraph
 from regraft.wire.fingerprints import tensor_text
-from regraft.wire.stored_tensors import InFile
+from regraft.wire.stored_tensors import InFile, chunks_of
 
 FORMAT = "tf-checkpoint"
 
@@ -54,8 +54,7 @@ class Objects(Extras):
 
     def written_sections(self) -> Sections:
         entries = {name: tensor_text(tensor) for name, tensor in self.bookkeeping.items() if name != GRAPH_KEY}
-        for name, entry in self.opaque.items():
-            entries[name] = digest(chunk.data for chunk in entry.data.read(0, entry.data.size))
+        entries |= {name: digest(chunks_of(entry.data)) for name, entry in self.opaque.items()}
         return {"checkpoint entry": entries}
 
     def ported(self, changes: Changes, target: "Objects | None") -> "Objects | None":

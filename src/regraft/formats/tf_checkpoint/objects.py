@@ -10,7 +10,8 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from regraft.core.errors import AGAIN, RegraftError, some
-from regraft.wire.proto_scanner import BYTES, VARINT, encode_field, encode_varint, fields, varint
+from regraft.wire.proto_message import Message
+from regraft.wire.proto_scanner import encode_field, encode_varint
 
 GRAPH_KEY = "_CHECKPOINTABLE_OBJECT_GRAPH"
 VARIABLE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -38,8 +39,7 @@ class ObjectGraph:
     """A `TrackableObjectGraph`. The first node is the root."""
 
     def __init__(self, encoded: bytes = b"") -> None:
-        parts = (part for part in fields(encoded) if (part.number, part.kind) == (1, BYTES))
-        self.nodes = [_node(encoded[part.start : part.end]) for part in parts] or [_Node()]
+        self.nodes = [_node(node) for node in Message(encoded).messages(1)] or [_Node()]
         for node in self.nodes:
             numbers = (*node.children.values(), *node.slots.values(), *(variable for variable, _ in node.slots))
             if max(numbers, default=0) >= len(self.nodes):
@@ -154,22 +154,14 @@ def _unescaped(step: str) -> str:
     return re.sub(r"\.[.S]", lambda found: "." if found[0] == ".." else "/", step)
 
 
-def _node(encoded: bytes) -> _Node:
-    node = _Node()
-    for part in fields(encoded):
-        if part.kind != BYTES or part.number not in (_CHILDREN, _ATTRIBUTES, _SLOTS):
-            node.rest += encoded[part.head : part.end]
-            continue
-        inner = list(fields(encoded, part.start, part.end))
-        numbers = {f.number: varint(encoded, f.start)[0] for f in inner if f.kind == VARINT}
-        texts = {f.number: encoded[f.start : f.end].decode(errors="backslashreplace") for f in inner if f.kind == BYTES}
-        if part.number == _CHILDREN:
-            node.children[texts.get(2, "")] = numbers.get(1, 0)
-        elif part.number == _ATTRIBUTES:
-            node.values[texts.get(3, "")] = texts.get(1, ""), texts.get(2, "")
-        else:
-            node.slots[numbers.get(1, 0), texts.get(2, "")] = numbers.get(3, 0)
-    return node
+def _node(message: Message) -> _Node:
+    others = (part for part in message.fields if part.number not in (_CHILDREN, _ATTRIBUTES, _SLOTS))
+    return _Node(
+        children={child.text(2): child.integer(1) for child in message.messages(_CHILDREN)},
+        values={value.text(3): (value.text(1), value.text(2)) for value in message.messages(_ATTRIBUTES)},
+        slots={(slot.integer(1), slot.text(2)): slot.integer(3) for slot in message.messages(_SLOTS)},
+        rest=b"".join(message.buffer[part.head : part.end] for part in others),
+    )
 
 
 def _fields(node: _Node) -> Iterator[bytes]:

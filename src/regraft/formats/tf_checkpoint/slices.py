@@ -1,16 +1,11 @@
-"""Variables that are stored as slices, each under a binary key of its own. They come back whole."""
+"""Where each slice of a variable lies in it, and the binary key under which that slice is stored."""
 
-import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from regraft.core.dtypes import Array, DType
 from regraft.core.errors import RegraftError
-from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.wire.proto_scanner import Buffer, fields, varint
+from regraft.wire.proto_message import Message
 
 _WHOLE_AXIS = -1
 
@@ -22,45 +17,14 @@ class StoredSlice:
     shape: tuple[int, ...]
 
 
-def decode_slice(buffer: Buffer, start: int, end: int, name: bytes, whole: tuple[int, ...]) -> StoredSlice:
+def decode_slice(message: Message, name: bytes, whole: tuple[int, ...]) -> StoredSlice:
     """A `TensorSliceProto` of the variable `name`, whose shape is `whole`."""
-    extents = []
-    for extent in fields(buffer, start, end):
-        given = {field.number: varint(buffer, field.start)[0] for field in fields(buffer, extent.start, extent.end)}
-        extents.append((given.get(1, 0), given.get(2, _WHOLE_AXIS)))
+    extents = [(axis.integer(1), axis.integer(2, default=_WHOLE_AXIS)) for axis in message.messages(1)]
     starts = tuple(first for first, _ in extents)
     shape = tuple(size if length == _WHOLE_AXIS else length for (_, length), size in zip(extents, whole, strict=False))
     if len(extents) != len(whole) or any(sum(ends) > size for *ends, size in zip(starts, shape, whole, strict=True)):
         raise RegraftError(f"a slice lies outside its shape {shape_text(whole)}")
     return StoredSlice(_key(name, extents), starts, shape)
-
-
-def assembled(shape: tuple[int, ...], dtype: DType, parts: Sequence[tuple[StoredSlice, Tensor]]) -> Tensor:
-    """Slices along the first axis are streamed in turn. Others are put together in memory."""
-    parts = sorted((part for part in parts if part[1].size), key=lambda part: part[0].start)
-
-    def load() -> Array:
-        whole = np.empty(shape, dtype)
-        for where, tensor in parts:
-            place = tuple(slice(at, at + size) for at, size in zip(where.start, where.shape, strict=True))
-            whole[place] = tensor.numpy()
-        return whole
-
-    if all(where.shape[1:] == shape[1:] for where, _ in parts):
-        tensor = Tensor(shape, dtype, stream=lambda: itertools.chain.from_iterable(t.chunks() for _, t in parts))
-    else:
-        tensor = Tensor(shape, dtype, load)
-    if sum(part.size for _, part in parts) != tensor.size or _overlap([where for where, _ in parts]):
-        raise RegraftError(f"its slices do not make up its shape {shape_text(shape)}", "some are missing, or overlap")
-    return tensor
-
-
-def _overlap(slices: Sequence[StoredSlice]) -> bool:
-    if len(slices) < 2:
-        return False
-    starts = np.array([where.start for where in slices])
-    ends = starts + np.array([where.shape for where in slices])
-    return any(((starts[:i] < ends[i]) & (ends[:i] > starts[i])).all(axis=1).any() for i in range(1, len(slices)))
 
 
 def _key(name: bytes, extents: Sequence[tuple[int, int]]) -> bytes:

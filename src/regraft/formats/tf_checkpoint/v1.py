@@ -15,9 +15,12 @@ from regraft.core.errors import AGAIN, RegraftError, within
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor, located
 from regraft.core.weights import Weights
-from regraft.formats.tf_checkpoint.slices import StoredSlice, assembled, decode_slice
-from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
-from regraft.wire.sorted_table import SNAPPY_RATIO, SortedTable
+from regraft.formats.tf_checkpoint.extras import FORMAT
+from regraft.formats.tf_checkpoint.slices import StoredSlice, decode_slice
+from regraft.wire.proto_message import Message
+from regraft.wire.proto_scanner import BYTES, Field
+from regraft.wire.sliced_tensors import Slice, assembled
+from regraft.wire.sorted_table import SNAPPY_RATIO, SortedTable, ValueSpan
 from regraft.wire.tf_tensor import decode_values, dtype_of, full_shape
 
 
@@ -39,38 +42,22 @@ def read_v1(files: Sequence[Path]) -> Source:
     tensors = {}
     for name, variable in sorted(variables.items()):
         with within(f"{files[0]}: {name}"):
-            parts = [(where, _part(table, where, variable.type)) for table, where in variable.slices]
+            parts = [Slice(where.start, _part(table, where, variable.type)) for table, where in variable.slices]
             tensors[name] = located(assembled(variable.shape, dtype_of(variable.type), parts), name)
-    return Source("tf-checkpoint", tuple(files), Weights(tensors), facts={"version": "V1"})
+    return Source(FORMAT, tuple(files), Weights(tensors), facts={"version": "V1"})
 
 
 def _listing(table: SortedTable) -> Iterator[tuple[str, _Variable]]:
     with table.find(b"") as value:
-        meta = None if value is None else _child(value.buffer, value.start, value.end, 1)
-        if value is None or meta is None:
+        if value is None or not (record := _message(value)).parts(1):
             raise RegraftError(
                 f"{table.path}: this table is not a V1 checkpoint",
                 "if it is the index of a V2 checkpoint, its name must end in .index",
             )
-        for entry in fields(value.buffer, meta.start, meta.end):
-            if entry.number == 1:
-                yield _variable(table, value.buffer, entry)
-
-
-def _variable(table: SortedTable, buffer: Buffer, entry: Field) -> tuple[str, _Variable]:
-    name, variable = b"", _Variable((), 0)
-    parts = list(fields(buffer, entry.start, entry.end))
-    for part in parts:
-        if part.number == 1:
-            name = buffer[part.start : part.end]
-        elif part.number == 2:
-            variable.shape = full_shape(buffer, part.start, part.end)
-        elif part.number == 3:
-            variable.type = varint(buffer, part.start)[0]
-    variable.slices = [
-        (table, decode_slice(buffer, p.start, p.end, name, variable.shape)) for p in parts if p.number == 4
-    ]
-    return name.decode(errors="backslashreplace"), variable
+        for entry in record.message(1).messages(1):
+            shape = full_shape(entry.payload(2))
+            slices = [(table, decode_slice(part, entry.payload(1), shape)) for part in entry.messages(4)]
+            yield entry.text(1), _Variable(shape, entry.integer(3), slices)
 
 
 def _part(table: SortedTable, where: StoredSlice, number: int) -> Tensor:
@@ -81,14 +68,12 @@ def _part(table: SortedTable, where: StoredSlice, number: int) -> Tensor:
 
 def _values(table: SortedTable, where: StoredSlice, number: int) -> Iterator[Array]:
     with table.find(where.key) as value:
-        saved = None if value is None else _child(value.buffer, value.start, value.end, 2)
-        if value is None or saved is None:
+        if value is None or not (record := _message(value)).parts(2):
             raise RegraftError(f"{table.path}: its values are missing", AGAIN)
-        proto = _child(value.buffer, saved.start, saved.end, 3)
-        parts = list(fields(value.buffer, proto.start, proto.end)) if proto else []
-        tensor = decode_values(value.buffer, parts, number, where.shape, value.path, fill=False)
+        proto = record.message(2).message(3)
+        tensor = decode_values(value.buffer, proto.fields, number, where.shape, value.path, fill=False)
     yield from tensor.chunks()
 
 
-def _child(buffer: Buffer, start: int, end: int, number: int) -> Field | None:
-    return next((part for part in fields(buffer, start, end) if (part.number, part.kind) == (number, BYTES)), None)
+def _message(value: ValueSpan) -> Message:
+    return Message(value.buffer, Field(0, BYTES, value.start, value.start, value.end))

@@ -14,19 +14,21 @@ from typing import Any
 import numpy as np
 
 from regraft.core.dtypes import STRING, Array, DType
-from regraft.core.errors import AGAIN, RegraftError, some
+from regraft.core.errors import AGAIN, RegraftError, some, within
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor, read_range
 from regraft.core.weights import Weights
-from regraft.formats.tf_checkpoint.extras import Objects, Opaque
+from regraft.formats.tf_checkpoint.extras import FORMAT, Objects, Opaque
 from regraft.formats.tf_checkpoint.objects import is_bookkeeping
-from regraft.formats.tf_checkpoint.slices import assembled, decode_slice
+from regraft.formats.tf_checkpoint.slices import decode_slice
 from regraft.formats.tf_checkpoint.strings import decode_strings
 from regraft.wire.crc32c import extend, masked
-from regraft.wire.proto_scanner import BYTES, FIXED32, VARINT, fields, varint
+from regraft.wire.proto_message import Message
+from regraft.wire.proto_scanner import BYTES, FIXED32, VARINT, varint
 from regraft.wire.shards import check_part
+from regraft.wire.sliced_tensors import Slice, assembled
 from regraft.wire.sorted_table import SortedTable
-from regraft.wire.stored_tensors import InFile
+from regraft.wire.stored_tensors import InFile, read_all
 from regraft.wire.tf_tensor import dtype_of, full_shape, known_dtype, type_name
 
 # The keys of BundleEntryProto's fields, and then of BundleHeaderProto's.
@@ -53,7 +55,7 @@ def read_v2(prefix: Path) -> Source:
             tensors[name] = bundle.sliced(key, entry, name) if SLICE in entry else bundle.tensor(entry, name)
     bookkeeping = {name: tensor for name, tensor in tensors.items() if is_bookkeeping(name)}
     return Source(
-        "tf-checkpoint",
+        FORMAT,
         (index, *(shard.path for _, shard in sorted(bundle.shards.items()))),
         Weights(tensors, bookkeeping=bookkeeping, extras=[Objects(bookkeeping, opaque)]),
         facts={"version": "V2"},
@@ -89,7 +91,7 @@ class _Shard:
             yield chunk.view(dtype).byteswap() if self.swapped else chunk.view(dtype)
 
     def strings(self, name: str, offset: int, size: int, crc: int, count: int) -> list[Array]:
-        strings = decode_strings(b"".join(chunk.data for chunk in read_range(self.path, offset, size)), count, crc)
+        strings = decode_strings(read_all(InFile(self.path, offset, size)), count, crc)
         if strings is None:
             raise self._damaged(name)
         return [np.array(strings, STRING)] if count else []
@@ -134,20 +136,17 @@ class _Bundle:
 
     def sliced(self, key: bytes, entry: dict[int, Any], name: str) -> Tensor:
         shape, _, dtype = self._layout(entry, name)
-        record = self.records[key]
-        try:
-            slices = [
-                decode_slice(record, f.start, f.end, key, shape) for f in fields(record) if f.number == SLICE >> 3
-            ]
-        except RegraftError as error:
-            raise self._damaged(name, error.args[0]) from None
-        parts = [(s, self.tensor(_decode(self.records[s.key]), name)) for s in slices if s.key in self.records]
-        if any((part.shape, part.dtype) != (where.shape, dtype) for where, part in parts):
-            raise self._damaged(name, "a slice has another shape or type than is listed")
-        try:
+        parts = []
+        for part in Message(self.records[key]).messages(SLICE >> 3):
+            with within(f"{self.prefix}.index: {name}"):
+                where = decode_slice(part, key, shape)
+            if where.key in self.records:
+                values = self.tensor(_decode(self.records[where.key]), name)
+                if (values.shape, values.dtype) != (where.shape, dtype):
+                    raise self._damaged(name, "a slice has another shape or type than is listed")
+                parts.append(Slice(where.start, values))
+        with within(f"{self.prefix}.index: {name}"):
             return assembled(shape, dtype, parts)
-        except RegraftError as error:
-            raise self._damaged(name, error.args[0]) from None
 
     def _layout(self, entry: dict[int, Any], name: str) -> tuple[tuple[int, ...], int, DType]:
         try:

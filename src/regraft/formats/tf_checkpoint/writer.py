@@ -20,8 +20,9 @@ from regraft.formats.tf_checkpoint.strings import encode_strings
 from regraft.wire.crc32c import extend, masked
 from regraft.wire.proto_scanner import encode_varint
 from regraft.wire.sorted_table import write_table
+from regraft.wire.stored_tensors import chunks_of
+from regraft.wire.streaming import raw_bytes
 from regraft.wire.tf_tensor import encode_shape, number_of
-from regraft.wire.weight_files import raw_bytes
 
 _HEADER = bytes([v2.SHARD_COUNT, 1, v2.VERSION, 2, 0x08, 1])  # One shard, little-endian, from producer 1.
 _DATA = ".data-00000-of-00001"
@@ -101,7 +102,7 @@ def _records(
     for name in sorted(entries):  # UTF-8 sorts as its code points do.
         entry = entries[name]
         if isinstance(entry, Opaque):
-            data.writelines(chunk.data for chunk in entry.data.read(0, entry.data.size))
+            data.writelines(chunks_of(entry.data))
             kind, shape, size, crc = entry.type, entry.shape, entry.data.size, entry.checksum
         else:
             kind, shape = number_of(entry.dtype) or 0, encode_shape(entry.shape)

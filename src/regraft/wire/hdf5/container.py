@@ -13,7 +13,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.wire import zip_archive
 from regraft.wire.hdf5 import KERAS_MEMBER
 from regraft.wire.pickle_tensors import MAX_DEPTH, MAX_REPEATS
-from regraft.wire.stored_tensors import FilePart, InFile
+from regraft.wire.stored_tensors import FilePart, InFile, chunks_of
 
 
 class Container:
@@ -48,7 +48,7 @@ class ZippedContainer(Container):
             self._folder = tempfile.TemporaryDirectory(prefix="regraft-")
             self.path = Path(self._folder.name, KERAS_MEMBER)
             with self.path.open("wb") as file:
-                file.writelines(chunk.data for chunk in member.read(0, member.size))
+                file.writelines(chunks_of(member))
 
     def check(self) -> None:
         self._member.verify()

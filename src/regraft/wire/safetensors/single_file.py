@@ -21,7 +21,7 @@ from regraft.core.text import shape_text
 from regraft.core.weights import Weights
 from regraft.wire.safetensors.stale_files import remove_older_shards
 from regraft.wire.stored_tensors import InFile, checked_shape, packed, unreadable
-from regraft.wire.weight_files import raw_bytes, write_all
+from regraft.wire.streaming import raw_bytes, write_all
 
 MAX_HEADER_BYTES = 100_000_000  # The reference library refuses more.
 METADATA = "__metadata__"

@@ -1,13 +1,11 @@
-"""What the writers of weight files have in common."""
+"""Write tensors a chunk at a time."""
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
 from regraft.core.progress import Advance
 from regraft.core.tensor import CHUNK_BYTES, Tensor
-from regraft.core.weights import Weights
 
 
 def raw_bytes(tensor: Tensor, advance: Advance) -> Iterator[memoryview]:
@@ -37,23 +35,3 @@ def write_all(write: Callable[[bytes | memoryview], object], chunks: Iterable[by
                 pending = writer.submit(write, chunk)
         if pending is not None:
             pending.result()
-
-
-def nested(weights: Weights, separator: str, leaf: Callable[[str], Any]) -> dict[Any, Any]:
-    """Dicts within dicts that lead to `leaf(name)` for each name, as `weights.nesting` has them.
-
-    A name stays flat where its keys would not be read back as that name, or where one of them is itself a tensor's.
-    """
-    paths = {name: weights.nesting.get(name, (name,)) for name in weights}
-    paths = {name: keys if separator.join(map(str, keys)) == name else (name,) for name, keys in paths.items()}
-    taken = {separator.join(map(str, keys[:end])) for keys in paths.values() for end in range(1, len(keys))}
-    clashes = taken & paths.keys()
-    root: dict[Any, Any] = {}
-    for name, keys in paths.items():
-        if clashes and any(separator.join(map(str, keys[:end])) in clashes for end in range(1, len(keys))):
-            keys = (name,)
-        level = root
-        for key in keys[:-1]:
-            level = level.setdefault(key, {})
-        level[keys[-1]] = leaf(name)
-    return root

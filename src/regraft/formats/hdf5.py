@@ -4,9 +4,20 @@ A tensor is named by its dataset's path. Nothing outside the file is ever opened
 are stored elsewhere are refused. HDF5 has checksums only where its writer asked for them.
 """
 
-from regraft.formats.hdf5.reader import read
+from pathlib import Path
+
+from regraft.core.source import Selection, Source
 from regraft.formats.record import Format, Reader
 from regraft.wire.hdf5 import is_hdf5
+from regraft.wire.shards import lone_shard_notes
+
+
+def read(path: Path, selection: Selection) -> Source:
+    from regraft.wire.hdf5.weight_files import read_weights
+
+    found = read_weights(path)
+    return Source("hdf5", found.files, found.weights, notes=lone_shard_notes(path), layer_names=found.layer_names)
+
 
 FORMAT = Format(
     "hdf5",
