@@ -1,13 +1,17 @@
+import inspect
 import json
 import subprocess
 import sys
 import time
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import regraft
+from regraft.api.opened_model import Loading
+from regraft.batching.manifest import KEYS
 from tests.models import W, dense
 
 
@@ -82,6 +86,33 @@ def test_a_manifest_gives_each_model_its_options(zoo):
     assert regraft.inspect("out/sub/m.onnx").graph.outputs["h"].shape == (7, 400)
 
 
+def test_a_manifest_has_a_key_for_every_option_of_convert():
+    options = {*inspect.signature(regraft.convert).parameters, *Loading.__annotations__}
+    assert options - {"loading", "dry_run"} == KEYS.keys()
+
+
+@pytest.mark.parametrize("source", ['{ b = "b.npz" }', '["b=b.npz"]'])
+def test_a_model_is_redone_when_another_source_changes(zoo, source):
+    (zoo / "models.toml").write_text(f'[[model]]\npaths = "a.npz"\nrecipe = "average"\nsource = {source}')
+    np.savez(zoo / "a.npz", w=[1.0])
+    for value in (3.0, 5.0):
+        np.savez(zoo / "b.npz", w=[value])
+        regraft.batch(zoo / "models.toml", output="out", to="npz")
+        assert np.load("out/a.npz")["w"] == (1 + value) / 2
+
+
+def test_an_output_means_what_it_means_to_convert(zoo):
+    regraft.convert({"w": W}, output=zoo / "hub/model.safetensors")
+    regraft.convert({"w": W}, output=zoo / "lightning.ckpt", to="torch")
+    text = '[[model]]\npaths = "hub"\noutput = "copy/"\n[[model]]\npaths = "lightning.ckpt"\noutput = "copy.ckpt"'
+    (zoo / "models.toml").write_text(text)
+    for config in ("{}", '{"edited": true}'):
+        (zoo / "hub/config.json").write_text(config)
+        assert not regraft.batch(zoo / "models.toml", output="out", to="onnx").failed
+        assert Path("out/copy/config.json").read_text() == config
+    assert zipfile.is_zipfile("out/copy.ckpt")
+
+
 @pytest.mark.parametrize(
     ("text", "said"),
     [
@@ -93,6 +124,7 @@ def test_a_manifest_gives_each_model_its_options(zoo):
         ),
         ('[[model]]\npaths = "m.onnx"', "no format"),
         ("[[model]]\npaths = 3", "model 1: paths cannot be 3"),
+        ('[[model]]\npaths = "m.onnx"\nset = { day = 2020-01-01 }', "set cannot be"),
         ("version = 2", "version 1"),
         ("[[model]", "not TOML"),
     ],

@@ -2,13 +2,17 @@
 
 import html
 import inspect
+import zipfile
 
 import numpy as np
 import pytest
 
 import regraft
 from regraft import RegraftError
+from regraft.api.demo import FOLDER
+from regraft.api.opened_model import Loading
 from tests.models import W, dense, save_onnx
+from tools import oracles
 
 X = np.eye(3, dtype=np.float32)
 
@@ -42,11 +46,70 @@ def test_a_dict_of_arrays_is_a_model(model):
         (lambda model: regraft.convert(model, output=None), "a path is wanted"),
         (lambda model: regraft.batch(model, output="out"), "a path is wanted"),
         (lambda model: regraft.run(model, pin={"x": X}), "already open"),
+        (lambda model: regraft.run(model, inputs=X), "run has no option inputs\n  did you mean input"),
+        (lambda model: model.save("b.onnx", fold="false"), "fold takes True or False"),
+        (lambda model: regraft.run(model, input=X, top="5"), "top takes a whole number"),
+        (lambda model: regraft.diff(model, model, keep=[1]), "a name is text"),
+        (lambda model: model.save("b.npz", rename={"w": 1}), "must be text"),
+        (lambda model: model.save("b.npz", dtype=16), "dtype takes a type"),
+        (lambda model: regraft.diff({"w": np.array([None])}, model), "array of objects"),
     ],
 )
 def test_a_wrong_type_is_refused_with_what_is_wanted(model, call, words):
     with pytest.raises(RegraftError, match=words):
         call(model)
+
+
+OPTIONS = [
+    (name, option)
+    for name in ("load", "inspect", "run", "convert", "inflate", "match", "verify", "diff", "batch")
+    for option in [
+        *inspect.signature(getattr(regraft, name)).parameters,
+        *(Loading.__annotations__ if name == "load" else ()),
+    ]
+    if option not in ("paths", "loading", "a", "b", "stage", "plugin")  # the last two take a dict for its keys
+]
+
+
+@pytest.mark.parametrize("value", [object(), {"nothing": object()}, [[1], 2]], ids=["object", "dict", "list"])
+def test_every_option_refuses_a_value_of_no_use(model, value):
+    needed = {
+        "run": {"fill": "ones"},
+        "convert": {"output": "b.onnx"},
+        "inflate": {"output": "b.npz"},
+        "match": {"output": "b.toml", "like": model},
+        "verify": {"against": model},
+        "batch": {"output": "out", "to": "npz"},
+    }
+    for name, option in OPTIONS:
+        with pytest.raises(RegraftError):
+            getattr(regraft, name)(*["a.onnx"] * (1 + (name == "diff")), **needed.get(name, {}) | {option: value})
+
+
+WITH_PYTORCH = """
+import regraft, torch
+model, x = regraft.load("a.onnx"), torch.eye(3, dtype=torch.bfloat16, requires_grad=True)
+print(model.run(x)["y"].max(), regraft.run(model, input=x).outputs["y"].max())
+model.save("a.pt", dtype=torch.float16)
+print(torch.load("a.pt")["w"].dtype)
+"""
+
+
+@pytest.mark.conformance
+def test_pytorch_s_tensors_and_dtypes_are_taken(model, tmp_path):
+    (tmp_path / "script.py").write_text(WITH_PYTORCH)
+    assert oracles.run("torch", "script.py").split() == [str(W.max()), str(W.max()), "torch.float16"]
+
+
+def test_a_missing_file_is_named_by_its_path_in_the_archive(model):
+    with zipfile.ZipFile("zoo.zip", "w") as archive:
+        archive.write("a.onnx")
+    with pytest.raises(RegraftError, match=r"^zoo\.zip.b\.onnx: no such file"):
+        regraft.load("zoo.zip/b.onnx")
+
+
+def test_a_list_of_paths_is_one_model():
+    assert regraft.load([FOLDER / "deploy.prototxt", FOLDER / "digits.caffemodel"]).outputs == ("prob",)
 
 
 def test_layers_and_completion(model):

@@ -105,6 +105,14 @@ def test_a_folder_gives_one_row_an_image_resized_and_in_order(tmp_path, batch):
     assert [ranking.sample.name for ranking in result.top] == ["a.PNG", "b.png"]
 
 
+def test_rows_that_are_not_copies_of_one_image_stay(tmp_path):
+    text = "g (float[4,1,1,1] x, float[4,1,1,1] k) => (float[4,1,1,1] y, int64[4] s) { y = Mul(x, k) s = Shape(x) }"
+    Image.new("L", (1, 1), 7).save("seven.png")
+    given = {"x": "seven.png", "k": np.arange(4).reshape(4, 1, 1, 1)}
+    outputs = regraft.run(save_onnx(tmp_path / "two.onnx", text), input=given).outputs
+    assert (outputs["y"].ravel().tolist(), outputs["s"].tolist()) == ([0, 7, 14, 21], [4, 1, 1, 1])
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
@@ -118,6 +126,8 @@ def test_a_folder_gives_one_row_an_image_resized_and_in_order(tmp_path, batch):
         (["--input", "x.npy", "-o", "x.npy"], "one of the inputs"),
         (["--input", "x.npy", "--all", "-o", "out.npy"], "use .npz"),
         (["--input", "x.npy", "-o", "out.csv"], ".npz, .npy or .txt"),
+        (["--input", "x.npy", "-o", "out.npz/"], "not a folder"),
+        (["--fill", "ones", "--shape", "x=1,3", "--shape", "x=2,3"], "given twice for x"),
         (["--fill", "ones", "--shape", "x=two,3"], "not a shape"),
         (["--fill", "ones", "--shape", "x=1,?"], "cannot be filled"),
         (["--fill", "ones", "--provider", "abacus"], "CPUExecutionProvider"),

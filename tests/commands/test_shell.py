@@ -64,6 +64,7 @@ def test_an_output_that_is_not_one_image_is_refused(cli, tmp_path, values):
     [
         ("float", np.float32([[1 / 3, -1e-30, np.inf], [np.nan, 2, 3]])),
         ("int64", np.int64([[2**62 + 1, -5, 0]])),
+        ("uint64", np.uint64([[2**64 - 1, 1, 0]])),
         ("bool", np.array([[True, False, True]])),
     ],
 )
@@ -74,6 +75,15 @@ def test_the_text_that_run_writes_is_read_back(cli, tmp_path, kind, values):
     (tmp_path / "Y 2.TXT").write_text((tmp_path / "y.txt").read_text(), "utf-8-sig", newline="\r\n")
     cli("run", model, "--input", "Y 2.TXT", "-o", "back.npy")
     np.testing.assert_array_equal(np.load("back.npy"), values, strict=True)
+
+
+def test_strings_have_a_line_each(cli, tmp_path):
+    model = echo(tmp_path / "a.onnx", "N", "string")
+    (tmp_path / "x.txt").write_text("bée\n\npage\fbreak\n", "utf-8-sig", newline="\r\n")
+    cli("run", model, "--input", "x.txt", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == ["bée", "", "page\fbreak"]
+    np.save("x.npy", ["two\nlines"])
+    assert "line breaks" in cli("run", model, "--input", "x.npy", "-o", "y.txt", status=2).stderr
 
 
 @pytest.mark.parametrize(

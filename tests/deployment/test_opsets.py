@@ -102,5 +102,5 @@ def test_an_op_with_no_form_is_refused_with_the_lowest_opset_that_would_do(tmp_p
 
 @pytest.mark.parametrize("opset", [0, 10, 99, "13", 13.5])
 def test_an_opset_out_of_range_is_refused(tmp_path, opset):
-    with pytest.raises(regraft.RegraftError, match="give a number from 11 to"):
+    with pytest.raises(regraft.RegraftError, match=r"give a number from 11 to|takes a whole number"):
         converted(source(tmp_path, "y = Relu(x)"), opset=opset)

@@ -91,7 +91,7 @@ def test_only_kernels_are_inflated(inflated):
         (["--depth", "three"], "write it as 3"),
         (["--depth", "5x5=3"], "sizes are 1x1, 3x3, 7x7"),
         (["--keep", "fc*"], "no 2-D kernel"),
-        (["--to", "onnx"], "inflate writes weights"),
+        (["--to", "onnx"], "writes weights"),
     ],
 )
 def test_a_refusal(cli, saved, tmp_path, flags, words):

@@ -34,9 +34,15 @@ def test_a_graph_and_its_weights_are_paired(tmp_path):
     assert regraft.load(packed(tmp_path, "tar")).outputs == ("prob",)
 
 
-def test_batch_converts_an_archive_that_is_named(tmp_path):
+def test_batch_converts_an_archive_that_is_named_and_leaves_nothing_unpacked(tmp_path, monkeypatch):
     dense(tmp_path / "zoo/net.onnx")
-    assert regraft.batch(packed(tmp_path), output=tmp_path / "out", to="npz").converted == 1
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(scratch))
+    monkeypatch.setattr("tempfile.tempdir", None)
+    archive = packed(tmp_path)
+    assert regraft.batch(archive, output=tmp_path / "out", to="npz").converted == 1
+    assert not list(scratch.iterdir())
+    assert regraft.batch(archive, output=tmp_path / "out", to="npz").unchanged == 1
     np.testing.assert_array_equal(np.load(tmp_path / "out/my model.npz")["w"], W)
     with pytest.raises(RegraftError, match="an archive: name it"):
         regraft.batch(tmp_path / "download", output=tmp_path / "out", to="npz")

@@ -65,3 +65,16 @@ def test_another_model_s_tokenizer_is_never_mixed_in(hub):
     with pytest.raises(RegraftError, match=r"vocab\.txt"):
         regraft.convert(hub, output="out/")
     assert names(out) == {"vocab.txt"}
+
+
+def test_an_older_config_is_not_left_beside_weights_that_it_does_not_fit(hub):
+    regraft.convert(hub, output="out/")
+    with pytest.raises(RegraftError, match=r"config\.json"):
+        regraft.convert(hub, drop="c.*", output="out/")
+    assert list(load_file("out/model.safetensors")) == list(WEIGHTS)
+
+
+def test_a_live_model_takes_no_config_from_the_current_folder(hub, monkeypatch):
+    monkeypatch.chdir(hub)
+    regraft.convert(WEIGHTS, output="../out/")
+    assert names(hub.with_name("out")) == {"model.safetensors"}

@@ -1,6 +1,7 @@
 """Weights written into a copy of a Keras file. h5py reads them back, and real Keras loads them."""
 
 import json
+import shutil
 import zipfile
 
 import h5py
@@ -80,3 +81,23 @@ def test_keras_loads_them(tmp_path):
         regraft.convert(sevens(tmp_path, like.name)[0], like=like, output=output)
     (tmp_path / "load.py").write_text(LOAD)
     assert json.loads(oracles.run("modern", tmp_path / "load.py", *outputs, like).splitlines()[-1]) == [[7], [7]]
+
+
+class KerasStandIn:
+    """Has the two methods by which a Keras model is told, and saves what real Keras saved."""
+
+    def get_weights(self):
+        return []
+
+    def save_weights(self, path):
+        shutil.copy(FIXTURES / "keras3.weights.h5", path)
+
+
+def test_a_live_keras_model_stands_for_the_file_that_it_saves(tmp_path):
+    source, values = sevens(tmp_path, "keras3.weights.h5")
+    regraft.convert(source, like=KerasStandIn(), output=tmp_path / "a.weights.h5")
+    with h5py.File(tmp_path / "a.weights.h5") as file:
+        assert all(file[name][()].tobytes() == array.tobytes() for name, array in values.items())
+    for call in (regraft.run, lambda model: regraft.verify(model, against=source)):
+        with pytest.raises(RegraftError, match=r"model\.save"):
+            call(KerasStandIn())

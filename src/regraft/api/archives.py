@@ -4,8 +4,8 @@ The archive is unpacked into a temporary folder, which lasts as long as the proc
 they are needed. Only plain files are unpacked, so no link can lead out of that folder.
 """
 
-import functools
 import os
+import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -28,6 +28,7 @@ _ZIP = b"PK\x03\x04"
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 _Member = tuple[str, int, IO[bytes] | None]  # its name, its size, and its content if it is a plain file
+_UNPACKED: "dict[file_versions.FileVersion, tempfile.TemporaryDirectory[str]]" = {}
 
 
 def open_source(paths: Sequence[Path], selection: Selection) -> Source:
@@ -36,8 +37,18 @@ def open_source(paths: Sequence[Path], selection: Selection) -> Source:
     if not any(archives):
         return formats.open_model(paths, selection)
     unpacked = [found for path, archive in zip(paths, archives, strict=True) for found in _meant(path, archive)]
-    source = formats.open_model(unpacked, selection)
+    try:
+        source = formats.open_model(unpacked, selection)
+    except RegraftError as error:  # the user knows a file by its path in the archive, not in the temporary folder
+        folders = "|".join(re.escape(folder.name + os.sep) for folder in _UNPACKED.values())
+        raise RegraftError(*(re.sub(folders, "", line) for line in error.args)) from None
     return replace(source, files=(*source.files, *dict.fromkeys(filter(None, archives))))
+
+
+def remove_unpacked() -> None:
+    """For a process that opens many archives, and is done with the models so far."""
+    while _UNPACKED:
+        _UNPACKED.popitem()[1].cleanup()
 
 
 def _archive_in(path: Path) -> Path | None:
@@ -56,7 +67,10 @@ def _meant(path: Path, archive: Path | None) -> Sequence[Path]:
         return [path]
     versions = file_versions.versions_of([archive.absolute()])
     file_versions.watch(versions)
-    root = Path(_unpacked(*versions).name, archive.name)
+    (version,) = versions
+    if version not in _UNPACKED:
+        _UNPACKED[version] = _unpacked(version.path)
+    root = Path(_UNPACKED[version].name, archive.name)
     inside = root / path.relative_to(archive)
     if not inside.is_dir() or (inside != root and formats.identify(inside)):
         return [inside]
@@ -74,15 +88,14 @@ def _meant(path: Path, archive: Path | None) -> Sequence[Path]:
     raise RegraftError(f"{path}: the archive holds {len(models)} models; name one of these", *some(choices))
 
 
-@functools.cache
-def _unpacked(version: file_versions.FileVersion) -> "tempfile.TemporaryDirectory[str]":
+def _unpacked(archive: Path) -> "tempfile.TemporaryDirectory[str]":
     """The files are in a folder of the archive's name, so that a message about one shows where it came from."""
     import lzma
     import tarfile
     import zipfile
     import zlib
 
-    archive, folder = version.path, tempfile.TemporaryDirectory(prefix="regraft-")
+    folder = tempfile.TemporaryDirectory(prefix="regraft-")
     try:
         _unpack(archive, Path(folder.name, archive.name))
     except (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, ValueError) as error:

@@ -1,6 +1,7 @@
 """`regraft batch`."""
 
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -10,18 +11,31 @@ from functools import partial
 from itertools import chain
 from pathlib import Path, PurePath
 
+from numpy.typing import DTypeLike
+
 import regraft
 from regraft import formats
-from regraft.api.arguments import Pairs, PathLike, Several, byte_count, pairs, path_of, paths_of
+from regraft.api.arguments import (
+    Pairs,
+    PathLike,
+    Several,
+    byte_count,
+    dtype_text,
+    ends_in_slash,
+    path_of,
+    paths_of,
+    renames_of,
+)
 from regraft.api.conversion import format_of, output_suffixes
 from regraft.api.deployment import check_deployment
+from regraft.api.entry_point import entry_point
 from regraft.batching import model_finder
 from regraft.batching.jobs import Found, Job, Outcome, distinct_names
 from regraft.batching.journal import Journal
 from regraft.batching.manifest import read_manifest
 from regraft.batching.workers import Limits, run_locally
 from regraft.core import progress, staging
-from regraft.core.errors import RegraftError, refusing_os_errors, some
+from regraft.core.errors import RegraftError, some
 from regraft.core.file_listing import Skipped
 from regraft.core.result import Result
 from regraft.core.summary import Summary
@@ -64,7 +78,7 @@ class Batch(Result):
         return Summary([self.counts], ("model", "status", ""), rows)
 
 
-@refusing_os_errors()
+@entry_point
 def batch(
     *paths: PathLike,
     output: PathLike,
@@ -74,7 +88,7 @@ def batch(
     timeout: float = 3600,
     memory: int | str | None = None,
     verify: bool = False,
-    dtype: str | None = None,
+    dtype: DTypeLike | None = None,
     opset: int | None = None,
     layout: str | None = None,
     fold: bool = False,
@@ -100,8 +114,8 @@ def batch(
     check_deployment(opset, layout)
     limits = Limits("regraft.api.batch_child", timeout, None if memory is None else byte_count(memory, "memory"))
     plugins = [str(path.absolute()) for path in paths_of(plugin)]
-    shared: dict[str, object] = {"to": to, "verify": verify, "dtype": dtype, "plugin": plugins}
-    shared |= {"opset": opset, "layout": layout, "fold": fold, "rename": pairs(rename, "rename", "OLD=NEW")}
+    shared: dict[str, object] = {"to": to, "verify": verify, "dtype": dtype_text(dtype), "plugin": plugins}
+    shared |= {"opset": opset, "layout": layout, "fold": fold, "rename": renames_of(rename)}
     models, skipped = _find(paths_of(paths), folder, to)
     targets, work = _plan(models, folder, {key: value for key, value in shared.items() if value})
     problems = {job.output: model.problem for model, job in zip(models, work, strict=True) if model.problem}
@@ -134,12 +148,15 @@ def _convert_all(
                     journal.record(job, outcome)
                 advance(1)
     finally:
-        for parent in {Path(job.output).parent for job in work}:  # a killed process cannot tidy up after itself
+        # A killed process cannot tidy up after itself.
+        for parent in {Path(job.output) if ends_in_slash(job.output) else Path(job.output).parent for job in work}:
             staging.clear_abandoned(parent)
     return [outcomes[job.output] for job in work]
 
 
 def _find(paths: Sequence[Path], folder: Path, to: str | None) -> tuple[list[Found], list[Skipped]]:
+    if not paths:
+        raise RegraftError("no folder, model or manifest was given")
     roots = [path for path in paths if path.is_dir()]
     manifests = [path for path in paths if path.suffix.lower() == ".toml" and path not in roots]
     for path in paths:
@@ -170,31 +187,33 @@ def _check_input(path: Path, is_manifest: bool, folder: Path, to: str | None) ->
 def _plan(models: Sequence[Found], folder: Path, shared: Mapping[str, object]) -> tuple[list[Path], list[Job]]:
     inputs = {path.resolve() for model in models for path in model.paths}
     taken: set[str] = set()
+    suffixes = output_suffixes()
     targets, jobs = [], []
     for model, name in zip(models, distinct_names(models), strict=True):
         options = {**shared, **model.options}
-        target, to = _destination(model, folder, name, options.pop("output", None), options.get("to"))
-        writer = formats.writer(to)
+        output = options.pop("output", None)
+        if output is None:
+            output = _mirrored(model, name, options.get("to"))
+        elif "to" not in model.options and (ends_in_slash(output) or PurePath(output).suffix.lower() in suffixes):
+            options.pop("to", None)  # a model's own output says more than the whole batch's --to
+        target, slash = folder / output, os.sep if ends_in_slash(output) else ""
+        writer = None if slash else formats.writer(options.get("to") or format_of(target))
         for path in (target, *map(target.with_suffix, writer.companions if isinstance(writer, GraphWriter) else ())):
             if str(path).casefold() in taken or path.resolve() in inputs:
                 raise RegraftError(f"{path} would be written over another model", "give each its own `output`")
             taken.add(str(path).casefold())
         targets.append(target)
-        jobs.append(Job([str(path.absolute()) for path in model.paths], str(target.absolute()), options | {"to": to}))
+        jobs.append(Job([str(path.absolute()) for path in model.paths], f"{target.absolute()}{slash}", options))
     return targets, jobs
 
 
-def _destination(model: Found, folder: Path, name: PurePath, output: str | None, to: str | None) -> tuple[Path, str]:
-    """A model's output and its format. The extension of its own `output` wins over the whole batch's `--to`."""
-    if output is not None:
-        target = folder / output
-        by_suffix = target.suffix.lower() in output_suffixes() and "to" not in model.options
-        return target, format_of(target) if by_suffix or to is None else to
+def _mirrored(model: Found, name: PurePath, to: str | None) -> str:
+    """The output of a model that has none of its own, within the output folder."""
     if to is None:
         raise RegraftError(f"{model.paths[-1]}: no format is given for it", "add --to, or its own `to` or `output`")
     writer = formats.writer(to)
     stem = name / "model" if isinstance(writer, WeightWriter) and writer.needs_folder else name
-    return folder / f"{stem}{writer.suffixes[0]}", to
+    return f"{stem}{writer.suffixes[0]}"
 
 
 def _run(jobs: Sequence[Job], limits: Limits, count: int, scheduler: str | None) -> Outcomes:

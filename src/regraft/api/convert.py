@@ -6,19 +6,18 @@ from numpy.typing import DTypeLike
 
 from regraft import formats
 from regraft.api import hub_folder
-from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, ends_in_slash, path_of
 from regraft.api.conversion import FOR_BOTH, PORTING, Conversion, Options, format_of
+from regraft.api.entry_point import entry_point
 from regraft.api.graph_conversion import write_graph
 from regraft.api.opened_model import Loading, ModelLike, Opened, open_model
 from regraft.api.weight_conversion import Ported, open_like, port_weights, weight_format, write_weights
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError
 from regraft.core.staging import check_output
 from regraft.formats.record import GraphWriter
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def convert(
     *paths: ModelLike,
     output: PathLike,
@@ -52,7 +51,7 @@ def convert(
     to          the format, if the extension does not tell it.
     rename      new names, as in `{"module.*": "*"}`: for weights, or for a graph's inputs and outputs.
     dtype       the type for floating-point weights, such as "float16".
-    dry_run     check everything, and write nothing.
+    dry_run     plan the port or build the graph, and write nothing.
     verify      read the output back, and keep it only if it agrees with the source.
 
     For weights:
@@ -101,23 +100,22 @@ def convert(
 
 
 def convert_opened(opened: Opened, output: PathLike, options: Options) -> Conversion:
-    is_hub = hub_folder.is_folder(output)
+    is_hub = ends_in_slash(output)
     target = hub_folder.weights_file(output, opened.source) if is_hub else path_of(output)
-    with watching(opened.versions):
-        check_output(target, opened.files)
-        to = format_of(target) if options.to is None else options.to
-        if is_hub and to != format_of(target):
-            raise RegraftError(f"{output}: a folder is written as safetensors", f"name a file in it to write {to}")
-        if isinstance(writer := formats.writer(to), GraphWriter):
-            options.refuse_unused(to, "weights", "shard_size", *(name for name in PORTING if name not in FOR_BOTH))
-            return write_graph(opened, target, to, writer, options)
-        like = open_like(options.like)
-        to = options.to or weight_format(target, opened.source, like)
-        options.refuse_unused(to, "a graph", "fetch", "shape", "mean", "scale", "bgr", "opset", "layout", "fold")
-        if options.dry_run or any(map(options.is_given, PORTING)):
-            ported = port_weights(opened, like, options)
-        else:
-            ported = Ported(opened.source.weights, opened.files, opened.source.notes)
-        if is_hub:
-            ported = hub_folder.with_companions(ported, target.parent, opened.source, like)
-        return write_weights(ported, target, to, options)
+    check_output(target, opened.files)
+    to = format_of(target) if options.to is None else options.to
+    if is_hub and to != format_of(target):
+        raise RegraftError(f"{output}: a folder is written as safetensors", f"name a file in it to write {to}")
+    if isinstance(writer := formats.writer(to), GraphWriter):
+        options.refuse_unused(to, "weights", "shard_size", *(name for name in PORTING if name not in FOR_BOTH))
+        return write_graph(opened, target, to, writer, options)
+    like = open_like(options.like)
+    to = options.to or weight_format(target, opened.source, like)
+    options.refuse_unused(to, "a graph", "fetch", "shape", "mean", "scale", "bgr", "opset", "layout", "fold")
+    if options.dry_run or any(map(options.is_given, PORTING)):
+        ported = port_weights(opened, like, options)
+    else:
+        ported = Ported(opened.source.weights, opened.files, opened.source.notes)
+    if is_hub:
+        ported = hub_folder.with_companions(ported, target.parent, opened.source, like)
+    return write_weights(ported, target, to, options)

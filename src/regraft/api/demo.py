@@ -10,10 +10,11 @@ import onnx
 
 from regraft.api.arguments import PathLike, path_of
 from regraft.api.convert import convert
+from regraft.api.entry_point import entry_point
 from regraft.api.inspect import Inspection, inspect
 from regraft.api.run import Score, run
 from regraft.api.verify import Verdict, verify
-from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.errors import RegraftError
 from regraft.core.result import Result
 from regraft.core.staging import staged
 from regraft.core.summary import Summary
@@ -43,7 +44,7 @@ class Demo(Result):
         return Summary(lines, found.header, found.rows)
 
 
-@refusing_os_errors()
+@entry_point
 def demo(*, output: PathLike | None = None) -> Demo:
     """Inspect, convert and run the embedded model, and find a planted fault. `output` is a folder to copy it to."""
     network, weights, image, labels = (FOLDER / name for name in FILES)

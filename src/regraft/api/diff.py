@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from regraft import formats
-from regraft.api.arguments import Pairs, Several, pairs, several
+from regraft.api.arguments import Pairs, Several, renames_of, several
+from regraft.api.entry_point import entry_point
 from regraft.api.opened_model import ModelLike, open_model
 from regraft.comparing.files.layer_differences import LayerDifference, compare_layers
 from regraft.comparing.files.tensor_differences import TensorPair, compare
 from regraft.comparing.files.value_differences import ValuePair, compare_values, merged
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError
 from regraft.core.result import Result
 from regraft.core.source import Source
 from regraft.core.summary import Summary
@@ -62,8 +62,7 @@ class Difference(Result):
         return Summary([self.headline], ("name", "differs in", "error"), rows)
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def diff(
     a: Several[ModelLike],
     b: Several[ModelLike],
@@ -86,9 +85,10 @@ def diff(
     """
     if not (0 <= tolerance < math.inf and 0 <= atol < math.inf):
         raise RegraftError("--tolerance and --atol must be finite numbers, 0 or more")
-    sources = [_renamed(open_model(a).source, pairs(rename, "rename", "OLD=NEW")), open_model(b).source]
-    with_layers = not keep and all(source.network for source in sources)
-    first, second, values = _chosen(sources, several(keep), several(drop), need_weights=not with_layers)
+    kept, dropped = several(keep), several(drop)
+    sources = [_renamed(open_model(a).source, renames_of(rename)), open_model(b).source]
+    with_layers = not kept and all(source.network for source in sources)
+    first, second, values = _chosen(sources, kept, dropped, need_weights=not with_layers)
     tensors = compare(first, second, [name for name in first if name in second], tolerance, atol)
     only_a, only_b = _only_in(first, second), _only_in(second, first)
     weights_agree = not any((only_a, only_b, values)) and all(pair.agrees for pair in tensors)

@@ -19,6 +19,7 @@ from regraft.core.request import ImageTransform, Shape, TensorSpec
 from regraft.core.source import Probe
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
+from regraft.runtime.tracing.calls import array_of
 
 if TYPE_CHECKING:
     from regraft.graph.passes.preprocessing import Preprocessing
@@ -202,7 +203,14 @@ def _entries(given: object) -> list[tuple[str, object]]:
         entries = [_split(item) for item in given]
     else:
         entries = [] if given is None else [_split(given)]
-    return [(name, _parsed(value) if isinstance(value, str | os.PathLike) else value) for name, value in entries]
+    return [
+        (name, _parsed(value) if isinstance(value, str | os.PathLike) else as_array(value)) for name, value in entries
+    ]
+
+
+def as_array(value: object) -> object:
+    """A tensor of any framework as an array, even one on a GPU or with a gradient. Anything else stays as it is."""
+    return value if (array := array_of(value)) is None else array
 
 
 def _parsed(text: PathLike) -> _Typed | Path:

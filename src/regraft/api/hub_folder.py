@@ -1,7 +1,6 @@
 """`-o folder/`: safetensors with the model's config and tokenizer, as Hugging Face's `from_pretrained` loads them."""
 
 import json
-import os
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -10,21 +9,18 @@ from regraft.api.arguments import PathLike, path_of
 from regraft.api.weight_conversion import Ported
 from regraft.core.dtypes import dtype_name, is_float
 from regraft.core.errors import RegraftError, some
+from regraft.core.file_versions import versions_of, watch
 from regraft.core.source import Source
 from regraft.core.weights import Weights
 
 _CONFIG = re.compile(r"(adapter_)?config\.json")
 _COMPANION = re.compile(
-    r"(\w+_)?config\.json|(tokenizer|vocab|added_tokens|special_tokens_map|normalizer|chat_template)\.(json|txt|jinja)"
+    r"(\w+_)?config\.json|(tokenizer|dict|added_tokens|special_tokens_map|normalizer|chat_template)\.(json|txt|jinja)"
     r"|merges\.txt|bpe\.codes|[\w.]+\.(model|spm|tiktoken)|(configuration|modeling|tokenization|\w*processing)_\w+\.py"
-    r"|tekken\.json|tokenizer\.model\.v\w+|additional_chat_templates/[^/]+\.jinja"
+    r"|(\w+_)?vocab(-\w+)?\.(json|txt|bpe)|tekken\.json|tokenizer\.model\.v\w+|additional_chat_templates/[^/]+\.jinja"
     r"|modules\.json|config_sentence_transformers\.json|\d+_[A-Z]\w+/\w+\.(json|safetensors|bin)"
 )
 _OTHER_STEMS = ("adapter_model", "diffusion_pytorch_model")  # PEFT and diffusers look for these
-
-
-def is_folder(output: PathLike) -> bool:
-    return isinstance(output, str) and output.endswith(("/", os.sep))
 
 
 def weights_file(output: PathLike, source: Source) -> Path:
@@ -35,23 +31,28 @@ def weights_file(output: PathLike, source: Source) -> Path:
 def with_companions(ported: Ported, folder: Path, source: Source, like: Source | None) -> Ported:
     """The files come from the folder of the port's target, or else of the source if its config still fits."""
     model = like or source
-    home = model.files[0].parent
-    files = {name: file for name, file in _companions(home).items() if file not in ported.files}
+    main = model.files[0]
+    found = _companions(main.parent) if main.exists() else {}  # a live model has no folder
+    files = {name: file for name, file in found.items() if file not in ported.files}
     if not any(map(_CONFIG.fullmatch, files)):
-        return _noted(ported, f"there is no config.json beside {model.files[0].name}, so none was written")
-    if like is None and (lost := _missing(source.weights, ported.weights)):
+        files, ported = {}, _noted(ported, f"there is no config.json beside {main.name}, so none was written")
+    elif like is None and (lost := _missing(source.weights, ported.weights)):
         reason = f"{lost[0]} is gone or has another shape: give the new model's folder as --like"
-        return _noted(ported, f"the source's config.json was not copied, since {reason}")
-    if folder.is_dir() and folder.samefile(home):
+        files, ported = {}, _noted(ported, f"the source's config.json was not copied, since {reason}")
+    elif folder.is_dir() and folder.samefile(main.parent):
         return ported
+    if foreign := [name for name in _companions(folder) if name not in files]:
+        raise RegraftError(
+            f"{folder}: it holds files that would be loaded with the new weights, and may not fit them",
+            *some(foreign),
+            f"move them away, or if they do fit, write only the weights: -o {weights_file(folder, source)}",
+        )
     if any(b'"auto_map"' in file.read_bytes() for name, file in files.items() if name.endswith("config.json")):
-        files |= {file.name: file for file in sorted(home.glob("*.py"))}  # the model's own code, under any names
+        files |= {file.name: file for file in sorted(main.parent.glob("*.py"))}  # the model's own code, under any names
+    watch(versions_of(files.values()))
     contents = {name: file.read_bytes() for name, file in files.items()}
-    if foreign := [name for name in _companions(folder) if name not in contents]:
-        summary = f"{folder}: it holds files of another model, which would be loaded with this one"
-        raise RegraftError(summary, *some(foreign), "move them away, or choose another folder")
     if "config.json" in contents:
-        contents["config.json"] = _with_dtype(contents["config.json"], source.weights, ported.weights, home)
+        contents["config.json"] = _with_dtype(contents["config.json"], model.weights, ported.weights, main.parent)
     return replace(ported, files=(*ported.files, *files.values()), companions=contents)
 
 

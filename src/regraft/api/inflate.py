@@ -1,21 +1,20 @@
 """`regraft inflate`."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Unpack
 
 from regraft import formats
-from regraft.api.arguments import Pairs, PathLike, Several, path_of
+from regraft.api.arguments import Pairs, PathLike, Several, listed, output_file
 from regraft.api.conversion import Conversion, Options
+from regraft.api.entry_point import entry_point
 from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import finish_plan, open_like, start_plan, weight_format, write_weights
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError
 from regraft.recipe import inflation
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def inflate(
     *paths: ModelLike,
     output: PathLike,
@@ -43,7 +42,7 @@ def inflate(
     It also takes the options of `load`.
     """
     options = Options(keep=keep, drop=drop, rename=rename, shard_size=shard_size, dry_run=dry_run, verify=verify)
-    target, opened, model = path_of(output), open_model(paths, **loading), open_like(like)
+    target, opened, model = output_file(output), open_model(paths, **loading), open_like(like)
     to = weight_format(target, opened.source, model) if to is None else to
     formats.weight_writer(to)
     plan = start_plan(opened, model, options)
@@ -53,12 +52,9 @@ def inflate(
 
 def _depths(given: Mapping[str, int] | Several[int | str]) -> dict[str, int]:
     """A depth for all kernels comes first, so that the others are exceptions to it."""
-    if isinstance(given, Mapping):
-        given = [f"{key}={value}" for key, value in given.items()]
-    elif not isinstance(given, Iterable) or isinstance(given, str):
-        given = [] if given is None else [given]
+    items = [f"{key}={value}" for key, value in given.items()] if isinstance(given, Mapping) else listed(given)
     depths = {}
-    for text in sorted(map(str, given), key=lambda text: "=" in text):
+    for text in sorted(map(str, items), key=lambda text: "=" in text):
         if not (found := re.fullmatch(r"(?:(.+)=)?([0-9]{1,9})", text)):
             raise RegraftError(f"--depth {text}: write it as 3, as 7x7=5, or as PATTERN=3")
         depths[found[1] or "*"] = int(found[2])

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Unpack
 
 from regraft.api.arguments import Pairs, Several, several, shapes_of
+from regraft.api.entry_point import entry_point
 from regraft.api.opened_model import Loading, ModelLike, Opened, open_model
 from regraft.core import progress
 from regraft.core.dtypes import Array, DType, dtype_name
-from regraft.core.errors import RegraftError, nearest, refusing_os_errors, some
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError, nearest, some
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.repeats import folded
 from regraft.core.request import Blocker, Shape, TensorSpec
@@ -90,8 +90,7 @@ class Inspection(Result):
         return Summary(lines, ("tensor", "dtype", "shape", ""), folded(rows))
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def inspect(
     *paths: ModelLike,
     tensor: Several[str] = None,

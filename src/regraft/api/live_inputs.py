@@ -9,13 +9,13 @@ import numpy as np
 
 from regraft.api.feeds import Feed, gather
 from regraft.api.opened_model import Feedable
-from regraft.api.python_files import Live
+from regraft.api.python_files import Live, named_parameters
 from regraft.core.errors import RegraftError
 from regraft.core.request import Shape, Survey, TensorSpec
 from regraft.core.source import Channels
 from regraft.runtime import feeds
 from regraft.runtime.recording.module_tracer import Module, suitable_dtype
-from regraft.runtime.tracing.calls import Arguments, Slot, array_of, parameters_of, substituted
+from regraft.runtime.tracing.calls import Arguments, Slot, array_of, substituted
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ def live_feed(
 def _parameters(live: Live) -> tuple[list[str], Mapping[str, TensorSpec]]:
     """The names of all that `forward` takes, in order, and the inputs that it needs."""
     module: Module = live.function
-    named = [each for each in parameters_of(module.forward) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    named = named_parameters(module.forward)
     needed = {each.name: TensorSpec() for each in named if each.default is each.empty}
     return list(live.inputs or [each.name for each in named]), live.inputs or needed
 

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Unpack
 
 from regraft import formats
-from regraft.api.arguments import PathLike, Several, path_of, several
+from regraft.api.arguments import PathLike, Several, output_file, several
+from regraft.api.entry_point import entry_point
 from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.weight_conversion import open_like
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.result import Result
 from regraft.core.source import Source
@@ -56,8 +56,7 @@ class Match(Result):
         return Summary([f"wrote {self.recipe}", self.counts], ("tensor", "from", "by", "doubt"), rows)
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def match(
     *paths: ModelLike,
     like: Several[ModelLike],
@@ -75,7 +74,7 @@ def match(
 
     It also takes the options of `load`.
     """
-    path, opened = path_of(output), open_model(paths, **loading)
+    path, opened = output_file(output), open_model(paths, **loading)
     source = opened.source
     if path.suffix.lower() != ".toml":
         raise RegraftError(f"{path}: match writes a recipe, so the output must end in .toml")

@@ -5,10 +5,12 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, Unpack
 
 from regraft.api.arguments import PathLike, Several, several
+from regraft.api.entry_point import entry_point
 from regraft.api.evaluator import Evaluator
+from regraft.api.feeds import as_array
 from regraft.api.opened_model import Loaded, Loading, ModelLike, Opened, open_model
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError, refusing_os_errors
+from regraft.core.errors import refusing_os_errors
 from regraft.core.file_versions import FileVersion, watching
 from regraft.core.request import TensorSpec
 from regraft.core.tensor import Tensor
@@ -76,14 +78,13 @@ class Model(Loaded):
         key = fed, fetches, providers = tuple(inputs), several(outputs), several(provider)
         if self._last is None or self._last[0] != key:
             self._last = key, Evaluator(self._opened, fed, fetches, providers=providers)
-        results, self._state = self._last[1].step(inputs, self._state)
+        results, self._state = self._last[1].step({name: as_array(x) for name, x in inputs.items()}, self._state)
         return results
 
     def reset(self) -> None:
         """Put the state back to what the files hold, so that the next `run` starts afresh."""
         self._state = {}
 
-    @refusing_os_errors()
     def save(
         self,
         path: PathLike,
@@ -92,12 +93,9 @@ class Model(Loaded):
         **options: Any,
     ) -> "Conversion":
         """`regraft.convert`, with its other options. `inputs` gives shapes, with None for a dynamic size."""
-        from regraft.api.conversion import Options
-        from regraft.api.convert import convert_opened
+        from regraft.api.convert import convert
 
-        if late := sorted(options.keys() & Loading.__annotations__):
-            raise RegraftError(f"the model is already open: give {late[0]} to regraft.load")
-        return convert_opened(self._opened, path, Options(shape=inputs, fetch=outputs, **options))
+        return convert(self, output=path, shape=inputs, fetch=outputs, **options)
 
 
 class _WatchedWeights(Mapping[str, Tensor]):
@@ -128,7 +126,7 @@ class _WatchedWeights(Mapping[str, Tensor]):
         return list(self._weights)
 
 
-@refusing_os_errors()
+@entry_point
 def load(*paths: ModelLike, **loading: Unpack[Loading]) -> Model:
     """Open one model, given as one file or as a graph and its weights. Only headers are read.
 

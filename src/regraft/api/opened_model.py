@@ -173,14 +173,20 @@ class HasStateDict(Protocol):
     def state_dict(self) -> Mapping[str, object]: ...
 
 
-ModelLike = PathLike | Loaded | HasStateDict | Mapping[str, object]
+class SavesWeights(Protocol):
+    def save_weights(self, filepath: str) -> None: ...
+
+
+ModelLike = PathLike | Loaded | HasStateDict | SavesWeights | Mapping[str, object]
 
 
 def models_of(given: object) -> tuple[object, ...]:
     """The paths of one model, or the model itself alone."""
     if given is None:
         return ()
-    return tuple(given) if isinstance(given, list | tuple | set | Iterator) else (given,)
+    if isinstance(given, list | tuple | set | Iterator):
+        return tuple(each for item in given for each in (item if isinstance(item, list | tuple) else [item]))
+    return (given,)
 
 
 def _open_object(given: Sequence[object], has_options: bool) -> Opened:
@@ -189,7 +195,7 @@ def _open_object(given: Sequence[object], has_options: bool) -> Opened:
     only = given[0] if len(given) == 1 else None
     if not isinstance(only, Loaded) and not is_live(only):
         found = " and ".join(type(each).__name__ for each in given[:3])
-        wanted = "its paths, a regraft.Model, a torch.nn.Module or a dict of tensors"
+        wanted = "its paths, a regraft.Model, a torch.nn.Module, a Keras model or a dict of tensors"
         raise RegraftError(f"a model is given as {wanted}, and not as {found}")
     if has_options:
         raise RegraftError(
@@ -216,6 +222,7 @@ def open_model(
     selection = Selection(signature, phase, several(stage), level)
     if not all(isinstance(each, str | os.PathLike) for each in given):
         return _open_object(given, bool(pins or plugin_files) or selection != Selection())
+    file_versions.watch(file_versions.versions_of(plugin_files))
     with file_versions.watching() as versions:
         source = open_source([path_of(each) for each in given], selection)
     file_versions.watch(versions)

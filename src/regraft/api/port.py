@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
-from regraft.api.arguments import Numbers, Pairs, PathLike, Several, several
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, output_file, several
+from regraft.api.conversion import format_of
+from regraft.api.entry_point import entry_point
 from regraft.api.opened_model import Loading
 from regraft.api.verify import Verdict
-from regraft.core.errors import refusing_os_errors, some
-from regraft.core.file_versions import watching
+from regraft.core.errors import some
 from regraft.core.summary import Summary
 from regraft.core.text import counted
 
@@ -81,8 +82,7 @@ class Port(Verdict):
         return Summary([*verdict, *remarks], BY_STEPS, self.by_steps())
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def port(
     *paths: object,
     into: object,
@@ -122,6 +122,18 @@ def port(
     from regraft.api.preprocessing import preprocessing_of
     from regraft.api.sides import open_sides
 
-    options = PortOptions.of(output, save_recipe, html, to, inflate, frames, tolerance, time_first, seed, fetch)
+    weights, recipe, page = (None if path is None else output_file(path) for path in (output, save_recipe, html))
+    options = PortOptions(
+        output=weights,
+        recipe=recipe,
+        html=page,
+        to=to or ("" if weights is None else format_of(weights)),
+        inflate=inflate,
+        frames=frames,
+        tolerance=tolerance,
+        time_first=time_first,
+        seed=seed,
+        fetches=several(fetch),
+    )
     sides = open_sides(paths, into, input, shape, options.fetches, several(provider), seed, loading, in_float=True)
     return PortJob(sides, options, preprocessing_of(mean, scale, bgr), mean).run()

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from regraft import formats
-from regraft.api.arguments import Numbers, PathLike, Several, path_of, several
-from regraft.api.conversion import format_of
+from regraft.api.arguments import Numbers
 from regraft.api.float_form import distance_note
 from regraft.api.opened_model import Opened
 from regraft.api.port import Port, PortedTensor
@@ -45,8 +44,10 @@ if TYPE_CHECKING:
     from regraft.runtime.recording.state_dicts import StateDict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class PortOptions:
+    """Whatever can be refused before the models are opened is refused here. `to` is empty if there is no `output`."""
+
     output: Path | None
     recipe: Path | None
     html: Path | None
@@ -58,35 +59,21 @@ class PortOptions:
     seed: int
     fetches: tuple[str, ...]
 
-    @classmethod
-    def of(
-        cls,
-        output: PathLike | None,
-        recipe: PathLike | None,
-        html: PathLike | None,
-        to: str | None,
-        inflate: str | None,
-        frames: int | None,
-        tolerance: float | None,
-        time_first: bool,
-        seed: int,
-        fetch: Several[str],
-    ) -> "PortOptions":
-        """Whatever can be refused before the models are opened is refused here."""
-        weights, toml, page = (None if path is None else path_of(path) for path in (output, recipe, html))
-        check_tolerance(tolerance)
-        check_choice("inflate", inflate, INFLATION_MODES)
-        if frames is not None and not 1 <= frames <= MAX_DEPTH:
-            raise RegraftError(f"--frames {frames}: give a number from 1 to {MAX_DEPTH}")
-        if toml is not None and toml.suffix.lower() != ".toml":
-            raise RegraftError(f"{toml}: a recipe's name must end in .toml")
-        named = [path.resolve() for path in (weights, toml, page) if path is not None]
-        if len(set(named)) < len(named):
+    def __post_init__(self) -> None:
+        check_tolerance(self.tolerance)
+        check_choice("inflate", self.inflate, INFLATION_MODES)
+        if self.frames is not None and not 1 <= self.frames <= MAX_DEPTH:
+            raise RegraftError(f"--frames {self.frames}: give a number from 1 to {MAX_DEPTH}")
+        if self.recipe is not None and self.recipe.suffix.lower() != ".toml":
+            raise RegraftError(f"{self.recipe}: a recipe's name must end in .toml")
+        if len({path.resolve() for path in self.files}) < len(self.files):
             raise RegraftError("two of the outputs have the same name")
-        to = to or ("" if weights is None else format_of(weights))
-        if to:
-            formats.weight_writer(to)
-        return cls(weights, toml, page, to, inflate, frames, tolerance, time_first, seed, several(fetch))
+        if self.to:
+            formats.weight_writer(self.to)
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.output, self.recipe, self.html) if path is not None]
 
 
 class PortJob:
@@ -94,7 +81,7 @@ class PortJob:
         self._sides, self._options, self._steps = sides, options, steps
         self._files = (*sides.files, *sides.feed.files, *mean_files(mean))
         check_preprocessing(steps, sides.feed)
-        for path in filter(None, (options.output, options.recipe, options.html)):
+        for path in options.files:
             check_output(path, self._files)
         self._state = _target_state(sides.models[1])
         assert not isinstance(sides.port, Dump)

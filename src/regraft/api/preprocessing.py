@@ -36,13 +36,13 @@ def mean_files(mean: Numbers) -> list[Path]:
 def _numbers(given: Numbers, flag: str, wanted: str) -> Array | None:
     if given is None:
         return None
-    if isinstance(given, str | os.PathLike):
-        fractions = (part.partition("/") for part in str(given).strip("[]() ").split(","))
-        try:
+    try:
+        if isinstance(given, str | os.PathLike):
+            fractions = (part.partition("/") for part in str(given).strip("[]() ").split(","))
             given = [float(top) / float(bottom or 1) for top, _, bottom in fractions]
-        except (ValueError, ZeroDivisionError):
-            raise RegraftError(f"--{flag} {given}: give {wanted}") from None
-    values = np.asarray(given, np.float64)
+        values = np.asarray(given, np.float64)
+    except (TypeError, ValueError, ZeroDivisionError):
+        raise RegraftError(f"--{flag} {given}: give {wanted}") from None
     values = values[0] if values.ndim == 4 and len(values) == 1 else values
     values = values.ravel() if values.ndim == 3 and values.shape[1:] == (1, 1) else values
     values = values[None] if values.ndim == 2 else values

@@ -8,18 +8,18 @@ import types
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import attrgetter
 from pathlib import Path
 
-from regraft.api.arguments import PathLike
+from regraft.api.arguments import PathLike, path_of
 from regraft.api.opened_model import open_model
 from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError, nearest
 from regraft.core.request import TensorSpec
 from regraft.runtime.tracing.calls import is_module, parameters_of, users_code
 
-_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?")
+_FILE = re.compile(r"(.+\.py)(?::([\w.]+))?", re.IGNORECASE)
 # regraft's own source lists its inputs one to a line, as in `"x",  # float32 (?, 224, 224, 3)`.
 _INPUTS = re.compile(r"^INPUTS = \[\n(.*?)^\]", re.MULTILINE | re.DOTALL)
 _TYPE = re.compile(r",  # (?:(\w+) )??(?:\(([\d?, ]*)\)|any shape)$", re.MULTILINE)
@@ -44,7 +44,7 @@ def open_python(given: PathLike, weights: Sequence[PathLike] = ()) -> Live:
     """`weights` are the files of a state dict to load into it."""
     match = _FILE.fullmatch(os.fspath(given))
     assert match
-    live = run_python(Path(match[1]).expanduser(), match[2] or "load")
+    live = run_python(path_of(match[1]), match[2] or "load")
     if not weights:
         return live
     if not is_module(live.function):
@@ -55,7 +55,7 @@ def open_python(given: PathLike, weights: Sequence[PathLike] = ()) -> Live:
     state = {name: to_tensor(tensor.numpy()) for name, tensor in opened.source.weights.items()}
     with users_code(f"loading {weights[0]} into {given}"):
         live.function.load_state_dict(state)  # type: ignore[attr-defined]
-    return Live(live.function, live.name, (*live.files, *opened.files), live.inputs, live.outputs)
+    return replace(live, files=(*live.files, *opened.files))
 
 
 def run_python(path: Path, name: str = "load") -> Live:
@@ -89,8 +89,11 @@ def _member(module: types.ModuleType, path: Path, name: str) -> object:
 
 
 def _needs_arguments(function: Callable[..., object]) -> bool:
-    named = (each for each in parameters_of(function) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD))
-    return any(each.default is each.empty for each in named)
+    return any(each.default is each.empty for each in named_parameters(function))
+
+
+def named_parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    return [each for each in parameters_of(function) if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
 
 
 def _declared_inputs(text: str, names: object) -> dict[str, TensorSpec] | None:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from regraft.api.entry_point import entry_point
 from regraft.core.result import Result
 from regraft.core.summary import Summary
 from regraft.recipe import lookup
@@ -27,9 +28,10 @@ class RecipeList(Result):
         return Summary([], ("recipe", "about"), [(recipe.name, recipe.about) for recipe in self.recipes])
 
 
+@entry_point
 def recipes(name: str | None = None) -> RecipeList:
     """The built-in recipes, or only the one called `name`."""
-    return RecipeList([_describe(each) for each in (lookup.names() if name is None else [name])])
+    return RecipeList([_describe(each) for each in (lookup.names() if name is None else [str(name)])])
 
 
 def _describe(name: str) -> BuiltIn:

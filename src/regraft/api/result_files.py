@@ -1,5 +1,6 @@
 """The files that `run -o` writes, and the text form that `--input` reads back."""
 
+import io
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -44,6 +45,8 @@ def save_results(outputs: Mapping[str, Array], stage: Stage, channels: Channels)
 
         write_image(name, array, stage.path(), channels)
         return
+    if suffix == TEXT and array.dtype.kind == "U" and any(re.search("[\r\n]", text) for text in array.flat):
+        raise RegraftError(f"{stage.target}: it has a line for each string, and {name} holds line breaks", "use .npy")
     with stage.path().open("wb") as file:
         if suffix == ".npy":
             np.save(file, array)
@@ -56,7 +59,7 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
     try:
         text = path.read_text("utf-8-sig")
         if spec.dtype == STRING:
-            values = np.array([line.encode() for line in text.splitlines()], STRING)
+            values = np.array([line.removesuffix("\n").encode() for line in io.StringIO(text)], STRING)
         elif gap := re.search(r"(^|,)[ \t]*,", text, re.MULTILINE):
             line = text.count("\n", 0, gap.end()) + 1
             raise RegraftError(f"{path}, line {line}: a value is missing before a comma")
@@ -68,7 +71,8 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
         else:
             words = text.lower().replace("true", "1").replace("false", "0").replace(",", " ").split()
             is_whole = spec.dtype is not None and not is_float(spec.dtype) and all(map(_is_integer, words))
-            values = np.array(words, np.int64 if is_whole else np.float64)
+            whole = np.uint64 if spec.dtype == np.uint64 else np.int64
+            values = np.array(words, whole if is_whole else np.float64)
     except (ValueError, OverflowError) as error:
         raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}") from None
     return values.reshape(_shape_for(values.size, name, spec, path))

@@ -1,6 +1,6 @@
 """`regraft run`."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 from pathlib import Path
@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, paths_of, several, shapes_of
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, output_file, path_of, paths_of, several, shapes_of
+from regraft.api.entry_point import entry_point
 from regraft.api.evaluator import Evaluator
 from regraft.api.feeds import Feed, gather
 from regraft.api.opened_model import Loading, ModelLike, open_model
 from regraft.api.result_files import checked_target, save_results
 from regraft.core import progress
-from regraft.core.dtypes import Array, dtype_name
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.dtypes import Array, dtype_name, is_float
+from regraft.core.errors import RegraftError
 from regraft.core.result import NOT_IN_JSON, Result, plain
 from regraft.core.staging import staged
 from regraft.core.statistics import statistics
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from regraft.runtime.session import LayerTime
 
 JSON_VALUES = 10_000  # a larger output is summarised in the JSON document; `-o` saves all of it
+_ROUNDING = 1e-4  # of the largest value: equal rows of a batch may be summed in different orders
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,7 @@ class Run(Result):
         return {"outputs": plain(described), **super().to_dict()}
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def run(
     *paths: ModelLike,
     input: object = None,
@@ -114,7 +114,7 @@ def run(
     feed = gather(opened, input, shapes_of(shape), fetches, fill, seed)
     steps = feed.preprocessing(mean, scale, bgr)
     inputs = (*opened.files, *feed.files, *paths_of(labels))
-    target = None if output is None else checked_target(path_of(output), inputs)
+    target = None if output is None else checked_target(output_file(output), inputs)
     names = None if labels is None else _labels(path_of(labels))
     if top is not None and top < 1:
         raise RegraftError(f"--top {top}: give at least 1")
@@ -151,10 +151,21 @@ def _run_each(evaluate: Evaluator, feed: Feed) -> list[dict[str, Array]]:
     each = []
     with progress.task("images" if feed.samples else "model", len(feed.samples) or None) as advance:
         for arrays in feed.batches():
-            results = evaluate(arrays).items()
-            each.append({name: y[:1] if y.ndim and len(y) in feed.copies.values() else y for name, y in results})
+            each.append({name: _without_copies(y, feed.copies.values()) for name, y in evaluate(arrays).items()})
             advance(1)
     return each
+
+
+def _without_copies(result: Array, counts: Collection[int]) -> Array:
+    """The copies of an image that fill a fixed batch give one row. Rows that differ are not such copies, and stay."""
+    if not result.ndim or len(result) not in counts:
+        return result
+    if is_float(result.dtype):
+        rounding = _ROUNDING * np.abs(result[np.isfinite(result)]).max(initial=0)
+        are_copies = np.allclose(result, result[:1], rtol=0, atol=rounding, equal_nan=True)
+    else:
+        are_copies = bool((result == result[:1]).all())
+    return result[:1] if are_copies else result
 
 
 def _joined(each: list[dict[str, Array]], samples: Sequence[Path]) -> dict[str, Array]:

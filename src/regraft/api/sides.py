@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.api.arguments import Pairs, shapes_of
-from regraft.api.feeds import Feed, gather
+from regraft.api.feeds import Feed, as_array, gather
+from regraft.api.live_weights import is_keras
 from regraft.api.model import Model
 from regraft.api.opened_model import Loading, Opened, models_of, open_model
 from regraft.api.python_files import Live, is_python_file, open_python, run_python
@@ -56,7 +57,8 @@ def open_sides(
     in_float: bool = False,
 ) -> Sides:
     """With `in_float`, a quantised source is taken as a float one."""
-    ours, theirs = _open_source(source, loading), _open_port(against, Loading(plugin=loading.get("plugin")), providers)
+    ours = _open_source(models_of(source), loading)
+    theirs = _open_port(against, Loading(plugin=loading.get("plugin")), providers)
     if isinstance(ours, Opened):
         ours = ours.in_float() if in_float else ours
         feed = gather(ours, _for_a_graph(ours, given, fetches), shapes_of(shape), fetches, seed=seed)
@@ -118,6 +120,11 @@ class _Ready:
 
 
 def _open_source(given: Sequence[object], loading: Loading) -> Opened | Live:
+    if len(given) == 1 and is_keras(given[0]) and not is_module(given[0]):
+        raise RegraftError(
+            "the source is a live Keras model, whose layers regraft reads only from a file",
+            'save it with model.save("model.keras"), and give that file',
+        )
     opened = _open("the source", given, loading, _ON_EITHER_SIDE)
     if isinstance(opened, Live) and not is_module(opened.function):
         raise RegraftError(
@@ -134,7 +141,7 @@ def _open_source(given: Sequence[object], loading: Loading) -> Opened | Live:
 
 def _open_port(given: object, loading: Loading, providers: Sequence[str]) -> Live | _Ready:
     if isinstance(given, Mapping) and not callable(given):
-        arrays = {str(name): feeds.cast(str(name), _plain(x), TensorSpec()) for name, x in given.items()}
+        arrays = {str(name): feeds.cast(str(name), as_array(x), TensorSpec()) for name, x in given.items()}
         return _Ready(Dump("against", arrays), "activations")
     kinds = f"{_ON_EITHER_SIDE}, a function, or a mapping of its activations"
     opened = _open("the port", models_of(given), loading, kinds)
@@ -185,14 +192,10 @@ def _slots(inputs: Mapping[str, TensorSpec]) -> Arguments:
 
 
 def _for_a_graph(opened: Opened, given: object, fetches: Sequence[str]) -> object:
-    """A graph takes PyTorch's tensors too, and a tuple of arrays in the order of its inputs."""
+    """A graph also takes a tuple of arrays in the order of its inputs."""
     if isinstance(given, tuple) and given and all(array_of(each) is not None and each.shape for each in given):
         names = list(opened.survey(None, fetches).inputs)
         if len(names) != len(given):
             raise RegraftError(f"input is a tuple of {len(given)}, and the source takes {', '.join(names) or 'none'}")
-        given = dict(zip(names, given, strict=True))
-    return {name: _plain(x) for name, x in given.items()} if isinstance(given, Mapping) else _plain(given)
-
-
-def _plain(value: object) -> object:
-    return value if (array := array_of(value)) is None else array
+        return dict(zip(names, given, strict=True))
+    return given

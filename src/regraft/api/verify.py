@@ -7,14 +7,14 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
-from regraft.api.arguments import Numbers, Pairs, PathLike, Several, path_of, several
+from regraft.api.arguments import Numbers, Pairs, PathLike, Several, output_file, several
+from regraft.api.entry_point import entry_point
 from regraft.api.feeds import Feed
 from regraft.api.opened_model import Loading
 from regraft.api.preprocessing import mean_files, preprocessing_of
 from regraft.comparing.findings import Findings, summary
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError, refusing_os_errors
-from regraft.core.file_versions import watching
+from regraft.core.errors import RegraftError
 from regraft.core.result import Result
 from regraft.core.source import Channels
 from regraft.core.staging import check_output, staged
@@ -42,8 +42,7 @@ class Verdict(Findings, Result):
         return summary(self)
 
 
-@refusing_os_errors()
-@watching()
+@entry_point
 def verify(
     *paths: object,
     against: object,
@@ -83,7 +82,7 @@ def verify(
     feed = sides.feed
     steps = preprocessing_of(mean, scale, bgr)
     check_preprocessing(steps, feed)
-    target = None if html is None else path_of(html)
+    target = None if html is None else output_file(html)
     files = (*sides.files, *feed.files, *mean_files(mean))
     if target is not None:
         check_output(target, files)

@@ -5,15 +5,14 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from regraft import formats
-from regraft.api.arguments import Several, byte_count, pairs, paths_of, several
+from regraft.api.arguments import Several, byte_count, dtype_text, pairs, path_of, paths_of, renames_of, several
 from regraft.api.conversion import Conversion, Options, format_of
 from regraft.api.opened_model import ModelLike, Opened, models_of, open_model
 from regraft.api.weight_readback import check_weights
 from regraft.core.dtypes import dtype_name
 from regraft.core.errors import RegraftError, some
+from regraft.core.file_versions import versions_of, watch
 from regraft.core.source import Source
 from regraft.core.staging import staged
 from regraft.core.weights import Weights
@@ -76,6 +75,7 @@ def port_weights(opened: Opened, like: Source | None, options: Options) -> Porte
     plan = start_plan(opened, like, options)
     others = pairs(options.source, "source", "NAME=PATH")
     if options.recipe is not None:
+        watch(versions_of([path_of(options.recipe)]))
         for label, paths in others.items():
             plan.add_source(label, _open_named(label, paths))
         lookup.use(options.recipe, opened.source, plan, settings, options.seed)
@@ -92,10 +92,10 @@ def port_weights(opened: Opened, like: Source | None, options: Options) -> Porte
 def finish_plan(plan: Plan, opened: Opened, like: Source | None, options: Options) -> Ported:
     from regraft.recipe import flags, lookup
 
-    flags.rename(plan, pairs(options.rename, "rename", "OLD=NEW"))
-    if options.dtype is not None:
+    flags.rename(plan, renames_of(options.rename))
+    if (dtype := dtype_text(options.dtype)) is not None:
         keep_unfilled(plan)
-        flags.cast(plan, options.dtype if isinstance(options.dtype, str) else np.dtype(options.dtype).name)
+        flags.cast(plan, dtype)
     fit(plan)
     refuse_separation(plan)
     if plan.sound:

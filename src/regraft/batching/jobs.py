@@ -23,7 +23,10 @@ class Found:
 
 @dataclass(frozen=True)
 class Job:
-    """The arguments of one conversion. They are all JSON values, and paths are absolute."""
+    """The arguments of one conversion. They are all JSON values, and paths are absolute.
+
+    `output` ends in a slash if it is a hub folder.
+    """
 
     paths: list[str]
     output: str
@@ -34,7 +37,7 @@ class Job:
 class Outcome:
     """`message` holds a failure's lines, or a conversion's notes.
 
-    `read` has every file that the result depends on, with its stamp from before the conversion.
+    `read` has every file that the result depends on, with its stamp from when it was read.
     """
 
     status: Literal["converted", "unchanged", "failed"]

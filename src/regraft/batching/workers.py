@@ -10,6 +10,7 @@ import queue
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -22,7 +23,7 @@ from regraft.batching.jobs import Job, Outcome
 
 @dataclass(frozen=True)
 class Limits:
-    """`module` is run as the child, and calls `serve`. `timeout` is in seconds and `memory` in bytes, a model."""
+    """`module` is run as the child, and calls `serve`. `timeout` (seconds) and `memory` (bytes) are for each model."""
 
     module: str
     timeout: float
@@ -33,13 +34,15 @@ class Worker:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
         self._child: subprocess.Popen[bytes] | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None  # a child that is killed cannot tidy up
 
     def convert(self, job: Job) -> Outcome:
         if self._child is None or self._child.poll() is not None:
             self.stop()
             command = [sys.executable, "-P", "-m", self._limits.module, str(self._limits.memory or 0)]
-            pipe = subprocess.PIPE
-            self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL)
+            self._scratch = tempfile.TemporaryDirectory(prefix="regraft-", ignore_cleanup_errors=True)
+            pipe, env = subprocess.PIPE, os.environ | {"TMPDIR": self._scratch.name}
+            self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=subprocess.DEVNULL, env=env)
         child, start = self._child, time.monotonic()
         assert child.stdin and child.stdout
         alarm = threading.Timer(self._limits.timeout, child.kill)
@@ -65,6 +68,8 @@ class Worker:
         if self._child is not None:
             with suppress(OSError), self._child:
                 self._child.kill()
+        if self._scratch is not None:
+            self._scratch.cleanup()
 
 
 def run_locally(jobs: Sequence[Job], limits: Limits, count: int) -> Iterator[tuple[Job, Outcome]]:

@@ -97,7 +97,7 @@ writing = together(
         "--shard-size", metavar="SIZE", help="Split safetensors into files of at most this size, such as 2GB."
     ),
     verify,
-    click.option("--dry-run", is_flag=True, help="Check and show what would be done, and write nothing."),
+    click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing."),
 )
 
 selection = together(

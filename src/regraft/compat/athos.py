@@ -4,12 +4,12 @@ python -m regraft.compat.athos --modelName mpc_processed_net.pb --inputTensorNam
     --inputTensorNumpyArr input.npy --outputFileName output.txt
 """
 
-import os
 from pathlib import Path
 
 import click
 import numpy as np
 
+from regraft.api.arguments import PathLike
 from regraft.api.evaluator import Evaluator
 from regraft.api.opened_model import open_model
 from regraft.cli.main import run_command
@@ -23,8 +23,6 @@ from regraft.wire.pickled_arrays import as_array
 from regraft.wire.unpickling import unpickle
 
 __all__ = ["compile"]
-
-PathLike = str | os.PathLike[str]
 
 
 @refusing_os_errors()

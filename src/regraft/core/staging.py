@@ -57,7 +57,9 @@ class Stage:
 
 def check_output(path: Path, inputs: Iterable[Path]) -> None:
     if path.is_dir():
-        raise RegraftError(f"{path}: the output is a folder", "name a file in it, or end it with / for a hub folder")
+        raise RegraftError(
+            f"{path}: the output is a folder", "name a file in it; `convert` writes a hub folder if the name ends in /"
+        )
     if path.exists() and not path.is_file():
         raise RegraftError(f"{path}: the output is not a regular file")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
