@@ -106,7 +106,7 @@ class CaffeFrontEnd(OpByOpFrontEnd):
         return node.op in self.lowerings and not is_built_in(self.lowerings[node.op])
 
     def attributes(self, node: Node) -> Mapping[str, object]:
-        """A plugin is the judge of its layer's settings."""
+        """A plugin need not read all of its layer's settings."""
         return {} if node.added or self._is_plugin(node) else self._flow.layers[node.name].settings.changed()
 
     def apply(self, g: Builder, node: Node, inputs: Sequence[Item]) -> Sequence[Item | None]:

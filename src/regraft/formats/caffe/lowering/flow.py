@@ -91,10 +91,10 @@ class Flow:
                 self.final[other] = Ref(name)
 
     def likely_outputs(self) -> list[str]:
-        """The blobs that no layer reads. In place of a loss or an accuracy comes the prediction that it judges."""
+        """The blobs that no layer reads. A loss or an accuracy is replaced by the prediction that it reads."""
         unread: dict[str, None] = {}
         for layer in (self.layers[name] for name, node in self.nodes.items() if not node.added):
-            predictions = (2 if layer.type == "ContrastiveLoss" else 1) if _judges(layer) else 0
+            predictions = (2 if layer.type == "ContrastiveLoss" else 1) if _is_loss_or_metric(layer) else 0
             for blob in layer.bottoms[predictions:]:
                 unread.pop(blob, None)
             unread |= {} if predictions else dict.fromkeys(layer.tops)
@@ -113,5 +113,5 @@ def _is_idle_dropout(layer: CaffeLayer) -> bool:
     return layer.type == "Dropout" and layer.settings.dropout_param.scale_train
 
 
-def _judges(layer: CaffeLayer) -> bool:
+def _is_loss_or_metric(layer: CaffeLayer) -> bool:
     return "Loss" in layer.type or layer.type in ("Accuracy", "DetectionEvaluate")

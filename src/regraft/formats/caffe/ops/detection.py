@@ -12,8 +12,9 @@ from regraft.formats.caffe.ops.axes import require, require_images, reshape
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.ops.detection import decode_boxes, halves, suppress_in_batches
-from regraft.ops.shapes import flatten
+from regraft.ops.detection import decode_boxes, halves, survivors
+from regraft.ops.resize import real_range
+from regraft.ops.shapes import flatten, full_like
 from regraft.ops.sizes import Size, product
 
 
@@ -28,7 +29,7 @@ def prior_box(g: Builder, layer: LayerNode, features: Value, image: Value) -> Va
     extent = g.cast(g.ints(_width_and_height(p, "img_size", "img") or g.sizes(image)[:1:-1]), FLOAT)
     given_step = _width_and_height(p, "step", "step")
     step = g.constant(given_step, FLOAT) if given_step else g.op("Div", extent, g.cast(g.ints(cells), FLOAT))
-    across, down = (g.op("Add", g.cast(g.op("Range", 0, n, 1), FLOAT), p.offset) for n in cells)
+    across, down = ((real_range(g, n) + p.offset).value for n in cells)
     grid = g.op(
         "Add",
         g.op("Mul", reshape(g, across, [1, -1, 1, 1, 1]), [1.0, 0.0]),
@@ -38,9 +39,8 @@ def prior_box(g: Builder, layer: LayerNode, features: Value, image: Value) -> Va
     corners = g.op("Div", g.op("Add", g.op("Mul", grid, step), reaches), extent)  # (down, across, prior, corner, xy)
     if p.clip:
         corners = g.op("Min", g.op("Max", corners, 0.0), 1.0)
-    variances = g.op(
-        "Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([product(g, [*cells, len(reaches)])])
-    )
+    count = product(g, [*cells, len(reaches)])
+    variances = g.op("Tile", np.resize(np.array(p.variance or [0.1], FLOAT), 4), g.ints([count]))
     priors = g.op("Concat", reshape(g, corners, [1, 1, -1]), reshape(g, variances, [1, 1, -1]), axis=1)
     known = g.known(priors)
     return priors if known is None else g.constant(known)
@@ -95,11 +95,11 @@ def detection_output(g: Builder, layer: LayerNode, offsets: Value, confidences: 
     grid = [batch, len(labels), best]
     picks = g.op("Expand", g.op("Unsqueeze", order, [3]), g.ints([*grid, 4]))
     boxes = g.op("GatherElements", g.op("Expand", boxes, g.ints([batch, len(labels), anchors, 4])), picks, axis=2)
-    kept = _survivors(g, p, reshape(g, boxes, [-1, best, 4]), reshape(g, scores, [-1, 1, best]), best)
+    kept = _survivors(g, p, reshape(g, boxes, [-1, best, 4]), reshape(g, scores, [-1, best]))
     if p.keep_top_k >= 0:
         kept = _best_of_image(g, reshape(g, kept, [batch, -1]), flatten(g, scores), p.keep_top_k)
 
-    images = g.cast(g.op("Range", 0, batch, 1), FLOAT)
+    images = real_range(g, batch).value
     tags = [reshape(g, images, [-1, 1, 1, 1]), g.constant(np.array(labels, FLOAT).reshape(-1, 1, 1))]
     columns = [g.op("Expand", tag, g.ints([*grid, 1])) for tag in tags]
     table = g.op("Concat", *columns, g.op("Unsqueeze", scores, [3]), boxes, axis=3)
@@ -131,30 +131,20 @@ def _decode(g: Builder, p: Settings, offsets: Value, priors: Value, anchors: Siz
     return decode_boxes(g, offsets, centres=g.op("Mul", g.op("Add", low, high), 0.5), sizes=size)
 
 
-def _survivors(g: Builder, p: Settings, boxes: Value, scores: Value, best: Size) -> Value:
-    """A flat mask of the candidates that pass the threshold and are not suppressed within their class."""
+def _survivors(g: Builder, p: Settings, boxes: Value, scores: Value) -> Value:
+    """A mask of the candidates that pass the threshold and are not suppressed. Each row is one class of one image."""
     overlap = p.nms_param.nms_threshold
     require(0 <= overlap <= 1, "nms_threshold must be from 0 to 1")
     require(p.nms_param.eta == 1 or overlap <= 0.5, "an nms_threshold that adapts (eta) has no form in ONNX")
-    # A box that is inside out overlaps nothing in Caffe, while ONNX would turn it round.
-    low, high = halves(g, boxes)
-    boxes = g.op("Concat", low, g.op("Max", low, high), axis=2)
-    least = p.get("confidence_threshold", np.finfo(FLOAT).min)
-    chosen = suppress_in_batches(g, boxes, scores, best, g.constant(overlap, FLOAT), g.constant(least, FLOAT))
-    places = g.op("Add", g.op("Mul", g.op("Gather", chosen, 0, axis=1), best), g.op("Gather", chosen, 2, axis=1))
-    return _mask(g, reshape(g, scores, [-1]), places)
+    passing = g.op("Greater", scores, p.get("confidence_threshold", float(np.finfo(FLOAT).min)))
+    return survivors(g, boxes, passing, overlap=overlap)
 
 
 def _best_of_image(g: Builder, kept: Value, scores: Value, limit: int) -> Value:
-    standing = g.op("Where", g.op("Greater", kept, 0.0), scores, -math.inf)
-    _, places = g.ops("TopK", 2, standing, g.ints([_at_most(g, g.size(scores, 1), limit)]), axis=1)
-    return g.op("Mul", kept, _mask(g, scores, places))
-
-
-def _mask(g: Builder, like: Value, places: Value) -> Value:
-    """Ones at `places` along the last axis, and zeros elsewhere."""
-    zeros, ones = (g.op("Expand", g.constant(n), g.op("Shape", x)) for n, x in ((0.0, like), (1.0, places)))
-    return g.op("ScatterElements", zeros, places, ones, axis=g.rank(like) - 1)
+    count = g.ints([_at_most(g, g.size(scores, 1), limit)])
+    _, places = g.ops("TopK", 2, g.op("Where", kept, scores, -math.inf), count, axis=1)
+    best = g.op("ScatterElements", full_like(g, scores, 0), places, g.cast(full_like(g, places, 1), FLOAT), axis=1)
+    return g.op("And", kept, g.op("Greater", best, 0))
 
 
 def _or_blanks(g: Builder, rows: Value, images: Value) -> Value:

@@ -10,7 +10,7 @@ caffe_layer.ignore(r"loss_weight|propagate_down|loss_param\..*")
 caffe_layer.ignore(r".*\.(moving_average_fraction|momentum|stable_prod_grad|force_nd_im2col|debug_info)")
 caffe_layer.ignore(r"detection_output_param\.(visualize|visualize_threshold|save_file)")
 
-# Caffe itself ignores these wherever regraft does.
+# These go unread only in the cases that are noted, and Caffe ignores them there too.
 for layer_type, settings in {
     "BatchNorm": r"batch_norm_param\.(use_global_stats|scale_bias)",  # NVCaffe goes by the phase
     "Bias": r"bias_param\.(axis|num_axes)",  # with a second bottom, or a scalar

@@ -75,7 +75,7 @@ def _normalised(g: Builder, p: Settings, losses: Value, valid: Value, default: s
     return g.op("Div", total, g.op("Max", divisor, 1.0))
 
 
-def _surprise(g: Builder, probability: Value, floor: float) -> Value:
+def _negative_log(g: Builder, probability: Value, floor: float) -> Value:
     return g.op("Neg", g.op("Log", g.op("Max", probability, floor)))
 
 
@@ -84,7 +84,7 @@ def softmax_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> list[V
     axis = axis_of(g, x, layer.softmax_param.axis)
     probabilities = g.op("Softmax", x, axis=axis)
     labels = _Labels.of(g, probabilities, label, axis, layer.loss_param.get("ignore_label"))
-    return [_normalised(g, layer.loss_param, _surprise(g, labels.picked(g), _TINY), labels.valid), probabilities]
+    return [_normalised(g, layer.loss_param, _negative_log(g, labels.picked(g), _TINY), labels.valid), probabilities]
 
 
 @caffe_layer("InfogainLoss")
@@ -94,14 +94,14 @@ def infogain_loss(g: Builder, layer: LayerNode, x: Value, label: Value, gains: V
     axis = axis_of(g, x, layer.infogain_loss_param.axis)
     probabilities = g.op("Softmax", x, axis=axis)
     labels = _Labels.of(g, probabilities, label, axis, layer.loss_param.get("ignore_label"))
-    by_label = g.op("MatMul", reshape(g, gains, [g.size(x, axis)] * 2), _surprise(g, labels.scores, _LOG_FLOOR))
+    by_label = g.op("MatMul", reshape(g, gains, [g.size(x, axis)] * 2), _negative_log(g, labels.scores, _LOG_FLOOR))
     losses = g.op("ReduceSum", g.op("Mul", by_label, labels.one_hot(g)), [1])
     return [_normalised(g, layer.loss_param, losses, labels.valid), probabilities]
 
 
 @caffe_layer("MultinomialLogisticLoss")
 def multinomial_loss(g: Builder, layer: LayerNode, x: Value, label: Value) -> Value:
-    return _per_sample(g, _surprise(g, _Labels.of(g, flatten(g, x), label, 1).picked(g), _LOG_FLOOR), x)
+    return _per_sample(g, _negative_log(g, _Labels.of(g, flatten(g, x), label, 1).picked(g), _LOG_FLOOR), x)
 
 
 @caffe_layer("SigmoidCrossEntropyLoss")

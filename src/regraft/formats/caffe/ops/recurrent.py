@@ -2,8 +2,8 @@
 
 Bottoms are the sequence (time, streams, ...), the flags `cont` (time, streams), then perhaps a static input, and with
 `expose_hidden` the first states. `cont` multiplies the state before each step, so a 0 resets one stream at any time.
-ONNX's own LSTM cannot do that, and the steps are spelt out. Unless they are exposed, the last states are
-kept for the next call.
+ONNX's own LSTM cannot do that, so the steps are spelt out. Without `expose_hidden`, the last states are kept for the
+next call.
 """
 
 from collections.abc import Callable, Sequence
