@@ -35,7 +35,17 @@ T = TypeVar("T")
 
 _MOST_AXES = 32
 _MOST_CELLS = 1 << 40
-_HYBRID_OPS = ("CONV_2D", "EMBEDDING_LOOKUP", "FULLY_CONNECTED", "LSTM", "RNN", "SVDF")  # how their names end
+# The endings of the names of the ops that can take 8-bit weights beside float activations.
+_HYBRID_OPS = (
+    "BATCH_MATMUL",
+    "CONV_2D",
+    "EMBEDDING_LOOKUP",
+    "FULLY_CONNECTED",
+    "LSTM",
+    "RNN",
+    "SVDF",
+    "TRANSPOSE_CONV",
+)
 
 
 def read_network(root: Table, path: Path) -> TfliteNetwork:
@@ -94,8 +104,8 @@ class _Reader:
         inputs, outputs = (table.numbers(slot, "i") for slot in (SubgraphSlot.INPUTS, SubgraphSlot.OUTPUTS))
         tensors = self._named(list(map(self._tensor, table.tables(SubgraphSlot.TENSORS))), [*inputs, *outputs])
         operators = [self._operator(operator, tensors) for operator in table.tables(SubgraphSlot.OPERATORS)]
-        if signed := {x for op in operators for x in _signed_weights(op)}:
-            tensors = [_as_signed(x) if x in signed else x for x in tensors]
+        if mislabelled := {x for op in operators for x in _mislabelled_weights(op)}:
+            tensors = [_as_symmetric(x) if x in mislabelled else x for x in tensors]
             operators = [self._operator(operator, tensors) for operator in table.tables(SubgraphSlot.OPERATORS)]
         return Subgraph(
             table.text(SubgraphSlot.NAME),
@@ -192,15 +202,16 @@ def _builtin_options(table: Table, kind: str) -> options.Options:
     return options.builtin_options(kind, table.number(slot - 1, "B"), table.table(slot), second=second)
 
 
-def _signed_weights(op: Operator) -> list[TensorInfo]:
-    """The first converter wrote the int8 weights of an op on floats with the type uint8."""
+def _mislabelled_weights(op: Operator) -> list[TensorInfo]:
+    """An op on floats reads its 8-bit weights as int8 with no zero point. The first converter labelled them uint8."""
     takes_weights = not op.is_custom and op.type.endswith(_HYBRID_OPS)
     if not takes_weights or not op.outputs or op.outputs[0].dtype != np.float32:
         return []
-    return [x for x in op.inputs if x is not None and x.values is not None and x.grid and x.dtype == np.uint8]
+    grids = {x: x.grid for x in op.inputs if x is not None and x.values is not None and x.grid is not None}
+    return [x for x, grid in grids.items() if x.dtype == np.uint8 or (x.dtype == np.int8 and any(grid.zero_points))]
 
 
-def _as_signed(tensor: TensorInfo) -> TensorInfo:
+def _as_symmetric(tensor: TensorInfo) -> TensorInfo:
     assert tensor.values is not None
     assert tensor.grid is not None
     int8 = np.dtype(np.int8)

@@ -14,6 +14,7 @@ from regraft.graph.common import Graph, Value
 from regraft.graph.passes.ort_workarounds import (
     bad_values,
     float64,
+    float_products,
     guards,
     integer_kernels,
     mish,
@@ -60,6 +61,7 @@ WORKAROUNDS: list[tuple[Callable[[ir.Node], bool], Workaround]] = [
     (bad_values.may_skip_nan, bad_values.keep_nan),
     (bad_values.may_wrap_index, bad_values.refuse_negative),
     (scatter.combines_updates, scatter.scatter_rows),
+    (float_products.may_round_activations, float_products.dequantise_in_arithmetic),
     (integer_kernels.quantises_to_signed, integer_kernels.quantise_twin),
     (integer_kernels.dequantises_signed, integer_kernels.dequantise_twin),
     (integer_kernels.has_signed_kernel, integer_kernels.unsigned_kernel),
