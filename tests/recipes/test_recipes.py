@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -238,6 +240,7 @@ def test_a_wrong_setting(refusal, given, words):
         (rule("{a}{b}", "y"), "where one capture ends"),
         (rule("{n-1}", "y"), "is not a capture"),
         (rule("{n:ints}", "y"), "did you mean int?"),
+        (rule("x{word:empty}*", "y") + "[tables.empty]", "matches no tensor"),
         (rule("{name}", "{nane}"), "unknown name nane"),
         (rule("{n}", "{n + 1}"), "x: `n + 1`: 'x' is not a number"),
         (rule("x", "{0 - 1}"), "negative number"),
@@ -290,6 +293,17 @@ def test_random_values_are_as_the_format_defines_them(port):
 def test_dtype_also_casts_what_the_target_keeps(port):
     got = port({"x": ONE}, "unfilled = 'own'\nkeep = 'x'", like={"x": ONE, "own": ONE}, dtype="float16")
     assert {array.dtype.name for array in got.values()} == {"float16"} and port.result.account.unfilled == 1
+
+
+def test_tied_tensors_that_a_rule_changes_differently_are_untied(tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("fixtures") / "tied_and_normed.zip") as archive:
+        source = Path(archive.extract("tied.pt", tmp_path))
+    steps = "steps = [{ only = { tensors = [0], steps = [{ scale = 2 }] } }]"
+    recipe = f"unused = 'drop'\n[[rule]]\nfrom = ['tokens.weight', 'head.weight']\nto = ['x', 'y']\n{steps}"
+    (tmp_path / "port.toml").write_text(recipe)
+    regraft.convert(source, recipe=tmp_path / "port.toml", output=tmp_path / "out.pt")
+    got = regraft.load(tmp_path / "out.pt").weights
+    assert got["y"].numpy().any() and np.array_equal(got["x"].numpy(), 2 * got["y"].numpy())
 
 
 def test_a_setting_may_be_a_numpy_number(port):

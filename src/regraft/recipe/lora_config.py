@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.core.errors import RegraftError, within
+from regraft.core.file_versions import versions_of, watch
 
 # Settings that are used here, or that only say which layers have an adapter and how it was trained.
 _UNDERSTOOD = frozenset(
@@ -64,6 +65,7 @@ class LoraConfig:
 
 
 def read_settings(path: Path) -> dict[str, object]:
+    watch(versions_of([path]))
     try:
         settings = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:

@@ -35,6 +35,7 @@ _TOKEN = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|(?:^|(?<=/))\*\*/|\*+|[{}])")
 _ESCAPES = {"{{": "{", "}}": "}", "{*}": "*"}
 _KINDS = {"": r"[^/.]+?", "int": r"[0-9]+", "*": r".*?"}
 _REGULAR = re.compile(r"^\^|\$$|\\[dw.]|\(\.[*+]|\[0-9\]")
+_NOTHING = "(?!)"  # what an empty table matches
 _OPEN = ("+?)", "*?)")
 _FEW_PATTERNS = 16  # Trying this many is as quick as searching a name for their middles.
 
@@ -132,7 +133,8 @@ class Pattern:
         else:
             hint = nearest(kind, ["int", *tables]) or "after the colon comes int, *, a|b, or the name of a table"
             raise RegraftError(f"{self.text}: there is no table named {kind}", hint)
-        return f"(?P<{name}>{'|'.join(map(re.escape, sorted(self._words[name], key=len, reverse=True)))})"
+        words = map(re.escape, sorted(self._words[name], key=len, reverse=True))
+        return f"(?P<{name}>{'|'.join(words) if self._words[name] else _NOTHING})"
 
 
 @dataclass(frozen=True)

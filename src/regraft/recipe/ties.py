@@ -9,7 +9,7 @@ import numpy as np
 from regraft.core.dtypes import STRING, Array
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Split
+from regraft.core.transforms import Only, Split
 from regraft.core.views import View, unshared
 from regraft.recipe.plan import Entry, Plan
 
@@ -57,8 +57,11 @@ def _tie_as_source(plan: Plan) -> None:
 
 
 def _making(entry: Entry, firsts: dict[str, str]) -> object:
-    """Equal for two entries only if their values are: they are made in one way from the same tensors."""
-    if not entry.sources or any(isinstance(step, Split) for step in entry.steps):
+    """Equal for two entries only if their values are: they are made in one way from the same tensors.
+
+    After `split` or `only`, the results of one rule have the same steps and different values.
+    """
+    if not entry.sources or any(isinstance(step, Only | Split) for step in entry.steps):
         return entry.tensor
     sources = tuple(firsts.get(source, source) for source in entry.sources)
     return sources, entry.transform, entry.tensor.shape, entry.tensor.dtype
