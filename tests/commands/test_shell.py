@@ -91,6 +91,7 @@ def test_strings_have_a_line_each(cli, tmp_path):
     [
         ("1 2 3 4", "do not fill"),
         ("1 two 3", "two"),
+        ("1 2\n3 4\n5 6", "3 rows and 2 columns"),
         ("", "do not fill"),
         ("1,2,3\n4,,5,6", "line 2: a value is missing"),
     ],
@@ -102,10 +103,10 @@ def test_text_that_does_not_fit_is_refused(cli, tmp_path, text, words):
 
 def test_a_comma_that_may_be_a_decimal_point_is_refused_unless_the_shape_settles_it(cli, tmp_path):
     (tmp_path / "x.txt").write_text("1,5\n2,5\n3,5\n")
-    run = "run", echo(tmp_path / "a.onnx", "N,3"), "--input", "x.txt"
+    run = "run", echo(tmp_path / "a.onnx", "N,2"), "--input", "x.txt"
     assert "1,5 may be one number or two" in cli(*run, status=2).stderr
-    cli(*run, "--shape", "x=2,3", "-o", "y.npy")
-    assert np.load("y.npy").tolist() == [[1, 5, 2], [5, 3, 5]]
+    cli(*run, "--shape", "x=3,2", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [[1, 5], [2, 5], [3, 5]]
 
 
 def test_diff_renames_and_chooses(cli):

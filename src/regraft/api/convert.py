@@ -61,7 +61,7 @@ def convert(
     seed        for the recipe's random values.
     like        the new model, whose names and shapes the result must fit: a file, a module or a state dict.
     keep, drop  patterns of the tensors to use, or to leave out.
-    shard_size  the most that one safetensors file may hold, such as "2GB".
+    shard_size  the most tensor data that one safetensors file may hold, such as "2GB".
 
     For a graph:
     fetch       tensors to take as the outputs.

@@ -29,6 +29,7 @@ class GraphMaker:
     ) -> None:
         self._opened, self._writer, self._specs, self._fetches = opened, writer, specs, fetches
         self._steps, self._deployment = steps, deployment
+        self._has_passes = bool(deployment.fold or deployment.layout or deployment.dtype)  # which know only opset 18
         self.edges = Edges(names=deployment.rename)
         self.notes: list[str] = []
 
@@ -44,8 +45,7 @@ class GraphMaker:
                 deployment = replace(deployment, opset=deployment.opset or max(interface.opset, OLDEST_OPSET))
                 self.notes += open_defaults(graph, keep_weights=deployment.fold)
             if interface is not None or not self._writer.keeps_opset:
-                has_passes = deployment.fold or deployment.layout or deployment.dtype  # which know only opset 18
-                graph = standardise(graph, () if has_passes else self._writer.newer_ops)
+                graph = standardise(graph, () if self._has_passes else self._writer.newer_ops)
             graph = self._finished(self._fitted(graph), deployment)
             if interface is not None:
                 interface.restore(graph, self.edges)
@@ -53,8 +53,8 @@ class GraphMaker:
 
     def _needs_rebuilding(self, graph: Graph) -> bool:
         deployment = self._deployment
-        if deployment.fold or deployment.layout or deployment.dtype or deployment.opset is None:
-            return bool(deployment.fold or deployment.layout or deployment.dtype)
+        if self._has_passes or deployment.opset is None:
+            return self._has_passes
         from regraft.graph.passes.opsets import means_the_same
 
         return not means_the_same(graph, deployment.opset)

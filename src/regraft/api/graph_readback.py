@@ -30,7 +30,7 @@ def require_torch() -> None:
     if importlib.util.find_spec("torch") is None:
         raise RegraftError(
             "--verify runs the generated source, and PyTorch is not installed",
-            "install it (pip install 'regraft[torch]'), or leave --verify out",
+            "install it (pip install torch), or leave --verify out",
         )
 
 

@@ -146,7 +146,7 @@ class Opened(Feedable):
             return
         try:
             graph = self.build(dynamic, outputs)
-        except RegraftError:  # the graph that was asked for is built next, and has its own say
+        except RegraftError:  # the graph that was asked for is built next, and reports its own errors
             return
         with suppress(RegraftError):  # an ONNX file may compute a Reshape's target from constants
             graph = standardise(graph)

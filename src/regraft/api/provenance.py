@@ -1,4 +1,4 @@
-"""What a written graph says about where it came from. It holds no time and no folder, so its bytes repeat."""
+"""Where a written graph came from. No time or folder is recorded, so the same source gives the same bytes."""
 
 import hashlib
 import threading

@@ -20,6 +20,7 @@ from regraft.core.weights import Weights
 
 TEXT = ".txt"
 _IMAGES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
+_FORM = "write decimals with a point, with spaces, commas or line breaks between the values, and no header"
 
 
 def checked_target(path: Path, inputs: Sequence[Path]) -> Path:
@@ -74,8 +75,22 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
             whole = np.uint64 if spec.dtype == np.uint64 else np.int64
             values = np.array(words, whole if is_whole else np.float64)
     except (ValueError, OverflowError) as error:
-        raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}") from None
-    return values.reshape(_shape_for(values.size, name, spec, path))
+        raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}", _FORM) from None
+    shape = _shape_for(values.size, name, spec, path)
+    if spec.dtype != STRING:
+        _check_columns(text, shape, name, path)
+    return values.reshape(shape)
+
+
+def _check_columns(text: str, shape: Sequence[int], name: str, path: Path) -> None:
+    """A table that is transposed, or lacks a column, may still have a count of values that fits."""
+    widths = [width for line in text.replace(",", " ").split("\n") if (width := len(line.split()))]
+    fitting = {1, *(math.prod(shape[axis:]) for axis in range(len(shape)))}
+    if len(set(widths)) == 1 and widths[0] not in fitting:
+        raise RegraftError(
+            f"{path}: it has {len(widths):,} rows and {widths[0]:,} columns, and {name} is {shape_text(shape)}",
+            "give each line the values of the input's last axes, or one value",
+        )
 
 
 def _decimal_comma(text: str, spec: TensorSpec) -> str | None:

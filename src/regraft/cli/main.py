@@ -54,7 +54,7 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
 
 
 def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
-    """Run any click command with regraft's manners. It may return its exit status."""
+    """Run a click command, and report its errors as `regraft` does. The command may return its exit status."""
     for number in (signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)):
         if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves it
             signal.signal(number, signal.default_int_handler)  # so that unfinished outputs are taken back

@@ -94,7 +94,7 @@ def like(*, required: bool = False) -> Decorator:
 
 writing = together(
     click.option(
-        "--shard-size", metavar="SIZE", help="Split safetensors into files of at most this size, such as 2GB."
+        "--shard-size", metavar="SIZE", help="Split safetensors into shards with at most this much data, such as 2GB."
     ),
     verify,
     click.option("--dry-run", is_flag=True, help="Show what would be done, and write nothing."),
@@ -121,9 +121,9 @@ deployment = together(
     click.option(
         "--layout",
         type=click.Choice(["nchw", "nhwc"], case_sensitive=False),
-        help="Of a graph's image inputs and outputs.  [default: the source's]",
+        help="The layout of a graph's image inputs and outputs.  [default: the source's]",
     ),
-    click.option("--fold", is_flag=True, help="Fold BatchNorm and constants into the weights, and drop idle ops."),
+    click.option("--fold", is_flag=True, help="Fold BatchNorm and constants into the weights, and drop no-ops."),
 )
 
 preprocessing = together(

@@ -44,7 +44,7 @@ def watching(versions: Iterable[FileVersion] = ()) -> Iterator[set[FileVersion]]
     try:
         yield watched
     except Exception:
-        check_watched()  # a changed file looks damaged, and this is the truer reason
+        check_watched()  # a changed file looks damaged, but the change is the real cause
         raise
     else:
         check_watched()

@@ -1,4 +1,4 @@
-"""Long work says how far it is. Nobody listens unless the command line runs on a terminal."""
+"""Progress of long work. It is shown only if the command line runs on a terminal."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager

@@ -11,7 +11,7 @@ from regraft.core.weights import Weights
 
 HEAD_BYTES = 1 << 16
 
-# Where a framework's images have their channels. With "first" they are always NCHW; otherwise the sizes have a say.
+# Where a framework's images have their channels. With "first" they are always NCHW; otherwise the shape counts too.
 Channels = Literal["first", "usually first", "usually last"]
 
 

@@ -1,4 +1,4 @@
-"""How names, shapes and sizes are spelt in messages and tables."""
+"""How names, shapes and sizes are written in messages and tables."""
 
 from collections.abc import Iterable, Sequence
 
@@ -11,7 +11,7 @@ def printable(text: str) -> str:
 
 
 def escaped(text: str) -> str:
-    """JSON, pickles and Python literals can spell half of a surrogate pair, which no file or terminal can take."""
+    """JSON, pickles and Python literals can hold half of a surrogate pair, which no file or terminal can take."""
     return text.encode(errors="backslashreplace").decode()
 
 
