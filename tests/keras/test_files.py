@@ -1,5 +1,6 @@
 """Containers, names, the pairing of weights with layers, and the other commands."""
 
+import json
 import re
 import shutil
 import zipfile
@@ -26,6 +27,12 @@ def test_a_json_may_come_second_and_have_a_bom(answer, tmp_path):
     config, weights = found.paths
     (tmp_path / "NET.JSON").write_bytes(b"\xef\xbb\xbf" + config.read_bytes().replace(b", ", b",\r\n"))
     found.check(regraft.load(weights, tmp_path / "NET.JSON").run(found.inputs))
+
+
+def test_a_json_may_have_been_dumped_as_a_string(answer):
+    found = answer("1.2/old_branches.json")
+    found.paths[1].write_text(json.dumps(found.paths[1].read_text()))
+    found.check(regraft.load(*found.paths).run(found.inputs))
 
 
 def test_a_json_with_other_names_takes_its_weights_in_order(answer):

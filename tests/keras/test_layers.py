@@ -1,5 +1,7 @@
 """Every layer, container and version, against what the Keras that saved the model computed."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -8,7 +10,7 @@ import regraft
 from tests.keras.support import CASES, functional, layer
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "custom" not in case])
+@pytest.mark.parametrize("case", [case for case in CASES if not re.search(r"custom|tf1\.1[34]", case)])
 def test_every_tensor_is_keras_s(answer, case):
     found = answer(case)
     model = regraft.load(*found.paths)

@@ -1,8 +1,5 @@
 """What cannot run is refused by name, and a cut or a plugin gets past it."""
 
-import json
-import zipfile
-
 import h5py
 import numpy as np
 import pytest
@@ -130,31 +127,3 @@ def test_the_classes_of_keras_applications_are_known_by_their_layer_names(tmp_pa
     depth = layer("convnext_tiny_stage_0_block_1_stochastic_depth", "StochasticDepth", "a", drop_path_rate=0.5)
     (y,) = regraft.load(functional(tmp_path, branch, residual, depth)).run(ONES).values()
     np.testing.assert_array_equal(y, ONES["x"] * 1.5)
-
-
-def as_json(found, **stated):
-    """The config and the weights of a `.keras`, as `to_json` and `save_weights` write them."""
-    folder = found.paths[0].parent
-    with zipfile.ZipFile(found.paths[0]) as archive:
-        (folder / "net.json").write_text(json.dumps(json.loads(archive.read("config.json")) | stated))
-        return folder / "net.json", archive.extract("model.weights.h5", folder)
-
-
-@pytest.mark.parametrize("version", ["3.3", "3.16"])
-def test_a_json_is_refused_where_its_masks_depend_on_a_version_that_it_does_not_state(answer, version):
-    found = answer(f"{version}/mask_flow.keras")
-    with pytest.raises(RegraftError, match=r"(?s)its mask differs between versions.*keras_version"):
-        regraft.load(*as_json(found)).run(found.inputs)
-    found.check(regraft.load(*as_json(found, keras_version=version)).run(found.inputs))
-
-
-def test_a_json_with_no_version_runs_where_all_versions_agree(answer):
-    found = answer("3.4/nested.keras")
-    found.check(regraft.load(*as_json(found)).run(found.inputs))
-
-
-def test_a_layer_that_changed_within_the_possible_versions_is_refused(tmp_path):
-    dtype = {"class_name": "DTypePolicy", "config": {"name": "float32"}}
-    path = functional(tmp_path, layer("a", "UnitNormalization", "x", axis=-1, dtype=dtype), version="")
-    with pytest.raises(RegraftError, match=r"changed in Keras 3\.6"):
-        regraft.load(path).run(ONES)

@@ -95,19 +95,26 @@ class KerasFrontEnd(OpByOpFrontEnd):
             return Obstacle("it is Python code, which regraft never runs", _plugin(layer.name))
         if not is_plugin and (layer.is_custom or layer.op not in self.lowerings):
             reason = "its class is not one that regraft knows, and its code is not in the file"
-            return Obstacle("this function is not supported" if layer.is_function else reason, _plugin(layer.op))
+            return Obstacle("this function is not supported" if layer.is_function else reason, self._remedy(layer.op))
         if layer.problem:
             return Obstacle(layer.problem[0], layer.problem[1], avoidable=False)
         keys = () if is_plugin else layer.config.keys() & {"activation", "recurrent_activation"}
         for op in (activation_op(layer.config[key]) for key in keys):
             if op not in self._plugins and not self._is_built_in_activation(op):
-                return Obstacle(f"its activation {op.partition('.')[2]} is not one of this Keras's own", _plugin(op))
+                reason = f"its activation {op.partition('.')[2]} is not one of this Keras's own"
+                return Obstacle(reason, self._remedy(op))
         return None
 
+    def _remedy(self, op: str) -> str:
+        """What regraft has under this name may be meant, if the file does not say which Keras 2 it is from."""
+        numbers = {release.keras for release in self._network.version.releases}
+        may_be_meant = op in self.lowerings and len(numbers) > 1 and min(numbers) < (3,)
+        return f"if it is Keras's own, {STATE_THE_VERSION}; or {_plugin(op)}" if may_be_meant else _plugin(op)
+
     def _is_built_in_activation(self, op: str) -> bool:
-        name, version = op.partition(".")[2], self._network.version
-        existed = version.since(3) or (name in _IN_KERAS_2 and version.since(*_SINCE.get(name, ())))
-        return existed and op in self.lowerings
+        name = op.partition(".")[2]
+        first = _SINCE.get(name, ()) if name in _IN_KERAS_2 else (3,)
+        return op in self.lowerings and all(release.keras >= first for release in self._network.version.releases)
 
     def attributes(self, node: Node) -> Mapping[str, object]:
         """A plugin is the judge of its layer's settings."""

@@ -7,8 +7,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
 from regraft.core.dataflow import Node
 from regraft.core.dtypes import DType, is_float
 from regraft.core.errors import RegraftError
@@ -17,14 +15,13 @@ from regraft.core.text import shape_text
 from regraft.core.weights import Weights
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.reading.network import Json, Layer, Version, leaves, mapped
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.op_names import is_keras_module
+from regraft.formats.keras.reading.values import FLOAT, dtype_of
 from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER, STATISTICS
 from regraft.graph.builder import Builder
 from regraft.graph.common import Role, Value
 from regraft.lower.registry import Lowering, call, is_built_in
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
-
-_FUNCTION_MODULES = ("keras.", "tf_keras.", "tensorflow.")
 
 
 @dataclass
@@ -41,9 +38,8 @@ class Shared:
 def activation_op(setting: Json) -> str:
     """The name under which an activation is registered. A function that Keras 3 did not know keeps its module's."""
     if isinstance(setting, dict):
-        name, module = setting.get("config"), str(setting.get("module"))
-        is_known = f"{module}.".startswith(_FUNCTION_MODULES)
-        return f"activations.{name}" if is_known else f"activations.custom.{name}"
+        name = setting.get("config")
+        return f"activations.{name}" if is_keras_module(setting.get("module")) else f"activations.custom.{name}"
     return f"activations.{setting or 'linear'}"
 
 
@@ -60,17 +56,21 @@ class LayerCall:
         self.name, self.op, self.config, self.version = node.name, layer.op, layer.config, shared.version
         self.attr, self.choice, self.ignore = node.attr, node.choice, node.ignore
         # A `compute_mask` that finds no mask gives a scalar.
-        self.mask = mapped(mask, Value, lambda x: None if x.shape == () else x)
-        self.mask, self.training = self.mask if leaves(self.mask, Value) else None, training
+        found = mapped(mask, Value, lambda x: None if x.shape == () else x)
+        self.mask: Json = found if leaves(found, Value) else None
+        self.training = training
         self._g, self._layer, self._shared, self._inputs = g, layer, shared, inputs
         self._parts: list[Node] = []
         self._result_dtype = self._declared_dtype()
-        self.dtype = np.promote_types(np.float32, self._result_dtype if self._result_dtype.itemsize > 2 else np.float32)
+        self.dtype = self._result_dtype if self._result_dtype.itemsize > 2 else FLOAT
 
     def _declared_dtype(self) -> DType:
-        declared = [dtype_of(self.config["dtype"])] if self.config.get("dtype") and not self._layer.is_function else []
-        fed = [self._g.dtype(x) for x in self._inputs if self.version.is_tf]
-        return next(filter(is_float, [*declared, *fed]), np.dtype(np.float32))
+        """If the config names no float, tf.keras takes that of the input."""
+        policy = None if self._layer.is_function else self.config.get("dtype")
+        if policy and is_float(declared := dtype_of(policy)):
+            return declared
+        fed = next(filter(is_float, map(self._g.dtype, self._inputs)), FLOAT)
+        return fed if fed != FLOAT and self.version.is_tf else FLOAT
 
     def cast(self, x: Value) -> Value:
         return self._g.cast(x, self.dtype)

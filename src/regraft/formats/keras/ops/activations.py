@@ -164,6 +164,6 @@ def masked_softmax(
 def softmax(g: Builder, layer: LayerCall, x: Value) -> Value:
     given, since = layer.attr("axis", -1), layer.version.since
     axes = [axis_of(g, x, axis) for axis in (given if isinstance(given, list | tuple) else [given])]
-    mask = layer.mask if since(2, 4) else None
+    mask = layer.mask if layer.mask is not None and since(2, 4) else None
     adds = not layer.attr("robust_masking", mask is not None and since(3, 13))
     return masked_softmax(g, x, axes, mask, adds=adds, zeroes=mask is not None and since(3, 10))

@@ -22,15 +22,16 @@ keras_layer.ignore("lora_rank|lora_alpha|quantization_config|gptq_unpacked_colum
 
 @keras_layer("InputLayer")
 def nested_input(g: Builder, layer: LayerCall, x: Value) -> Value:
-    """A nested model casts what it is given, and adds or drops a last axis of size 1."""
+    """In tf.keras a nested model casts what it is given, and adds or drops a last axis of size 1."""
     shape = layer.config.get("batch_input_shape") or layer.config.get("batch_shape")
-    if not layer.version.is_tf or not shape or "name" not in layer.config:
+    if not shape or "name" not in layer.config or not layer.version.since(2):
         return x
+    y = g.cast(x, dtype_of(layer.config.get("dtype")))
     if x.shape is not None and g.rank(x) == len(shape) + 1 and g.shape(x)[-1] == 1:
-        x = g.op("Squeeze", x, [-1])
+        y = g.op("Squeeze", y, [-1])
     elif x.shape is not None and g.rank(x) == len(shape) - 1 and shape[-1] == 1:
-        x = g.op("Unsqueeze", x, [-1])
-    return g.cast(x, dtype_of(layer.config.get("dtype")))
+        y = g.op("Unsqueeze", y, [-1])
+    return y if y is not x and layer.version.is_tf else x
 
 
 def _channels(g: Builder, x: Value) -> int | None:

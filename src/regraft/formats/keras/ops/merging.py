@@ -85,10 +85,17 @@ def _dot_axes(g: Builder, layer: LayerCall, key: str, xs: Sequence[Value]) -> li
 
 
 def _batch_dot(g: Builder, layer: LayerCall, a: Value, b: Value, axes: Sequence[int]) -> Value:
-    """For each sample, the sum over one axis of each. Before Keras 2.3, further leading axes were batches too."""
+    """For each sample, the sum over one axis of each.
+
+    Before Keras 2.2.5 and TensorFlow 2, further leading axes were batches too.
+    """
     if g.rank(a) == g.rank(b) == 2:
         return g.op("ReduceSum", g.op("Mul", a, b), [1])
-    if max(g.rank(a), g.rank(b)) > 3 and not layer.version.since(2, 3) and not layer.version.on_theano:
+    if (
+        max(g.rank(a), g.rank(b)) > 3
+        and not layer.version.on_theano
+        and not layer.version.since(2, 2, 5, tensorflow=(2,))
+    ):
         if g.rank(a) != g.rank(b):
             raise RegraftError("this version of Keras does not compute a valid product for inputs of these ranks")
         last = g.rank(a) - 1

@@ -44,8 +44,9 @@ def _affine(g: Builder, layer: LayerCall, y: Term, x: Value, axes: Sequence[int]
 
 def _uses_the_batch(layer: LayerCall) -> bool:
     """Since TensorFlow 2, a frozen layer keeps to its stored statistics."""
-    is_frozen = not layer.attr("trainable", True) and layer.version.is_tf and layer.version.since(2, 3)
-    return layer.attr("mode", 0) == 2 or (layer.training and not is_frozen)
+    if not layer.training:
+        return bool(layer.attr("mode", 0) == 2)
+    return bool(layer.attr("trainable", True)) or not layer.version.since(2, 4, tensorflow=(2,))
 
 
 @keras_layer("BatchNormalization")

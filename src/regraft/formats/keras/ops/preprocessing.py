@@ -56,9 +56,9 @@ def _target(layer: LayerCall) -> list[Size]:
 def resize(g: Builder, layer: LayerCall, x: Value) -> Value:
     keys = ("interpolation", "antialias", "crop_to_aspect_ratio", "pad_to_aspect_ratio", "fill_mode", "fill_value")
     settings = {key: layer.attr(key) for key in (*keys, "data_format") if key in layer.config}
-    keeps_integers = layer.version.since(3) or not layer.version.since(2, 7)
-    y = keras_resize(g, x if keeps_integers else layer.cast(x), _target(layer), version=layer.version, **settings)
-    return y if keeps_integers else layer.cast(y)
+    casts = g.dtype(x) == layer.dtype == np.float32 or (layer.version.since(2, 7) and not layer.version.since(3))
+    y = keras_resize(g, layer.cast(x) if casts else x, _target(layer), version=layer.version, **settings)
+    return layer.cast(y) if casts else y
 
 
 def _cover(g: Builder, x: Value, sizes: list[Size]) -> Value:
@@ -115,7 +115,7 @@ def augmentation(g: Builder, layer: LayerCall, x: Value) -> Value:
     layer.ignore(*layer.config)
     if not isinstance(x, Value):
         raise RegraftError("it is supported on images alone, without their labels and boxes")
-    return layer.cast(x) if layer.version.since(2, 7) else x
+    return layer.cast(x) if g.dtype(x) != layer.dtype and layer.version.since(2, 7) else x
 
 
 @keras_layer("AutoContrast")

@@ -90,8 +90,8 @@ def _run(
 
 
 def _repeats_state(layer: LayerCall) -> bool:
-    """Until Keras 2.3 a masked step gave the first state, where later it gives the last result, or zeros."""
-    return not layer.version.since(2, 3) and not layer.version.is_tf and not layer.attr("unroll", False)
+    """Before Keras 2.2.5 a masked step gave the first state, where later it gives the last result, or zeros."""
+    return not layer.attr("unroll", False) and not layer.version.since(2, 2, 5, tensorflow=(1,))
 
 
 def _check_stack(layer: LayerCall, *, has_states: bool, is_masked: bool) -> None:
@@ -122,21 +122,30 @@ def _run_cells(
         last += states
     if given:
         raise RegraftError("it is given more states than it has")
-    return xs, states[0], last, starts[0] if _repeats_state(layer) else cell.zeros()
+    repeats_state = steps and first[0] is not None and _repeats_state(layer)
+    return xs, states[0], last, starts[0] if repeats_state else cell.zeros()
 
 
 def _kept_states(g: Builder, cell: Cell, names: Sequence[str], given: Sequence[Value | None]) -> list[Value]:
-    """What the last call left. In tf.keras, states that are given count only while all those are zero."""
+    """What the last call left. From TensorFlow 2.1 to Keras 3, given states count only while those are zero."""
     shape = fixed([g.size(cell.xs, 1), *cell.state_sizes])
     zeros = Tensor.of(np.broadcast_to(cell.layer.dtype.type(0), [size or 1 for size in shape]))
     kept = [g.state[name] if name in g.state else g.input(name, cell.layer.dtype, shape, zeros) for name in names]
     if None in shape:
         kept = [g.op("Add", state, cell.zeros()) for state in kept]
     starts, version = [state for state in given if state is not None], cell.layer.version
-    if not starts or version.since(3) or not version.is_tf:
+    if not starts or version.since(3) or not version.since(2, 4, tensorflow=(2, 1)):
         return starts or kept
     used = Term(g, g.op("Concat", *kept, axis=0)).op("Abs").op("ReduceMax", keepdims=0) > 0
     return [where(used, *pair).value for pair in zip(kept, starts, strict=True)]
+
+
+def _zeroes_masked_steps(inner: LayerCall) -> bool:
+    """Since TensorFlow 1.14, Bidirectional sets that if it returns sequences. 1.13 always did, and wrote it down."""
+    every, written = (bool(inner.attr(key, False)) for key in ("return_sequences", "zero_output_for_mask"))
+    if inner.mask is None or written == every:
+        return written
+    return every if inner.version.since(2, 4, tensorflow=(1, 14) if written else (1, 13)) else written
 
 
 @keras_layer("Bidirectional")
@@ -149,11 +158,12 @@ def bidirectional(
         inner = layer.part(key, name)
         if inner.is_plugin:
             raise RegraftError(f"a plugin cannot define the {inner.op} inside it", "define the whole layer, by name")
-        every, own = bool(inner.attr("return_sequences", False)), bool(inner.attr("zero_output_for_mask", False))
-        forgets = not layer.version.is_tf and layer.version.since(2, 1)  # there the wrapper never updates a state
-        results.append(_run(g, inner, x, states, zero_masked=every if layer.version.is_tf else own, forgets=forgets))
+        # From Keras 2.1 to 2.3 the wrapper never updates a state.
+        forgets = bool(inner.attr("stateful", False)) and not layer.version.is_tf and layer.version.since(2, 1)
+        results.append(_run(g, inner, x, states, zero_masked=_zeroes_masked_steps(inner), forgets=forgets))
     (ahead, *first), (back, *second) = results
-    back = reverse(g, back, [0 if inner.attr("time_major", False) else 1] if every else [])
+    if inner.attr("return_sequences", False):
+        back = reverse(g, back, [0 if inner.attr("time_major", False) else 1])
     mode = layer.choice("merge_mode", "concat", *_MERGE_MODES, None)
     if mode is None:
         return [ahead, back, *first, *second]

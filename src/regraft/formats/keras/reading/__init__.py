@@ -16,6 +16,7 @@ ARCHIVE_FILES = ("config.json", "metadata.json", KERAS_MEMBER)
 _HDF5_MAGIC = b"\x89HDF"
 # The names of the root's attributes and groups, which HDF5 stores ahead of the data.
 _MARKS = re.compile(rb"(keras_version|layer_names\d*|nb_layers|model_config|model_weights|\0layers|\0vars)\0")
+_CONFIG_START = re.compile(rb'(\xef\xbb\xbf)?\s*"?\{\s*\\?"(class_name|module|config|keras_version|backend)\\?"\s*:')
 _NO_CONFIG = (
     "this Keras file holds weights, but no graph",
     "name the model's JSON (from `model.to_json()`) beside it, or save the whole model with `model.save`",
@@ -23,8 +24,7 @@ _NO_CONFIG = (
 
 
 def is_config(probe: Probe) -> bool:
-    start = re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"(class_name|module|config|keras_version|backend)"\s*:', probe.head)
-    return start is not None and b'"class_name"' in probe.head and b'"config"' in probe.head
+    return bool(_CONFIG_START.match(probe.head)) and b'"class_name' in probe.head and b'"config' in probe.head
 
 
 def matches(probe: Probe) -> bool:

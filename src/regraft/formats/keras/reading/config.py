@@ -16,6 +16,9 @@ _PARTS = ("layer", "backward_layer", "cell", "activation", "recurrent_activation
 def read_network(text: bytes, stored: Stored, weights: Weights) -> KerasNetwork:
     with refusing_odd_configs():
         entry = parse(text)
+        if isinstance(entry, str):  # from `json.dump(model.to_json(), file)`
+            text = entry.encode()
+            entry = parse(text)
         version = version_of(str(entry.get("keras_version", "")), text, stored)
         model = _layer(entry, version)
         if model.graph is None:

@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from regraft.core.text import counted
-from regraft.formats.keras.reading.network import Layer, Version
+from regraft.formats.keras.reading.network import STATE_THE_VERSION, Layer, Version
 from regraft.formats.keras.reading.weight_roles import BELONG_TOGETHER, STATISTICS, own_names, roles
 
 Slot = tuple[Layer, str]  # a layer, and one of its roles
@@ -43,16 +43,28 @@ def _share_out(owner: Layer, tensors: list[str], version: Version) -> None:
     if not owner.children and roles(owner, version) is None:
         owner.weights = own_names(tensors)
         return
-    for slots in _likely_orders(owner, tensors, version):
-        if len(slots) == len(tensors) and all(map(_fits, slots, tensors)):
-            for (layer, role), tensor in zip(slots, tensors, strict=True):
-                layer.weights[role] = tensor
-            return
-    wanted = counted(len(_in_layer_order(owner, version)), "weight")
-    reason = f"its config calls for {wanted}, which the {counted(len(tensors), 'tensor')} stored for it cannot be"
+    slots, *others = (_order(owner, tensors, each) for each in (version.candidates() if owner.children else [version]))
+    if any(other != slots for other in others):
+        problem = (
+            f"the order of its weights differs between versions, and the file is from {version}",
+            STATE_THE_VERSION,
+        )
+    elif slots is None:
+        wanted, stored = counted(len(_in_layer_order(owner, version)), "weight"), counted(len(tensors), "tensor")
+        problem = f"its config calls for {wanted}, which the {stored} stored for it cannot be", BELONG_TOGETHER
+    else:
+        for (layer, role), tensor in zip(slots, tensors, strict=True):
+            layer.weights[role] = tensor
+        return
     for layer in owner.walk():
         if layer is owner or roles(layer, version) != []:
-            layer.problem = (reason, BELONG_TOGETHER)
+            layer.problem = problem
+
+
+def _order(owner: Layer, tensors: list[str], version: Version) -> list[Slot] | None:
+    """The slot of each tensor. None if no likely order fits their number and their names."""
+    orders = _likely_orders(owner, tensors, version)
+    return next((slots for slots in orders if len(slots) == len(tensors) and all(map(_fits, slots, tensors))), None)
 
 
 def _likely_orders(owner: Layer, tensors: list[str], version: Version) -> Iterator[list[Slot]]:
@@ -60,7 +72,8 @@ def _likely_orders(owner: Layer, tensors: list[str], version: Version) -> Iterat
         yield _by_scopes(owner, tensors, version)
     trainable, others = _by_trainability(owner, version)
     orders = [trainable + others, _in_layer_order(owner, version)]
-    yield from reversed(orders) if version.number[:2] == (2, 3) and not version.is_tf else orders
+    ignores_freezing = owner.children and version.since(2, 3) and not version.is_tf
+    yield from reversed(orders) if ignores_freezing else orders
 
 
 def _fits(slot: Slot, tensor: str) -> bool:

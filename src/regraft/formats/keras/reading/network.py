@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
@@ -11,43 +11,52 @@ Json = Any  # numbers, text, arrays and slices, in any nesting of lists, tuples 
 T = TypeVar("T")
 
 STATE_THE_VERSION = (
-    'add the version that saved it to the outermost object of the JSON, as in "keras_version": "3.8.0"; '
-    "or save the whole model with `model.save`"
+    'give the version that saved it as "keras_version", in the outermost object of the JSON or in the attributes of '
+    'the .h5: "3.8.0", "2.2.4", or "2.2.4-tf1.15" for the tf.keras of TensorFlow 1.15'
 )
+
+
+class Release(NamedTuple):
+    """`tensorflow` is empty for the Keras of several backends, which ended with 2.3."""
+
+    keras: tuple[int, ...]
+    tensorflow: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Version:
     """The Keras that wrote the file, which decides each default.
 
-    is_tf       it is tf.keras or Keras 3, and not the Keras of several backends, which ended with 2.3.
+    releases    all that may have written it, the latest first.
     old_weights the weights are laid out as in Keras 1, whatever wrote the config.
     flips       its convolutions were true convolutions, as Theano's are, and not correlations.
     on_theano   Theano made the weights, and so "same" padding has Theano's meaning.
-    earliest    for a file that states no version, the first that writes such a file. `number` is then the last.
     """
 
-    number: tuple[int, ...]
+    releases: tuple[Release, ...]
     text: str
-    is_tf: bool
     old_weights: bool = False
     flips: bool = False
     on_theano: bool = False
-    earliest: tuple[int, ...] | None = None
 
-    def since(self, *number: int) -> bool:
-        """It refuses if the file does not tell, so ask only where the answer changes a result."""
-        if self.earliest is not None and self.earliest < number <= self.number:
-            changed = f"its result changed in Keras {'.'.join(map(str, number))}"
-            raise RegraftError(f"{changed}, and the file is from {self}", STATE_THE_VERSION)
-        return self.number >= number
+    def since(self, *keras: int, tensorflow: tuple[int, ...] = ()) -> bool:
+        """Whether it is at least this Keras, or else the tf.keras of at least this TensorFlow.
+
+        It refuses if the file does not tell, so ask only where the answer changes a result.
+        """
+        answers = {x.keras >= keras or bool(tensorflow and x.tensorflow >= tensorflow) for x in self.releases}
+        if len(answers) > 1:
+            raise RegraftError(f"its result differs between versions, and the file is from {self}", STATE_THE_VERSION)
+        return answers.pop()
+
+    @property
+    def is_tf(self) -> bool:
+        """Whether it is tf.keras or Keras 3. It refuses as `since` does."""
+        return self.since(2, 4, tensorflow=(1,))
 
     def candidates(self) -> list["Version"]:
-        """Each minor version that may have written the file, the latest first."""
-        if self.earliest is None:
-            return [self]
-        minors = range(self.number[1], self.earliest[1] - 1, -1)
-        return [replace(self, number=(self.number[0], minor, 0), earliest=None) for minor in minors]
+        """One for each release."""
+        return [replace(self, releases=(release,)) for release in self.releases]
 
     def __str__(self) -> str:
         return f"Keras {self.text}{' on Theano' if self.flips else ''}"

@@ -2,7 +2,7 @@
 
 import re
 
-from regraft.formats.keras.reading.network import Json, Version, leaves
+from regraft.formats.keras.reading.network import Json, Release, Version, leaves
 
 _ALIASES = {
     "BatchNormalizationV1": "BatchNormalization",
@@ -47,7 +47,6 @@ _IN_APPLICATIONS = {
     "StochasticDepth": re.compile(r".+_stage_\d+_block_\d+_stochastic_depth"),
 }
 _ONLY_IN_KERAS_1 = frozenset(["Highway", "MaxoutDense", "ParametricSoftplus", "SReLU", "Merge"])
-_KERAS_MODULES = ("keras.", "tf_keras.", "tensorflow.")
 
 
 def function_name(entry: dict[str, Json], version: Version) -> str | None:
@@ -75,14 +74,22 @@ def layer_name(class_name: str) -> str:
 
 
 def is_custom(entry: dict[str, Json], op: str, version: Version) -> bool:
-    """Whether the class is the user's, even if Keras has one of that name."""
+    """Whether the class is the user's, even if Keras has one of that name. In doubt, it is."""
     if "module" in entry:
-        return not f"{entry['module']}.".startswith(_KERAS_MODULES)
+        return not is_keras_module(entry["module"])
     if op in _IN_APPLICATIONS:
         names = leaves([entry["config"].get("name"), entry.get("inbound_nodes")], str)
         return not any(map(_IN_APPLICATIONS[op].fullmatch, names))
+    return not all(_has_class(release, op) for release in version.releases)
+
+
+def _has_class(release: Release, op: str) -> bool:
     if _ONLY_IN_KERAS_3.fullmatch(op):
-        return not version.since(3)
+        return release.keras >= (3,)
     if op in _ONLY_IN_KERAS_1:
-        return version.is_tf or version.since(2, 2)
-    return op in _SINCE and not (version.is_tf and version.number >= _SINCE[op])
+        return not release.tensorflow and release.keras < (2, 2)
+    return op not in _SINCE or bool(release.tensorflow and release.keras >= _SINCE[op])
+
+
+def is_keras_module(module: object) -> bool:
+    return f"{module}.".startswith(("keras.", "tf_keras.", "tensorflow."))

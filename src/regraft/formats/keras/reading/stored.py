@@ -70,7 +70,7 @@ def _in_hdf5(file: h5py.File) -> Stored:
 
 def _groups(root: h5py.Group) -> dict[str, list[str]] | None:
     prefix = f"{root.name}/".lstrip("/")
-    if "nb_layers" in root.attrs:  # until Keras 1.0.2, layers and weights were only numbered
+    if "nb_layers" in root.attrs:  # before Keras 1, layers and weights were only numbered
         layers = {f"layer_{index}": root[f"layer_{index}"] for index in range(int(root.attrs["nb_layers"]))}
         return {name: [f"{prefix}{name}/param_{i}" for i in range(len(group))] for name, group in layers.items()}
     if "layer_names" not in root.attrs and "layer_names0" not in root.attrs:

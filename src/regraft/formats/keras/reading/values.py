@@ -6,11 +6,13 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from regraft.core.dtypes import STRING, DType, dtype_named
+from regraft.core.dtypes import DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.request import TensorSpec
 from regraft.formats.keras.reading.network import Json, Output
 
+FLOAT, INT = np.dtype(np.float32), np.dtype(np.int32)
+EPSILON = 1e-7  # of `keras.backend.epsilon()`
 MAX_DEPTH = 200  # of lists and dicts; a model inside a model adds three
 
 
@@ -76,8 +78,7 @@ def policy_of(dtype: Json) -> str:
 
 def dtype_of(dtype: Json) -> DType:
     """The dtype in which a layer with this policy takes and gives its values."""
-    name = policy_of(dtype).rpartition("_from_")[2].removeprefix("mixed_") or "float32"
-    return STRING if name == "string" else dtype_named(name)
+    return dtype_named(policy_of(dtype).rpartition("_from_")[2].removeprefix("mixed_") or "float32")
 
 
 def spec_of(shape: Json, dtype: Json) -> TensorSpec:

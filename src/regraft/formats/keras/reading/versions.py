@@ -1,55 +1,102 @@
-"""Tell which Keras wrote a config and its weights."""
+"""Tell which Keras wrote a config and its weights.
+
+Keras 3's JSON states no version, nor does that of Keras 1.0.3, or a config that a script has saved. And the tf.keras of
+five TensorFlows states the same one. The config's keys then narrow down the releases that may have written it.
+"""
 
 import re
 
 from regraft.core.errors import RegraftError
-from regraft.formats.keras.reading.network import Version
+from regraft.formats.keras.reading.network import Release, Version
 from regraft.formats.keras.reading.stored import Stored
 
-# Keras 3's JSON states no version. These are keys that only some write, and the first and last such minor version.
-_KERAS_3 = (
-    (("batch_shape", "optional"), 13, 16),
-    (("quantization_config",), 13, 16),
-    (("batch_shape", "ragged"), 9, 12),
-    (("batch_shape", "DTypePolicy"), 4, 8),
-    (("batch_shape",), 0, 8),
-    (("DTypePolicy",), 4, 16),
+_SHARED_NUMBER = (2, 2, 4)  # what tf.keras states from TensorFlow 1.13 to 2.1
+# One for each stretch in which no layer changed, the latest first.
+_RELEASES = (
+    *(Release((3, minor, 0), (2, 16)) for minor in range(16, -1, -1)),
+    *(Release((2, minor, 0), (2, minor)) for minor in range(15, 3, -1)),
+    Release((2, 3, 0), (2, 2)),
+    *(Release(_SHARED_NUMBER, tensorflow) for tensorflow in ((2, 1), (2, 0), (1, 15), (1, 14), (1, 13))),
+    Release((2, 1, 6), (1, 12)),
+    *map(Release, ((2, 3, 0), (2, 2, 5), (2, 2, 4), (2, 2, 0), (2, 1, 0), (2, 0, 0), (1, 0, 3))),
 )
-# For an older config that states none: such keys, and the latest of those versions.
+# Words that only some versions write, the first and the last such version, and whether all are tf.keras or Keras 3.
+# The first row that fits counts.
 _TELLTALES = (
-    (("registered_name",), "2.15"),
-    (("ragged",), "2.4"),
-    (("kernel_initializer",), "2.2.4"),
-    (("data_format",), "2.2.4"),
+    (("batch_shape", "optional"), (3, 13), (3, 99), True),
+    (("quantization_config",), (3, 13), (3, 99), True),
+    (("batch_shape", "ragged"), (3, 9), (3, 12), True),
+    (("batch_shape", "DTypePolicy"), (3, 4), (3, 8), True),
+    (("batch_shape",), (3, 0), (3, 8), True),
+    (("DTypePolicy",), (3, 4), (3, 99), True),
+    (("registered_name", "batch_input_shape"), (2, 12), (2, 99), True),
+    (("registered_name",), (2, 12), (3, 3), True),
+    (("Functional",), (2, 4), (2, 99), True),
+    (("ragged",), (2, 2), (2, 99), True),
+    (("GlorotUniform",), (2, 1), (2, 99), True),
+    (("input_dtype",), (1, 0), (1, 99), False),
+    ((), (2, 0), (2, 99), False),
 )
-_OLDEST = "1.0.3"  # the last to write no version into its JSON
+_STATED = re.compile(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?(-tf(?:(\d)\.(\d{1,2}))?)?")
+_NAME_SINCE_KERAS_2 = re.compile(r"(^|/)(kernel|bias|gamma|embeddings)(_\d+)?(:\d+)?$")
 
 
 def version_of(stated: str, config: bytes, stored: Stored) -> Version:
     """`stated` is the version in the config itself."""
-    if not stated and not stored.version:
-        for keys, first, last in _KERAS_3:
-            if _has(config, keys):
-                text = f"3.{first} to 3.{last} (it states no version)"
-                return Version((3, last, 0), text, is_tf=True, earliest=(3, first, 0))
-    text = stated or stored.version or _told(config)
-    if not (match := re.match(r"(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?", text)):
-        raise RegraftError(f"it states the Keras version {text!r}, which is none")
-    number = tuple(int(part or 0) for part in match.groups())
-    if not stated and not stored.version:
-        text = f"{number[0]}, which states no version: taken as {text}"
-    old_weights = stored.groups is not None and (stored.version or "1").startswith("1")
-    # TensorFlow's variables all have names like `kernel:0`. Keras 1 does not say which backend it had.
+    text = stated or stored.version
+    releases = _stated_releases(text) if text else []
+    if not stated and (not text or config != stored.config):  # weights in another file may be of another age
+        releases = _fitting(releases, config)
+    if not releases:
+        text, releases = "", _fitting(list(_RELEASES), config)
+    releases = [x for x in releases if _fits_tensorflow(x, config)] or releases
     names = [name for group in (stored.groups or {}).values() for name in group]
+    is_keras_1 = stored.version.startswith("1.") if stored.version else not any(map(_NAME_SINCE_KERAS_2.search, names))
+    old_weights = stored.groups is not None and is_keras_1
+    # TensorFlow's variables all have names like `kernel:0`. Keras 1 does not say which backend it had.
     unlike_tensorflow = bool(names) and not any(name.endswith(":0") for name in names)
     flips = stored.backend == "theano" or (old_weights and not stored.backend and unlike_tensorflow)
-    is_tf = text.endswith("-tf") or number >= (2, 4)
-    return Version(number, text, is_tf, old_weights, flips, flips and unlike_tensorflow)
+    return Version(tuple(releases), _described(text, releases), old_weights, flips, flips and unlike_tensorflow)
 
 
-def _told(config: bytes) -> str:
-    return next((text for keys, text in _TELLTALES if _has(config, keys)), _OLDEST)
+def _stated_releases(text: str) -> list[Release]:
+    if not (match := _STATED.match(text)):
+        raise RegraftError(f"it states the Keras version {text!r}, which is none")
+    keras = tuple(int(part or 0) for part in match.groups()[:3])
+    if match[5]:
+        return [Release(keras, (int(match[5]), int(match[6])))]
+    if keras >= (2, 4):
+        return [Release(keras, keras[:2] if keras < (3,) else (2, 16))]
+    if not match[4]:
+        return [Release(keras)]
+    known = [release for release in _RELEASES if release.keras == keras and release.tensorflow]
+    return known or [Release(keras, (1,))]
 
 
-def _has(config: bytes, keys: tuple[str, ...]) -> bool:
-    return all(f'"{key}"'.encode() in config for key in keys)
+def _fitting(releases: list[Release], config: bytes) -> list[Release]:
+    first, last, only_tf = next(rest for words, *rest in _TELLTALES if all(_has(config, word) for word in words))
+    return [x for x in releases if first <= x.keras[:2] <= last and (x.tensorflow or not only_tf)]
+
+
+def _fits_tensorflow(release: Release, config: bytes) -> bool:
+    """TensorFlow 1 gives each initialiser a dtype, and of the five only 1.15 and 2.1 say whether an input is ragged."""
+    if release.keras != _SHARED_NUMBER or not release.tensorflow:
+        return True
+    ends = set(re.findall(rb'"Zeros",\s*"config":\s*\{\s*(\}|"dtype")', config))
+    if ends and (b"}" in ends) != (release.tensorflow >= (2,)):
+        return False
+    return not _has(config, "InputLayer") or _has(config, "ragged") == (release.tensorflow in ((1, 15), (2, 1)))
+
+
+def _has(config: bytes, word: str) -> bool:
+    return f'"{word}"'.encode() in config
+
+
+def _described(stated: str, releases: list[Release]) -> str:
+    if not stated:
+        return f"{_span([x.keras[:2] for x in releases])} (it states no version)"
+    return f"{stated} (of TensorFlow {_span([x.tensorflow for x in releases])})" if len(releases) > 1 else stated
+
+
+def _span(numbers: list[tuple[int, ...]]) -> str:
+    return " to ".join(dict.fromkeys(".".join(map(str, end)) for end in (min(numbers), max(numbers))))
