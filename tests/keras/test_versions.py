@@ -28,7 +28,12 @@ def test_tensorflow_1_13_is_told_from_1_14_only_by_the_user(answer):
     with pytest.raises(RegraftError, match=r"(?s)last \(Bidirectional\).*TensorFlow 1\.13 to 1\.14.*2\.2\.4-tf1\.15"):
         regraft.load(*found.paths).run(found.inputs)
     state_version(found.paths[0], "2.2.4-tf1.13")
-    found.check(regraft.load(*found.paths).run(found.inputs))
+    found.check(regraft.load(*found.paths).run(found.inputs, outputs=SAVED_BY_ALL))
+
+
+def test_tensorflow_1_14_is_told_from_the_later_ones_that_state_its_version(answer):
+    found = answer("tf1.14/changed.h5")
+    found.check(regraft.load(*found.paths).run(found.inputs, outputs=SAVED_BY_ALL))
 
 
 @pytest.mark.parametrize("case", ["2.2/windows.h5", "2.2/nested.h5", "2.2-theano/windows.h5", "tf2/recurrent.h5"])
