@@ -139,7 +139,8 @@ def _ways(bundle: Bundle, habits: Mapping[str, set[bool]], dialect: WeightStorag
     if bundle.spelling == "weight" and dialect == WeightStorage.TRANSPOSED and rank == 2:
         return [plain.then(Transpose((1, 0))), plain]
     last, certain = _orientation(bundle, habits)
-    usual, other = (_outputs_last(bundle, plain), [plain])[:: 1 if last else -1]
+    transposed = _outputs_last(bundle, plain)
+    usual, other = (transposed, [plain]) if last else ([plain], transposed)
     return usual if certain else [*usual, *other]
 
 

@@ -6,11 +6,9 @@ to that layout, and their inverses lead back. So any framework ports to any othe
 
 from dataclasses import dataclass, field, replace
 
-from regraft.core.transforms import Invertible, Shape, Transform, inverse
+from regraft.core.transforms import Invertible, Shape, Steps, inverse
 from regraft.matching.names import Name
 from regraft.recipe.kernel_layouts import squeezed
-
-Steps = tuple[Transform, ...]
 
 # Kinds
 WEIGHTED, NORM, RECURRENT = "weighted", "norm", "recurrent"

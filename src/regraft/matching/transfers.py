@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from regraft.core.dtypes import dtype_name
-from regraft.core.transforms import Cast, Concat, Magnitude, Reshape, Shape, Sum, WeightNorm
+from regraft.core.transforms import Cast, Concat, Magnitude, Reshape, Shape, Steps, Sum, WeightNorm
 from regraft.core.weights import Weights
 from regraft.matching.flatten_order import Flatten
-from regraft.matching.layers import BIAS, COUNTER, HIDDEN_BIAS, MAGNITUDE, NORM, WEIGHT, Layer, StandardLayout, Steps
+from regraft.matching.layers import BIAS, COUNTER, HIDDEN_BIAS, MAGNITUDE, NORM, WEIGHT, Layer, StandardLayout
 from regraft.matching.pairing import LayerPair
 from regraft.recipe.writer import Fill, Transfer
 

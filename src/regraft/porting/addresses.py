@@ -25,9 +25,10 @@ from regraft.core.transforms import (
     Scale,
     Shape,
     Slice,
-    Transform,
+    Steps,
     Transpose,
     WeightNorm,
+    applied,
 )
 from regraft.porting.side import MOVES, Side, moved
 from regraft.runtime.tracing import measures
@@ -43,10 +44,10 @@ class Leaf:
     """What these steps make of these tensors of the file."""
 
     sources: tuple[str, ...]
-    steps: tuple[Transform, ...]
+    steps: Steps
     shape: Shape
 
-    def then(self, steps: Sequence[Transform]) -> "Leaf":
+    def then(self, steps: Steps) -> "Leaf":
         return Leaf(self.sources, (*self.steps, *steps), self.shape)
 
 
@@ -54,8 +55,10 @@ class AddressSpace:
     """Leaves get their addresses as they are met."""
 
     def __init__(self, side: Side) -> None:
-        self._side, self._starts, self._leaves, self._end = side, list[int](), dict[Leaf, int](), 0
+        self._side, self._end = side, 0
+        self._leaves: dict[Leaf, int] = {}  # with their first addresses
         self._order: list[Leaf] = []
+        self._starts: list[int] = []
 
     def of(self, name: str) -> Array:
         return follow(self._side, name, self.addresses)
@@ -80,7 +83,7 @@ class AddressSpace:
         return np.searchsorted(self._starts, addresses, side="right") - 1
 
 
-def follow(side: Side, name: str, array_of: Callable[[Leaf], Array], after: tuple[Transform, ...] = ()) -> Array:
+def follow(side: Side, name: str, array_of: Callable[[Leaf], Array], after: Steps = ()) -> Array:
     """The fixed tensor `name`, if each leaf held `array_of` it. `after` is the arithmetic that is still to come.
 
     A function that is not understood, such as a standardisation, counts as none: the other network must apply it too.
@@ -89,7 +92,7 @@ def follow(side: Side, name: str, array_of: Callable[[Leaf], Array], after: tupl
         return np.where(np.asarray(side.value(name)) == 0, np.int32(ZERO), np.int32(UNKNOWN))
     if name in side.origins:
         leaf, moves = _stored_leaf(side, name)
-        return _applied(moves, array_of(leaf.then(after)))
+        return applied(moves, Tensor.of(array_of(leaf.then(after))))[0].numpy()
     step = side.graph.maker[name]
     if step.op in MOVES or step.op == "Pad":
         carried = len(step.inputs) if step.op == "Concat" else 1
@@ -106,14 +109,7 @@ def follow(side: Side, name: str, array_of: Callable[[Leaf], Array], after: tupl
     return np.full(side.shape(name), UNKNOWN, np.int32)
 
 
-def _applied(steps: Sequence[Transform], array: Array) -> Array:
-    tensors = [Tensor.of(array)]
-    for step in steps:
-        tensors = step.apply_all(tensors)
-    return tensors[0].numpy()
-
-
-def _stored_leaf(side: Side, name: str) -> tuple[Leaf, tuple[Transform, ...]]:
+def _stored_leaf(side: Side, name: str) -> tuple[Leaf, Steps]:
     """A weight's leaf, and the steps that have moved its values since."""
     origin = side.origins[name]
     count = max((at + 1 for at, step in enumerate(origin.steps) if not isinstance(step, _MOVING_STEPS)), default=0)
@@ -131,7 +127,7 @@ def _padded(operands: Sequence[Array | None]) -> Array:
     return np.pad(kept, widths.clip(0), constant_values=ZERO if value is None or not value.any() else UNKNOWN)
 
 
-def _scalar_arithmetic(side: Side, step: Step) -> tuple[str, tuple[Transform, ...]] | None:
+def _scalar_arithmetic(side: Side, step: Step) -> tuple[str, Steps] | None:
     """The operand with the weights, and what is done to it."""
     if step.op == "Neg":
         return step.inputs[0], (Scale(-1),)
@@ -140,7 +136,7 @@ def _scalar_arithmetic(side: Side, step: Step) -> tuple[str, tuple[Transform, ..
     at = 0 if side.weights_in(step.inputs[0]) else 1
     if (number := side.scalar(step.inputs[1 - at])) is None or (step.op in ("Mul", "Div") and not number):
         return None
-    steps: dict[tuple[str, int], tuple[Transform, ...]] = {
+    steps: dict[tuple[str, int], Steps] = {
         ("Add", at): (Add(number),),
         ("Sub", 0): (Add(-number),),
         ("Sub", 1): (Scale(-1), Add(number)),

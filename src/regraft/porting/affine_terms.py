@@ -74,21 +74,15 @@ def _multiplied_out(side: Side, step: Step, operand: str, earlier: Mapping[str, 
     return {}, 0
 
 
-def _makers(side: Side, name: str) -> list[Step]:
-    if (step := side.graph.maker.get(name)) is None or not side.weights_in(name):
-        return []
-    return [step, *(earlier for each in step.inputs for earlier in _makers(side, each))]
-
-
 def _under_root(side: Side, name: str) -> tuple[str, float] | None:
     """The one weight whose root is taken, and what is added to it first."""
-    for step in _makers(side, name):
+    for step in side.makers(name):
         is_root = step.op == "Sqrt" or (step.op == "Pow" and side.scalar(step.inputs[1]) in (0.5, -0.5))
         if is_root and len(weights := side.weights_in(step.output)) == 1:
-            added = (side.scalar(x) for each in _makers(side, step.output) if each.op == "Add" for x in each.inputs)
+            added = (side.scalar(x) for each in side.makers(step.output) if each.op == "Add" for x in each.inputs)
             return weights[0], sum(filter(None, added))
     return None
 
 
 def _multiplied(side: Side, name: str) -> set[str]:
-    return {weight for step in _makers(side, name) if step.op == "Mul" for weight in side.weights_in(step.output)}
+    return {weight for step in side.makers(name) if step.op == "Mul" for weight in side.weights_in(step.output)}

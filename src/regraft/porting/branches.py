@@ -64,10 +64,9 @@ def branches_of(side: Side, layer: Layer, readers: Mapping[Step, Layer]) -> list
     if layer.kind == "operand":
         places = [("place", at) for at, name in enumerate(layer.reader.inputs) if name == layer.terms["operand"].name]
         return [Branch(np.arange(layer.channels), frozenset(places))]
-    parts, used = _parts(side, layer) if layer.kind == "product" else ([], None)
+    parts, used = _parts(side, layer)
     if not parts:
         return [Branch(np.arange(layer.channels), frozenset(_traits(side, layer.output, readers)))]
-    assert used is not None
     membership = np.stack([used, *(within for _, within in parts)], axis=1)
     _, firsts, numbers = np.unique(np.packbits(membership, axis=1), return_index=True, return_inverse=True, axis=0)
     branches = []
@@ -79,11 +78,11 @@ def branches_of(side: Side, layer: Layer, readers: Mapping[Step, Layer]) -> list
     return branches
 
 
-def _parts(side: Side, layer: Layer) -> tuple[list[tuple[str, Array]], Array | None]:
+def _parts(side: Side, layer: Layer) -> tuple[list[tuple[str, Array]], Array]:
     """The tensors that hold only some of a layer's channels, with a mask of those; and a mask of all that are read."""
-    steps = _flow(side, layer.output)
+    steps = _flow(side, layer.output) if layer.kind == "product" else []
     if not any(step.op in _SELECTING or _makes_pairs(side, step) for step, _ in steps):
-        return [], None
+        return [], np.ones(layer.channels, bool)
     shape = side.shape(layer.output)
     sizes = [shape[axis] for axis in layer.output_axes] + [1] * (len(shape) - len(layer.output_axes))
     numbers = np.moveaxis(np.arange(layer.channels).reshape(sizes), range(len(layer.output_axes)), layer.output_axes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.core.dtypes import Array
-from regraft.core.transforms import Concat, Join, Only, Pad, Reshape, Transform
+from regraft.core.transforms import Concat, Join, Only, Pad, Reshape, Steps, Transform
 from regraft.porting.addresses import UNKNOWN, ZERO, AddressSpace
 from regraft.porting.index_steps import steps_for
 
@@ -17,7 +17,7 @@ class Expression:
     """One tensor: what the steps make of the sources."""
 
     sources: tuple[str, ...]
-    steps: tuple[Transform, ...] = ()
+    steps: Steps = ()
 
     def then(self, *steps: Transform) -> "Expression":
         return Expression(self.sources, (*self.steps, *steps))

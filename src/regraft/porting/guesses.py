@@ -10,6 +10,7 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.source import Source
+from regraft.core.transforms import applied
 from regraft.core.weights import Weights
 from regraft.matching.draft import draft
 from regraft.recipe.writer import Fill, Transfer
@@ -87,10 +88,8 @@ def _renumbered(names: tuple[str, ...], change: int) -> Iterator[tuple[str, ...]
 
 
 def _fits(transfer: Transfer, source: Weights, target: Weights) -> bool:
-    tensors = [source[name] for name in transfer.sources]
     try:
-        for step in transfer.steps:
-            tensors = step.apply_all(tensors)
+        tensors = applied(transfer.steps, *(source[name] for name in transfer.sources))
     except RegraftError:
         return False
     return tensors[0].shape == target[transfer.target].shape

@@ -8,7 +8,7 @@ from regraft.porting.kernel_layers import kernel_layer
 from regraft.porting.layers import Layer, weights_of
 from regraft.porting.side import MOVES, Side
 from regraft.porting.tails import with_tail
-from regraft.porting.terms import aligned_term, flat_term, is_only_moved, spread_axes
+from regraft.porting.terms import aligned_term, flat_term, spread_axes
 from regraft.runtime.tracing.step_graph import Step
 
 
@@ -49,7 +49,7 @@ def _described(side: Side, layer: Layer) -> Layer:
 
 def _is_constant(side: Side, layer: Layer) -> bool:
     """Such as the sines of a rotation, which come from a stored list of frequencies."""
-    moved = all(is_only_moved(side, term.name) for term in layer.terms.values())
+    moved = all(side.ops_before(term.name) <= MOVES for term in layer.terms.values())
     return not moved and _described(side, layer).is_optional
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from regraft.core.dtypes import dtype_name, is_float
 from regraft.core.source import Source
-from regraft.core.transforms import Cast, Transform
+from regraft.core.transforms import Cast
 from regraft.core.weights import Weights
 from regraft.porting.findings import Found
 from regraft.porting.guesses import counters, guesses, unused
@@ -85,7 +85,7 @@ def recipe_for(about: str, transfers: Mapping[str, Transfer], source: Weights, t
         for name in target
         if (first := firsts.get(name, name)) in transfers
     ]
-    return recipe_text(about, listed, [name for name in source if name not in source.bookkeeping], list(target))
+    return recipe_text(about, listed, source.without_bookkeeping(), target)
 
 
 def _in_dtype(transfer: Transfer, source: Weights, target: Weights) -> Transfer:
@@ -93,7 +93,7 @@ def _in_dtype(transfer: Transfer, source: Weights, target: Weights) -> Transfer:
     wanted = target[transfer.target].dtype
     if all(source[name].dtype == wanted for name in transfer.sources):
         return transfer
-    cast: tuple[Transform, ...] = (Cast(dtype_name(wanted)),)
+    cast = (Cast(dtype_name(wanted)),)
     widens = all(source[name].dtype.itemsize <= wanted.itemsize for name in transfer.sources)
     return replace(transfer, steps=cast + transfer.steps if widens else transfer.steps + cast)
 

@@ -11,12 +11,11 @@ from regraft.core.errors import RegraftError
 from regraft.core.transforms import Shape
 from regraft.graph.numpy_ops import REARRANGING
 from regraft.porting.stored_weights import StoredWeight
-from regraft.runtime.tracing.step_graph import Step
+from regraft.runtime.tracing.step_graph import RESHAPING, Step
 from regraft.runtime.tracing.trace import Trace
 
-COPIES = frozenset(["Cast", "Dropout", "Identity"])
-RESHAPES = frozenset(["Flatten", "Reshape", "Squeeze", "Unsqueeze"])
-MOVES = frozenset(REARRANGING) | RESHAPES | COPIES
+_COPIES = frozenset(["Cast", "Dropout", "Identity"])
+MOVES = frozenset(REARRANGING) | RESHAPING
 _BLIND = frozenset(["Shape", "Size"])
 
 
@@ -49,6 +48,15 @@ class Side:
     def weights_in(self, name: str) -> tuple[str, ...]:
         """The weights that a fixed tensor is made of. There are none for one that varies."""
         return self._weights.get(name, ())
+
+    def makers(self, name: str) -> list[Step]:
+        """The steps that make a fixed tensor from its weights, the last first."""
+        if (step := self.graph.maker.get(name)) is None or not self.weights_in(name):
+            return []
+        return [step, *(earlier for each in step.inputs for earlier in self.makers(each))]
+
+    def ops_before(self, name: str) -> set[str]:
+        return {step.op for step in self.makers(name)}
 
     def varies(self, name: str) -> bool:
         return name in self.graph.varying
@@ -102,7 +110,7 @@ class Side:
 def moved(step: Step, arrays: Sequence[Array | None]) -> list[Array]:
     """The results of one of the `MOVES` on values of any type, so that it can move their numbers too."""
     x = np.asarray(arrays[0])
-    if step.op in COPIES:
+    if step.op in _COPIES:
         return [x]
     if step.op == "Flatten":
         return [x.reshape(math.prod(x.shape[: step.attrs.get("axis", 1)]), -1)]

@@ -8,9 +8,9 @@ import numpy as np
 
 from regraft.core.dtypes import Array
 from regraft.core.transforms import Shape
+from regraft.runtime.tracing.measures import Sketch
 
 _TINY = 1e-30
-_MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
 _SAMPLES = 128
 _MOST_RUNS = 16
 _LEAST_GAIN = 0.1  # in correlation
@@ -24,27 +24,15 @@ class Signature:
     """
 
     def __init__(self, array: Array, axes: Shape) -> None:
-        rows = by_channel(array, axes).astype(np.float32, copy=False)
+        rows = by_channel(Sketch(np.asarray(array, np.float32)).clean, axes)
         if not rows.size:
             rows = np.zeros((1, max(1, rows.shape[1])), np.float32)
-        low = rows.min(0)
-        if not low.min() > _MASKED or not np.isfinite(rows.max()):
-            rows = np.where(np.isfinite(rows) & (rows > max(_MASKED * 1e3, 0.99 * _mask_level(rows))), rows, 0)
-            low = rows.min(0)
-        mean = rows.mean(0, dtype=np.float64)
+        low, mean = rows.min(0), rows.mean(0, dtype=np.float64)
         with np.errstate(over="ignore"):
             variance = np.square(rows - mean.astype(np.float32)).mean(0, dtype=np.float64).clip(max=1e70)
         self.values = np.stack([mean, np.sqrt(variance), low, rows.max(0)], axis=1)
         deviation = math.sqrt(variance.mean() + mean.var())
         self.digest = np.array([mean.mean(), deviation, low.min(), self.values[:, 3].max()])
-
-
-def _mask_level(rows: Array) -> float:
-    """The least finite value, if it stands far below all that are not near it."""
-    finite = rows[np.isfinite(rows)]
-    low = float(finite.min(initial=0))
-    others = finite[finite > 0.99 * low]
-    return low if low <= _MASKED and np.abs(others).max(initial=0) < -low / 100 else -math.inf
 
 
 def by_channel(array: Array, axes: Shape) -> Array:

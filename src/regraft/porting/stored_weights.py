@@ -12,7 +12,7 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Cast, Compute, Ratio, Reshape, Scale, Shape, Transform
+from regraft.core.transforms import Cast, Compute, Ratio, Reshape, Scale, Shape, Steps, Transform, applied
 from regraft.core.weights import Weights
 from regraft.graph.common import Origin
 from regraft.runtime.tracing.step_graph import StepGraph
@@ -28,7 +28,7 @@ class StoredWeight:
 
     names: tuple[str, ...]
     shape: Shape
-    steps: tuple[Transform, ...] = ()
+    steps: Steps = ()
     trained: bool = True
 
     @property
@@ -100,10 +100,8 @@ def _reshaped(shape: Shape, wanted: Shape) -> list[Transform]:
 
 
 def _gives(weight: StoredWeight, weights: Weights, stored: Tensor) -> bool:
-    tensors = [weights[name] for name in weight.names]
     try:
-        for step in weight.steps:
-            tensors = step.apply_all(tensors)
+        tensors = applied(weight.steps, *(weights[name] for name in weight.names))
     except RegraftError:
         return False
     if tensors[0].shape != stored.shape:

@@ -7,9 +7,9 @@ from regraft.core.transforms import Shape
 from regraft.porting import affine_terms
 from regraft.porting.affine_terms import AFFINE_ROLES, NORMS
 from regraft.porting.layers import Layer
-from regraft.porting.side import COPIES, RESHAPES, Side
-from regraft.porting.terms import Term, ops_before
-from regraft.runtime.tracing.step_graph import Step
+from regraft.porting.side import Side
+from regraft.porting.terms import Term
+from regraft.runtime.tracing.step_graph import MOVING, Step
 
 
 def with_tail(side: Side, layer: Layer) -> Layer:
@@ -24,7 +24,7 @@ def with_tail(side: Side, layer: Layer) -> Layer:
             name, axes, between = step.output, after, [*between, step]
             continue
         found = None if step.op in NORMS or step.op == "PRelu" else affine_terms.of_step(side, step, axes, layer.terms)
-        if found is None or any("Gather" in ops_before(side, term.name) for term in found.terms.values()):
+        if found is None or any("Gather" in side.ops_before(term.name) for term in found.terms.values()):
             break
         terms = found.terms
         if terms.keys() == {"shift"} and layer.terms.keys() == {"kernel"}:
@@ -57,7 +57,7 @@ def _follows(layer: Layer, terms: dict[str, Term]) -> bool:
 
 def _axes_after(side: Side, step: Step, axes: Shape) -> Shape | None:
     """Where the channels lie after a step that only moves values, and keeps the channels whole."""
-    if step.op not in COPIES | RESHAPES | {"Slice", "Transpose"} or len(side.graph.parents(step.output)) > 1:
+    if step.op not in MOVING | {"Slice"} or len(side.graph.parents(step.output)) > 1:
         return None
     before, after = side.shape(step.inputs[0]), side.shape(step.output)
     axes = tuple(axis for axis in axes if before[axis] > 1)

@@ -10,7 +10,7 @@ from regraft.comparing.axis_orders import inverse
 from regraft.core.dtypes import Array
 from regraft.core.transforms import Shape
 from regraft.porting.addresses import AddressSpace
-from regraft.porting.side import MOVES, Side
+from regraft.porting.side import Side
 
 _REPEATING = frozenset(["Expand", "Gather", "Tile"])
 
@@ -70,19 +70,8 @@ def spread_axes(side: Side, name: str, rank: int) -> Shape:
 def distinct_shape(side: Side, name: str) -> Shape:
     """A class token that is expanded to the batch has the size 1 there, as it has where it is broadcast."""
     shape = side.shape(name)
-    if _REPEATING.isdisjoint(ops_before(side, name)):
+    if _REPEATING.isdisjoint(side.ops_before(name)):
         return shape
     addresses = AddressSpace(side).of(name)
     repeats = (addresses.min() >= 0 and not np.ptp(addresses, axis).any() for axis in range(len(shape)))
     return tuple(1 if repeated else size for size, repeated in zip(shape, repeats, strict=True))
-
-
-def ops_before(side: Side, name: str) -> set[str]:
-    """The ops that make a fixed tensor from its weights."""
-    if (step := side.graph.maker.get(name)) is None or not side.weights_in(name):
-        return set()
-    return {step.op}.union(*(ops_before(side, each) for each in step.inputs))
-
-
-def is_only_moved(side: Side, name: str) -> bool:
-    return ops_before(side, name) <= MOVES

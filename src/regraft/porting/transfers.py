@@ -19,6 +19,7 @@ from regraft.core.transforms import (
     Reshape,
     Scale,
     Shape,
+    Steps,
     Sum,
     Transform,
     WeightNorm,
@@ -40,7 +41,7 @@ class _Filling:
     role: str
     added: Array
     homeless: Array | None = None
-    offset: tuple[Transform, ...] = ()
+    offset: Steps = ()
 
 
 @dataclass

@@ -17,7 +17,7 @@ from regraft.core.text import escaped
 
 MAX_LENGTH = 400
 Scope = Mapping[str, Any]
-Compute = Callable[[Scope], Any]
+Evaluate = Callable[[Scope], Any]
 
 
 def _log2(value: float) -> int:
@@ -69,15 +69,15 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Any]] = {
     ast.NotIn: lambda a, b: not any(_equal(a, item) for item in _items(b)),
 }
 _OF_NUMBERS: dict[str, Callable[..., Any]] = {"log2": _log2, "sqrt": math.sqrt, "min": min, "max": max}
-OF_THE_SOURCE = ("shape", "count", "largest")  # The scope supplies these, as `shape()` and so on.
-_FUNCTIONS = (*_OF_NUMBERS, "len", "replace", *OF_THE_SOURCE)
+_OF_THE_SOURCE = ("shape", "count", "largest")  # The scope supplies these, as `shape()` and so on.
+_FUNCTIONS = (*_OF_NUMBERS, "len", "replace", *_OF_THE_SOURCE)
 
 
 @dataclass(frozen=True)
 class Expression:
     text: str
     names: frozenset[str]
-    compute: Compute
+    evaluate: Evaluate
 
     @classmethod
     def parse(cls, text: str, known: Collection[str]) -> "Expression":
@@ -87,18 +87,18 @@ class Expression:
         try:
             with warnings.catch_warnings(action="ignore"):
                 tree = ast.parse(text, mode="eval").body
-            compute = _compile(tree)
+            evaluate = _compile(tree)
         except (SyntaxError, ValueError, RecursionError):
             raise RegraftError(f"`{text}` is not an expression") from None
         called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
         names = frozenset(node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called)
         for name in sorted(names.difference(known)):
             raise RegraftError(f"`{text}`: unknown name {name}", nearest(name, known) or f"known: {', '.join(known)}")
-        return cls(text, names, compute)
+        return cls(text, names, evaluate)
 
     def __call__(self, scope: Scope) -> Any:
         try:
-            return self.compute(scope)
+            return self.evaluate(scope)
         except (ArithmeticError, TypeError, ValueError, IndexError) as error:
             raise RegraftError(f"`{self.text}`: {error}") from None
         except RegraftError as error:
@@ -143,7 +143,7 @@ def _bounded(items: tuple[Any, ...]) -> tuple[Any, ...]:
     return items
 
 
-def _compile(node: ast.expr) -> Compute:
+def _compile(node: ast.expr) -> Evaluate:
     match node:
         case ast.Constant(value=int() | float() | str() as given):
             value = escaped(given) if isinstance(given, str) else given
@@ -170,10 +170,8 @@ def _compile(node: ast.expr) -> Compute:
             left, right = _compile(node.left), _compile(other)
             return lambda scope: _COMPARISONS[type(op)](left(scope), right(scope))
         case ast.BoolOp():
-            combine, conditions = (
-                all if isinstance(node.op, ast.And) else any,
-                [_compile(child) for child in node.values],
-            )
+            combine = all if isinstance(node.op, ast.And) else any
+            conditions = [_compile(child) for child in node.values]
             return lambda scope: combine(truth(condition(scope)) for condition in conditions)
         case ast.IfExp():
             test, then, otherwise = _compile(node.test), _compile(node.body), _compile(node.orelse)
@@ -183,7 +181,7 @@ def _compile(node: ast.expr) -> Compute:
     raise RegraftError(f"`{ast.unparse(node)}` is not allowed in a recipe")
 
 
-def _call(name: str, arguments: list[Compute]) -> Compute:
+def _call(name: str, arguments: list[Evaluate]) -> Evaluate:
     if name not in _FUNCTIONS:
         raise RegraftError(f"unknown function {name}", f"known: {', '.join(_FUNCTIONS)}")
     wanted = {"min": 2, "max": 2, "replace": 3}.get(name, 1)

@@ -62,7 +62,7 @@ def _read_adapter(plan: Plan) -> tuple[dict[str, dict[str, str]], dict[str, str]
 def _model_names(source: Source, modules: list[str], whole: list[str]) -> dict[str, str]:
     """The model's name for each path in the adapter. One of the two may lack the other's first word, as `transformer.`
     is missing from GPT-2's file."""
-    stored = [name for name in source.weights if name not in source.weights.bookkeeping]
+    stored = list(source.weights.without_bookkeeping())
     weights = {f"{module}.weight" for module in modules}
     readings = [{name: name for name in stored}]
     readings += [{f"{word}.{name}": name for name in stored} for word in {path.split(".")[0] for path in weights}]

@@ -1,7 +1,7 @@
 """A plan says where each tensor of the result comes from, before any value is read.
 
-Recipes, flags and `inflate` all work by filling one in, with `add`, `drop` and `warn`. Problems are gathered and not
-raised, so that one refusal lists them all.
+Recipes, flags and `inflate` all work by filling one in. Problems are gathered and not raised, so that one refusal lists
+them all.
 """
 
 from collections.abc import Iterable, Sequence
@@ -62,8 +62,8 @@ class Plan:
     def add_source(self, label: str, other: Source) -> None:
         if taken := next((name for name in self.source if name.startswith(f"{label}:")), None):
             raise RegraftError(f"a source cannot be called {label}, since the model has a tensor {taken}")
-        weights, self.others[label] = other.weights, other
-        tensors = {f"{label}:{name}": unshared(x) for name, x in weights.items() if name not in weights.bookkeeping}
+        self.others[label] = other
+        tensors = {f"{label}:{name}": unshared(x) for name, x in other.weights.without_bookkeeping().items()}
         self.source = self.source.replace({**self.source, **tensors})
 
     def prefix_of(self, name: str) -> str:
@@ -91,9 +91,6 @@ class Plan:
     def change(self, name: str, tensor: Tensor, transform: str) -> None:
         """Other values, under the same name and in the same place."""
         self.put(name, Entry(tensor, (name,), transform, nesting=self.source.nesting.get(name)))
-
-    def drop(self, name: str) -> None:
-        self.dropped.add(name)
 
     def warn(self, note: str) -> None:
         self.notes.append(note)

@@ -8,6 +8,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 from regraft.core.dtypes import dtype_named
 from regraft.core.errors import RegraftError, some, within
@@ -23,9 +24,16 @@ from regraft.recipe.rules import Fresh, Rule, RuleGroup
 from regraft.recipe.scopes import Lazy, recipe_scope
 
 Key = tuple[object, ...]
-Hit = tuple[tuple[Rule, int], Captures]  # a rule, which of its patterns matched, and what that captured
 
 _MOST_IDLE = 5
+
+
+class _Hit(NamedTuple):
+    """A rule, which of its patterns matched a name, and what that captured."""
+
+    rule: Rule
+    at: int
+    captures: Captures
 
 
 def apply(recipe: Recipe, plan: Plan, settings: Mapping[str, Value], seed: int | None = None) -> None:
@@ -44,7 +52,7 @@ class _Application:
     def __init__(self, recipe: Recipe, plan: Plan, scope: Scope, seed: int) -> None:
         self.recipe, self.plan, self.scope, self.seed = recipe, plan, scope, seed
         self.rules = [rule for rule in recipe.rules if self._is_on(rule)]
-        self.busy: set[Rule] = set()
+        self.busy: set[Rule] = set()  # the rules that have matched a tensor
         self.layers: dict[RuleGroup, dict[Key, Captures]] = defaultdict(dict)  # each place at which a group applies
         self.seen: dict[Rule, set[Key]] = defaultdict(set)  # those places, for each rule of the group
         self.joins: dict[tuple[Rule, Key], dict[int, str]] = defaultdict(dict)
@@ -62,13 +70,14 @@ class _Application:
         kept = Index((pattern, None) for pattern in recipe.keep)
         for name in plan.source:
             prefix = plan.prefix_of(name)  # A wildcard does not reach into a named source.
-            hits = [hit for hit in index.find(name) if hit[0][0].sources[hit[0][1]].prefix.startswith(prefix)]
+            hits = [_Hit(rule, at, captures) for (rule, at), captures in index.find(name)]
+            hits = [hit for hit in hits if hit.rule.sources[hit.at].prefix.startswith(prefix)]
             if name in plan.source.bookkeeping or self._offer(name, hits, name in listed):
                 continue
             if not prefix and (kept.find(name) or recipe.unused == "keep"):
                 plan.copy(name)
             elif recipe.unused == "drop":
-                plan.drop(name)
+                plan.dropped.add(name)
         self._check_complete()
         self._check_busy()
         self._check_kept()
@@ -104,30 +113,30 @@ class _Application:
             raise RegraftError("the target's shape is needed", "name the target with --like")
         raise RegraftError("the target has no tensor of the name that this rule gives")
 
-    def _offer(self, name: str, hits: list[Hit], listed: bool) -> bool:
+    def _offer(self, name: str, hits: list[_Hit], listed: bool) -> bool:
         """Whether the tensor was taken or dropped."""
-        for (rule, _), captures in hits:
+        for rule, _, captures in hits:
             if rule.group:
                 self.seen[rule].add(_key(rule.group.pattern, captures))
-        if any(rule.drops and self._holds(rule, captures, name) for (rule, _), captures in hits):
-            self.plan.drop(name)
+        if any(rule.drops and self._holds(rule, captures, name) for rule, _, captures in hits):
+            self.plan.dropped.add(name)
         if name in self.plan.dropped:
-            self.busy.update(rule for (rule, _), _ in hits if rule.drops or not listed)
+            self.busy.update(rule for rule, _, _ in hits if rule.drops or not listed)
             return True
-        hits = [hit for hit in hits if not hit[0][0].drops and self._holds(hit[0][0], hit[1], name)]
-        self.busy.update(rule for (rule, _), _ in hits)
+        hits = [hit for hit in hits if not hit.rule.drops and self._holds(hit.rule, hit.captures, name)]
+        self.busy.update(rule for rule, _, _ in hits)
         self._share_out(name, hits)
         return bool(hits)
 
-    def _share_out(self, name: str, hits: list[Hit]) -> None:
+    def _share_out(self, name: str, hits: list[_Hit]) -> None:
         """Of the rules that want a tensor, one at most may have it, besides those that share."""
-        if any(rule.override for (rule, _), _ in hits):
-            hits = [hit for hit in hits if hit[0][0].override or hit[0][0].shared]
-        if len(takers := dict.fromkeys(rule.label for (rule, _), _ in hits if not rule.shared)) > 1:
+        if any(rule.override for rule, _, _ in hits):
+            hits = [hit for hit in hits if hit.rule.override or hit.rule.shared]
+        if len(takers := dict.fromkeys(rule.label for rule, _, _ in hits if not rule.shared)) > 1:
             advice = "narrow a pattern, or add override = true to the one that wins, or shared = true to use both"
             self.plan.fail(f"{' and '.join(takers)} take the same tensor", name, sources=[name], advice=advice)
             return
-        for (rule, at), captures in hits:
+        for rule, at, captures in hits:
             self._take(rule, at, captures, name)
 
     def _take(self, rule: Rule, at: int, captures: Captures, name: str) -> None:

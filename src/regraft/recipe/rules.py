@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from regraft.core.errors import RegraftError, within
 from regraft.core.transforms import STEPS
-from regraft.recipe.expressions import Compute, Expression
+from regraft.recipe.expressions import Evaluate, Expression
 from regraft.recipe.patterns import Pattern, Tables, Template
 from regraft.recipe.toml_values import RuleStep, Table, check_keys, field, integers, one_or_many
 
@@ -38,8 +38,8 @@ class Fresh:
     """`wanted` is set when the rule's `to` has wildcards, and so takes its names from the target."""
 
     fill: Template | None
-    values: Compute
-    shape: Compute | None
+    values: Evaluate
+    shape: Evaluate | None
     dtype: Template | None
     wanted: Pattern | None
 
@@ -156,7 +156,7 @@ def _fresh(table: Table, names: list[str], known: tuple[str, ...], grouped: bool
     wild = not grouped and "*" in names[0].replace("{*}", "")
     shape = integers(table["shape"], (*known, "target")) if "shape" in table else None
     given = table.get("values")
-    values: Compute = Expression.parse(given, known) if isinstance(given, str) else lambda scope: given
+    values: Evaluate = Expression.parse(given, known) if isinstance(given, str) else lambda scope: given
     return Fresh(text("fill"), values, shape, text("dtype"), Pattern(names[0]) if wild else None)
 
 

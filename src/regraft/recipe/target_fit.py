@@ -32,7 +32,7 @@ def fit(plan: Plan) -> None:
     """Afterwards the entries have the target's order and nesting."""
     if not plan.like:
         return
-    wanted = {name: tensor for name, tensor in plan.like.items() if name not in plan.like.bookkeeping}
+    wanted = plan.like.without_bookkeeping()
     keep_unfilled(plan)
     missing = [name for name in wanted if name not in plan.entries and name not in plan.excused]
     _check_names(plan, [name for name in plan.entries if name not in wanted], missing)

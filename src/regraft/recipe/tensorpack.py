@@ -24,6 +24,7 @@ from regraft.core.request import Request, Shape
 from regraft.core.source import Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
+from regraft.core.transforms import Ratio
 from regraft.formats.caffe.reading.blobs import CONVOLUTIONS
 from regraft.formats.caffe.reading.network import CaffeLayer, Net
 from regraft.recipe.parser import CodeRecipe
@@ -110,9 +111,8 @@ class _Porter:
         _check(layer, 3)
         if any(blob.tensor is None for blob in layer.blobs):  # it uses each batch's own statistics
             return
-        factor = self._tensor(layer, 2).numpy().flat[0]
         for index, name in enumerate(("mean", "variance")):
-            statistic = self._vector(layer, index).map(lambda chunk: chunk / factor if factor else np.zeros_like(chunk))
+            statistic = Ratio().apply([self._vector(layer, index), self._tensor(layer, 2)])
             sources = [f"{layer.name}/{index}", f"{layer.name}/2"]
             self.plan.add(f"{layer.name}/{name}/EMA", statistic, sources, "divided by the factor")
 

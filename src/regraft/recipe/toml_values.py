@@ -7,9 +7,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 from regraft.core.errors import RegraftError, nearest, within
-from regraft.core.transforms import STEPS, Shape, Transform, rearrange
-from regraft.core.transforms.nesting import Steps
-from regraft.recipe.expressions import Compute, Expression, Scope, integer, number
+from regraft.core.transforms import STEPS, Shape, Steps, Transform, rearrange
+from regraft.recipe.expressions import Evaluate, Expression, Scope, integer, number
 from regraft.recipe.patterns import Template
 
 T = TypeVar("T")
@@ -39,7 +38,7 @@ def one_or_many(table: Table, key: str, kind: type[T]) -> list[T]:
     return items
 
 
-def _scalar(value: object, known: Collection[str], check: Callable[[object], object]) -> Compute:
+def _scalar(value: object, known: Collection[str], check: Callable[[object], object]) -> Evaluate:
     if isinstance(value, str):
         expression = Expression.parse(value, known)
         return lambda scope: check(expression(scope))
@@ -47,7 +46,7 @@ def _scalar(value: object, known: Collection[str], check: Callable[[object], obj
     return lambda scope: value
 
 
-def integers(value: object, known: Collection[str]) -> Compute:
+def integers(value: object, known: Collection[str]) -> Evaluate:
     """A list of integers or expressions, one of those alone, or one expression for a whole shape."""
 
     def check(found: object) -> Shape:
@@ -59,7 +58,7 @@ def integers(value: object, known: Collection[str]) -> Compute:
     return lambda scope: tuple([item(scope) for item in items])
 
 
-def _argument(parameter: inspect.Parameter, value: object, known: Collection[str]) -> Compute:
+def _argument(parameter: inspect.Parameter, value: object, known: Collection[str]) -> Evaluate:
     if parameter.annotation is str:
         if not isinstance(value, str):
             raise RegraftError(f"{value!r} must be {_NOUNS[str]}")
@@ -75,7 +74,7 @@ def _argument(parameter: inspect.Parameter, value: object, known: Collection[str
     return _scalar(value, known, number if parameter.annotation is float else integer)
 
 
-def _inner_steps(value: object, known: Collection[str]) -> Compute:
+def _inner_steps(value: object, known: Collection[str]) -> Evaluate:
     tables = one_or_many({"steps": value}, "steps", dict)
     for table in tables:
         check_keys(table, STEPS)
@@ -99,7 +98,7 @@ class RuleStep:
     """A transform whose arguments are expressions, which each tensor may give other values."""
 
     kind: type[Transform]
-    arguments: Mapping[str, Compute]
+    arguments: Mapping[str, Evaluate]
 
     @classmethod
     def parse(cls, name: str, value: object, known: Collection[str]) -> "RuleStep":
@@ -125,7 +124,7 @@ class RuleStep:
     def bind(self, scope: Scope) -> tuple[Transform, str]:
         """The transform, and the same in words."""
         with within(self.kind.step):
-            arguments = {key: compute(scope) for key, compute in self.arguments.items()}
+            arguments = {key: evaluate(scope) for key, evaluate in self.arguments.items()}
         words = [_in_words(value) for value in arguments.values()]
         if len(words) > 1:
             words = [f"{key}={word}" for key, word in zip(arguments, words, strict=True)]

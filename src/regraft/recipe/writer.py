@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.text import printable
-from regraft.core.transforms import Shape, Transform
+from regraft.core.transforms import Shape, Steps, Transform
 from regraft.recipe.kernel_layouts import undecorated
 from regraft.recipe.name_formulas import Formula, formulas
 from regraft.recipe.patterns import Index, Pattern, literal
@@ -27,7 +27,7 @@ _UNMATCHED = "UNMATCHED: these have no source, and keep their values from --like
 _ENDING = re.compile(r"(?<=[/.])(?:vars/)?[^/.]*$|^[^/.]*$")
 _FEWEST_JOINS = 3  # for a table
 
-_JoinKind = tuple[tuple[tuple[str, str], ...], tuple[Transform, ...]]  # the text around each number, and the steps
+_JoinKind = tuple[tuple[tuple[str, str], ...], Steps]  # the text around each number, and the steps
 
 
 class Fill(NamedTuple):
@@ -49,7 +49,7 @@ class Transfer:
 
     target: str
     sources: tuple[str, ...]
-    steps: tuple[Transform, ...]
+    steps: Steps
     doubt: str = ""
     fresh: Fill | None = None
 

@@ -8,12 +8,12 @@ given the shape that it is applied to, `inverse` is the transform that undoes it
 """
 
 from regraft.core.transforms.arithmetic import Add, Cast, Divide, Inflate, Magnitude, Ratio, Scale, Sum, WeightNorm
-from regraft.core.transforms.base import STEPS, Invertible, Join, Shape, Transform, Unary, inverse
+from regraft.core.transforms.base import STEPS, Invertible, Join, Shape, Steps, Transform, Unary, applied, inverse
 from regraft.core.transforms.formula import Compute
 from regraft.core.transforms.layout import Concat, Flip, Pad, Reorder, Reshape, Slice, Split, Stack, Transpose
 from regraft.core.transforms.nesting import Only
 from regraft.core.transforms.rearrange import Rearrange
 
-__all__ = ["STEPS", "Invertible", "Join", "Shape", "Transform", "Unary", "inverse"]
+__all__ = ["STEPS", "Invertible", "Join", "Shape", "Steps", "Transform", "Unary", "applied", "inverse"]
 __all__ += ["Concat", "Flip", "Only", "Pad", "Rearrange", "Reorder", "Reshape", "Slice", "Split", "Stack", "Transpose"]
 __all__ += ["Add", "Cast", "Compute", "Divide", "Inflate", "Magnitude", "Ratio", "Scale", "Sum", "WeightNorm"]

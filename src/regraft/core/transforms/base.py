@@ -53,6 +53,7 @@ class Invertible(Unary):
         return shape
 
 
+Steps = tuple[Transform, ...]
 STEPS: dict[str, type[Transform]] = {}
 _Kind = TypeVar("_Kind", bound=Transform)
 
@@ -66,6 +67,14 @@ def recipe_step(name: str) -> Callable[[type[_Kind]], type[_Kind]]:
         return dataclass(frozen=True)(kind)
 
     return register
+
+
+def applied(steps: Iterable[Transform], *tensors: Tensor) -> list[Tensor]:
+    """What these steps, one after the other, make of these tensors."""
+    results = list(tensors)
+    for step in steps:
+        results = step.apply_all(results)
+    return results
 
 
 def inverse(steps: Iterable[Invertible], shape: Shape) -> tuple[Invertible, ...]:

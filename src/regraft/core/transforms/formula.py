@@ -18,8 +18,8 @@ from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import counted, shape_text
 from regraft.core.transforms import rounding
+from regraft.core.transforms.arithmetic import Magnitude
 from regraft.core.transforms.base import Join, Shape, recipe_step
-from regraft.core.transforms.layout import checked_axis
 
 MAX_LENGTH = 200
 MAX_VALUES = 1 << 31  # of a result that is larger than its operands
@@ -97,7 +97,8 @@ def _evaluate(node: ast.expr, operands: Mapping[str, Tensor]) -> Tensor:
         case ast.Call(func=ast.Name(id=name), args=[argument], keywords=[]) if name in _FUNCTIONS:
             return _elementwise(_FUNCTIONS[name], _evaluate(argument, operands))
         case ast.Call(func=ast.Name(id="norm"), args=[argument, *axes], keywords=[]):
-            return _norm(_evaluate(argument, operands), [_axis(axis) for axis in axes])
+            tensor = _evaluate(argument, operands)
+            return Magnitude(tuple(map(_axis, axes)) or tuple(range(tensor.ndim))).apply(tensor)
     known = f"a formula has + - * / ** @ .T, {', '.join(_FUNCTIONS)} and norm"
     raise RegraftError(f"`{ast.unparse(node)}` is not allowed", known)
 
@@ -128,12 +129,6 @@ def _matrix_product(left: Tensor, right: Tensor) -> Tensor:
     if not left.ndim or not right.ndim or left.shape[-1] != right.shape[0]:
         raise RegraftError(f"{shape_text(left.shape)} and {shape_text(right.shape)} have no matrix product")
     return _result(functools.partial(np.tensordot, axes=1), [left, right], left.shape[:-1] + right.shape[1:])
-
-
-def _norm(tensor: Tensor, axes: Sequence[int]) -> Tensor:
-    summed = tuple({checked_axis(axis, tensor.ndim) for axis in axes or range(tensor.ndim)})
-    shape = tuple(1 if axis in summed else size for axis, size in enumerate(tensor.shape))
-    return _result(lambda x: np.sqrt(np.square(x, dtype=np.float64).sum(summed, keepdims=True)), [tensor], shape)
 
 
 def _result(function: Callable[..., Array], tensors: Sequence[Tensor], shape: Shape) -> Tensor:

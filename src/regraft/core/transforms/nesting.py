@@ -4,9 +4,7 @@ from collections.abc import Sequence
 
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.core.transforms.base import Shape, Transform, recipe_step
-
-Steps = tuple[Transform, ...]
+from regraft.core.transforms.base import Shape, Steps, Transform, applied, recipe_step
 
 
 @recipe_step("only")
@@ -20,7 +18,4 @@ class Only(Transform):
         start, stop = min(self.tensors, default=0), max(self.tensors, default=0) + 1
         if self.tensors != tuple(range(max(0, start), min(stop, len(tensors)))):
             raise RegraftError(f"`tensors` must be numbers from 0 to {len(tensors) - 1} that follow each other")
-        chosen = list(tensors[start:stop])
-        for step in self.steps:
-            chosen = step.apply_all(chosen)
-        return [*tensors[:start], *chosen, *tensors[stop:]]
+        return [*tensors[:start], *applied(self.steps, *tensors[start:stop]), *tensors[stop:]]
