@@ -73,3 +73,13 @@ def refusing_os_errors() -> Iterator[None]:
         raise RegraftError("there is not enough memory", str(error)) from error
     except RecursionError as error:
         raise RegraftError("the model or the recipe is nested too deeply") from error
+
+
+def no_such_signature(wanted: str, known: Collection[str]) -> RegraftError:
+    there = f"it has {', '.join(some(known))}" if known else "it has none: leave out --signature"
+    return RegraftError(f"the model has no signature {wanted}", there, nearest(wanted, known))
+
+
+def undecided_signature(names: Iterable[str]) -> RegraftError:
+    choices = one_of(some(f"--signature {name}" for name in names))
+    return RegraftError("it has several signatures, and none is the default", choices)

@@ -1,5 +1,6 @@
 """Activations by name."""
 
+import math
 from collections.abc import Callable
 
 from regraft.graph.builder import Builder
@@ -9,6 +10,7 @@ from regraft.graph.formulas import Term
 # Only names that mean the same in every framework. A "leaky" slope, a "hard_sigmoid" and a "gelu" do not.
 ACTIVATIONS: dict[str, Callable[[Term], Term]] = {
     "elu": lambda x: x.op("Elu"),
+    "log_sigmoid": lambda x: -(-x).op("Softplus"),
     "mish": lambda x: x * x.op("Softplus").op("Tanh"),
     "relu": lambda x: x.op("Relu"),
     "relu6": lambda x: x.op("Clip", 0, 6),
@@ -23,3 +25,10 @@ ACTIVATIONS: dict[str, Callable[[Term], Term]] = {
 
 def activate(g: Builder, x: Value, name: str) -> Value:
     return ACTIVATIONS[name](Term(g, x)).value
+
+
+def gelu(x: Term, approximate: bool = False) -> Term:
+    """The approximate one has a tanh in the place of erf."""
+    if approximate:
+        return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1)
+    return x * 0.5 * ((x / math.sqrt(2)).op("Erf") + 1)

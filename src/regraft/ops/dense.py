@@ -2,6 +2,7 @@
 
 import string
 from collections import defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -42,6 +43,17 @@ def add_bias(g: Builder, x: Value, bias: Value, *, layout: Layout) -> Value:
 def matmul(g: Builder, a: Value, b: Value, *, transpose_a: bool = False, transpose_b: bool = False) -> Value:
     """The product of the last two axes. Those before them broadcast."""
     return g.op("MatMul", move_axis(g, a, -1, -2) if transpose_a else a, move_axis(g, b, -1, -2) if transpose_b else b)
+
+
+def tensordot(g: Builder, a: Value, b: Value, axes_a: Sequence[int], axes_b: Sequence[int]) -> Value:
+    """Sum over these pairs of axes. The result has the other axes of `a`, and then those of `b`."""
+    if (list(axes_a), list(axes_b), g.rank(b)) == ([g.rank(a) - 1], [0], 2):
+        return g.op("MatMul", a, b)
+    left, right = string.ascii_lowercase[: g.rank(a)], list(string.ascii_lowercase[g.rank(a) :][: g.rank(b)])
+    for first, second in zip(axes_a, axes_b, strict=True):
+        right[second] = left[first]
+    kept = "".join(label for label in [*left, *right] if (label in left) != (label in right))
+    return einsum(g, f"{left},{''.join(right)}->{kept}", a, b)
 
 
 def einsum(g: Builder, equation: str, *xs: Value) -> Value:

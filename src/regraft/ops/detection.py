@@ -7,7 +7,7 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import loop
+from regraft.graph.control_flow import cond, loop
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.ops.checks import in_range
 from regraft.ops.operands import ranked
@@ -126,8 +126,31 @@ def survivors(
     return g.op("Greater", g.op("ScatterND", full(g, [batch, count], 0, g.dtype(ones)), places, ones), 0)
 
 
-def suppress_softly(
-    g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value, limit: Value | None = None
+def suppress_with_scores(
+    g: Builder,
+    boxes: Value,
+    scores: Value,
+    most: Size,
+    overlap: Value,
+    least: Value,
+    sigma: Value,
+    *,
+    drops_when_soft: bool,
+) -> list[Value]:
+    """The indices and the scores of the boxes that are kept. The suppression is soft if `sigma` is over 0."""
+
+    def hard() -> list[Value]:
+        chosen = suppress(g, boxes, scores, most, overlap, least)
+        return [chosen, g.op("Gather", scores, chosen)]
+
+    def soft() -> list[Value]:
+        return _suppress_softly(g, boxes, scores, most, least, sigma, overlap if drops_when_soft else None)
+
+    return cond(g, g.op("Greater", sigma, 0), soft, hard)
+
+
+def _suppress_softly(
+    g: Builder, boxes: Value, scores: Value, most: Size, least: Value, sigma: Value, limit: Value | None
 ) -> list[Value]:
     """Take the best box, lower the scores of those that overlap it, and repeat. It gives indices and scores.
 

@@ -1,4 +1,4 @@
-"""The cross entropies that follow a softmax or a sigmoid."""
+"""The cross entropies that follow a softmax or a sigmoid, and the L2 penalty."""
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -25,3 +25,7 @@ def sparse_cross_entropy(g: Builder, logits: Value, labels: Value) -> tuple[Valu
     wanted = Term(g, hot(g, checked, classes))
     terms = where(wanted, g.op("LogSoftmax", logits), 0)
     return (-terms.op("ReduceSum", [-1], keepdims=0)).value, wanted.value
+
+
+def l2_loss(g: Builder, x: Value) -> Value:
+    return ((Term(g, x) * x).op("ReduceSum", keepdims=0) / 2).value

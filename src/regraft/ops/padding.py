@@ -13,7 +13,7 @@ from regraft.graph.plain_builder import Operand
 from regraft.ops.checks import require
 from regraft.ops.operands import scalar, vector
 from regraft.ops.shapes import count_to
-from regraft.ops.sizes import Size, entries
+from regraft.ops.sizes import Size, entries, fixed
 
 PadMode = Literal["constant", "edge", "reflect", "symmetric"]  # as in NumPy
 
@@ -72,3 +72,9 @@ def crop_space(g: Builder, x: Value, before: Sequence[Size], after: Sequence[Siz
         return x
     stops = [compute(g, lambda n, cut: n - cut, g.size(x, axis), cut) for axis, cut in enumerate(after, first)]
     return g.op("Slice", x, g.ints(before), g.ints(stops), list(range(first, first + len(before))))
+
+
+def pad_rows(g: Builder, x: Value, length: Size) -> Value:
+    """Add rows of zeros, up to `length` in all."""
+    missing = compute(g, lambda length, own: length - own, length, g.size(x, 0))
+    return g.declare(pad_space(g, x, [0], [missing], first=0), (*fixed([length]), *g.shape(x)[1:]))

@@ -8,6 +8,9 @@ from regraft.core.grid import Grid
 from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
 
+FLEX = "Flex"  # begins the name of a custom op that is one of TensorFlow's
+AUDIO_OPS = ("AudioSpectrogram", "Mfcc")  # these two of TensorFlow's keep their names
+
 
 @dataclass(frozen=True, eq=False)
 class TensorInfo:
@@ -44,9 +47,10 @@ class Operator:
     intermediates: tuple[TensorInfo, ...] = ()
 
     @property
-    def flex_type(self) -> str:
-        """The TensorFlow op that it wraps. Empty for any other."""
-        return self.type.removeprefix("Flex") if self.is_custom and self.type.startswith("Flex") else ""
+    def tensorflow_type(self) -> str:
+        """The TensorFlow op that it wraps, which TensorFlow's registry lowers. Empty for any other."""
+        is_wrapped = self.is_custom and (self.type.startswith(FLEX) or self.type in AUDIO_OPS)
+        return self.type.removeprefix(FLEX) if is_wrapped else ""
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,16 +4,6 @@ A custom op's arguments are the attributes `ints`, `floats` and `bools`. The imp
 differently, and some may come as inputs instead.
 """
 
-from regraft.formats.samediff.ops import (  # noqa: F401
-    arithmetic,
-    ignored,
-    images,
-    indexing,
-    layers,
-    losses,
-    recurrent,
-    reductions,
-    shapes,
-    tensor_arrays,
-    windows,
-)
+from regraft.core.op_tables import import_modules
+
+import_modules(__name__)

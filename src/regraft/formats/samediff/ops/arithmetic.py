@@ -13,7 +13,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.dataflow.assertions import assertion
-from regraft.ops.activations import activate
+from regraft.ops.activations import ACTIVATIONS, activate
 from regraft.ops.checks import require_finite
 from regraft.ops.elementwise import elementwise, fold, select_rows
 from regraft.ops.indexing import true_places
@@ -59,7 +59,7 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
     "hardtanh": lambda x: x.op("Clip", -1, 1),
     "hard_sigmoid": lambda x: x.op("HardSigmoid", alpha=0.2, beta=0.5),
     "rectified_tanh": lambda x: x.op("Tanh").op("Relu"),
-    "logsigmoid": lambda x: -(-x).op("Softplus"),
+    "logsigmoid": ACTIVATIONS["log_sigmoid"],
     "gelu": lambda x: x * (1.702 * x).op("Sigmoid"),
     # ND4J cubes 0.044715 along with x, which the paper's formula does not.
     "precise_gelu": lambda x: x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + (0.044715 * x).op("Pow", 3))).op("Tanh")),

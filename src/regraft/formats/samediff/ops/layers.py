@@ -1,7 +1,5 @@
 """Dense layers, attention, normalisation, activations that work along an axis, and the layers of a detector."""
 
-from string import ascii_lowercase, ascii_uppercase
-
 import numpy as np
 
 from regraft.core.dataflow import Node
@@ -36,12 +34,10 @@ def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
 @samediff_op("tensormmul", "tensordot")
 def contract(g: Builder, node: Node, a: Value, b: Value) -> Value:
     """Its integers are the number of summed axes and those of `a`, and then the same for `b`."""
-    count = argument(node, "ints", 0)
-    left, right = list(ascii_lowercase[: g.rank(a)]), list(ascii_uppercase[: g.rank(b)])
-    for i in range(count):
-        right[argument(node, "ints", count + 2 + i)] = left[argument(node, "ints", 1 + i)]
-    kept = [label for label in left + right if (label in left) != (label in right)]
-    return g.op("Einsum", a, b, equation=f"{''.join(left)},{''.join(right)}->{''.join(kept)}")
+    count, *axes = node.attr("ints")
+    if len(axes) != 2 * count + 1 or axes[count] != count:
+        raise RegraftError(f"its integers {[count, *axes]} do not list {count} axes of each operand")
+    return dense.tensordot(g, a, b, axes[:count], axes[count + 1 :])
 
 
 @samediff_op("dot_product_attention")

@@ -9,11 +9,11 @@ from regraft.formats.samediff.ops.arguments import argument
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.ops.losses import sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
+from regraft.ops.losses import l2_loss, sigmoid_cross_entropy, softmax_cross_entropy, sparse_cross_entropy
 
 _UNREDUCED, _SUM, _MEAN_BY_WEIGHT, _MEAN_BY_COUNT = range(4)
 
-samediff_op("l2_loss")(lambda g, node, x: ((Term(g, x) * x).op("ReduceSum", keepdims=0) / 2).value)
+samediff_op.functions({"l2_loss": l2_loss})
 
 
 def _softmax(logits: Term, labels: Term, smoothing: float) -> Term:

@@ -24,12 +24,13 @@ from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, Te
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
-from regraft.lower.blockers import blockers
 from regraft.lower.building import OpByOpFrontEnd, results_of
-from regraft.lower.dataflow import STRUCTURAL, Pruned, Write, prune
+from regraft.lower.dataflow import STRUCTURAL, Pruned, Write
+from regraft.lower.dataflow.list_writes import mark_uniform_writes, uniform_write
 from regraft.lower.dataflow.tensor_lists import Item, TensorList
 from regraft.lower.front_end import Obstacle, Plan, Updates
 from regraft.lower.registry import Lowering, call
+from regraft.lower.starting_values import starting_value
 
 _REASONS = {
     **dict.fromkeys(["EagerPyFunc", "PyFunc", "PyFuncStateless"], "it calls Python code that is not in the file"),
@@ -119,8 +120,7 @@ class TensorFlowFrontEnd(OpByOpFrontEnd):
         for ref in pruned.read:
             if ref.node in pruned.nodes and pruned.nodes[ref.node].op in PLACEHOLDERS:
                 raise RegraftError(f"{ref.node} is a placeholder, and has no output {ref.slot}")
-        uniform = {name: replace(pruned.nodes[name], uniform=True) for name in list_ops.uniform_writes(pruned)}
-        return replace(pruned, nodes={**pruned.nodes, **uniform})
+        return mark_uniform_writes(pruned)
 
     def obstacle(self, node: Node) -> Obstacle | None:
         found = super().obstacle(node)
@@ -149,23 +149,12 @@ class TensorFlowFrontEnd(OpByOpFrontEnd):
         return results if dilated is None else [dilated]
 
     def write_of(self, node: Node) -> Write | None:
-        return list_ops.as_write(node) if node.uniform else None
+        return uniform_write(node)
 
     def state_input(self, g: Builder, variable: Ref) -> tuple[str, Value]:
-        name, start = self._graph.name_of_state(variable.node), self._starting_value(variable)
+        name, stored = self._graph.name_of_state(variable.node), self.nodes[variable.node].attrs.get("value")
+        start = stored if isinstance(stored, Tensor) else starting_value(self, variable, name)
         return name, g.input(name, start.dtype, self._graph.state_shape(variable.node, start.shape), start)
-
-    def _starting_value(self, variable: Ref) -> Tensor:
-        if isinstance(stored := self.nodes[variable.node].attrs.get("value"), Tensor):
-            return stored
-        g, pruned = Builder(), self.refine(prune(self.nodes, [variable], ()))
-        value = None if blockers(self, pruned) else g.known(self.compute(g, pruned, {})[variable])
-        if value is None:
-            raise RegraftError(
-                f"{variable} is state, and its starting value cannot be worked out before the run",
-                f"feed it: --input {variable}=FILE",
-            )
-        return Tensor.of(value)
 
 
 def _hollow_constants(pruned: Pruned) -> Iterator[Blocker]:

@@ -9,7 +9,7 @@ from regraft.core.request import Shape, TensorSpec
 from regraft.core.traversal import grouped
 from regraft.formats.tensorflow.lowering import input_types
 from regraft.formats.tensorflow.lowering.initialisation import loaded
-from regraft.formats.tensorflow.lowering.inlining import flatten
+from regraft.formats.tensorflow.lowering.inlining import flatten, own_ref
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
 
 _made: "WeakKeyDictionary[TensorFlowNetwork, FlatGraph]" = WeakKeyDictionary()
@@ -55,8 +55,7 @@ class FlatGraph:
         return [] if any(ref in self.inputs for ref in refs) else refs
 
     def own(self, ref: Ref) -> Ref:
-        """A later result of a call is a node of its own."""
-        return Ref(str(ref)) if ref.slot and str(ref) in self.nodes else ref
+        return own_ref(ref, self.nodes)
 
     def name_of_state(self, variable: str) -> str:
         taken = variable in self.signature.inputs or variable in self.signature.outputs
@@ -67,11 +66,9 @@ class FlatGraph:
         declared = self.nodes[variable].attrs.get("shape")
         assigns = (node for node, position in self.users.get(Ref(variable), ()) if node.op == "Assign" and not position)
         loose = any(not node.attrs.get("validate_shape", True) for node in assigns)
-        return (
-            declared
-            if isinstance(declared, tuple) and len(declared) == len(first) and not loose
-            else (None,) * len(first)
-        )
+        if isinstance(declared, tuple) and len(declared) == len(first) and not loose:
+            return declared
+        return (None,) * len(first)
 
     def declared_type(self, ref: Ref) -> TensorSpec:
         """The type of a tensor that is fed."""
@@ -92,11 +89,8 @@ class FlatGraph:
             return TensorSpec((*spec.shape[:-1], input_types.width_from_users(ref, self.users, self.nodes)), spec.dtype)
         if spec.shape is not None or ref not in self.inputs:
             return spec
-        return (
-            TensorSpec((), spec.dtype)
-            if self._means_scalar(ref) or input_types.is_dropout_rate(ref, self.users)
-            else spec
-        )
+        is_scalar = self._means_scalar(ref) or input_types.is_dropout_rate(ref, self.users)
+        return TensorSpec((), spec.dtype) if is_scalar else spec
 
     def _means_scalar(self, ref: Ref) -> bool:
         """Freezing drops a graph's version, and early versions wrote any shape with an unknown size as an empty one."""

@@ -60,6 +60,11 @@ def flatten(network: TensorFlowNetwork) -> tuple[dict[str, Node], Counter[str]]:
     return inliner.finished(), Counter(node.op for body in bodies for node in body.values())
 
 
+def own_ref(ref: Ref, nodes: Mapping[str, Node]) -> Ref:
+    """A later result of a call is a node of its own."""
+    return Ref(str(ref)) if ref.slot and str(ref) in nodes else ref
+
+
 class _Inliner:
     def __init__(self, network: TensorFlowNetwork) -> None:
         self.called: dict[str, None] = {}
@@ -70,12 +75,9 @@ class _Inliner:
         self._sizes: dict[str, int] = {}
 
     def finished(self) -> dict[str, Node]:
-        def own_node(ref: Ref) -> Ref:
-            return Ref(str(ref)) if ref.slot and str(ref) in self._nodes else ref
-
         for name, node in self._nodes.items():
             if any(ref.slot for ref in node.inputs):
-                self._nodes[name] = replace(node, inputs=tuple(map(own_node, node.inputs)))
+                self._nodes[name] = replace(node, inputs=tuple(own_ref(ref, self._nodes) for ref in node.inputs))
         return self._nodes
 
     def add(self, node: Node, own_name: str, place: _Place) -> None:
@@ -91,9 +93,9 @@ class _Inliner:
         elif not names:
             self._nodes[node.name] = node
         elif node.op in _WHILES:
-            self._loop(node, names, _Place(f"{node.name}/", f"{node.name}/", place.after, place.calls))
+            self._loop(node, names, place)
         elif node.op in _IFS or node.op in _CASES:
-            self._choice(node, names, _Place(f"{node.name}/", f"{node.name}/", place.after, place.calls))
+            self._choice(node, names, place)
         else:
             short = place.short if _WRAPPER.fullmatch(own_name) else f"{node.name}/"
             inner = _Place(f"{node.name}/", short, (*place.after, *node.control), place.calls)

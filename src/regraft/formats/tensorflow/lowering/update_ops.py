@@ -4,7 +4,7 @@ import re
 
 from regraft.core.dataflow import Node, Ref
 from regraft.formats.tensorflow import tensorflow_op
-from regraft.formats.tensorflow.ops.indexing import strided_slice_update
+from regraft.formats.tensorflow.ops.indexing import stops_on_bad_indices, strided_slice_update
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.ops.indexing import REDUCTIONS, coordinates, scatter, scatter_nd
@@ -78,7 +78,7 @@ def scatter_rows(g: Builder, node: Node, old: Value, indices: Value, updates: Va
     *(f"{prefix}ScatterNd{kind}" for prefix in ("", "Resource") for kind in ("Add", "Sub", "Min", "Max", "Update"))
 )
 def scatter_cells(g: Builder, node: Node, old: Value, indices: Value, updates: Value) -> Value:
-    node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
+    stops_on_bad_indices(node)
     node.ignore("use_locking")
     return scatter_nd(g, node.op.rpartition("ScatterNd")[2].lower(), old, indices, updates)
 

@@ -23,6 +23,7 @@ from regraft.core.weights import Weights
 from regraft.formats.tensorflow.lowering.update_ops import ASSIGNS, updates_in_place
 from regraft.formats.tensorflow.reading.network import VARIABLES, TensorFlowNetwork
 from regraft.lower.dataflow.tracer import Tracer
+from regraft.wire.proto_message import text_of
 
 UNSAVED = (
     "it was not saved, and its key in the checkpoint is another variable's",
@@ -44,11 +45,11 @@ class Stored(NamedTuple):
 
 def with_values(nodes: Mapping[str, Node], network: TensorFlowNetwork) -> dict[str, Node]:
     """A variable becomes a constant or a copy of its initialiser, or else is marked with its problem."""
-    variables = [node for node in nodes.values() if node.op in VARIABLES]
-    if not variables:
-        return {**nodes, **_frozen_variables(nodes)}
-    finder = _Finder(nodes, network)
-    return {**nodes, **_frozen_variables(nodes), **{node.name: finder.valued(node) for node in variables}}
+    result = {**nodes, **_frozen_variables(nodes)}
+    if variables := [node for node in nodes.values() if node.op in VARIABLES]:
+        finder = _Finder(nodes, network)
+        result.update((node.name, finder.valued(node)) for node in variables)
+    return result
 
 
 def _frozen_variables(nodes: Mapping[str, Node]) -> dict[str, Node]:
@@ -74,7 +75,7 @@ def _string(tracer: Tracer, ref: Ref, index: int) -> str:
     value = tracer.constant(tracer.original(ref))
     if value is None or value.dtype.kind != "O" or not index < value.size <= len(tracer.nodes):
         return ""
-    return str(value.numpy().flat[index].decode(errors="replace"))
+    return text_of(value.numpy().flat[index])
 
 
 class _Finder:

@@ -4,13 +4,12 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term
 from regraft.ops.activations import activate
-from regraft.ops.losses import softmax_cross_entropy, sparse_cross_entropy
+from regraft.ops.losses import l2_loss, softmax_cross_entropy, sparse_cross_entropy
 
 tensorflow_op("Softmax", "LogSoftmax")(lambda g, node, x: g.op(node.op, x))
 tensorflow_op("LeakyRelu")(lambda g, node, x: g.op("LeakyRelu", x, alpha=node.attr("alpha", 0.2)))
-tensorflow_op("L2Loss")(lambda g, node, x: ((Term(g, x) * x).op("ReduceSum", keepdims=0) / 2).value)
+tensorflow_op.functions({"L2Loss": l2_loss})
 
 
 @tensorflow_op("Elu", "Relu", "Relu6", "Selu", "Sigmoid", "Softplus", "Softsign", "Tanh")

@@ -6,12 +6,12 @@ from regraft.core.dataflow import Node
 from regraft.formats.tensorflow import tensorflow_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import cond
 from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.ops import detection
 from regraft.ops.operands import ranked
+from regraft.ops.padding import pad_rows
 from regraft.ops.shapes import full, reshape
-from regraft.ops.sizes import fixed, number, product
+from regraft.ops.sizes import number, product
 
 
 @tensorflow_op("CropAndResize")
@@ -25,20 +25,13 @@ def suppress(g: Builder, node: Node, boxes: Value, scores: Value, limit: Value, 
     """`settings` are the thresholds of overlap and of score, and the sigma of soft suppression, as far as they go."""
     settings = settings or (g.constant(node.attr("iou_threshold", 0.5)),)
     boxes, scores, most = ranked(g, boxes, 2), ranked(g, scores, 1), number(g, limit)
-
-    def hard() -> list[Value]:
-        chosen = detection.suppress(g, boxes, scores, most, *settings[:2])
-        return [chosen, g.op("Gather", scores, chosen)]
-
     if node.op == "NonMaxSuppressionV5":
-        soft = g.op("Greater", settings[2], 0)
-        results = cond(g, soft, lambda: detection.suppress_softly(g, boxes, scores, most, *settings[1:]), hard)
+        results = detection.suppress_with_scores(g, boxes, scores, most, *settings, drops_when_soft=False)
     else:
-        results = hard()[:1]
+        results = [detection.suppress(g, boxes, scores, most, *settings)]
     count = g.size(results[0], 0)
     if node.attr("pad_to_max_output_size", False):
-        pads = g.ints([0, compute(g, lambda most, count: most - count, most, count)])
-        results = [g.declare(g.op("Pad", x, pads), fixed([most])) for x in results]
+        results = [pad_rows(g, x, most) for x in results]
     return [g.cast(results[0], np.int32), *results[1:], g.cast(g.op("Squeeze", g.ints([count]), [0]), np.int32)]
 
 

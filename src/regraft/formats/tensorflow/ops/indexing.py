@@ -62,25 +62,25 @@ def gather(g: Builder, node: Node, x: Value, indices: Value, axis: int | Value =
     return indexing.gather(g, x, indices, axis, batch_dims=node.attr("batch_dims", 0))
 
 
-def _stops_on_bad_indices(node: Node) -> None:
+def stops_on_bad_indices(node: Node) -> None:
     node.choice("bad_indices_policy", "", "DEFAULT", "ERROR")
 
 
 @tensorflow_op("GatherNd")
 def gather_nd(g: Builder, node: Node, x: Value, indices: Value) -> Value:
-    _stops_on_bad_indices(node)
+    stops_on_bad_indices(node)
     return indexing.gather_nd(g, x, indices)
 
 
 @tensorflow_op("TensorScatterAdd", "TensorScatterMax", "TensorScatterMin", "TensorScatterSub", "TensorScatterUpdate")
 def scatter_into(g: Builder, node: Node, x: Value, indices: Value, updates: Value) -> Value:
-    _stops_on_bad_indices(node)
+    stops_on_bad_indices(node)
     return indexing.scatter_nd(g, node.op.removeprefix("TensorScatter").lower(), x, indices, updates)
 
 
 @tensorflow_op("ScatterNd")
 def scatter(g: Builder, node: Node, indices: Value, updates: Value, shape: Value) -> Value:
-    _stops_on_bad_indices(node)
+    stops_on_bad_indices(node)
     return indexing.scatter_into_zeros(g, indices, updates, shape)
 
 

@@ -36,8 +36,8 @@ def window_of(node: Node, layout: Layout, kernel: Sequence[Size | None], strides
     if len(extent) != space:
         raise RegraftError("the kernel's size must be known before the run", "fix the inputs with --shape or --pin")
     dilations = node.attr("rates", None) or node.attr("dilations", None) or [1] * (space + 2)
-    padding, explicit = node.attr("padding"), node.attr("explicit_paddings", [])
-    node.choice("padding", "VALID", "SAME", "EXPLICIT")
+    node.attr("padding")  # it has no default
+    padding, explicit = node.choice("padding", "VALID", "SAME", "EXPLICIT"), node.attr("explicit_paddings", [])
     pads = explicit if padding == "EXPLICIT" else [0] * 2 * (space + 2)
     return Window.of(
         extent,

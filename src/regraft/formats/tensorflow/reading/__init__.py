@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from regraft.core.dtypes import STRING
-from regraft.core.errors import AGAIN, RegraftError
+from regraft.core.errors import AGAIN, RegraftError, no_such_signature
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
@@ -21,7 +21,6 @@ from regraft.formats.tensorflow.reading.binary import Decoder
 from regraft.formats.tensorflow.reading.meta_graphs import loaded, serving
 from regraft.formats.tensorflow.reading.network import FILL_LIMIT, VARIABLES, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.recognition import GRAPH, META_GRAPH, SAVED_MODEL, binary_kind, text_kind
-from regraft.formats.tensorflow.reading.signatures import no_such_signature
 from regraft.wire.proto_message import Message
 from regraft.wire.proto_scanner import mapped
 

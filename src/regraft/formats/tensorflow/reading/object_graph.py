@@ -15,7 +15,7 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.tensor import Tensor
 from regraft.formats.tensorflow.reading.network import Function, Signature, TensorFlowNetwork, parse_ref
 from regraft.formats.tensorflow.reading.traces import ConcreteFunction, Spec, trace_of
-from regraft.wire.proto_message import Message
+from regraft.wire.proto_message import Message, text_of
 
 _ASSET, _FUNCTION, _CONCRETE_FUNCTION, _CONSTANT, _RESOURCE = 5, 6, 8, 9, 10
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
@@ -137,7 +137,7 @@ def _restored(restore: Function) -> Iterator[tuple[str, str]]:
             usable = isinstance(listed, Tensor) and listed.dtype.kind == "O" and listed.size <= len(restore.nodes)
             keys[read.name] = list(listed.numpy().flat) if isinstance(listed, Tensor) and usable else []
         for key in keys.get(read.name, [])[slot : slot + 1]:
-            yield key.decode(errors="replace"), assign.inputs[0].node
+            yield text_of(key), assign.inputs[0].node
 
 
 def _fresh(nodes: Mapping[str, Node], wish: str) -> str:

@@ -1,9 +1,9 @@
 """Which way into a SavedModel is meant: a signature, or a traced function of its root object, such as `__call__`."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
-from regraft.core.errors import RegraftError, nearest, one_of, some
+from regraft.core.errors import no_such_signature, some, undecided_signature
 from regraft.formats.tensorflow.reading.network import Signature, TensorFlowNetwork
 from regraft.formats.tensorflow.reading.object_graph import ObjectGraph
 from regraft.formats.tensorflow.reading.traces import ConcreteFunction
@@ -22,8 +22,7 @@ def chosen_signature(
     """Where nothing settles the choice, the network is marked as undecided, and its weights can still be read."""
     if wanted in signatures or (wanted is None and signatures):
         name = wanted or _default(signatures, hub)
-        choices = one_of(some(f"--signature {other}" for other in signatures))
-        undecided = () if name else ("it has several signatures, and none is the default", choices)
+        undecided = () if name else undecided_signature(signatures).args
         network = replace(network, signature=signatures.get(name), undecided=undecided)
         return network, {"signature": name, "signatures": ", ".join(signatures)}
     traces = objects.traces()
@@ -37,11 +36,6 @@ def chosen_signature(
     listed = some(f"--signature {name} is {trace}" for name, trace in (left or traces).items())
     summary = "it has no default signature, so one of its traced functions must be chosen"
     return replace(network, undecided=(summary, *listed) if traces else ()), facts
-
-
-def no_such_signature(wanted: str, known: Collection[str]) -> RegraftError:
-    there = f"it has {', '.join(some(known))}" if known else "it has none: leave out --signature"
-    return RegraftError(f"the model has no signature {wanted}", there, nearest(wanted, known))
 
 
 def _default(signatures: Mapping[str, Signature], hub: bool) -> str:

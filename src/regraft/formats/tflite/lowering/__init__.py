@@ -7,27 +7,27 @@ from dataclasses import replace
 from functools import cached_property
 
 from regraft.core.dataflow import Node, Ref
-from regraft.core.errors import RegraftError, one_of, some
-from regraft.core.request import Request, TensorSpec
+from regraft.core.errors import RegraftError, undecided_signature
+from regraft.core.request import Request, Shape, TensorSpec
 from regraft.core.source import Source
-from regraft.core.tensor import Tensor
 from regraft.core.text import counted
 from regraft.formats.tflite import tflite_op
-from regraft.formats.tflite.lowering import calls, flex
+from regraft.formats.tflite.lowering import calls
 from regraft.formats.tflite.lowering.flat_graph import FlatGraph
 from regraft.formats.tflite.lowering.quantised_ops import QuantisedOps
 from regraft.formats.tflite.lowering.variables import states_of
-from regraft.formats.tflite.network import Operator, TensorInfo, TfliteNetwork
+from regraft.formats.tflite.network import AUDIO_OPS, FLEX, Operator, TensorInfo, TfliteNetwork
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value
 from regraft.graph.passes.fusion import fuse
-from regraft.lower.blockers import blockers
 from regraft.lower.building import OpByOpFrontEnd, results_of
 from regraft.lower.dataflow import Pruned, Write, prune
+from regraft.lower.dataflow.list_writes import mark_uniform_writes, uniform_write
 from regraft.lower.dataflow.regions import Regions
 from regraft.lower.dataflow.tensor_lists import Item
 from regraft.lower.front_end import Obstacle, Plan, Updates
 from regraft.lower.registry import Lowering, Registry, call, is_built_in, plugin_remedy
+from regraft.lower.starting_values import starting_value
 
 
 class TfliteFrontEnd(OpByOpFrontEnd):
@@ -39,8 +39,7 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         network = source.network
         assert isinstance(network, TfliteNetwork)
         if network.served is None:
-            choices = one_of(some(f"--signature {name}" for name in network.signatures))
-            raise RegraftError("it has several signatures, and none is the default", choices)
+            raise undecided_signature(network.signatures)
         self._network, self._graph = network, FlatGraph(network, network.served)
         self._quantised = QuantisedOps(dequantised=request.dequantised)
         self.nodes, self.names = self._graph.nodes, self._graph.names
@@ -49,7 +48,7 @@ class TfliteFrontEnd(OpByOpFrontEnd):
 
     @classmethod
     def op_names(cls) -> Collection[str]:
-        return {*super().op_names(), *calls.HANDLERS, *flex.AUDIO_OPS}
+        return {*super().op_names(), *calls.HANDLERS, *AUDIO_OPS}
 
     def op_counts(self) -> Mapping[str, int]:
         return Counter(op.type for subgraph in self._network.subgraphs for op in subgraph.operators)
@@ -83,21 +82,24 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         """The state is each assigned variable that the outputs need, or that the update of such a variable needs."""
         tracer, last = pruned.guards.tracer, self._graph.state
         carried = {self.find(name, fed=True) for name in self.request.carried}
-        outputs, state = pruned.outputs, dict[Ref, Ref]()
-        while new := [
-            x for x in last if x not in state and x not in tracer.pins and (x in pruned.read or x in carried)
-        ]:
+        outputs, unpinned = pruned.outputs, [x for x in last if x not in tracer.pins]
+        state: dict[Ref, Ref] = {}
+        while new := [x for x in unpinned if x not in state and (x in pruned.read or x in carried)]:
             state |= {variable: last[variable] for variable in new}
             pruned = prune(self.nodes, [*outputs, *state.values()], tracer.given, tracer.pins)
         return Updates(Regions(pruned.guards), outputs, state) if state else None
 
     def state_input(self, g: Builder, variable: Ref) -> tuple[str, Value]:
-        name, start = self.name_of_input(variable), self._starting_value(variable)
-        tensor, shape = self._graph.tensors.get(variable), start.shape
-        if tensor and tensor.is_variable and start.ndim == 2 and self._may_change_batch():
-            return name, g.input(name, start.dtype, (None, shape[1]), start)
-        is_dynamic = tensor and tensor.shape and None in tensor.shape and len(tensor.shape) == start.ndim
-        return name, g.input(name, start.dtype, tensor.shape if tensor and is_dynamic else shape, start)
+        name = self.name_of_input(variable)
+        start = starting_value(self, variable, name)
+        return name, g.input(name, start.dtype, self._state_shape(variable, start.shape), start)
+
+    def _state_shape(self, variable: Ref, first: Shape) -> Shape:
+        if (tensor := self._graph.tensors.get(variable)) is None:
+            return first
+        if tensor.is_variable and len(first) == 2 and self._may_change_batch():
+            return None, first[1]
+        return tensor.shape if tensor.shape and None in tensor.shape and len(tensor.shape) == len(first) else first
 
     def _may_change_batch(self) -> bool:
         """Whether an input's first size may be another than the one for which the file's states are made."""
@@ -105,23 +107,13 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         shapes = {ref: asked.get(ref) or spec.shape or () for ref, spec in self.inputs.items()}
         return any(shape[:1] != self._graph.tensors[ref].allocated[:1] for ref, shape in shapes.items())
 
-    def _starting_value(self, variable: Ref) -> Tensor:
-        g, pruned = Builder(), prune(self.nodes, [variable], ())
-        value = None if blockers(self, pruned) else g.known(self.compute(g, pruned, {})[variable])
-        if value is None:
-            name = self.name_of_input(variable)
-            raise RegraftError(
-                f"{name} is state, and its starting value is not known before the run", f"feed it: --input {name}=FILE"
-            )
-        return Tensor.of(value.copy())
-
     # Ops
 
     def _lowering(self, node: Node) -> Lowering | None:
         """A plugin for TFLite comes before TensorFlow's registry."""
         op, own = self._graph.operators.get(node.name), self.lowerings.get(node.op)
-        if own is None and op is not None and (kind := flex.tensorflow_type(op)):
-            return self._tensorflow_lowerings.get(kind)
+        if own is None and op is not None and op.tensorflow_type:
+            return self._tensorflow_lowerings.get(op.tensorflow_type)
         return own
 
     @cached_property
@@ -132,21 +124,20 @@ class TfliteFrontEnd(OpByOpFrontEnd):
         if node.op == "Const" or self._lowering(node):
             return None
         op = self._graph.operators.get(node.name)
-        is_private = op is not None and op.is_custom and not op.flex_type
+        is_private = op is not None and op.is_custom and not op.tensorflow_type
         reason = "it is a custom op, whose code the file does not hold" if is_private else "not supported"
         return Obstacle(reason, plugin_remedy("tflite_op", node.op))
 
     def refine(self, pruned: Pruned) -> Pruned:
-        uniform = {name: replace(pruned.nodes[name], uniform=True) for name in flex.uniform_writes(pruned)}
-        return replace(pruned, nodes={**pruned.nodes, **uniform})
+        return mark_uniform_writes(pruned, FLEX)
 
     def write_of(self, node: Node) -> Write | None:
-        return flex.as_write(node) if node.uniform else None
+        return uniform_write(node, FLEX)
 
     def attributes(self, node: Node) -> Mapping[str, object]:
         """A plugin is the judge of its op's options, and TensorFlow's registry of a Flex op's."""
         op, lowering = self._graph.operators.get(node.name), self._lowering(node)
-        return op.options if op and lowering and is_built_in(lowering) and not flex.tensorflow_type(op) else {}
+        return op.options if op and lowering and is_built_in(lowering) and not op.tensorflow_type else {}
 
     def apply(self, g: Builder, node: Node, inputs: Sequence[Item]) -> Sequence[Item | None]:
         if node.op == "Const":
@@ -166,8 +157,8 @@ class TfliteFrontEnd(OpByOpFrontEnd):
     def _results(self, g: Builder, node: Node, op: Operator, inputs: Sequence[Item | None]) -> list[Item | None]:
         lowering = self._lowering(node)
         assert lowering is not None
-        if (kind := flex.tensorflow_type(op)) and node.op not in self.lowerings:
-            wrapped = replace(node, op=kind)
+        if op.tensorflow_type and node.op not in self.lowerings:
+            wrapped = replace(node, op=op.tensorflow_type)
             results = results_of(call(lowering, g, wrapped, *inputs))
             Registry.of("tensorflow").refuse_unread(wrapped, wrapped.attrs)
             return results

@@ -4,17 +4,10 @@ A lowering gets real numbers for quantised inputs, and None for an optional inpu
 node has `output_dtypes`, which are those that the file declares, and `inner_grids`.
 """
 
+from regraft.core.op_tables import import_modules
 from regraft.formats.tflite import tflite_op
-from regraft.formats.tflite.ops import (  # noqa: F401
-    activations,
-    arithmetic,
-    detection,
-    indexing,
-    layers,
-    recurrent,
-    reductions,
-    shapes,
-)
+
+import_modules(__name__)
 
 # These choose among integer kernels, or only repeat what the tensors show.
 tflite_op.ignore("asymmetric_quantize_inputs|pot_scale_int16|quantized_bias_type")

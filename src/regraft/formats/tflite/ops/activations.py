@@ -1,6 +1,5 @@
 """Activations, as ops of their own and fused into others, and normalisation."""
 
-import math
 from collections.abc import Callable
 
 from regraft.core.dataflow import Node
@@ -8,7 +7,7 @@ from regraft.formats.tflite import tflite_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger
-from regraft.ops.activations import ACTIVATIONS
+from regraft.ops.activations import ACTIVATIONS, gelu
 from regraft.ops.normalisation import local_response_norm
 
 FUSED: dict[str, Callable[[Term], Term]] = {
@@ -43,11 +42,8 @@ def leaky_relu(g: Builder, node: Node, x: Value) -> Value:
 
 
 @tflite_op("GELU")
-def gelu(g: Builder, node: Node, given: Value) -> Value:
-    x = Term(g, given)
-    if node.attr("approximate"):
-        return (x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1)).value
-    return (x * 0.5 * ((x / math.sqrt(2)).op("Erf") + 1)).value
+def gaussian_unit(g: Builder, node: Node, x: Value) -> Value:
+    return gelu(Term(g, x), node.attr("approximate")).value
 
 
 @tflite_op("SOFTMAX")

@@ -61,9 +61,8 @@ def add_all(g: Builder, node: Node, *xs: Value) -> Value:
 @tflite_op("SELECT")
 def select(g: Builder, node: Node, condition: Value, yes: Value, no: Value) -> Value:
     """A vector picks whole rows, where broadcasting would pick columns."""
-    return g.op(
-        "Where", unsqueeze(g, condition, range(1, g.rank(yes))) if g.rank(condition) == 1 else condition, yes, no
-    )
+    flags = unsqueeze(g, condition, range(1, g.rank(yes))) if g.rank(condition) == 1 else condition
+    return g.op("Where", flags, yes, no)
 
 
 @tflite_op("DENSIFY", "QUANTIZE")

@@ -7,21 +7,15 @@ from regraft.core.errors import RegraftError
 from regraft.formats.tflite import tflite_op
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import cond
-from regraft.graph.formulas import Term, compute, smaller, where
+from regraft.graph.formulas import Term, smaller, where
 from regraft.ops import detection
 from regraft.ops.operands import MOST_RESULTS, ranked, scalar, within
+from regraft.ops.padding import pad_rows
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import Size, fixed, number
+from regraft.ops.sizes import Size, number
 from regraft.ops.slicing import END, part
 
 _JUST_UNDER_ONE = float(np.nextafter(np.float32(1), np.float32(0)))
-
-
-def _padded(g: Builder, x: Value, length: Size) -> Value:
-    missing = compute(g, lambda length, own: length - own, length, g.size(x, 0))
-    y = g.op("Pad", x, g.ints([*[0] * g.rank(x), missing, *[0] * (g.rank(x) - 1)]))
-    return g.declare(y, (*fixed([length]), *g.shape(x)[1:]))
 
 
 @tflite_op("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
@@ -40,17 +34,11 @@ def suppress(
     threshold = Term(g, scalar(g, iou))
     overlap = (threshold * _JUST_UNDER_ONE).value
     most = number(g, where(threshold > 0, length, smaller(Term(g, scalar(g, g.ints([length]))), 1)).value)
-
-    def hard() -> list[Value]:
-        chosen = detection.suppress(g, boxes, scores, most, overlap, least)
-        return [chosen, g.op("Gather", scores, chosen)]
-
     if sigma is None:
-        results = hard()[:1]
+        results = [detection.suppress(g, boxes, scores, most, overlap, least)]
     else:
-        soft = g.op("Greater", sigma, 0)
-        results = cond(g, soft, lambda: detection.suppress_softly(g, boxes, scores, most, least, sigma, overlap), hard)
-    indices, *kept_scores = (_padded(g, x, length) for x in results)
+        results = detection.suppress_with_scores(g, boxes, scores, most, overlap, least, sigma, drops_when_soft=True)
+    indices, *kept_scores = (pad_rows(g, x, length) for x in results)
     return [g.cast(indices, np.int32), *kept_scores, g.cast(scalar(g, g.ints([g.size(results[0], 0)])), np.int32)]
 
 
@@ -73,7 +61,7 @@ def detect(g: Builder, node: Node, offsets: Value, scores: Value, anchors: Value
         count = g.size(found[0], 0)
     else:
         found, count = _best_boxes(g, node, boxes, table, per_box, most)
-    results = (g.op("Unsqueeze", _padded(g, g.cast(x, np.float32), most * per_box), [0]) for x in found)
+    results = (g.op("Unsqueeze", pad_rows(g, g.cast(x, np.float32), most * per_box), [0]) for x in found)
     return [*results, g.cast(g.ints([count]), np.float32)]
 
 

@@ -27,9 +27,8 @@ tflite_op.functions(
 def strided_slice(g: Builder, node: Node, x: Value, begin: Value, end: Value, strides: Value) -> Value:
     """With `offset`, each end is counted from its start."""
     masks = slicing.Masks(*(node.attr(f"{name}_mask") for name in slicing.Masks._fields))
-    return slicing.strided_slice(
-        g, x, begin, g.op("Add", begin, end) if node.attr("offset") else end, strides, masks=masks
-    )
+    stop = g.op("Add", begin, end) if node.attr("offset") else end
+    return slicing.strided_slice(g, x, begin, stop, strides, masks=masks)
 
 
 @tflite_op("DYNAMIC_UPDATE_SLICE")

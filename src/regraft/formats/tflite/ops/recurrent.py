@@ -248,17 +248,13 @@ def _filled(inputs: Sequence[Optional], least: int, most: int) -> list[Optional]
 @tflite_op("SVDF")
 def svdf(g: Builder, node: Node, x: Value, kernel: Value, taps: Value, bias: Optional, state: Value) -> list[Value]:
     """Each filter remembers its last few features, and weighs them by `taps`. A unit is the sum of `rank` filters."""
-    batch, (filters, memory), (grid,) = (
-        g.size(ranked(g, x, 2), 0),
-        g.sizes(ranked(g, taps, 2)),
-        node.attr("inner_grids"),
-    )
+    batch, (filters, memory) = g.size(ranked(g, x, 2), 0), g.sizes(ranked(g, taps, 2))
+    (grid,) = node.attr("inner_grids")
     past = part(g, reshape(g, _for_batch(g, state, batch), [batch, filters, memory]), 2, 1, END)
     window = Term(g, past).op("Concat", g.op("Unsqueeze", rounded(g, _product(g, x, kernel).value, grid), [2]), axis=2)
     rank = within("rank", node.attr("rank"), 1, 1 << 16)
-    y = Term(g, reshape(g, (window * taps).op("ReduceSum", [2]).value, [batch, -1, rank])).op(
-        "ReduceSum", [2], keepdims=0
-    )
+    by_filter = reshape(g, (window * taps).op("ReduceSum", [2]).value, [batch, -1, rank])
+    y = Term(g, by_filter).op("ReduceSum", [2], keepdims=0)
     y, activation = y if bias is None else y + bias, _activation(node)
     is_integer = node.attr("output_dtypes")[0].kind == "i"  # that kernel only clamps to the range of its output
     return [plain(y if is_integer else activation(y)), reshape(g, window.value, [batch, -1])]

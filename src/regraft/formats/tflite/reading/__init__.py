@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regraft.core.errors import AGAIN, RegraftError, nearest, some
+from regraft.core.errors import AGAIN, RegraftError, no_such_signature
 from regraft.core.grid import Grid
 from regraft.core.source import Selection, Source
 from regraft.core.tensor import Tensor
@@ -49,8 +49,7 @@ def _served(network: TfliteNetwork, wanted: str | None) -> tuple[str, Signature 
     """The signature that runs, with its name. In a file that has none, the first subgraph does."""
     signatures = network.signatures
     if wanted is not None and wanted not in signatures:
-        there = f"it has {', '.join(some(signatures))}" if signatures else "it has none: leave out --signature"
-        raise RegraftError(f"the model has no signature {wanted}", there, nearest(wanted, signatures))
+        raise no_such_signature(wanted, signatures)
     if not signatures:
         main = network.subgraphs[0]
         return "", Signature(main, {x.name: x for x in main.inputs}, {x.name: x for x in main.outputs})

@@ -30,11 +30,8 @@ TYPES = """
     uint32 uint16 int4 bfloat16 int2 uint4 float8_e4m3fn float8_e5m2
 """.split()
 HANDLE_TYPES = ("resource", "variant")
-PACKED_TYPES = {
-    "int4": ("int8", 4),
-    "int2": ("int8", 2),
-    "uint4": ("uint8", 4),
-}  # what each is widened to, and its bits
+# What each is widened to, and its bits.
+PACKED_TYPES = {"int4": ("int8", 4), "int2": ("int8", 2), "uint4": ("uint8", 4)}
 INDEX_TYPES = {1: "<i4", 2: "<u2", 3: "u1"}  # of a sparse tensor's segments and indices
 
 # In the order of their codes.

@@ -11,7 +11,7 @@ import numpy as np
 from regraft.core.dtypes import DType, dtype_named
 from regraft.core.grid import Grid
 from regraft.core.tensor import Tensor
-from regraft.formats.tflite.network import Operator, Signature, Subgraph, TensorInfo, TfliteNetwork
+from regraft.formats.tflite.network import FLEX, Operator, Signature, Subgraph, TensorInfo, TfliteNetwork
 from regraft.formats.tflite.reading import options
 from regraft.formats.tflite.reading.constants import Bytes, dense_constant, sparse_constant
 from regraft.formats.tflite.reading.schema import (
@@ -182,7 +182,7 @@ class _Reader:
         self._options_left -= data.size
         if self._options_left < 0:
             raise Malformed("its ops' options overlap")
-        decode = options.flex_options if kind.startswith("Flex") else options.custom_options
+        decode = options.flex_options if kind.startswith(FLEX) else options.custom_options
         return decode(data.raw().numpy().tobytes())
 
 
