@@ -109,6 +109,18 @@ def test_a_comma_that_may_be_a_decimal_point_is_refused_unless_the_shape_settles
     assert np.load("y.npy").tolist() == [[1, 5], [2, 5], [3, 5]]
 
 
+def test_large_integers_in_text_are_exact_beside_decimals(cli, tmp_path):
+    (tmp_path / "x.txt").write_text("9007199254740993 1.0 2e3")
+    cli("run", echo(tmp_path / "a.onnx", "3", "int64"), "--input", "x.txt", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [2**53 + 1, 1, 2000]
+
+
+@pytest.mark.parametrize("choice", ["--phase=train", "--signature=predict", "--stage=deploy", "--level=0"])
+def test_a_choice_of_graph_is_refused_where_the_format_has_none(cli, tmp_path, choice):
+    done = cli("run", echo(tmp_path / "a.onnx", "3"), "--fill", "ones", choice, status=2)
+    assert f"{choice.partition('=')[0]} does not apply to ONNX files" in done.stderr
+
+
 def test_diff_renames_and_chooses(cli):
     np.savez("a.npz", **{"module.body": np.ones(2), "module.head": np.ones(3)})
     np.savez("b.npz", body=np.ones(2), head=np.zeros(3), slot=np.ones(1))

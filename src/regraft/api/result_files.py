@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -71,9 +72,7 @@ def read_values(path: Path, name: str, spec: TensorSpec) -> Array:
             )
         else:
             words = text.lower().replace("true", "1").replace("false", "0").replace(",", " ").split()
-            is_whole = spec.dtype is not None and not is_float(spec.dtype) and all(map(_is_integer, words))
-            whole = np.uint64 if spec.dtype == np.uint64 else np.int64
-            values = np.array(words, whole if is_whole else np.float64)
+            values = _numbers(words, spec)
     except (ValueError, OverflowError) as error:
         raise RegraftError(f"{path}: it is not UTF-8 text of numbers: {str(error)[:100]}", _FORM) from None
     shape = _shape_for(values.size, name, spec, path)
@@ -102,8 +101,12 @@ def _decimal_comma(text: str, spec: TensorSpec) -> str | None:
     return None
 
 
-def _is_integer(word: str) -> bool:
-    return word.lstrip("+-").isdecimal()
+def _numbers(words: list[str], spec: TensorSpec) -> Array:
+    """Integers are read exactly, however they are written: a float64 would round those above 2**53."""
+    floats = np.array(words, np.float64)
+    if spec.dtype is None or is_float(spec.dtype) or not np.isfinite(floats).all() or (floats % 1).any():
+        return floats
+    return np.array([int(Decimal(word)) for word in words], np.uint64 if spec.dtype == np.uint64 else np.int64)
 
 
 def _shape_for(count: int, name: str, spec: TensorSpec, path: Path) -> list[int]:

@@ -109,6 +109,7 @@ def open_model(paths: Sequence[Path], selection: Selection) -> Source:
             *some(f"{part.files[0]} is {part.format}" for part in parts),
             "give one file, or a graph and its weights; `regraft batch` converts many models",
         )
+    _refuse_unheeded(selection, (graphs or others)[0])
     if not graphs:
         return others[0]
     graph = graphs[0]
@@ -133,6 +134,15 @@ def _open(path: Path, selection: Selection) -> Source:
         raise (error if path.name in error.args[0] else error.within(path)) from None
     file_versions.watch(file_versions.versions_of(source.files))
     return source
+
+
+def _refuse_unheeded(selection: Selection, source: Source) -> None:
+    """With `--phase train`, a format that has no phases would give the results of inference."""
+    reader = reader_of(source)
+    for name, choice in vars(selection).items():
+        if choice not in (None, ()) and name not in reader.selects:
+            flag = f"--{name.removesuffix('s')}"
+            raise RegraftError(f"{source.files[0]}: {flag} does not apply to {reader.title} files", "leave it out")
 
 
 def _refuse_stand_in(probe: Probe) -> None:

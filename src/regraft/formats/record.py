@@ -35,6 +35,7 @@ class Reader:
     suffixes    `batch` tries a file with one of these even if it is not recognised, so that its failure is reported.
     find_models takes the format's files out of what `batch` has found, and groups them. None if each is a model.
     variants    the values of `Source.format` that `read` gives besides the format's name.
+    selects     the fields of a `Selection` that `read` heeds. The others are refused.
     """
 
     title: str
@@ -45,6 +46,7 @@ class Reader:
     suffixes: tuple[str, ...]
     find_models: Callable[[Listing], Iterable[Group | Skipped]] | None
     variants: tuple[str, ...] = ()
+    selects: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -46,6 +46,7 @@ FORMAT = Format(
         suffixes=(".caffemodel",),
         find_models=find_models,
         variants=("caffe-mean",),
+        selects=("phase", "stages", "level"),
     ),
     graphs=Graphs(
         _front_end,

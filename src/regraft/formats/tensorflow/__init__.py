@@ -38,6 +38,7 @@ FORMAT = Format(
         suffixes=(".pb",),
         find_models=find_models,
         variants=("tf-graph", "tf-meta-graph", "tf-saved-model"),
+        selects=("signature", "stages"),
     ),
     graphs=Graphs(
         _front_end, _outline, channels="usually last", strict_shapes=True, decorators={"tensorflow_op": tensorflow_op}

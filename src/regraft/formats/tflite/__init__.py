@@ -38,7 +38,16 @@ def _outline(source: Source) -> Outline:
 
 FORMAT = Format(
     "tflite",
-    reader=Reader("TFLite", _matches, _read, kernels="ohwi", keeps_order=True, suffixes=(".tflite",), find_models=None),
+    reader=Reader(
+        "TFLite",
+        _matches,
+        _read,
+        kernels="ohwi",
+        keeps_order=True,
+        suffixes=(".tflite",),
+        find_models=None,
+        selects=("signature",),
+    ),
     graphs=Graphs(
         _front_end, _outline, channels="usually last", strict_shapes=True, decorators={"tflite_op": tflite_op}
     ),

@@ -20,7 +20,16 @@ def _front_end() -> "type[FrontEnd]":
 
 FORMAT = Format(
     "torch7",
-    reader=Reader("Torch7", matches, read, kernels="oihw", keeps_order=True, suffixes=(".t7",), find_models=None),
+    reader=Reader(
+        "Torch7",
+        matches,
+        read,
+        kernels="oihw",
+        keeps_order=True,
+        suffixes=(".t7",),
+        find_models=None,
+        selects=("signature",),
+    ),
     graphs=Graphs(
         _front_end,
         outline,
