@@ -61,6 +61,11 @@ def test_in_an_old_file_the_axis_minus_one_of_argmax_means_all(tmp_path):
     assert run_one(tmp_path, "argmax", {"axis": -1}, [[1, 2], [7, 3]]).tolist() == [2]
 
 
+def test_an_empty_tuple_of_axes_means_all_but_in_numpy_none(tmp_path):
+    assert run_one(tmp_path, "sum", {"axis": ()}, [1, 2]).tolist() == [3]
+    assert run_one(tmp_path, "_np_sum", {"axis": ()}, [1, 2]).tolist() == np.sum([1, 2], axis=()).tolist()
+
+
 def test_random_numbers_have_their_distribution(tmp_path):
     normal = run_one(tmp_path, "_random_normal_like", {"loc": 5, "scale": 2}, np.zeros(40_000))
     uniform = run_one(tmp_path, "_random_uniform_like", {"low": 3, "high": 5}, np.zeros(40_000))

@@ -126,6 +126,8 @@ SLICED = sequence(Object("nn.SplitTable", dimension=2), Object("nn.SelectTable",
         (sequence(Object("nn.Linear", weight=np.eye(3))), r"1 \(nn.Linear\): it takes rows of 3"),
         (Object("nn.ConcatTable", SLICED, Object("nn.Identity")), "overwritten it in place"),
         (Object("nn.ConcatTable", TWICE, sequence(scaling(2), TWICE)), "overwritten it in place"),
+        (Object("nn.Sequential", modules={1: TWICE, 3: scaling(2)}), "list of modules has a gap"),
+        (Object("nn.Sequential", module=scaling(2)), "list of modules is missing"),
         (Object("tds.Hash"), "a form of its own"),
         (nested(150), "nested over 100 deep"),
     ],
@@ -157,6 +159,13 @@ def test_a_long_graph_is_read_without_recursion(tmp_path):
     nodes = [Object("nngraph.Node", data=data) for data in datas]
     graph = Object("nn.gModule", outnode=nodes[-1], innode=nodes[0], forwardnodes=nodes)
     np.testing.assert_array_equal(result(tmp_path, sequence(graph, scaling(2))), X * 2)
+
+
+def test_a_dynamic_size_that_squeeze_might_drop_is_refused(tmp_path):
+    model = regraft.load(write(tmp_path / "net.t7", sequence(pointwise(), Object("nn.Squeeze"))))
+    assert model.run(np.ones((3, 2, 1, 1), np.float32))["output"].shape == (3, 2)
+    with pytest.raises(regraft.RegraftError, match="--shape"):
+        model.save(tmp_path / "net.onnx")
 
 
 def test_a_plugin_defines_a_class(tmp_path):

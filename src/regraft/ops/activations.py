@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term
+from regraft.graph.formulas import Term, where
+from regraft.ops.joining import split
 
 # Only names that mean the same in every framework. A "leaky" slope, a "hard_sigmoid" and a "gelu" do not.
 ACTIVATIONS: dict[str, Callable[[Term], Term]] = {
@@ -20,11 +21,26 @@ ACTIVATIONS: dict[str, Callable[[Term], Term]] = {
     "softsign": lambda x: x.op("Softsign"),
     "swish": lambda x: x * x.op("Sigmoid"),
     "tanh": lambda x: x.op("Tanh"),
+    "tanh_shrink": lambda x: x - x.op("Tanh"),
 }
 
 
 def activate(g: Builder, x: Value, name: str) -> Value:
     return ACTIVATIONS[name](Term(g, x)).value
+
+
+def glu(x: Term, axis: int = -1) -> Term:
+    """The first half along `axis`, times the sigmoid of the second."""
+    first, second = (Term(x.g, half) for half in split(x.g, x.value, 2, axis=axis))
+    return first * second.op("Sigmoid")
+
+
+def hard_shrink(x: Term, threshold: float = 0.5) -> Term:
+    return where(abs(x) > threshold, x, 0)
+
+
+def soft_shrink(x: Term, threshold: float = 0.5) -> Term:
+    return x - x.op("Clip", -threshold, threshold)
 
 
 def gelu(x: Term, approximate: bool = False) -> Term:

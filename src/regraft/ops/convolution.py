@@ -59,11 +59,12 @@ def convolve_transposed(
     kernel_layout: KernelLayout,
     groups: int = 1,
     sizes: Sequence[Size] = (),
+    extra: Sequence[int] = (),
 ) -> Value:
     """The transpose of the convolution by `window` over an input of the spatial `sizes`, which the result then has.
 
-    By default they are the least that fit, or with SAME the sizes of `x` times the strides. The kernel's `o` axis holds
-    the channels of one group.
+    By default they are the least that fit plus `extra`, or with SAME the sizes of `x` times the strides. The kernel's
+    `o` axis holds the channels of one group.
     """
     x, kernel = layout.enter(g, x, window.rank + 2), reorder_kernel(g, kernel, kernel_layout, "iohw")
     if window.same and not sizes:
@@ -73,13 +74,14 @@ def convolve_transposed(
     )
     before, _ = window_pads(g, window, sizes)
     known = [size for size in sizes if isinstance(size, int)]
-    if not sizes:
-        y = spread(x, kernel, bias, group=groups, pads=window.before + window.after)
-    elif len(known) == len(sizes):
-        places, excess = _places_and_excess(window, known)
+    if len(known) == len(sizes):
+        if sizes:
+            places, excess = _places_and_excess(window, known)
+            x = g.declare(x, (None, None, *places))
+        else:
+            excess = [pad - more for pad, more in zip(window.after, extra or [0] * window.rank, strict=True)]
         after = [max(cells, 0) for cells in excess]
         missing = [max(-cells, 0) for cells in excess] if min(excess) < 0 else None
-        x = g.declare(x, (None, None, *places))
         y = spread(x, kernel, bias, group=groups, pads=before + after, output_padding=missing)
     else:
         y = spread(x, kernel, bias, group=groups, output_padding=[step - 1 for step in window.strides])

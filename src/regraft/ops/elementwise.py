@@ -4,6 +4,7 @@ Operands have one dtype, and broadcast as in NumPy.
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Iterable
 
@@ -21,7 +22,7 @@ _ONNX_OPS = {
     name: name.title().replace("_", "")
     for names in (
         "abs add ceil div exp floor log mul neg sign sqrt sub",
-        "acos acosh asin asinh atan atanh cos cosh erf sin sinh tan",
+        "acos acosh asin asinh atan atanh cos cosh erf sin sinh tan tanh",
         "bitwise_and bitwise_not bitwise_or bitwise_xor equal greater less where",
     )
     for name in names.split()
@@ -32,6 +33,7 @@ _ONNX_OPS = {
     "logical_and": "And",
     "logical_not": "Not",
     "logical_or": "Or",
+    "logical_xor": "Xor",
     "maximum": "Max",
     "minimum": "Min",
 }
@@ -78,9 +80,13 @@ def _floor_mod(a: Term, b: Term) -> Term:
     return where((rest != 0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
 
 
-def _truncate_divide(a: Term, b: Term) -> Term:
-    quotient = a / b
-    return where(quotient < 0, quotient.op("Ceil"), quotient.op("Floor")) if _is_real(a) else quotient
+def _truncate(x: Term) -> Term:
+    return where(x < 0, x.op("Ceil"), x.op("Floor")) if _is_real(x) else x
+
+
+def _hypot(a: Term, b: Term) -> Term:
+    """In float64, where the squares of float32 numbers cannot overflow."""
+    return (_square(a.cast(np.float64)) + _square(b.cast(np.float64))).op("Sqrt").like(a)
 
 
 def _power(base: Term, exponent: Term) -> Term:
@@ -103,21 +109,27 @@ def _shift(x: Term, count: Term, direction: str) -> Term:
 
 _FORMULAS: dict[str, Callable[..., Term]] = {
     "atan2": atan2,
+    "cbrt": lambda x: x.op("Sign") * abs(x).op("Pow", 1 / 3),
     "clip_by_value": lambda x, low, high: larger(smaller(x, high), low),  # if they cross `low` wins, unlike in Clip
+    "degrees": lambda x: x * (180 / math.pi),
     "digamma": digamma,
     "div_no_nan": lambda a, b: where(b == 0, 0, a / b),
     "erfc": erfc_or_gelu,
     "expm1": expm1,
     "floor_div": _floor_divide,
     "floor_mod": _floor_mod,
+    "hypot": _hypot,
     "is_finite": lambda x: abs(x) < np.inf,
     "is_inf": lambda x: abs(x) == np.inf,
     "left_shift": lambda x, count: _shift(x, count, "LEFT"),
     "lgamma": lgamma,
+    "log10": lambda x: x.op("Log") / math.log(10),
     "log1p": log1p,
+    "log2": lambda x: x.op("Log") / math.log(2),
     "mul_no_nan": lambda a, b: where(b == 0, 0, a * b),
     "not_equal": operator.ne,
     "pow": _power,
+    "radians": lambda x: x * (math.pi / 180),
     "reciprocal": lambda x: x.op("Reciprocal") if _is_real(x) else 1 / x,
     "right_shift": lambda x, count: _shift(x, count, "RIGHT"),
     "rint": lambda x: x.op("Round") if _is_real(x) else x,  # halves go to the even number
@@ -125,7 +137,8 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "rsqrt": lambda x: x.op("Sqrt").op("Reciprocal"),
     "square": _square,
     "squared_difference": lambda a, b: _square(a - b),
-    "truncate_div": _truncate_divide,
+    "trunc": _truncate,
+    "truncate_div": lambda a, b: _truncate(a / b),
     "truncate_mod": lambda a, b: a.op("Mod", b, fmod=1) if _is_real(a) else a - a / b * b,
     "xdivy": lambda a, b: where(a == 0, 0, a / b),
     "xlog1py": lambda x, y: where(x == 0, 0, x * log1p(y)),

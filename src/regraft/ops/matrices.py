@@ -13,6 +13,12 @@ def grid(g: Builder, rows: Size, columns: Size) -> tuple[Term, Term]:
     return Term(g, count_to(g, rows)).op("Unsqueeze", [1]), Term(g, count_to(g, columns))
 
 
+def eye(g: Builder, rows: Size, columns: Size, k: int = 0) -> Term:
+    """Booleans, which are true on diagonal `k`."""
+    row, column = grid(g, rows, columns)
+    return (row + k if k else row) == column
+
+
 def band_part(g: Builder, x: Value, lower: int | Value, upper: int | Value) -> Value:
     """A negative count keeps the whole triangle."""
     for count, is_upper in ((number(g, lower), True), (number(g, upper), False)):

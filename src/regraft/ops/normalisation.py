@@ -2,11 +2,15 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
+from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger
 from regraft.ops.operands import ranked
-from regraft.ops.shapes import full, move_axis, unsqueeze
+from regraft.ops.reductions import total
+from regraft.ops.shapes import full, move_axis, reshape, unsqueeze
 from regraft.ops.sizes import product
 
 
@@ -64,6 +68,23 @@ def l2_normalise(g: Builder, x: Value, axes: Sequence[int], *, eps: float) -> Va
     """`eps` is added to the sum of squares."""
     squares = (Term(g, x) * x).op("ReduceSum", axes)
     return (Term(g, x) / (squares + eps).op("Sqrt")).value
+
+
+def unit_length(g: Builder, x: Value, axes: Sequence[int], least_square: float) -> Value:
+    """As `l2_normalise`, but the sum of squares is raised to `least_square` if it is less."""
+    squares = total(g, g.op("Mul", x, x), axes, keep=True)
+    return (Term(g, x) / larger(Term(g, squares), least_square).op("Sqrt")).value
+
+
+def group_norm(g: Builder, x: Value, groups: int, *weights: Value, eps: float) -> Value:
+    """Of a channels-first `x`. `weights` are a scale and a shift for each group, or none."""
+    batch, channels, *space = g.sizes(x)
+    if groups < 1 or (isinstance(channels, int) and channels % groups):
+        raise RegraftError(f"its {channels} channels do not make {groups} groups")
+    cells = product(g, [channels, *space])
+    grouped = reshape(g, x, [batch, groups, cells // groups if isinstance(cells, int) else -1])
+    scale, shift = weights or (g.constant(np.full(groups, value, g.dtype(x))) for value in (1, 0))
+    return reshape(g, g.op("InstanceNormalization", grouped, scale, shift, epsilon=eps), g.sizes(x))
 
 
 def local_response_norm(g: Builder, x: Value, *, radius: int, bias: float, alpha: float, beta: float) -> Value:

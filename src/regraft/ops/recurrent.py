@@ -1,6 +1,6 @@
 """LSTM, GRU and plain recurrent layers. `gates` spells the order of a weight's blocks, in `core.gates`' letters."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, compute
 from regraft.ops.dense import dense
 from regraft.ops.operands import ranked
-from regraft.ops.sizes import Size
+from regraft.ops.sizes import Size, fixed
 from regraft.ops.slicing import END, part
 
 
@@ -62,6 +62,20 @@ def recurrent_layer(
     settings = {"direction": direction, "activations": activations, "linear_before_reset": reset_after or None}
     parameters = {"activation_alpha": alphas, "activation_beta": betas}
     return g.ops(op, 3 if op == "LSTM" else 2, *inputs, hidden_size=units, **settings, **parameters)
+
+
+def scan_steps(
+    g: Builder, count: Size, states: Sequence[Value], step: Callable[[Value, list[Value]], Sequence[Value]]
+) -> tuple[list[Value], list[Value]]:
+    """`step(time, states)` gives the next states, and then any results. This gives the last states, and each result
+    stacked over the `count` steps.
+    """
+
+    def iteration(values: list[Value]) -> list[Value]:
+        return [g.op("Add", values[0], 1), *step(values[0], values[1:])]
+
+    _, *made = loop(g, [g.constant(0), *states], lambda values: g.op("Less", values[0], count), iteration)
+    return made[: len(states)], [g.declare(ys, (*fixed([count]), *g.shape(ys)[1:])) for ys in made[len(states) :]]
 
 
 def _gate_sums(g: Builder, x: Value, h: Value, kernel: Value, bias: Value, gates: str) -> dict[str, Term]:

@@ -9,8 +9,8 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, where
 from regraft.ops.checks import is_fed, is_size, require
-from regraft.ops.operands import Integers, scalar, vector
-from regraft.ops.sizes import Size, entries, number
+from regraft.ops.operands import Integers, axis_of, scalar, vector
+from regraft.ops.sizes import Size, entries, number, product
 
 
 def reshape(g: Builder, x: Value, shape: Sequence[Size]) -> Value:
@@ -31,6 +31,11 @@ def flatten(g: Builder, x: Value, axis: int = 1) -> Value:
     return x if axis == 1 and g.rank(x) == 2 else g.op("Flatten", x, axis=axis)
 
 
+def along(g: Builder, x: Value, axis: int | Value | None) -> tuple[Value, int]:
+    """The tensor and the axis to work on. As in NumPy, None means the one axis of the flattened tensor."""
+    return (g.op("Reshape", x, [-1]), 0) if axis is None else (x, axis_of(g, x, axis))
+
+
 def unsqueeze(g: Builder, x: Value, axes: Sequence[int]) -> Value:
     return g.op("Unsqueeze", x, list(axes)) if axes else x
 
@@ -49,6 +54,11 @@ def move_axis(g: Builder, x: Value, source: int, target: int) -> Value:
     order = list(range(g.rank(x)))
     order.insert(target % len(order), order.pop(source))
     return g.transpose(x, order)
+
+
+def swap_axes(g: Builder, x: Value, first: int, second: int) -> Value:
+    a, b = axis_of(g, x, first), axis_of(g, x, second)
+    return g.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(g.rank(x))])
 
 
 def permute(g: Builder, x: Value, order: Sequence[int]) -> Value:
@@ -72,6 +82,21 @@ def broadcast_to(g: Builder, x: Value, shape: Value) -> Value:
 
 def tile(g: Builder, x: Value, multiples: Integers) -> Value:
     return x if x.shape == () else g.op("Tile", x, vector(g, multiples))
+
+
+def numpy_tile(g: Builder, x: Value, counts: Sequence[Size]) -> Value:
+    """The counts and the shape are aligned at their ends, and the shorter gets ones before it."""
+    x = unsqueeze(g, x, range(len(counts) - g.rank(x)))
+    return tile(g, x, [*[1] * (g.rank(x) - len(counts)), *counts])
+
+
+def repeat(g: Builder, x: Value, count: Size, axis: int) -> Value:
+    """Each cell along `axis`, which counts from the front, `count` times in a row."""
+    if count == 1:
+        return x
+    sizes = g.sizes(x)
+    y = tile(g, unsqueeze(g, x, [axis + 1]), [count if other == axis + 1 else 1 for other in range(len(sizes) + 1)])
+    return reshape(g, y, [*sizes[:axis], product(g, [sizes[axis], count]), *sizes[axis + 1 :]])
 
 
 def aligned_shapes(g: Builder, a: Value, b: Value) -> list[Value]:

@@ -36,6 +36,12 @@ def fixed(shape: Sequence[Size]) -> tuple[int | None, ...]:
     return tuple(size if isinstance(size, int) else None for size in shape)
 
 
+def known_size(size: Size | None, what: str) -> int:
+    if not isinstance(size, int):
+        raise RegraftError(f"{what} must be known before the run", "fix the inputs with --shape")
+    return size
+
+
 def product(g: Builder, factors: Sequence[Size]) -> Size:
     result: Size = math.prod(factor for factor in factors if isinstance(factor, int))
     for factor in factors:

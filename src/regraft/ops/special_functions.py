@@ -8,14 +8,14 @@ from regraft.graph.common import made_by
 from regraft.graph.formulas import Term, erfc, polynomial, where
 
 
-def _is_negative(x: Term) -> Term:
+def is_negative(x: Term) -> Term:
     return (x < 0) | (1 / x < 0)  # also -0
 
 
 def atan2(y: Term, x: Term) -> Term:
     slope = where(abs(y) == abs(x), (y != 0).like(y), abs(y / x))  # 0/0 and inf/inf have angles too
-    angle = where(_is_negative(x), math.pi - slope.op("Atan"), slope.op("Atan"))
-    return angle * (1 - 2 * _is_negative(y).like(y))
+    angle = where(is_negative(x), math.pi - slope.op("Atan"), slope.op("Atan"))
+    return angle * (1 - 2 * is_negative(y).like(y))
 
 
 def _is_in_gelu(x: Term) -> bool:

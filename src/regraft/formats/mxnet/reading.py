@@ -35,9 +35,8 @@ def read(path: Path, selection: Selection) -> Source:
     version = f"{symbol.version // 10000}.{symbol.version // 100 % 100}.{symbol.version % 100}"
     facts = {"written by": "MXNet 0.8 or older" if symbol.version == 800 else f"MXNet {version}"}
     alone = Source(_FORMAT, (path,), Weights(), symbol, facts=facts)
-    epochs = [
-        x for x in path.parent.iterdir() if x.suffix.lower() == ".params" and checkpoint_of(x) == checkpoint_of(path)
-    ]
+    is_epoch = re.compile(rf"{re.escape(checkpoint_of(path).name)}(-\d+)?\.params", re.IGNORECASE).fullmatch
+    epochs = [file for file in path.parent.iterdir() if is_epoch(file.name)]
     companion = epochs[0] if len(epochs) == 1 else None
     return replace(alone, join=lambda stored: _joined(alone, symbol, stored), companion=companion)
 

@@ -19,6 +19,8 @@ def _index(module: Table, key: str, default: int | None = None) -> int:
 
 
 def _sequence(trace: "Trace", module: Table, path: str, x: Item) -> Item:
+    if not isinstance(module.fields.get("modules"), Table):
+        raise RegraftError(f"{path or 'output'} ({module.kind}): its list of modules is missing")
     for at, child in enumerate(children(module), 1):
         x = trace.run(child, joined(path, at), x)
     return x

@@ -120,6 +120,8 @@ def _visit_module(contents: Contents, module: Table, path: str, above: tuple[Tab
         contents.networks[path] = module
     if contents.modules.setdefault(path, module) is not module:
         raise RegraftError(f"two of its modules would both be called {path}")
+    if sum(type(key) is int and key > 0 for key in module.table("modules").fields) > len(children(module)):
+        raise RegraftError(f"{path or 'output'} ({module.kind}): its list of modules has a gap")
     _upgrade(module)
     for key, value in [*_weights(module), *enumerate(children(module), 1), *_helpers(module, above)]:
         _visit(contents, value, joined(path, key), (*above, module))

@@ -1,17 +1,16 @@
 """Keras's front end. `flow` makes one flat graph of the calls, and `ops` has a function for each class."""
 
-import inspect
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.dtypes import is_float
-from regraft.core.errors import RegraftError, some
+from regraft.core.errors import some
 from regraft.core.request import Blocker, Request, TensorSpec
 from regraft.core.source import Source
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.flow import flow_of
-from regraft.formats.keras.lowering.layer_call import LayerCall, Shared, activation_op
+from regraft.formats.keras.lowering.layer_call import LayerCall, Shared, activation_op, check_arguments
 from regraft.formats.keras.lowering.masks import COMPUTE_MASK
 from regraft.formats.keras.lowering.steps import Step
 from regraft.formats.keras.reading.network import STATE_THE_VERSION, KerasNetwork, Layer, leaves, mapped
@@ -127,10 +126,7 @@ class KerasFrontEnd(OpByOpFrontEnd):
         layer = LayerCall(g, node, step.layer, self._shared, leaves(args, Value), mask, step.training)
         if _autocasts(step, node):
             args = mapped(args, Value, lambda x: layer.cast(x) if is_float(g.dtype(x)) else x)
-        try:
-            inspect.signature(lowering).bind(g, layer, *args, **kwargs)
-        except TypeError as error:
-            raise RegraftError(f"it cannot be called with these arguments: {error}") from None
+        check_arguments(lowering, g, layer, *args, **kwargs)
         made = call(lowering, g, layer, *args, **kwargs)
         if node.op.endswith(COMPUTE_MASK) and made is None:
             made = g.constant(True)  # see LayerCall.mask

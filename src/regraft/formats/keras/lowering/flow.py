@@ -19,7 +19,8 @@ Results = dict[tuple[str, int], list[Ref]]  # of each call of each layer of one 
 
 
 class Flow(Steps):
-    """
+    """The steps of a whole model, as one version of Keras runs it.
+
     second_names  other names for tensors: the keys of a dict of inputs or outputs, and the masks.
     specs         the types that Keras 3 records for the tensors between layers.
     """

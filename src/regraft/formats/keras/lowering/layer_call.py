@@ -3,7 +3,8 @@
 The arguments are those of the call in Keras, with a value for each tensor. `mask` and `training` are not among them.
 """
 
-from collections.abc import Mapping, Sequence
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,8 +44,16 @@ def activation_op(setting: Json) -> str:
     return f"activations.{setting or 'linear'}"
 
 
+def check_arguments(function: Callable[..., object], /, *args: object, **kwargs: object) -> None:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise RegraftError(f"it cannot be called with these arguments: {error}") from None
+
+
 class LayerCall:
-    """
+    """One call of a layer, with its settings and its weights.
+
     mask      the mask of the first argument, or a list with one for each tensor in it. None stands for no mask.
     training  the config calls it with `training=True`.
     dtype     the type in which it computes. A layer of 16 bits computes in float32, and rounds its results.

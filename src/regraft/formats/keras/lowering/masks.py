@@ -17,7 +17,8 @@ COMPUTE_MASK = ".compute_mask"
 
 _RECURRENT = re.compile(r"(CuDNN)?(LSTM|GRU)|(Simple)?RNN|ConvLSTM\dD|Bidirectional")
 _HEADS = ("MultiHeadAttention", "GroupedQueryAttention")
-_MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate", "Merge")
+_ELEMENTWISE_MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")  # their mask needs no shapes
+_MERGES = (*_ELEMENTWISE_MERGES, "Concatenate", "Merge")
 _READERS = re.compile(
     rf"{_RECURRENT.pattern}|(Additive)?Attention|GlobalAveragePooling1D|Softmax|(Batch|Group)Normalization"
     "|Multiply|Maximum|Minimum"
@@ -73,7 +74,7 @@ class Masks:
         if isinstance(given, list) and self._version.since(3) and not self._version.since(3, 4):
             return None  # these versions look for a mask on the list itself
         if self._computes(op, layer, given) and not step.kwargs.get("reverse"):
-            own = replace(step, args=(None,) if op in _MERGES[:6] else step.args[:1], kwargs={}, mask=given)
+            own = replace(step, args=(None,) if op in _ELEMENTWISE_MERGES else step.args[:1], kwargs={}, mask=given)
             return self._graph.add(f"{name}/mask", f"{op}{COMPUTE_MASK}", own, added=True)
         first: Ref | None = given[0] if isinstance(given, list) else given
         if op in _HEADS:

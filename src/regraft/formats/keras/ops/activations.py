@@ -1,6 +1,5 @@
 """Activations, by the names that a layer's `activation` may have, and as layers of their own."""
 
-import math
 from collections.abc import Callable, Sequence
 
 from regraft.formats.keras import keras_layer
@@ -8,8 +7,7 @@ from regraft.formats.keras.lowering.layer_call import LayerCall
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, where
-from regraft.ops.activations import ACTIVATIONS
-from regraft.ops.joining import split
+from regraft.ops.activations import ACTIVATIONS, gelu, glu, hard_shrink, soft_shrink
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import count_to
 
@@ -18,11 +16,6 @@ _MASKED_SCORE = -1e9
 
 def _hard_swish(x: Term) -> Term:
     return x.op("HardSwish")
-
-
-def _glu(x: Term) -> Term:
-    first, second = split(x.g, x.value, 2, axis=-1)
-    return Term(x.g, second).op("Sigmoid") * first
 
 
 def _sparsemax(x: Term) -> Term:
@@ -37,26 +30,24 @@ FORMULAS: dict[str, Callable[[Term], Term]] = {
     **ACTIVATIONS,
     "celu": lambda x: x.op("Elu"),
     "exponential": lambda x: x.op("Exp"),
-    "gelu": lambda x: x * 0.5 * ((x / math.sqrt(2)).op("Erf") + 1),
-    "glu": _glu,
-    "hard_shrink": lambda x: where(abs(x) > 0.5, x, 0),
+    "gelu": gelu,
+    "glu": glu,
+    "hard_shrink": hard_shrink,
     "hard_silu": _hard_swish,
     "hard_swish": _hard_swish,
     "hard_tanh": lambda x: x.op("Clip", -1, 1),
     "leaky_relu": lambda x: x.op("LeakyRelu", alpha=0.2),
     "linear": lambda x: x,
-    "log_sigmoid": lambda x: -(-x).op("Softplus"),
     "log_softmax": lambda x: x.op("LogSoftmax", axis=-1),
     "log_softmax_v2": lambda x: x.op("LogSoftmax", axis=-1),
     "silu": ACTIVATIONS["swish"],
-    "soft_shrink": lambda x: x - x.op("Clip", -0.5, 0.5),
+    "soft_shrink": soft_shrink,
     "softmax": lambda x: x.op("Softmax", axis=-1),
     "softmax_v2": lambda x: x.op("Softmax", axis=-1),
     "sparse_plus": lambda x: where(x < 1, (x + 1).op("Relu") * (x + 1) * 0.25, x),
     "sparse_sigmoid": lambda x: x.op("HardSigmoid", alpha=0.5, beta=0.5),
     "sparsemax": _sparsemax,
     "squareplus": lambda x: (x + (x * x + 4).op("Sqrt")) * 0.5,
-    "tanh_shrink": lambda x: x - x.op("Tanh"),
 }
 keras_layer.formulas({f"activations.{name}": formula for name, formula in FORMULAS.items()})
 

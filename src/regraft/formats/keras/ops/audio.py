@@ -8,19 +8,18 @@ from regraft.core.dtypes import Array
 from regraft.core.window import Window
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
-from regraft.formats.keras.ops.functions.shapes import swap_axes
 from regraft.formats.keras.ops.functions.signals import centred_fourier
+from regraft.formats.keras.reading.values import EPSILON
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger
 from regraft.ops.convolution import convolve
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import within
-from regraft.ops.shapes import reshape
+from regraft.ops.shapes import reshape, swap_axes
 from regraft.ops.sizes import product
 from regraft.ops.special_functions import atan2
 
-_EPSILON = 1e-7
 _DECIBELS = 10 / math.log(10)
 
 
@@ -57,7 +56,7 @@ def _spectrum(real: Term, imaginary: Term, mode: str) -> Term:
     power = real * real + imaginary * imaginary
     if mode == "psd":  # all but the first bin and the last stand for two
         return power + power.op("Slice", [1], [-1], [1]).op("Pad", [0, 1, 0, 0, 1, 0])
-    magnitude = larger(power, _EPSILON).op("Sqrt")
+    magnitude = larger(power, EPSILON).op("Sqrt")
     return magnitude if mode == "magnitude" else magnitude.op("Log")
 
 

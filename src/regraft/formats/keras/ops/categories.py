@@ -6,9 +6,8 @@ from regraft.core.dtypes import STRING, Array, DType
 from regraft.core.errors import RegraftError
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
-from regraft.formats.keras.ops.functions.arguments import FLOAT, INT
 from regraft.formats.keras.reading.network import Json
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import FLOAT, INT, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -36,9 +35,8 @@ def _encoded(
         return g.cast(hot(g, g.op("Squeeze", ids, [-1]) if is_column else ids, depth), dtype)
     codes = Term(g, hot(g, ids, depth)).cast(dtype)
     codes = codes if weights is None else codes * Term(g, weights).cast(dtype).op("Unsqueeze", [-1])
-    return codes.op(
-        "ReduceSum" if mode in ("count", "tf_idf") else "ReduceMax", [min(g.rank(ids) - 1, 1)], keepdims=0
-    ).value
+    op = "ReduceSum" if mode in ("count", "tf_idf") else "ReduceMax"
+    return codes.op(op, [min(g.rank(ids) - 1, 1)], keepdims=0).value
 
 
 @keras_layer("CategoryEncoding")
@@ -97,11 +95,8 @@ def lookup(g: Builder, layer: LayerCall, x: Value) -> Value:
     layer.ignore("vocabulary_size", "vocabulary_dtype", "idf_weights", "has_input_vocabulary", "salt")
     layer.choice("encoding", "utf-8", None)
     mode, is_text = _mode(layer, "int", "tf_idf"), layer.op == "StringLookup"
-    mask, unknown, buckets = (
-        layer.attr("mask_token"),
-        layer.attr("oov_token"),
-        layer.sizes("num_oov_indices", 1, lowest=0)[0],
-    )
+    mask, unknown = layer.attr("mask_token"), layer.attr("oov_token")
+    (buckets,) = layer.sizes("num_oov_indices", 1, lowest=0)
     masks = int(mask is not None and mode == "int")
     first, (tokens, lists_special) = masks + buckets, _tokens(layer, [mask] * masks + [unknown] * buckets)
     most, is_padded = layer.attr("max_tokens"), layer.attr("pad_to_max_tokens", False)
@@ -121,7 +116,8 @@ def lookup(g: Builder, layer: LayerCall, x: Value) -> Value:
     layer.ignore("oov_method")
     missing = missing + Term(g, x) % buckets if buckets > 1 else missing
     classes = dict(zip(tokens, range(first, first + len(tokens)), strict=True))
-    classes |= {} if mask is None else {mask: 0 if masks else 1 << 62}
+    if mask is not None:  # In a code, the mask sets no class: it gets one that is out of range.
+        classes[mask] = 0 if masks else 1 << 62
     found = find(g, constant(list(classes)), g.constant(list(classes.values())), x, missing.value)
     found = found if buckets else require(g, found, "a token is not in the vocabulary", Term(g, found) >= 0)
     depth = most if is_padded else first + len(tokens)

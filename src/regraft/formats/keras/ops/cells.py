@@ -10,13 +10,12 @@ from regraft.formats.keras.ops.convolution import channels_of, stored_kernel
 from regraft.formats.keras.ops.windows import convolution_window, padded_window
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, where
 from regraft.ops.convolution import convolve
 from regraft.ops.dense import dense
 from regraft.ops.joining import split
 from regraft.ops.layout import CHANNELS_FIRST
-from regraft.ops.recurrent import recurrent_layer
+from regraft.ops.recurrent import recurrent_layer, scan_steps
 from regraft.ops.shapes import full, reshape, unsqueeze
 from regraft.ops.sizes import Size, product
 from regraft.ops.slicing import part
@@ -73,17 +72,15 @@ class Cell(ABC):
         g, first = self.g, [self.zeros() if state is None else state for state in states]
         limits = None if lengths is None else Term(g, unsqueeze(g, lengths, range(1, g.rank(first[0]))))
 
-        def iteration(values: list[Value]) -> list[Value]:
-            time, *old = values
+        def step(time: Value, old: list[Value]) -> list[Value]:
             new = self._step(g.op("Gather", terms, time), old)
             if limits is not None:
                 new = [where(limits > time, *pair).value for pair in zip(new, old, strict=True)]
             new = [g.declare(state, g.shape(start)) for state, start in zip(new, first, strict=True)]
-            return [g.op("Add", time, 1), *new, new[0]]
+            return [*new, new[0]]
 
-        steps = g.size(terms, 0)
-        _, *last, ys = loop(g, [g.constant(0), *first], lambda values: g.op("Less", values[0], steps), iteration)
-        return [g.declare(ys, (g.shape(terms)[0], *g.shape(first[0]))), *last]
+        last, (ys,) = scan_steps(g, g.size(terms, 0), first, step)
+        return [ys, *last]
 
 
 class DenseCell(Cell):

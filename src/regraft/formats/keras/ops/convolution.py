@@ -4,10 +4,9 @@ from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
-from regraft.formats.keras.ops.windows import convolution_window
+from regraft.formats.keras.ops.windows import convolution_window, transposed_sizes
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import compute
 from regraft.ops.convolution import KernelLayout, convolve, convolve_transposed, depthwise_kernel, reorder_kernel
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import ranked
@@ -87,18 +86,9 @@ def transposed(g: Builder, layer: LayerCall, x: Value) -> Value:
 
 
 def _transposed_sizes(g: Builder, layer: LayerCall, x: Value, window: Window) -> list[Size]:
-    """Keras 1 is told them. Later versions add to the input's sizes times the strides."""
+    """Keras 1 has them in its config."""
     if told := layer.attr("output_shape", None):
         return layer.layout.reorder(told)[2:]
-    padding = layer.choice("padding", "valid", "same", "VALID", "SAME").lower()
-    steps = list(zip(window.spans, window.strides, strict=True))
-    if layer.attr("output_padding", None) is None:
-        extras = [max(span - stride, 0) if padding == "valid" else 0 for span, stride in steps]
-    else:
-        asked = zip(steps, layer.sizes("output_padding", window.rank, lowest=0), strict=True)
-        extras = [(span if padding == "valid" else span % 2) - stride + more for (span, stride), more in asked]
-    axes = layer.layout.reorder(range(window.rank + 2))[2:]
-    return [
-        compute(g, lambda size, stride, extra: size * stride + extra, g.size(x, axis), stride, extra)
-        for axis, stride, extra in zip(axes, window.strides, extras, strict=True)
-    ]
+    padding = layer.choice("padding", "valid", "same", "VALID", "SAME")
+    extra = None if layer.attr("output_padding", None) is None else layer.sizes("output_padding", window.rank, lowest=0)
+    return transposed_sizes(g, x, window, layer.layout, padding, extra)

@@ -92,7 +92,9 @@ def embedding(g: Builder, layer: LayerCall, x: Value) -> Value:
     layer.choice("sparse", False)
     table = layer.weight("embeddings", (layer.attr("input_dim"), layer.attr("output_dim")))
     indices = x if g.dtype(x) in (np.int32, np.int64) else g.cast(x, np.int32)
-    return g.op("Gather", table, indices) if layer.version.since(3) else gather(g, table, indices)  # 3 wraps around
+    if layer.version.since(3):  # a negative index counts from the end
+        return g.op("Gather", table, indices)
+    return gather(g, table, indices)
 
 
 @keras_layer("ReversibleEmbedding")

@@ -16,6 +16,7 @@ from regraft.graph.common import Value, static_shape
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import flatten, move_axis, reshape
+from regraft.ops.sizes import known_size
 from regraft.ops.windows import patches
 
 MAX_CONNECTIONS = 1 << 27  # inputs times outputs, where the kernel is spelt out as a matrix
@@ -24,9 +25,8 @@ MAX_CONNECTIONS = 1 << 27  # inputs times outputs, where the kernel is spelt out
 @keras_layer("LocallyConnected1D", "LocallyConnected2D")
 def locally_connected(g: Builder, layer: LayerCall, x: Value) -> Value:
     window = convolution_window(layer)
-    sample = g.shape(ranked(g, x, window.rank + 2))[1:]
-    if None in sample:
-        raise RegraftError("its input's sizes must be known before the run", "fix them with --shape")
+    for size in g.shape(ranked(g, x, window.rank + 2))[1:]:
+        known_size(size, "its input's sizes")
     build = _by_patches if layer.choice("implementation", 1, 2, 3) == 1 else _by_matrix
     y = build(g, layer, layer.cast(x), window)
     if (bias := layer.bias()) is not None:  # With the channels first, Keras reshapes it and does not transpose it.

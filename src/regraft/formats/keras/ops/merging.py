@@ -12,6 +12,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, where
 from regraft.ops.elementwise import fold
+from regraft.ops.normalisation import unit_length
 from regraft.ops.operands import axis_of
 from regraft.ops.reductions import reduce
 from regraft.ops.shapes import full, move_axis, reshape, unsqueeze
@@ -107,10 +108,6 @@ def _batch_dot(g: Builder, layer: LayerCall, a: Value, b: Value, axes: Sequence[
         "MatMul", reshape(g, a, [batch, product(g, rows), depth]), reshape(g, b, [batch, depth, product(g, columns)])
     )
     return reshape(g, y, [batch, *rows, *columns])
-
-
-def unit_length(g: Builder, x: Value, axes: Sequence[int], least_square: float) -> Value:
-    return (Term(g, x) / larger((Term(g, x) * x).op("ReduceSum", list(axes)), least_square).op("Sqrt")).value
 
 
 @keras_layer("Dot")

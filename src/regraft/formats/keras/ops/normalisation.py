@@ -1,6 +1,5 @@
 """Batch, layer, group, RMS and unit normalisation."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,14 +7,14 @@ import numpy as np
 from regraft.core.errors import RegraftError
 from regraft.formats.keras import keras_layer
 from regraft.formats.keras.lowering.layer_call import LayerCall
-from regraft.formats.keras.ops.merging import unit_length
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.ops.normalisation import batch_norm, scale_and_shift, standardise
+from regraft.ops.normalisation import batch_norm, group_norm, scale_and_shift, standardise, unit_length
 from regraft.ops.operands import axis_of
 from regraft.ops.reductions import moments
 from regraft.ops.shapes import move_axis, reshape
+from regraft.ops.sizes import known_size
 
 keras_layer.ignore("center|scale", "BatchNormalization", "LayerNormalization", "GroupNormalization")  # see the weights
 keras_layer.ignore(r"renorm\w*|synchronized|fused|virtual_batch_size|adjustment", "BatchNormalization")
@@ -111,16 +110,10 @@ def unit_normalization(g: Builder, layer: LayerCall, x: Value) -> Value:
 def group_normalization(g: Builder, layer: LayerCall, x: Value) -> Value:
     if layer.mask is not None and layer.version.since(2, 14) and not layer.version.since(3):
         raise RegraftError("statistics under a mask are not supported")
-    (axis,), groups, is_last = _axes(g, layer, x), layer.attr("groups"), _axes(g, layer, x) == [g.rank(x) - 1]
+    (axis,), groups = _axes(g, layer, x), layer.attr("groups")
+    is_last = axis == g.rank(x) - 1
     first = g.channels_first(x) if is_last else move_axis(g, x, axis, 1)
-    batch, channels, *space = g.sizes(first)
-    groups = int(g.shape(first)[1] or 0 if groups == -1 else groups)
-    if not isinstance(channels, int) or not 0 < groups <= channels or channels % groups:
-        raise RegraftError(f"its {g.shape(first)[1] or 'dynamic'} channels do not make {groups} groups")
-    known = [size for size in space if isinstance(size, int)]
-    cells = channels // groups * math.prod(known) if len(known) == len(space) else -1
-    ones, zeros = (g.constant(np.full(groups, value, layer.dtype)) for value in (1, 0))
-    grouped = reshape(g, first, [batch, groups, cells])
-    normal = g.op("InstanceNormalization", grouped, ones, zeros, epsilon=float(layer.attr("epsilon")))
-    y = scale_and_shift(g, reshape(g, normal, g.sizes(first)), *_scale_and_shift(g, layer, (channels,)))
+    channels = known_size(g.shape(first)[1], "the number of channels")
+    normal = group_norm(g, first, channels if groups == -1 else groups, eps=float(layer.attr("epsilon")))
+    y = scale_and_shift(g, normal, *_scale_and_shift(g, layer, (channels,)))
     return g.channels_last(y) if is_last else move_axis(g, y, 1, axis)

@@ -8,6 +8,7 @@ from regraft.formats.keras.lowering.layer_call import LayerCall
 from regraft.formats.keras.ops import resizing
 from regraft.formats.keras.ops.functions.arguments import axes_of, operand, size_of
 from regraft.formats.keras.ops.functions.images import keras_resize
+from regraft.formats.keras.reading.values import EPSILON
 from regraft.formats.keras.reading.weight_roles import AUGMENTATIONS
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -15,8 +16,6 @@ from regraft.graph.formulas import Term, compute, larger, term, where
 from regraft.ops.checks import require
 from regraft.ops.shapes import unsqueeze
 from regraft.ops.sizes import Size
-
-_EPSILON = 1e-7
 
 keras_layer.ignore("bounding_box_format")
 
@@ -44,7 +43,7 @@ def normalization(g: Builder, layer: LayerCall, x: Value) -> Value:
         x = g.op("Unsqueeze", x, [1])
     axes = [] if axis is None else sorted(axes_of(g, x, axis))
     mean, variance = (_statistic(g, layer, role, x, axes) for role in ("mean", "variance"))
-    y, spread = Term(g, layer.cast(x)), larger(variance.op("Sqrt"), _EPSILON)
+    y, spread = Term(g, layer.cast(x)), larger(variance.op("Sqrt"), EPSILON)
     return (mean + y * spread if layer.attr("invert", False) else (y - mean) / spread).value
 
 

@@ -4,6 +4,11 @@ from collections.abc import Sequence
 
 from regraft.core.window import Window
 from regraft.formats.keras.lowering.layer_call import LayerCall
+from regraft.graph.builder import Builder
+from regraft.graph.common import Value
+from regraft.graph.formulas import compute
+from regraft.ops.layout import Layout
+from regraft.ops.sizes import Size
 
 
 def spatial_rank(layer: LayerCall) -> int:
@@ -33,6 +38,20 @@ def padded_window(
         "full": (reach, reach),
     }[padding]
     return Window.of(kernel, strides=strides, dilations=dilations, before=before, after=after)
+
+
+def transposed_sizes(
+    g: Builder, x: Value, window: Window, layout: Layout, padding: str, output_padding: Sequence[int] | None
+) -> list[Size]:
+    """The spatial sizes of a transposed convolution's result: those of `x` times the strides, and a few cells more."""
+    steps, is_valid = list(zip(window.spans, window.strides, strict=True)), padding.lower() == "valid"
+    if output_padding is None:
+        extras = [max(span - stride, 0) if is_valid else 0 for span, stride in steps]
+    else:
+        asked = zip(steps, output_padding, strict=True)
+        extras = [(span if is_valid else span % 2) - stride + more for (span, stride), more in asked]
+    axes = zip(layout.reorder(g.sizes(x))[2:], window.strides, extras, strict=True)
+    return [compute(g, lambda size, stride, extra: size * stride + extra, *axis) for axis in axes]
 
 
 def pooling_window(layer: LayerCall) -> Window:

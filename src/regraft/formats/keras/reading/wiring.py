@@ -16,7 +16,7 @@ def functional(layers: list[Layer], nodes: list[Json], inputs: Json, outputs: Js
     for layer, own in zip(layers, nodes, strict=True):
         layer.calls = [_call(node, layer, named) for node in own if node]
     inputs, outputs = _with_outputs(inputs, named), _with_outputs(outputs, named)
-    if version.since(3):  # here alone, it counts a functional model's calls from 1
+    if version.since(3):  # only in `output_layers` does it count a nested functional model's calls from 1
         outputs = _shifted(outputs, {name for name, layer in named.items() if layer.op in ("Functional", "Model")})
     read = leaves([(call.args, call.kwargs) for layer in layers for call in layer.calls], Output)
     from_one = _counted_from_one(named, read + leaves(outputs, Output))

@@ -1,17 +1,16 @@
 """Activations, softmaxes, and the layers that only training tells from a copy."""
 
-import math
-
 import numpy as np
 
 from regraft.core.dataflow import Node
+from regraft.core.errors import RegraftError
 from regraft.formats.mxnet import mxnet_op
 from regraft.formats.mxnet.operators import LOSSES
 from regraft.formats.mxnet.ops.settings import dtype_of, flag, integer, need
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.ops.activations import ACTIVATIONS, activate
+from regraft.ops.activations import ACTIVATIONS, activate, gelu
 from regraft.ops.normalisation import per_channel
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import count_to, flatten, reshape, unsqueeze
@@ -45,11 +44,11 @@ def leaky_relu(g: Builder, node: Node, x: Value, slopes: Value | None = None) ->
     kind, slope = node.choice("act_type", "leaky", "elu", "gelu", "prelu", "rrelu", "selu"), node.attr("slope", 0.25)
     middle = (node.attr("lower_bound", 0.125) + node.attr("upper_bound", 0.334)) / 2
     if kind == "prelu":
-        need(slopes is not None, "it has no slopes")
-        assert slopes is not None
+        if slopes is None:
+            raise RegraftError("it has no slopes")
         return g.op("PRelu", x, per_channel(g, slopes, x).value if g.rank(slopes) == 1 else slopes)
     if kind == "gelu":
-        return (Term(g, x) * ((Term(g, x) / math.sqrt(2)).op("Erf") + 1) * 0.5).value
+        return gelu(Term(g, x)).value
     if kind == "selu":
         return activate(g, x, "selu")
     return g.op("Elu" if kind == "elu" else "LeakyRelu", x, alpha=middle if kind == "rrelu" else slope)

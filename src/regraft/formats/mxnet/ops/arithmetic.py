@@ -13,7 +13,7 @@ from regraft.formats.mxnet import mxnet_op
 from regraft.formats.mxnet.ops.settings import dtype_of, flag, numbers
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.graph.formulas import Term, compute, where
 from regraft.ops.checks import same_shape
 from regraft.ops.elementwise import elementwise, fold, select_rows
 from regraft.ops.shapes import move_axis
@@ -23,69 +23,47 @@ def _shared(name: str) -> Callable[..., Term]:
     return lambda *xs: Term(xs[0].g, elementwise(xs[0].g, name, *(x.value for x in xs)))
 
 
-def _cube_root(x: Term) -> Term:
-    return x.op("Sign") * abs(x).op("Pow", 1 / 3)
-
-
 def _gamma(x: Term) -> Term:
     size = _shared("lgamma")(x).op("Exp")
     return where((x < 0) & (x.op("Floor").op("Mod", 2, fmod=1) != 0), -size, size)
 
 
 _UNARY: dict[str, Callable[[Term], Term]] = {
-    **{name: _shared(name) for name in "abs ceil cos cosh erf exp expm1 floor log log1p reciprocal".split()},
-    **{name: _shared(name) for name in "rsqrt sign sin sinh sqrt square tan".split()},
+    **{name: _shared(name) for name in "abs cbrt ceil cos cosh degrees erf exp expm1 floor log log10 log1p".split()},
+    **{
+        name: _shared(name) for name in "log2 radians reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc".split()
+    },
     **{f"arc{name}": _shared(f"a{name}") for name in "cos cosh sin sinh tan tanh".split()},
-    **dict.fromkeys(["fix", "trunc"], lambda x: where(x < 0, x.op("Ceil"), x.op("Floor"))),
-    "cbrt": _cube_root,
-    "degrees": lambda x: x * (180 / math.pi),
+    "fix": _shared("trunc"),
     "gamma": _gamma,
     "gammaln": _shared("lgamma"),
-    "log10": lambda x: x.op("Log") / math.log(10),
-    "log2": lambda x: x.op("Log") / math.log(2),
-    "negative": lambda x: -x,
-    "radians": lambda x: x * (math.pi / 180),
-    "rcbrt": lambda x: 1 / _cube_root(x),
+    "negative": _shared("neg"),
+    "rcbrt": lambda x: 1 / _shared("cbrt")(x),
     "rint": lambda x: where(x - x.op("Floor") <= x.op("Ceil") - x, x.op("Floor"), x.op("Ceil")),
     "round": _shared("round_half_away"),
-    "tanh": lambda x: x.op("Tanh"),
 }
 mxnet_op.formulas(_UNARY | {f"_npi_{name}": formula for name, formula in _UNARY.items() if "gamma" not in name})
-mxnet_op.formulas(
-    {
-        "_npi_absolute": _UNARY["abs"],
-        "logical_not": lambda x: (x == 0).like(x),
-        "round_ste": _UNARY["round"],
-        "sign_ste": _UNARY["sign"],
-    }
-)
+mxnet_op.formulas({"_npi_absolute": _UNARY["abs"], "round_ste": _UNARY["round"], "sign_ste": _UNARY["sign"]})
+mxnet_op.formulas({"logical_not": lambda x: (x == 0).like(x)})
 mxnet_op.ignore(".*", *_UNARY, "logical_not", "add_n", "where")  # MXNet drops settings where an operator has none
 
-# For each function of two: its operator on equal shapes, the stem of that with a scalar, and its NumPy name.
-_BINARY: dict[str, tuple[str, str, str, Callable[[Term, Term], Term]]] = {
-    "add": ("elemwise_add", "plus", "add", lambda a, b: a + b),
-    "sub": ("elemwise_sub", "minus", "subtract", lambda a, b: a - b),
-    "mul": ("elemwise_mul", "mul", "multiply", lambda a, b: a * b),
-    "div": ("elemwise_div", "div", "true_divide", lambda a, b: a / b),
-} | {
-    name: (f"_{name}", name, name.replace("lesser", "less"), formula)
-    for name, formula in dict[str, Callable[[Term, Term], Term]](
-        mod=lambda a, b: where(b == 0, 0, _shared("floor_mod")(a, where(b == 0, 1, b))),
-        power=lambda a, b: a.op("Pow", b),
-        maximum=larger,
-        minimum=smaller,
-        hypot=lambda a, b: (a * a + b * b).op("Sqrt"),
-        equal=lambda a, b: a == b,
-        not_equal=lambda a, b: a != b,
-        greater=lambda a, b: a > b,
-        greater_equal=lambda a, b: a >= b,
-        lesser=lambda a, b: a < b,
-        lesser_equal=lambda a, b: a <= b,
-        logical_and=lambda a, b: (a != 0) & (b != 0),
-        logical_or=lambda a, b: (a != 0) | (b != 0),
-        logical_xor=lambda a, b: (a != 0) ^ (b != 0),
-    ).items()
+# A function of two has several operators, most of which are named after it. These four have other stems for the
+# operator with a scalar and for the NumPy one.
+_STEMS = {
+    "add": ("plus", "add"),
+    "sub": ("minus", "subtract"),
+    "mul": ("mul", "multiply"),
+    "div": ("div", "true_divide"),
 }
+_COMPARISONS = "equal not_equal greater greater_equal lesser lesser_equal logical_and logical_or logical_xor".split()
+
+
+def _combined(name: str, a: Term, b: Term) -> Term:
+    if name == "mod":
+        return where(b == 0, 0, _shared("floor_mod")(a, where(b == 0, 1, b)))
+    if name.startswith("logical"):
+        a, b = a != 0, b != 0
+    return a.op("Pow", b) if name == "power" else _shared(name.replace("lesser", "less"))(a, b)
 
 
 def _binary(name: str, g: Builder, node: Node, *operands: Value, reverse: bool = False) -> Value:
@@ -95,25 +73,23 @@ def _binary(name: str, g: Builder, node: Node, *operands: Value, reverse: bool =
         if not is_float(dtype) and not (is_int and float(scalar).is_integer()):
             raise RegraftError(f"the fraction {scalar} with an input of {dtype} is not supported")
         operands = (*operands, g.constant(scalar, dtype))
-    elif node.op == _BINARY[name][0]:
+    elif not is_numpy and not node.op.startswith("broadcast"):
         same_shape(g, *operands)
     if is_numpy and name == "div" and not is_float(dtype):
         operands = tuple(g.cast(x, np.float32) for x in operands)
-    y = _BINARY[name][3](*(Term(g, x) for x in (operands[::-1] if reverse else operands))).value
-    return y if is_numpy else g.cast(y, dtype)
+    y = compute(g, partial(_combined, name), *(operands[::-1] if reverse else operands))
+    return g.cast(y, g.dtype(y) if is_numpy else dtype)
 
 
-def _register_binary() -> None:
-    for name, (plain, stem, numpy, _) in _BINARY.items():
-        has_numpy = not name.startswith("logical")
-        mxnet_op(plain, f"broadcast_{name}", f"_{stem}_scalar")(partial(_binary, name))
-        mxnet_op(*[f"_npi_{numpy}", f"_npi_{numpy}_scalar"] * has_numpy)(partial(_binary, name))
-        mxnet_op.ignore(".*", plain, f"broadcast_{name}")
-        if name in ("sub", "div", "mod", "power"):
-            mxnet_op(f"_r{stem}_scalar", f"_npi_r{numpy}_scalar")(partial(_binary, name, reverse=True))
-
-
-_register_binary()
+for _name in (*_STEMS, "mod", "power", "maximum", "minimum", "hypot", *_COMPARISONS):
+    _stem, _numpy = _STEMS.get(_name, (_name, _name.replace("lesser", "less")))
+    _of_tensors = f"elemwise_{_name}" if _name in _STEMS else f"_{_name}", f"broadcast_{_name}"
+    mxnet_op(*_of_tensors, f"_{_stem}_scalar")(partial(_binary, _name))
+    mxnet_op.ignore(".*", *_of_tensors)
+    if not _name.startswith("logical"):
+        mxnet_op(f"_npi_{_numpy}", f"_npi_{_numpy}_scalar")(partial(_binary, _name))
+    if _name in ("sub", "div", "mod", "power"):
+        mxnet_op(f"_r{_stem}_scalar", f"_npi_r{_numpy}_scalar")(partial(_binary, _name, reverse=True))
 
 
 @mxnet_op("add_n")

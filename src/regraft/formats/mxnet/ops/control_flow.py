@@ -11,9 +11,10 @@ from regraft.formats.mxnet.symbol import SUBGRAPHS
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.control_flow import cond, loop
-from regraft.graph.formulas import Term, compute
+from regraft.graph.formulas import Term
 from regraft.ops.operands import scalar
-from regraft.ops.padding import pad_space
+from regraft.ops.padding import pad_rows
+from regraft.ops.recurrent import scan_steps
 
 mxnet_op.ignore("num_outputs", "_cond", "_foreach", "_while_loop")
 
@@ -35,17 +36,16 @@ def for_each(g: Builder, node: Node, *inputs: Value) -> list[Value]:
     """Its inputs are sequences, then states, then the rest. Its results are sequences, and then the last states."""
     (body,), made = node.attr(SUBGRAPHS), integer(node, "num_out_data")
     data, states, rest = (integers(node, name) for name in ("in_data_locs", "in_state_locs", "remain_locs"))
-    start, length = inputs[len(data) : len(data) + len(states)], g.size(inputs[0], 0)
+    sequences, start, others = inputs[: len(data)], inputs[len(data) : len(data + states)], inputs[len(data + states) :]
 
-    def iteration(state: list[Value]) -> list[Value]:
-        given = [*(g.op("Gather", x, state[0]) for x in inputs[: len(data)]), *state[1:], *inputs[len(data + states) :]]
+    def step(time: Value, before: list[Value]) -> list[Value]:
+        given = [*(g.op("Gather", x, time) for x in sequences), *before, *others]
         placed = dict(zip(data + states + rest, given, strict=True))
         results = body([placed[place] for place in range(len(given))])
-        return [g.op("Add", state[0], 1), *results[made:], *results[:made]]
+        return [*results[made:], *results[:made]]
 
-    _, *results = loop(g, [g.constant(0), *start], lambda state: g.op("Less", state[0], length), iteration)
-    stacks = (g.declare(y, (g.shape(inputs[0])[0], *g.shape(y)[1:])) for y in results[len(states) :])
-    return [*stacks, *results[: len(states)]]
+    last, stacks = scan_steps(g, g.size(inputs[0], 0), start, step)
+    return [*stacks, *last]
 
 
 @mxnet_op("_while_loop")
@@ -66,9 +66,5 @@ def while_loop(g: Builder, node: Node, *inputs: Value) -> list[Value]:
         results = body(_chosen(node, "func", current(state)))
         return [g.op("Add", state[0], 1), *results[made:], *results[:made]]
 
-    count, *results = loop(g, [g.constant(0), *(inputs[place] for place in changing)], goes_on, iteration)
-    idle = compute(g, lambda count: most - count, count)
-    stacks = [
-        g.declare(pad_space(g, y, [0], [idle], first=0), (most, *g.shape(y)[1:])) for y in results[len(changing) :]
-    ]
-    return [*stacks, *results[: len(changing)]]
+    _, *results = loop(g, [g.constant(0), *(inputs[place] for place in changing)], goes_on, iteration)
+    return [*(pad_rows(g, y, most) for y in results[len(changing) :]), *results[: len(changing)]]

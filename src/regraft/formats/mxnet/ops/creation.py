@@ -8,12 +8,12 @@ from regraft.core.dataflow import Node
 from regraft.formats.mxnet import mxnet_op
 from regraft.formats.mxnet.inference import SIZE_AXES
 from regraft.formats.mxnet.ops.settings import dtype_of, integer, integers, need
-from regraft.formats.mxnet.ops.shapes import repeated
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
+from regraft.ops.matrices import eye
 from regraft.ops.sampling import draw
-from regraft.ops.shapes import count_to, full, full_like, reshape
+from regraft.ops.shapes import count_to, full, full_like, repeat, reshape
 from regraft.ops.sizes import product
 
 mxnet_op.functions({"zeros_like": lambda g, x: full_like(g, x, 0), "ones_like": lambda g, x: full_like(g, x, 1)})
@@ -36,7 +36,7 @@ def arange(g: Builder, node: Node) -> Value:
     node.ignore("infer_range")
     start, stop = (0, start) if stop is None else (start, stop)
     steps = Term(g, count_to(g, math.ceil((stop - start) / step))).cast(np.float64)
-    return repeated(g, (steps * step + start).cast(dtype_of(node)).value, integer(node, "repeat", 1), 0)
+    return repeat(g, (steps * step + start).cast(dtype_of(node)).value, integer(node, "repeat", 1), 0)
 
 
 @mxnet_op("arange_like")
@@ -48,10 +48,9 @@ def arange_like(g: Builder, node: Node, x: Value) -> Value:
 
 
 @mxnet_op("_eye")
-def eye(g: Builder, node: Node) -> Value:
+def identity_matrix(g: Builder, node: Node) -> Value:
     rows = integer(node, "N")
-    diagonal = Term(g, count_to(g, rows)).op("Unsqueeze", [1]) + integer(node, "k", 0)
-    return (diagonal == count_to(g, integer(node, "M", 0) or rows)).cast(dtype_of(node)).value
+    return eye(g, rows, integer(node, "M", 0) or rows, integer(node, "k", 0)).cast(dtype_of(node)).value
 
 
 @mxnet_op("_random_normal", "_random_normal_like", "_random_uniform", "_random_uniform_like")

@@ -19,17 +19,17 @@ from regraft.ops.sizes import Size, product
 from regraft.ops.slicing import END, part
 
 
-def _halves(g: Builder, boxes: Value) -> list[Term]:
+def half_terms(g: Builder, boxes: Value) -> list[Term]:
     return [Term(g, half) for half in halves(g, boxes)]
 
 
 def _as_corners(g: Builder, boxes: Value) -> Value:
-    centre, size = _halves(g, boxes)
+    centre, size = half_terms(g, boxes)
     return (centre - size / 2).op("Concat", centre + size / 2, axis=-1).value
 
 
 def _as_centres(g: Builder, boxes: Value) -> Value:
-    low, high = _halves(g, boxes)
+    low, high = half_terms(g, boxes)
     return ((low + high) / 2).op("Concat", high - low, axis=-1).value
 
 
@@ -103,11 +103,8 @@ def box_nms(g: Builder, node: Node, x: Value) -> Value:
     *outer, count, width = g.sizes(x)
     need(limit and 0 <= first <= (g.shape(x)[-1] or math.inf) - 4, "topk cannot be 0, nor the box lie outside a row")
     rows = reshape(g, x, [product(g, outer), count, width])
-    scores, background = (
-        Term(g, g.op("Gather", rows, integer(node, "score_index", 1), axis=2)),
-        node.attr("background_id", -1),
-    )
-    valid = scores > node.attr("valid_thresh", 0)
+    scores = Term(g, g.op("Gather", rows, integer(node, "score_index", 1), axis=2))
+    valid, background = scores > node.attr("valid_thresh", 0), node.attr("background_id", -1)
     if label_at >= 0:
         valid &= Term(g, g.op("Gather", rows, label_at, axis=2)) != background
     best = at_most(g, count, limit)
@@ -139,7 +136,7 @@ def box_iou(g: Builder, node: Node, a: Value, b: Value) -> Value:
     if node.choice("format", "corner", "center") == "center":
         a, b = _as_corners(g, a), _as_corners(g, b)
     a = unsqueeze(g, a, range(g.rank(a) - 1, g.rank(a) + g.rank(b) - 2))
-    (low_a, high_a), (low_b, high_b) = _halves(g, a), _halves(g, b)
+    (low_a, high_a), (low_b, high_b) = half_terms(g, a), half_terms(g, b)
 
     def area(low: Term, high: Term) -> Term:
         return larger(high - low, 0).op("ReduceProd", [-1], keepdims=0)

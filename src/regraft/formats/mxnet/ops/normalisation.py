@@ -8,9 +8,9 @@ from regraft.formats.mxnet.ops.settings import flag, integer, need
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term
-from regraft.ops.normalisation import batch_norm, l2_normalise, scale_and_shift, standardise
+from regraft.ops.normalisation import batch_norm, group_norm, l2_normalise, scale_and_shift, standardise
 from regraft.ops.operands import axis_of, ranked
-from regraft.ops.shapes import full_like, move_axis, reshape
+from regraft.ops.shapes import full_like, move_axis
 
 
 def _check_sizes(g: Builder, x: Value, axis: int, *weights: Value) -> None:
@@ -51,16 +51,14 @@ def layer_norm(g: Builder, node: Node, x: Value, scale: Value, shift: Value) -> 
 
 
 @mxnet_op("GroupNorm")
-def group_norm(g: Builder, node: Node, x: Value, scale: Value, shift: Value) -> Value:
+def group_normalisation(g: Builder, node: Node, x: Value, scale: Value, shift: Value) -> Value:
     """MXNet 1 has a scale and a shift for each group, and MXNet 2 for each channel."""
     node.choice("output_mean_var", False)
     groups, eps = integer(node, "num_groups", 1), node.attr("eps", 1e-5)
-    need(groups > 0 and (g.shape(x)[1] or 0) % groups == 0, f"its channels cannot be split into {groups} groups")
-    grouped = reshape(g, x, [g.size(x, 0), groups, -1])
     if g.shape(scale) == (groups,):
-        return reshape(g, g.op("InstanceNormalization", grouped, scale, shift, epsilon=eps), g.sizes(x))
+        return group_norm(g, x, groups, scale, shift, eps=eps)
     _check_sizes(g, x, 1, scale, shift)
-    return scale_and_shift(g, reshape(g, standardise(g, grouped, [2], eps=eps)[0], g.sizes(x)), scale, shift)
+    return scale_and_shift(g, group_norm(g, x, groups, eps=eps), scale, shift)
 
 
 @mxnet_op("L2Normalization")

@@ -10,10 +10,9 @@ from regraft.formats.mxnet import mxnet_op
 from regraft.formats.mxnet.ops.settings import flag, integer, need
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, made_by
-from regraft.graph.control_flow import loop
 from regraft.ops.joining import stack
 from regraft.ops.operands import ranked, within
-from regraft.ops.recurrent import LstmCell, recurrent_layer
+from regraft.ops.recurrent import LstmCell, recurrent_layer, scan_steps
 from regraft.ops.shapes import reshape
 from regraft.ops.slicing import part, reverse
 
@@ -121,10 +120,10 @@ def _projected_steps(g: Builder, x: Value, weights: list[Value], h: Value, cell:
     both = g.transpose(g.op("Concat", kernel, recurrent_kernel, axis=1), [1, 0])
     lstm, projection = LstmCell(both, g.op("Add", *biases), "ifgo"), g.transpose(projection, [1, 0])
 
-    def iteration(state: list[Value]) -> list[Value]:
-        results = lstm.step(g, g.op("Gather", x, state[0]), state[2], state[1])
+    def step(time: Value, before: list[Value]) -> list[Value]:
+        results = lstm.step(g, g.op("Gather", x, time), cell=before[1], h=before[0])
         y = g.op("MatMul", results.h, projection)
-        return [g.op("Add", state[0], 1), y, results.cell, y]
+        return [y, results.cell, y]
 
-    _, h, cell, steps = loop(g, [g.constant(0), h, cell], lambda s: g.op("Less", s[0], g.size(x, 0)), iteration)
-    return [g.declare(steps, (*g.shape(x)[:2], g.shape(projection)[1])), h, cell]
+    last, (steps,) = scan_steps(g, g.size(x, 0), [h, cell], step)
+    return [g.declare(steps, (*g.shape(x)[:2], g.shape(projection)[1])), *last]

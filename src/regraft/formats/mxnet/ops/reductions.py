@@ -7,13 +7,15 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.ops import reductions
 from regraft.ops.operands import axis_of
-from regraft.ops.shapes import full_like, reshape
+from regraft.ops.shapes import along, full_like, reshape
 
 _NUMPY = {"_np_sum": "sum", "_np_prod": "prod", "_np_max": "max", "_np_min": "min", "_npi_mean": "mean"}
 
 
 def _axes(g: Builder, node: Node, x: Value, name: str = "axis") -> list[int]:
-    """No axes means all, even with `exclude`."""
+    """No axes means all, even with `exclude`. Only in the NumPy operators does an empty tuple mean none."""
+    if node.op in _NUMPY and node.attr(name, None) == ():
+        return []
     listed, excluded = {axis_of(g, x, axis) for axis in integers(node, name)}, flag(node, "exclude")
     return [axis for axis in range(g.rank(x)) if not listed or (axis in listed) != excluded]
 
@@ -42,10 +44,8 @@ def moments(g: Builder, node: Node, x: Value) -> list[Value]:
 
 @mxnet_op("_np_cumsum", "cumsum")
 def running_sum(g: Builder, node: Node, x: Value) -> Value:
-    axis, x = node.attr("axis", None), g.cast(x, dtype_of(node, g.dtype(x)))
-    return reductions.running_sum(
-        g, reshape(g, x, [-1]) if axis is None else x, axis or 0, exclusive=False, reverse=False
-    )
+    terms, axis = along(g, g.cast(x, dtype_of(node, g.dtype(x))), node.attr("axis", None))
+    return reductions.running_sum(g, terms, axis, exclusive=False, reverse=False)
 
 
 @mxnet_op("argmax", "argmin", "argmax_channel")
@@ -61,10 +61,9 @@ def arg_extreme(g: Builder, node: Node, x: Value) -> Value:
 
 @mxnet_op("topk", "sort", "argsort")
 def top_k(g: Builder, node: Node, x: Value) -> list[Value]:
-    is_top, axis = node.op == "topk", node.attr("axis", -1)
+    is_top, (terms, axis) = node.op == "topk", along(g, x, node.attr("axis", -1))
     kind = node.choice("ret_typ", "value" if node.op == "sort" else "indices", "value", "indices", "both", "mask")
-    terms = reshape(g, x, [-1]) if axis is None else x
-    count, axis = integer(node, "k", 1) if is_top else 0, axis_of(g, terms, axis or 0)
+    count = integer(node, "k", 1) if is_top else 0
     need(count <= (g.shape(terms)[axis] or count), f"k={count} is more than its axis holds")
     wanted = g.ints([count if count > 0 else g.size(terms, axis)])
     values, places = g.ops("TopK", 2, terms, wanted, axis=axis, largest=not flag(node, "is_ascend", not is_top))

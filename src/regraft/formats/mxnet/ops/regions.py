@@ -6,12 +6,12 @@ import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.formats.mxnet import mxnet_op
-from regraft.formats.mxnet.ops.detection import at_most, cell_grid
+from regraft.formats.mxnet.ops.detection import at_most, cell_grid, half_terms
 from regraft.formats.mxnet.ops.settings import FLOAT, flag, integer, integers, need, numbers
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
-from regraft.ops.detection import best_rows, decode_boxes, first_rows, halves, survivors
+from regraft.ops.detection import best_rows, decode_boxes, first_rows, survivors
 from regraft.ops.operands import ranked
 from regraft.ops.regions import position_sensitive_pool
 from regraft.ops.resize import real_range
@@ -82,13 +82,13 @@ def _candidates(g: Builder, node: Node, scores: Value, offsets: Value, info: Val
     if flag(node, "iou_loss"):
         boxes = anchors + offsets
     else:  # a box includes its last pixel
-        low, high = (Term(g, half) for half in halves(g, anchors.value))
+        low, high = half_terms(g, anchors.value)
         moved = decode_boxes(g, offsets, centres=((low + high) / 2).value, sizes=(high - low + 1).value)
         boxes = Term(g, moved) - _OUTWARDS
     info = unsqueeze(g, g.declare(info, (None, 3)), [1, 2, 3])
     extent, least = (Term(g, g.op("Gather", info, places, axis=4)) for places in ([1, 0, 1, 0], [2]))
     boxes, least = larger(smaller(boxes, extent - 1), 0), least * integer(node, "rpn_min_size", 16)
-    low, high = (Term(g, half) for half in halves(g, boxes.value))
+    low, high = half_terms(g, boxes.value)
     is_small = (high - low + 1).op("ReduceMin", [4]) < least
     is_outside = (cells - (extent / stride).op("Floor")).op("ReduceMax", [4]) >= 0
     boxes = where(is_small, boxes + least * _OUTWARDS, boxes)

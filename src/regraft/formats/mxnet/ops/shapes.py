@@ -11,11 +11,11 @@ from regraft.formats.mxnet.ops.settings import at_least_1d, flag, integer, integ
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import compute
-from regraft.ops import blocks, joining
+from regraft.ops import blocks, joining, shapes
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.operands import axis_of
 from regraft.ops.padding import pad
-from regraft.ops.shapes import broadcast_to, flatten, permute, reshape, squeeze, tile, unsqueeze
+from regraft.ops.shapes import broadcast_to, flatten, permute, reshape, squeeze, unsqueeze
 from regraft.ops.sizes import Size, product
 from regraft.ops.slicing import END, part
 
@@ -105,8 +105,7 @@ def transpose(g: Builder, node: Node, x: Value) -> Value:
 
 @mxnet_op("SwapAxis")
 def swap_axes(g: Builder, node: Node, x: Value) -> Value:
-    a, b = (axis_of(g, x, integer(node, name, 0)) for name in ("dim1", "dim2"))
-    return g.transpose(x, [{a: b, b: a}.get(axis, axis) for axis in range(g.rank(x))])
+    return shapes.swap_axes(g, x, integer(node, "dim1", 0), integer(node, "dim2", 0))
 
 
 @mxnet_op("depth_to_space", "space_to_depth")
@@ -138,24 +137,13 @@ def split(g: Builder, node: Node, x: Value) -> list[Value]:
 
 @mxnet_op("tile")
 def tile_all(g: Builder, node: Node, x: Value) -> Value:
-    counts = integers(node, "reps")
-    x = unsqueeze(g, x, range(len(counts) - g.rank(x)))
-    return tile(g, x, [1] * (g.rank(x) - len(counts)) + list(counts))
-
-
-def repeated(g: Builder, x: Value, count: int, axis: int) -> Value:
-    if count == 1:
-        return x
-    sizes = g.sizes(x)
-    y = tile(g, unsqueeze(g, x, [axis + 1]), [count if other == axis + 1 else 1 for other in range(len(sizes) + 1)])
-    return reshape(g, y, [*sizes[:axis], product(g, [sizes[axis], count]), *sizes[axis + 1 :]])
+    return shapes.numpy_tile(g, x, integers(node, "reps"))
 
 
 @mxnet_op("repeat")
 def repeat(g: Builder, node: Node, x: Value) -> Value:
-    axis = node.attr("axis", None)
-    x = reshape(g, x, [-1]) if axis is None else x
-    return repeated(g, x, integer(node, "repeats"), axis_of(g, x, axis or 0))
+    x, axis = shapes.along(g, x, node.attr("axis", None))
+    return shapes.repeat(g, x, integer(node, "repeats"), axis)
 
 
 @mxnet_op("broadcast_to", "broadcast_axis", "broadcast_like")

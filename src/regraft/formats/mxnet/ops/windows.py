@@ -15,13 +15,14 @@ from regraft.formats.mxnet.ops.settings import flag, integer, integers, need
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger
-from regraft.ops.convolution import convolve
+from regraft.ops.convolution import convolve, convolve_transposed
 from regraft.ops.deformable import deformable_convolution
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
 from regraft.ops.operands import limits, ranked, within
 from regraft.ops.padding import crop_space, pad_space
 from regraft.ops.pooling import adaptive_average_pool, average_pool, ceil_overhang, max_pool, with_overhang
 from regraft.ops.shapes import full
+from regraft.ops.sizes import known_size
 from regraft.ops.windows import padded, spatial_sizes
 
 
@@ -33,7 +34,7 @@ def _layout(node: Node) -> Layout:
 def _window(node: Node) -> Window:
     kernel, strides, dilations, pads = (integers(node, name) for name in ("kernel", "stride", "dilate", "pad"))
     need(kernel and {len(strides), len(dilations), len(pads)} <= {0, len(kernel)}, "its settings differ in length")
-    need(min(kernel + strides + dilations) > 0 <= min(pads, default=0), "a size of its window is not positive")
+    need(min(kernel + strides + dilations) > 0 and min(pads, default=0) >= 0, "a size of its window is not positive")
     return Window.of(kernel, strides=strides, dilations=dilations, before=pads)
 
 
@@ -59,42 +60,32 @@ def deconvolution(g: Builder, node: Node, x: Value, kernel: Value, bias: Value |
     x, kernel = (layout.enter(g, operand, window.rank + 2) for operand in (x, kernel))
     channels = g.shape(g.declare(kernel, (None, integer(node, "num_filter") // groups, *window.kernel)))[0]
     sizes = g.shape(g.declare(x, (None, channels, *(None,) * window.rank)))[2:]
-    pads, extra = window.before, integers(node, "adj", *[0] * window.rank)[: window.rank]
+    extra = integers(node, "adj")[: window.rank]
     if any(target := integers(node, "target_shape")):
-        need(None not in sizes, "with a target_shape, its input's sizes must be fixed with --shape")
-        axes = zip(sizes, window.strides, window.spans, target, strict=True)
-        excess = [stride * ((size or 0) - 1) + span - wanted for size, stride, span, wanted in axes]
+        known = [known_size(size, "with a target_shape, its input's sizes") for size in sizes]
+        axes = zip(known, window.strides, window.spans, target, strict=True)
+        excess = [stride * (size - 1) + span - wanted for size, stride, span, wanted in axes]
         need(min(excess) >= 0, "its target_shape is too large")
-        pads, extra = tuple((cells + 1) // 2 for cells in excess), tuple(cells % 2 for cells in excess)
-    after = [pad - cells for pad, cells in zip(pads, extra, strict=True)]
-    y = g.op(
-        "ConvTranspose",
-        x,
-        kernel,
-        _checked_bias(g, node, bias, no_bias=True),
-        group=groups,
-        kernel_shape=window.kernel,
-        strides=window.strides,
-        dilations=window.dilations,
-        pads=[*pads, *(max(cells, 0) for cells in after)],
-        output_padding=[max(-cells, 0) for cells in after] if min(after) < 0 else None,
+        window, extra = replace(window, pads=tuple(((cells + 1) // 2, cells // 2) for cells in excess)), ()
+    bias = _checked_bias(g, node, bias, no_bias=True)
+    y = convolve_transposed(
+        g, x, kernel, bias, window=window, layout=CHANNELS_FIRST, kernel_layout="iohw", groups=groups, extra=extra
     )
     return layout.leave(g, y)
 
 
 @mxnet_op("DeformableConvolution", "ModulatedDeformableConvolution")
 def deformable(g: Builder, node: Node, x: Value, offsets: Value, *rest: Value) -> Value:
-    mask, kernel, bias = (*(() if node.op.startswith("Modulated") else (None,)), *rest, None)[:3]
+    mask, (kernel, *bias) = (rest[0], rest[1:]) if node.op.startswith("Modulated") else (None, rest)
     window, groups = _window(node), integer(node, "num_group", 1)
-    need(kernel is not None and window.rank == 2 and _layout(node) is CHANNELS_FIRST, "it must be on NCHW images")
-    assert kernel is not None
+    need(window.rank == 2 and _layout(node) is CHANNELS_FIRST, "it must be on NCHW images")
     node.ignore("im2col_step")
     return deformable_convolution(
         g,
         ranked(g, x, 4),
         offsets,
         g.declare(kernel, (integer(node, "num_filter"), None, *window.kernel)),
-        _checked_bias(g, node, bias),
+        _checked_bias(g, node, bias[0] if bias else None),
         mask=mask,
         window=window,
         groups=groups,

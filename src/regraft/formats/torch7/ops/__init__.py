@@ -3,10 +3,10 @@
 A network is always evaluated, whatever its `train` says. A cudnn class runs as its nn twin.
 """
 
+from regraft.core.op_tables import import_modules
 from regraft.formats.torch7 import torch7_layer
-from regraft.formats.torch7.ops import activations, convolution, dense, images, normalisation, pooling, shapes, tables
 
-__all__ = ["activations", "convolution", "dense", "images", "normalisation", "pooling", "shapes", "tables"]
+import_modules(__name__)
 
 _TWINS = """BatchNormalization LogSoftMax ReLU Sigmoid SoftMax SpatialAveragePooling SpatialBatchNormalization
     SpatialConvolution SpatialCrossMapLRN SpatialDilatedConvolution SpatialFullConvolution SpatialLogSoftMax

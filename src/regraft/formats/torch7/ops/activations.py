@@ -1,6 +1,7 @@
 """Modules that work on each value alone, and softmaxes."""
 
 from collections.abc import Callable
+from functools import partial
 
 from regraft.core.errors import RegraftError
 from regraft.formats.torch7 import torch7_layer
@@ -8,7 +9,7 @@ from regraft.formats.torch7.module import Module
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
-from regraft.ops.joining import split
+from regraft.ops.activations import ACTIVATIONS, glu, hard_shrink, soft_shrink
 from regraft.ops.normalisation import per_channel
 from regraft.ops.shapes import flatten, reshape
 
@@ -39,9 +40,10 @@ _FORMULAS: dict[str, Callable[[Term, Module], Term]] = {
     "nn.Dropout nn.SpatialDropout nn.VolumetricDropout": _dropout,
     "nn.ELU": lambda x, m: x.op("Elu", alpha=m.attr("alpha")),
     "nn.Exp": lambda x, m: x.op("Exp"),
-    "nn.HardShrink": lambda x, m: where(abs(x) > m.attr("lambda"), x, 0),
+    "nn.GatedLinearUnit": lambda x, m: glu(x, m.axis(x.value, "dim") if "dim" in m.fields else -1),
+    "nn.HardShrink": lambda x, m: hard_shrink(x, m.attr("lambda")),
     "nn.Log": lambda x, m: x.op("Log"),
-    "nn.LogSigmoid": lambda x, m: -(-x).op("Softplus"),
+    "nn.LogSigmoid": lambda x, m: ACTIVATIONS["log_sigmoid"](x),
     "nn.MulConstant": lambda x, m: x * m.attr("constant_scalar"),
     "nn.Power": lambda x, m: x.op("Pow", m.g.constant(m.attr("pow"), m.g.dtype(x.value))),
     "nn.ReLU nn.Threshold": _threshold,
@@ -49,23 +51,23 @@ _FORMULAS: dict[str, Callable[[Term, Module], Term]] = {
     "nn.RReLU": lambda x, m: x.op("LeakyRelu", alpha=(m.attr("lower") + m.attr("upper")) / 2),
     "nn.Sigmoid": lambda x, m: x.op("Sigmoid"),
     "nn.SoftPlus": _softplus,
-    "nn.SoftShrink": lambda x, m: x - x.op("Clip", -m.attr("lambda"), m.attr("lambda")),
+    "nn.SoftShrink": lambda x, m: soft_shrink(x, m.attr("lambda")),
     "nn.SoftSign": lambda x, m: x.op("Softsign"),
     "nn.Sqrt": lambda x, m: x.op("Sqrt"),
     "nn.Square": lambda x, m: x * x,
     "nn.Tanh": lambda x, m: x.op("Tanh"),
-    "nn.TanhShrink": lambda x, m: x - x.op("Tanh"),
+    "nn.TanhShrink": lambda x, m: ACTIVATIONS["tanh_shrink"](x),
     "nn.WhiteNoise": lambda x, m: x + m.attr("mean"),
     "w2nn.InplaceClip01": lambda x, m: x.op("Clip", 0, 1),
 }
 
 
-def _register(kinds: str, formula: Callable[[Term, Module], Term]) -> None:
-    torch7_layer(*kinds.split())(lambda g, m, x: formula(Term(g, x), m).value)
+def _by_formula(formula: Callable[[Term, Module], Term], g: Builder, m: Module, x: Value) -> Value:
+    return formula(Term(g, x), m).value
 
 
 for _kinds, _formula in _FORMULAS.items():
-    _register(_kinds, _formula)
+    torch7_layer(*_kinds.split())(partial(_by_formula, _formula))
 
 
 @torch7_layer("nn.LeakyReLU", "w2nn.LeakyReLU")
@@ -84,12 +86,6 @@ def prelu(g: Builder, m: Module, x: Value) -> Value:
 @torch7_layer("nn.CReLU")
 def concatenated_relu(g: Builder, m: Module, x: Value) -> Value:
     return g.op("Relu", g.op("Concat", x, g.op("Neg", x), axis=int(g.rank(x) == m.attr("nInputDims") + 1)))
-
-
-@torch7_layer("nn.GatedLinearUnit")
-def gated_linear_unit(g: Builder, m: Module, x: Value) -> Value:
-    value, gate = split(g, x, 2, axis=m.axis(x, "dim") if "dim" in m.fields else -1)
-    return g.op("Mul", value, g.op("Sigmoid", gate))
 
 
 @torch7_layer("nn.LogSoftMax", "nn.SoftMax", "nn.SoftMin", "nn.SpatialLogSoftMax", "nn.SpatialSoftMax")

@@ -1,5 +1,7 @@
 """Convolutions. Their fields name the width first, and their kernels may be stored as matrices."""
 
+from functools import partial
+
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.formats.torch7 import torch7_layer
@@ -71,28 +73,25 @@ def full_convolution(g: Builder, m: Module, x: Value, like: Value | None = None)
     if "pW" in m.fields and "adjW" not in m.fields:
         raise RegraftError("it has the layout of 2015, in which its kernel's axes had another order")
     window, kernel = window_of(m), _connected_kernel(g, m) if "connTable" in m.fields else m.weight()
-    margins = [span - 2 * pad for span, pad in zip(window.spans, window.before, strict=True)]
-    extras: list[Size] = [*m.per_axis("adj", 0)]
-    if like is not None:
-        axes = zip(g.sizes(like)[-window.rank :], margins, window.strides, strict=True)
-        extras = [compute(g, lambda size, margin, stride: (size - margin) % stride, *axis) for axis in axes]
+    spread = partial(convolve_transposed, window=window, layout=CHANNELS_FIRST, kernel_layout="iohw")
 
-    def spread(x: Value) -> Value:
-        axes = zip(g.sizes(x)[2:], window.strides, margins, extras, strict=True)
-        sizes = [compute(g, lambda n, stride, margin, extra: (n - 1) * stride + margin + extra, *axis) for axis in axes]
-        return convolve_transposed(
-            g,
-            x,
-            kernel,
-            m.optional("bias"),
-            window=window,
-            layout=CHANNELS_FIRST,
-            kernel_layout="iohw",
-            groups=m.attr("groups", 1),
-            sizes=sizes if any(extras) else (),
+    def enlarge(x: Value) -> Value:
+        sizes = [] if like is None else _sizes_like(g, x, like, window)
+        return spread(
+            g, x, kernel, m.optional("bias"), groups=m.attr("groups", 1), sizes=sizes, extra=m.per_axis("adj", 0)
         )
 
-    return m.batched(x, spread)
+    return m.batched(x, enlarge)
+
+
+def _sizes_like(g: Builder, x: Value, like: Value, window: Window) -> list[Size]:
+    """The least sizes that fit, each with the `adj` that would bring it to that of `like`."""
+    margins = [span - 2 * pad for span, pad in zip(window.spans, window.before, strict=True)]
+    axes = zip(g.sizes(x)[2:], g.sizes(like)[-window.rank :], window.strides, margins, strict=True)
+    return [
+        compute(g, lambda n, goal, step, margin: (n - 1) * step + margin + (goal - margin) % step, *axis)
+        for axis in axes
+    ]
 
 
 @torch7_layer("nn.SpatialConvolutionLocal")
@@ -107,9 +106,8 @@ def temporal_convolution(g: Builder, m: Module, x: Value) -> Value:
     """cudnn's keeps a spatial convolution's fields, with the time as the height."""
     letter = "H" if "kH" in m.fields else "W"
     window = Window.of([m.attr(f"k{letter}")], strides=[m.attr(f"d{letter}")], before=[m.attr("padH", 0)])
-    kernel = along_time(
-        g, reshape(g, m.weight(), [m.attr("outputFrameSize"), *window.kernel, m.attr("inputFrameSize")])
-    )
+    stored = [m.attr("outputFrameSize"), *window.kernel, m.attr("inputFrameSize")]
+    kernel = along_time(g, reshape(g, m.weight(), stored))
     return along_time(g, m.batched(along_time(g, x), lambda x: convolved(g, x, kernel, m.optional("bias"), window)))
 
 

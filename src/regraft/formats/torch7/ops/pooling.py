@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.formats.torch7 import torch7_layer
 from regraft.formats.torch7.module import Module
@@ -18,7 +17,7 @@ from regraft.ops.indexing import scatter_into_zeros
 from regraft.ops.layout import CHANNELS_FIRST
 from regraft.ops.normalisation import scale_and_shift
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import product
+from regraft.ops.sizes import known_size, product
 from regraft.ops.slicing import part
 from regraft.ops.windows import padded
 
@@ -53,10 +52,8 @@ def temporal_max_pooling(g: Builder, m: Module, x: Value) -> Value:
 @torch7_layer("nn.TemporalDynamicKMaxPooling")
 def k_max_pooling(g: Builder, m: Module, x: Value) -> Value:
     """Each feature's largest values, in their order in time."""
-    share, length = m.attr("factor"), g.shape(x)[-2]
-    if share and length is None:
-        raise RegraftError("the number of frames must be known before the run", "fix the inputs with --shape")
-    count = max(m.attr("minK"), math.ceil(share * (length or 0)))
+    share = m.attr("factor")
+    count = max(m.attr("minK"), share and math.ceil(share * known_size(g.shape(x)[-2], "the number of frames")))
     _, frames = g.ops("TopK", 2, x, [count], axis=-2)
     in_order, _ = g.ops("TopK", 2, frames, [count], axis=-2, largest=0)
     return g.op("GatherElements", x, in_order, axis=-2)

@@ -15,7 +15,7 @@ from regraft.graph.common import Value
 from regraft.graph.formulas import compute
 from regraft.ops.padding import pad_space
 from regraft.ops.shapes import flatten, full, reshape, squeeze, unsqueeze
-from regraft.ops.sizes import product
+from regraft.ops.sizes import known_size, product
 from regraft.ops.slicing import END, part, slice_by_size
 
 
@@ -68,6 +68,8 @@ def inception(g: Builder, m: Module, x: Value, given: Value | None = None) -> Va
 def squeezing(g: Builder, m: Module, x: Value) -> Value:
     has_batch = g.rank(x) - 1 == m.attr("numInputDims", None)
     axes = [m.axis(x, "dim", "numInputDims")] if "dim" in m.fields else range(has_batch, g.rank(x))
+    for axis in filter(None, axes):
+        known_size(g.shape(x)[axis], "each size that it may drop")
     ones = [axis for axis in axes if g.shape(x)[axis] == 1][: g.rank(x) - 1]
     return squeeze(g, x, ones) if ones else x
 

@@ -2,7 +2,6 @@
 
 import functools
 
-from regraft.core.errors import RegraftError
 from regraft.formats.torch7 import torch7_layer
 from regraft.formats.torch7.module import Module
 from regraft.formats.torch7.ops.dense import norm
@@ -14,6 +13,7 @@ from regraft.ops.dense import matmul
 from regraft.ops.joining import stack, unstack
 from regraft.ops.padding import pad_space
 from regraft.ops.shapes import reshape, squeeze, unsqueeze
+from regraft.ops.sizes import known_size
 
 
 def _shaped_like(g: Builder, x: Value, first: Value) -> Value:
@@ -60,9 +60,7 @@ def depth_concat(g: Builder, m: Module, *xs: Value) -> Value:
 @torch7_layer("nn.SplitTable")
 def split_table(g: Builder, m: Module, x: Value) -> list[Value]:
     axis = m.axis(x, "dimension")
-    if (count := g.shape(x)[axis]) is None:
-        raise RegraftError("the size that it splits must be known before the run", "fix the inputs with --shape")
-    return unstack(g, x, count, axis=axis)
+    return unstack(g, x, known_size(g.shape(x)[axis], "the size that it splits"), axis=axis)
 
 
 @torch7_layer("nn.CosineDistance", "nn.DotProduct", "nn.PairwiseDistance")

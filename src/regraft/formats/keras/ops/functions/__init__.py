@@ -3,17 +3,6 @@
 Each module has one subject, for TensorFlow's functions and for Keras 3's. `tables` says how they are called.
 """
 
-from regraft.formats.keras.ops.functions import (  # noqa: F401
-    colours,
-    elementwise,
-    graph_ops,
-    images,
-    indexing,
-    matrices,
-    networks,
-    reductions,
-    shapes,
-    signals,
-    warping,
-    windows,
-)
+from regraft.core.op_tables import import_modules
+
+import_modules(__name__)

@@ -12,18 +12,17 @@ from numpy.typing import DTypeLike
 from regraft.core.dtypes import DType, is_float
 from regraft.core.errors import RegraftError
 from regraft.formats.keras.reading.network import Json, leaves
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import FLOAT, INT, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, plain
-from regraft.ops import spectra
+from regraft.ops import shapes, spectra
 from regraft.ops.joining import stack
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
 from regraft.ops.operands import axis_of, integers, vector
 from regraft.ops.sizes import Size, number
 
 T = TypeVar("T")
-FLOAT, INT = np.dtype(np.float32), np.dtype(np.int32)
 
 
 def tensor(g: Builder, x: Json, dtype: DTypeLike | None = None) -> Value:
@@ -94,9 +93,7 @@ def axes_of(g: Builder, x: Value, axis: Json) -> list[int]:
 
 
 def along(g: Builder, x: Json, axis: Json) -> tuple[Value, int]:
-    """As in NumPy, an axis of None means that of the flattened tensor."""
-    x = tensor(g, x)
-    return (flat(g, x), 0) if axis is None else (x, axis_of(g, x, axis))
+    return shapes.along(g, tensor(g, x), axis)
 
 
 def size_of(g: Builder, given: Json) -> Size:

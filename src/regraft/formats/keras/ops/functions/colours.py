@@ -7,18 +7,13 @@ import numpy as np
 
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
-from regraft.formats.keras.ops.functions.arguments import (
-    FLOAT,
-    floating,
-    operand,
-    tensor,
-)
+from regraft.formats.keras.ops.functions.arguments import floating, operand, tensor
 from regraft.formats.keras.ops.functions.elementwise import saturate_cast
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
 from regraft.formats.keras.ops.functions.images import in_layout
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json, Version
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import FLOAT, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger

@@ -8,10 +8,10 @@ import numpy as np
 
 from regraft.core.dtypes import DType, is_float
 from regraft.core.errors import RegraftError
-from regraft.formats.keras.ops.functions.arguments import FLOAT, INT, alike, floating, operand, promoted, tensor, typed
+from regraft.formats.keras.ops.functions.arguments import alike, floating, operand, promoted, tensor, typed
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import FLOAT, INT, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, log1p, smaller, where
@@ -21,7 +21,7 @@ from regraft.ops.indexing import true_places
 from regraft.ops.joining import stack, unstack
 from regraft.ops.operands import limits
 from regraft.ops.shapes import full_like
-from regraft.ops.special_functions import atan2, erfinv
+from regraft.ops.special_functions import atan2, erfinv, is_negative
 
 
 def _on_each(name: str, *xs: Term) -> Term:
@@ -31,8 +31,8 @@ def _on_each(name: str, *xs: Term) -> Term:
     return Term(g, spectra.magnitude(g, *values) if name == "abs" else spectra.complex_arithmetic(g, name, *values))
 
 
-def _named(same: str, **renamed: str) -> dict[str, Callable[..., Term]]:
-    """The framework's names, with the formulas of `elementwise`."""
+def _named(same: str = "", **renamed: str) -> dict[str, Callable[..., Term]]:
+    """The framework's names, with the formulas of `elementwise`. `same` lists those that it has under that name."""
     names = {name: name for name in same.split()} | renamed
     return {theirs: functools.partial(_on_each, ours) for theirs, ours in names.items()}
 
@@ -51,11 +51,6 @@ def _conjugate(x: Term) -> Term:
     return Term(x.g, spectra.complex_of(x.g, real.value, (-imaginary).value)) if _dtype(x).kind == "c" else x
 
 
-def _is_negative(x: Term) -> Term:
-    """Also -0."""
-    return (x < 0) | (1 / x < 0)
-
-
 def _log_add_exp(a: Term, b: Term) -> Term:
     return where(a == b, a + math.log(2), larger(a, b) + log1p((-abs(a - b)).op("Exp")))
 
@@ -65,11 +60,6 @@ def _exact_floor_divide(a: Term, b: Term) -> Term:
     if not is_float(_dtype(a)):
         return _on_each("floor_div", a, b)
     return where(b == 0, a / b, ((a - _on_each("floor_mod", a, b)) / b).op("Round"))
-
-
-def _hypot(a: Term, b: Term) -> Term:
-    x, y = a.cast(np.float64), b.cast(np.float64)
-    return (x * x + y * y).op("Sqrt").like(a)
 
 
 def _skipping_nan(op: str, a: Term, b: Term) -> Term:
@@ -97,14 +87,13 @@ _MATH: dict[str, Callable[..., Term]] = {
     **_named("is_finite is_inf is_nan logical_not reciprocal rint rsqrt sign sin sinh sqrt square tan"),
     **_named("add equal greater greater_equal less less_equal logical_and logical_or maximum minimum not_equal pow"),
     **_named("squared_difference xdivy xlog1py xlogy", negative="neg", round="rint", subtract="sub", multiply="mul"),
-    **_named("", divide_no_nan="div_no_nan", multiply_no_nan="mul_no_nan", scalar_mul="mul"),
-    **_named("", floordiv="floor_div", floormod="floor_mod", mod="floor_mod"),
+    **_named("logical_xor", divide_no_nan="div_no_nan", multiply_no_nan="mul_no_nan", scalar_mul="mul"),
+    **_named(floordiv="floor_div", floormod="floor_mod", mod="floor_mod"),
     **_COMPLEX,
     "atan2": atan2,
     "divide": _true_divide,
     "erfcinv": lambda x: erfinv(1 - x),
     "erfinv": erfinv,
-    "logical_xor": lambda a, b: a ^ b,
     "ndtri": lambda x: erfinv(2 * x - 1) * math.sqrt(2),
     "reciprocal_no_nan": lambda x: where(x == 0, 0, 1 / x),
     "truediv": _true_divide,
@@ -113,7 +102,7 @@ _BITWISE = _named("bitwise_and bitwise_or bitwise_xor left_shift right_shift", i
 _TENSORFLOW: dict[str, Callable[..., Term]] = {
     **{f"math.{name}": formula for name, formula in _MATH.items()},
     **{f"bitwise.{name}": formula for name, formula in _BITWISE.items()},
-    **_named("", realdiv="div", truncatediv="truncate_div", truncatemod="truncate_mod"),
+    **_named(realdiv="div", truncatediv="truncate_div", truncatemod="truncate_mod"),
     "__operators__.add": _MATH["add"],
     "compat.v1.div": lambda a, b: _on_each("floor_div" if _dtype(a).kind in "iu" else "div", a, b),
     "compat.v1.floor_div": _MATH["floordiv"],
@@ -121,7 +110,7 @@ _TENSORFLOW: dict[str, Callable[..., Term]] = {
 
 
 def _with_one_dtype(formula: Callable[..., Term]) -> Function:
-    """The second operand is called `x` where the first is not."""
+    """TensorFlow calls the second operand `y`, or `x` if the first is `y`, as in atan2."""
 
     def function(g: Builder, first: Json, /, x: Json = None, y: Json = None) -> Term:
         given = [item for item in (first, x, y) if item is not None]
@@ -206,12 +195,13 @@ def _complex(g: Builder, real: Value, imaginary: Value) -> Value:
 # Keras 3
 
 _OF_ANY_NUMBER: dict[str, Callable[..., Term]] = {
-    **_named("", Abs="abs", Absolute="abs", Negative="neg", Sign="sign", Square="square", Power="pow", Mod="floor_mod"),
-    **_named("", Subtract="sub", Fmod="truncate_mod", Equal="equal", NotEqual="not_equal", Less="less"),
-    **_named("", LessEqual="less_equal", Greater="greater", GreaterEqual="greater_equal", Maximum="maximum"),
-    **_named("", Minimum="minimum", BitwiseAnd="bitwise_and", BitwiseOr="bitwise_or", BitwiseXor="bitwise_xor"),
-    **_named("", BitwiseInvert="bitwise_not", BitwiseNot="bitwise_not", LeftShift="left_shift"),
-    **_named("", BitwiseLeftShift="left_shift", RightShift="right_shift", BitwiseRightShift="right_shift"),
+    **_named(Abs="abs", Absolute="abs", Negative="neg", Sign="sign", Square="square", Power="pow", Mod="floor_mod"),
+    **_named(Subtract="sub", Fmod="truncate_mod", Equal="equal", NotEqual="not_equal", Less="less"),
+    **_named(LessEqual="less_equal", Greater="greater", GreaterEqual="greater_equal", Maximum="maximum"),
+    **_named(Minimum="minimum", BitwiseAnd="bitwise_and", BitwiseOr="bitwise_or", BitwiseXor="bitwise_xor"),
+    **_named(BitwiseInvert="bitwise_not", BitwiseNot="bitwise_not", LeftShift="left_shift"),
+    **_named(Trunc="trunc"),
+    **_named(BitwiseLeftShift="left_shift", RightShift="right_shift", BitwiseRightShift="right_shift"),
     **{name.title(): formula for name, formula in _COMPLEX.items() if name != "angle"},
     "Add": lambda a, b: a | b if _dtype(a).kind == "b" else _on_each("add", a, b),
     "Conjugate": _conjugate,
@@ -219,32 +209,25 @@ _OF_ANY_NUMBER: dict[str, Callable[..., Term]] = {
     "Fmax": functools.partial(_skipping_nan, "Max"),
     "Fmin": functools.partial(_skipping_nan, "Min"),
     "Multiply": lambda a, b: a & b if _dtype(a).kind == "b" else _on_each("mul", a, b),
-    "Trunc": lambda x: x.op("Sign") * abs(x).op("Floor") if is_float(_dtype(x)) else x,
 }
 _OF_FLOATS: dict[str, Callable[..., Term]] = {
     **{name.title(): _MATH[name] for name in "angle ceil cos cosh erf erfc erfinv exp expm1 floor lgamma log".split()},
     **{name.title(): _MATH[name] for name in "reciprocal rsqrt sin sinh sqrt tan".split()},
     **{f"Arc{name}": _MATH[f"a{name}"] for name in "cos cosh sin sinh tan tan2 tanh".split()},
-    **_named("", Divide="div", TrueDivide="div", DivideNoNan="div_no_nan", Fabs="abs", FloatPower="pow"),
-    **_named("", Isfinite="is_finite", Isinf="is_inf", Isnan="is_nan", Log1p="log1p"),
-    "Cbrt": lambda x: x.op("Sign") * abs(x).op("Pow", 1 / 3),
-    "Copysign": lambda a, b: where(_is_negative(b), -abs(a), abs(a)),
-    "Deg2rad": lambda x: x * (math.pi / 180),
+    **_named(Divide="div", TrueDivide="div", DivideNoNan="div_no_nan", Fabs="abs", FloatPower="pow"),
+    **_named(Isfinite="is_finite", Isinf="is_inf", Isnan="is_nan", Log1p="log1p", Tanh="tanh"),
+    **_named(Cbrt="cbrt", Deg2rad="radians", Rad2deg="degrees", Hypot="hypot", Log10="log10", Log2="log2"),
+    "Copysign": lambda a, b: where(is_negative(b), -abs(a), abs(a)),
     "Exp2": lambda x: (x * math.log(2)).op("Exp"),
     "Heaviside": lambda a, b: where(a == 0, b, (a > 0).like(a)),
-    "Hypot": _hypot,
     "Isneginf": lambda x: x == -np.inf,
     "Isposinf": lambda x: x == np.inf,
     "Isreal": lambda x: _parts(x)[1] == 0,
     "Ldexp": lambda a, b: a * operand(a.g, 2, _dtype(a)).op("Pow", b),
-    "Log10": lambda x: x.op("Log") / math.log(10),
-    "Log2": lambda x: x.op("Log") / math.log(2),
     "Logaddexp": _log_add_exp,
     "Logaddexp2": lambda a, b: _log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2),
-    "Rad2deg": lambda x: x * (180 / math.pi),
-    "Signbit": _is_negative,
+    "Signbit": is_negative,
     "Sinc": lambda x: where(x == 0, 1, (x * math.pi).op("Sin") / (x * math.pi)),
-    "Tanh": lambda x: x.op("Tanh"),
 }
 _OF_TRUTHS = {f"Logical{name.title()}": _MATH[f"logical_{name}"] for name in ("and", "not", "or", "xor")}
 

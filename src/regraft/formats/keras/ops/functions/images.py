@@ -8,26 +8,20 @@ import numpy as np
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.formats.keras.ops import resizing
-from regraft.formats.keras.ops.functions.arguments import (
-    FLOAT,
-    chosen,
-    layout_of,
-    operand,
-    shape_of,
-    size_of,
-    tensor,
-)
+from regraft.formats.keras.ops.functions.arguments import chosen, layout_of, operand, shape_of, size_of, tensor
 from regraft.formats.keras.ops.functions.elementwise import saturate_cast
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.ops.resizing import on_images, resize_images
 from regraft.formats.keras.reading.network import Json, Version
+from regraft.formats.keras.reading.values import FLOAT
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, smaller
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.padding import pad
 from regraft.ops.resize import image_size, real_size
+from regraft.ops.shapes import swap_axes
 from regraft.ops.sizes import Size
 from regraft.ops.slicing import END, part, reverse
 
@@ -171,7 +165,7 @@ def sobel_edges(g: Builder, x: Value) -> Value:
 def rotate(g: Builder, x: Value, k: int = 1, axes: Sequence[int] = (0, 1)) -> Value:
     first, second = (axis % g.rank(x) for axis in axes)
     y = reverse(g, x, [[], [second], [first, second], [first]][k % 4])
-    return g.transpose(y, [{first: second, second: first}.get(n, n) for n in range(g.rank(x))]) if k % 2 else y
+    return swap_axes(g, y, first, second) if k % 2 else y
 
 
 @tf_function("image.crop_and_resize")

@@ -6,7 +6,6 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.keras.ops.functions.arguments import (
-    INT,
     alike,
     along,
     axes_of,
@@ -24,7 +23,7 @@ from regraft.formats.keras.ops.functions.arguments import (
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import INT, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, larger, smaller, where

@@ -1,7 +1,6 @@
 """Products, diagonals and linear algebra."""
 
 import functools
-import string
 
 import numpy as np
 
@@ -16,16 +15,15 @@ from regraft.formats.keras.ops.functions.arguments import (
     tensor,
 )
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
-from regraft.formats.keras.ops.functions.shapes import swap_axes
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.ops import dense
-from regraft.ops.matrices import Band, band_part, grid
+from regraft.ops.matrices import Band, band_part, eye, grid
 from regraft.ops.operands import within
-from regraft.ops.shapes import move_axis, reshape, unsqueeze
+from regraft.ops.shapes import move_axis, reshape, swap_axes, unsqueeze
 from regraft.ops.sizes import product
 
 
@@ -57,14 +55,7 @@ def matmul(
 def tensordot(g: Builder, a: Json, b: Json, axes: Json = 2) -> Value:
     a, b = _common(g, a, b)
     pairs = (list(range(-axes, 0)), list(range(axes))) if isinstance(axes, int) else axes
-    summed = [axes_of(g, x, given) for x, given in zip((a, b), pairs, strict=True)]
-    if summed == [[g.rank(a) - 1], [0]] and g.rank(b) == 2:
-        return g.op("MatMul", a, b)
-    left, right = string.ascii_lowercase[: g.rank(a)], list(string.ascii_lowercase[g.rank(a) :][: g.rank(b)])
-    for first, second in zip(*summed, strict=True):
-        right[second] = left[first]
-    kept = "".join(label for label in [*left, *right] if (label in left) != (label in right))
-    return dense.einsum(g, f"{left},{''.join(right)}->{kept}", a, b)
+    return dense.tensordot(g, a, b, axes_of(g, a, pairs[0]), axes_of(g, b, pairs[1]))
 
 
 def _dot(axis: int, g: Builder, x1: Json, x2: Json) -> Value:
@@ -146,11 +137,14 @@ def correlation(g: Builder, x: Value) -> Term:
     return y / spread / spread.op("Unsqueeze", [1])
 
 
+def _identity_like(g: Builder, x: Value) -> Value:
+    return eye(g, g.size(x, -2), g.size(x, -1)).cast(g.dtype(x)).op("Expand", g.op("Shape", x)).value
+
+
 @keras_op("MatrixPower")
 def matrix_power(g: Builder, x: Value, n: int) -> Value:
     base = graph_op(g, "MatrixInverse", x)[0] if n < 0 else x
-    row, column = grid(g, g.size(x, -2), g.size(x, -1))
-    y = g.op("Expand", (row == column).cast(g.dtype(x)).value, g.op("Shape", x))
+    y = _identity_like(g, x)
     for bit in range(within("n", abs(n), 0, 1 << 31).bit_length()):
         y, base = g.op("MatMul", y, base) if abs(n) >> bit & 1 else y, g.op("MatMul", base, base)
     return y
@@ -158,9 +152,7 @@ def matrix_power(g: Builder, x: Value, n: int) -> Value:
 
 @keras_op("CholeskyInverse")
 def cholesky_inverse(g: Builder, x: Value, upper: bool = False) -> Value:
-    row, column = grid(g, g.size(x, -2), g.size(x, -1))
-    identity = g.op("Expand", (row == column).cast(g.dtype(x)).value, g.op("Shape", x))
-    return _cholesky_solve(g, swap_axes(g, x, -2, -1) if upper else x, identity)[0]
+    return _cholesky_solve(g, swap_axes(g, x, -2, -1) if upper else x, _identity_like(g, x))[0]
 
 
 def _op(op: str) -> Function:

@@ -1,7 +1,6 @@
 """Activations, normalisations, attention, losses and random numbers, as functions."""
 
 import functools
-import math
 from collections.abc import Callable
 
 from regraft.formats.keras.ops.activations import FORMULAS, rectify
@@ -17,10 +16,9 @@ from regraft.formats.keras.ops.functions.arguments import (
     tensor,
 )
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
-from regraft.formats.keras.ops.functions.shapes import repeat
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
-from regraft.formats.keras.reading.values import dtype_of
+from regraft.formats.keras.reading.values import EPSILON, dtype_of
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -31,20 +29,13 @@ from regraft.ops.indexing import hot
 from regraft.ops.losses import sigmoid_cross_entropy
 from regraft.ops.matrices import grid
 from regraft.ops.normalisation import standardise
-from regraft.ops.shapes import move_axis, reshape, unsqueeze
+from regraft.ops.shapes import move_axis, repeat, reshape, unsqueeze
 
-_EPSILON = 1e-7
 _MASKED_SCORE = -0.7 * 3.38953e38
 
 
 def _activation(formula: Callable[..., Term]) -> Function:
     return lambda g, x, **settings: formula(floating(g, x), **settings)
-
-
-def _gelu(x: Term, approximate: bool) -> Term:
-    if not approximate:
-        return FORMULAS["gelu"](x)
-    return x * 0.5 * (((x + x * x * x * 0.044715) * math.sqrt(2 / math.pi)).op("Tanh") + 1)
 
 
 def _over_axes(op: str, x: Term, axis: Json = -1) -> Term:
@@ -57,9 +48,9 @@ def _over_axes(op: str, x: Term, axis: Json = -1) -> Term:
     return y.op("Exp") if op == "Softmax" else y
 
 
-def _on_axis(name: str, x: Term, axis: int = -1) -> Term:
+def _sparsemax(x: Term, axis: int = -1) -> Term:
     g = x.g
-    return Term(g, move_axis(g, FORMULAS[name](Term(g, move_axis(g, x.value, axis, -1))).value, -1, axis))
+    return Term(g, move_axis(g, FORMULAS["sparsemax"](Term(g, move_axis(g, x.value, axis, -1))).value, -1, axis))
 
 
 _SOFTMAXES = {op: functools.partial(_over_axes, op) for op in ("Softmax", "LogSoftmax")}
@@ -67,7 +58,7 @@ _TENSORFLOW: dict[str, Callable[..., Term]] = {
     **{f"nn.{name}": FORMULAS[name] for name in ("elu", "selu", "softplus", "softsign")},
     **{f"math.{name}": FORMULAS[name] for name in ("log_sigmoid", "sigmoid", "softplus", "tanh")},
     "nn.crelu": lambda x, axis=-1: x.op("Concat", -x, axis=axis).op("Relu"),
-    "nn.gelu": lambda x, approximate=False: _gelu(x, approximate),
+    "nn.gelu": activations.gelu,
     "nn.leaky_relu": lambda x, alpha=0.2: x.op("LeakyRelu", alpha=float(alpha)),
     "nn.log_softmax": _SOFTMAXES["LogSoftmax"],
     "nn.silu nn.swish": lambda x, beta=1: x * (x if beta == 1 else x * beta).op("Sigmoid"),
@@ -79,14 +70,14 @@ _KERAS: dict[str, Callable[..., Term]] = {
     **_SOFTMAXES,
     "Celu": lambda x, alpha=1: (x / alpha).op("Elu") * alpha,
     "Elu": lambda x, alpha=1: x.op("Elu", alpha=float(alpha)),
-    "Gelu": lambda x, approximate=True: _gelu(x, approximate),
-    "Glu": functools.partial(_on_axis, "glu"),
-    "HardShrink": lambda x, threshold=0.5: where(abs(x) > threshold, x, 0),
+    "Gelu": functools.partial(activations.gelu, approximate=True),
+    "Glu": activations.glu,
+    "HardShrink": activations.hard_shrink,
     "HardSigmoid": lambda x: x.op("HardSigmoid", alpha=1 / 6, beta=0.5),
     "LeakyRelu": lambda x, negative_slope=0.2: x.op("LeakyRelu", alpha=float(negative_slope)),
     "Mish keras.activations.Mish": FORMULAS["mish"],
-    "SoftShrink": lambda x, threshold=0.5: x - x.op("Clip", -threshold, threshold),
-    "Sparsemax": functools.partial(_on_axis, "sparsemax"),
+    "SoftShrink": activations.soft_shrink,
+    "Sparsemax": _sparsemax,
     "Squareplus": lambda x, b=4: (x + (x * x + b).op("Sqrt")) * 0.5,
     "Threshold": lambda x, threshold, default_value: where(x > threshold, x, default_value),
 }
@@ -158,7 +149,7 @@ def layer_norm(
     epsilon: Json = None,
     rms_scaling: bool = False,
 ) -> Term:
-    axes, eps = sorted(axes_of(g, x, axis)), _EPSILON if epsilon is None else epsilon
+    axes, eps = sorted(axes_of(g, x, axis)), EPSILON if epsilon is None else epsilon
     y, _, variance = (Term(g, part) for part in standardise(g, x, axes, eps=eps))
     y = Term(g, x) / (variance + eps).op("Sqrt") if rms_scaling else y
     return _affine(y, gamma, None if rms_scaling else beta, functools.partial(_spread_over, g, x, axes))
@@ -168,7 +159,7 @@ def layer_norm(
 def rms_norm(g: Builder, x: Value, scale: Json = None, axis: Json = -1, epsilon: Json = None) -> Term:
     power = (Term(g, x) * x).op("ReduceMean", axes_of(g, x, axis))
     return _affine(
-        Term(g, x) / (power + (_EPSILON if epsilon is None else epsilon)).op("Sqrt"), scale, None, lambda weight: weight
+        Term(g, x) / (power + (EPSILON if epsilon is None else epsilon)).op("Sqrt"), scale, None, lambda weight: weight
     )
 
 
@@ -204,7 +195,7 @@ def _log_probabilities(g: Builder, output: Value, from_logits: bool, axis: int) 
     y = Term(g, output)
     if from_logits:
         return y.op("LogSoftmax", axis=axis)
-    return (y / y.op("ReduceSum", [axis])).op("Clip", _EPSILON, 1 - _EPSILON).op("Log")
+    return (y / y.op("ReduceSum", [axis])).op("Clip", EPSILON, 1 - EPSILON).op("Log")
 
 
 @keras_op("CategoricalCrossentropy")
@@ -218,7 +209,7 @@ def sparse_cross_entropy(g: Builder, target: Json, output: Value, from_logits: b
     output = move_axis(g, output, axis, -1)
     *rows, classes = g.sizes(output)
     labels = in_range(g, reshape(g, flat(g, tensor(g, target, "int64")), rows), classes, "a label")
-    logits = output if from_logits else Term(g, output).op("Clip", _EPSILON, 1 - _EPSILON).op("Log").value
+    logits = output if from_logits else Term(g, output).op("Clip", EPSILON, 1 - EPSILON).op("Log").value
     terms = where(Term(g, hot(g, labels, classes)), g.op("LogSoftmax", logits, axis=-1), 0)
     return -terms.op("ReduceSum", [-1], keepdims=0)
 
@@ -228,7 +219,7 @@ def binary_cross_entropy(g: Builder, target: Json, output: Value, from_logits: b
     wanted = operand(g, target, g.dtype(output))
     if from_logits:
         return Term(g, sigmoid_cross_entropy(g, output, wanted.value))
-    y = Term(g, output).op("Clip", _EPSILON, 1 - _EPSILON)
+    y = Term(g, output).op("Clip", EPSILON, 1 - EPSILON)
     return -(wanted * y.op("Log") + (1 - wanted) * (1 - y).op("Log"))
 
 

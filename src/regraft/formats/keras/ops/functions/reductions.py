@@ -7,7 +7,6 @@ import numpy as np
 
 from regraft.core.dtypes import is_float
 from regraft.formats.keras.ops.functions.arguments import (
-    INT,
     along,
     axes_of,
     chosen,
@@ -21,10 +20,13 @@ from regraft.formats.keras.ops.functions.arguments import (
 from regraft.formats.keras.ops.functions.elementwise import is_close
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json
+from regraft.formats.keras.reading.values import EPSILON, INT
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, where
 from regraft.ops import segments
+from regraft.ops.losses import l2_loss
+from regraft.ops.normalisation import unit_length
 from regraft.ops.reductions import moments, reduce, running_product, running_sum
 from regraft.ops.shapes import full_like, reshape, unsqueeze
 from regraft.ops.slicing import END, part
@@ -232,15 +234,15 @@ def unit_and_norm(g: Builder, x: Value, ord: Json = None, axis: Json = None) -> 
 
 
 @tf_function("math.l2_normalize")
-def l2_normalise(g: Builder, x: Json, axis: Json = None, epsilon: float = 1e-12) -> Term:
-    y = floating(g, x)
-    return y / larger(_sum(y * y, axes_of(g, y.value, axis), True), epsilon).op("Sqrt")
+def l2_normalise(g: Builder, x: Json, axis: Json = None, epsilon: float = 1e-12) -> Value:
+    y = floating(g, x).value
+    return unit_length(g, y, axes_of(g, y, axis), epsilon)
 
 
 @keras_op("Normalize")
 def normalise(g: Builder, x: Value, axis: Json = -1, order: float = 2, epsilon: float | None = None) -> Term:
     y = floating(g, x)
-    return y / larger(vector_norm(y, order, axes_of(g, x, axis), True), 1e-7 if epsilon is None else epsilon)
+    return y / larger(vector_norm(y, order, axes_of(g, x, axis), True), EPSILON if epsilon is None else epsilon)
 
 
 @tf_function("clip_by_norm")
@@ -283,7 +285,7 @@ tf_functions(
         "math.cumprod": _running(running_product),
         "math.cumsum": _running(running_sum),
         "math.zero_fraction": lambda g, x: reshape(g, (Term(g, x) == 0).cast(np.float32).op("ReduceMean").value, []),
-        "nn.l2_loss": lambda g, x: (Term(g, x) * x).op("ReduceSum", keepdims=0) / 2,
+        "nn.l2_loss": l2_loss,
     }
 )
 keras_ops(

@@ -9,7 +9,6 @@ import numpy as np
 
 from regraft.core.errors import RegraftError
 from regraft.formats.keras.ops.functions.arguments import (
-    FLOAT,
     alike,
     along,
     axes_of,
@@ -26,13 +25,14 @@ from regraft.formats.keras.ops.functions.arguments import (
 from regraft.formats.keras.ops.functions.graph_ops import graph_op
 from regraft.formats.keras.ops.functions.tables import keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.reading.network import Json, leaves
+from regraft.formats.keras.reading.values import FLOAT
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, plain
 from regraft.ops import joining, padding, shapes
-from regraft.ops.matrices import grid
+from regraft.ops.matrices import eye
 from regraft.ops.operands import MOST_RESULTS, axis_of, integer, within
-from regraft.ops.sizes import Size, entries, product
+from regraft.ops.sizes import Size, entries, known_size, product
 from regraft.ops.slicing import END, part
 
 
@@ -41,9 +41,7 @@ def _common(g: Builder, xs: list[Json]) -> list[Value]:
 
 
 def _fixed_size(g: Builder, x: Value, axis: int) -> int:
-    if (size := g.shape(x)[axis_of(g, x, axis)]) is None:
-        raise RegraftError(f"the size of axis {axis} must be known before the run", "fix the inputs with --shape")
-    return size
+    return known_size(g.shape(x)[axis_of(g, x, axis)], f"the size of axis {axis}")
 
 
 @tf_function("transpose")
@@ -54,10 +52,9 @@ def transpose(g: Builder, x: Value, perm: Json = None, axes: Json = None, conjug
     return shapes.permute(g, x, range(g.rank(x))[::-1] if order is None else listed(g, order, "the order of the axes"))
 
 
-@keras_op("Swapaxes")
-def swap_axes(g: Builder, x: Value, axis1: int, axis2: int) -> Value:
-    a, b = axes_of(g, x, [axis1, axis2])
-    return shapes.permute(g, x, [{a: b, b: a}.get(axis, axis) for axis in range(g.rank(x))])
+@tf_function("linalg.matrix_transpose")
+def transpose_matrices(g: Builder, x: Value, conjugate: bool = False) -> Value:
+    return transpose(g, x, [*range(g.rank(x) - 2), -1, -2], conjugate=conjugate)
 
 
 @keras_op("Moveaxis")
@@ -107,21 +104,12 @@ def concatenate(g: Builder, xs: list[Json], axis: int | None = 0) -> Value:
     return g.op("Concat", *(along(g, x, axis)[0] for x in _common(g, xs)), axis=axis or 0)
 
 
-@keras_op("Tile")
-def tile(g: Builder, x: Value, repeats: Json) -> Value:
-    counts = entries(g, shape_of(g, repeats))
-    x = shapes.unsqueeze(g, x, range(len(counts) - g.rank(x)))
-    return shapes.tile(g, x, [*[1] * (g.rank(x) - len(counts)), *counts])
-
-
 @tf_function("repeat")
 @keras_op("Repeat")
 def repeat(g: Builder, x: Json, repeats: Json, axis: int | None = None) -> Value:
     (x, at), counts = along(g, x, axis), shape_of(g, repeats)
     if g.shape(counts) == (1,):
-        count, sizes = size_of(g, counts), g.sizes(x)
-        y = shapes.tile(g, g.op("Unsqueeze", x, [at + 1]), [*[1] * (at + 1), count, *[1] * (len(sizes) - at - 1)])
-        return shapes.reshape(g, y, [*sizes[:at], product(g, [sizes[at], count]), *sizes[at + 1 :]])
+        return shapes.repeat(g, x, size_of(g, counts), at)
     ends = Term(g, counts).op("CumSum", g.constant(0))
     places = Term(g, shapes.count_to(g, size_of(g, g.op("ReduceSum", counts)))).op("Unsqueeze", [1])
     return g.op("Gather", x, (places >= ends).cast(np.int64).op("ReduceSum", [1], keepdims=0).value, axis=at)
@@ -181,8 +169,7 @@ def identity_matrix(
     g: Builder, rows: Json, num_columns: Json = None, batch_shape: Json = (), dtype: Json = "float32"
 ) -> Value:
     sizes = [size_of(g, rows), size_of(g, rows if num_columns is None else num_columns)]
-    row, column = grid(g, *sizes)
-    return g.op("Expand", typed(g, row == column, dtype), g.ints([shape_of(g, batch_shape), *sizes]))
+    return g.op("Expand", typed(g, eye(g, sizes[0], sizes[1]), dtype), g.ints([shape_of(g, batch_shape), *sizes]))
 
 
 @tf_function("sequence_mask")
@@ -265,9 +252,6 @@ tf_functions(
         "ensure_shape": lambda g, x, shape: graph_op(g, "EnsureShape", x, shape=tuple(shape)),
         "expand_dims": _expand_dims,
         "fill": _full,
-        "linalg.matrix_transpose": lambda g, x, conjugate=False: swap_axes(
-            g, x, -2, -1 - chosen("conjugate", conjugate, 0)
-        ),
         "ones": lambda g, shape, dtype="float32": _full(g, shape, 1, dtype),
         "ones_like": functools.partial(_filled, 1),
         "rank": shapes.rank,
@@ -300,6 +284,8 @@ keras_ops(
         "Reshape": lambda g, x, newshape: shapes.reshape_to(g, x, shape_of(g, newshape)),
         "Squeeze": _squeeze,
         "Stack": lambda g, xs, axis=0: joining.stack(g, _common(g, xs), axis=axis),
+        "Swapaxes": lambda g, x, axis1, axis2: shapes.swap_axes(g, x, axis1, axis2),
+        "Tile": lambda g, x, repeats: shapes.numpy_tile(g, x, entries(g, shape_of(g, repeats))),
         "Vsplit": functools.partial(split_at, axis=0),
         "Vstack": functools.partial(_stacked, {0: [0, 1], 1: [0]}, 0),
         "ZerosLike EmptyLike": functools.partial(_filled, 0),

@@ -6,7 +6,6 @@ import math
 import numpy as np
 
 from regraft.core.dtypes import Array
-from regraft.core.errors import RegraftError
 from regraft.formats.keras.ops.functions.arguments import axes_of, chosen, tensor
 from regraft.formats.keras.ops.functions.indexing import roll
 from regraft.formats.keras.ops.functions.tables import keras_op, keras_ops, tf_function, tf_functions
@@ -18,6 +17,7 @@ from regraft.ops import spectra
 from regraft.ops.operands import MOST_RESULTS, axis_of, within
 from regraft.ops.padding import pad, pad_space
 from regraft.ops.shapes import count_to
+from regraft.ops.sizes import known_size
 
 _WINDOWS = {"hann": 0.5, "hamming": 0.54}  # the mean of each raised cosine
 
@@ -78,8 +78,7 @@ def centred_fourier(
 
 def _cosines(g: Builder, x: Value, count: int | None = None) -> Array:
     """The matrix of the second kind of cosine transform."""
-    if (own := g.shape(x)[-1]) is None:
-        raise RegraftError("the size of its last axis must be known before the run", "fix the inputs with --shape")
+    own = known_size(g.shape(x)[-1], "the size of its last axis")
     size = within("its length", count or own, 1, math.isqrt(MOST_RESULTS << 8))
     cells = np.arange(own)[:, None]
     matrix: Array = 2 * np.cos(np.pi * (cells + 0.5) * np.arange(size) / size) * (cells < size)

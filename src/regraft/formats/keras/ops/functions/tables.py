@@ -8,9 +8,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
-from regraft.core.errors import RegraftError
 from regraft.formats.keras import keras_layer
-from regraft.formats.keras.lowering.layer_call import LayerCall
+from regraft.formats.keras.lowering.layer_call import LayerCall, check_arguments
 from regraft.formats.keras.reading.network import Json
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -47,10 +46,7 @@ _IDLE = frozenset(
 
 
 def _call(function: Function, g: Builder, args: Sequence[Json], kwargs: Mapping[str, Json]) -> list[Value]:
-    try:
-        inspect.signature(function).bind(g, *args, **kwargs)
-    except TypeError as error:
-        raise RegraftError(f"it cannot be called with these arguments: {error}") from None
+    check_arguments(function, g, *args, **kwargs)
     made = function(g, *args, **kwargs)
     return [plain(y) for y in (made if isinstance(made, Sequence) else [made])]
 

@@ -7,10 +7,11 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from regraft.formats.keras.ops.functions.arguments import FLOAT, chosen, floating, layout_of, operand
+from regraft.formats.keras.ops.functions.arguments import chosen, floating, layout_of, operand
 from regraft.formats.keras.ops.functions.tables import keras_op
 from regraft.formats.keras.ops.resizing import on_images
 from regraft.formats.keras.reading.network import Json
+from regraft.formats.keras.reading.values import FLOAT
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where

@@ -10,15 +10,15 @@ from regraft.core.window import Window
 from regraft.formats.keras.ops.functions.arguments import alike, chosen, each, layout_of, listed, shape_of, tensor
 from regraft.formats.keras.ops.functions.tables import Function, keras_op, keras_ops, tf_function, tf_functions
 from regraft.formats.keras.ops.resizing import on_images
+from regraft.formats.keras.ops.windows import transposed_sizes
 from regraft.formats.keras.reading.network import Json
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import compute
 from regraft.ops import blocks, pooling
 from regraft.ops.convolution import convolve, convolve_transposed, depthwise_kernel
 from regraft.ops.layout import CHANNELS_LAST, Layout
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import Size, entries, product
+from regraft.ops.sizes import Size, entries, known_size, product
 from regraft.ops.windows import patches
 
 
@@ -44,10 +44,7 @@ def _window(kernel: Sequence[int], layout: Layout, strides: Json, padding: Json,
 
 
 def _fixed(g: Builder, x: Value) -> list[int]:
-    sizes = [size for size in g.shape(x) if size is not None]
-    if len(sizes) != g.rank(x):
-        raise RegraftError("the kernel's size must be known before the run", "fix the inputs with --shape")
-    return sizes
+    return [known_size(size, "the kernel's size") for size in g.shape(x)]
 
 
 @tf_function("nn.conv1d", "nn.conv2d", "nn.conv3d", "nn.convolution", "nn.atrous_conv2d")
@@ -111,16 +108,8 @@ def keras_transposed(
 ) -> Value:
     (x, kernel), layout = alike(g, x, kernel), layout_of(data_format)
     window = _window(_fixed(g, kernel)[:-2], layout, strides, padding, dilation_rate)
-    steps, is_valid = list(zip(window.spans, window.strides, strict=True)), padding.lower() == "valid"
-    if output_padding is None:
-        extras = [max(span - stride, 0) * is_valid for span, stride in steps]
-    else:
-        asked = zip(steps, each(output_padding, window.rank), strict=True)
-        extras = [(span if is_valid else span % 2) - stride + more for (span, stride), more in asked]
-    axes = zip(layout.reorder(g.sizes(x))[2:], window.strides, extras, strict=True)
-    return _transposed(
-        g, x, kernel, window, layout, [compute(g, lambda n, step, more: n * step + more, *axis) for axis in axes]
-    )
+    extra = None if output_padding is None else each(output_padding, window.rank)
+    return _transposed(g, x, kernel, window, layout, transposed_sizes(g, x, window, layout, padding, extra))
 
 
 def _pool(
