@@ -149,3 +149,13 @@ def test_the_table_of_outputs_is_whole(tmp_path):
     real = json.loads(oracles.run("modern", script, *tensorflow_op.lowerings, *OUTPUTS).splitlines()[-1])
     listed = {op: [name.partition("*")[0] for name in names] for op, names in OUTPUTS.items()}
     assert {op: names for op, names in real.items() if len(names) > 1} == listed
+
+
+def test_a_copy_has_the_weights_inside_functions(tmp_path):
+    body = (constant("kernel", 3, 2) + constant("step", 1)).replace("node {", "node_def {")
+    path = write(tmp_path, GRAPH, f'library {{ function {{ signature {{ name: "layer" }} {body} }} }}')
+    regraft.convert(path, output=tmp_path / "w.npz")
+    assert {name: x.tolist() for name, x in np.load(tmp_path / "w.npz").items()} == {
+        "layer/kernel": [3, 3],
+        "two": [2, 2],
+    }

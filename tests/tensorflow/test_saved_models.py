@@ -106,3 +106,11 @@ def test_a_grouped_convolution_takes_another_image_size(tmp_path):
     convolution(tmp_path, 1, 12, 12, 6).save(tmp_path / "net.onnx", inputs={"x": (2, 5, 4, 6)})
     y = regraft.load(tmp_path / "net.onnx").run({"x": np.ones((2, 5, 4, 6))})["y"]
     np.testing.assert_array_equal(y, np.full((2, 5, 4, 8), 3))
+
+
+def test_diff_sees_a_signature_that_was_not_chosen(models, tmp_path):
+    original = models / "several_signatures/model"
+    changed = shutil.copytree(original, tmp_path / "model")
+    text = (changed / "saved_model.pbtxt").read_text()
+    (changed / "saved_model.pbtxt").write_text(text.replace('name: "sum:0"', 'name: "x:0"'))
+    assert [pair.part for pair in regraft.diff(original, changed).layers] == ["encode output y"]

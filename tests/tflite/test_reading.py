@@ -122,6 +122,23 @@ def test_refusals(subgraph, message, tmp_path):
     refused(lite.write(tmp_path / "a.tflite", subgraph), message)
 
 
+@pytest.mark.parametrize(
+    ("kernel", "message"),
+    [
+        (tensor("w", [3, 2], fields={10: Number("I", 1)}), "w: its values are in another file"),
+        (tensor("w", [3, 2], values=np.ones(6), fields={1: Number("b", 99)}), "w: its type, number 99, is unknown"),
+    ],
+)
+def test_weights_that_cannot_be_read_are_neither_copied_nor_the_same(kernel, message, tmp_path):
+    tensors, *rest = dense(kernel, inputs=(0, 1, 3))
+    subgraph = [*tensors, tensor("b", [3], values=np.ones(3))], *rest
+    path, twin = (lite.write(tmp_path / name, subgraph) for name in ("a.tflite", "b.tflite"))
+    with pytest.raises(RegraftError, match=message):
+        regraft.convert(path, output=tmp_path / "w.npz")
+    with pytest.raises(RegraftError, match=message):
+        regraft.diff(path, twin)
+
+
 @pytest.mark.parametrize("share", [0.01, 0.5, 0.9])
 def test_a_cut_file(share, tmp_path):
     data = case("float32").model

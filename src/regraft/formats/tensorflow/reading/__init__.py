@@ -5,13 +5,15 @@ graph find by themselves. Which tensor goes into which variable is the lowering'
 graph's own restore ops.
 """
 
+from collections.abc import Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-from regraft.core.dtypes import STRING
+from regraft.core.dataflow import Node
+from regraft.core.dtypes import STRING, is_float
 from regraft.core.errors import AGAIN, RegraftError, no_such_signature
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.tensor import Tensor
@@ -51,8 +53,10 @@ def read(path: Path, selection: Selection) -> Source:
         raise RegraftError(f"{path}: the graph has no nodes")
     beside = (*network.assets.values(), *[path.with_name(_HUB_MARK)] * (kind == SAVED_MODEL))
     files = (path, *dict.fromkeys(file for file in beside if file.is_file()))
-    source = Source(_FORMATS[kind], files, _constants(network), network, facts=facts)
-    return replace(source, join=partial(_joined, source, network), companion=_checkpoint_beside(path, kind))
+    checkpoint = _checkpoint_beside(path, kind)
+    nodes = network.nodes if checkpoint else {**dict(_weights_in_functions(network)), **network.nodes}
+    source = Source(_FORMATS[kind], files, _constants(nodes), network, facts=facts)
+    return replace(source, join=partial(_joined, source, network), companion=checkpoint)
 
 
 def _main_file(path: Path) -> Path:
@@ -77,15 +81,23 @@ def _decode(
         return decoder.graph(top), {}
     meta, undecided = (top, ()) if kind == META_GRAPH else serving(list(top.messages(2)), selection.stages)
     if undecided:
-        return replace(decoder.meta_graph(meta)[0], undecided=undecided, stands_in=True), {}
+        return replace(decoder.meta_graph(meta), undecided=undecided, stands_in=True), {}
     network, facts = loaded(decoder, meta, folder, selection.signature)
     return network, {key: fact for key, fact in facts.items() if fact}
 
 
-def _constants(network: TensorFlowNetwork) -> Weights:
+def _weights_in_functions(network: TensorFlowNetwork) -> Iterator[tuple[str, Node]]:
+    """The arrays of floats. A function's axes and counters are left out, since its name changes with every export."""
+    for function_name, function in network.functions.items():
+        for name, node in function().nodes.items():
+            if isinstance(value := node.attrs.get("value"), Tensor) and value.ndim and is_float(value.dtype):
+                yield f"{function_name}/{name}", node
+
+
+def _constants(nodes: Mapping[str, Node]) -> Weights:
     tensors = {}
-    too_much = sum(node.filled_bytes for node in network.nodes.values()) > FILL_LIMIT
-    for name, node in network.nodes.items():
+    too_much = sum(node.filled_bytes for node in nodes.values()) > FILL_LIMIT
+    for name, node in nodes.items():
         tensor = node.attrs.get("value")
         if node.op == "Const" and isinstance(tensor, Tensor) and tensor.dtype != STRING:
             hollow = too_much and node.filled_bytes

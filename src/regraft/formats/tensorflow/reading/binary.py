@@ -36,12 +36,12 @@ class Decoder:
     def _attributes(self) -> AttributeDecoder:
         return AttributeDecoder(self.path)
 
-    def meta_graph(self, meta: Message) -> tuple[TensorFlowNetwork, dict[str, Signature]]:
+    def meta_graph(self, meta: Message) -> TensorFlowNetwork:
         definitions = {op.text(1): list(map(_output, op.messages(3))) for op in meta.message(1).message(2).messages(1)}
         several = {op: outputs for op, outputs in definitions.items() if len(outputs) > 1}
         network = replace(self, outputs={**OUTPUTS, **several}).graph(meta.message(2))
         signatures = {entry.text(1): _signature(entry.message(2)) for entry in meta.messages(5)}
-        return replace(network, restore=meta.message(3).text(3) or None), signatures
+        return replace(network, signatures=signatures, restore=meta.message(3).text(3) or None)
 
     def graph(self, graph: Message) -> TensorFlowNetwork:
         nodes = _by_name(self._node(node) for node in graph.messages(1))

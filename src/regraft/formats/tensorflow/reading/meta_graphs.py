@@ -42,18 +42,17 @@ def loaded(
     decoder: Decoder, meta: Message, folder: Path, wanted: str | None
 ) -> tuple[TensorFlowNetwork, dict[str, str]]:
     """The network as TensorFlow's loader leaves it, with the signature `wanted`, and the facts for `inspect`."""
-    network, signatures = decoder.meta_graph(meta)
+    network = decoder.meta_graph(meta)
     collections = {entry.text(1): entry.message(2) for entry in meta.messages(4)}
     packed = collections.get("saved_model_assets", Message(b"")).message(5).messages(1)
     assets = list(meta.messages(6)) or [one.message(2 if one.parts(2) else 3) for one in packed]  # 3: see `text.py`
     paths = [(parse_ref(asset.message(1).text(1)).node, _asset_path(folder, asset.text(2))) for asset in assets]
-    network = replace(network, init=_init(signatures, collections), assets=dict(paths))
+    network = replace(network, init=_init(network.signatures, collections), assets=dict(paths))
     if network.restore is None and "variables" in collections:
         restores = {node.name: node for node in _partition_restores(collections["variables"])}
         network = replace(network, nodes={**restores, **network.nodes})
-    served = {name: signature for name, signature in sorted(signatures.items()) if not name.startswith("__")}
     objects = ObjectGraph(meta.message(7), network, [name for name, _ in paths])
-    network, facts = chosen_signature(network, served, objects, wanted, hub="serve" not in meta.message(1).texts(4))
+    network, facts = chosen_signature(network, objects, wanted, hub="serve" not in meta.message(1).texts(4))
     return network, {"tensorflow": meta.message(1).text(5), **facts}
 
 

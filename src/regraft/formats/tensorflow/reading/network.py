@@ -36,6 +36,7 @@ class TensorFlowNetwork:
     """
     functions  each is decoded when it is called for, since a SavedModel holds many that serving never calls.
     producer   the GraphDef version that wrote it; 0 if it has none.
+    signatures all that the meta graph lists. `signature` is the way into the graph that was chosen.
     restore    the node that a meta graph's saver runs to load a checkpoint.
     checkpoint the weights that were given with the graph.
     init       the nodes that a loader runs after it has restored the checkpoint.
@@ -48,6 +49,7 @@ class TensorFlowNetwork:
     functions: Mapping[str, Callable[[], Function]] = field(default_factory=dict)
     producer: int = 0
     signature: Signature | None = None
+    signatures: Mapping[str, Signature] = field(default_factory=dict)
     restore: str | None = None
     checkpoint: Weights | None = None
     init: tuple[str, ...] = ()

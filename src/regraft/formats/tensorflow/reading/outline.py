@@ -93,7 +93,8 @@ def _interface(network: TensorFlowNetwork) -> Outline:
     files = {name: path for name, path in network.assets.items() if path.is_file()}
     attributes = {f"asset {name}": digest([path.read_bytes()]) for name, path in files.items()}
     attributes |= {"init": ", ".join(network.init)} if network.init else {}
-    if network.signature:
-        attributes |= {f"input {key}": str(ref) for key, ref in network.signature.inputs.items()}
-        attributes |= {f"output {key}": str(ref) for key, ref in network.signature.outputs.items()}
+    chosen = {"": network.signature} if network.signature else {}
+    for lead, signature in (chosen | {f"{name} ": x for name, x in network.signatures.items()}).items():
+        attributes |= {f"{lead}input {key}": str(ref) for key, ref in signature.inputs.items()}
+        attributes |= {f"{lead}output {key}": str(ref) for key, ref in signature.outputs.items()}
     return {"(signature)": LayerOutline("signature", attributes=attributes)} if attributes else {}

@@ -12,14 +12,10 @@ Traces = Mapping[str, ConcreteFunction]
 
 
 def chosen_signature(
-    network: TensorFlowNetwork,
-    signatures: Mapping[str, Signature],
-    objects: ObjectGraph,
-    wanted: str | None,
-    *,
-    hub: bool,
+    network: TensorFlowNetwork, objects: ObjectGraph, wanted: str | None, *, hub: bool
 ) -> tuple[TensorFlowNetwork, dict[str, str]]:
     """Where nothing settles the choice, the network is marked as undecided, and its weights can still be read."""
+    signatures = {name: network.signatures[name] for name in sorted(network.signatures) if not name.startswith("__")}
     if wanted in signatures or (wanted is None and signatures):
         name = wanted or _default(signatures, hub)
         undecided = () if name else undecided_signature(signatures).args

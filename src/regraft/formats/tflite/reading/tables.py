@@ -13,7 +13,7 @@ from regraft.core.grid import Grid
 from regraft.core.tensor import Tensor
 from regraft.formats.tflite.network import FLEX, Operator, Signature, Subgraph, TensorInfo, TfliteNetwork
 from regraft.formats.tflite.reading import options
-from regraft.formats.tflite.reading.constants import Bytes, dense_constant, sparse_constant
+from regraft.formats.tflite.reading.constants import Bytes, dense_constant, sparse_constant, unreadable
 from regraft.formats.tflite.reading.schema import (
     BUILTINS,
     HANDLE_TYPES,
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _MOST_AXES = 32
 _MOST_CELLS = 1 << 40
+_EXTERNAL = "its values are in another file, which is not supported"
 # The endings of the names of the ops that can take 8-bit weights beside float activations.
 _HYBRID_OPS = (
     "BATCH_MATMUL",
@@ -142,11 +143,16 @@ class _Reader:
         sizes = table.numbers(TensorSlot.SHAPE_SIGNATURE, "i") or allocated
         shape = tuple(None if n < 0 else n for n in sizes) if sizes or table.number(TensorSlot.HAS_RANK, "B") else None
         if code >= len(TYPES):
-            return TensorInfo(name, None, shape, allocated, problem=f"its type, number {code}, is unknown")
+            problem = f"its type, number {code}, is unknown"
+            data = self.buffer(table.number(TensorSlot.BUFFER, "I"))
+            values = unreadable(f"{name}: {problem}", (data.size,), np.dtype(np.uint8)) if data.size else None
+            return TensorInfo(name, None, shape, allocated, values=values, problem=problem)
         if (kind := TYPES[code]) in HANDLE_TYPES:
             return TensorInfo(name, None, shape, allocated)
         dtype = dtype_named(PACKED_TYPES[kind][0] if kind in PACKED_TYPES else kind)
         quantisation, values = table.table(TensorSlot.QUANTISATION), self._values(table, kind, allocated)
+        if table.number(TensorSlot.EXTERNAL_BUFFER, "I"):
+            values = unreadable(f"{name}: {_EXTERNAL}", allocated, dtype)
         return TensorInfo(
             name,
             dtype,
@@ -247,5 +253,5 @@ def _problem(tensor: Table, kind: str, *, is_constant: bool) -> str:
     if quantisation is not None and quantisation.has(QuantisationSlot.DETAILS):
         return "it is quantised by blocks or by a custom scheme, which is not supported"
     if tensor.number(TensorSlot.EXTERNAL_BUFFER, "I"):
-        return "its values are in another file, which is not supported"
+        return _EXTERNAL
     return f"only a constant can be of {kind}" if kind in PACKED_TYPES and not is_constant else ""
