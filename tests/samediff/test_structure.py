@@ -114,3 +114,27 @@ def test_a_whole_float_can_be_added_to_integers(tmp_path):
     np.testing.assert_array_equal(got, w + 1, strict=True)
     with pytest.raises(regraft.RegraftError, match="may have a fraction"):
         integers_plus_float(tmp_path / "half.fb", 0.5).run({"w": w})
+
+
+def updater_state(value):
+    array = constant(None, "", [0, 8192, 1, 99], struct.pack(">f", value), 5)[4]
+    return {8: [{0: "w", 1: ["V"], 2: [array]}]}
+
+
+@pytest.mark.parametrize(
+    ("root", "variable", "part"),
+    [
+        (updater_state(2), {}, "V of w"),
+        ({7: '{"l2": 0.1}'}, {}, "settings"),
+        ({}, {6: Number("b", 0)}, "kind of w"),
+        ({}, {7: ["branch"]}, "control of w"),
+    ],
+)
+def test_diff_sees_what_belongs_to_no_op(root, variable, part, tmp_path):
+    def saved(name, root, variable):
+        w = constant({0: Number("i", 1)}, "w", [0, 8192, 1, 99], bytes(4), 5) | variable
+        (tmp_path / name).write_bytes(b"".join(FileLayout({1: [w], 2: [], 5: []} | updater_state(1) | root).chunks()))
+        return tmp_path / name
+
+    difference = regraft.diff(saved("a.fb", {}, {}), saved("b.fb", root, variable))
+    assert [pair.part for pair in difference.layers] == [part]

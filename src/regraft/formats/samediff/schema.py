@@ -16,7 +16,11 @@ from regraft.core.tensor import Tensor
 
 
 class GraphSlot:
-    VARIABLES, NODES, OUTPUTS, PLACEHOLDERS, LOSSES = 1, 2, 3, 5, 6
+    VARIABLES, NODES, OUTPUTS, PLACEHOLDERS, LOSSES, TRAINING_CONFIG, UPDATER_STATE = 1, 2, 3, 5, 6, 7, 8
+
+
+class UpdaterSlot:
+    VARIABLE, KEYS, VALUES = range(3)
 
 
 class VariableSlot:
@@ -77,11 +81,12 @@ class Op:
 
 @dataclass(frozen=True)
 class SameDiffNetwork:
-    """Java leaves `outputs` empty, and ignores them."""
+    """Java leaves `outputs` empty, and ignores them. `training` has the losses, settings and updater's state."""
 
     variables: Mapping[str, Variable]
     ops: tuple[Op, ...]
-    outputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...]
+    training: Mapping[str, str | Tensor]
 
 
 # Each type's code, and its flag in an array's shape-info.

@@ -32,6 +32,11 @@ def result_dtype(node: Node, slot: int = 0) -> DType:
     return dtype
 
 
+def promoted(g: Builder, node: Node, x: Value) -> Value:
+    """Integers become floats before an op whose result is a float."""
+    return g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
+
+
 def input_or_ints(g: Builder, node: Node, given: Value | None, first: int = 0) -> Value:
     """Where a file has both they agree, unless the importer met a computed input and left the integers stale."""
     return g.constant(node.attr("ints")[first:], np.int64) if given is None else given

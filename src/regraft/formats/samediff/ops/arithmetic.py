@@ -8,7 +8,7 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff import samediff_op
-from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
+from regraft.formats.samediff.ops.arguments import argument, promoted, result_dtype, setting
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
@@ -99,7 +99,7 @@ def activation(g: Builder, node: Node, x: Value) -> Value:
 
 
 @samediff_op(*_TESTS)
-def test(g: Builder, node: Node, x: Value) -> Value:
+def classify(g: Builder, node: Node, x: Value) -> Value:
     return elementwise(g, _TESTS[node.op], x)
 
 
@@ -118,6 +118,8 @@ def binary(g: Builder, node: Node, a: Value, b: Value) -> Value:
     if result_dtype(node).kind in "iu" and not all(_is_whole(g, x) for x in (a, b)):
         raise RegraftError(f"its result is declared {result_dtype(node)}, but an operand may have a fraction")
     a, b = (g.cast(x, result_dtype(node)) for x in (a, b))
+    if node.op == "floordiv" and result_dtype(node).kind in "iu":
+        return elementwise(g, "div", a, b)  # ND4J has rounded towards zero before it takes the floor
     return elementwise(g, _BINARY[node.op], a, b) if node.op in _BINARY else elementwise(g, _REVERSED[node.op], b, a)
 
 
@@ -141,7 +143,7 @@ def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
 
 @samediff_op(*_WITH_SCALAR)
 def with_scalar(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
-    x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
+    x = promoted(g, node, x)
     return _WITH_SCALAR[node.op](Term(g, x), Term(g, _scalar(g, node, x, given))).value
 
 
@@ -170,7 +172,7 @@ def thresholded_relu(g: Builder, node: Node, x: Value) -> Value:
 
 @samediff_op("mergeadd", "mergesum", "mergemax", "mergeavg")
 def merge(g: Builder, node: Node, *xs: Value) -> Value:
-    y = fold(g, "maximum" if node.op == "mergemax" else "add", xs)
+    y = fold(g, "maximum" if node.op == "mergemax" else "add", (promoted(g, node, x) for x in xs))
     return g.op("Div", y, len(xs)) if node.op == "mergeavg" else y
 
 

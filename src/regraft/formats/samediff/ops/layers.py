@@ -25,7 +25,6 @@ def _flipped(g: Builder, x: Value, flip: int) -> Value:
 
 @samediff_op("matmul")
 def matmul(g: Builder, node: Node, a: Value, b: Value) -> Value:
-    """Its beta scales what the result's memory held. The importer sets it, and counts on that memory being zeros."""
     a, b = (_flipped(g, g.cast(x, result_dtype(node)), argument(node, "ints", i, 0)) for i, x in enumerate((a, b)))
     y, alpha = _flipped(g, g.op("MatMul", a, b), argument(node, "ints", 2, 0)), argument(node, "floats", 0, 1)
     return y if alpha == 1 else g.op("Mul", y, alpha)

@@ -7,7 +7,7 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff import samediff_op
-from regraft.formats.samediff.ops.arguments import argument, result_dtype, setting
+from regraft.formats.samediff.ops.arguments import argument, promoted, result_dtype, setting
 from regraft.formats.samediff.schema import ALL_AXES
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
@@ -72,25 +72,24 @@ def _reducer(g: Builder, axes: Value, keep: bool) -> Callable[[str, Term], Term]
 @samediff_op(*_OF_ONE)
 def reduction(g: Builder, node: Node, x: Value, axes: Value | None = None) -> Value:
     reducer = _reducer(g, _axes(g, node, x, "dimensions", axes), _keeps(node))
-    x = g.cast(x, result_dtype(node)) if result_dtype(node).kind == "f" else x
-    return _OF_ONE[node.op](reducer, Term(g, x)).value
+    return _OF_ONE[node.op](reducer, Term(g, promoted(g, node, x))).value
 
 
 @samediff_op(*_OF_TWO)
 def distance(g: Builder, node: Node, a: Value, b: Value, axes: Value | None = None) -> Value:
     reducer = _reducer(g, _axes(g, node, a, "dimensions", axes), _keeps(node))
-    return _OF_TWO[node.op](reducer, Term(g, a), Term(g, b)).value
+    return _OF_TWO[node.op](reducer, *(Term(g, promoted(g, node, x)) for x in (a, b))).value
 
 
 @samediff_op("moments")
 def mean_and_variance(g: Builder, node: Node, x: Value, axes: Value | None = None) -> list[Value]:
     keep = argument(node, "bools", 0, argument(node, "floats", 0, 0) > 0)
-    return moments(g, x, _axes(g, node, x, "ints", axes), keep=keep)
+    return moments(g, promoted(g, node, x), _axes(g, node, x, "ints", axes), keep=keep)
 
 
 @samediff_op("var", "std")
 def spread(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
-    axes = _axes(g, node, x, "dimensions", given)
+    x, axes = promoted(g, node, x), _axes(g, node, x, "dimensions", given)
     variance = moments(g, x, axes, keep=_keeps(node))[1]
     if setting(node, "biasCorrected", False):
         count = g.cast(g.ints([product(g, [g.size(x, axis) for axis in integers(g, axes, "the axes")])]), g.dtype(x))
@@ -113,9 +112,8 @@ def arg_extreme(g: Builder, node: Node, x: Value, given: Value | None = None) ->
     if len(axes) == 1:
         return g.op(op, x, axis=axes[0], keepdims=_keeps(node))
     others = [axis for axis in range(len(shape)) if axis not in axes]
-    rows = reshape(
-        g, g.transpose(x, others + axes), [*(shape[i] for i in others), product(g, [shape[i] for i in axes])]
-    )
+    kept, searched = [shape[i] for i in others], product(g, [shape[i] for i in axes])
+    rows = reshape(g, g.transpose(x, others + axes), [*kept, searched])
     y = g.op(op, rows, axis=-1, keepdims=0)
     return g.op("Unsqueeze", y, axes) if _keeps(node) else y
 

@@ -149,9 +149,11 @@ def upsample(g: Builder, node: Node, x: Value) -> Value:
 
 @samediff_op("extract_image_patches")
 def extract_patches(g: Builder, node: Node, x: Value) -> Value:
-    """Its integers have no pads, and its SAME is TensorFlow's."""
+    """Its integers have no pads. SAME adds one cell in front, whatever the sizes, or none if the window is short."""
     kernel, strides, dilations = _per_axis(node, 2, 3)
     window = _checked(kernel, strides, [0, 0], dilations)
-    return blocks.extract_patches(
-        g, x, window=replace(window, same="SAME_UPPER" if argument(node, "ints", 6) else None)
-    )
+    if argument(node, "ints", 6):
+        fronts = [int(size * dilation >= 3) for size, dilation in zip(kernel, dilations, strict=True)]
+        pads = ((front, span - 1 - front) for front, span in zip(fronts, window.spans, strict=True))
+        window = replace(window, pads=tuple(pads))
+    return blocks.extract_patches(g, x, window=window)

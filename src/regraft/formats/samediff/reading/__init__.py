@@ -1,7 +1,7 @@
 """Read SameDiff's `.fb` files, from the first of 2019 to ND4J 1.0.0-M2.1.
 
 The format has no magic number and no version, so a file is told by the shape of its tables. Opening checks all of
-them, and leaves the arrays in the file. Training settings and the updater's state are skipped.
+them, and leaves the arrays in the file. Training settings and the updater's state are read only for `diff`.
 """
 
 from pathlib import Path
@@ -10,7 +10,7 @@ from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.source import Probe, Selection, Source
 from regraft.core.weights import Weights
 from regraft.formats.samediff.schema import GraphSlot, VariableSlot
-from regraft.wire.flatbuffer import Buffer, Malformed, Table
+from regraft.wire.flatbuffer import Buffer, Malformed
 from regraft.wire.proto_scanner import mapped
 
 _ROOT_WITHIN = 256  # every writer puts the root table at the front, behind no more than its vtable
@@ -52,7 +52,7 @@ def read(path: Path, selection: Selection) -> Source:
 
 def _has_graph_slots(buffer: Buffer) -> bool:
     try:
-        root: Table = buffer.root()
+        root = buffer.root()
     except Malformed:
         return False
     return 6 <= root.slots <= 10 and all(map(root.has, (GraphSlot.VARIABLES, GraphSlot.NODES, GraphSlot.PLACEHOLDERS)))

@@ -1,4 +1,4 @@
-"""A SameDiff graph's ops and placeholders, for `diff`."""
+"""A SameDiff graph's ops, placeholders and training state, for `diff`."""
 
 from regraft.core.dtypes import dtype_name
 from regraft.core.extras import brief
@@ -22,7 +22,19 @@ def outline(source: Source) -> Outline:
         types = {"types": ", ".join(dtype_name(network.variables[name].dtype) for name in op.outputs)}
         kind = op.type or f"op {op.number} of family {op.family}"
         layers[unused_name(op.name, layers)] = LayerOutline(kind, inputs, op.outputs, _arguments(op) | types)
+    layers[unused_name("(graph)", layers)] = LayerOutline("graph", (), network.outputs, _whole(network))
     return layers
+
+
+def _whole(network: SameDiffNetwork) -> dict[str, str]:
+    """What belongs to no op."""
+    texts = {key: brief(x) if isinstance(x, str) else tensor_text(x) for key, x in network.training.items()}
+    for name, variable in network.variables.items():
+        if variable.kind == Kind.TRAINABLE:
+            texts[f"kind of {name}"] = "trainable"
+        if variable.control:
+            texts[f"control of {name}"] = brief(", ".join(sorted(variable.control)))
+    return texts
 
 
 def _arguments(op: Op) -> dict[str, str]:

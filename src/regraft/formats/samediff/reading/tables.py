@@ -1,10 +1,11 @@
 """Decode and check the variables and nodes. They come in any order, and refer to each other by pairs of numbers."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
 from regraft.formats.samediff.reading.arrays import dtype_coded, read_array
 from regraft.formats.samediff.schema import (
     GraphSlot,
@@ -13,6 +14,7 @@ from regraft.formats.samediff.schema import (
     Op,
     PropertySlot,
     SameDiffNetwork,
+    UpdaterSlot,
     Variable,
     VariableSlot,
 )
@@ -42,7 +44,15 @@ def read_network(root: Table, path: Path) -> SameDiffNetwork:
                 raise Malformed(f"{op.name} writes {name}, which is not a variable of its own")
             made.add(name)
     outputs = (names.get(_pair(pair)) for pair in root.tables(GraphSlot.OUTPUTS))
-    return SameDiffNetwork(variables, ops, tuple(filter(None, outputs)))
+    return SameDiffNetwork(variables, ops, tuple(filter(None, outputs)), dict(_training(root, path)))
+
+
+def _training(root: Table, path: Path) -> Iterator[tuple[str, str | Tensor]]:
+    yield "losses", ", ".join(sorted(root.texts(GraphSlot.LOSSES)))
+    yield "settings", root.text(GraphSlot.TRAINING_CONFIG)
+    for state in root.tables(GraphSlot.UPDATER_STATE):
+        for key, array in zip(state.texts(UpdaterSlot.KEYS), state.tables(UpdaterSlot.VALUES), strict=False):
+            yield f"{key} of {state.text(UpdaterSlot.VARIABLE)}", read_array(array, path)
 
 
 def _refuse_early_layout(root: Table) -> None:
