@@ -4,8 +4,6 @@ TensorFlow, and those that follow it, find each source coordinate in float32 and
 that makes the result differ from ONNX's Resize, or might, `resize` gathers the cells one axis at a time instead.
 """
 
-import functools
-import operator
 from collections.abc import Sequence
 from typing import Literal
 
@@ -16,6 +14,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, larger, smaller, where
 from regraft.graph.plain_builder import Attribute
+from regraft.ops.joining import stack
 from regraft.ops.layout import Layout
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import count_to, move_axis, unsqueeze
@@ -65,12 +64,18 @@ def resize(
         g.hint(float32_coordinates=None in fixed([*old, *sizes]))
         return layout.leave(g, interpolate(g, x, sizes, method=method, coordinates=coordinates))
     for axis in (3, 2):
-        parts = []
-        for cells, weight in taps(g, old[axis - 2], sizes[axis - 2], method, coordinates):
-            taken = Term(g, g.op("Gather", x, cells.value, axis=axis))
-            parts.append(taken if weight is None else taken * unsqueeze(g, weight.value, [1] if axis == 2 else []))
-        x = functools.reduce(operator.add, parts).value
+        x = _sum_of_taps(g, x, axis, taps(g, old[axis - 2], sizes[axis - 2], method, coordinates))
     return layout.leave(g, g.declare(x, (None, None, *fixed(sizes))))
+
+
+def _sum_of_taps(g: Builder, x: Value, axis: int, found: Taps) -> Value:
+    """One Gather takes the cells of all taps. A product with a matrix would spread one NaN over its whole row."""
+    cells, weights = [cell.value for cell, _ in found], [weight.value for _, weight in found if weight is not None]
+    if not weights:
+        return g.op("Gather", x, cells[0], axis=axis)
+    taken = g.op("Gather", x, stack(g, cells, axis=0), axis=axis)
+    lined_up = unsqueeze(g, stack(g, weights, axis=0), [2] if axis == 2 else [])
+    return g.op("ReduceSum", g.op("Mul", taken, lined_up), [axis], keepdims=0)
 
 
 def resize_by_area(g: Builder, x: Value, sizes: Sequence[Size], *, coordinates: Coordinates) -> Value:
