@@ -16,11 +16,16 @@ WEIGHTS = {"k": (4, 4, 3, 3), "m": (120, 3), "bias": (3,), "space": I64([2, 3]),
 WEIGHTS |= dict.fromkeys(["gamma", "beta", "mean"], (4,)) | {
     "var": np.float32([0.5, 1, 2, 3]),
     "sizes": I64([2, 4, 7, 9]),
+    "last": I64([1, 2, -1]),
+    "every": I64([0, 1, 2, 3]),
 }
 SPREAD = "y = ConvTranspose<kernel_shape = [3, 3], strides = [2, 2], pads = {}>(x, k)".format
 FORMS = {
     "a = ReduceMax<keepdims = 0>(x, space) u = Unsqueeze(a, space) y = Mul(x, u)": "ReduceMax Reshape Mul",
-    "a = ReduceMax<keepdims = 0>(x, three) y = Add(x, a)": "ReduceMax Reshape Add",
+    "a = ReduceMax<keepdims = 0>(x, three) y = Add(x, a)": "ReduceMax ReduceMax Reshape Add",
+    "a = ReduceMax(x, last) y = Sub(x, a)": "ReduceMax ReduceMax Sub",
+    "a = ReduceSumSquare(x, last) y = Div(x, a)": "ReduceSumSquare ReduceSum Div",
+    "a = ReduceMin(x, every) y = Sub(x, a)": "ReduceMin Sub",
     SPREAD([0, 0, 1, 1]): "ConvTranspose Slice",
     SPREAD([1, 1, 0, 0]): "ConvTranspose",
     "a = ArgMax<axis = 1, keepdims = 0>(x) y = Cast<to = 1>(a)": "ArgMax Squeeze Cast",

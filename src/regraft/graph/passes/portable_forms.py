@@ -17,6 +17,10 @@ from regraft.graph.plain_builder import Attribute
 
 TRANSPOSED_BYTES = 1 << 26  # a larger matrix is not transposed unless nodes count, since that loads it whole
 
+# For each reduction, the one that joins its results over parts into its result over the whole.
+_SECOND_REDUCTION = {f"Reduce{kind}": f"Reduce{kind}" for kind in ("L1", "L2", "Max", "Mean", "Min", "Prod", "Sum")}
+_SECOND_REDUCTION["ReduceSumSquare"] = "ReduceSum"
+
 
 def prefer_portable_forms(graph: Graph, *, fewest_nodes: bool) -> None:
     """With `fewest_nodes`, weights are rearranged where that saves a node."""
@@ -25,6 +29,7 @@ def prefer_portable_forms(graph: Graph, *, fewest_nodes: bool) -> None:
         one_axis_at_a_time,
         operands_of_one_rank,
         Rule(("ArgMax", "ArgMin"), partial(_search_keeping_its_axis, fewest_nodes)),
+        two_axes_at_a_time,
         padding_before_average,
         stated_coordinates,
         Rule(("ConvTranspose",), partial(_even_pads, fewest_nodes)),
@@ -95,6 +100,21 @@ def _search_keeping_its_axis(fewest_nodes: bool, g: Builder, node: ir.Node, x: V
         return None
     found, axis = g.op(node.op_type, x, **(attrs | {"keepdims": 1})), attrs.get("axis", 0)
     return [g.op("Squeeze", found, [axis if x.shape is None else axis % g.rank(x)])]
+
+
+@rule(*_SECOND_REDUCTION)
+def two_axes_at_a_time(g: Builder, node: ir.Node, x: Value, axes: Value | None = None) -> Results:
+    """OpenCV reads the wrong cells when three axes are listed, and crashes when all are."""
+    listed, keepdims = array_of(axes), node.attributes.get_int("keepdims", 1)
+    if listed is None or not listed.size or x.shape is None or g.dtype(x).kind != "f":
+        return None
+    places = sorted(set((listed % g.rank(x)).tolist()))
+    if len(places) == g.rank(x) > 1:
+        return [g.op(node.op_type, x, keepdims=keepdims)]
+    if len(places) < 3:
+        return None
+    inner = g.op(node.op_type, x, places[-2:], keepdims=keepdims)
+    return [g.op(_SECOND_REDUCTION[node.op_type], inner, places[:-2], keepdims=keepdims)]
 
 
 @rule("AveragePool")
