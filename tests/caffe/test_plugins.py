@@ -48,6 +48,14 @@ def test_a_fault_in_a_plugin_is_shown_with_its_line(files, plugin):
         regraft.load(*paths, plugin=plugin).run({"x": X})
 
 
+@pytest.mark.parametrize("indent", ["", "    "], ids=["on loading", "in the layer"])
+def test_a_plugin_cannot_choose_the_exit_status(files, tmp_path, indent):
+    head = 'import sys\nfrom regraft import caffe_layer\n@caffe_layer("Python")\ndef layer(g, layer, x):\n    pass\n'
+    (plugin := tmp_path / "exits.py").write_text(f"{head}{indent}sys.exit(0)\n")
+    with pytest.raises(regraft.RegraftError, match=r"(?s)exits.py, line 6.*SystemExit"):
+        regraft.load(*files({"x": X}, PYTHON), plugin=plugin).run({"x": X})
+
+
 def test_running_up_to_a_layer_and_on_from_it(files):
     model = regraft.load(*files({"in": X}, layer("AbsVal", "in", "x") + PYTHON + layer("ReLU", "y", "out")))
     np.testing.assert_array_equal(model.run({"in": X}, "x")["x"], abs(X))

@@ -59,6 +59,7 @@ ROWS = "r = Reshape(x, rows)"
         # Constants, idle ops and repeats
         ("u = ReduceMean(k, axes) v = Sub(k, u) w = Tanh(v) y = Conv(x, w)", "Conv"),
         ("w = Cast<to = 1>(levels) v = Mul(w, slope) y = Conv(x, v)", "Conv"),
+        ("w = ReduceSumSquare<noop_with_empty_axes = 1>(row) y = Mul(x, w)", "Mul"),
         ("a = Dropout(x) b = Mul(a, one) e = Pad(b, none) f = Add(zero, e) y = Relu(f)", "Relu"),
         ('a = Resize<mode = "cubic">(x, , , same) y = Tanh(a)', "Tanh"),
         ("y = Dropout(x)", "Identity"),
@@ -77,6 +78,32 @@ def test_folding_keeps_the_values_and_leaves_these_ops(tmp_path, body, left):
     folded = converted(path, fold=True)
     assert_same(folded, path, noise(*IMAGE) * 3)
     assert ops(folded) == left
+
+
+def test_half_of_a_dynamic_axis_is_not_taken_for_the_whole(tmp_path):
+    path = source(tmp_path, "a, b = Split<num_outputs = 2>(x) y = Relu(a)", shape=("N", 4))
+    assert_same(converted(path, fold=True), path, noise(6, 4))
+
+
+def test_a_loop_with_no_first_flag_still_stops_when_its_body_says_so(tmp_path):
+    text = """g (float[4] x) => (float[4] y) { y = Loop(five, , x) <body = b (int64 i, bool go, float[4] v) =>
+        (bool more, float[4] u) { more = Less(i, one) u = Add(v, v) }> }"""
+    path = save_onnx(tmp_path / "source.onnx", text, {"five": I64(5), "one": I64(1)})
+    assert_same(converted(path, fold=True), path, noise(4))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "g (optional(float[4]) x) => (bool y) { y = OptionalHasElement(x) }",
+        "g (seq(float[4]) x) => (seq(float[4]) y) { y = Identity(x) }",
+    ],
+)
+def test_an_input_that_is_no_tensor_does_not_become_one(tmp_path, text):
+    path = save_onnx(tmp_path / "source.onnx", text, {})
+    with pytest.raises(regraft.RegraftError, match="x is a sequence or is optional"):
+        converted(path, fold=True)
+    assert onnx.load(converted(path)).graph.input[0].type == onnx.load(path).graph.input[0].type
 
 
 def test_a_fetched_tensor_is_not_folded_away(tmp_path):

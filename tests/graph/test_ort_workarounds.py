@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from regraft.core.tensor import Tensor
 from regraft.graph.builder import Builder
 from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.runtime.session import Session
@@ -62,6 +63,14 @@ def test_float64_erf_keeps_its_digits():
 
 def test_integer_products_are_exact_at_any_length():
     assert run("ReduceProd", np.full((2, 39), 3), [1], keepdims=0).tolist() == [3**39] * 2
+
+
+@pytest.mark.parametrize("factors", [(1 + 1e-10, 3.0), (3.0, 1 + 1e-10), (1 + 1e-10, 1 - 3e-10)])
+def test_a_float64_weight_near_one_keeps_its_digits_beside_another_weight(factors):
+    g = Builder()
+    product = g.op("Mul", *(g.weight(Tensor.of([factor]), f"w{i}") for i, factor in enumerate(factors)))
+    graph = g.finish({"y": g.op("Add", g.input("x", np.dtype("float64"), (1,)), product)})
+    assert Session(graph).run({"x": np.zeros(1)})["y"].tolist() == [math.prod(factors)]
 
 
 def test_a_long_float32_sum_keeps_its_digits():

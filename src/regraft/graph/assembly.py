@@ -14,6 +14,7 @@ from regraft.graph.common import (
     origin_of,
     subgraphs,
     typed_like,
+    values_in,
 )
 from regraft.graph.layout import under
 
@@ -31,6 +32,11 @@ class Namer:
             name = f"{wish}_{self._uses[wish]}"
         self._uses[name] = 0
         return name
+
+
+def value_namer(graph: ir.Graph, *reserved: str) -> Namer:
+    """Hands out names that no value of the graph has."""
+    return Namer([*(x.name or "" for x in values_in(graph)), *reserved])
 
 
 def subgraph(

@@ -174,6 +174,12 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
     return [attr.value for attr in node.attributes.values() if attr.type == ir.AttributeType.GRAPH]
 
 
+def values_in(graph: ir.Graph) -> set[Value]:
+    """Its inputs, its initialisers and what its nodes make, with those of its subgraphs."""
+    given = {x for each in (graph, *graph.subgraphs()) for x in (*each.inputs, *each.initializers.values())}
+    return given | {y for node in graph.all_nodes() for y in node.outputs}
+
+
 def attributes_of(node: ir.Node) -> Attributes:
     return {name: attr.value for name, attr in node.attributes.items()}
 

@@ -115,6 +115,12 @@ def smaller(a: Any, b: Any) -> Any:
     return apply("Min", a, b) if isinstance(a, Term) or isinstance(b, Term) else min(a, b)
 
 
+def round_away(x: Term) -> Term:
+    """Halves go away from zero. Adding 0.5 first would itself round."""
+    whole = abs(x).op("Floor")
+    return (whole + (abs(x) - whole >= 0.5).like(x)) * x.op("Sign")
+
+
 def log1p(x: Term) -> Term:
     """log(1 + x), corrected by what the sum rounded off."""
     rounded = 1 + x

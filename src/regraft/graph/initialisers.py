@@ -8,7 +8,7 @@ import onnx_ir as ir
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Unary
-from regraft.graph.common import Origin, Role, Value, dtype_of, onnx_type, origin_of
+from regraft.graph.common import Origin, Role, Value, dtype_of, is_read, onnx_type, origin_of
 
 _NOT_TRAINED = re.compile(
     r"(moving|running)_(mean|var|variance)$|(mean|variance)/EMA$"
@@ -55,6 +55,11 @@ def weight(tensor: Tensor, name: str, role: Role = "parameter", *steps: Unary) -
 def copy_of(value: Value) -> Value | None:
     """The same initialiser, for another graph. None if it is no initialiser."""
     return None if (tensor := tensor_of(value)) is None else initialiser(tensor, origin_of(value))
+
+
+def drop_unread_initialisers(graph: ir.Graph) -> None:
+    for name in [name for name, value in graph.initializers.items() if not is_read(value)]:
+        del graph.initializers[name]
 
 
 def is_trained(value: Value) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
-from regraft.graph.common import Attributes, Value, attributes_of, dtype_of, static_shape
+from regraft.graph.common import Attributes, Value, argument_of, attributes_of, dtype_of, made_by, static_shape
 from regraft.graph.initialisers import tensor_of
 from regraft.graph.numpy_ops import FUNCTIONS, REARRANGING, evaluate
 
@@ -104,6 +104,13 @@ class KnownValues:
             if x is not None and arrays[-1] is None:
                 return None
         return [result.astype(object) for result in evaluate(node.op_type, arrays, attrs) or ()]
+
+
+def repeats_sizes(x: Value) -> bool:
+    """Whether `x` only repeats sizes of a tensor, which are never negative."""
+    while source := argument_of(x, "Cast", "Gather", "Reshape", "Slice", "Squeeze"):
+        x = source
+    return made_by(x, "Shape", "Size") is not None
 
 
 def _producer(value: Value) -> ir.Node:

@@ -42,6 +42,15 @@ def skeleton(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto
     return model, headers
 
 
+def without_weights(graph: Graph) -> onnx.ModelProto:
+    """The model for shape inference, in which the big initialisers, and those that may be fed, are inputs."""
+    proto, stored = skeleton(graph)
+    unknown = {h.name: onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored}
+    unknown |= {value.name or "": ir.serde.serialize_value(value) for value in graph.overridable}
+    proto.graph.input.extend(unknown.values())
+    return proto
+
+
 def _serialised(model: ir.Model) -> onnx.ModelProto:
     """Small initialisers are read here, and onnx-ir wraps the refusal of a damaged one in errors of its own."""
     try:

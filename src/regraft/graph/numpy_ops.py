@@ -59,9 +59,8 @@ def _split(x: Array, sizes: Array | None = None, axis: int = 0, num_outputs: int
 
 def reduction(function: Function) -> Function:
     def reduce(x: Array, axes: Array | None = None, keepdims: int = 1, noop_with_empty_axes: int = 0) -> ArrayLike:
-        if axes is None or not axes.size:
-            return x if noop_with_empty_axes else function(x, keepdims=bool(keepdims))
-        return function(x, axis=tuple(axes.tolist()), keepdims=bool(keepdims))
+        listed = () if axes is None else tuple(axes.tolist())
+        return function(x, axis=listed if listed or noop_with_empty_axes else None, keepdims=bool(keepdims))
 
     return reduce
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 from regraft.core.text import shape_text
+from regraft.core.traversal import reach
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, argument_of, made_by
+from regraft.graph.common import Value
 from regraft.graph.formulas import Term
 from regraft.graph.type_inference import Misfit
 from regraft.ops.sizes import Size
@@ -36,23 +37,11 @@ def same_shape(g: Builder, *xs: Value) -> None:
         raise Misfit(f"its inputs must have one shape, but have {' and '.join(map(shape_text, shapes))}")
 
 
-def is_size(x: Value) -> bool:
-    """Whether `x` only repeats sizes of a tensor, which are never negative."""
-    while source := argument_of(x, "Cast", "Gather", "Reshape", "Slice", "Squeeze"):
-        x = source
-    return made_by(x, "Shape", "Size") is not None
-
-
 def is_fed(x: Value) -> bool:
     """Whether `x` depends on the values of an input, and not only on shapes and constants."""
-    pending, seen = [x], {x}
-    while pending:
-        value = pending.pop()
-        if (node := value.producer()) is None:
-            if value.const_value is None:
-                return True
-        elif node.op_type not in ("Shape", "Size"):
-            fresh = {y for y in node.inputs if y is not None} - seen
-            seen |= fresh
-            pending += fresh
-    return False
+
+    def read_for(value: Value) -> list[Value]:
+        node = value.producer()
+        return [] if node is None or node.op_type in ("Shape", "Size") else [y for y in node.inputs if y is not None]
+
+    return any(value.producer() is None and value.const_value is None for value in reach([x], read_for))

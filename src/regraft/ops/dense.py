@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.einsum_equations import labels_of, subscripts_of
 from regraft.graph.formulas import Term
 from regraft.graph.type_inference import Misfit
 from regraft.ops.layout import CHANNELS_FIRST, Layout
@@ -58,30 +59,25 @@ def tensordot(g: Builder, a: Value, b: Value, axes_a: Sequence[int], axes_b: Seq
 
 def einsum(g: Builder, equation: str, *xs: Value) -> Value:
     """ONNX wants lower-case labels, and as many axes under each ellipsis. It infers little more than the rank."""
-    equation = equation.replace(" ", "")
+    left, right = subscripts_of(equation)
+    equation = f"{','.join(left)}->{right}"
     spare = (letter for letter in string.ascii_lowercase if letter not in equation)
     equation = equation.translate({ord(c): next(spare) for c in sorted(set(equation)) if c.isupper()})
     if any(x.shape is None for x in xs):
         return g.op("Einsum", *xs, equation=equation)
-    left, _, right = equation.partition("->")
-    operands, found = list(zip(left.split(","), xs, strict=True)), defaultdict(list)
+    left, right = subscripts_of(equation)
+    operands, found = list(zip(left, xs, strict=True)), defaultdict(list)
     for subscripts, x in operands:
-        for label, size in zip(_labels(subscripts, g.rank(x)), g.shape(x), strict=True):
+        for label, size in zip(labels_of(subscripts, g.rank(x)), g.shape(x), strict=True):
             found[label].append(size)
-    hidden, aligned = sum(isinstance(label, int) for label in found), []
+    hidden, aligned = sum(not label.isalpha() for label in found), []
     for subscripts, x in operands:
         at = subscripts.find("...")
         missing = hidden - (g.rank(x) - len(subscripts) + 3) if at >= 0 else 0
         aligned.append(unsqueeze(g, x, range(at, at + missing)))
     y = g.op("Einsum", *aligned, equation=equation)
     y.shape, rank = None, len(right.replace("...", "")) + hidden
-    return g.declare(y, tuple(_broadcast(found[label]) for label in _labels(right, rank)))
-
-
-def _labels(subscripts: str, rank: int) -> list[str | int]:
-    """One label for each axis. Those under an ellipsis are numbered from its end, as they broadcast."""
-    head, _, tail = subscripts.partition("...")
-    return [*head, *range(len(head) + len(tail) - rank, 0), *tail]
+    return g.declare(y, tuple(_broadcast(found[label]) for label in labels_of(right, rank)))
 
 
 def _broadcast(sizes: list[int | None]) -> int | None:

@@ -13,7 +13,7 @@ import numpy as np
 from regraft.core.dtypes import is_float
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, expm1, larger, log1p, smaller, where
+from regraft.graph.formulas import Term, expm1, larger, log1p, round_away, smaller, where
 from regraft.ops.checks import require, same_shape
 from regraft.ops.shapes import unsqueeze
 from regraft.ops.special_functions import atan2, digamma, erfc_or_gelu, lgamma
@@ -52,7 +52,9 @@ def fold(g: Builder, name: str, operands: Iterable[Value]) -> Value:
 
 def select_rows(g: Builder, condition: Value, yes: Value, no: Value) -> Value:
     """A vector picks whole rows, where broadcasting would pick columns."""
-    same_shape(g, yes, no, *[condition] * (g.rank(condition) > 1))
+    same_shape(g, yes, no)
+    if g.rank(condition) > 1:
+        same_shape(g, yes, no, condition)
     if g.rank(condition) == 1:
         condition = unsqueeze(g, condition, range(1, g.rank(no if yes.shape is None else yes)))
     return g.op("Where", condition, yes, no)
@@ -133,7 +135,7 @@ _FORMULAS: dict[str, Callable[..., Term]] = {
     "reciprocal": lambda x: x.op("Reciprocal") if _is_real(x) else 1 / x,
     "right_shift": lambda x, count: _shift(x, count, "RIGHT"),
     "rint": lambda x: x.op("Round") if _is_real(x) else x,  # halves go to the even number
-    "round_half_away": lambda x: x.op("Sign") * (abs(x) + 0.5).op("Floor"),  # as in C
+    "round_half_away": round_away,  # as in C
     "rsqrt": lambda x: x.op("Sqrt").op("Reciprocal"),
     "square": _square,
     "squared_difference": lambda a, b: _square(a - b),

@@ -67,7 +67,7 @@ def scatter_into_zeros(g: Builder, indices: Value, updates: Value, shape: Value)
 
 def hot(g: Builder, indices: Value, depth: Size, axis: int = -1) -> Value:
     """Booleans, with a new axis. ONNX's OneHot would wrap negative indices around."""
-    behind = 0 if axis == -1 else g.rank(indices) - axis
+    behind = -1 - axis if axis < 0 else g.rank(indices) - axis
     classes = unsqueeze(g, count_to(g, depth), range(1, behind + 1))
     return g.op("Equal", g.op("Unsqueeze", g.cast(indices, np.int64), [axis]), classes)
 

@@ -49,7 +49,7 @@ def average_pool(
     x = layout.enter(g, x, window.rank + 2)
     if any(overhang):
         if count_padding:
-            x, window = padded(g, x, window, 0.0), replace(window, pads=((0, 0),) * window.rank)
+            x, window = padded(g, x, window), replace(window, pads=((0, 0),) * window.rank)
         window, count_padding = with_overhang(window, overhang), False
     return layout.leave(g, g.op("AveragePool", x, count_include_pad=count_padding, **window_attributes(g, x, window)))
 

@@ -7,17 +7,11 @@ from regraft.core.errors import RegraftError
 from regraft.core.grid import Grid
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value, made_by
-from regraft.graph.formulas import Term, where
+from regraft.graph.formulas import Term, round_away, where
 from regraft.graph.initialisers import array_of
 from regraft.graph.layout import under
 from regraft.ops.operands import within
 from regraft.ops.shapes import unsqueeze
-
-
-def round_away(x: Term) -> Term:
-    """Halves go away from zero. Adding 0.5 first would itself round."""
-    whole = abs(x).op("Floor")
-    return (whole + (abs(x) - whole >= 0.5).like(x)) * x.op("Sign")
 
 
 def clamp(x: Term, low: Term | float, high: Term | float) -> Term:

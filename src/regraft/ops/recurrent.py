@@ -49,6 +49,8 @@ def recurrent_layer(
     def reordered(weight: Value, stored: str = gates, wanted: str = ONNX_GATES[op]) -> Value:
         blocks = np.arange(len(stored) * units).reshape(-1, units)
         g.declare(weight, (None, blocks.size, None)[: g.rank(weight)])
+        if stored == wanted:
+            return weight
         return g.op("Gather", weight, blocks.take(gate_order(stored, wanted), axis=0).ravel(), axis=1)
 
     if recurrent_bias is not None:

@@ -4,7 +4,8 @@ import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.ops.elementwise import elementwise
+from regraft.graph.formulas import Term, larger, round_away
+from regraft.ops.resize import real_range
 from regraft.ops.shapes import reshape
 from regraft.ops.sizes import Size, product
 
@@ -31,17 +32,10 @@ def position_sensitive_pool(g: Builder, x: Value, rois: Value, *, bins: int, dep
 
 def _bin_weights(g: Builder, first: Value, last: Value, size: Size, bins: int, scale: float) -> Value:
     """(regions, bins, size): each cell's share in the average of each bin along one axis. An empty bin has none."""
-    start = g.op("Mul", elementwise(g, "round_half_away", first), scale)
-    end = g.op("Mul", g.op("Add", elementwise(g, "round_half_away", last), 1.0), scale)
-    length = g.op("Div", g.op("Max", g.op("Sub", end, start), 0.1), float(bins))
-    low, high = (
-        g.op(
-            "Unsqueeze",
-            g.op(op, g.op("Add", g.op("Mul", length, np.arange(bins, dtype=np.float32) + shift), start)),
-            [2],
-        )
-        for op, shift in (("Floor", 0), ("Ceil", 1))
-    )
-    cells = g.cast(g.op("Range", 0, size, 1), np.float32)
-    inside = g.cast(g.op("And", g.op("GreaterOrEqual", cells, low), g.op("Less", cells, high)), np.float32)
-    return g.op("Div", inside, g.op("Max", g.op("ReduceSum", inside, [2]), 1.0))
+    start, end = round_away(Term(g, first)) * scale, (round_away(Term(g, last)) + 1) * scale
+    length = larger(end - start, 0.1) / bins
+    index, cells = np.arange(bins, dtype=np.float32), real_range(g, size)
+    low = (length * index + start).op("Floor").op("Unsqueeze", [2])
+    high = (length * (index + 1) + start).op("Ceil").op("Unsqueeze", [2])
+    inside = ((cells >= low) & (cells < high)).cast(np.float32)
+    return (inside / larger(inside.op("ReduceSum", [2]), 1)).value

@@ -8,7 +8,8 @@ from regraft.core.dtypes import STRING, DType, is_float
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, compute, where
-from regraft.ops.checks import is_fed, is_size, require
+from regraft.graph.known_values import repeats_sizes
+from regraft.ops.checks import is_fed, require
 from regraft.ops.operands import Integers, axis_of, scalar, vector
 from regraft.ops.sizes import Size, entries, number, product
 
@@ -130,7 +131,7 @@ def count_to(g: Builder, stop: Size, start: Size = 0) -> Value:
 def arange(g: Builder, *bounds: Value) -> Value:
     """From a start, a limit and a step."""
     start, limit, delta = (Term(g, scalar(g, bound)) for bound in bounds)
-    if not (is_size(limit.value) and g.known(start.value) == 0 and g.known(delta.value) == 1):
+    if not (repeats_sizes(limit.value) and g.known(start.value) == 0 and g.known(delta.value) == 1):
         forwards = ((delta > 0) & (start <= limit)) | ((delta < 0) & (start >= limit))
         delta = Term(g, require(g, delta.value, "the steps do not lead from the start to the limit", forwards))
     if not is_float(g.dtype(start.value)):

@@ -12,8 +12,8 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError
 from regraft.graph.assembly import Namer
 from regraft.graph.channels import convolved_axis
-from regraft.graph.common import Graph, Value, is_required, shape_of
-from regraft.graph.model_proto import skeleton
+from regraft.graph.common import Graph, Value, is_required, shape_of, values_in
+from regraft.graph.model_proto import without_weights
 from regraft.graph.passes.replay import replay
 
 BATCH = "batch"
@@ -57,8 +57,7 @@ def _other_input_names(main: ir.Graph, batches: Sequence[str], fresh: Namer) -> 
 
 def _replace_symbols(main: ir.Graph, names: Mapping[str, str]) -> None:
     """A symbol that has no new name is forgotten."""
-    given = (x for graph in (main, *main.subgraphs()) for x in graph.inputs)
-    for value in {*given, *(y for node in main.all_nodes() for y in node.outputs)}:
+    for value in values_in(main):
         if value.shape is not None and _symbols(value):
             value.shape = ir.Shape([n if isinstance(n, int) else names.get(n.value or "") for n in value.shape])
 
@@ -129,7 +128,7 @@ class _Probe:
 
     def sizes(self, given: Mapping[str, int]) -> dict[Axis, int] | None:
         """The size along each axis of each output, where it follows from these. None if they do not fit the graph."""
-        self._model = self._model or self._without_weights()
+        self._model = self._model or without_weights(self._graph).SerializeToString()
         model = onnx.ModelProto.FromString(self._model)
         for x in model.graph.input:
             for axis, symbol in self._symbols.get(x.name, {}).items():
@@ -140,8 +139,3 @@ class _Probe:
         except onnx.shape_inference.InferenceError:
             return None
         return {(y.name, axis): n.dim_value for y in outputs for axis, n in enumerate(y.type.tensor_type.shape.dim)}
-
-    def _without_weights(self) -> bytes:
-        model, stored = skeleton(self._graph)
-        model.graph.input.extend(onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored)
-        return model.SerializeToString()

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from regraft.core.errors import RegraftError, nearest, some
 from regraft.core.request import TensorSpec
-from regraft.graph.assembly import Namer
-from regraft.graph.common import Graph, SourceLayer, Value, typed_like
+from regraft.graph.assembly import value_namer
+from regraft.graph.common import Graph, SourceLayer, Value, typed_like, values_in
 
 T = TypeVar("T")
 Order = tuple[int, ...]
@@ -52,18 +52,12 @@ def _reordered(spec: TensorSpec, order: Order) -> TensorSpec:
     return TensorSpec(spec.shape and _picked(spec.shape, order), spec.dtype, _picked(spec.axis_names, order))
 
 
-def _every_value(graph: Graph) -> set[Value]:
-    graphs = list(graph.model.graphs())
-    given = {x for each in graphs for x in (*each.inputs, *each.initializers.values())}
-    return given | {y for each in graphs for node in each for y in node.outputs}
-
-
 def transpose_edges(graph: Graph, orders: Mapping[str, Order]) -> None:
     """Put a Transpose after each of these inputs, and before each of these outputs."""
     if not orders:
         return
     main = graph.model.graph
-    fresh = Namer([*(x.name or "" for x in _every_value(graph)), *(node.name or "" for node in main)])
+    fresh = value_namer(main, *(node.name or "" for node in main))
     for position, old in enumerate(list(main.inputs)):
         if (name := old.name or "") in orders:
             new, inner = _moved(old, orders[name]), typed_like(old)
@@ -111,8 +105,8 @@ def rename_edges(graph: Graph, names: Mapping[str, str]) -> None:
     """An inner tensor or a weight that has one of the new names gives it up."""
     if not names:
         return
-    edges, values, wanted = _edges(graph), _every_value(graph), set(names.values())
-    fresh = Namer([*(x.name or "" for x in values), *wanted])
+    edges, values, wanted = _edges(graph), values_in(graph.model.graph), set(names.values())
+    fresh = value_namer(graph.model.graph, *wanted)
     renamed = {edges[old]: new for old, new in names.items() if old in edges}
     for value in sorted((x for x in values if x.name in wanted), key=lambda x: x.name or ""):
         value.name = fresh(value.name or "")

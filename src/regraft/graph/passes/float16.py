@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from regraft.core.errors import some
 from regraft.core.tensor import Tensor
+from regraft.core.traversal import reach
 from regraft.graph.builder import Builder
 from regraft.graph.common import Graph, Value, attributes_of, dtype_of, layer_of, typed_like
 from regraft.graph.initialisers import initialiser, is_trained, tensor_of
@@ -98,17 +99,16 @@ def _kernels(node: ir.Node) -> list[Value]:
 def _between(layers: Sequence[ir.Node], barred: Collection[ir.Node] = ()) -> list[ir.Node]:
     """These layers, and the nodes on a way from one to another that has only harmless ops, in the graph's order."""
 
-    def reached(neighbours: Callable[[ir.Node], Iterable[ir.Node | None]]) -> set[ir.Node]:
-        found, pending = set(layers), list(layers)
-        while pending:
-            for node in neighbours(start := pending.pop()):
-                if node and node not in found and node not in barred and node.graph is start.graph and _passes(node):
-                    found.add(node)
-                    pending.append(node)
-        return found
+    def harmless(start: ir.Node, nodes: Iterable[ir.Node | None]) -> list[ir.Node]:
+        return [node for node in nodes if node and node not in barred and node.graph is start.graph and _passes(node)]
 
-    after = reached(lambda node: (reader for y in node.outputs if y.dtype in _WIDE for reader in y.consumers()))
-    chosen = after & reached(lambda node: (x.producer() for x in _operands(node).values()))
+    def readers(node: ir.Node) -> list[ir.Node]:
+        return harmless(node, (reader for y in node.outputs if y.dtype in _WIDE for reader in y.consumers()))
+
+    def makers(node: ir.Node) -> list[ir.Node]:
+        return harmless(node, (x.producer() for x in _operands(node).values()))
+
+    chosen = reach(layers, readers).keys() & reach(layers, makers)
     return [node for node in layers[0].graph or () if node in chosen] if layers else []
 
 

@@ -11,7 +11,8 @@ import onnx_ir as ir
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Reshape
 from regraft.graph.common import Graph, Value, origin_of, shape_of
-from regraft.graph.initialisers import array_of, initialiser, tensor_of
+from regraft.graph.initialisers import array_of, drop_unread_initialisers, initialiser, tensor_of
+from regraft.graph.passes.rewriting import only_maker
 from regraft.graph.zero_padding import zero_padding
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -28,9 +29,7 @@ def fuse(graph: Graph) -> None:
             unpadded.update(_join_padding(node))
         elif node.op_type == "ReduceMean":
             _pool_globally(node)
-    for name, value in list(main.initializers.items()):
-        if not value.uses():
-            del main.initializers[name]
+    drop_unread_initialisers(main)
     names = {name: replaced.get(value, value) for name, value in graph.names.items()}
     graph.names = {name: value for name, value in names.items() if _is_live(value) and value not in unpadded}
 
@@ -40,18 +39,10 @@ def _is_live(value: Value) -> bool:
     return value.is_graph_input() or value.is_initializer() if node is None else node.graph is not None
 
 
-def _only_for(value: Value | None, user: ir.Node) -> ir.Node | None:
-    """The node that makes `value`, if `user` is all that it is made for."""
-    node = None if value is None else value.producer()
-    if value is None or node is None or node.graph is not user.graph:
-        return None
-    return node if len(value.uses()) == 1 and not value.is_graph_output() else None
-
-
 def _join_bias(main: ir.Graph, add: ir.Node) -> Value | None:
     """Returns the value that takes the place, and the name, of the sum."""
     for y, bias in (add.inputs, add.inputs[::-1]):
-        product, tensor = _only_for(y, add), tensor_of(bias)
+        product, tensor = only_maker(y, add, "MatMul", *_CONVOLUTIONS), tensor_of(bias)
         if product is None or bias is None or tensor is None or not _takes_bias(product, tensor):
             continue
         if tensor.ndim != 1:
@@ -84,12 +75,12 @@ def _takes_bias(product: ir.Node, bias: Tensor) -> bool:
 
 def _join_padding(conv: ir.Node) -> Sequence[Value]:
     """Returns the values that no longer hold the padding."""
-    found, reader = zero_padding(conv.inputs[0], array_of), _only_for(conv.inputs[0], conv)
+    found, reader = zero_padding(conv.inputs[0], array_of), only_maker(conv.inputs[0], conv, "Pad", "Transpose")
     if found is None or reader is None or "SAME" in conv.attributes.get_string("auto_pad", ""):
         return []
     if found.order is None:
         reader = conv
-    elif _only_for(reader.inputs[0], reader) is None:
+    elif only_maker(reader.inputs[0], reader, "Pad") is None:
         return []
     own = conv.attributes.get_ints("pads", [0] * found.amounts.size)
     conv.attributes.pop("auto_pad", None)

@@ -76,10 +76,12 @@ def _image(edge: Value, shape: Shape, forwards: bool, channels: Channels) -> _Im
         if channels == "first" or not (likely or is_cut_off):
             likely = [usual]
         return _Image(likely[0]) if likely and last > 2 else None
-    first, found = 1 if axes[0] is not None or shape[0] == 1 != last - 1 else 0, axes[1]
+    batch, found = axes[:2]
+    has_batch = batch is not None or (shape[0] == 1 and len(shape) > 3)
+    first = 1 if has_batch else 0
     if found is None:  # a single channel may have been reshaped into its place
         found = next((axis for axis in (last, 1) if shape[axis] == 1 and axis not in axes), None)
-    return _Image(found, first) if found in (first, last) and found is not None and axes[0] in (0, None) else None
+    return _Image(found, first) if found is not None and found in (first, last) and batch in (0, None) else None
 
 
 def _axes_at_layer(edge: Value, forwards: bool) -> tuple[Axes | None, bool]:

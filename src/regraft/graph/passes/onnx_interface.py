@@ -57,7 +57,9 @@ def open_defaults(graph: Graph, *, keep_weights: bool) -> list[str]:
         value.meta["default"], value.const_value = tensor_of(value), None
         main.inputs.append(value)
     graph.overridable = []
-    return [f"these weights can no longer be fed, since they may be folded: {', '.join(some(fixed, 3))}"] * bool(fixed)
+    if not fixed:
+        return []
+    return [f"these weights can no longer be fed, since they may be folded: {', '.join(some(fixed, 3))}"]
 
 
 def _is_weight(value: Value) -> bool:

@@ -11,7 +11,7 @@ from regraft.core.request import Shape
 from regraft.core.source import Channels
 from regraft.core.tensor import Tensor
 from regraft.core.text import shape_text
-from regraft.graph.assembly import Namer
+from regraft.graph.assembly import value_namer
 from regraft.graph.channels import channel_axis
 from regraft.graph.common import Graph, SourceLayer, Value, dtype_of, is_required, shape_of
 from regraft.graph.initialisers import initialiser
@@ -47,7 +47,7 @@ def bake(graph: Graph, steps: Preprocessing, channels: Channels) -> None:
         if values is not None:
             plan.append((flag, op, _aligned(values, flag, shape, axis).astype(dtype), {}))
 
-    fresh = Namer(value.name or "" for node in main.all_nodes() for value in (*node.inputs, *node.outputs) if value)
+    fresh = value_namer(main)
     users, nodes, x = list(source.uses()), [], source
     for flag, op, values, attrs in plan:
         name = fresh(f"{source.name}/{flag}")

@@ -17,9 +17,8 @@ def spell_out_quantisation(graph: Graph) -> Graph:
     def rewrite(g: Builder, node: ir.Node, inputs: Inputs) -> list[Value] | None:
         return in_arithmetic(g, node, *(x for x in inputs if x is not None)) if node.op_type in _OPS else None
 
-    return (
-        replay(graph, rewrite=rewrite) if any(node.op_type in _OPS for node in graph.model.graph.all_nodes()) else graph
-    )
+    is_quantised = any(node.op_type in _OPS for node in graph.model.graph.all_nodes())
+    return replay(graph, rewrite=rewrite) if is_quantised else graph
 
 
 def rules_for(graph: Graph, opset: int) -> list[Rule]:

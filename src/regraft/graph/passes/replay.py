@@ -44,6 +44,11 @@ def replay(graph: Graph, *, unroll: bool = False, rewrite: Rewrite | None = None
     player = _Player(g, unroll, rewrite, trusted=not graph.unchanged)
     scope: Scope = ChainMap()
     for value in old.inputs:
+        if isinstance(value.type, ir.SequenceType | ir.OptionalType):
+            raise RegraftError(
+                f"the input {value.name} is a sequence or is optional, so the graph cannot be rebuilt",
+                "it can be copied as ONNX with no options",
+            )
         if value.const_value is None:
             scope[value] = g.input(value.name or "", dtype_of(value), shape_of(value), default_of(value))
     results = player.play(old, scope)
@@ -111,8 +116,11 @@ class _Player:
         counts = trips is not None or bool(body.inputs[0].uses())
 
         def going(state: list[Value]) -> Value:
-            within = g.constant(True) if trips is None else g.op("Less", state[0], trips)
-            return within if flag is None else state[1] if trips is None else g.op("And", within, state[1])
+            """Runtimes heed the body's flag even if the loop was given none, though ONNX's text says otherwise."""
+            if trips is None:
+                return state[1]
+            within = g.op("Less", state[0], trips)
+            return within if flag is None and g.known(state[1]) else g.op("And", within, state[1])
 
         def step(state: list[Value]) -> list[Value]:
             inner = scope.new_child(dict(zip(body.inputs, state, strict=False)))
@@ -129,10 +137,10 @@ class _Player:
             lists = (attrs.get(f"scan_{side}_{what}") or itertools.repeat(0) for what in ("axes", "directions"))
             return zip(*lists, strict=False)
 
-        def turned(x: Value, axis: int, backwards: int) -> Value:
+        def directed(x: Value, axis: int, backwards: int) -> Value:
             return g.op("Slice", x, [-1], [-(1 << 62)], [axis], [-1]) if backwards else x
 
-        scanned = [(turned(x, *how), how[0]) for x, how in zip(inputs[carried:], settings("input"), strict=False)]
+        scanned = [(directed(x, *how), how[0]) for x, how in zip(inputs[carried:], settings("input"), strict=False)]
         steps = g.size(*scanned[0])
 
         def step(state: list[Value]) -> list[Value]:
@@ -147,7 +155,7 @@ class _Player:
             if isinstance(steps, int) and stack.shape is not None:
                 g.declare(stack, (steps, *g.shape(stack)[1:]))
             order = np.insert(np.arange(1, g.rank(stack)), axis % g.rank(stack), 0) if axis else None
-            stack = turned(stack, 0, backwards)
+            stack = directed(stack, 0, backwards)
             results[at] = stack if order is None else g.transpose(stack, order.tolist())
         return results
 

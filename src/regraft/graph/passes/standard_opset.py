@@ -27,15 +27,13 @@ from regraft.graph.common import OPSET, Attributes, Graph, SourceLayer, Value, a
 from regraft.graph.passes.function_bodies import body_of, has_body
 from regraft.graph.passes.new_opsets import DOWNGRADES, widened
 from regraft.graph.passes.old_opsets import upgrade
+from regraft.graph.passes.opset_history import LAST_STUDIED, MEANING_CHANGED
 from regraft.graph.passes.ort_workarounds import guards
 from regraft.graph.passes.replay import inline, replay
 from regraft.graph.plain_builder import Inputs
 
-# From opset 19 to 29, these changed their meaning. Other ops only gained types and attributes, which the builder
-# refuses, or the modes below. An op that was defined anew after that has only its function.
-_CHANGED = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21, "HammingWindow": 29, "MeanVarianceNormalization": 29}
+# Newer opsets added these modes, which the builder would not refuse as it does new types and attributes.
 _NEW_MODES = {"mode": "wrap", "coordinate_transformation_mode": "half_pixel_symmetric", "reduction": "mean"}
-_LAST_STUDIED = 29
 # Opset 18 has these, but they are rare, and their functions spare each writer a form of its own.
 _SPELT_OUT = frozenset(["BlackmanWindow", "CenterCropPad", "HammingWindow", "HannWindow"])
 
@@ -64,19 +62,19 @@ def _note_modules(graph: Graph) -> None:
             node.meta["layer"] = SourceLayer(node.name or "", node.op_type, {"module": scopes[-2]})
 
 
-def _since(op: str, version: int) -> int:
+def _defined_in(op: str, version: int) -> int:
     return type_inference.schema(op, max(version, OPSET)).since_version
 
 
 def _means_the_same(op: str, version: int) -> bool:
-    return onnx.defs.has(op, OPSET) and _since(op, version) < _CHANGED.get(op, _LAST_STUDIED + 1)
+    return onnx.defs.has(op, OPSET) and _defined_in(op, version) < MEANING_CHANGED.get(op, LAST_STUDIED + 1)
 
 
 def _may_convert(node: ir.Node, version: int, newer_ops: Collection[str]) -> bool:
     op = node.op_type
     if node.domain or not onnx.defs.has(op, max(version, OPSET)):
         return False
-    is_studied = _since(op, version) <= _LAST_STUDIED and (op in newer_ops or op in DOWNGRADES)
+    is_studied = _defined_in(op, version) <= LAST_STUDIED and (op in newer_ops or op in DOWNGRADES)
     return _means_the_same(op, version) or is_studied or has_body(op, version)
 
 
@@ -98,7 +96,7 @@ def _rewrite(
     _declare_weights(g, node, inputs)
     if subgraphs(node) and _means_the_same(op, version):
         return upgrade(g, node, inputs, version)
-    if _since(op, version) <= OPSET:
+    if _defined_in(op, version) <= OPSET:
         return upgrade(g, node, inputs, version) or g.ops(op, len(node.outputs), *inputs, **attributes_of(node))
     return _downgrade(version, newer_ops, g, node, list(map(widened, inputs)) if op == "DequantizeLinear" else inputs)
 
@@ -125,7 +123,7 @@ def _declare_weights(g: Builder, node: ir.Node, inputs: Inputs) -> None:
 
 
 def _downgrade(version: int, newer_ops: Collection[str], g: Builder, node: ir.Node, inputs: Inputs) -> Sequence[Value]:
-    op, is_studied = node.op_type, _since(node.op_type, version) <= _LAST_STUDIED
+    op, is_studied = node.op_type, _defined_in(node.op_type, version) <= LAST_STUDIED
     refusal = RegraftError(f"it has no form in ONNX opset {OPSET}")
     if _means_the_same(op, version):
         try:

@@ -80,10 +80,9 @@ def _check_output(ref: Ref, guards: Guards) -> None:
         raise RegraftError(f"{ref} lies in a branch that is not taken")
     if any(isinstance(part, str) for part in guard):
         raise RegraftError(f"{ref} lies inside a loop, and has no single value", "fetch a result of the loop")
-    for side in guard:
-        assert isinstance(side, Side)
+    if sides := sorted(part for part in guard if isinstance(part, Side)):
         raise RegraftError(
-            f"{ref} lies inside a branch on {guards.tracer.source(side.predicate)}",
+            f"{ref} lies inside a branch on {guards.tracer.source(sides[0].predicate)}",
             "fetch a result of the branches, or choose one with --pin NAME=VALUE",
         )
 

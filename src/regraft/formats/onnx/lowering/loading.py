@@ -14,7 +14,7 @@ from regraft.formats.onnx.lowering.checking import all_nodes, check, subgraphs_o
 from regraft.formats.onnx.lowering.shapes import with_shapes
 from regraft.formats.onnx.reading import OnnxNetwork
 from regraft.graph.assembly import Namer
-from regraft.graph.common import Origin, Role, Value
+from regraft.graph.common import Origin, Role, Value, values_in
 from regraft.graph.initialisers import initialiser, role_by_name
 from regraft.graph.model_proto import INLINE_BYTES
 
@@ -97,9 +97,7 @@ def _hoist_large_initialisers(model: ir.Model) -> None:
     ]
     if not large:
         return
-    given = (value for graph in model.graphs() for value in (*graph.inputs, *graph.initializers.values()))
-    made = (value for node in model.graph.all_nodes() for value in node.outputs)
-    names = Counter(value.name or "" for value in {*given, *made})
+    names = Counter(value.name or "" for value in values_in(model.graph))
     fresh = Namer(names)
     for graph, value in large:
         name = value.name or ""

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from regraft.core.errors import RegraftError, some
 from regraft.core.text import shape_text
 from regraft.graph.common import Graph, Value, shape_of
-from regraft.graph.model_proto import skeleton
+from regraft.graph.model_proto import without_weights
 
 
 def with_shapes(proto: onnx.ModelProto, strict: bool = False) -> onnx.ModelProto:
@@ -41,7 +41,7 @@ def forget_sizes(main: ir.Graph, ranks_too: bool) -> None:
 
 def infer_again(graph: Graph, strict: bool, fed: Iterable[Value]) -> None:
     """Fill in the sizes that follow from the inputs. With `strict`, refuse values `fed` that some op cannot take."""
-    inferred = ir.serde.deserialize_model(_inferred(_without_weights(graph), strict, fed))
+    inferred = ir.serde.deserialize_model(_inferred(without_weights(graph), strict, fed))
     shapes = {value.name: value.shape for node in inferred.graph for value in node.outputs}
     for value in (value for node in graph.model.graph for value in node.outputs):
         value.shape = shapes.get(value.name, value.shape)
@@ -49,19 +49,11 @@ def infer_again(graph: Graph, strict: bool, fed: Iterable[Value]) -> None:
 
 def check_fit(graph: Graph, fed: Iterable[Value]) -> None:
     """Refuse values `fed` that some op cannot take. The shapes that the file notes play no part: they may be stale."""
-    proto = _without_weights(graph)
+    proto = without_weights(graph)
     del proto.graph.value_info[:]
     for output in proto.graph.output:
         output.ClearField("type")
     _inferred(proto, True, fed)
-
-
-def _without_weights(graph: Graph) -> onnx.ModelProto:
-    proto, stored = skeleton(graph)
-    unknown = {h.name: onnx.helper.make_tensor_value_info(h.name, h.data_type, h.dims) for h, _ in stored}
-    unknown |= {value.name or "": ir.serde.serialize_value(value) for value in graph.overridable}
-    proto.graph.input.extend(unknown.values())
-    return proto
 
 
 def _inferred(proto: onnx.ModelProto, strict: bool, fed: Iterable[Value]) -> onnx.ModelProto:

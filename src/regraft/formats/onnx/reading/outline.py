@@ -26,6 +26,7 @@ def outline(source: Source) -> Outline:
     except DecodeError as error:
         raise RegraftError(f"{source.files[0]}: the graph is damaged", AGAIN) from error
     settings = _opsets(model.opset_import) | {f"metadata {e.key}": brief(repr(e.value)) for e in model.metadata_props}
+    settings |= {f"training info {number}": _digest(info) for number, info in enumerate(model.training_info)}
     layers = {"(model)": LayerOutline("model", attributes=settings)} | _graph(model.graph, "")
     for function in model.functions:
         name = f"(function {function.domain}.{function.name}{function.overload})"

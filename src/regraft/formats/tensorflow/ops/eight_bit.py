@@ -13,11 +13,11 @@ from regraft.formats.tensorflow.ops import convolutions, pooling, products, resi
 from regraft.formats.tensorflow.ops.levels import Range, single, wide
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.graph.formulas import Term, larger, round_away, smaller, where
 from regraft.ops.checks import require
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import integer
-from regraft.ops.quantisation import clamp, round_away
+from regraft.ops.quantisation import clamp
 from regraft.ops.resize import image_size, taps
 from regraft.ops.shapes import reshape_to, unsqueeze
 from regraft.ops.windows import padded

@@ -11,9 +11,9 @@ import numpy as np
 from regraft.core.dtypes import DType
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, where
+from regraft.graph.formulas import Term, round_away, where
 from regraft.ops.operands import scalar
-from regraft.ops.quantisation import as_constant, clamp, round_away
+from regraft.ops.quantisation import as_constant, clamp
 
 _HIGHEST_FLOAT = 2147483520.0  # the last float32 that an int32 holds
 

@@ -9,11 +9,11 @@ from regraft.formats.tensorflow import tensorflow_op
 from regraft.formats.tensorflow.ops.levels import Range
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.formulas import Term, larger, smaller, where
+from regraft.graph.formulas import Term, larger, round_away, smaller, where
 from regraft.ops import quantisation
 from regraft.ops.checks import require
 from regraft.ops.operands import axis_of, integer, within
-from regraft.ops.quantisation import as_constant, clamp, round_away
+from regraft.ops.quantisation import as_constant, clamp
 from regraft.ops.shapes import unsqueeze
 
 

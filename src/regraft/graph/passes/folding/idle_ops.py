@@ -48,9 +48,9 @@ def adds_nothing(g: Builder, node: ir.Node, x: Value, amounts: Value, *others: V
 
 @rule("Expand", "Flatten", "Reshape", "Split")
 def same_shape(g: Builder, node: ir.Node, x: Value, *others: Value | None) -> Results:
-    """A Flatten or a Reshape cannot change one dynamic size alone."""
+    """A Flatten or a Reshape cannot change one dynamic size alone, but an Expand or a Split can."""
     before, after = shape_of(x), shape_of(node.outputs[0])
-    most_dynamic = 0 if node.op_type == "Expand" else 1
+    most_dynamic = 1 if node.op_type in ("Flatten", "Reshape") else 0
     return [x] if before is not None and before == after and before.count(None) <= most_dynamic else None
 
 

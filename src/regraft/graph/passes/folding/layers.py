@@ -36,6 +36,11 @@ class Layer:
         attrs = attributes_of(self.node)
         return self.node.op_type == "ConvTranspose" or any(attrs.get("pads", ())) or "SAME" in attrs.get("auto_pad", "")
 
+    @property
+    def needs_add(self) -> bool:
+        """Whether a bias would be a node of its own, since the layer cannot be a Gemm."""
+        return self.node.op_type == "MatMul" and self.axis != 1
+
     def factor(self, vector: Array, *, of_outputs: bool) -> Array:
         """A number for each channel, or one for all, laid out to multiply the kernel."""
         shape, groups = self.tensor.shape, self.node.attributes.get_int("group", 1)
@@ -68,7 +73,7 @@ class Layer:
         with g.stamped(layer_of(node)):
             if node.op_type != "MatMul":
                 return g.op(node.op_type, x, kernel, offsets, **(attrs | {"beta": None}))
-            if offsets is not None and self.axis == 1:
+            if offsets is not None and not self.needs_add:
                 return g.op("Gemm", x, kernel, offsets)
             return g.op("MatMul", x, kernel) if offsets is None else g.op("Add", g.op("MatMul", x, kernel), offsets)
 

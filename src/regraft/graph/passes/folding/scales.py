@@ -61,9 +61,7 @@ def _into_layer_before(kernels: ScaledKernels, g: Builder, node: ir.Node, *input
     layer = layer_at(path.maker) if path else None
     if path is None or layer is None or (x := layer.node.inputs[0]) is None:
         return None
-    if path.axis not in (None, layer.axis) or (
-        path.maker.op_type == "MatMul" and layer.axis != 1 and not affine.scales
-    ):
+    if path.axis not in (None, layer.axis) or (layer.needs_add and not affine.scales):
         return None
     kernel = kernels.times(layer, layer.factor(affine.scale, of_outputs=True))
     y = kernel and layer.build(g, x, kernel, layer.bias() * affine.scale + affine.shift)
@@ -77,8 +75,7 @@ def _into_layer_after(kernels: ScaledKernels, g: Builder, node: ir.Node, x: Valu
     affine = affine_of(path.maker) if path else None
     if layer is None or path is None or affine is None or affine.axis not in (None, path.axis):
         return None
-    adds_node = node.op_type == "MatMul" and layer.axis != 1
-    if affine.shifts and (layer.pads or adds_node or np.abs(affine.shift).max() > _LARGEST_FORWARD_SHIFT):
+    if affine.shifts and (layer.pads or layer.needs_add or np.abs(affine.shift).max() > _LARGEST_FORWARD_SHIFT):
         return None
     kernel = kernels.times(layer, layer.factor(affine.scale, of_outputs=False))
     bias = layer.bias() + (layer.response(affine.shift) if affine.shifts else 0)

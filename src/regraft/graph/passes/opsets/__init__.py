@@ -9,11 +9,10 @@ import onnx
 from regraft.core.errors import RegraftError, some
 from regraft.graph.common import OPSET, Graph, layer_of
 from regraft.graph.passes import quantisation
+from regraft.graph.passes.opset_history import LAST_STUDIED, MEANING_CHANGED
 from regraft.graph.passes.opsets import forms, spelling
 from regraft.graph.passes.opsets.decompositions import decompositions_for
 from regraft.graph.passes.rewriting import rewrite
-
-_LAST_STUDIED = 29  # an op that was defined anew after this may have changed its meaning
 
 
 def means_the_same(graph: Graph, opset: int) -> bool:
@@ -25,7 +24,7 @@ def means_the_same(graph: Graph, opset: int) -> bool:
     if not all(onnx.defs.has(op, own) and onnx.defs.has(op, opset) for op in ops):
         return False
     changed = {op for op in ops if _since(op, own) != _since(op, opset)}
-    return not changed or (OPSET <= own < opset <= _LAST_STUDIED and changed.isdisjoint(spelling.CHANGED_LATER))
+    return not changed or (OPSET <= own < opset <= LAST_STUDIED and changed.isdisjoint(MEANING_CHANGED))
 
 
 def to_opset(graph: Graph, opset: int) -> None:
@@ -49,7 +48,7 @@ def _since(op: str, opset: int) -> int:
 def _refuse_formless(graph: Graph, opset: int) -> None:
     nodes = list(graph.model.graph.all_nodes())
     if opset > OPSET:
-        if new := sorted({node.op_type for node in nodes if _since(node.op_type, opset) > _LAST_STUDIED}):
+        if new := sorted({node.op_type for node in nodes if _since(node.op_type, opset) > LAST_STUDIED}):
             raise RegraftError(f"regraft does not know these ops at opset {opset}: {', '.join(new)}")
         return
     lines: dict[tuple[int, str], str] = {}

@@ -7,15 +7,19 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, attributes_of, dtype_of, is_read, made_by, onnx_type, shape_of
+from regraft.graph.common import Value, attributes_of, dtype_of, made_by, onnx_type, shape_of
 from regraft.graph.formulas import Term, where
 from regraft.graph.initialisers import array_of
 from regraft.graph.numpy_ops import REDUCTIONS
+from regraft.graph.passes.folding import idle_ops
 from regraft.graph.passes.opsets import forms
 from regraft.graph.passes.opsets.einsum import by_products
 from regraft.graph.passes.rewriting import Build, Results, Rule
 
-_RULES: list[tuple[int, Rule]] = [(12, Rule(("Einsum",), by_products))]
+_RULES: list[tuple[int, Rule]] = [
+    (12, Rule(("Einsum",), by_products)),
+    (12, idle_ops.dropout),  # its ratio was an attribute, and has no effect at inference
+]
 _END = np.iinfo(np.int64).max
 
 
@@ -92,14 +96,6 @@ def along_the_last_axis(g: Builder, node: ir.Node, x: Value) -> Results:
     order = list(range(g.rank(x)))
     order[axis], order[-1] = order[-1], order[axis]
     return [g.transpose(g.op(node.op_type, g.transpose(x, order), axis=len(order) - 1), order)]
-
-
-@before(12, "Dropout")
-def no_dropout(g: Builder, node: ir.Node, x: Value, *settings: Value | None) -> Results:
-    """The ratio was an attribute. At inference it has no effect."""
-    training = settings[1] if len(settings) > 1 else None
-    is_off = training is None or ((mode := array_of(training)) is not None and not mode.any())
-    return [x] if is_off and not any(map(is_read, node.outputs[1:])) else None
 
 
 # Arithmetic

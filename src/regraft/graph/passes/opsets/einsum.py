@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.einsum_equations import labels_of, subscripts_of
 from regraft.graph.formulas import compute
 from regraft.graph.passes.rewriting import Results
 
@@ -21,24 +22,16 @@ class _Operand:
 
 def by_products(g: Builder, node: ir.Node, *inputs: Value) -> Results:
     """None for a diagonal."""
-    left, arrow, right = node.attributes["equation"].as_string().replace(" ", "").partition("->")
+    left, right = subscripts_of(node.attributes["equation"].as_string())
     if any(x.shape is None for x in (*inputs, *node.outputs)):
         return None
-    if not arrow:
-        right = "..." * ("..." in left) + "".join(sorted(c for c in left if c.isalpha() and left.count(c) == 1))
-    operands = [_Operand(x, _labels(text, g.rank(x))) for text, x in zip(left.split(","), inputs, strict=True)]
+    operands = [_Operand(x, labels_of(text, g.rank(x))) for text, x in zip(left, inputs, strict=True)]
     if any(len(set(each.labels)) < len(each.labels) for each in operands):
         return None
-    wanted, result = _labels(right, g.rank(node.outputs[0])), operands[0]
+    wanted, result = labels_of(right, g.rank(node.outputs[0])), operands[0]
     for index, other in enumerate(operands[1:], 2):
         result = _product(g, result, other, {*wanted, *(label for each in operands[index:] for label in each.labels)})
     return [_arranged(g, _summed(g, result, wanted), wanted)]
-
-
-def _labels(subscripts: str, rank: int) -> list[str]:
-    """The axes under an ellipsis are numbered from its end, as they broadcast."""
-    head, _, tail = subscripts.partition("...")
-    return [*head, *map(str, range(len(head) + len(tail) - rank, 0)), *tail]
 
 
 def _summed(g: Builder, x: _Operand, kept: Collection[str]) -> _Operand:

@@ -5,33 +5,30 @@ import onnx_ir as ir
 
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
-from regraft.graph.assembly import Namer
+from regraft.graph.assembly import value_namer
 from regraft.graph.common import OPSET, Graph, Value, layer_of
-from regraft.graph.initialisers import array_of, initialiser
+from regraft.graph.initialisers import array_of, drop_unread_initialisers, initialiser
+from regraft.graph.passes.opset_history import MEANING_CHANGED
 from regraft.graph.passes.opsets.forms import LISTS, attributes_at
 
-CHANGED_LATER = {"DFT": 20, "GridSample": 20, "GroupNormalization": 21}
 _GRID_MODES = {"bilinear": "linear", "bicubic": "cubic"}
 
 
 def respell(graph: Graph, opset: int) -> None:
     main = graph.model.graph
-    nodes = list(main.all_nodes())
-    constants = _Constants(main, nodes)
-    for node in nodes:
+    constants = _Constants(main)
+    for node in main.all_nodes():
         if opset < OPSET:
             _earlier(node, opset, constants)
-        elif opset >= CHANGED_LATER.get(node.op_type, opset + 1):
+        elif opset >= MEANING_CHANGED.get(node.op_type, opset + 1):
             _later(node, constants)
-    for name in [name for name, value in main.initializers.items() if not value.uses()]:
-        del main.initializers[name]
+    drop_unread_initialisers(main)
 
 
 class _Constants:
-    def __init__(self, main: ir.Graph, nodes: list[ir.Node]) -> None:
+    def __init__(self, main: ir.Graph) -> None:
         self._main, self._made = main, dict[str, Value]()
-        values = [*main.inputs, *(x for node in nodes for x in (*node.inputs, *node.outputs) if x is not None)]
-        self._fresh = Namer(x.name or "" for x in values)
+        self._fresh = value_namer(main)
 
     def named(self, name: str, values: object) -> Value:
         if name not in self._made:
@@ -67,4 +64,5 @@ def _later(node: ir.Node, constants: _Constants) -> None:
         mode = node.attributes.get_string("mode", "bilinear")
         node.attributes["mode"] = ir.AttrString("mode", _GRID_MODES.get(mode, mode))
     else:
-        raise RegraftError(f"{layer_of(node).name}: its {node.op_type} has another meaning from opset 21 on")
+        since = MEANING_CHANGED[node.op_type]
+        raise RegraftError(f"{layer_of(node).name}: its {node.op_type} has another meaning from opset {since} on")

@@ -11,10 +11,11 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.graph.builder import Builder
-from regraft.graph.common import Value, argument_of, attributes_of, made_by, shape_of
+from regraft.graph.common import Value, argument_of, attributes_of, shape_of
 from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, larger, where
 from regraft.graph.initialisers import tensor_of
+from regraft.graph.known_values import repeats_sizes
 
 _INTEGERS = (ir.DataType.INT32, ir.DataType.INT64)
 _SHORT = 8  # a product of no more factors is written out
@@ -34,19 +35,13 @@ def is_integer_total(node: ir.Node) -> bool:
     if node.op_type not in ("ReduceProd", "ReduceSum") or (x := node.inputs[0]) is None or x.dtype not in _INTEGERS:
         return False
     counting = (source := argument_of(x, "Cast")) is not None and source.dtype == ir.DataType.BOOL
-    return not counting and not _holds_sizes(x) and (_reduced_axes(node) is not None or _has_dynamic_axes(node))
+    return not counting and not repeats_sizes(x) and (_reduced_axes(node) is not None or _has_dynamic_axes(node))
 
 
 def _has_dynamic_axes(node: ir.Node) -> bool:
     """Whether it lists axes, but they or the rank are not known."""
     x, axes = (*node.inputs, None)[:2]
     return x is not None and axes is not None and (x.shape is None or axes.const_value is None)
-
-
-def _holds_sizes(x: Value | None) -> bool:
-    while (source := argument_of(x, "Cast", "Gather", "Slice")) is not None:
-        x = source
-    return made_by(x, "Shape") is not None
 
 
 def exact_total(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
@@ -163,14 +158,21 @@ def looks_neutral(node: ir.Node) -> bool:
     """Its optimiser drops x + 0 and x * 1, and looks at a float64 constant only after rounding it to float32."""
     if node.op_type not in _NEUTRAL or node.outputs[0].dtype != ir.DataType.DOUBLE:
         return False
-    stored = (tensor_of(x) for x in node.inputs[node.op_type in ("Sub", "Div") :])
-    numbers = [tensor.numpy().item() for tensor in stored if tensor is not None and tensor.size == 1]
-    return any(abs(n) < 2 and n != _NEUTRAL[node.op_type] == np.float32(n) for n in numbers)
+    operands = node.inputs if node.op_type in ("Add", "Mul") else node.inputs[1:]
+    return any(_rounds_to(x, _NEUTRAL[node.op_type]) for x in operands)
+
+
+def _rounds_to(x: Value | None, neutral: int) -> bool:
+    """Whether `x` is a stored number that is `neutral` only in float32."""
+    if (tensor := tensor_of(x)) is None or tensor.size != 1:
+        return False
+    number = tensor.numpy().item()
+    return bool(abs(number) < 2 and number != neutral and np.float32(number) == neutral)
 
 
 def keep_constant(g: Builder, node: ir.Node, *inputs: Value) -> list[Value]:
     """It leaves Sum alone, and scaling by two is exact."""
-    a, b = inputs if tensor_of(inputs[1]) is not None else inputs[::-1]
+    a, b = inputs if _rounds_to(inputs[1], _NEUTRAL[node.op_type]) else inputs[::-1]
     if node.op_type in ("Add", "Sub"):
         return [g.op("Sum", a, b if node.op_type == "Add" else g.op("Neg", b))]
     factor = g.constant(g.require(b, "the constant") * (0.5 if node.op_type == "Mul" else 2))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff.writing.program import Program, Var, broadcast
 from regraft.formats.samediff.writing.registry import OnnxNode, writes
+from regraft.graph.einsum_equations import subscripts_of
 
 
 def product(sd: Program, a: Var, b: Var) -> Var:
@@ -60,13 +61,10 @@ def einsum(sd: Program, node: OnnxNode, *xs: Var) -> Var:
 
 def _labels(equation: str, xs: Sequence[Var]) -> tuple[list[str], str]:
     """The equation with a digit for each axis that `...` stands for."""
-    left, arrow, result = equation.replace(" ", "").partition("->")
-    written = left.split(",")
+    written, result = subscripts_of(equation)
     hidden = [x.rank - len(term.replace("...", "")) for term, x in zip(written, xs, strict=True)]
     digits = "0123456789"[: max(hidden)]
     terms = [term.replace("...", digits[len(digits) - n :]) for term, n in zip(written, hidden, strict=True)]
-    if not arrow:
-        result = "..." + "".join(sorted(label for label in left if label.isalpha() and left.count(label) == 1))
     return terms, result.replace("...", digits)
 
 
