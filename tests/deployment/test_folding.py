@@ -92,6 +92,18 @@ def test_a_loop_with_no_first_flag_still_stops_when_its_body_says_so(tmp_path):
     assert_same(converted(path, fold=True), path, noise(4))
 
 
+def test_loops_that_nest_too_deeply_to_be_rebuilt_are_refused(tmp_path):
+    body = "y7 = Add(x7, x7)"
+    for n in reversed(range(7)):
+        m = n + 1
+        edges = f"(int64 i{m}, bool go{m}, float[4] x{m}) => (bool more{m}, float[4] y{m})"
+        body = f"y{n} = Loop(one, , x{n}) <body = b{m} {edges} {{ more{m} = Identity(go{m}) {body} }}>"
+    path = save_onnx(tmp_path / "source.onnx", f"g (float[4] x0) => (float[4] y0) {{ {body} }}", {"one": I64(1)})
+    with pytest.raises(regraft.RegraftError, match="loops nest too deeply"):
+        converted(path, fold=True)
+    np.testing.assert_array_equal(run(converted(path), {"x0": noise(4)})[0], 2 * noise(4))
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -151,6 +151,16 @@ def test_other_opsets_keep_their_meaning_for_the_writers(tmp_path, opset, body, 
     np.testing.assert_allclose(Session(graph).run({"x": x})["y"], stock_run(path, x=x)[0], atol=1e-6, strict=True)
 
 
+def test_diff_sees_a_change_in_the_training_info(tmp_path):
+    model = onnx.load(save_onnx(tmp_path / "a.onnx", "g (float[2] x) => (float[2] y) { y = Relu(x) }", {}))
+    for name, rate in (("a", 0.1), ("b", 0.2)):
+        model.ClearField("training_info")
+        model.training_info.add().algorithm.initializer.append(onnx.numpy_helper.from_array(np.float32(rate), "rate"))
+        onnx.save(model, tmp_path / f"{name}.onnx")
+    assert regraft.diff(tmp_path / "a.onnx", tmp_path / "a.onnx")
+    assert not regraft.diff(tmp_path / "a.onnx", tmp_path / "b.onnx")
+
+
 def test_baked_preprocessing_is_plain_onnx(tmp_path):
     source = save_onnx(tmp_path / "m.onnx", "g (float[N,3,2,2] x) => (float[N,3,2,2] y) { y = Neg(x) }")
     regraft.convert(source, output=tmp_path / "out.onnx", mean="10,20,30", scale="1/4", bgr=True)

@@ -9,6 +9,8 @@ from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 
+MAX_LOOP_NESTING = 6  # in a source: each level at least doubles the time that `loop` takes
+
 Branch = Callable[[], Sequence[Value]]
 Condition = Callable[[list[Value]], Value]
 Body = Callable[[list[Value]], Sequence[Value]]

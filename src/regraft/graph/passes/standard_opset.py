@@ -24,6 +24,7 @@ from regraft.core.tensor import Tensor
 from regraft.graph import type_inference
 from regraft.graph.builder import Builder
 from regraft.graph.common import OPSET, Attributes, Graph, SourceLayer, Value, attributes_of, subgraphs
+from regraft.graph.control_flow import MAX_LOOP_NESTING
 from regraft.graph.passes.function_bodies import body_of, has_body
 from regraft.graph.passes.new_opsets import DOWNGRADES, widened
 from regraft.graph.passes.old_opsets import upgrade
@@ -50,8 +51,14 @@ def standardise(graph: Graph, newer_ops: Collection[str] = ()) -> Graph:
     unknown = {node.op_type for node in graph.model.graph.all_nodes() if not _may_convert(node, version, newer_ops)}
     if unknown:
         raise RegraftError(f"these ops have no form in ONNX opset {OPSET}: {', '.join(some(sorted(unknown), 30))}")
+    if _loop_depth(graph.model.graph) > MAX_LOOP_NESTING:
+        raise RegraftError("its loops nest too deeply", f"at most {MAX_LOOP_NESTING} levels can be rebuilt")
     _note_modules(graph)
     return replay(graph, rewrite=functools.partial(_rewrite, version, newer_ops))
+
+
+def _loop_depth(graph: ir.Graph) -> int:
+    return max((_loop_depth(inner) + (node.op_type != "If") for node in graph for inner in subgraphs(node)), default=0)
 
 
 def _note_modules(graph: Graph) -> None:

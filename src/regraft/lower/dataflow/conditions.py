@@ -11,10 +11,10 @@ from typing import NamedTuple
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.traversal import post_order
+from regraft.graph.control_flow import MAX_LOOP_NESTING
 from regraft.lower.dataflow.tracer import IDENTITY, SWITCHES, Tracer
 
 MAX_NESTING = 120  # `tf.case` nests once for each of its branches; `walker` has a lower limit for other nesting
-MAX_LOOP_NESTING = 6
 
 
 class Side(NamedTuple):
