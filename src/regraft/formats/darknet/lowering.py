@@ -76,8 +76,7 @@ class DarknetFrontEnd(OpByOpFrontEnd):
         if node.added:
             return None
         if node.op not in self.lowerings:
-            plugin = plugin_remedy("darknet_layer", node.op)
-            return Obstacle("this type of layer is unknown", plugin)
+            return Obstacle("this type of layer is unknown", plugin_remedy("darknet_layer", node.op))
         layer = self._layers[node.name]
         if (layer.stored or layer.parts) and not self.source.weights:
             return Obstacle("it has no weights", "give the .weights file as well", avoidable=False)

@@ -16,10 +16,10 @@ from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.flow import FLOAT
 from regraft.formats.caffe.lowering.node import LayerNode
 from regraft.formats.caffe.ops.axes import require, require_equal
-from regraft.graph import control_flow
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.ops.dense import flat_dense
+from regraft.ops.recurrent import scan_steps
 from regraft.ops.sizes import Size
 
 UNROLLED_STEPS = 128  # a longer sequence, or one of dynamic length, becomes a loop
@@ -128,18 +128,15 @@ def _scan(g: Builder, cell: Cell, terms: Value, cont: Value, states: list[Value]
     def timed(state: Value) -> Value:
         return g.op("Unsqueeze", state, [0])
 
-    def body(values: list[Value]) -> list[Value]:
-        time, so_far, *before = values
+    def iteration(time: Value, before: list[Value]) -> list[Value]:
         after = step(time, before)
-        return [g.op("Add", time, 1), g.op("Concat", so_far, timed(after[0]), axis=0), *after]
+        return [*after, after[0]]
 
-    states = step(0, states)
     if isinstance(length, int) and length <= UNROLLED_STEPS:
-        results = [timed(states[0])]
-        for time in range(1, length):
+        results = []
+        for time in range(length):
             states = step(time, states)
             results.append(timed(states[0]))
         return [g.op("Concat", *results, axis=0), *map(timed, states)]
-    start = [g.constant(1), timed(states[0]), *states]
-    _, hidden, *states = control_flow.loop(g, start, lambda values: g.op("Less", values[0], length), body)
+    states, (hidden,) = scan_steps(g, length, states, iteration)
     return [g.declare(hidden, (*g.shape(terms)[:2], None)), *map(timed, states)]
