@@ -9,6 +9,7 @@ from regraft.core.dtypes import DType
 from regraft.core.errors import RegraftError
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.ops.operands import scalar
 
 _REQUIRED: Any = object()
 
@@ -40,3 +41,15 @@ def promoted(g: Builder, node: Node, x: Value) -> Value:
 def input_or_ints(g: Builder, node: Node, given: Value | None, first: int = 0) -> Value:
     """Where a file has both they agree, unless the importer met a computed input and left the integers stale."""
     return g.constant(node.attr("ints")[first:], np.int64) if given is None else given
+
+
+def scalar_operand(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
+    """A second input replaces the stored scalar, of which the first float may be a copy."""
+    node.ignore("floats.0")
+    if given is not None:
+        return scalar(g, g.cast(given, g.dtype(x)))
+    stored = node.attr("scalar")
+    number = argument(node, "floats", 0) if stored is None else stored.numpy().item()
+    if g.dtype(x).kind != "f" and number % 1:
+        raise RegraftError(f"it applies {number} to {g.dtype(x)}")
+    return g.constant(number, g.dtype(x))

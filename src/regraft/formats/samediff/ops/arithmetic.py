@@ -1,6 +1,5 @@
 """Ops on each element. ND4J lets operands differ in type, and computes in that of the result."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -8,16 +7,14 @@ import numpy as np
 from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.formats.samediff import samediff_op
-from regraft.formats.samediff.ops.arguments import argument, promoted, result_dtype, setting
+from regraft.formats.samediff.ops.arguments import argument, promoted, result_dtype, scalar_operand, setting
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.graph.formulas import Term, where
 from regraft.lower.dataflow.assertions import assertion
-from regraft.ops.activations import ACTIVATIONS, activate
 from regraft.ops.checks import require_finite
 from regraft.ops.elementwise import elementwise, fold, select_rows
 from regraft.ops.indexing import true_places
-from regraft.ops.operands import scalar
 
 _UNARY = {
     name: name
@@ -56,13 +53,6 @@ _FORMULAS: dict[str, Callable[[Term], Term]] = {
     "cube": lambda x: x * x * x,
     "oneminus": lambda x: 1 - x,
     "timesoneminus": lambda x: x * (1 - x),
-    "hardtanh": lambda x: x.op("Clip", -1, 1),
-    "hard_sigmoid": lambda x: x.op("HardSigmoid", alpha=0.2, beta=0.5),
-    "rectified_tanh": lambda x: x.op("Tanh").op("Relu"),
-    "logsigmoid": ACTIVATIONS["log_sigmoid"],
-    "gelu": lambda x: x * (1.702 * x).op("Sigmoid"),
-    # ND4J cubes 0.044715 along with x, which the paper's formula does not.
-    "precise_gelu": lambda x: x / 2 * (1 + (math.sqrt(2 / math.pi) * (x + (0.044715 * x).op("Pow", 3))).op("Tanh")),
 }
 _WITH_SCALAR: dict[str, Callable[[Term, Term], Term]] = {
     "add_scalar": lambda x, s: x + s,
@@ -91,11 +81,6 @@ _WITH_SCALAR: dict[str, Callable[[Term, Term], Term]] = {
 @samediff_op(*_UNARY)
 def unary(g: Builder, node: Node, x: Value) -> Value:
     return elementwise(g, _UNARY[node.op], g.cast(x, result_dtype(node)))
-
-
-@samediff_op("mish", "selu", "sigmoid", "softplus", "softsign", "swish", "tanh")
-def activation(g: Builder, node: Node, x: Value) -> Value:
-    return activate(g, g.cast(x, result_dtype(node)), node.op)
 
 
 @samediff_op(*_TESTS)
@@ -129,45 +114,10 @@ def comparison(g: Builder, node: Node, a: Value, b: Value) -> Value:
     return elementwise(g, node.op.replace("equals", "equal"), g.cast(a, common), g.cast(b, common))
 
 
-def _scalar(g: Builder, node: Node, x: Value, given: Value | None) -> Value:
-    """A second input replaces the stored scalar, of which the first float may be a copy."""
-    node.ignore("floats.0")
-    if given is not None:
-        return scalar(g, g.cast(given, g.dtype(x)))
-    stored = node.attr("scalar")
-    number = argument(node, "floats", 0) if stored is None else stored.numpy().item()
-    if g.dtype(x).kind != "f" and number % 1:
-        raise RegraftError(f"it applies {number} to {g.dtype(x)}")
-    return g.constant(number, g.dtype(x))
-
-
 @samediff_op(*_WITH_SCALAR)
 def with_scalar(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
     x = promoted(g, node, x)
-    return _WITH_SCALAR[node.op](Term(g, x), Term(g, _scalar(g, node, x, given))).value
-
-
-@samediff_op("relu", "relu6")
-def relu(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
-    low = _scalar(g, node, x, given)
-    if node.op == "relu6":
-        return g.op("Clip", x, low, 6)
-    return g.op("Relu", x) if g.known(low) == 0 else g.op("Max", x, low)
-
-
-@samediff_op("leakyrelu")
-def leaky_relu(g: Builder, node: Node, x: Value, given: Value | None = None) -> Value:
-    return g.op("LeakyRelu", x, alpha=g.require(_scalar(g, node, x, given), "the slope").item())
-
-
-@samediff_op("elu")
-def elu(g: Builder, node: Node, x: Value) -> Value:
-    return g.op("Elu", x, alpha=argument(node, "floats", 0, 1.0))
-
-
-@samediff_op("thresholdedrelu")
-def thresholded_relu(g: Builder, node: Node, x: Value) -> Value:
-    return g.op("ThresholdedRelu", x, alpha=argument(node, "floats", 0, 0.0))
+    return _WITH_SCALAR[node.op](Term(g, x), Term(g, scalar_operand(g, node, x, given))).value
 
 
 @samediff_op("mergeadd", "mergesum", "mergemax", "mergeavg")

@@ -1,14 +1,17 @@
-"""Resizing, padding, and moving blocks of an image."""
+"""Resizing and padding images, moving their blocks, and cropping to boxes or suppressing them."""
+
+import numpy as np
 
 from regraft.core.dataflow import Node
 from regraft.formats.samediff import samediff_op
 from regraft.formats.samediff.ops.arguments import argument, input_or_ints
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.ops import blocks, padding
+from regraft.ops import blocks, detection, padding
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST
 from regraft.ops.operands import integers
 from regraft.ops.resize import Method, coordinates_from, image_size, resize, resize_by_area
+from regraft.ops.sizes import number
 
 _METHODS: dict[str, Method] = {
     "resize_bicubic": "cubic",
@@ -55,3 +58,16 @@ def pad(g: Builder, node: Node, x: Value, paddings: Value, value: Value | None =
 @samediff_op("mirror_pad")
 def mirror_pad(g: Builder, node: Node, x: Value, paddings: Value) -> Value:
     return padding.pad(g, x, paddings, mode="symmetric" if argument(node, "ints", 0) else "reflect")
+
+
+@samediff_op("crop_and_resize")
+def crop_and_resize(g: Builder, node: Node, *inputs: Value) -> Value:
+    nearest, fill = bool(argument(node, "ints", 0, 0)), argument(node, "floats", 0, 0.0)
+    return detection.crop_and_resize(g, *inputs, nearest=nearest, fill=fill)
+
+
+@samediff_op("non_max_suppression", "non_max_suppression_v3")
+def suppress(g: Builder, node: Node, boxes: Value, scores: Value, *given: Value) -> Value:
+    most = number(g, given[0]) if given else argument(node, "ints", 0)
+    stored = [g.constant(argument(node, "floats", i, default), np.float32) for i, default in enumerate((0.5, -np.inf))]
+    return g.cast(detection.suppress(g, boxes, scores, most, *given[1:], *stored[len(given[1:]) :]), np.int32)

@@ -10,6 +10,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value, shape_of
 from regraft.ops import joining, lu, matrices, sampling, shapes
 from regraft.ops.operands import integer, integers, scalar
+from regraft.ops.sizes import known_size
 
 _C_ORDER, _FORTRAN_ORDER = -ord("c"), -ord("f")
 
@@ -107,8 +108,7 @@ def tile(g: Builder, node: Node, x: Value, counts: Value | None = None) -> Value
 @samediff_op("repeat")
 def repeat(g: Builder, node: Node, x: Value) -> Value:
     *counts, axis = node.attr("ints")
-    if (size := g.shape(x)[axis]) is None:
-        raise RegraftError("the size of its axis must be known before the run", "fix the inputs with --shape")
+    size = known_size(g.shape(x)[axis], "the size of its axis")
     return g.op("Gather", x, np.repeat(np.arange(size), counts), axis=axis)
 
 
@@ -149,8 +149,7 @@ def evenly_spaced(g: Builder, node: Node, *inputs: Value) -> Value:
 def eye(g: Builder, node: Node, *inputs: Value) -> Value:
     numbers = [n for x in inputs for n in integers(g, x, "its sizes")] or [n for n in node.attr("ints") if n >= 0]
     rows, columns, *batch = numbers * 2 if len(numbers) == 1 else numbers
-    one = g.op("EyeLike", shapes.full(g, [rows, columns], 0, np.dtype(np.float32)))
-    return g.op("Expand", one, [*batch, rows, columns])
+    return g.op("Expand", matrices.eye(g, rows, columns).value, [*batch, rows, columns])
 
 
 @samediff_op("matrix_band_part")

@@ -16,7 +16,7 @@ from regraft.ops.convolution import KernelLayout, convolve, convolve_transposed,
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
 from regraft.ops.operands import ranked
 from regraft.ops.pooling import average_pool, max_pool
-from regraft.ops.sizes import entries
+from regraft.ops.sizes import entries, known_size
 from regraft.ops.slicing import END, part
 
 _VALID, _SAME, _CAUSAL = range(3)
@@ -97,10 +97,8 @@ def convolution(g: Builder, node: Node, x: Value, w: Value, bias: Value | None =
 def depthwise(g: Builder, node: Node, x: Value, w: Value, bias: Value | None = None) -> Value:
     w = _weights(g, node, w, "hwio")
     *kernel, channels, _ = g.shape(w)
-    if channels is None:
-        raise RegraftError("the number of channels must be known before the run")
     w = reorder_kernel(g, depthwise_kernel(g, w), "hwio", "oihw")
-    return _convolve(g, node, x, w, bias, _window(node, kernel), channels)
+    return _convolve(g, node, x, w, bias, _window(node, kernel), known_size(channels, "the number of channels"))
 
 
 @samediff_op("sconv2d")

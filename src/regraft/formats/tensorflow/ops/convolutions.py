@@ -15,7 +15,7 @@ from regraft.ops.convolution import convolve, convolve_transposed, depthwise_ker
 from regraft.ops.layout import CHANNELS_FIRST, Layout
 from regraft.ops.operands import ranked
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import Size, entries, fixed, product
+from regraft.ops.sizes import Size, entries, fixed, known_size, product
 from regraft.ops.windows import padded
 
 
@@ -44,9 +44,7 @@ def _groups(node: Node, channels: Size, kernel: Sequence[Size]) -> int:
         return channels if depthwise else channels // each
     if not depthwise:
         return int(node.attr("groups", 1))
-    if isinstance(known := each if isinstance(each, int) else channels, int):
-        return known
-    raise RegraftError("the number of channels must be known before the run", "fix the inputs with --shape")
+    return known_size(each if isinstance(each, int) else channels, "the number of channels")
 
 
 @tensorflow_op("Conv", "Conv2D", "Conv3D", "DepthwiseConv2dNative")

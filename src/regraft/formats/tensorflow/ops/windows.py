@@ -6,7 +6,7 @@ from regraft.core.dataflow import Node
 from regraft.core.errors import RegraftError
 from regraft.core.window import Window
 from regraft.ops.layout import CHANNELS_FIRST, CHANNELS_LAST, Layout
-from regraft.ops.sizes import Size
+from regraft.ops.sizes import Size, known_size
 
 _FORMATS = {1: ["NWC", "NCW"], 2: ["NHWC", "NCHW"], 3: ["NDHWC", "NCDHW"]}
 
@@ -32,9 +32,7 @@ def spatial(layout: Layout, space: int, per_axis: Sequence[int], what: str, neut
 
 def window_of(node: Node, layout: Layout, kernel: Sequence[Size | None], strides: Sequence[int] = ()) -> Window:
     """Give `strides` where they are an input of the op."""
-    space, extent = len(kernel), [size for size in kernel if isinstance(size, int)]
-    if len(extent) != space:
-        raise RegraftError("the kernel's size must be known before the run", "fix the inputs with --shape or --pin")
+    space, extent = len(kernel), [known_size(size, "the kernel's size") for size in kernel]
     dilations = node.attr("rates", None) or node.attr("dilations", None) or [1] * (space + 2)
     node.attr("padding")  # it has no default
     padding, explicit = node.choice("padding", "VALID", "SAME", "EXPLICIT"), node.attr("explicit_paddings", [])

@@ -15,15 +15,13 @@ from regraft.ops.convolution import KernelLayout, convolve, convolve_transposed
 from regraft.ops.layout import CHANNELS_LAST
 from regraft.ops.operands import integers, ranked
 from regraft.ops.shapes import reshape
-from regraft.ops.sizes import entries
+from regraft.ops.sizes import entries, known_size
 
 
 def _window(node: Node, kernel: Sequence[int | None]) -> Window:
-    axes, sizes = "dhw"[-len(kernel) :], [size for size in kernel if size is not None]
+    axes, sizes = "dhw"[-len(kernel) :], [known_size(size, "the kernel's size") for size in kernel]
     strides = [node.attr(f"stride_{axis}") for axis in axes]
     dilations = [node.attr(f"dilation_{axis}_factor", 1) for axis in axes]
-    if len(sizes) < len(kernel):
-        raise RegraftError("the kernel's size must be known before the run", "fix the inputs with --shape or --pin")
     if min(*sizes, *strides, *dilations) < 1:
         raise RegraftError(f"its window {sizes}, strides {strides} and dilations {dilations} must all be positive")
     is_same = node.choice("padding", "SAME", "VALID") == "SAME"

@@ -15,12 +15,12 @@ from regraft.formats.tflite import tflite_op
 from regraft.formats.tflite.ops.activations import FUSED
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, plain
 from regraft.ops.dense import dense
 from regraft.ops.normalisation import standardise
 from regraft.ops.operands import ranked, within
 from regraft.ops.quantisation import rounded
+from regraft.ops.recurrent import scan_steps
 from regraft.ops.shapes import reshape
 from regraft.ops.slicing import END, part, reverse
 
@@ -174,15 +174,14 @@ def _scan(
     sums = [reverse(g, total, [time]) if backwards else total for total in sums]
     first = [_for_batch(g, state, g.size(x, 1 - time)) for state in states]
 
-    def iteration(carried: list[Value]) -> list[Value]:
-        index, *before = carried
+    def step(index: Value, before: list[Value]) -> list[Value]:
         after = cell.step(g, [g.op("Gather", total, index, axis=time) for total in sums], before)
         after = [g.declare(y, g.shape(old)) for y, old in zip(after, first, strict=True)]
-        return [g.op("Add", index, 1), *after, after[0]]
+        return [*after, after[0]]
 
     if steps == 0:
         raise RegraftError("its input has no steps")
-    _, *last, outputs = loop(g, [g.constant(0), *first], lambda carried: g.op("Less", carried[0], steps), iteration)
+    last, (outputs,) = scan_steps(g, steps, first, step)
     outputs = g.declare(outputs, (g.shape(x)[time], *g.shape(first[0])))
     return [g.transpose(reverse(g, outputs, [0]) if backwards else outputs, [time, 1 - time, 2]), *last]
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.traversal import reach
-from regraft.formats.tensorflow.lowering.edges import LOSS_OP, OF_SHAPE, Flow, has_own_name
-from regraft.formats.tensorflow.lowering.trained_layers import Layers
+from regraft.formats.tensorflow.lowering.likely_outputs.flow import LOSS_OP, OF_SHAPE, Flow, has_own_name
+from regraft.formats.tensorflow.lowering.likely_outputs.trained_layers import Layers
 
 _REDUCTIONS = frozenset(["All", "Any", "Max", "Mean", "Min", "Prod", "Sum"])
 _SUMS = frozenset(["Add", "AddN", "AddV2"])

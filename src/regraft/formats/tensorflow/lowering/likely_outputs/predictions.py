@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from regraft.core.traversal import reach
-from regraft.formats.tensorflow.lowering.edges import LOSS_OP, Flow, has_own_name
-from regraft.formats.tensorflow.lowering.losses import Losses
-from regraft.formats.tensorflow.lowering.trained_layers import Layers
+from regraft.formats.tensorflow.lowering.likely_outputs.flow import LOSS_OP, Flow, has_own_name
+from regraft.formats.tensorflow.lowering.likely_outputs.losses import Losses
+from regraft.formats.tensorflow.lowering.likely_outputs.trained_layers import Layers
 
 _SCORE = ""  # stands for every node at which a score begins
 _SCOPE = re.compile(r"(_loss|_crossentropy|_error|cosine_similarity)(_\d+)?(/|$)")

@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from regraft.core.traversal import reach
-from regraft.formats.tensorflow.lowering.edges import Flow
+from regraft.formats.tensorflow.lowering.likely_outputs.flow import Flow
 from regraft.formats.tensorflow.lowering.state import variable_op
 
 WEIGHTED = re.compile(r"Conv\dD.*|Conv|Depthwise.*|.*MatMul.*|Einsum|.*LSTM.*|GRU.*|Cudnn.*|_Fused.*")

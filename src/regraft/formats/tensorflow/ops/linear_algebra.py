@@ -1,4 +1,4 @@
-"""Diagonals, factorisations and linear systems. Each of the last two is a loop over the columns, in float64.
+"""Factorisations, determinants and linear systems. Each is a loop over the columns, in float64.
 
 A matrix that is singular, or not positive definite where it must be, stops the run.
 """
@@ -15,54 +15,18 @@ from regraft.graph.control_flow import cond
 from regraft.graph.formulas import Term, compute, smaller, term, where
 from regraft.ops.checks import require
 from regraft.ops.lu import determinant, lu_factors, signed_pivots
-from regraft.ops.matrices import Band, band_part, grid, tensor_diagonal, tensor_from_diagonal
+from regraft.ops.matrices import Band, eye
 from regraft.ops.matrix_loops import column_of, diagonal_of, grid_of, iterate, row_of, size_of, square, wide
-from regraft.ops.operands import integers, limits
-from regraft.ops.shapes import count_to, move_axis
+from regraft.ops.operands import limits
+from regraft.ops.shapes import move_axis
 from regraft.ops.sizes import Size
 from regraft.ops.slicing import part
 
 _SINGULAR = "the matrix is not invertible"
 _ROUNDING = 4 * float(np.finfo(np.float64).eps)
 
-tensorflow_op.functions(
-    {
-        "BatchMatrixBandPart": band_part,
-        "BatchMatrixDeterminant": determinant,
-        "Diag": tensor_from_diagonal,
-        "DiagPart": tensor_diagonal,
-        "MatrixBandPart": band_part,
-        "MatrixDeterminant": determinant,
-    }
-)
 
-
-def _band(g: Builder, node: Node, k: Value | None) -> Band:
-    ends = [0] if k is None else integers(g, k, "the diagonals")
-    aligns = ("RIGHT_LEFT", "LEFT_RIGHT", "LEFT_LEFT", "RIGHT_RIGHT")
-    return Band(ends[0], ends[-1], node.choice("align", *aligns) if node.op.endswith("V3") else "LEFT_LEFT")
-
-
-@tensorflow_op("BatchMatrixDiag", "MatrixDiag", "MatrixDiagV2", "MatrixDiagV3")
-def from_diagonals(g: Builder, node: Node, packed: Value, k: Value | None = None, *sizes_and_fill: Value) -> Value:
-    return _band(g, node, k).build(g, packed, *sizes_and_fill)
-
-
-@tensorflow_op("BatchMatrixSetDiag", "MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3")
-def set_diagonals(g: Builder, node: Node, x: Value, packed: Value, k: Value | None = None) -> Value:
-    return _band(g, node, k).write(g, x, packed)
-
-
-@tensorflow_op("BatchMatrixDiagPart", "MatrixDiagPart", "MatrixDiagPartV2", "MatrixDiagPartV3")
-def diagonals(g: Builder, node: Node, x: Value, k: Value | None = None, padding: Value | None = None) -> Value:
-    return _band(g, node, k).read(g, x, padding)
-
-
-@tensorflow_op("TridiagonalMatMul")
-def tridiagonal_product(g: Builder, node: Node, above: Value, main: Value, below: Value, x: Value) -> Value:
-    size = g.size(x, -2)
-    bands = g.op("Concat", above, main, below, axis=-2)
-    return g.op("MatMul", Band(-1, 1, "LEFT_RIGHT").unpack(g, bands, size, size), x)
+tensorflow_op.functions({"BatchMatrixDeterminant": determinant, "MatrixDeterminant": determinant})
 
 
 def _transposed(x: Term) -> Term:
@@ -80,8 +44,8 @@ def _right_side(right: Term, rows: Size) -> Term:
 
 def _identity(like: Term, size: Size) -> Term:
     """One for each matrix of `like`."""
-    g, (row, column) = like.g, grid(like.g, size, size)
-    return (row == column).like(like).op("Expand", g.ints([*g.sizes(like.value)[:-2], size, size]))
+    g = like.g
+    return eye(g, size, size).like(like).op("Expand", g.ints([*g.sizes(like.value)[:-2], size, size]))
 
 
 def _substitute(matrix: Term, right: Term, *, lower: bool, unit: bool = False) -> Term:
@@ -144,7 +108,7 @@ def _qr(matrix: Term, *, full: bool) -> tuple[Term, Term]:
 
     r, mirrors = iterate(steps, reflect, matrix, matrix)
     kept = rows if full else steps
-    unit = (row == Term(g, count_to(g, kept))).like(r).op("Expand", g.ints([*g.sizes(r.value)[:-2], rows, kept]))
+    unit = eye(g, rows, kept).like(r).op("Expand", g.ints([*g.sizes(r.value)[:-2], rows, kept]))
     return iterate(steps, gather, unit)[0], Term(g, part(g, where(row <= column, r, 0).value, -2, 0, kept))
 
 
