@@ -84,7 +84,7 @@ def test_the_measured_error_is_in_the_json(tmp_path, monkeypatch):
     change_when_written(monkeypatch, "second", lambda kernel: kernel * np.float32(1 + 2e-6))
     verified = regraft.convert(source, output=tmp_path / "out.onnx", verify=True).to_dict()["verified"]
     assert 1e-6 < verified["error"] < 4e-6 and verified["tolerance"] == 1e-4
-    assert all(any(words in told for told in verified["tried"]) for words in ("loud", "quiet", "(2, 3, 64, 64)", "81"))
+    assert all(any(words in told for told in verified["tried"]) for words in ("loud", "quiet", "(3, 3, 64, 64)", "81"))
 
 
 @pytest.fixture

@@ -21,7 +21,16 @@ def test_a_port_that_mixes_rows_differs(a, b, given, batch):
     centred(a, [1], f"{batch}, 5, 6")
     assert regraft.verify(a, against=centred(b, [1]), input=given)
     verdict = regraft.verify(a, against=centred(b, [0, 1]), input=given)
-    assert not verdict and "x (2, 5, 6)" in verdict.input
+    assert not verdict and "x (3, 5, 6)" in verdict.input
+
+
+@pytest.mark.parametrize("rows", [None, 1, 2])
+def test_a_port_that_is_right_for_two_rows_and_no_more_differs(a, rows):
+    save_onnx(a, "net (float[N, 6] x) => (float[N, 6] y) { y = Tanh(x) }")
+    given = None if rows is None else normal(rows, 6)
+    assert regraft.verify(a, against=np.tanh, input=given)
+    verdict = regraft.verify(a, against=lambda x: np.tanh(x[np.arange(len(x)) % 2]), input=given)
+    assert not verdict and "x (3, 6)" in verdict.input
 
 
 def test_a_port_with_fixed_sizes_is_judged_at_those(a, b):
@@ -41,7 +50,7 @@ def flattened(path, batch, rows, end="y = MatMul(f, w)"):
 
 @pytest.mark.parametrize("batch", ["N", 1])
 def test_a_port_that_fails_on_a_batch_that_it_declares_does_not_agree(a, b, batch):
-    with pytest.raises(regraft.RegraftError, match=r"fails on .* x \(2, 2, 3\)"):
+    with pytest.raises(regraft.RegraftError, match=r"fails on .* x \(3, 2, 3\)"):
         regraft.verify(flattened(a, batch, -1), against=flattened(b, "N", 1))
 
 

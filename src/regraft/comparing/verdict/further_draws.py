@@ -22,6 +22,7 @@ from regraft.runtime.tracing.trace import Trace
 
 _PIXELS = 255
 _LARGE = 16  # given values beyond this are loud already
+_SEVERAL = 3  # rows; with two, the previous row is also the next, and the median is the mean
 _MIXING = 10  # tolerances by which a batch's output may differ from its rows', since other kernels compute it
 
 
@@ -102,23 +103,42 @@ class FurtherDraws:
             self._check_valid([self._draws.varied(self._shapes, replace(self._first.style, anew=PADDED))])
 
     def _on_batch(self) -> None:
-        """A source whose own file fixes the batch is right only at that, so the port is held to its rows."""
+        """One row and several, whichever the first draw did not have."""
         free, batches = self._sizing.free, self._sizing.batches
         names = list(batches) or [name for name, shape in free.items() if shape[:1] == (None,)]
         if not names or len({self._shapes[name][0] for name in names}) > 1:
             return
-        before, fixed = self._shapes[names[0]][0], any(batches.values())
-        count = 2 * before if fixed or before == 1 else 1
-        shapes = {name: (count, *shape[1:]) if name in names else shape for name, shape in self._shapes.items()}
-        draw = self._draws.resized(shapes, self._shapes, self._first.style)
-        if not fixed and self._check_valid([draw]):
+        before = self._shapes[names[0]][0]
+        if any(batches.values()):
+            self._on_fixed_batch(names, before)
             return
-        if fixed and self._keeps_rows_apart(draw, names, before):
+        if before > 1:
+            self._check_batches(names, [1])
+        if before < _SEVERAL:  # a source that runs on pairs may need an even batch
+            self._check_batches(names, [_SEVERAL, 2 * before])
+
+    def _check_batches(self, names: Sequence[str], counts: Sequence[int]) -> None:
+        """The first of these sizes that the source runs on."""
+        if not self._check_valid(self._batch(names, count) for count in counts):
+            self._note_untried_batch(counts[0])
+
+    def _on_fixed_batch(self, names: Sequence[str], before: int) -> None:
+        """A source whose own file fixes the batch is right only at that, so the port is held to its rows."""
+        count = max(_SEVERAL, 2 * before)
+        draw = self._batch(names, count)
+        if self._keeps_rows_apart(draw, names, before):
             self.tried.append(draw.told)
-        elif fixed and not self._first.selects:
-            self._refuse_mixing(draw, names, before)
+        elif self._first.selects:
+            self._note_untried_batch(count)
         else:
-            self.notes.append(f"the source gives nothing to compare a batch of {count} with")
+            self._refuse_mixing(draw, names, before)
+
+    def _batch(self, names: Sequence[str], count: int) -> Draw:
+        shapes = {name: (count, *shape[1:]) if name in names else shape for name, shape in self._shapes.items()}
+        return self._draws.resized(shapes, self._shapes, self._first.style)
+
+    def _note_untried_batch(self, count: int) -> None:
+        self.notes.append(f"the source gives nothing to compare a batch of {count} with")
 
     def _keeps_rows_apart(self, draw: Draw, names: Sequence[str], before: int) -> bool:
         """A first axis that was fixed above 1 may be time, so there only the shapes can tell."""
