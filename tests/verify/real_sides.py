@@ -156,6 +156,16 @@ class Tagger(nn.Module):
         return self.head(torch.stack(states[1:], 1))
 
 
+class Spectrum(nn.Module):
+    def __init__(self, conjugate):
+        super().__init__()
+        self.conjugate, self.layers = conjugate, dense()
+
+    def forward(self, x):
+        y = torch.fft.rfft(self.layers(x))
+        return y.conj() if self.conjugate else y
+
+
 def taggers(mix):
     return regraft.verify(Tagger(), against=Tagger(mix), shape=(2, 9, 4))
 
@@ -224,6 +234,8 @@ CASES = {
     "wrong script": lambda: regraft.verify(*script("ReLU"), against=script("Tanh"), shape={"input": (2, 12)}),
     "generated port": lambda: regraft.verify(regraft.load(FOLDER / "two.onnx"), against=generated()),
     "generated source": lambda: regraft.verify(generated(), against=regraft.load(FOLDER / "two.onnx")),
+    "complex": lambda: regraft.verify(Spectrum(False), against=Spectrum(False), input=ROWS),
+    "conjugate": lambda: regraft.verify(Spectrum(False), against=Spectrum(True), input=ROWS),
     "no input": lambda: regraft.verify(dense(), against=dense()),
     "misspelt keyword": lambda: regraft.verify(Decoder(), against=Decoder(), input=TOKENS | {"maks": IDS}),
 }

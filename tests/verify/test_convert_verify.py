@@ -114,7 +114,7 @@ def test_the_state_of_generated_source_is_seen_by_verify(stateful, tmp_path):
 
 def test_a_dynamic_first_axis_may_be_time(stateful, tmp_path):
     done = regraft.convert(*stateful, output=tmp_path / "out.onnx", shape=["x=?,2,3", "cont=?,2"], verify=True)
-    assert any("x (2, 2, 3)" in told for told in done.verified.tried)
+    assert any("x (3, 2, 3)" in told for told in done.verified.tried)
 
 
 def test_state_that_is_handed_on_wrongly_is_not_published(stateful, tmp_path, monkeypatch):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import regraft
+from tests.models import save_onnx
 from tests.verify.networks import normal, two_layers
 
 HEAD = "raw = Gemm(a, u, bias)"
@@ -60,3 +61,11 @@ def test_class_numbers_alone_are_gathered_over_many_draws(tmp_path):
     model = regraft.load(path)
     verdict = regraft.verify(path, against=lambda x: model.run({"x": x})["y"])
     assert verdict and len(verdict.tried) >= 16
+
+
+def test_an_output_that_moves_by_less_than_the_tolerance_cannot_vouch_for_a_function(a):
+    text = "net (float[8, 4] x) => (float[8, 4] y) { t = Tanh(x) y = Add(t, offset) }"
+    offset = normal(8, 4, scale=1e3) + 1e5
+    assert regraft.verify(save_onnx(a, text, {"offset": offset}), against=a)
+    with pytest.raises(regraft.RegraftError, match="stays the same"):
+        regraft.verify(a, against=lambda x: offset)

@@ -55,3 +55,42 @@ def test_shared_names_bind_and_others_do_not(a, b):
     assert regraft.verify(a, against=two_heads(b, second, first, ("end", "start")))
     assert regraft.verify(a, against=two_heads(b, second, first, ("p", "q")))
     assert not regraft.verify(a, against=two_heads(b, second, first, ("start", "end")))
+
+
+def test_small_scores_that_differ_are_not_put_down_to_another_order(a, b):
+    port = regraft.load(detector(b, JOINED, seed=3))
+    verdict = regraft.verify(detector(a, JOINED), against=lambda x: port.run({"x": x})["y"])
+    assert verdict.cause.kind == "unknown"
+
+
+def namer(path, names):
+    text = f"""net (float[20, 5] x) => (string[20] y) {{
+        t = Tanh(x)  best = ArgMax<axis = 1, keepdims = 0>(t)
+        names = Constant<value_strings = [{", ".join(f'"{name}"' for name in names)}]>()  y = Gather(names, best)
+    }}"""
+    return save_onnx(path, text, {})
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("abcde", "abced"), ("12345", [*"1234", "5.0"])])
+def test_strings_must_be_equal(a, b, ours, theirs):
+    assert regraft.verify(namer(a, ours), against=a)
+    assert regraft.verify(a, against=namer(b, theirs)).first.source == "y"
+
+
+def test_large_integers_must_be_equal(a, b):
+    text = "net (float[20, 5] x) => (int64[20, 1] y) { t = Tanh(x) i = ArgMax<axis = 1>(t) y = Gather(keys, i) }"
+    keys = np.arange(1, 6) << 60
+    assert regraft.verify(save_onnx(a, text, {"keys": keys}), against=a)
+    assert regraft.verify(a, against=save_onnx(b, text, {"keys": keys + 1})).cause.kind == "unknown"
+
+
+def test_both_parts_of_a_complex_output_count(a):
+    save_onnx(a, "net (float[20, 2] x) => (float[20, 2] y) { y = Tanh(x) }")
+    assert regraft.verify(a, against=lambda x: np.tanh(x) @ [1, 1j])
+    assert not regraft.verify(a, against=lambda x: np.tanh(x) @ [1, 1.2j])
+
+
+def test_models_without_inputs_are_compared(a, b):
+    save_onnx(a, "net () => (float[9] y) { y = Tanh(w) }", {"w": normal(9)})
+    assert regraft.verify(a, against=a)
+    assert not regraft.verify(a, against=save_onnx(b, "net () => (float[9] y) { y = Sin(w) }", {"w": normal(9)}))

@@ -5,6 +5,7 @@ import pytest
 from onnxruntime import quantization
 
 import regraft
+from tests.models import save_onnx
 from tests.verify.networks import normal, stack
 
 X = normal(1, 6, 12, 12, seed=7)
@@ -56,3 +57,40 @@ def test_a_tolerance_accepts_the_loss(a):
 def test_the_source_may_be_the_quantised_side(a):
     verdict = regraft.verify(quantised(stack(a)), against=a, input=X)
     assert "the source is quantised" in verdict.cause.finding
+
+
+def dense(path, start, end, types, w):
+    """The grids hold -6.4 to 6.35 and -12 to 13.5. `narrow` clips most inputs."""
+    text = f"""net ({types[0]}[40, 8] x) => ({types[1]}[40, 5] y) {{
+        {start}  h = MatMul(r, w)  t = Tanh(h)  z = MatMul(t, v)  {end}
+    }}"""
+    grids = {"s": np.float32(0.05), "zero": np.int8(0), "wide": np.float32(0.1), "low": np.int8(-8)}
+    return save_onnx(path, text, {"w": w, "v": normal(16, 5, seed=1), "narrow": np.float32(0.002), **grids})
+
+
+W = normal(8, 16, scale=0.3)
+IN_FLOAT = "r = Identity(x)", "y = Identity(z)", ("float", "float")
+IN_LEVELS = "r = DequantizeLinear(x, s, zero)", "y = QuantizeLinear(z, wide, low)", ("int8", "int8")
+
+
+def test_a_port_that_takes_and_gives_levels_is_compared_in_real_numbers(a, b):
+    verdict = regraft.verify(dense(a, *IN_FLOAT, W), against=dense(b, *IN_LEVELS, W))
+    assert [fault.cause.kind for fault in verdict.faults] == ["quantisation"]
+    assert "x is quantised for the port" in verdict.input
+    rounding = 20 * np.log10(12**0.5 / 0.05)  # of noise of deviation 1, to steps of 0.05
+    assert {loss.source: loss.db for loss in verdict.losses}["x"] == pytest.approx(rounding, abs=1)
+    assert regraft.verify(a, against=b, tolerance=0.05)
+    assert regraft.verify(a, against=dense(b, *IN_LEVELS, W[::-1])).first.source == "h"
+
+
+def test_a_source_that_takes_levels_is_not_fed_to_a_float_port(a, b):
+    assert regraft.verify(dense(a, *IN_LEVELS, W), against=a)
+    with pytest.raises(regraft.RegraftError, match="exchange the two"):
+        regraft.verify(a, against=dense(b, *IN_FLOAT, W))
+
+
+def test_a_port_that_clips_an_input_which_has_no_counterpart(a, b):
+    dense(a, "f = Cast<to = 1>(x) r = Mul(f, wide)", "y = Identity(z)", ("int8", "float"), W)
+    start = "f = DequantizeLinear(x, s, zero) q = QuantizeLinear(f, narrow, zero) r = DequantizeLinear(q, narrow, zero)"
+    dense(b, start, "y = Identity(z)", ("int8", "float"), W)
+    assert not regraft.verify(a, against=b, input=np.int8(normal(40, 8, scale=20)))

@@ -51,6 +51,11 @@ def test_an_input_that_does_not_fit_is_refused(found, case):
     assert REFUSALS[case] in found[case]
 
 
+def test_both_parts_of_a_complex_output_count(found):
+    assert found["complex"] == []
+    assert [kind for kind, _ in found["conjugate"]] == ["unknown"]
+
+
 def test_a_module_is_left_as_it_was_found(found):
     assert found["restless"] == [[], []]
 

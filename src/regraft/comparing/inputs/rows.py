@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from regraft.comparing.inputs.draws import Arrays, Draw
-from regraft.core.dtypes import STRING, Array
+from regraft.core.dtypes import Array
 from regraft.core.request import Shape
 from regraft.runtime.tracing import measures
 
@@ -39,7 +39,7 @@ def are_joined(apart: Sequence[Arrays], together: Arrays, tolerance: float) -> b
         fitting = (joined for joined in _joinings([each[name] for each in apart]) if joined.shape == array.shape)
         return any(measures.error(joined, array) <= tolerance for joined in fitting)
 
-    return all(is_joined(name, array) for name, array in together.items() if array.ndim and array.dtype != STRING)
+    return all(is_joined(name, array) for name, array in together.items() if array.ndim)
 
 
 def keeps_its_batch(before: Array, after: Array, rows: int) -> bool:

@@ -24,7 +24,7 @@ from regraft.comparing.quantisation.dequantised_trace import Dequantised, level_
 from regraft.comparing.report.findings_builder import FindingsBuilder
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
-from regraft.runtime.tracing.measures import Sketch
+from regraft.runtime.tracing.measures import Sketch, rms
 from regraft.runtime.tracing.step_graph import MOVING, Step
 from regraft.runtime.tracing.trace import Trace
 
@@ -205,7 +205,7 @@ class QuantisedPairing(TensorPairing):
         return np.clip(array, -np.inf if rectifies else grid.low, grid.high)
 
     def _error(self, ours: Sketch, pair: Counterpart) -> float:
-        return _rms(pair.arrangement(self.port.sketch(pair.name).clean) - self._clipped(ours.clean, pair.name))
+        return rms(pair.arrangement(self.port.sketch(pair.name).clean) - self._clipped(ours.clean, pair.name))
 
     def _relative(self, ours: Sketch, pair: Counterpart) -> float:
         return self._error(ours, pair) / max(1e-30, float(self._clipped(ours.clean, pair.name).std()) or ours.scale)
@@ -237,7 +237,7 @@ class QuantisedPairing(TensorPairing):
             return 0
         if other not in values or values[other].shape != raw.values[other].shape:
             return 0
-        moves = _rms(Sketch(values[other]).clean - Sketch(raw.values[other]).clean)
+        moves = rms(Sketch(values[other]).clean - Sketch(raw.values[other]).clean)
         in_levels = other in self.port.grids and not is_float(values[other].dtype)
         return moves * self.port.grids[other].scale if in_levels else moves
 
@@ -264,12 +264,8 @@ def _dithered(levels: Array, random: np.random.Generator) -> Array:
     return np.asarray(np.clip(moved, *level_range(levels)), levels.dtype)
 
 
-def _rms(array: Array) -> float:
-    return math.sqrt(np.square(array, dtype=np.float64).mean()) if array.size else 0
-
-
 def _decibels(want: Array, got: Array) -> float:
     if want.shape != got.shape:
         return 0
     ours, theirs = Sketch(want).clean, Sketch(got).clean
-    return 20 * math.log10(max(1e-30, _rms(ours)) / max(1e-30, _rms(theirs - ours)))
+    return 20 * math.log10(max(1e-30, rms(ours)) / max(1e-30, rms(theirs - ours)))

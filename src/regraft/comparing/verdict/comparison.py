@@ -16,7 +16,7 @@ from regraft.comparing.inputs.variants import resembling
 from regraft.comparing.pairing.precision import TOLERANCE
 from regraft.comparing.verdict.trace_verdict import judge
 from regraft.core import progress
-from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.runtime.tracing import measures
@@ -46,10 +46,10 @@ class Judge:
     cut: bool = False
     vocabularies: Mapping[int, int] = field(default_factory=dict)
 
-    def __call__(self, ours: Trace, theirs: Trace, moved: bool, fresh: Fresh) -> Findings:
+    def __call__(self, ours: Trace, theirs: Trace, moved: bool, fresh: Fresh, related: bool = False) -> Findings:
         self._refuse_random(ours)
         with progress.task("comparing"):
-            return judge(ours, self.with_ends(theirs), moved, self.tolerance, fresh)
+            return judge(ours, self.with_ends(theirs), moved, self.tolerance, fresh, related)
 
     def with_ends(self, theirs: Trace) -> Trace:
         if self.cut:
@@ -72,7 +72,7 @@ class Judge:
         """A recorded module does not show its random steps, so every source is simply run again."""
         for name, again in self.run({name: ours.values[name] for name in self.source.inputs}).items():
             before = np.asarray(ours.value(name))
-            if before.shape != again.shape or (before.dtype != STRING and measures.error(before, again) > TOLERANCE):
+            if before.shape != again.shape or measures.error(before, again) > TOLERANCE:
                 raise RegraftError(
                     "the source is random: two runs on the same input give different outputs",
                     "turn its dropout off with --pin or --input, or compare an earlier tensor with --fetch NAME",
@@ -106,9 +106,9 @@ class Comparison:
             raise
         return self.judge.trace(arrays), theirs
 
-    def findings(self, draw: Draw, ours: Trace, theirs: Trace) -> Findings:
+    def findings(self, draw: Draw, ours: Trace, theirs: Trace, related: bool = False) -> Findings:
         """Of the traces of a draw. A cause is proved on fresh inputs that resemble it."""
-        return self.judge(ours, theirs, input_links.moves(self.binding), self._fresh(draw.arrays))
+        return self.judge(ours, theirs, input_links.moves(self.binding), self._fresh(draw.arrays), related)
 
     def _fresh(self, arrays: Arrays) -> Fresh:
         @cache

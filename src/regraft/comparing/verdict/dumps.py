@@ -13,11 +13,12 @@ from regraft.comparing.inputs.draws import Draw
 from regraft.comparing.inputs.variants import is_whole, resembling
 from regraft.comparing.verdict.comparison import Judge, SourceFailed
 from regraft.comparing.verdict.output_evidence import OutputEvidence
-from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.core.text import shape_text
 from regraft.runtime import feeds
+from regraft.runtime.tracing.measures import as_real
 from regraft.runtime.tracing.trace import Trace, loose_tensors
 from regraft.runtime.tracing.tracers import Traceable
 
@@ -30,7 +31,7 @@ class Dump:
 
     def __init__(self, place: str, arrays: Mapping[str, Array]) -> None:
         self._place = place
-        self._arrays = {name: array for name, array in arrays.items() if array.dtype != STRING}
+        self._arrays = {name: as_real(array) for name, array in arrays.items() if array.dtype.kind not in "OSU"}
 
     def trace(self) -> Trace:
         return loose_tensors(self._arrays)
@@ -79,7 +80,7 @@ def judge_dump(judge: Judge, dump: Dump, draw: Draw) -> Findings:
         others = resembling(draw.arrays, np.random.default_rng(judge.seed))
         nearby = {name: _nudged(array, others[name]) for name, array in draw.arrays.items()}
         with suppress(SourceFailed):
-            evidence.contrast(nearby, judge.run(nearby))
+            evidence.contrast(nearby, judge.run(nearby), _NUDGE)
         evidence.require()
     return findings
 

@@ -221,7 +221,7 @@ class FurtherDraws:
         if unusual and (_overflows(ours) or _overflows(theirs)):
             raise SourceFailed("float16 overflows")
         try:
-            findings = self._comparison.findings(draw, ours, theirs)
+            findings = self._comparison.findings(draw, ours, theirs, related=True)
         except RegraftError as error:
             raise type(error)(*error.args, f"that was on {draw.told}; the two agree on {self.tried[0]}") from error
         if not findings.agrees:

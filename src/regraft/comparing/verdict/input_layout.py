@@ -8,7 +8,7 @@ import numpy as np
 
 from regraft.comparing.findings import Cause, Fault, Findings, First
 from regraft.comparing.inputs.input_links import Binding
-from regraft.core.dtypes import STRING, Array
+from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
 from regraft.runtime.tracing import measures
@@ -42,8 +42,7 @@ def outputs_alike(ours: Trace, theirs: Trace) -> bool:
     """Whether the port has nearly the values of each output, in any order. It saves judging a hopeless layout."""
 
     def ranked(trace: Trace, names: Sequence[str]) -> list[Array]:
-        arrays = (np.asarray(trace.value(name)) for name in names)
-        return [np.sort(measures.numeric(array), axis=None) for array in arrays if array.dtype != STRING]
+        return [np.sort(measures.numeric(np.asarray(trace.value(name))), axis=None) for name in names]
 
     others = ranked(theirs, theirs.ends)
     return all(

@@ -9,7 +9,7 @@ from regraft.comparing.findings import Findings, Undecided
 from regraft.comparing.inputs.draws import Arrays
 from regraft.comparing.pairing import saturation
 from regraft.comparing.pairing.output_parts import OutputPart, joined_parts
-from regraft.core.dtypes import STRING, Array, is_float
+from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import some
 from regraft.runtime.tracing import measures
 from regraft.runtime.tracing.step_graph import MOVING
@@ -21,7 +21,7 @@ _STILL = 1e-6  # values that move less than this with the input have not moved
 
 @dataclass
 class _Subject:
-    """An output, or the part of one under `mask`, that `op` made from `inputs`. It holds `labels` if they are whole."""
+    """An output, or the part of one under `mask`, that `op` made from `inputs`. `labels` are not floats."""
 
     told: str
     output: str
@@ -41,11 +41,11 @@ class _Subject:
             return array
         return array[self.mask] if array.shape == self.mask.shape else None
 
-    def compare(self, values: Array) -> None:
-        """With those of the first run, which had inputs of the same shapes."""
+    def compare(self, values: Array, least: float) -> None:
+        """With those of the first run, which had inputs of the same shapes. Floats must move by the `least` error."""
         if self.first is None:
             self.first = values
-        elif values.shape != self.first.shape or measures.error(self.first, values) > (0 if self.labels else _STILL):
+        elif values.shape != self.first.shape or measures.error(self.first, values) > (0 if self.labels else least):
             self.moved = True
 
 
@@ -57,6 +57,9 @@ class OutputEvidence:
         self._inputs = {name: trace.values[name] for name in trace.graph.inputs if name in trace.values}
         self._varied: set[str] = set()
         paired = {pair.source for pair in findings.layers if pair.agrees}
+        ends = {trace.label(name).name for name in (*trace.graph.inputs, *trace.graph.outputs)}
+        # With no inner tensor to go by, a constant would pass for an output that moves by less than the tolerance.
+        self._least_move = self._tolerance if paired <= ends else _STILL
         self._subjects = [each for name in trace.graph.outputs for each in self._subjects_of(trace, name, paired)]
         outputs = {name: np.asarray(trace.value(name)) for name in trace.graph.outputs}
         self._blind = bool(self._inputs) and not any(name in trace.graph.varying for name in outputs)
@@ -72,13 +75,16 @@ class OutputEvidence:
                 subject.count += values.size
                 subject.flaws += [flaw] if flaw else []
 
-    def contrast(self, inputs: Arrays, outputs: Arrays) -> None:
-        """The source's outputs in a run of its own, which only shows what depends on the input."""
+    def contrast(self, inputs: Arrays, outputs: Arrays, share: float = 1) -> None:
+        """The source's outputs in a run of its own, which only shows what depends on the input.
+
+        The inputs have moved this `share` of the way from the first run's to unrelated ones.
+        """
         if all(np.shape(inputs[name]) == np.shape(array) for name, array in self._inputs.items()):
             self._varied |= {name for name, array in self._inputs.items() if not np.array_equal(inputs[name], array)}
             for subject in self._subjects:
                 if not subject.moved and (values := subject.values(outputs)) is not None:
-                    subject.compare(values)
+                    subject.compare(values, max(_STILL, share * self._least_move))
 
     @property
     def complete(self) -> bool:
@@ -104,7 +110,7 @@ class OutputEvidence:
             return subject.flaws[0]
         still = not subject.moved and not self._varied.isdisjoint(subject.inputs)
         if subject.labels and (still or subject.count < saturation.LEAST_LABELS):
-            return "holds too few distinct whole numbers to tell ports apart"
+            return "holds too few distinct labels to tell ports apart"
         return "is constant: it stays the same when the input changes" if still else None
 
     def _flaw(self, subject: _Subject, values: Array) -> str | None:
@@ -123,7 +129,7 @@ class OutputEvidence:
     def _subjects_of(self, trace: Trace, name: str, paired: set[str]) -> Iterator[_Subject]:
         """What does not depend on the input, such as a detector's anchors, is proved by one comparison."""
         graph, told = trace.graph, f"the output {trace.label(name).name}"
-        if name not in graph.varying or np.asarray(trace.value(name)).dtype == STRING:
+        if name not in graph.varying:
             return
         for part in joined_parts(trace, name, MOVING | _ACTIVATIONS) or [OutputPart(name, np.empty(0, bool))]:
             held = [each for each in graph.earlier(part.tensor) if each in trace.values]

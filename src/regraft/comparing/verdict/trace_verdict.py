@@ -1,5 +1,6 @@
 """From two traces to a verdict, or to the reason why there is none."""
 
+import itertools
 import math
 from collections.abc import Mapping
 
@@ -8,7 +9,7 @@ import numpy as np
 from regraft.comparing.diagnosis import causes
 from regraft.comparing.diagnosis.proof import Fresh
 from regraft.comparing.findings import Cause, Drift, Findings, Undecided
-from regraft.comparing.localisation import fault_sites
+from regraft.comparing.localisation import faded_faults, fault_sites
 from regraft.comparing.localisation.divergence import Divergence
 from regraft.comparing.localisation.fault_sites import Site
 from regraft.comparing.localisation.reconvergence import Support
@@ -31,27 +32,30 @@ _UNLIKELY = 60  # how far the outputs may be beyond one estimate of the whole ne
 
 
 @np.errstate(all="ignore")
-def judge(source: Trace, port: Trace, moved: bool, tolerance: float | None, fresh: Fresh) -> Findings:
-    """With a `tolerance`, nothing below it counts as a fault. Causes are proved on `fresh` runs."""
+def judge(source: Trace, port: Trace, moved: bool, tolerance: float | None, fresh: Fresh, related: bool) -> Findings:
+    """With a `tolerance`, nothing below it counts as a fault. Causes are proved on `fresh` runs.
+
+    Sides that are `related` have agreed on another input, so they are never taken for different networks.
+    """
     _refuse_nans(source)
     pairing = TensorPairing(source, port, tolerance, moved)
     pairing.restart()
     if pairing.unpaired() and port.evaluate:
         if quantised_pairing.is_quantised(pairing.outputs.theirs, port):
-            return _Inquiry(QuantisedPairing(source, port, tolerance, moved), fresh).findings()
+            return _Inquiry(QuantisedPairing(source, port, tolerance, moved), fresh, related).findings()
         if quantised_pairing.is_quantised(pairing.outputs.ours, source):
             mirror = QuantisedPairing(port, source, tolerance, moved, side="source")
-            return _Inquiry(mirror, lambda: None).findings().mirrored()
+            return _Inquiry(mirror, lambda: None, related).findings().mirrored()
         pairing.distrust_selections()
-    return _Inquiry(pairing, fresh).findings()
+    return _Inquiry(pairing, fresh, related).findings()
 
 
 class _Inquiry:
     """Places one fault at a time, gives the source the port's values after it, and goes on."""
 
-    def __init__(self, pairing: TensorPairing, fresh: Fresh) -> None:
+    def __init__(self, pairing: TensorPairing, fresh: Fresh, related: bool) -> None:
         self.pairing, self.source, self.port, self.fresh = pairing, pairing.source, pairing.port, fresh
-        self.report = FindingsBuilder(pairing)
+        self.report, self._related = FindingsBuilder(pairing), related
 
     def findings(self) -> Findings:
         self._pass_faults()
@@ -60,12 +64,13 @@ class _Inquiry:
         else:
             self._pass_hidden_fault()
             self._pass_subtle_faults()
+            self._pass_faded_faults()
         if not len(self.report):
             self._check_drift()
         return self.report.findings()
 
     def _pass_faults(self) -> None:
-        for _ in range(len(self.source.graph.varying)):
+        for _ in range(len(self.source.graph.varying) + len(self.source.graph.outputs)):
             if not self.pairing.unpaired():
                 return
             if len(self.report) >= _MOST_FAULTS:
@@ -97,7 +102,7 @@ class _Inquiry:
                 return
         if len(pairing.with_near_misses().pairs) > len(pairing.pairs) and self._pass_subtle_faults():
             return  # what shows here may be the tail of a faint fault further up
-        if not len(self.report) and (site is None or site.support < Support.STRONG):
+        if not self._related and not len(self.report) and (site is None or site.support < Support.STRONG):
             divergence.refuse_strangers()
         if site is None:
             site = divergence.place()
@@ -130,6 +135,13 @@ class _Inquiry:
             self._add_diagnosis(found)
             last = found.compared
         return last is not None
+
+    def _pass_faded_faults(self) -> None:
+        """Those of no known kind that exceed the tolerance where they start, and not at the next pair."""
+        if self.pairing.chosen is None and self.port.evaluate:
+            for site in itertools.islice(faded_faults.sites(self.pairing), max(0, _MOST_FAULTS - len(self.report))):
+                self.pairing.focus(site.source, site.port)
+                self._add_unexplained(site, Divergence(self.pairing))
 
     def _add_diagnosis(self, found: causes.Diagnosis) -> None:
         trial = found.trial
@@ -169,11 +181,12 @@ class _Inquiry:
     def _reordered(self, site: Site) -> tuple[Cause, dict[str, Counterpart]] | None:
         """An output with the right values in another order."""
         pair = correlation.beside(self.pairing, site.source, site.port)
-        if pair is None or site.source not in self.source.graph.outputs or (error := self._proof(site, pair)) is None:
+        if pair is None or site.source not in self.source.graph.outputs:
             return None
-        fix = (
-            f"view the port's output as {shape_text(pair.arrangement.view)}, and permute it by {pair.arrangement.axes}"
-        )
+        view, axes = pair.arrangement.view, pair.arrangement.axes
+        if list(axes) == sorted(axes) or (error := self._proof(site.source, pair)) is None:
+            return None
+        fix = f"view the port's output as {shape_text(view)}, and permute it by {axes}"
         cause = Cause("flatten-order", "the port's output has the right values in another order", fix, error)
         return cause, {site.source: pair}
 
@@ -183,7 +196,7 @@ class _Inquiry:
         for name in filter(pairing.outputs.is_bound, pairing.unpaired()):
             others = (x for x in self.port.graph.outputs if x not in pairing.outputs.candidates(name))
             for pair in filter(None, (correlation.beside(pairing, name, other, plain=True) for other in others)):
-                if name not in grafts and (error := self._proof(Site(name, pair.name), pair)) is not None:
+                if name not in grafts and (error := self._proof(name, pair)) is not None:
                     grafts[name] = pair
                     errors.append(error)
         if site.source not in grafts:
@@ -195,27 +208,27 @@ class _Inquiry:
     def _unused(self, site: Site) -> tuple[Cause, dict[str, Counterpart]] | None:
         """The port has the right values, and goes on with others. From those on, it agrees."""
         pair = self.pairing.unused.get(site.source)
-        if pair is None or site.support < Support.STRONG or (error := self._proof(site, pair)) is None:
+        if pair is None or site.support < Support.STRONG or (error := self._proof(site.source, pair)) is None:
             return None
         right, taken = self.port.label(pair.name), self.port.label(site.port)
         step = self.port.graph.maker[pair.name]
         what = "the last state" if step.op in RECURRENT else f"result {step.outputs.index(pair.name) + 1}"
         finding = f"the source goes on with {what} of {right.layer}, which the port computes and does not use"
-        return Cause("unused-result", finding, f"at {taken.layer}: use {what} of {right.layer} instead", error), dict(
-            site.grafts
-        )
+        fix = f"at {taken.layer}: use {what} of {right.layer} instead"
+        return Cause("unused-result", finding, fix, error), dict(site.grafts)
 
-    def _proof(self, site: Site, pair: Counterpart) -> float | None:
-        """The error of a pair on fresh inputs, if it agrees on both."""
-        tolerance = self.pairing.outputs.tolerance(site.source, pair.name)
-        if not pair.error <= tolerance:
+    def _proof(self, name: str, pair: Counterpart) -> float | None:
+        """The error of a pair on fresh inputs, if it agrees on both, and there in every part."""
+        if not pair.error <= self.pairing.outputs.tolerance(name, pair.name):
             return None
         again = self.pairing.on(*traces) if (traces := self.fresh()) else self.pairing
         if again.port.value(pair.name).shape != self.port.value(pair.name).shape:
             return None
-        ours = again.current(site.source).clean
-        error = measures.error(ours, again.counterpart(pair)) if ours.shape == pair.arrangement.shape else math.inf
-        return error if error <= tolerance else None
+        ours = again.current(name)
+        if ours.clean.shape != pair.arrangement.shape or again.port.sketch(pair.name).nans != ours.nans:
+            return None
+        gaps = again.outputs.gaps(name, ours.clean, pair.name, pair.arrangement)
+        return max(gap.error for gap in gaps) if all(gap.error <= gap.tolerance for gap in gaps) else None
 
     def _note_blind_spots(self, site: Site, divergence: Divergence) -> None:
         graph, notes = self.source.graph, self.report.notes

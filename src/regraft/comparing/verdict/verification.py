@@ -12,6 +12,7 @@ from regraft.comparing.inputs import input_links, rows
 from regraft.comparing.inputs.draws import Arrays, Draw
 from regraft.comparing.inputs.input_links import Binding
 from regraft.comparing.inputs.input_sizes import Sizing
+from regraft.comparing.quantisation.quantised_ends import level_inputs, with_real_ends
 from regraft.comparing.verdict import dumps, input_layout
 from regraft.comparing.verdict.comparison import Comparison, Judge, PortFailed, SourceFailed
 from regraft.comparing.verdict.dumps import Dump
@@ -19,7 +20,7 @@ from regraft.comparing.verdict.first_draw import FirstDraw, first_draw
 from regraft.comparing.verdict.further_draws import Differs, FurtherDraws
 from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
-from regraft.core.request import TensorSpec
+from regraft.core.request import TensorSpec, specs_of
 from regraft.core.text import counted
 from regraft.runtime.tracing.tracers import GraphTracer, Traceable
 
@@ -55,12 +56,26 @@ class Verification:
     def against(self, port: Traceable | Dump, samples: Iterable[Draw] = NO_INPUT) -> Conclusion:
         """`samples` are the user's inputs, in the source's layout. Inputs that they lack are noise, or in a dump."""
         judge, watched = Judge(self.source, self.seed, self.tolerance, self.cut, self.vocabularies), Samples(samples)
-        conclusion = (
-            _with_dump(judge, port, watched) if isinstance(port, Dump) else self._with_side(judge, port, watched)
-        )
+        if isinstance(port, Dump):
+            conclusion = _with_dump(judge, port, watched)
+        else:
+            conclusion = self._with_levels_heeded(judge, port, watched)
         if conclusion.findings.agrees:
             watched.refuse_constant()
         return conclusion
+
+    def _with_levels_heeded(self, judge: Judge, port: Traceable, samples: "Samples") -> Conclusion:
+        """One side may take a quantised input as its integer levels, and the other as real numbers."""
+        if isinstance(port, GraphTracer) and (names := level_inputs(port, self.source)):
+            conclusion = self._with_side(judge, with_real_ends(port, names), samples)
+            return replace(conclusion, input=f"{conclusion.input}; {', '.join(names)} is quantised for the port")
+        declares_floats = all(spec.dtype is not None and is_float(spec.dtype) for spec in port.inputs.values())
+        if declares_floats and (names := level_inputs(self.source, port)):
+            raise RegraftError(
+                f"the source takes {names[0]} as quantised integers, and the port takes real numbers",
+                "exchange the two, so that the quantised model is the port",
+            )
+        return self._with_side(judge, port, samples)
 
     def _with_side(self, judge: Judge, port: Traceable, samples: "Samples") -> Conclusion:
         """The first layout that agrees on the first draw is the port's."""
@@ -94,7 +109,7 @@ class Verification:
 
     def bindings(self, port: Traceable, sample: Draw) -> tuple[dict[str, TensorSpec], list[Binding]]:
         """The source's inputs with the sample's sizes, but for a dynamic batch, and their possible layouts."""
-        given = {name: TensorSpec(array.shape, array.dtype) for name, array in sample.arrays.items()}
+        given = specs_of(sample.arrays)
         batched = rows.batched(sample.arrays, {name: spec.shape for name, spec in self.source.inputs.items()})
         exact = {**self.source.inputs, **given}
         # A batch size is often only a default, so in the end that of noise is taken for dynamic too.

@@ -106,10 +106,10 @@ class ModuleTracer:
             returned = self._call(self._module, fed.__getitem__)
         results = {}
         for key, item in named_results(returned, self.inputs).items():
-            if isinstance(item, np.ndarray | np.generic | Number) and np.asarray(item).dtype.kind in "biuf":
+            if isinstance(item, np.ndarray | np.generic | Number) and np.asarray(item).dtype.kind in "biufc":
                 item = to_tensor(np.asarray(item))
             if isinstance(item, torch.Tensor):
-                results[key] = item
+                results[key] = torch.view_as_real(item.resolve_conj()) if item.is_complex() else item
             else:
                 self.notes[f"also returns {key} ({type(item).__name__}), which was not compared"] = None
         if not results:

@@ -5,6 +5,7 @@ none can differ by more than the elements do: so tensors whose summaries are far
 """
 
 import math
+import zlib
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -18,19 +19,37 @@ MASKED = -9e3  # attention masks add -1e4, -1e9, the least float or -inf
 
 
 def numeric(array: Array) -> Array:
+    """In float32 or float64. A string becomes its checksum."""
     if array.dtype in (np.float32, np.float64):
         return array
+    if array.dtype.kind in "OSU":
+        texts = (x if isinstance(x, bytes) else str(x).encode(errors="surrogatepass") for x in array.flat)
+        return np.fromiter(map(zlib.crc32, texts), np.float64).reshape(array.shape)
     return array.astype(np.float64 if array.dtype.kind in "iu" else np.float32)
+
+
+def as_real(array: Array) -> Array:
+    """Complex numbers get a last axis for their two parts, as they have in ONNX."""
+    return np.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
 def error(want: Array, got: Array) -> float:
     """Infinite unless NaNs and infinities are in the same places."""
+    if want.dtype.kind in "iu" and got.dtype.kind in "iu":  # float64 cannot tell large 64-bit integers apart
+        unequal = want != got
+        gap = np.abs(want[unequal].astype(object) - got[unequal].astype(object)).max(initial=0)
+        return float(gap / max(_TINY, np.abs(numeric(want)).max(initial=0)))
     want, got = numeric(want), numeric(got)
     odd = ~np.isfinite(want)
     if not np.array_equal(want[odd], got[odd], equal_nan=True) or not np.isfinite(got[~odd]).all():
         return math.inf
     want, got = want[~odd].astype(np.float64), got[~odd]
     return float(np.abs(got - want).max(initial=0) / max(_TINY, np.abs(want).max(initial=0)))
+
+
+def rms(array: Array) -> float:
+    """The root mean square."""
+    return math.sqrt(np.square(array, dtype=np.float64).mean()) if array.size else 0
 
 
 def resolution(dtype: DType) -> float:

@@ -9,12 +9,15 @@ import numpy as np
 from regraft.core import progress
 from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
-from regraft.core.request import TensorSpec
+from regraft.core.request import TensorSpec, specs_of
 from regraft.graph.common import Graph
 from regraft.runtime.tracing.calls import Arguments, array_of, named_results, users_code
+from regraft.runtime.tracing.measures import as_real
 from regraft.runtime.tracing.step_graph import StepGraph
 from regraft.runtime.tracing.trace import Trace, ends_only
 from regraft.runtime.tracing.traced_graph import TracedGraph
+
+Build = Callable[[Mapping[str, TensorSpec]], Graph]
 
 
 class Traceable(Protocol):
@@ -45,12 +48,12 @@ class GraphTracer:
         self,
         inputs: Mapping[str, TensorSpec],
         outputs: Sequence[str],
-        build: Callable[[Mapping[str, TensorSpec]], Graph],
+        build: Build,
         providers: Sequence[str] = (),
         with_state: bool = True,
         strict_shapes: bool = True,
     ) -> None:
-        self.inputs, self._outputs, self._build = inputs, outputs, build
+        self.inputs, self.outputs, self.build = inputs, outputs, build
         self._providers, self._with_state, self.strict_shapes = providers, with_state, strict_shapes
         self._traced: TracedGraph | None = None
         self._lean: TracedGraph | None = None
@@ -60,17 +63,21 @@ class GraphTracer:
 
     def trace(self, arrays: Mapping[str, Array]) -> Trace:
         with progress.task("running"):
-            return self._tracing(_specs(arrays)).trace(arrays)
+            return self._tracing(specs_of(arrays)).trace(arrays)
 
     def run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         """At the shapes that were traced, that session serves. Any others get one that lets inner tensors go."""
-        specs = _specs(arrays)
+        specs = specs_of(arrays)
         if self._traced is not None and self._traced.was_built_for(specs):
             return self._traced.run(arrays)
         if self._lean is None or not self._lean.takes(specs):
             self._lean = None  # its weights are freed before the next one's are read
             self._lean = self._open(specs, inner=False)
         return self._lean.run(arrays)
+
+    def rebuilt(self, inputs: Mapping[str, TensorSpec], build: Build) -> "GraphTracer":
+        """A tracer of another graph that has the same outputs."""
+        return GraphTracer(inputs, self.outputs, build, self._providers, self._with_state, self.strict_shapes)
 
     def _tracing(self, specs: Mapping[str, TensorSpec]) -> TracedGraph:
         if self._traced is None or not self._traced.takes(specs):
@@ -80,13 +87,9 @@ class GraphTracer:
 
     def _open(self, specs: Mapping[str, TensorSpec], inner: bool) -> TracedGraph:
         specs = {name: TensorSpec(spec.shape, self.inputs[name].dtype or spec.dtype) for name, spec in specs.items()}
-        graph = self._build(specs)
-        outputs = dict.fromkeys([*self._outputs, *(graph.state.values() if self._with_state else ())])
+        graph = self.build(specs)
+        outputs = dict.fromkeys([*self.outputs, *(graph.state.values() if self._with_state else ())])
         return TracedGraph(graph, specs, list(outputs), self._providers, inner)
-
-
-def _specs(arrays: Mapping[str, Array]) -> dict[str, TensorSpec]:
-    return {name: TensorSpec(x.shape, x.dtype) for name, x in arrays.items()}
 
 
 class FunctionTracer:
@@ -108,6 +111,6 @@ class FunctionTracer:
             returned = self._call(self._function, lambda name: np.array(arrays[name]))
         results = named_results(returned, self.inputs)
         found = {key: np.asarray(x) if isinstance(x, Number) else array_of(x) for key, x in results.items()}
-        if outputs := {key: np.array(array) for key, array in found.items() if array is not None}:
+        if outputs := {key: np.array(as_real(array)) for key, array in found.items() if array is not None}:
             return outputs
         raise RegraftError(f"the function returned {type(returned).__name__}, and no array")
