@@ -21,7 +21,7 @@ def block(path, half, gain, up=UP, down=DOWN):
     return save_onnx(path, text, {name: np.asarray(w, dtype) for name, w in {**weights, "gain": gain}.items()})
 
 
-@pytest.mark.parametrize(("half", "gain"), [(True, 0.02), (False, 1e-4)], ids=["float16", "float32"])
+@pytest.mark.parametrize(("half", "gain"), [(True, 0.02), (True, 0.005), (False, 1e-4)])
 @pytest.mark.parametrize(
     ("wrong", "layers"),
     [

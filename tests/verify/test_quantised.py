@@ -94,3 +94,10 @@ def test_a_port_that_clips_an_input_which_has_no_counterpart(a, b):
     start = "f = DequantizeLinear(x, s, zero) q = QuantizeLinear(f, narrow, zero) r = DequantizeLinear(q, narrow, zero)"
     dense(b, start, "y = Identity(z)", ("int8", "float"), W)
     assert not regraft.verify(a, against=b, input=np.int8(normal(40, 8, scale=20)))
+
+
+def test_quantised_weights_leave_a_float_input_unrounded(a):
+    levels, x = np.int8(normal(64, 32, scale=30)), normal(4, 64, seed=1)
+    text = "net (float[4, 64] x) => (float[4, 32] y) { w = DequantizeLinear(levels, scale, zero) y = MatMul(x, w) }"
+    save_onnx(a, text, {"levels": levels, "scale": np.float32(0.01), "zero": np.int8(0)})
+    np.testing.assert_allclose(regraft.load(a).run({"x": x})["y"], x @ (levels * 0.01), atol=1e-4)

@@ -66,7 +66,8 @@ def _draws(inputs: Mapping[str, TensorSpec], size: int) -> list[dict[str, Array]
         if is_float(dtype):
             noise[name] = np.asarray(random.standard_normal(shape), dtype)
         else:  # 1 is a valid index, length or mask nearly everywhere
-            noise[name] = np.full(shape, "" if dtype == STRING else len(shape) > 0 or dtype.kind != "b", dtype)
+            is_switch = not shape and dtype.kind == "b"
+            noise[name] = np.full(shape, "" if dtype == STRING else not is_switch, dtype)
         is_image = len(shape) > 3 or channel_axis(shape, "usually last", lambda: None) is not None
         if is_image and (is_float(dtype) or dtype == np.uint8):
             pixels[name] = random.uniform(0, 255, shape).astype(dtype)

@@ -98,6 +98,8 @@ class Session:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = _SILENT
         options.add_session_config_entry("session.record_ep_graph_assignment_info", str(int(bool(self._providers))))
+        # A product with quantised weights would otherwise round its float input to 8 bits too.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         model, stored = skeleton(self.graph)
         weights = []
         with progress.task("loading", sum(tensor.nbytes for _, tensor in stored)) as advance:

@@ -47,9 +47,8 @@ class Budget:
         whole = sum(_work(trace, step) for step in graph.steps if step.output in graph.varying)
         self._work, self._runs = max(_LEAST_WORK, whole) * runs, _MOST_RUNS * runs
         self.timeouts = 0
-        self.room = max(
-            4 * _LEAST_ROOM, sum(map(np.size, trace.values.values()))
-        )  # elements that a trial may hold at once
+        traced = sum(map(np.size, trace.values.values()))
+        self._room = max(4 * _LEAST_ROOM, traced)  # elements that a trial may hold at once
 
     @property
     def spent(self) -> bool:
@@ -72,10 +71,10 @@ class Budget:
         self.spend(_work(trace, step))
 
     def allows(self, elements: float, before: int) -> bool:
-        return elements <= max(_LEAST_ROOM, min(_GROWTH * before, self.room), before)
+        return elements <= max(_LEAST_ROOM, min(_GROWTH * before, self._room), before)
 
     def holds(self, arrays: Iterable[Array]) -> bool:
-        return sum(map(np.size, arrays)) <= self.room
+        return sum(map(np.size, arrays)) <= self._room
 
 
 def _growth(now: Sequence[int], then: Sequence[int]) -> float:

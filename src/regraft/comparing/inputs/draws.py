@@ -69,7 +69,8 @@ class Draws:
         """The user's inputs as they are, and noise for the others."""
         missing = [name for name in self.roles if name not in given.arrays]
         arrays = {**given.arrays, **self._noise(missing, shapes, style)}
-        words = [given.told] * bool(given.arrays) + [self._noise_told(style)] * bool(missing)
+        words = [given.told] if given.arrays else []
+        words += [self._noise_told(style)] if missing else []
         return Draw(arrays, " and ".join(words) or "none")
 
     def varied(self, shapes: Shapes, style: Style) -> Draw:
@@ -81,9 +82,9 @@ class Draws:
         arrays = given | {name: self._scaled(name, array, style) for name, array in others.items()}
         redrawn = [x for x in self.roles if x not in given or x in self.of(*style.anew)]
         arrays |= self._noise(redrawn, shapes, style)
-        words = [self._given_told(style)] * any(name not in redrawn for name in data)
-        told = " and ".join(words + [self._noise_told(style)] * bool(redrawn)) or self.given.told
-        return Draw(arrays, told)
+        words = [self._given_told(style)] if any(name not in redrawn for name in data) else []
+        words += [self._noise_told(style)] if redrawn else []
+        return Draw(arrays, " and ".join(words) or self.given.told)
 
     def resized(self, shapes: Shapes, before: Shapes, style: Style) -> Draw:
         draw = self.varied(shapes, style)
@@ -149,8 +150,8 @@ class Draws:
     def _noise_told(self, style: Style) -> str:
         kind = f"noise from 0 to {style.gain:.3g}" if style.unit else _loudness(style) + " noise"
         kind = kind if self.of("real", "pixels") else "random whole numbers"
-        padding = bool(self.of(*PADDED)) and style.padded
-        return f"{kind}{' with padding' * padding}, seed {self.seed}"
+        padding = " with padding" if self.of(*PADDED) and style.padded else ""
+        return f"{kind}{padding}, seed {self.seed}"
 
     def _given_told(self, style: Style) -> str:
         scaled = self.of("real", "pixels") and (style.gain, style.spread) != (1, 1)

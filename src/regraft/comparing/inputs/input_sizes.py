@@ -69,7 +69,8 @@ class Sizing:
     def notes(self, shapes: Shapes, given: Collection[str]) -> list[str]:
         """On the sizes of the first draw that the user did not choose."""
         chosen = self.told({name: shape for name, shape in shapes.items() if name not in given})
-        return [f"both sides leave sizes dynamic, so they ran first on {chosen}; --shape chooses others"] * bool(chosen)
+        note = f"both sides leave sizes dynamic, so they ran first on {chosen}; --shape chooses others"
+        return [note] if chosen else []
 
 
 def first_shapes(free: Mapping[str, Shape], known: Mapping[str, Shape]) -> list[Shapes]:

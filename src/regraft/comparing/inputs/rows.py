@@ -24,7 +24,8 @@ def taken(draw: Draw, names: Sequence[str], start: int, count: int) -> Draw:
     places = np.arange(start, start + count) % total
     last = min(total, start + count) - 1
     words = f"row {start} of " if last == start else f"rows {start} to {last} of "
-    return Draw({**draw.arrays, **{name: draw.arrays[name][places] for name in names}}, words * (total > 1) + draw.told)
+    arrays = {**draw.arrays, **{name: draw.arrays[name][places] for name in names}}
+    return Draw(arrays, words + draw.told if total > 1 else draw.told)
 
 
 def in_chunks(draw: Draw, names: Sequence[str], count: int) -> Iterator[Draw]:

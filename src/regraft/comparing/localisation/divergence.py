@@ -49,6 +49,16 @@ class Divergence:
                 "if the port is an .npz of activations, it must come from the same input: give that with --input",
             )
 
+    def refuse_stateless_port(self) -> None:
+        """The new value of each piece of state is an output, `NAME/next`."""
+        names = {name: self.source.label(name).name for name in self.source.graph.outputs}
+        results = [told for name, told in names.items() if not name.endswith("/next")]
+        if results and not self.free and all(name.endswith("/next") for name in self.unpaired):
+            raise Undecided(
+                "the source keeps state between calls, and the port does not",
+                "to compare one call, add " + " ".join(f"--fetch {name}" for name in results),
+            )
+
     def refuse_longer_port(self) -> None:
         if not self.port.partial and not self._alike() and (inside := self._held_inside()):
             raise Undecided(

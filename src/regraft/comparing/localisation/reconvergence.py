@@ -130,10 +130,8 @@ class ReconvergenceSearch:
             if anchor in pairs and anchor not in self.pairing.grafted and len(graph.readers(anchor)) == 1:
                 pair, later = pairs[anchor], theirs.descendants([pairs[anchor].name])
                 for other in (x for x, depth in self.theirs.items() if not depth and x in later):
-                    if (
-                        self.port.values[other].shape == self.port.values[pair.name].shape
-                        and theirs.op(other) not in MOVING
-                    ):
+                    same_shape = self.port.values[other].shape == self.port.values[pair.name].shape
+                    if same_shape and theirs.op(other) not in MOVING:
                         yield anchor, Counterpart(other, pair.arrangement, 0), False
 
     def _skipping(self, name: str) -> list[Counterpart]:

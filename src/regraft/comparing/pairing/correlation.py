@@ -27,7 +27,7 @@ def follow(pairing: TensorPairing, lost: Sequence[str], unexplained: Sequence[st
             middle = place * len(others) // len(names)
             for other in others[max(0, middle - window) : middle + window]:
                 likeness, arrangement, error = _likeness(source.sketch(name), port.sketch(other))
-                if likeness > _chance(size):
+                if likeness > chance(size):
                     kin = source.graph.op(name) == port.graph.op(other)
                     scored.append((likeness - 0.1 * min(1, error) + 0.02 * kin, name, other, arrangement))
     found: dict[str, Counterpart] = {}
@@ -52,7 +52,7 @@ def beside(pairing: TensorPairing, name: str, other: str, plain: bool = False) -
 def alike(ours: Sketch, theirs: Sketch) -> Arrangement | None:
     """The arrangement in which two tensors of one size are too much alike for chance."""
     likeness, arrangement, _ = _likeness(ours, theirs)
-    return arrangement if likeness > _chance(ours.clean.size) else None
+    return arrangement if likeness > chance(ours.clean.size) else None
 
 
 def _by_size(trace: Trace, names: Sequence[str]) -> dict[int, list[str]]:
@@ -64,7 +64,7 @@ def _by_size(trace: Trace, names: Sequence[str]) -> dict[int, list[str]]:
     return groups
 
 
-def _chance(size: int) -> float:
+def chance(size: int) -> float:
     """A correlation that unrelated tensors do not reach."""
     return math.tanh(4.5 / math.sqrt(max(1e-3, min(size, 64) - 3)))
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regraft.core.dtypes import dtype_name
-from regraft.runtime.tracing.step_graph import Step
+from regraft.runtime.tracing.step_graph import BLIND, Step
 from regraft.runtime.tracing.trace import Trace
 
 TOLERANCE = 1e-4
@@ -41,7 +41,7 @@ class Precisions:
         self._floor = SINGLE if graph.steps else self._coarsest([*inner, *graph.stored])
         self.quantised: set[str] = set()
         for step in graph.steps:
-            if step.op not in ("Shape", "Size"):
+            if step.op not in BLIND:
                 self._found.update(dict.fromkeys(step.outputs, self._coarsest([*step.inputs, *step.outputs])))
                 if quantises(step) or self._widens_levels(step) or not self.quantised.isdisjoint(step.inputs):
                     self.quantised.update(filter(None, step.outputs))

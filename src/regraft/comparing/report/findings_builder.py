@@ -41,7 +41,7 @@ class FindingsBuilder:
     def add(
         self, name: str, other: str, cause: Cause, compared: str = "", error: float = math.inf, layer: str = ""
     ) -> None:
-        """Call it before the fault is grafted. More of a layer that is already blamed, with no cause, is no news."""
+        """Call it before the fault is grafted. A further `unknown` in the layer that was last blamed is left out."""
         compared, ours = compared or name, self.source.label(name)
         theirs = replace(self.port.label(other), layer=layer or self.port_layer(name, other, cause.kind))
         blamed = {(each.fault.first.source_layer, each.fault.first.port_layer) for each in self._entries[-1:]}
@@ -69,9 +69,8 @@ class FindingsBuilder:
         shown = list(rows.values()), self._outputs(), self._tolerance(), self.notes
         if not self._entries:
             self._note_extra_outputs()
-            return Findings(
-                True, None, None, *shown, [], self.losses, outputs_agree=pairing.outputs.check(pairing.pairs)
-            )
+            check = pairing.outputs.check(pairing.pairs)
+            return Findings(True, None, None, *shown, [], self.losses, outputs_agree=check)
         order = {name: place for place, name in enumerate(self.source.graph.varying)}
         entries = sorted(self._entries, key=lambda entry: order.get(entry.name, len(order)))
         faults = [replace(entry.fault, path=self._path(entry, rows)) for entry in entries]
@@ -85,18 +84,14 @@ class FindingsBuilder:
         parents = {parent for name in graph.since_product(other) for parent in graph.parents(name)}
         paths = [self.port.label(name).layer.split(".") for name in parents if graph.op(name) in WEIGHTY - RECURRENT]
         shared = itertools.takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))
-        return (
-            ".".join(parts[0] for parts in shared)
-            if len(paths) > 1 and graph.op(graph.root(other)) not in RECURRENT
-            else ""
-        )
+        is_unrolled = len(paths) > 1 and graph.op(graph.root(other)) not in RECURRENT
+        return ".".join(parts[0] for parts in shared) if is_unrolled else ""
 
     def _follows_last(self, name: str) -> bool:
         """Whether no layer with weights lies between the last fault and this tensor."""
         graph, last = self.source.graph, self._entries[-1].name
-        return last in graph.ancestors(
-            [name], lambda x: x != last and x in graph.maker and graph.is_layer(graph.maker[x])
-        )
+        layers = {x for step in graph.steps if graph.is_layer(step) for x in step.outputs} - {last}
+        return last in graph.ancestors([name], layers.__contains__)
 
     def _ends_agree(self) -> bool:
         return all(name in self.pairing.pairs for name in self.source.graph.outputs)

@@ -67,7 +67,8 @@ def readings(source: Traceable, dump: Dump, given: Draw) -> Iterator[Draw]:
     distinct = (each for each in itertools.product(*choices) if len(dict(each)) == len(each))
     for chosen in itertools.islice(distinct, _MOST_READINGS):
         found = {name: feeds.cast(name, x, source.inputs[name]) for name, (_, x) in zip(missing, chosen, strict=True)}
-        words = [given.told] * bool(given.arrays) + [f"the port's {key}" for key, _ in chosen]
+        words = [given.told] if given.arrays else []
+        words += [f"the port's {key}" for key, _ in chosen]
         arrays = {**given.arrays, **{name: np.asarray(x, order="C") for name, x in found.items()}}
         yield Draw(arrays, " and ".join(words) or "none")
 

@@ -54,7 +54,8 @@ def first_draw(comparison: Comparison, sample: Draw, sizing: Sizing, hopeful: Ho
     for given in portions(comparison, sample, sizing):
         known = {**sizing.declared, **{name: array.shape for name, array in given.arrays.items()}}
         for shapes in input_sizes.first_shapes(sizing.free, known):
-            for style in (Style(), Style(unit=True))[: 1 + (len(given.arrays) < len(shapes))]:
+            has_noise = len(given.arrays) < len(shapes)
+            for style in (Style(), Style(unit=True)) if has_noise else (Style(),):
                 try:
                     return _judged(comparison, sample, given, shapes, style, hopeful)
                 except (SourceFailed, PortFailed, Undecided) as failure:

@@ -1,6 +1,5 @@
 """From two traces to a verdict, or to the reason why there is none."""
 
-import itertools
 import math
 from collections.abc import Mapping
 
@@ -9,8 +8,9 @@ import numpy as np
 from regraft.comparing.diagnosis import causes
 from regraft.comparing.diagnosis.proof import Fresh
 from regraft.comparing.findings import Cause, Drift, Findings, Undecided
-from regraft.comparing.localisation import faded_faults, fault_sites
+from regraft.comparing.localisation import fault_sites
 from regraft.comparing.localisation.divergence import Divergence
+from regraft.comparing.localisation.faded_faults import FadedFaults
 from regraft.comparing.localisation.fault_sites import Site
 from regraft.comparing.localisation.reconvergence import Support
 from regraft.comparing.pairing import correlation, rounding
@@ -56,6 +56,8 @@ class _Inquiry:
     def __init__(self, pairing: TensorPairing, fresh: Fresh, related: bool) -> None:
         self.pairing, self.source, self.port, self.fresh = pairing, pairing.source, pairing.port, fresh
         self.report, self._related = FindingsBuilder(pairing), related
+        self._seeks_faint = pairing.chosen is None and not isinstance(pairing, QuantisedPairing)
+        self._faded = FadedFaults(pairing)
 
     def findings(self) -> Findings:
         self._pass_faults()
@@ -88,6 +90,7 @@ class _Inquiry:
 
     def _pass_fault(self) -> None:
         pairing, divergence = self.pairing, Divergence(self.pairing)
+        divergence.refuse_stateless_port()
         divergence.refuse_longer_port()
         site = fault_sites.place(pairing)
         if site and isinstance(pairing, QuantisedPairing) and pairing.excuses(site):
@@ -100,8 +103,8 @@ class _Inquiry:
             if found and not found.explained.keys() <= pairing.grafted:
                 self._add_diagnosis(found)
                 return
-        if len(pairing.with_near_misses().pairs) > len(pairing.pairs) and self._pass_subtle_faults():
-            return  # what shows here may be the tail of a faint fault further up
+        if self._pass_earlier_faults():
+            return
         if not self._related and not len(self.report) and (site is None or site.support < Support.STRONG):
             divergence.refuse_strangers()
         if site is None:
@@ -110,6 +113,11 @@ class _Inquiry:
             if isinstance(pairing, QuantisedPairing) and pairing.excuses(site):
                 return
         self._add_unexplained(site, divergence)
+
+    def _pass_earlier_faults(self) -> bool:
+        """A difference with no cause may be the tail of a faint fault further up. Returns whether there was one."""
+        suspected = len(self.pairing.with_near_misses().pairs) > len(self.pairing.pairs) or self._faded_site()
+        return bool(suspected) and (self._pass_subtle_faults() or self._pass_faded_faults())
 
     def _diagnose(self, reach: int, at: str | None) -> causes.Diagnosis | None:
         if isinstance(self.pairing, QuantisedPairing) and (at is None or self.pairing.side == "source"):
@@ -127,8 +135,8 @@ class _Inquiry:
 
     def _pass_subtle_faults(self) -> bool:
         """Those within the tolerance count only with a proven cause. Returns whether there was one."""
-        last, sought = None, self.pairing.chosen is None and not isinstance(self.pairing, QuantisedPairing)
-        while sought and len(self.report) < _MOST_FAULTS:
+        last = None
+        while self._seeks_faint and len(self.report) < _MOST_FAULTS:
             found = causes.subtle(self.pairing.with_near_misses(), self.fresh, after=last)
             if found is None or found.explained.keys() <= self.pairing.grafted:
                 break
@@ -136,12 +144,18 @@ class _Inquiry:
             last = found.compared
         return last is not None
 
-    def _pass_faded_faults(self) -> None:
+    def _pass_faded_faults(self) -> bool:
         """Those of no known kind that exceed the tolerance where they start, and not at the next pair."""
-        if self.pairing.chosen is None and self.port.evaluate:
-            for site in itertools.islice(faded_faults.sites(self.pairing), max(0, _MOST_FAULTS - len(self.report))):
-                self.pairing.focus(site.source, site.port)
-                self._add_unexplained(site, Divergence(self.pairing))
+        count = len(self.report)
+        for _ in range(_MOST_FAULTS - count):
+            if (site := self._faded_site()) is None:
+                break
+            self.pairing.focus(site.source, site.port)
+            self._add_unexplained(site, Divergence(self.pairing))
+        return len(self.report) > count
+
+    def _faded_site(self) -> Site | None:
+        return self._faded.first() if self._seeks_faint and self.port.evaluate else None
 
     def _add_diagnosis(self, found: causes.Diagnosis) -> None:
         trial = found.trial

@@ -19,8 +19,8 @@ AFFINE = frozenset(["Add", "BatchNormalization", "Div", "Mul", "Sub"])
 SELECTING = frozenset(["Compress", "NonMaxSuppression", "NonZero", "Unique"])  # their sizes depend on the values
 RECURRENT = frozenset(["GRU", "LSTM", "Loop", "RNN", "Scan"])
 WEIGHTY = RECURRENT | {"Conv", "ConvTranspose", "Einsum", "Gemm", "MatMul"}
+BLIND = frozenset(["Shape", "Size"])  # they read no values
 _CARRYING = MOVING | {"DequantizeLinear", "Pad", "QuantizeLinear"}
-_BLIND = frozenset(["Shape", "Size"])
 _PRODUCTS = frozenset(["Einsum", "Gemm", "MatMul"])
 
 
@@ -90,7 +90,7 @@ class StepGraph:
         for step in steps:
             for name in dict.fromkeys(filter(None, step.inputs)):
                 self._users.setdefault(name, []).append(step)
-            if step.op not in _BLIND and any(name in self.varying for name in step.inputs):
+            if step.op not in BLIND and any(name in self.varying for name in step.inputs):
                 self.varying.update(dict.fromkeys(filter(None, step.outputs)))
 
     @cached_property
@@ -128,7 +128,7 @@ class StepGraph:
 
     def readers(self, name: str) -> list[Step]:
         """The users that read its values."""
-        return [step for step in self.users(name) if step.op not in _BLIND]
+        return [step for step in self.users(name) if step.op not in BLIND]
 
     def feeds_weights(self, name: str) -> bool:
         readers = self.readers(name)
@@ -215,8 +215,8 @@ class StepGraph:
             for name in waiting.pop().inputs:
                 if name in self.maker and name not in self.varying and name not in found:
                     found.add(name)
-                    waiting += [] if self.op(name) in _BLIND else [self.maker[name]]
-        return [earlier for earlier in self.in_order(found) if earlier.op not in _BLIND]
+                    waiting += [] if self.op(name) in BLIND else [self.maker[name]]
+        return [earlier for earlier in self.in_order(found) if earlier.op not in BLIND]
 
     def weights(self, step: Step) -> list[str]:
         """The stored tensors that a step uses, directly or not, without scalars and integers."""

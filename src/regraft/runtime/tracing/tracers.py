@@ -11,6 +11,8 @@ from regraft.core.dtypes import Array
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec, specs_of
 from regraft.graph.common import Graph
+from regraft.graph.passes.replay import replay
+from regraft.graph.passes.standard_opset import standardise
 from regraft.runtime.tracing.calls import Arguments, array_of, named_results, users_code
 from regraft.runtime.tracing.measures import as_real
 from regraft.runtime.tracing.step_graph import StepGraph
@@ -78,6 +80,10 @@ class GraphTracer:
     def rebuilt(self, inputs: Mapping[str, TensorSpec], build: Build) -> "GraphTracer":
         """A tracer of another graph that has the same outputs."""
         return GraphTracer(inputs, self.outputs, build, self._providers, self._with_state, self.strict_shapes)
+
+    def unrolled(self) -> "GraphTracer":
+        """The same model, with each iteration of its loops as steps of their own, where their number is known."""
+        return self.rebuilt(self.inputs, lambda specs: replay(standardise(self.build(specs)), unroll=True))
 
     def _tracing(self, specs: Mapping[str, TensorSpec]) -> TracedGraph:
         if self._traced is None or not self._traced.takes(specs):

@@ -59,9 +59,8 @@ def dropout(lab: Lab, step: Step) -> Iterator[Trial]:
         mask = lab.value(step.inputs[1 - step.inputs.index(parents[0])])
         levels = np.unique(mask.flat[:_SAMPLE])
         if len(levels) == 2 and levels[0] == 0 and levels[1] > 1:
-            finding = (
-                f"the port is random: it applies dropout, at a rate of {1 - 1 / float(levels[1]):.2g}, in eval mode too"
-            )
+            rate = 1 - 1 / float(levels[1])
+            finding = f"the port is random: it applies dropout, at a rate of {rate:.2g}, in eval mode too"
             fix = "turn it off (in PyTorch, give F.dropout training=self.training)"
             yield Trial("training-mode", moved({step.output: parents[0]}), finding, fix)
 
@@ -88,13 +87,12 @@ def scaled_layer(lab: Lab, step: Step) -> Iterator[Trial]:
         return
     for each in lab.graph.chain(step):
         for ratio in _ratios(lab, each):
-            if abs(ratio - 1) > 10 * lab.pairing.tolerance and lab.may_give(
-                partial(np.multiply, ratio), lab.value(each.output)
-            ):
+            scaled = partial(np.multiply, ratio)
+            if abs(ratio - 1) > 10 * lab.pairing.tolerance and lab.may_give(scaled, lab.value(each.output)):
                 times = lab.source_first(1 / ratio, ratio)[1]
                 finding = f"the port's result of this layer is {times:.4g} times the source's"
                 fix = f"divide the layer's result, or its weights and bias, by {times:.4g}"
-                yield Trial("scale", computed(each.output, partial(np.multiply, ratio)), finding, fix, omits=True)
+                yield Trial("scale", computed(each.output, scaled), finding, fix, omits=True)
 
 
 def _ratios(lab: Lab, step: Step) -> list[float]:

@@ -96,11 +96,7 @@ def joining(lab: Lab, step: Step) -> Iterator[Trial]:
         make = redo(replace(step, inputs=tuple(step.inputs[other] for other in order)))
         told = ", ".join(names[other] for other in order)
         same_shapes = all(part.shape == parts[other].shape for part, other in zip(parts, order, strict=True))
-        how = (
-            "if it is so already, those branches have each other's weights: the values are the same"
-            if same_shapes
-            else ""
-        )
+        how = "if that is the order already, those branches have each other's weights" if same_shapes else ""
         yield lab.setting("channel-order", make, "the order of joining", f"[{', '.join(names)}]", f"[{told}]", how)
 
 
@@ -145,9 +141,8 @@ def operands(lab: Lab, name: str) -> Iterator[Trial]:
     product = graph.op(name) in ("Einsum", "MatMul") and len(graph.parents(name)) == 2
     if product and x.ndim > 1 and x.shape[-1] == x.shape[-2]:
         finding = f"the two operands of {one} are exchanged in the port, as queries and keys can be"
-        yield Trial(
-            "swapped-weights", computed(name, np.matrix_transpose), finding, "exchange the weights that make them"
-        )
+        fix = "exchange the weights that make them"
+        yield Trial("swapped-weights", computed(name, np.matrix_transpose), finding, fix)
     for other in lab.borders:
         if name < other and graph.op(other) == graph.op(name) and lab.value(other).shape == x.shape:
             if name in graph.ancestors([other]) or other in graph.ancestors([name]):

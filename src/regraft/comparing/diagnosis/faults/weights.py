@@ -131,9 +131,8 @@ def swapped_layers(lab: Lab, step: Step) -> Iterator[Trial]:
             if tried < _PEERS and theirs != own and [_form(lab, name) for name in theirs] == forms:
                 tried += 1
                 if step.op != "Conv" or _may_hold(lab, step, lab.value(peer.inputs[1])):
-                    yield _exchange(
-                        own, theirs, f"the weights of {lab.layer(step.output)}", f"those of {lab.layer(peer.output)}"
-                    )
+                    one, other = lab.layer(step.output), lab.layer(peer.output)
+                    yield _exchange(own, theirs, f"the weights of {one}", f"those of {other}")
 
 
 def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
@@ -142,9 +141,8 @@ def swapped_alone(lab: Lab, step: Step) -> Iterator[Trial]:
         others = ((peer, other) for peer in _nearest(lab, step) for other in lab.graph.weights(peer))
         fitting = ((peer, other) for peer, other in others if other != name and _form(lab, other) == _form(lab, name))
         for peer, other in itertools.islice(fitting, _PEERS):
-            one, two = (
-                f"{_role(lab, each, x)} of {lab.layer(each.output)}" for each, x in ((step, name), (peer, other))
-            )
+            one = f"{_role(lab, step, name)} of {lab.layer(step.output)}"
+            two = f"{_role(lab, peer, other)} of {lab.layer(peer.output)}"
             if step.op != "Conv" or name != step.inputs[1] or _may_hold(lab, step, lab.value(other)):
                 yield _exchange([name], [other], one, two)
 

@@ -208,7 +208,9 @@ def variance(
     centred = x - x.mean(dim, keepdim=True)
     mean_square = (centred * centred).mean(dim, keepdim=keepdim)
     count, lost = x.numel() // max(1, mean_square.numel()), unbiased if correction is None else correction
-    return None if count <= lost else mean_square * (count / (count - lost)) if lost else mean_square
+    if count <= lost:
+        return None
+    return mean_square * (count / (count - lost)) if lost else mean_square
 
 
 @aten_op("std")
@@ -224,9 +226,8 @@ def norm(x: TorchTensor, ord: float, dim: Axes, keepdim: bool, dtype: torch.dtyp
 
 @aten_op("cumsum")
 def running_sum(x: TorchTensor, dim: int, dtype: torch.dtype | None, **_: object) -> Spelling:
-    return OnnxOp(
-        "CumSum", x.to(dtype or (x.dtype if x.is_floating_point() else torch.int64)), like(x, dim, torch.int64)
-    )
+    dtype = dtype or (x.dtype if x.is_floating_point() else torch.int64)
+    return OnnxOp("CumSum", x.to(dtype), like(x, dim, torch.int64))
 
 
 @aten_op("topk")

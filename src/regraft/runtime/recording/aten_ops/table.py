@@ -2,7 +2,7 @@
 
 A rule gets an op's first argument by position, and the others under the names in the op's schema. It returns one of:
 
-- a `OnnxOp`: the one ONNX step that computes the op's results;
+- an `OnnxOp`: the one ONNX step that computes the op's results;
 - tensors, which it has computed from simpler ops: these are recorded, and so spell the op out;
 - None, if it does not cover these arguments.
 

@@ -134,7 +134,7 @@ def _turning_back(own: Attention) -> Attention:
 def head_orders(lab: Lab, own: Attention) -> Iterator[Mistake]:
     if own.heads == 1:
         return
-    has, lacks = lab.source_first("source", "port")[::-1]
+    has, lacks = lab.source_first("port", "source")
     splitting = "reshape to (batch, positions, heads, features), and then transpose"
     merging = "transpose to (batch, positions, heads, features), and then reshape"
     for how, (apart, together) in _LAYOUTS.items():
