@@ -106,6 +106,14 @@ def test_state_is_verified_over_several_calls(stateful, tmp_path):
     assert done.state and "3 calls in a row" in done.verified.tried[-1]
 
 
+def test_a_port_without_the_state_is_told_to_fetch_the_outputs(stateful):
+    def first_call(x, cont):
+        return regraft.load(*stateful).run({"x": x, "cont": cont})["h"]
+
+    with pytest.raises(regraft.RegraftError, match=r"keeps state between calls.*\n.*add --fetch h\b"):
+        regraft.verify(*stateful, against=first_call, shape=["x=4,2,3", "cont=4,2"])
+
+
 @pytest.mark.conformance
 def test_the_state_of_generated_source_is_seen_by_verify(stateful, tmp_path):
     regraft.convert(*stateful, output=tmp_path / "net.py")
