@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import regraft
 from regraft.compat.tensorpack import get_caffe_pb
 from tests.caffe.fixtures.nets import conv, dense, layer
 
@@ -114,6 +115,29 @@ def test_a_layer_does_not_run_on_its_filler_while_weights_that_fit_it_go_unused(
     layers = dense("x", "h") + layer("Scale", "h", "y")
     paths = files(IMAGE, layers, h=[MATRIX, BIAS], scale=[BIAS * 2])
     assert "scale/0 would fit it" in cli("run", *paths, "--fill", "ones", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("layers", "blobs"),
+    [
+        (layer("Embed", "x", "y", "embed_param { num_output: 32 input_dim: 3 bias_term: false }"), [MATRIX]),
+        (layer("BatchReindex", "x x", "y"), []),
+    ],
+)
+def test_a_negative_index_does_not_count_from_the_end(files, layers, blobs):
+    model = regraft.load(*files({"x": (2,)}, layers, y=blobs))
+    assert len(model.run({"x": [0, 1]})["y"]) == 2
+    with pytest.raises(regraft.RegraftError):
+        model.run({"x": [0, -1]})
+
+
+def test_a_crop_of_dynamic_size_must_fit(files, tmp_path):
+    paths = files(IMAGE | {"like": (1, 2, 2, 2)}, layer("Crop", "x like", "y", "crop_param { offset: 2 }"))
+    regraft.convert(*paths, output=tmp_path / "crop.onnx", shape={"like": (1, 2, None, None)})
+    model, x = regraft.load(tmp_path / "crop.onnx"), np.ones(IMAGE["x"])
+    assert model.run({"x": x, "like": x[..., :2, :1]})["y"].shape == (1, 2, 2, 1)
+    with pytest.raises(regraft.RegraftError):
+        model.run({"x": x, "like": x[..., :3, :1]})
 
 
 def test_a_training_snapshot_alone_needs_its_phase(cli, tmp_path):

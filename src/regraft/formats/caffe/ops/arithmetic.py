@@ -13,6 +13,7 @@ from regraft.graph.builder import Builder
 from regraft.graph.common import Value
 from regraft.ops.dense import flat_dense
 from regraft.ops.elementwise import fold
+from regraft.ops.indexing import gather
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import flatten
 
@@ -32,7 +33,7 @@ def inner_product(g: Builder, layer: LayerNode, x: Value) -> Value:
 @caffe_layer("Embed")
 def embed(g: Builder, layer: LayerNode, x: Value) -> Value:
     p = layer.embed_param
-    y = g.op("Gather", layer.blob(0, (p.input_dim, p.num_output)), g.cast(x, np.int64))
+    y = gather(g, layer.blob(0, (p.input_dim, p.num_output)), x)
     return g.op("Add", y, layer.blob(1, (p.num_output,))) if p.bias_term else y
 
 

@@ -2,8 +2,6 @@
 
 import itertools
 
-import numpy as np
-
 from regraft.core.text import shape_text
 from regraft.formats.caffe import caffe_layer
 from regraft.formats.caffe.lowering.feeds import dummy_shapes, one_each
@@ -12,6 +10,9 @@ from regraft.formats.caffe.ops.axes import require, require_equal, require_image
 from regraft.formats.caffe.reading.settings import Settings
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
+from regraft.graph.formulas import Term
+from regraft.ops import checks
+from regraft.ops.indexing import gather
 from regraft.ops.operands import axis_of
 from regraft.ops.shapes import flatten
 from regraft.ops.sizes import product
@@ -82,8 +83,9 @@ def crop(g: Builder, layer: LayerNode, x: Value, like: Value) -> Value:
         have, want = g.shape(x)[axis], g.shape(like)[axis]
         fits = have is None or want is None or start + want <= have
         require(fits, f"{shape_text(g.shape(like))} at the offsets {starts} does not fit in {shape_text(g.shape(x))}")
-    ends = [g.op("Add", g.size(like, axis), start) for axis, start in zip(axes, starts, strict=True)]
-    return g.op("Slice", x, starts, g.ints(ends), axes)
+    ends = g.ints([g.op("Add", g.size(like, axis), start) for axis, start in zip(axes, starts, strict=True)])
+    inside = Term(g, ends) <= g.ints([g.size(x, axis) for axis in axes])
+    return g.op("Slice", x, starts, checks.require(g, ends, "the crop does not fit in its blob", inside), axes)
 
 
 @caffe_layer("Tile")
@@ -114,7 +116,7 @@ def shuffle_channel(g: Builder, layer: LayerNode, x: Value) -> Value:
 @caffe_layer("BatchReindex")
 def batch_reindex(g: Builder, layer: LayerNode, x: Value, indices: Value) -> Value:
     require(g.rank(indices) == 1, "its second bottom must have one axis")
-    return g.op("Gather", x, g.cast(indices, np.int64))
+    return gather(g, x, indices)
 
 
 @caffe_layer("Filter")
