@@ -276,6 +276,62 @@ def spelt_out_transformer():
     return model, {"x": real(2, 4, 3, 6), "mask": mask}
 
 
+def minimum_of_three():
+    """Its first two terms are those of a ReLU6."""
+    text = "net (float[9] x, float[9] z) => (float[9] y) { a = Min(x, six, z)  y = Max(a, zero) }"
+    return parsed(text, six=np.float32(6), zero=np.float32(0)), {"x": positive(9) + 1, "z": positive(9)}
+
+
+def sum_of_many():
+    return parsed(f"net (float[2] x) => (float[2] y) {{ y = Sum({', '.join('x' * 400)}) }}"), {"x": real(2)}
+
+
+def layers_named_as_in_fx():
+    text = """net (float[1, 3] x) => (float[1, 3] y) {
+        [code] a = MatMul(x, u)  [graph] b = MatMul(a, v)  [meta] y = MatMul(b, w)
+    }"""
+    return parsed(text, u=real(3, 3), v=real(3, 3), w=real(3, 3)), {"x": real(1, 3)}
+
+
+def bias_cut_for_each_step():
+    """Two steps share the first row of `biases`. The second row is equal to it, but is another weight."""
+    text = """net (float[2, 3] x) => (float[2, 3] y) {
+        first = Gather(biases, zero)  again = Slice(biases, start, stop)  other = Gather(biases, one)
+        a = MatMul(x, w)  b = Add(a, first)  c = MatMul(b, w)  d = Add(c, again)  e = MatMul(d, v)  y = Add(e, other)
+    }"""
+    stored = {"w": real(3, 3), "v": real(3, 3), "biases": np.tile(real(3), (2, 1))}
+    return parsed(text, **stored, zero=0, one=1, start=[0], stop=[1]), {"x": real(2, 3)}
+
+
+def rows_or_a_blank():
+    """As a detector's output, it has one row of -1 if nothing is found."""
+    text = """net (float[6] x) => (float[] y) {
+        found = Greater(x, nothing)  rows = Compress(x, found)  count = Shape(rows)  size = Squeeze(count)
+        empty = Equal(size, zero)  blanks = Cast <to = 7> (empty)  stop = Unsqueeze(blanks, start)
+        rest = Slice(blank, start, stop)  y = Concat <axis = 0> (rows, rest)
+    }"""
+    return parsed(text, nothing=np.float32(0), zero=0, start=[0], blank=np.float32([-1])), {"x": -positive(6)}
+
+
+def rnn_that_stops_after_the_longest_sequence():
+    """As `dynamic_rnn` does, it then pads its outputs to all 5 steps."""
+    text = """net (float[5, 2, 4] xs, int64[2] lengths, float[2, 3] h0) => (float[5, 2, 3] y, float[2, 3] h) {
+        longest = ReduceMax <keepdims = 0> (lengths)  any = Less(zero, longest)
+        count, h, ys = Loop(, any, zero, h0) <body = step (int64 i, bool go, int64 t, float[2, 3] old)
+            => (bool again, int64 u, float[2, 3] next, float[2, 3] item) {
+            u = Add(t, one)  again = Less(u, longest)  x = Gather(xs, t)
+            a = MatMul(x, w)  b = MatMul(old, r)  s = Add(a, b)  new = Tanh(s)
+            over = GreaterOrEqual(t, lengths)  ended = Unsqueeze(over, last)
+            next = Where(ended, old, new)  item = Where(ended, nothing, new)
+        }>
+        done = Shape <end = 1> (ys)  missing = Sub(five, done)  pads = Concat <axis = 0> (before, missing, after)
+        y = Pad(ys, pads)
+    }"""
+    numbers = {"zero": 0, "one": 1, "five": [5], "last": [1], "before": [0, 0, 0], "after": [0, 0]}
+    model = parsed(text, **numbers, nothing=np.float32(0), w=real(4, 3), r=real(3, 3))
+    return model, {"xs": real(5, 2, 4), "lengths": np.int64([1, 3]), "h0": real(2, 3)}
+
+
 def tied_head():
     text = """net (int64[2, 3] ids) => (float[2, 3, 9] y) {
         [embed] e = Gather(table, ids)  turned = Transpose <perm = [1, 0]> (table)  [head] y = MatMul(e, turned)
@@ -308,5 +364,11 @@ GRAPHS = {
         unrolled_decoder,
         spelt_out_transformer,
         tied_head,
+        minimum_of_three,
+        sum_of_many,
+        layers_named_as_in_fx,
+        bias_cut_for_each_step,
+        rows_or_a_blank,
+        rnn_that_stops_after_the_longest_sequence,
     ]
 }

@@ -1,5 +1,6 @@
 """Use generated modules as someone who trains them would: FOLDER. Prints what was seen, as JSON."""
 
+import importlib.util
 import json
 import runpy
 import sys
@@ -16,9 +17,13 @@ torch.set_num_threads(1)
 
 
 def opened(name):
-    module, given = runpy.run_path(str(FOLDER / f"{name}.py")), np.load(FOLDER / f"{name}.in.npz")
+    """TorchScript finds a class's source through `sys.modules`."""
+    spec = importlib.util.spec_from_file_location(name, FOLDER / f"{name}.py")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    given = np.load(FOLDER / f"{name}.in.npz")
     feeds = {key: torch.from_numpy(given[f"arr_{n}"]) for n, key in enumerate(given["names"].tolist())}
-    return module["load"](), [feeds[key] for key in module["INPUTS"]]
+    return module.load(), [feeds[key] for key in module.INPUTS]
 
 
 def first(results):
@@ -91,6 +96,33 @@ def reloaded(name, head, replacement):
         return [same, error.args[0]]
 
 
+def with_state():
+    """For each tool, its largest error in three calls, or what it raises."""
+    tools = {
+        "script": lambda net, inputs: torch.jit.script(net),
+        "export": lambda net, inputs: torch.export.export(net, inputs).module(),
+        "fx": lambda net, inputs: torch.fx.symbolic_trace(net),
+        "trace": torch.jit.trace,
+        "onnx": lambda net, inputs: torch.onnx.export(net, inputs, FOLDER / "state.onnx", dynamo=False),
+    }
+    seen = {}
+    for title, tool in tools.items():
+        net, inputs = opened("state/net")
+        try:
+            made = tool(opened("state/net")[0], tuple(inputs))
+            seen[title] = max((first(made(*inputs)) - first(net(*inputs))).abs().max().item() for _ in range(3))
+        except RuntimeError as error:
+            seen[title] = str(error)
+    return seen
+
+
+def out_of_range():
+    try:
+        opened("indices/net")[0](torch.zeros(3), torch.tensor([3]))
+    except RuntimeError as error:
+        return str(error)
+
+
 def wrong_size():
     try:
         opened("digits")[0](torch.zeros(1, 1, 29, 28))  # its pooling would hide the extra row
@@ -100,6 +132,7 @@ def wrong_size():
 
 report = {path.stem: observe(path.stem) for path in FOLDER.glob("*.py")}
 report.update({"modes": modes(), "losses": fine_tuning(), "wrong size": wrong_size()})
+report.update({"state": with_state(), "out of range": out_of_range()})
 report["exported"] = [exported(name) for name in ("digits", "residual_network", "same_padding")]
 report["reloaded"] = {
     "dense": reloaded("digits", "fc2", torch.nn.Linear(48, 2)),

@@ -5,7 +5,7 @@ import pytest
 from tests.torch_source import support
 from tests.torch_source.op_cases import CASES
 
-SIZES = ["fixed", "open"]
+SIZES = ["fixed", "dynamic"]
 
 
 def export_all(folder, sizes):
@@ -15,7 +15,7 @@ def export_all(folder, sizes):
 
 
 def test_every_op_is_written_as_ruff_wants(tmp_path):
-    export_all(tmp_path, "open")
+    export_all(tmp_path, "dynamic")
     support.assert_ruff_is_content(tmp_path)
 
 

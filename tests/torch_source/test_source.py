@@ -83,6 +83,8 @@ def test_norms_that_are_spelt_out_become_layers(source):
         ("unrolled_lstm", ["LSTM"]),
         ("lstm_that_lists_its_cells", ["Linear"]),
         ("unrolled_decoder", ["Linear"]),
+        ("bias_cut_for_each_step", ["Linear", "Linear"]),
+        ("rnn_that_stops_after_the_longest_sequence", ["RNN"]),
         ("spelt_out_transformer", ["GroupNorm", "RMSNorm"]),
     ],
 )
@@ -183,7 +185,7 @@ def test_convert_counts_the_tensors_in_the_weights_file(tmp_path):
     assert result.tensors == len(load_file(tmp_path / "net.safetensors"))
 
 
-def test_a_table_that_is_expanded_to_an_open_size_must_fit_it(tmp_path):
+def test_a_table_that_is_expanded_to_a_dynamic_size_must_fit_it(tmp_path):
     """Otherwise a scatter would take its rows alone, and leave out the rest of a larger batch."""
     text = "net (float[N, 2] x) => (int64[] y) { sizes = Shape(x) y = Expand(rows, sizes) }"
     assert "broadcast(" in export(parsed(text, rows=np.int64([[0], [1], [1]])), tmp_path / "net.py")
@@ -193,11 +195,19 @@ def test_a_shared_weight_stays_one(source):
     assert "self.second.weight = self.first.weight" in source("shared_weights")
 
 
+def test_equal_parts_of_a_tensor_stay_two_weights(source):
+    assert "copy_shared" not in source("bias_cut_for_each_step")
+
+
+def test_every_term_of_a_minimum_counts(source):
+    assert "torch.minimum" in source("minimum_of_three")
+
+
 def test_helpers_appear_only_when_used(source):
     assert re.findall(r"^def (\w+)", source("residual_network"), re.M) == ["check_shape", "load"]
 
 
-def test_sizes_open_as_far_as_the_network_allows(source):
+def test_sizes_are_as_dynamic_as_the_network_allows(source):
     assert checked_shape(source("residual_network")) == (None, 3, None, None)
     assert checked_shape(source("flattened_image")) == (None, 2, 3, 4)
     assert checked_shape(source("residual_network", inputs={"image": (2, 3, None, 9)})) == (2, 3, None, 9)

@@ -27,6 +27,18 @@ NETWORKS = [
 OPS = ["lstm_1", "gru_0", "gather_5", "prelu_1", "convtranspose_5"]
 
 
+def stateful(folder):
+    """A Caffe RNN, which goes on from its last call where `cont` is 1."""
+    (folder / "rnn.prototxt").write_text("""
+        input: "x" input_shape { dim: [3, 2, 4] }
+        input: "cont" input_shape { dim: [3, 2] }
+        layer { name: "rnn" type: "RNN" bottom: "x" bottom: "cont" top: "y" recurrent_param { num_output: 5 } }
+    """)
+    shapes = [(5, 4), (5,), (5, 5), (5, 5), (5,)]
+    np.savez(folder / "rnn.npz", **{f"rnn/{n}": real(*shape) / 3 for n, shape in enumerate(shapes)})
+    return regraft.load(folder / "rnn.prototxt", folder / "rnn.npz")
+
+
 @pytest.fixture(scope="module")
 def seen(tmp_path_factory):
     folder = tmp_path_factory.mktemp("training")
@@ -44,6 +56,11 @@ def seen(tmp_path_factory):
         support.export(GRAPHS[name][0], folder / f"{name}.py", GRAPHS[name][1])
     for name in OPS:
         support.export(CASES[name].model(), folder / f"{name}.py", CASES[name].feeds)
+    (folder / "indices").mkdir()
+    text = "net (float[3] x, int64[1] i) => (float[1] y) { y = GatherElements(x, i) }"
+    support.export(support.parsed(text), folder / "indices" / "net.py", {"x": real(3), "i": np.int64([0])})
+    feeds = {"x": real(3, 2, 4), "cont": np.ones((3, 2), np.float32)}
+    support.export(stateful(folder), folder / "state" / "net.py", feeds, inputs={"x": (3, 2, 4), "cont": (3, 2)})
     return json.loads(oracles.run("torch", support.HERE / "real_training.py", folder))
 
 
@@ -68,6 +85,16 @@ def test_train_and_eval_differ(seen):
 
 def test_a_cnn_survives_torch_export(seen):
     assert max(seen["exported"]) < 1e-5
+
+
+def test_a_tool_carries_the_state_or_raises(seen):
+    refusal = "tracing would fix the state: use torch.jit.script"
+    exact = pytest.approx(0, abs=1e-6)
+    assert seen["state"] == {"script": exact, "export": exact, "fx": refusal, "trace": refusal, "onnx": refusal}
+
+
+def test_an_index_past_the_end_does_not_wrap_around(seen):
+    assert "out of bounds" in seen["out of range"]
 
 
 def test_fine_tuning_on_new_labels_lowers_the_loss(seen):

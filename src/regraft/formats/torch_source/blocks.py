@@ -105,13 +105,14 @@ def _formals(
 
 
 def _wish(uses: Sequence[str]) -> str:
+    """A name for an argument that the block hands to these parameters of its layers."""
     if uses[0].startswith("in_") and uses[-1] in ("num_features", "out_channels", "out_features"):
         return uses[0].removeprefix("in_") if uses[0].replace("in_", "out_") in uses else uses[0]
     return "channels" if uses[0] == "num_features" else uses[0].rstrip("_0123456789")
 
 
 def _title(statements: Sequence[Statement], run: StatementRun) -> str:
-    """What the field calls a block of this build."""
+    """The usual name for a block of this structure."""
     kinds = [member.kind for member in run.members]
     called = {part.text for statement in statements for part in walk(statement.value) if part.form == "attribute"}
     sums = [statement.value.parts for statement in statements if statement.value.text == "+"]

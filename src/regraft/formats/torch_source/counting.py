@@ -1,4 +1,4 @@
-"""Tell the loops that only count, as `for step in range(n)` does."""
+"""Recognise the loops that only count, as `for step in range(n)` does."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,6 +9,7 @@ from regraft.graph.common import Value, argument_of, made_by, static_shape
 
 
 def increment(t: Facts, inside: Value, after: Value) -> int | None:
+    """The constant that an iteration adds to a loop's integer variable, if that is all that it does to it."""
     node = made_by(copied(after), "Add")
     if node is None or node.inputs[0] is not inside or static_shape(inside) != ():
         return None
@@ -16,13 +17,13 @@ def increment(t: Facts, inside: Value, after: Value) -> int | None:
     return None if step is None or step.ndim or step.dtype.kind != "i" else int(step)
 
 
-def counting(t: Facts, body: ir.Graph, first: Value, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
-    """If the loop only counts up from 0 to limits that it leaves alone: its counters, and those limits."""
+def counters_and_limits(t: Facts, body: ir.Graph, first: Value, start: Sequence[Value]) -> tuple[set[int], list[Value]]:
+    """If the loop only counts up from 0 to limits that it does not change: its counters, and those limits."""
     pairs = enumerate(zip(body.inputs[2:], body.outputs[1:], strict=False))
     counters = {k for k, (x, y) in pairs if increment(t, x, y) == 1 and _is_zero(t, start[k])}
     counts = {copied(body.outputs[k + 1]) for k in counters}
     limits = _limits(t, body.outputs[0], counts.__contains__)
-    # The first test must be the same one: a loop may also run its first iteration unasked.
+    # The first test must be the same one: otherwise the loop may run once even if a limit is 0.
     before = _limits(t, first, lambda x: _is_zero(t, x))
     if not limits or before is None or any(limit.graph is body for limit in limits):
         return set(), []

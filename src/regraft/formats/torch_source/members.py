@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from regraft.core.tensor import Tensor
+from regraft.core.transforms import Slice
 from regraft.formats.torch_source.syntax import Expr, Statement, Symbol, Syntax, Var, expr, flattened, walk
+from regraft.graph.common import Origin
 
 REQUIRED = Expr("required")
 
@@ -49,13 +51,20 @@ class Constructor:
 class Stored:
     """A tensor of the weights file.
 
-    origin  the source's name for it, if it is a weight that the source trains.
+    origin  where it is from, if it is a weight that the source trains, or a part of one.
     filler  the source has no such tensor. It changes nothing, and is there because the layer must have one.
     """
 
     tensor: Tensor
-    origin: str | None = None
+    origin: Origin | None = None
     filler: bool = False
+
+    @property
+    def part(self) -> tuple[str, tuple[Slice, ...]] | None:
+        """Which part of which weight it is. Two with the same part and the same values are one weight."""
+        if self.origin is None:
+            return None
+        return self.origin.name, tuple(step for step in self.origin.steps if isinstance(step, Slice))
 
     def reshape(self, shape: Sequence[int]) -> "Stored":
         return Stored(self.tensor.reshape(shape), self.origin)

@@ -21,7 +21,9 @@ ATTRIBUTES = _KEYWORDS | frozenset(
     "named_buffers named_children named_modules named_parameters parameters register_backward_hook register_buffer "
     "register_forward_hook register_forward_pre_hook register_full_backward_hook register_full_backward_pre_hook "
     "register_module register_parameter register_state_dict_pre_hook reset set_extra_state set_submodule share_memory "
-    "state_dict to to_empty train training type xpu zero_grad".split()
+    "register_state_dict_post_hook state_dict to to_empty train training type xpu zero_grad "
+    # `torch.fx` and `torch.export` add these.
+    "add_submodule code delete_submodule graph meta print_readable recompile shape_env to_folder".split()
 )
 
 # The last part of a name may only say which op does a layer's work, and any part may tell how the graph was saved.
@@ -58,7 +60,7 @@ def identifier(hint: str, fallback: str, longest: int = LONGEST) -> str:
 
 
 def identifiers(hints: Sequence[str], fallbacks: Sequence[str], longest: int = LONGEST) -> list[str]:
-    """For rivals. A name that is too long keeps, before its end, the first terms that tell it from the others."""
+    """For one scope. A name that is too long keeps its end, and the first terms that tell it from the others."""
     terms = [_terms(hint) for hint in hints]
     leads: list[list[int]] = [[] for _ in hints]
     names = [""] * len(hints)
@@ -131,16 +133,19 @@ def name_places(places: Sequence[Member], instances: Sequence[Sequence[Member]])
     wishes = [_agreed([rests[index] for _, rests in split]) for index in range(len(places))]
     kinds = [place.kind for place in places]
     layers = not {"parameter", "buffer", "block"} & set(kinds)
-    if layers and (
-        len(set(kinds)) == len(kinds) or len({*zip(wishes, kinds, strict=True)}) < len(kinds) or not all(wishes)
-    ):
-        wishes = [kind + str(kinds[: n + 1].count(kind)) * (kinds.count(kind) > 1) for n, kind in enumerate(kinds)]
-    _claim(places, wishes)
+    kinds_suffice = len(set(kinds)) == len(kinds)
+    names_suffice = all(wishes) and len({*zip(wishes, kinds, strict=True)}) == len(kinds)
+    _claim(places, _by_kind(kinds) if layers and (kinds_suffice or not names_suffice) else wishes)
     return _instance_hints(instances)
 
 
+def _by_kind(kinds: Sequence[str]) -> list[str]:
+    """As in `conv1`, `bn`, `conv2`: a kind is numbered if it occurs again."""
+    return [f"{kind}{kinds[: n + 1].count(kind)}" if kinds.count(kind) > 1 else kind for n, kind in enumerate(kinds)]
+
+
 def _instance_hints(instances: Sequence[Sequence[Member]]) -> list[str]:
-    """What the names of each one's layers share, or else its first layer's. A pool does not speak for a block."""
+    """What the names of each one's layers share, or else the name of its first layer that has weights."""
     weighted = [[member for member in members if member.tensors or member.contents] or members for members in instances]
     for chosen in (instances, weighted):
         hints = [_split([member.hint for member in members])[0] for members in chosen]

@@ -114,8 +114,8 @@ def _ties(members: list[Member]) -> list[list[tuple[Member, str]]]:
     places = defaultdict(list)
     for member in members:
         for key, stored in member.tensors.items():
-            if stored.origin is not None:
-                places[stored.origin, stored.tensor.shape].append((member, key))
+            if stored.part is not None:
+                places[stored.part, stored.tensor.shape].append((member, key))
 
     def values(member: Member, key: str) -> np.ndarray:
         return member.tensors[key].tensor.numpy()

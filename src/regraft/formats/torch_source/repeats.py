@@ -19,7 +19,7 @@ _MOST_INPUTS = 4
 _MOST_SIZES = 3
 _MOST_RESULTS = 2
 _CLASS_LINES = 6
-_WHOLE = 1.6  # the favour shown to a run that uses up its input, as a residual block does and its branch does not
+_WHOLE = 1.6  # favours a run that alone reads its input, as a residual block does and its branch does not
 
 ACTIVATIONS = {
     "relu": "ReLU",
@@ -55,7 +55,7 @@ def best_repeat(body: Sequence[Statement], anchor: Var | None, tied: set[Member]
 
 
 def _pointwise(run: StatementRun) -> tuple[bool, ...]:
-    """Which of several convolutions are 1 x 1. That is part of a block's build, as their sizes are not."""
+    """Which of several convolutions are 1 x 1. Blocks must agree in that, though their other sizes may differ."""
     sizes = [a.value for member in run.members for a in member.constructor.arguments if a.name == "kernel_size"]
     return tuple(size.text == "1" for size in sizes) if sizes[1:] else ()
 
@@ -70,7 +70,7 @@ def _has_few_inputs(run: StatementRun) -> bool:
 
 
 def _without_chains(group: list[StatementRun], length: int) -> list[StatementRun]:
-    """A long run that holds its own start again, twice over, is blocks in a row. Growing those takes square time."""
+    """Drop long runs that span two or more repeats. They are rows of blocks, and growing them takes quadratic time."""
     if length < _LONGEST_CHAIN:
         return group
     return [run for run, after in itertools.pairwise(group) if 2 * (after.start - run.start) > length] + group[-1:]
@@ -125,7 +125,7 @@ class _Finder:
         return bool(kinds & TAILS or activation_in(self.body[at]))
 
     def groups(self) -> Iterator[list[StatementRun]]:
-        """Grow all runs a statement at a time, and keep growing those that still have a twin."""
+        """Grow all runs a statement at a time, and keep growing those that are still like another."""
         starts = (at for at, statement in enumerate(self.body) if statement.value.text != "+")
         groups = [[StatementRun(at, at) for at in starts if not self.is_tail[at]]]
         for length in range(1, _LONGEST):
@@ -201,7 +201,7 @@ class _Finder:
         return any(var.holds == self.anchor.holds for var in run.inputs)
 
     def _alike(self, runs: list[StatementRun]) -> list[StatementRun]:
-        """The most that do not overlap and have the same results. One whose last results go unused is as good."""
+        """The most runs that do not overlap and have the same results. A run may leave some of those results unused."""
         builds = [(run, self._results(run), _pointwise(run)) for run in runs]
         counts = Counter((places, build) for _, places, build in builds if places)
         if not counts:

@@ -1,16 +1,14 @@
 """From one statement for each op to the lines that a person would write."""
 
-import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
 
-from regraft.formats.torch_source import naming, printing
-from regraft.formats.torch_source.members import TAILS, Member, ModuleClass, members_in
-from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Var, flattened, replaced, torch, walk
+from regraft.formats.torch_source import printing
+from regraft.formats.torch_source.members import TAILS, Member, ModuleClass
+from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Var, flattened, replaced, walk
+from regraft.formats.torch_source.variable_names import find_roles, name_variables
 
 _DEEPEST = 4  # calls within calls
-_WEIGHTS = dict.fromkeys([*TAILS, "pool", "lrn"], 0)
-_LONGEST_NAME = 24
+_MINOR = TAILS | {"pool", "lrn"}  # layers that may share a line with another
 _SLACK = 3  # names may still grow by a suffix
 
 
@@ -35,11 +33,11 @@ def tidy(module: ModuleClass) -> None:
     """Its members must have their names."""
     reads = Counter(var for statement in module.body for var in statement.reads())
     _drop_copies(module.body, reads)
-    _find_roles(module.body, reads)
-    _Namer(module, reads)  # for the widths of lines
+    find_roles(module.body, reads)
+    name_variables(module, reads)  # for the widths of lines
     _part(module.body, reads, depth=2)
     _join(module.body, reads, depth=2)
-    _Namer(module, reads)
+    name_variables(module, reads)
     for statement in module.body:
         statement.rewrite({ANCHOR: module.anchor or ANCHOR})
 
@@ -57,40 +55,13 @@ def _drop_copies(body: list[Statement], reads: Counter[Var]) -> None:
             _drop_copies(inner, reads)
 
 
-def _find_roles(body: list[Statement], reads: Counter[Var]) -> None:
-    """Tell the branches of a concatenation, and the shortcut of a residual sum."""
-    makers = {statement.targets[0]: statement for statement in body if statement.form == "assign"}
-
-    def chain(end: Expr) -> list[Var]:
-        """The variables from a fork to `end`, if a layer is on the way."""
-        links, var = [], end
-        while isinstance(var, Var) and reads[var] == 1 and var in makers and len(makers[var].reads()) == 1:
-            links.append(var)
-            (var,) = makers[var].reads()
-        return links if members_in(makers[link] for link in links) and isinstance(var, Var) and reads[var] > 1 else []
-
-    def depth(links: list[Var]) -> int:
-        return sum(len(member.contents) or 1 for member in members_in(makers[link] for link in links))
-
-    for statement in makers.values():
-        value = statement.value
-        if value.form == "call" and value.parts[0] == torch.cat and all(chains := [*map(chain, value.parts[1].parts)]):
-            for number, links in enumerate(chains, 1):
-                for var in links:
-                    var.role = f"branch{number}"
-        elif value.text == "+" and all(chains := [*map(chain, value.parts)]):
-            short, long = sorted(chains, key=depth)
-            for var in short if 2 * depth(short) <= depth(long) else ():
-                var.role = "shortcut"
-
-
 def _part(body: list[Statement], reads: Counter[Var], depth: int) -> None:
     """Give a name to the longest piece of a statement that can be neither kept on a line nor broken."""
     at = 0
     while at < len(body):
         statement, value = body[at], body[at].value
-        always = value.parts[2] if value.form == "choice" else value
-        inner = [piece for piece in walk(always) if piece.form in ("call", "binary", "index")]
+        safe = value.parts[2] if value.form == "choice" else value  # a choice's first arm may fail if it is not chosen
+        inner = [piece for piece in walk(safe) if piece.form in ("call", "binary", "index")]
         pieces = [piece for piece in inner if piece is not value and statement.form != "while"]
         if pieces and not printing.fits(printing.lead(statement) + " " * _SLACK, value, depth):
             piece, var = max(pieces, key=lambda piece: len(printing.text(piece))), Var("value", "piece")
@@ -157,80 +128,8 @@ def _gathers(statement: Statement) -> bool:
 def _layers(tree: Expr) -> int:
     """How many layers it calls that deserve a line of their own."""
     callees = (part.parts[0] for part in walk(tree) if part.form == "call")
-    return sum(isinstance(callee, Member) and _WEIGHTS.get(callee.kind, 1) for callee in callees)
+    return sum(isinstance(callee, Member) and callee.kind not in _MINOR for callee in callees)
 
 
 def _nesting(tree: Expr) -> int:
     return (tree.form == "call") + max(map(_nesting, tree.parts), default=0)
-
-
-class _Namer:
-    """Names the variables. A result takes over the name of a value that it uses up: `x = F.relu(x)`."""
-
-    def __init__(self, module: ModuleClass, reads: Counter[Var]) -> None:
-        self.reads = reads
-        self.scope = naming.Scope(naming.GLOBALS)
-        self.order: dict[str, int] = {}
-        self.named: set[Var] = set()
-        self.holds: dict[str, str] = {}
-        self.free: set[str] = set()
-        self.plain = {"x", "y"}  # names that say nothing, and so may be handed on
-        assigned = [var for statement in flattened(module.body) for var in statement.targets]
-        for rivals in (module.inputs, list(dict.fromkeys(var for var in assigned if var.public))):
-            wishes = naming.identifiers(list(map(_hint, rivals)), ["value"] * len(rivals), _LONGEST_NAME)
-            for var, wish in zip(rivals, wishes, strict=True):
-                self._give(var, self.scope.claim(wish))
-        self._body(module.body, [var for var in module.inputs if not var.public or var.text == "x"])
-
-    def _give(self, var: Var, name: str) -> None:
-        var.text = name
-        self.named.add(var)
-        self.order.setdefault(name, len(self.order))
-        self.holds[name] = var.holds
-        self.free.discard(name)
-
-    def _body(self, body: Sequence[Statement], given: Sequence[Var]) -> None:
-        own = {*given, *(var for statement in body for var in statement.targets if not (var.mutable or var.public))}
-        last = {var: statement for statement in body for var in statement.reads() if var in own}
-        for statement in body:
-            ending = {var.text for var in statement.reads() if last.get(var) is statement}
-            if not statement.bodies:
-                self.free |= ending
-            for var in statement.targets:
-                if var not in self.named:
-                    self._give(var, self._choose(var, ending))
-            for inner in statement.bodies:
-                self._body(inner, ())
-            if statement.bodies:
-                self.free |= ending
-
-    def _choose(self, var: Var, ending: set[str]) -> str:
-        if not self.reads[var]:
-            return "_"
-        if var.mutable:
-            return self.scope.claim(_wish(var))
-        if var.role or var.hint:
-            wishes: Iterable[str] = _numbered(var.role or _wish(var))
-        else:
-            heirs = sorted((name for name in ending if name in self.plain), key=self.order.__getitem__)
-            fresh = _numbered("mask" if var.holds == "bool" else "index" if "int" in var.holds else "y")
-            wishes = itertools.chain(heirs, "xyz" if "float" in var.holds else "", fresh)
-        for wish in wishes:
-            if wish not in self.scope.taken or (wish in self.free and self.holds[wish] == var.holds):
-                break
-        self.scope.taken.add(wish)
-        self.plain |= set() if var.role or var.hint else {wish}
-        return wish
-
-
-def _numbered(wish: str) -> Iterator[str]:
-    yield from () if wish in naming.GLOBALS else (wish,)
-    yield from (f"{wish}{'_' * wish[-1].isdigit()}{number}" for number in itertools.count(2))
-
-
-def _wish(var: Var) -> str:
-    return naming.identifier(_hint(var), "value", _LONGEST_NAME)
-
-
-def _hint(var: Var) -> str:
-    return "/".join(naming.path_of(var.hint))

@@ -67,7 +67,7 @@ class Expr:
 
 
 class Symbol(Expr):
-    """Something that is named late, when all its rivals are known. `text` is then its identifier."""
+    """Something that is named late, when all the names in its scope are known. `text` is then its identifier."""
 
     def __init__(self, form: str, hint: str) -> None:
         super().__init__(form)
@@ -124,7 +124,8 @@ def expr(value: Syntax) -> Expr:
 
 torch, nn, F = name("torch"), name("nn"), name("F")
 NONE = name("None")
-# Stands for a tensor at hand, usually the function's argument. New tensors follow it, so `.to()` reaches them.
+# Stands for a tensor in scope, usually the function's argument. New tensors take their device and dtype from it.
+# Until it is replaced, its text only gives it a width.
 ANCHOR = Expr("anchor", "x" * 8)
 
 
@@ -134,6 +135,12 @@ def plain(number: np.generic) -> Any:
         return number.item()
     short = float(str(number))
     return short if abs(short) < 1e38 else float(number)  # rounded up, the largest float32 would overflow
+
+
+def as_float32(number: float) -> float:
+    """Rounded as an attribute of ONNX's is."""
+    rounded: float = plain(np.float32(number))
+    return rounded
 
 
 def binary(symbol: str, left: Syntax, right: Syntax) -> Expr:

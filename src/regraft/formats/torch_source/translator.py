@@ -1,7 +1,7 @@
 """Turn the common graph into statements, one op at a time.
 
-A value becomes a tensor in a variable, except that sizes and counters stay Python's own numbers (see `sizes`), and that
-initialisers wait until it is known what they are for: a layer's weight, a literal, a parameter or a buffer.
+A value becomes a tensor in a variable, except that sizes and counters stay Python's own numbers (`idioms/sizes`).
+The op that reads an initialiser decides what it becomes: a layer's weight, a literal, a parameter or a buffer.
 """
 
 import inspect
@@ -18,7 +18,18 @@ from regraft.core.dtypes import Array, dtype_name
 from regraft.core.op_tables import registering
 from regraft.formats.torch_source.members import Argument, Constructor, Member, Stored
 from regraft.formats.torch_source.ordering import depth_first
-from regraft.formats.torch_source.syntax import ANCHOR, Expr, Statement, Syntax, Var, expr, name, plain, torch
+from regraft.formats.torch_source.syntax import (
+    ANCHOR,
+    Expr,
+    Statement,
+    Syntax,
+    Var,
+    as_float32,
+    expr,
+    name,
+    plain,
+    torch,
+)
 from regraft.formats.torch_source.value_facts import Facts, Unsupported, holds
 from regraft.graph.common import Value, attributes_of, dtype_of, is_required, layer_of, origin_of, static_shape
 from regraft.graph.initialisers import is_trained
@@ -37,7 +48,8 @@ _RESULTS = {
     "TopK": ["values", "indices"],
     "Unique": ["values", "firsts", "inverse", "counts"],
 }
-# The result's type tells the first two. PyTorch has its own seeds and precision, and the rest serve what is refused.
+# Attributes that need no translation: the result's type says the same, PyTorch has its own seeds and inner precision,
+# and `saturate` matters only for types that are refused.
 _UNNEEDED = frozenset(["dtype", "to", "seed", "saturate", "stash_type", "output_dtype", "softmax_precision"])
 _CAST_ONLY = frozenset(["uint16", "uint32", "uint64"])
 _CASTS = frozenset(["BitCast", "Cast", "DequantizeLinear", "Identity", "QuantizeLinear"])
@@ -52,7 +64,10 @@ def translates(*ops: str) -> Callable[[H], H]:
 
 
 def idiom(*ops: str) -> Callable[[H], H]:
-    """Register `function(t, node)`, which is tried first, and may stand for the ops before `node` too. None is no."""
+    """Register `function(t, node)`, which is tried before the op's own function, and returns None if it does not apply.
+
+    Its result may stand for the ops that lead to `node` too. Their statements are dropped if nothing else reads them.
+    """
 
     def register(function: H) -> H:
         for op in ops:
@@ -92,7 +107,7 @@ class Translator(Facts):
     # The walk
 
     def translate(self, graph: ir.Graph, results: Sequence[Value] = ()) -> None:
-        """`results` are the graph's outputs, if they are to be worked out in another order."""
+        """Add the statements of a graph. `results` gives its outputs in another order, for the statements to follow."""
         outer = getattr(self, "node", None)
         for self.node in depth_first(graph, results or list(graph.outputs)):
             node = self.node
@@ -116,7 +131,7 @@ class Translator(Facts):
                 return found
         function = OPS[node.op_type]
         needed = {key: v for key, v in attributes_of(node).items() if key not in _UNNEEDED}
-        attributes = {key: plain(np.float32(v)) if isinstance(v, float) else v for key, v in needed.items()}
+        attributes = {key: as_float32(v) if isinstance(v, float) else v for key, v in needed.items()}
         try:
             inspect.signature(function).bind(self, *node.inputs, **attributes)
         except TypeError:
@@ -127,8 +142,8 @@ class Translator(Facts):
         if isinstance(results, Expr) and len(node.outputs) > 1:
             results = self._parts(results, node.outputs)
         for y, result in zip(node.outputs, results if isinstance(results, list) else [results], strict=False):
-            waits = isinstance(result, np.ndarray) or (len(node.outputs) > _UNPACKED and result.form == "index")
-            self.terms[y] = result if waits else self.let(result, "", y)
+            unnamed = isinstance(result, np.ndarray) or (len(node.outputs) > _UNPACKED and result.form == "index")
+            self.terms[y] = result if unnamed else self.let(result, "", y)
 
     def _parts(self, whole: Expr, results: Sequence[Value]) -> Sequence[Expr]:
         if len(results) > _UNPACKED:

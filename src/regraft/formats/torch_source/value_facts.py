@@ -3,7 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from regraft.core.dtypes import Array, dtype_name
+from regraft.core.dtypes import Array, dtype_name, is_float
 from regraft.core.tensor import Tensor
 from regraft.formats.torch_source.members import Stored
 from regraft.formats.torch_source.syntax import plain
@@ -11,6 +11,7 @@ from regraft.graph.common import Value, argument_of, attributes_of, dtype_of, ma
 from regraft.graph.initialisers import is_trained, tensor_of
 from regraft.graph.known_values import KnownValues
 from regraft.graph.numpy_ops import REARRANGING, Function, evaluate
+from regraft.graph.origins import weight_origin
 
 # What lowerings do to a weight: they reorder its gates, join its directions, or pad its bias.
 _REARRANGING: dict[str, Function] = {op: REARRANGING[op] for op in REARRANGING.keys() - {"Expand", "Tile"}}
@@ -62,6 +63,10 @@ class Facts:
     def known(self, value: Value | None) -> Array | None:
         return None if value is None else self._knowledge.known(value)
 
+    def partly_known(self, value: Value) -> Array | None:
+        """A short vector of integers, with an `ir.SymbolicDim` for each that is not known."""
+        return self._knowledge.sizes(value)
+
     def require(self, value: Value | None, what: str) -> list[int]:
         if (array := self.known(value)) is None:
             raise Unsupported(f"its {what} must be known before the run")
@@ -108,9 +113,11 @@ class Facts:
         if value is None:
             return None
         if (tensor := tensor_of(value)) is not None:
-            return Stored(tensor, origin_of(value).name if is_trained(value) else None)
-        array = self._array(value)
-        return None if array is None else Stored(Tensor.of(array))
+            return Stored(tensor, origin_of(value) if is_trained(value) else None)
+        if (array := self._array(value)) is None:
+            return None
+        origin = weight_origin(value) if is_float(array.dtype) else None
+        return Stored(Tensor.of(array), origin if origin and origin.role == "parameter" else None)
 
     def owned(self, **slots: Value | None) -> dict[str, Stored] | None:
         """The tensors for a layer's slots. None if any of them is computed in the run."""

@@ -3,7 +3,7 @@
     recurrences     makes one op of the cells of a recurrent layer
     translator      makes one statement of each op, with `ops`, or of several, with `idioms`, in the terms of `syntax`
     blocks          makes a class of each run of statements that `repeats`
-    simplification  joins statements into lines and names the variables
+    simplification  joins statements into lines, with `variable_names`
     file_text       prints the file, with the `helpers` that it uses
 
 PyTorch itself is never imported.

@@ -35,7 +35,7 @@ _FORMS: list[tuple[Pattern, Expr, dict[str, str]]] = [
 
 @idiom("Mul", "Div", "Reciprocal", "Min", "Max")
 def activation(t: Translator, node: ir.Node) -> Expr | None:
-    if "float" in holds(node.outputs[0]) and len(node.inputs) <= 2:
+    if "float" in holds(node.outputs[0]):
         for pattern, function, options in _FORMS:
             if (found := match(t, pattern, node.outputs[0])) is not None:
                 return function(t(found["x"]), **options)
@@ -44,6 +44,6 @@ def activation(t: Translator, node: ir.Node) -> Expr | None:
 
 @idiom("Max")
 def leaky_relu(t: Translator, node: ir.Node) -> Expr | None:
-    found = match(t, ("Max", "x", ("Mul", "x", "slope")), node.outputs[0]) if len(node.inputs) == 2 else None
+    found = match(t, ("Max", "x", ("Mul", "x", "slope")), node.outputs[0])
     slope = None if found is None or found["slope"].shape else t.literal(found["slope"])
     return F.leaky_relu(t(found["x"]), slope) if found and isinstance(slope, float) and 0 < slope < 1 else None

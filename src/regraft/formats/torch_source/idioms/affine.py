@@ -7,11 +7,13 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.formats.torch_source.idioms.patterns import match, only_use
-from regraft.formats.torch_source.members import Constructor, Member, Stored
-from regraft.formats.torch_source.syntax import Expr, nn
+from regraft.formats.torch_source.members import Member, Stored
+from regraft.formats.torch_source.ops.linear import dense_layer
+from regraft.formats.torch_source.syntax import Expr
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, layer_of, shape_of, static_shape
+from regraft.graph.origins import permutation
 
 
 @idiom("Add", "Mul")
@@ -21,14 +23,18 @@ def scale_or_shift(t: Translator, node: ir.Node) -> Expr | None:
         if y is None or factor is None or y not in t.calls or not only_use(y) or t.literal(factor) is not None:
             continue
         call = t.calls[y]
-        stored = _fitting(t, call.member, factor, y)
+        if (stored := _fitting(t, call.member, factor, y)) is None:
+            continue
+        # Steps of an unrolled cell share one layer, even if each cuts the bias from a larger tensor anew.
+        key = (stored.part, stored.tensor.numpy().tobytes()) if stored.part else factor
         fold = _with_weight if node.op_type == "Mul" else _with_bias
-        if stored is not None and (member := fold(t, call.member, stored, factor)) is not None:
+        if (member := fold(t, call.member, stored, key)) is not None:
             return t.call(member, call.source, call.argument)
     return None
 
 
 def _fitting(t: Translator, layer: Member, factor: Value, y: Value) -> Stored | None:
+    """`factor` in the shape of the layer's own scale or bias, if it is stored and broadcasts over `y` as those do."""
     if layer.kind != "norm":
         return t.per_channel(factor, y, axis=-1 if layer.kind == "fc" else 1)
     size = layer.constructor.arguments[0].value
@@ -39,7 +45,7 @@ def _fitting(t: Translator, layer: Member, factor: Value, y: Value) -> Stored | 
     return stored.reshape(shape)
 
 
-def _with_weight(t: Translator, layer: Member, weight: Stored, key: Value) -> Member | None:
+def _with_weight(t: Translator, layer: Member, weight: Stored, key: object) -> Member | None:
     if layer.kind not in ("bn", "norm") or "weight" in layer.tensors:
         return None
     if layer.kind == "norm":
@@ -47,7 +53,7 @@ def _with_weight(t: Translator, layer: Member, weight: Stored, key: Value) -> Me
     return _changed(t, layer, {"weight": weight, "bias": weight.filler_of(0)}, key, affine=True)
 
 
-def _with_bias(t: Translator, layer: Member, bias: Stored, key: Value) -> Member | None:
+def _with_bias(t: Translator, layer: Member, bias: Stored, key: object) -> Member | None:
     has_bias = "bias" in layer.tensors and not layer.tensors["bias"].filler
     if has_bias or layer.kind not in ("bn", "norm", "conv", "deconv", "fc"):
         return None
@@ -55,7 +61,7 @@ def _with_bias(t: Translator, layer: Member, bias: Stored, key: Value) -> Member
     return _changed(t, layer, tensors, key, bias=True, affine=True, elementwise_affine=True)
 
 
-def _changed(t: Translator, layer: Member, tensors: dict[str, Stored], key: Value, **arguments: bool) -> Member:
+def _changed(t: Translator, layer: Member, tensors: dict[str, Stored], key: object, **arguments: bool) -> Member:
     member = t.layer(
         layer.kind, layer.constructor.changed(arguments), layer.tensors | tensors, layer, key, hint=layer.hint
     )
@@ -84,7 +90,7 @@ def features_as_image(t: Translator, node: ir.Node) -> Expr | None:
     """(N, C) is reshaped to a channels-last image of one pixel, as squeeze-and-excitation does."""
     found = match(t, ("Transpose", ("Reshape", "x")), node.outputs[0])
     after = shape_of(node.outputs[0]) or ()
-    if found is None or tuple(node.attributes.get_ints("perm", ())) != (0, 3, 1, 2) or None in after[1:]:
+    if found is None or permutation(node) != (0, 3, 1, 2) or None in after[1:]:
         return None
     fits = after[2:] == (1, 1) and (shape_of(found["x"]) or ())[1:] == after[1:2]
     return t(found["x"])[:, :, None, None] if fits else None
@@ -113,14 +119,16 @@ def dense_by_einsum(t: Translator, node: ir.Node) -> Expr | None:
         tensors["bias"] = bias.reshape([units])
     weight = tensors["weight"]
     tensors["weight"] = Stored(weight.tensor.reshape([features, units]).transpose((1, 0)), weight.origin)
-    made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias=bool(bias))
-    layer = t.layer("fc", made, tensors, found["kernel"], found.get("bias"), hint=layer_of(einsum).name)
+    layer = dense_layer(t, tensors, found["kernel"], found.get("bias"), hint=layer_of(einsum).name)
     y = layer(t(x).flatten(-summed) if summed > 1 else t(x))
     return y.unflatten(-1, shape[summed:]) if len(shape) - summed > 1 else y
 
 
 def restores(t: Translator, reshape: ir.Node, x: Value, skip_last: bool = False) -> bool:
-    """Whether a Reshape gives as many elements as `x` has the shape of `x` again."""
+    """Whether a Reshape, whose input has as many elements as `x`, gives the shape of `x`.
+
+    It does if all sizes but one are known to be equal. With `skip_last`, the last axis is not compared.
+    """
     old, new, target = shape_of(x), shape_of(reshape.outputs[0]), reshape.inputs[1]
     if old is None or new is None or len(old) != len(new) or target is None:
         return False

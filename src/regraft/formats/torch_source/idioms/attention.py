@@ -2,19 +2,20 @@
 
 import math
 
-import numpy as np
 import onnx_ir as ir
 
 from regraft.formats.torch_source.idioms.patterns import Found, match, matches, only_use
-from regraft.formats.torch_source.syntax import Expr, F, plain
+from regraft.formats.torch_source.ops.shaping import permuted
+from regraft.formats.torch_source.syntax import Expr, F, as_float32
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, made_by, shape_of
+from regraft.graph.origins import permutation
 
 _PRODUCT = ("=", "product", ("MatMul", "q", "keys"))
 _SCALED = ("=", "scaled", [("Mul", _PRODUCT, "factor"), ("Div", _PRODUCT, "divisor"), _PRODUCT])
 _SOFTMAX = ("=", "softmax", ("Softmax", ("=", "scores", [("Add", _SCALED, "mask"), _SCALED])))
-# A query that may see no key gives NaN, which PyTorch's exporter turns to 0 as its own attention does.
+# A query that may see no key gives NaN, which PyTorch's exporter replaces by 0 as its own attention does.
 _WEIGHTS = ("=", "weights", [("Where", ("IsNaN", "softmax"), 0, _SOFTMAX), _SOFTMAX])
 
 
@@ -31,12 +32,12 @@ def attention(t: Translator, node: ir.Node) -> Expr | None:
     mask = t(found["mask"]) if "mask" in found else None
     k = t.let(_untransposed(t, keys), "", keys)
     return F.scaled_dot_product_attention(
-        t(q), k, t(found["v"]), attn_mask=mask, scale=None if is_usual else plain(np.float32(scale))
+        t(q), k, t(found["v"]), attn_mask=mask, scale=None if is_usual else as_float32(scale)
     )
 
 
 def _fits(t: Translator, found: Found) -> bool:
-    """Nothing else reads what lies within, no operand is a dense layer's weight, and the mask adds no size."""
+    """No other op reads the inner tensors, no operand is a dense layer's weight, and the mask is no larger."""
     operands, softmax = [found[key] for key in ("q", "keys", "v")], found["softmax"].producer()
     ranks = {len(shape_of(x) or ()) for x in (*operands, found["scores"])}
     if softmax is None or len(ranks) > 1 or min(ranks) < 3 or "float" not in holds(found["q"]):
@@ -73,20 +74,17 @@ def _unscaled(t: Translator, value: Value) -> tuple[Value, float]:
 
 def _untransposed(t: Translator, keys: Value) -> Expr:
     """`keys` with their last two axes swapped back."""
-    if (node := made_by(keys, "Transpose")) is not None and (perm := node.attributes.get_ints("perm")):
-        order = [*perm[:-2], perm[-1], perm[-2]]
-        moved = [axis for axis, source in enumerate(order) if axis != source]
-        k = t(node.inputs[0])
-        return k.transpose(*moved) if len(moved) == 2 else k.permute(*order) if moved else k
+    if (node := made_by(keys, "Transpose")) is not None and (perm := permutation(node)):
+        return permuted(t(node.inputs[0]), [*perm[:-2], perm[-1], perm[-2]])
     return t(original) if (original := _transposed_as_matrices(t, keys)) else t(keys).transpose(-2, -1)
 
 
 def _transposed_as_matrices(t: Translator, keys: Value) -> Value | None:
     """PyTorch's exporter joins the leading axes of `k`, transposes it, and parts them again."""
     flat = ("=", "flat", ("Reshape", "k", "joined"))
-    found = match(t, ("Reshape", ("=", "turned", ("Transpose", flat)), "parted"), keys)
-    turn = found["turned"].producer() if found else None
-    if found is None or turn is None or tuple(turn.attributes.get_ints("perm", ())) != (0, 2, 1):
+    found = match(t, ("Reshape", ("=", "swapped", ("Transpose", flat)), "parted"), keys)
+    swap = found["swapped"].producer() if found else None
+    if found is None or swap is None or permutation(swap) != (0, 2, 1):
         return None
     k, rank = found["k"], t.rank(keys)
     if len(shape_of(k) or ()) != rank:

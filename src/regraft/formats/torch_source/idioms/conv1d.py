@@ -11,6 +11,7 @@ from regraft.formats.torch_source.syntax import Expr
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, attributes_of, layer_of
+from regraft.graph.origins import permutation
 
 _ROW = ("=", "row", ("Unsqueeze", "x", "added"))
 _CONVOLVED = ("=", "y", ("Conv", ("=", "image", [_ROW, ("Transpose", _ROW)]), "kernel"))
@@ -27,7 +28,7 @@ def convolution_of_one_row(t: Translator, node: ir.Node) -> Expr | None:
         return None
     whole, added = SizedWindow.over(found["image"], kernel.tensor.shape[2:], attributes), _axes(t, found["added"])
     moving = found["image"].producer() if found["image"] is not found["row"] else None
-    order = list(moving.attributes.get_ints("perm", (3, 2, 1, 0)) if moving else range(4))
+    order = list(permutation(moving) if moving else range(4))
     if added != [order.pop(2)] or any(whole.pads[0]):
         return None
     order = [axis - (axis > added[0]) for axis in order]

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import onnx_ir as ir
 
 from regraft.formats.torch_source.idioms.affine import restores
@@ -15,7 +14,7 @@ from regraft.formats.torch_source.ops.normalisation import (
     layer_norm_layer,
     rms_norm_layer,
 )
-from regraft.formats.torch_source.syntax import Expr, plain
+from regraft.formats.torch_source.syntax import Expr, as_float32, plain
 from regraft.formats.torch_source.translator import Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, layer_of, made_by, shape_of
@@ -132,7 +131,7 @@ def _hint(t: Translator) -> str:
 
 
 @idiom("Reshape")
-def borrowed_kernel(t: Translator, node: ir.Node) -> Expr | None:
+def layer_norm_of_rows(t: Translator, node: ir.Node) -> Expr | None:
     """Keras' LayerNormalization reshapes to (1, rows, features, 1), to use the kernel of batch normalisation."""
     normal = ("=", "normal", ("LayerNormalization", ("=", "rows", ("Reshape", "x")), "one"))
     found = match(t, ("Reshape", ("Add", ("Mul", normal, "scale"), "shift")), node.outputs[0])
@@ -144,7 +143,7 @@ def borrowed_kernel(t: Translator, node: ir.Node) -> Expr | None:
         return None
     if inner.attributes.get_int("axis") != 2 or len(inner.inputs) > 2:
         return None
-    eps = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5)))
+    eps = as_float32(inner.attributes.get_float("epsilon", 1e-5))
     return t.call(layer_norm_layer(t, [features], {}, eps, hint=_hint(t)), found["x"])
 
 
@@ -179,6 +178,6 @@ def groups_as_instances(t: Translator, node: ir.Node) -> Expr | None:
     batch, groups, *_ = target.tolist()
     if batch not in (0, t.shape(x)[0]) or groups < 1 or weight.tensor.size % groups:
         return None
-    eps, tensors = plain(np.float32(inner.attributes.get_float("epsilon", 1e-5))), {"weight": weight, "bias": bias}
+    eps, tensors = as_float32(inner.attributes.get_float("epsilon", 1e-5)), {"weight": weight, "bias": bias}
     key = found["gamma"], found["beta"]
     return group_norm_layer(t, groups, weight.tensor.size, tensors, eps, *key, hint=_hint(t))(t(x))

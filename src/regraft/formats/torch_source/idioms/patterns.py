@@ -1,14 +1,17 @@
 """Match the ops that lead to a value.
 
 A pattern is `(op, *inputs)`. An input is a pattern, a list of patterns of which any will do, a number that a constant
-must be close to, or a name. A name takes any value, and the same one wherever it stands.
+must be close to, or a name. A name takes any value, and the same one wherever it stands. A pattern may leave out an
+op's last inputs, such as a Reshape's target, and the caller must then check those.
 """
 
 import math
 from collections.abc import Iterator, Sequence
 
+import onnx_ir as ir
+
 from regraft.formats.torch_source.value_facts import Facts
-from regraft.graph.common import Value
+from regraft.graph.common import Value, made_by
 
 Pattern = object  # a tuple, a list, a number or a name, as above
 Found = dict[str, Value]
@@ -37,10 +40,16 @@ def matches(t: Facts, pattern: Pattern, value: Value | None, found: Found) -> It
             yield found
     elif pattern[0] == "=":
         yield from _all(t, pattern[1:], [value, value], found)
-    elif (node := value.producer()) is not None and node.op_type == pattern[0] and len(node.inputs) >= len(pattern) - 1:
-        yield from _all(t, pattern[1:], node.inputs, found)
-        if pattern[0] in _COMMUTATIVE and len(node.inputs) == 2:
-            yield from _all(t, pattern[1:], node.inputs[::-1], found)
+    elif (node := made_by(value, pattern[0])) is not None:
+        for inputs in _orders(node, len(pattern) - 1):
+            yield from _all(t, pattern[1:], inputs, found)
+
+
+def _orders(node: ir.Node, count: int) -> list[Sequence[Value | None]]:
+    """The ways to set a node's inputs against a pattern of `count`. A third term of a Max must not go unseen."""
+    if node.op_type in _COMMUTATIVE:
+        return [node.inputs, node.inputs[::-1]] if len(node.inputs) == count else []
+    return [node.inputs] if len(node.inputs) >= count else []
 
 
 def _all(t: Facts, patterns: Sequence[Pattern], values: Sequence[Value | None], found: Found) -> Iterator[Found]:

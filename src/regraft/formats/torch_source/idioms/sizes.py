@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from regraft.core.dtypes import Array
 from regraft.formats.torch_source.idioms.patterns import match
-from regraft.formats.torch_source.ops.arithmetic import OPERATORS
+from regraft.formats.torch_source.ops.arithmetic import NEUTRAL, OPERATORS, is_neutral
 from regraft.formats.torch_source.syntax import Expr, binary, name, torch
 from regraft.formats.torch_source.translator import Number, Translator, idiom
 from regraft.formats.torch_source.value_facts import holds
@@ -22,7 +22,6 @@ from regraft.graph.common import attributes_of
 from regraft.graph.numpy_ops import FUNCTIONS, REARRANGING, evaluate
 
 _WHOLE = ("int32", "int64", "bool")
-_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}
 
 
 def _operands(t: Translator, node: ir.Node, moved: int) -> list[Array | None] | None:
@@ -36,13 +35,13 @@ def _operands(t: Translator, node: ir.Node, moved: int) -> list[Array | None] | 
 
 _QUOTIENT = ("=", "quotient", ("Div", "a", "b"))
 _INEXACT = ("Not", ("Equal", ("=", "rest", ("Mod", "a", "b")), ("Sub", "a", ("Mul", "quotient", "b"))))
-_LACKING = {"Not": ("!=", ("Not", ("Equal", "a", "b"))), "Sub": ("//", ("Sub", _QUOTIENT, ("Cast", _INEXACT)))}
+_SPELT_OUT = {"Not": ("!=", ("Not", ("Equal", "a", "b"))), "Sub": ("//", ("Sub", _QUOTIENT, ("Cast", _INEXACT)))}
 
 
-@idiom(*_LACKING)
-def lacking_operator(t: Translator, node: ir.Node) -> Array | Expr | None:
-    """ONNX has no `!=` and no `//`, for numbers or for tensors."""
-    symbol, pattern = _LACKING[node.op_type]
+@idiom(*_SPELT_OUT)
+def spelt_out_operator(t: Translator, node: ir.Node) -> Array | Expr | None:
+    """`!=` and `//`, of numbers or of tensors. ONNX has neither, so the graph builds each from several ops."""
+    symbol, pattern = _SPELT_OUT[node.op_type]
     found = match(t, pattern, node.outputs[0])
     if found is None or found["a"] is found["b"]:
         return None
@@ -68,6 +67,16 @@ def rearrange(t: Translator, node: ir.Node) -> list[Array] | None:
 
 
 @idiom("Cast")
+def one_if_empty(t: Translator, node: ir.Node) -> Array | None:
+    """`torch.export` cannot follow `int(n == 0)` if the data decide the size `n`, as for a count of detections."""
+    found = match(t, ("Cast", ("Equal", "n", 0)), node.outputs[0])
+    sizes = t.numbers(found["n"]) if found and holds(node.outputs[0]) in ("int32", "int64") else None
+    if sizes is None or not all(size in t.natural for size in sizes.flat):
+        return None
+    return _each(t, lambda size: name("max")(1 - size, 0), [sizes])
+
+
+@idiom("Cast")
 def cast(t: Translator, node: ir.Node) -> Array | None:
     arrays, kinds = _operands(t, node, 1), [holds(x) for x in (*node.inputs, *node.outputs) if x is not None]
     if arrays is None or arrays[0] is None or kinds[1] not in _WHOLE:
@@ -84,7 +93,7 @@ def total(t: Translator, node: ir.Node) -> Array | None:
     if arrays is None or arrays[0] is None or arrays[0].ndim != 1 or node.attributes.get_int("noop_with_empty_axes"):
         return None
     op = "Mul" if node.op_type == "ReduceProd" else "Add"
-    result = functools.reduce(lambda a, b: _named(t, _combine(t, op, a, b)), arrays[0], _NEUTRAL[op])
+    result = functools.reduce(lambda a, b: _named(t, _combine(t, op, a, b)), arrays[0], NEUTRAL[op])
     return t.array([result]).reshape((1,) * (node.attributes.get_int("keepdims", 1) or 0))
 
 
@@ -141,8 +150,10 @@ def _combine(t: Translator, op: str, *numbers: Number) -> Number:
     if op in ("Neg", "Not"):
         return operator.neg(numbers[0]) if op == "Neg" else Expr("unary", "not", numbers)
     a, b = numbers
-    if op in _NEUTRAL and (b == _NEUTRAL[op] or (a == _NEUTRAL[op] and op not in ("Sub", "Div"))):
-        return a if b == _NEUTRAL[op] else b
+    if is_neutral(op, b):
+        return a
+    if is_neutral(op, a, on_left=True):
+        return b
     if a is b and OPERATORS.get(op) in ("==", "<=", ">=", "<", ">"):
         return "=" in OPERATORS[op]
     if op == "Div":  # ONNX rounds towards zero, and `//` down

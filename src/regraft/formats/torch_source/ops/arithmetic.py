@@ -1,6 +1,7 @@
 """Element-wise arithmetic, comparisons and casts."""
 
 import functools
+from collections.abc import Callable, Sequence
 
 from regraft.core.dtypes import is_float
 from regraft.formats.torch_source.syntax import ANCHOR, Expr, binary, torch
@@ -24,14 +25,21 @@ OPERATORS = {
     "Greater": ">",
     "GreaterOrEqual": ">=",
 }
+NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "And": True, "Or": False}
 _FUNCTIONS = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Reciprocal Round Sigmoid "
     "Sin Sinh Sqrt Tan Tanh"
 ).split()
+_COMPARISONS = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"}
 _CASTS = {"int32": "int", "int64": "long", "float16": "half", "float32": "float", "float64": "double"}
 
 
-def operands(t: Translator, a: Value, b: Value) -> tuple[Number, Number]:
+def is_neutral(op: str, number: Number, on_left: bool = False) -> bool:
+    """Whether the op then gives its other operand, as `x + 0` does."""
+    return op in NEUTRAL and number == NEUTRAL[op] and not (on_left and op in ("Sub", "Div"))
+
+
+def _operands(t: Translator, a: Value, b: Value) -> tuple[Number, Number]:
     """Numbers where they can be, but not both."""
     left, right = t.operand(a, [b]), t.operand(b, [a])
     return (t(a) if t.is_number(a, [b]) and t.is_number(b, [a]) else left), right
@@ -46,13 +54,12 @@ def function(t: Translator, x: Value) -> Expr:
 def operator(t: Translator, a: Value, b: Value) -> Expr:
     if a is b and t.node.op_type == "Mul":
         return t(a).square()
-    if a is b and holds(t.node.outputs[0]) == "bool" and OPERATORS[t.node.op_type] not in "&|^":
-        short = {"==": "eq", "<": "lt", "<=": "le", ">": "gt", ">=": "ge"}[OPERATORS[t.node.op_type]]
-        return t(a).attribute(short)(t(a))  # linters take `x == x` for a slip
-    left, right = operands(t, a, b)
-    if right == {"Add": 0, "Sub": 0, "Mul": 1, "And": True, "Or": False}.get(t.node.op_type):
+    if a is b and t.node.op_type in _COMPARISONS:
+        return t(a).attribute(_COMPARISONS[t.node.op_type])(t(a))  # linters take `x == x` for a mistake
+    left, right = _operands(t, a, b)
+    if is_neutral(t.node.op_type, right):
         return t(a)
-    if left == {"Add": 0, "Mul": 1, "And": True, "Or": False}.get(t.node.op_type):
+    if is_neutral(t.node.op_type, left, on_left=True):
         return t(b)
     return binary(OPERATORS[t.node.op_type], left, right)
 
@@ -60,7 +67,7 @@ def operator(t: Translator, a: Value, b: Value) -> Expr:
 @translates("Div")
 def divide(t: Translator, a: Value, b: Value) -> Expr:
     if is_float(dtype_of(a)):
-        left, right = operands(t, a, b)
+        left, right = _operands(t, a, b)
         # PyTorch takes `6 / x` for `x.reciprocal() * 6`, which may fall just short of a whole number.
         return torch.div(left, right) if t.is_number(a, [b]) and left != 1 else binary("/", left, right)
     return torch.div(t(a), t.operand(b, [a]), rounding_mode="trunc")
@@ -116,13 +123,18 @@ def extreme(t: Translator, *xs: Value) -> Expr:
         for x, bound in (xs, xs[::-1]):
             if t.is_number(bound, [x]):
                 return t(x).clamp(**{"min" if larger else "max": t.operand(bound, [x])})
-    return functools.reduce(torch.maximum if larger else torch.minimum, map(t, xs))
+    return _in_steps(t, torch.maximum if larger else torch.minimum, xs)
 
 
 @translates("Sum", "Mean")
 def total(t: Translator, *xs: Value) -> Expr:
-    added = functools.reduce(functools.partial(binary, "+"), map(t, xs))
+    added = _in_steps(t, functools.partial(binary, "+"), xs)
     return added if t.node.op_type == "Sum" else added / len(xs)
+
+
+def _in_steps(t: Translator, combine: Callable[[Expr, Expr], Expr], xs: Sequence[Value]) -> Expr:
+    """With a statement for each term, since one expression of hundreds would be nested too deeply."""
+    return functools.reduce(lambda a, b: t.let(combine(a, b), "", xs[0]), map(t, xs))
 
 
 @translates("Where")

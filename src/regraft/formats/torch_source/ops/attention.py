@@ -118,7 +118,7 @@ def rotary_embedding(
     num_heads: int = 0,
     rotary_embedding_dim: int = 0,
 ) -> Expr:
-    """`torch.onnx.ops.rotary_embedding` has no gradient. The angles tell how many features are turned."""
+    """`torch.onnx.ops.rotary_embedding` has no gradient. The angles tell how many features are rotated."""
     angles = [
         t.let((t(table) if positions is None else t(table)[t(positions)]).unsqueeze(1), hint, x)
         for table, hint in ((cos, "cos"), (sin, "sin"))

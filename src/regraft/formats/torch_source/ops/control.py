@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from regraft.core.dtypes import Array
-from regraft.formats.torch_source.counting import counting, increment
+from regraft.formats.torch_source.counting import counters_and_limits, increment
 from regraft.formats.torch_source.syntax import Expr, Statement, Var, expr, name, starred, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
@@ -31,7 +31,7 @@ def loop(t: Translator, trips: Value | None, first: Value, *start: Value, body: 
     """The graph has one form of loop, `while going`. It has no trip count: a counter is a value like any other."""
     if trips is not None or body.inputs[0].uses() or body.inputs[1].uses():
         raise Unsupported("it has a trip count")
-    counters, limits = counting(t, body, first, start)
+    counters, limits = counters_and_limits(t, body, first, start)
     step = Var("step", "number")
     carried = {
         k: _carrier(t, x, body.inputs[k + 2], body.outputs[k + 1]) for k, x in enumerate(start) if k not in counters

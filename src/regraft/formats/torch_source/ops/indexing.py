@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 
 from regraft.formats.torch_source.members import Constructor
-from regraft.formats.torch_source.syntax import Expr, Syntax, binary, name, nn, torch
+from regraft.formats.torch_source.syntax import Expr, Syntax, name, nn, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
-from regraft.graph.common import Value, layer_of, shape_of
+from regraft.graph.common import Value, layer_of, made_by, origin_of, shape_of
 from regraft.graph.initialisers import is_trained
 
 _FAR = 1 << 30  # a bound beyond this only says "to the end"
@@ -30,6 +30,14 @@ def along(t: Translator, x: Value, indices: Mapping[int, Syntax]) -> Expr:
 
 def _long(t: Translator, indices: Value) -> Expr:
     return t(indices) if holds(indices) == "int64" else t(indices).long()
+
+
+def _from_start(t: Translator, indices: Value, size: Number) -> Expr:
+    """For functions that take no negative index. One that is out of range stays so."""
+    known = t.known(indices)
+    if made_by(indices, "ArgMax", "ArgMin", "TopK") or (known is not None and (known >= 0).all()):
+        return _long(t, indices)
+    return t.let(name("from_start")(_long(t, indices), size), "places", "int64")
 
 
 @translates("Slice")
@@ -75,14 +83,14 @@ def gather(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
     rows, columns = table.tensor.shape
     made = Constructor.of(nn.Embedding, {}, num_embeddings=rows, embedding_dim=columns)
     is_layer = layer_of(t.node).type == "Embedding"  # a bare Gather's name says less than its table's
-    hint = t.module or ("" if is_layer else (table.origin or "").removesuffix(".weight"))
+    hint = t.module or ("" if is_layer else origin_of(x).name.removesuffix(".weight"))
     layer = t.layer("embedding", made, {"weight": table}, x, hint=hint)
     return layer(t(indices))
 
 
 @translates("GatherElements")
 def gather_elements(t: Translator, x: Value, indices: Value, *, axis: int = 0) -> Expr:
-    return t(x).gather(axis, _long(t, indices) % t.size(x, axis))
+    return t(x).gather(axis, _from_start(t, indices, t.size(x, axis)))
 
 
 @translates("GatherND")
@@ -103,7 +111,7 @@ def _columns(t: Translator, indices: Value) -> tuple[Expr, ...]:
 def scatter_elements(
     t: Translator, x: Value, indices: Value, updates: Value, *, axis: int = 0, reduction: str = "none"
 ) -> Expr:
-    places = t.let(_long(t, indices) % t.size(x, axis), "places", "int64")
+    places = _from_start(t, indices, t.size(x, axis))
     if reduction == "none":
         return t(x).scatter(axis, places, t(updates))
     return t(x).scatter_reduce(axis, places, t(updates), _REDUCERS[reduction])
@@ -128,7 +136,5 @@ def one_hot(t: Translator, indices: Value, depth: Value, values: Value, *, axis:
     if isinstance(count, Expr) and "float" in holds(depth):
         raise Unsupported("its depth is a computed fraction")
     count = count if isinstance(count, Expr) else int(count)
-    labels = t.let(_long(t, indices), "labels", "int64")
-    wrapped = t.let(torch.where(binary("<", labels, 0), labels + count, labels), "labels", "int64")
-    hot = t.let(name("one_hot")(wrapped, count, axis), "hot", "bool")
+    hot = t.let(name("one_hot")(_from_start(t, indices, count), count, axis), "hot", "bool")
     return torch.where(hot, t(values)[1], t(values)[0])

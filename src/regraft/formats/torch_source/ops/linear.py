@@ -2,12 +2,19 @@
 
 import math
 
-from regraft.formats.torch_source.members import Constructor, Stored
+from regraft.formats.torch_source.members import Constructor, Member, Stored
 from regraft.formats.torch_source.syntax import Expr, F, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import holds
 from regraft.graph.common import Value, argument_of, made_by, shape_of, static_shape
 from regraft.graph.layout import to_first, to_last
+from regraft.graph.origins import permutation
+
+
+def dense_layer(t: Translator, tensors: dict[str, Stored], *key: object, hint: str = "") -> Member:
+    units, features = tensors["weight"].tensor.shape
+    made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias="bias" in tensors)
+    return t.layer("fc", made, tensors, *key, hint=hint)
 
 
 def _dense(t: Translator, x: Value, w: Value, transposed: bool, bias: Value | None) -> Expr | None:
@@ -21,13 +28,12 @@ def _dense(t: Translator, x: Value, w: Value, transposed: bool, bias: Value | No
         if (stored := t.per_channel(bias, t.node.outputs[0], axis=-1)) is None:
             return None
         tensors["bias"] = stored
-    made = Constructor.of(nn.Linear, {"bias": True}, in_features=features, out_features=units, bias=bias is not None)
     if (image := _flattened_image(t, x)) is None:
-        return t.call(t.layer("fc", made, tensors, w, transposed, bias), x)
+        return t.call(dense_layer(t, tensors, w, transposed, bias), x)
     channels, *space = t.shape(image)[1:]
     columns = tensors["weight"].tensor.reshape([units, *space, channels])  # type: ignore[list-item]
     tensors["weight"] = Stored(columns.transpose(to_first(columns.ndim)).reshape((units, features)))
-    return t.call(t.layer("fc", made, tensors, w, transposed, bias, t.shape(image)), None, t(image).flatten(1))
+    return t.call(dense_layer(t, tensors, w, transposed, bias, t.shape(image)), None, t(image).flatten(1))
 
 
 def _flattened_image(t: Translator, x: Value) -> Value | None:
@@ -36,7 +42,7 @@ def _flattened_image(t: Translator, x: Value) -> Value | None:
     if node is None or (image := node.inputs[0]) is None:
         return None
     _, *sizes = shape_of(image) or (None, None)
-    if None in sizes or tuple(node.attributes.get_ints("perm", ())) != to_last(len(sizes) + 1):
+    if None in sizes or permutation(node) != to_last(len(sizes) + 1):
         return None
     return image if (shape_of(x) or ())[1:] == (math.prod(size or 0 for size in sizes),) else None
 

@@ -3,16 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from regraft.core.gates import ONNX_GATES, PYTORCH_GATES, gate_order
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Reorder, Slice, Split
 from regraft.formats.torch_source.members import Constructor, Member, Stored
-from regraft.formats.torch_source.syntax import Expr, Syntax, Var, name, nn, plain, torch
+from regraft.formats.torch_source.syntax import Expr, Syntax, Var, as_float32, name, nn, torch
 from regraft.formats.torch_source.translator import Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, is_read, layer_of, made_by
+from regraft.graph.origins import permutation
 
 Activation = tuple[str, float, float]  # its name, alpha and beta
 
@@ -88,10 +87,10 @@ def recurrent(
     start = [zeros if _is_zero(t, state) else _time_first(t(state), layout) for state in given]
     is_layer = cell.is_usual and t.owned(**cell.weights) is not None
     start = [] if is_layer and set(start) == {zeros} else start
-    if _are_whole(t, lengths, t.shape(x)[layout]) and is_layer and direction != "reverse":
+    ends = None if _are_whole(t, lengths, t.shape(x)[layout]) else t(lengths)
+    if ends is None and is_layer and direction != "reverse":
         every, *final = _all_at_once(t, cell, x, layout, start)
     else:
-        ends = None if _are_whole(t, lengths, t.shape(x)[layout]) else t(lengths)
         every, *final = _way_by_way(t, cell, is_layer, ways, steps, start, ends)
     return [every.permute(2, 0, 1, 3) if layout else every, *(_time_first(state, layout) for state in final)]
 
@@ -116,7 +115,7 @@ def _activations(
         numbers = [next(side, default) for side, default in zip(waiting, _NUMBERS[kind], strict=False)]
         if None in numbers:
             raise Unsupported(f"its {kind} has no alpha or no beta")
-        alpha, beta, *_ = (plain(np.float32(number)) for number in (*numbers, 0, 0))
+        alpha, beta, *_ = (as_float32(number) for number in (*numbers, 0, 0))
         found.append((kind, alpha, beta))
     if len(found) < count * ways:
         raise Unsupported("it has too few activations")
@@ -130,10 +129,10 @@ def _time_first(x: Expr, layout: int) -> Expr:
 
 def _all_at_once(t: Translator, cell: _Cell, x: Value, layout: int, start: list[Expr]) -> list[Expr]:
     """The outputs of all steps, with an axis for the directions, and the last states."""
-    turn = None if layout else made_by(x, "Transpose")
-    is_turned = turn is not None and tuple(turn.attributes.get_ints("perm", ())) == (1, 0, 2)
-    batch_first, ways = bool(layout) or is_turned, range(len(cell.activations))
-    y, *final = _call(t, _layer(t, cell, ways, batch_first), t(turn.inputs[0] if turn and is_turned else x), start)
+    given, batch_first, ways = t(x), bool(layout), range(len(cell.activations))
+    if not layout and (swap := made_by(x, "Transpose")) is not None and permutation(swap) == (1, 0, 2):
+        given, batch_first = t(swap.inputs[0]), True
+    y, *final = _call(t, _layer(t, cell, ways, batch_first), given, start)
     steps = _time_first(y, batch_first)
     return [steps.unsqueeze(1) if len(ways) == 1 else steps.unflatten(2, (2, -1)).transpose(1, 2), *final]
 
@@ -143,15 +142,15 @@ def _way_by_way(
 ) -> list[Expr]:
     """A direction that goes backwards runs forwards over the reversed sequences."""
 
-    def turned(steps: Expr) -> Expr:
+    def reverse(steps: Expr) -> Expr:
         return steps.flip(0) if lengths is None else name("reverse_sequences")(steps, lengths, time_dim=0)
 
     results = []
     for way, backwards in enumerate(ways):
-        steps = t.let(turned(x), "", cell.weights["weight_ih"]) if backwards else x
+        steps = t.let(reverse(x), "", cell.weights["weight_ih"]) if backwards else x
         own = [state[way : way + 1] if ways[1:] else state for state in start]
         y, *final = (_by_layer if is_layer else _by_helper)(t, cell, way, steps, own, lengths)
-        y = turned(y) if backwards else y
+        y = reverse(y) if backwards else y
         results.append([y if lengths is None else name("zero_after")(y, lengths), *final])
     ys, *states = map(list, zip(*results, strict=True))
     if not ways[1:]:
@@ -173,14 +172,13 @@ def _by_layer(t: Translator, cell: _Cell, way: int, x: Expr, start: list[Expr], 
 
 def _by_helper(t: Translator, cell: _Cell, way: int, x: Expr, start: list[Expr], lengths: Expr | None) -> list[Expr]:
     weights = {key: _parameter(t, key, value, way) for key, value in cell.weights.items()}
-    states = [t.let(state[0], hint, cell.weights["weight_ih"]) for hint, state in zip("hc", start, strict=False)]
+    kind = holds(cell.weights["weight_ih"])
+    states = [t.let(state[0], hint, kind) for hint, state in zip("hc", start, strict=False)]
     operands = x, *states, weights.pop("weight_ih"), weights.pop("weight_hh")
     options = weights | cell.options | {"reset_after": cell.reset_after or None}
-    run, like = name(f"run_{cell.op.lower()}")(*operands, cell.activations[way], **options), cell.weights["weight_ih"]
+    run = name(f"run_{cell.op.lower()}")(*operands, cell.activations[way], **options)
     every = (
-        t.unpack(run, [Var(hint, holds(like)) for hint in ("steps", "cells")])
-        if start[1:]
-        else [t.let(run, "steps", like)]
+        t.unpack(run, [Var("steps", kind), Var("cells", kind)]) if cell.op == "LSTM" else [t.let(run, "steps", kind)]
     )
     return [every[0], *(y[-1:] if lengths is None else name("last_step")(y, lengths) for y in every)]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from regraft.core.dtypes import Array
 from regraft.core.request import known_count
 from regraft.formats.torch_source.ops.windows import torch_pads
-from regraft.formats.torch_source.syntax import Expr, F, expr, name, torch
+from regraft.formats.torch_source.syntax import Expr, F, name, torch
 from regraft.formats.torch_source.translator import Number, Translator, translates
 from regraft.formats.torch_source.value_facts import Unsupported, holds
 from regraft.graph.common import Value, made_by, shape_of, static_shape
@@ -55,9 +55,14 @@ def flatten(t: Translator, x: Value, *, axis: int = 1) -> Expr:
 
 @translates("Transpose")
 def transpose(t: Translator, x: Value, *, perm: Sequence[int] = ()) -> Expr:
-    perm = perm or range(t.rank(x))[::-1]
-    moved = [axis for axis, source in enumerate(perm) if axis != source]
-    return t(x).transpose(*moved) if len(moved) == 2 else t(x).permute(*perm) if moved else t(x)
+    return permuted(t(x), perm or range(t.rank(x))[::-1])
+
+
+def permuted(x: Expr, order: Sequence[int]) -> Expr:
+    moved = [axis for axis, source in enumerate(order) if axis != source]
+    if len(moved) == 2:
+        return x.transpose(*moved)
+    return x.permute(*order) if moved else x
 
 
 @translates("Squeeze")
@@ -193,7 +198,7 @@ def space_to_depth(t: Translator, x: Value, *, blocksize: int, mode: str = "DCR"
 
 @translates("ReverseSequence")
 def reverse_sequence(t: Translator, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0) -> Expr:
-    return name("reverse_sequences")(t(x), t(lengths), time_dim=expr(time_axis))
+    return name("reverse_sequences")(t(x), t(lengths), time_dim=time_axis)
 
 
 @translates("Col2Im")

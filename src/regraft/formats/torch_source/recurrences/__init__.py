@@ -16,7 +16,8 @@ def join_cells(graph: Graph) -> None:
     if all(node.op_type != "Tanh" for node in main.all_nodes()):
         return
     finder = CellFinder(main)
-    rewrite(graph, [Rule(("Loop",), functools.partial(loops.as_layer, finder))])
+    builds = {"Loop": loops.as_layer, "Pad": loops.padded_again}
+    rewrite(graph, [Rule((op,), functools.partial(build, finder)) for op, build in builds.items()])
     while (chain := unrolled.first_chain(finder, main)) is not None:
         rewrite(graph, [Rule(("Add", "Mul"), chain.replace)])
         main.sort()  # the layer stands where its first cell did, which may be before its later inputs

@@ -56,6 +56,7 @@ class CellFinder(Facts):
     def __init__(self, graph: ir.Graph) -> None:
         super().__init__(graph)
         self._weights: dict[object, list[Value]] = {}
+        self.uncut: dict[Value, Value] = {}  # a layer's first steps, and all its steps, of which the others are zeros
 
     def cells(self, h: Value, ops: Sequence[str] = tuple(_CELLS)) -> Iterator[Cell]:
         """Each way to read `h` as a step's result. Only the caller can tell which of two inputs is the state."""

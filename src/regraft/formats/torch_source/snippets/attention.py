@@ -41,12 +41,12 @@ def masked_softmax(scores):
 
 
 def rotate(x, cos, sin, interleaved: bool = False):
-    """A rotary embedding. It turns as many pairs of features as there are angles."""
+    """A rotary embedding. It rotates one pair of features for each angle."""
     half = cos.shape[-1]
-    turned, rest = x[..., : 2 * half], x[..., 2 * half :]
+    pairs, rest = x[..., : 2 * half], x[..., 2 * half :]
     if interleaved:
-        a, b = turned[..., ::2], turned[..., 1::2]
-        turned = torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
-        return torch.cat([turned, rest], -1)
-    a, b = turned[..., :half], turned[..., half:]
+        a, b = pairs[..., ::2], pairs[..., 1::2]
+        pairs = torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(-2)
+        return torch.cat([pairs, rest], -1)
+    a, b = pairs[..., :half], pairs[..., half:]
     return torch.cat([a * cos - b * sin, a * sin + b * cos, rest], -1)

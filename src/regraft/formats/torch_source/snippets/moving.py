@@ -27,6 +27,11 @@ def stepped_slice(x, dim: int, start: int, stop: int, step: int):
     return x.index_select(dim, start + step * torch.arange(count, device=x.device))
 
 
+def from_start(indices, size: int):
+    """A negative index counts from the end of an axis of that size."""
+    return torch.where(indices < 0, indices + size, indices)
+
+
 def depth_to_space(x, block: int):
     """Like `pixel_shuffle`, but the place in the block is the channels' outer axis."""
     n, c, h, w = x.shape
@@ -101,8 +106,9 @@ def shifted(x, dim: int, first: int):
 def unique(x, dim: int, by_value: bool):
     """The distinct slices, where each is first, which each slice is, and counts."""
     _, which, counts = torch.unique(x, return_inverse=True, return_counts=True, dim=dim)
-    places = torch.arange(len(which), device=x.device)
-    first = torch.full_like(counts, len(which)).scatter_reduce(0, which, places, "amin")
-    order = torch.arange(len(first), device=x.device) if by_value else first.argsort()
+    places = torch.arange(x.shape[dim], device=x.device)
+    first = torch.full_like(counts, x.shape[dim])
+    first = first.scatter_reduce(0, which, places, "amin")
+    order = (which[first] if by_value else first).argsort()
     values = x.index_select(dim, first[order])
     return values, first[order], order.argsort()[which], counts[order]

@@ -12,10 +12,16 @@ class State(nn.Module):
         self.register_buffer("value", self.start.clone(), persistent=False)
 
     def forward(self):
-        return self.value
+        return self.value.clone()
 
     def keep(self, value):
-        self.value = value.detach().clone()
+        to_onnx = False if torch.jit.is_scripting() else torch.onnx.is_in_onnx_export()
+        if to_onnx or torch.jit.is_tracing() or not isinstance(value, torch.Tensor):
+            raise RuntimeError("tracing would fix the state: use torch.jit.script")
+        if torch.compiler.is_compiling():  # `torch.export` sees only changes in place
+            self.value.copy_(value.detach())
+        else:
+            self.value = value.detach().clone()
 
     def reset(self):
         self.value = self.start.clone()
