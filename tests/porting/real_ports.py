@@ -7,6 +7,7 @@ import shlex
 import shutil
 import sys
 import traceback
+import zipfile
 from contextlib import redirect_stdout
 from pathlib import Path
 
@@ -94,6 +95,18 @@ def two_mistakes():
 
 
 @case
+def a_norm_after_the_activation():
+    def net(order):
+        def forward(m, x):
+            first, second = [m.norm, torch.tanh][::order]
+            return m.head(second(first(m.conv(x))))
+
+        return Net(forward, conv=conv(3), norm=nn.BatchNorm2d(6), head=head())
+
+    return ported(net(1), net(-1), IMAGES, net(1))
+
+
+@case
 def wrong_activation_before_a_flatten():
     source, target, spec = twins.flatten_order()
     target.function = lambda m, x: m.out(m.conv(x).tanh().flatten(1))
@@ -166,6 +179,20 @@ def caffe_batch_norm_and_scale():
     regraft.convert(*files, recipe="port.toml", output="again.pt")
     torch.testing.assert_close(torch.load("again.pt"), dict(target.state_dict()), atol=0, rtol=0)
     return result.to_dict() | {"error": error, "text": Path("port.toml").read_text("utf-8")}
+
+
+@case
+def a_tensorflow_loop():
+    """TensorFlow 1's `dynamic_rnn`, and its own answer."""
+    with zipfile.ZipFile(ROOT / "tests/tensorflow/fixtures/tf1.zip") as archive:
+        model, inputs, answer = (
+            archive.extract(f"lstm_of_fixed_length/{name}") for name in ("model.pb", "inputs.npz", "expected.npz")
+        )
+    (x,), (want,) = (np.load(path).values() for path in (inputs, answer))
+    target = Net(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(3, 4, batch_first=True))
+    result = regraft.port(model, into=target, fetch=list(np.load(answer)))
+    with torch.no_grad():
+        return result.to_dict() | {"error": gap(torch.from_numpy(want), target(torch.from_numpy(x)))}
 
 
 @case

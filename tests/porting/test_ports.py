@@ -48,6 +48,8 @@ TWINS = {
     "the_same_function_of_a_weight": "",
     "a_bias_before_a_batch_norm": "compute",
     "a_batch_norm_that_was_folded": "add",
+    "batch_norms_to_fold": "compute",
+    "batch_norms_to_fold_and_join": "only concat",
     "a_frozen_batch_norm": "compute",
     "to_a_padded_vocabulary": "pad",
     "to_padded_logits": "pad",
@@ -57,6 +59,9 @@ TWINS = {
     "gates_to_one_bias": "reorder sum add",
     "gates_to_a_cell": "reorder add",
     "gates_of_a_gru": "reorder",
+    "a_plain_cell": "transpose",
+    "hard_gates_with_peepholes_and_a_clip": "reorder concat",
+    "a_gru_that_resets_before_its_product": "slice concat",
     "two_directions": "",
     "a_bias_that_is_added_to_a_mask": "",
     "routed_experts": "",
@@ -142,10 +147,28 @@ def test_a_table_of_another_size_is_told(result):
     assert any("the rest is left out" in note for note in result("from_a_padded_vocabulary")["notes"])
 
 
+def test_a_fold_is_told(result):
+    assert (
+        "the target has no BatchNorm after 0, 3, 6, so the source's was folded in"
+        in result("batch_norms_to_fold")["notes"]
+    )
+
+
+def test_a_misplaced_batch_norm_is_not_folded(result):
+    port = result("a_norm_after_the_activation")
+    assert not port["agrees"] and port["error"] < CLOSE and "compute" not in steps_of(port)
+
+
 def test_caffe_s_batch_norm_with_its_scale(result):
     port = result("caffe_batch_norm_and_scale")
     assert port["agrees"] and port["error"] < CLOSE and not port["unused"]
     assert steps_of(port) == {"ratio"}
+
+
+def test_the_weights_inside_a_loop_are_followed(result):
+    port = result("a_tensorflow_loop")
+    assert port["agrees"] and port["error"] < CLOSE
+    assert steps_of(port) >= {"slice", "transpose", "reorder", "add"}
 
 
 def test_the_guide(result):

@@ -4,6 +4,7 @@ Each function returns a source, a target and the shape of an input. A vocabulary
 """
 
 import math
+from functools import partial
 
 import torch
 from torch import nn
@@ -325,6 +326,28 @@ def a_batch_norm_that_was_folded():
 
 
 @pair
+def batch_norms_to_fold():
+    def net(norm, bias):
+        first = [conv(3, bias=bias), norm(eps=0.1), nn.ReLU(), conv(groups=6), norm(affine=False)]
+        return nn.Sequential(*first, nn.ReLU(), nn.ConvTranspose2d(6, 6, 2, groups=2), norm(), head())
+
+    return net(partial(nn.BatchNorm2d, 6), False), net(nn.Identity, True), IMAGES
+
+
+@pair
+def batch_norms_to_fold_and_join():
+    def forward(m, x):
+        return m.head(torch.cat([m.a(x), m.b(x)], 1))
+
+    source = Net(forward, a=nn.Sequential(conv(3), nn.BatchNorm2d(6)), b=conv(3), head=head(12))
+
+    def ours(m, x):
+        return m.head(torch.cat(m.both(x).chunk(2, 1)[::-1], 1))
+
+    return source, Net(ours, both=conv(3, 12), head=head(12)), IMAGES
+
+
+@pair
 def a_frozen_batch_norm():
     def forward(m, x):
         scale = m.a.view(-1, 1, 1) * (m.b.view(-1, 1, 1) + 1e-5).rsqrt()
@@ -416,6 +439,53 @@ def gates_of_a_gru():
         return [z * h + (1 - z) * (xn + (xr + hr).sigmoid() * hn).tanh()]
 
     return Net(unrolled(cell, 1), a=dense(24, 6), b=dense(24, 8), out=dense(4, 8)), recurrent(nn.GRU), SERIES
+
+
+@pair
+def a_plain_cell():
+    def cell(m, x, h):
+        return [(x @ m.a + h @ m.b + (m.c + m.d)).relu()]
+
+    source = Net(unrolled(cell, 1), a=weight(6, 8), b=weight(8, 8), c=weight(8), d=weight(8), out=dense(4, 8))
+    return source, recurrent(partial(nn.RNN, nonlinearity="relu")), SERIES
+
+
+def hard_sigmoid(x):
+    return (0.2 * x + 0.5).clamp(0, 1)
+
+
+@pair
+def hard_gates_with_peepholes_and_a_clip():
+    def step(c, i, f, g, o, peepholes):
+        c = hard_sigmoid(f + c * peepholes[0]) * c + hard_sigmoid(i + c * peepholes[1]) * g.tanh()
+        c = c.clamp(-0.5, 0.5)
+        return hard_sigmoid(o + c * peepholes[2]) * c.tanh(), c
+
+    def theirs(m, x, h, c):
+        i, g, f, o = m.a(torch.cat([x, h], 1)).chunk(4, 1)
+        return step(c, i, f, g, o, [m.b, m.c, m.d])
+
+    def ours(m, x, h, c):
+        return step(c, *(m.a(x) + m.b(h)).chunk(4, 1), m.c.chunk(3)[::-1])
+
+    source = Net(unrolled(theirs), a=dense(32, 14), b=weight(8), c=weight(8), d=weight(8), out=dense(4, 8))
+    return source, Net(unrolled(ours), a=dense(32, 6), b=dense(32, 8), c=weight(24), out=dense(4, 8)), SERIES
+
+
+@pair
+def a_gru_that_resets_before_its_product():
+    def theirs(m, x, h):
+        r, z = m.a(torch.cat([x, h], 1)).sigmoid().chunk(2, 1)
+        return [z * h + (1 - z) * m.b(torch.cat([x, r * h], 1)).tanh()]
+
+    def ours(m, x, h):
+        (xz, xr, xn), (hz, hr) = m.a(x).chunk(3, 1), m.b(h).chunk(2, 1)
+        z = (xz + hz).sigmoid()
+        return [z * h + (1 - z) * (xn + m.c((xr + hr).sigmoid() * h)).tanh()]
+
+    source = Net(unrolled(theirs, 1), a=dense(16, 14), b=dense(8, 14), out=dense(4, 8))
+    target = Net(unrolled(ours, 1), a=dense(24, 6), b=dense(16, 8, False), c=dense(8, 8, False), out=dense(4, 8))
+    return source, target, SERIES
 
 
 @pair

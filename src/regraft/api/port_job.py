@@ -100,6 +100,9 @@ class PortJob:
                     "compare them with `regraft inspect`",
                 )
             self._leave_out_padding(found, adapters)
+            if found.folded:
+                layers = ", ".join(some(found.folded, 3))
+                self._notes.append(f"the target has no BatchNorm after {layers}, so the source's was folded in")
             mapping = mapping_of(found, self._source, self._target, self._state.parameters)
             if mapping.unproved:
                 self._notes.append(f"the proof does not cover {', '.join(some(mapping.unproved, 3))}")

@@ -1,10 +1,10 @@
-"""An LSTM or a GRU that is written out step by step, as the one recurrent layer that it is.
+"""An LSTM, a GRU or a plain cell that is written out step by step, as the one recurrent layer that it is.
 
 Its gates are known by what is done with them, so their order does not matter, nor whether the weights are one matrix
 or eight. Fixed steps are added to the side that put the weights in the form of ONNX's op.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,7 +16,11 @@ from regraft.porting.side import MOVES, Side, moved
 from regraft.runtime.tracing.step_graph import Step
 
 _SQUASHING = ("HardSigmoid", "Sigmoid")
+_CLIPPING = ("Clip", "Max", "Min")
+_CURVES = ("Elu", "LeakyRelu", "Relu", "Softsign", "Tanh")  # of a candidate, and of an LSTM's output
 _NEARBY = 24  # steps, from a layer's input back to the same layer one iteration earlier
+
+_Place = tuple[str, int]  # a tensor, and where a gate starts along its last axis
 
 
 class _NoCell(Exception):
@@ -25,14 +29,19 @@ class _NoCell(Exception):
 
 @dataclass
 class _Gate:
-    """The fixed tensors that a gate adds up: (units, inputs) for `x` and for `h`, and biases. `late` ones are reset."""
+    """The fixed tensors that a gate adds up: (units, inputs) for `x` and for `h`, and biases. `late` ones are reset.
+
+    `state` is the tensor that `h` multiplies, and `reset` is the gate that scales it, before or after that product.
+    """
 
     x: list[str] = field(default_factory=list)
     h: list[str] = field(default_factory=list)
     biases: list[str] = field(default_factory=list)
     late: list[str] = field(default_factory=list)
+    peepholes: list[str] = field(default_factory=list)
     constant: float = 0
-    reset: tuple[str, int] | None = None
+    state: str = ""
+    reset: _Place | None = None
 
 
 def find_cells(side: Side) -> list[Layer]:
@@ -40,11 +49,11 @@ def find_cells(side: Side) -> list[Layer]:
     cells: list[Layer] = []
     known: set[str] = set()
     for step in side.graph.steps:
-        if step.op != "Tanh" or not side.varies(step.output) or not side.shape(step.output):
+        if step.op not in _CURVES or not side.varies(step.output) or not side.shape(step.output):
             continue
         try:
             reader = _GateReader(side, side.shape(step.output)[-1], known)
-            gates = reader.lstm(step) or reader.gru(step)
+            gates = reader.lstm(step) or reader.gru_or_plain(step)
         except _NoCell:
             continue
         if gates and all(len(gate.x) == len(gate.h) == 1 for gate in gates.values()):
@@ -54,13 +63,17 @@ def find_cells(side: Side) -> list[Layer]:
 
 
 def _layer(side: Side, gates: dict[str, _Gate], units: int) -> Layer:
-    listed = [gates[letter] for letter in ONNX_GATES["LSTM" if "f" in gates else "GRU"]]
+    listed = [gates[letter] for order in ONNX_GATES.values() if set(order) == gates.keys() for letter in order]
     zeros = side.constant(np.zeros(units, np.float32))
     first = [[*gate.biases, zeros][0] for gate in listed]
     second = [[*gate.late, *gate.biases[1:], zeros][0] for gate in listed]
-    parts = [gate.x[0] for gate in listed], [gate.h[0] for gate in listed], first + second
-    axis = side.constant(np.array([0]))
-    inputs = ("", *(side.define("Unsqueeze", side.define("Concat", *names, axis=0), axis) for names in parts))
+
+    def stacked(names: Sequence[str]) -> str:
+        return side.define("Unsqueeze", side.define("Concat", *names, axis=0), side.constant(np.array([0])))
+
+    kernels = stacked([gate.x[0] for gate in listed]), stacked([gate.h[0] for gate in listed])
+    peepholes = stacked([[*gate.peepholes, zeros][0] for gate in listed[:3]])
+    inputs = ("", *kernels, stacked(first + second), "", "", "", peepholes)
     weights = {weight for name in inputs for weight in side.weights_in(name)}
     reader = next(
         step
@@ -73,46 +86,68 @@ def _layer(side: Side, gates: dict[str, _Gate], units: int) -> Layer:
 
 
 class _GateReader:
-    """Gates lie along the last axis. A place is a tensor, and where a gate starts in it."""
+    """Reads gates of this many `units`. The weights of the cells that are `known` are not read again."""
 
     def __init__(self, side: Side, units: int, known: set[str]) -> None:
         self._side, self._graph, self.units, self._known = side, side.graph, units, known
 
-    def lstm(self, tanh: Step) -> dict[str, _Gate] | None:
-        """If this is the tanh in `h = o * tanh(c)`, where `c = f * c + i * g`."""
-        cell = self._graph.maker.get(self._origin(tanh.inputs[0], 0)[0])
-        shown = [step for step in self._graph.readers(tanh.output) if step.op == "Mul"]
+    def lstm(self, curve: Step) -> dict[str, _Gate] | None:
+        """If this is the tanh in `h = o * tanh(c)`, where `c = f * c + i * g`. The cell may be clipped."""
+        cell = self._graph.maker.get(self._unclipped(self._origin(curve.inputs[0], 0)[0]))
+        shown = [step for step in self._graph.readers(curve.output) if step.op == "Mul"]
         if cell is None or cell.op != "Add" or not shown or any(self._graph.op(x) != "Mul" for x in cell.inputs):
             return None
         kept, written = (self._graph.maker[name].inputs for name in cell.inputs)
-        if self._argument(kept, ("Tanh",)):
+        if self._curved(kept):
             kept, written = written, kept
         places = {
-            "i": self._argument(written, _SQUASHING),
-            "g": self._argument(written, ("Tanh",)),
-            "f": self._argument(kept, _SQUASHING),
-            "o": self._argument(shown[0].inputs, _SQUASHING),
+            "i": self._squashed(written),
+            "g": self._curved(written),
+            "f": self._squashed(kept),
+            "o": self._squashed(shown[0].inputs),
         }
         return {letter: self._gate(place) for letter, place in places.items()}
 
-    def gru(self, tanh: Step) -> dict[str, _Gate] | None:
-        """If this is the tanh in `n = tanh(x + r * h)`, which is then mixed with the state by `z`."""
-        new = self._gate((tanh.inputs[0], 0))
-        readers = self._graph.readers(tanh.output)
+    def gru_or_plain(self, curve: Step) -> dict[str, _Gate] | None:
+        """If this is the tanh in `n = tanh(x + r * h)`, which `z` mixes with the state, or in `h = tanh(x + h)`."""
+        new = self._gate((curve.inputs[0], 0))
+        if not new.reset:
+            return {"h": new} if new.state and self._curved([new.state]) else None
+        readers = self._graph.readers(curve.output)
         near = [*readers, *(step for reader in readers for step in self._graph.readers(reader.output))]
         factors = [name for step in near if step.op == "Mul" for name in step.inputs]
         factors += [x for name in factors if self._graph.op(name) == "Sub" for x in self._graph.maker[name].inputs]
-        update = self._argument(tuple(factors), _SQUASHING)
-        return {"n": new, "r": self._gate(new.reset), "z": self._gate(update)} if new.reset else None
+        return {"n": new, "r": self._gate(new.reset), "z": self._gate(self._squashed(factors))}
 
-    def _argument(self, names: tuple[str, ...], ops: tuple[str, ...]) -> tuple[str, int] | None:
-        """The place that one of these ops reads to make one of these tensors."""
+    def _curved(self, names: Sequence[str]) -> _Place | None:
+        """The place that a tanh, or another such curve, reads to make one of these tensors."""
+        return self._argument(names, lambda step: step.inputs[0] if step.op in _CURVES else "")
+
+    def _squashed(self, names: Sequence[str]) -> _Place | None:
+        """The place that a sigmoid reads to make one of these tensors."""
+        return self._argument(names, lambda step: step.inputs[0] if step.op in _SQUASHING else self._hard(step))
+
+    def _argument(self, names: Sequence[str], argument_of: Callable[[Step], str]) -> _Place | None:
         for name, start in (self._origin(each, 0) for each in names if self._side.varies(each)):
-            if self._graph.op(name) in ops:
-                return self._graph.maker[name].inputs[0], start
+            if name in self._graph.maker and (argument := argument_of(self._graph.maker[name])):
+                return argument, start
         return None
 
-    def _origin(self, name: str, start: int) -> tuple[str, int]:
+    def _hard(self, step: Step) -> str:
+        """The `x` of a hard sigmoid that is written as `clip(a * x + b)`, if this step ends one."""
+        name = self._unclipped(step.output)
+        for op in ("Add", "Mul"):
+            if step.op not in _CLIPPING or self._graph.op(name) != op or len(self._graph.parents(name)) != 1:
+                return ""
+            (name,) = self._graph.parents(name)
+        return name
+
+    def _unclipped(self, name: str) -> str:
+        while self._graph.op(name) in _CLIPPING and len(parents := self._graph.parents(name)) == 1:
+            (name,) = parents
+        return name
+
+    def _origin(self, name: str, start: int) -> _Place:
         """The same place, before the steps that only cut the gates apart or pick an iteration."""
         side = self._side
         while side.varies(name) and self._graph.op(name) in MOVES - {"Concat"}:
@@ -128,12 +163,12 @@ class _GateReader:
             name, start = step.inputs[0], int(row[0])
         return name, start
 
-    def _gate(self, place: tuple[str, int] | None) -> _Gate:
+    def _gate(self, place: _Place | None) -> _Gate:
         if place is None:
             raise _NoCell
         gate = _Gate()
         self._add(gate, *place, gate.biases)
-        if len(gate.biases) + len(gate.late) > 2 or len(gate.late) > 1:
+        if len(gate.biases) + len(gate.late) > 2 or len(gate.late) > 1 or len(gate.peepholes) > 1:
             raise _NoCell
         return gate
 
@@ -146,9 +181,11 @@ class _GateReader:
         elif step and step.op == "Add":
             for each in step.inputs:
                 self._add(gate, each, start, biases)
-        elif step and step.op == "Mul" and not gate.reset and (reset := self._argument(step.inputs, _SQUASHING)):
+        elif step and step.op == "Mul" and not gate.reset and (reset := self._squashed(step.inputs)):
             gate.reset = reset
-            self._add(gate, step.inputs[bool(self._argument(step.inputs[:1], _SQUASHING))], start, gate.late)
+            self._add(gate, step.inputs[bool(self._squashed(step.inputs[:1]))], start, gate.late)
+        elif step and step.op == "Mul" and (peephole := next(filter(side.weights_in, step.inputs), None)):
+            self._add_fixed(gate, peephole, start, gate.peepholes)
         elif step and step.op in ("Einsum", "Gemm", "MatMul") and (layer := product_layer(side, step)):
             self._add_product(gate, layer, start, biases)
         else:
@@ -158,11 +195,21 @@ class _GateReader:
         side = self._side
         if (number := side.scalar(name)) is not None:
             gate.constant += number
+        elif summands := self._summands(name):
+            for summand in summands:
+                self._add_fixed(gate, summand, start, biases)
         elif len(side.weights_in(name)) == 1 and side.size(name) == side.shape(name)[-1] >= start + self.units:
             flat = side.define("Reshape", name, side.constant(np.array([-1])))
             biases.append(self._cut(flat, 0, start, self.units))
         else:
             raise _NoCell
+
+    def _summands(self, name: str) -> Sequence[str]:
+        """The two biases, if they are added to each other first: as two tensors, or as the two rows of one."""
+        step = self._side.graph.maker.get(name)
+        if step and step.op == "ReduceSum" and self._side.shape(step.inputs[0]) == (2, self._side.size(name)):
+            return [self._cut(step.inputs[0], 0, row, 1) for row in (0, 1)]
+        return step.inputs if step and step.op == "Add" else ()
 
     def _add_product(self, gate: _Gate, layer: Layer, start: int, biases: list[str]) -> None:
         side, term = self._side, layer.terms["kernel"]
@@ -175,6 +222,7 @@ class _GateReader:
         for part in self._graph.maker[layer.input].inputs if joined else [layer.input]:
             if self._comes_from(part, weights):
                 gate.h.append(self._cut(rows, 1, at, side.shape(part)[-1]))
+                gate.state, gate.reset = part, gate.reset or self._reset_of(part)
                 others = [(0, at), (at + side.shape(part)[-1], term.form[1])]
                 gate.x += [self._cut(rows, 1, low, high - low) for low, high in others if high > low]
                 break
@@ -185,6 +233,11 @@ class _GateReader:
             self._add_fixed(gate, layer.terms["bias"].name, start, biases)
             if gate.x[-1:] == [rows]:
                 biases.insert(0, biases.pop())
+
+    def _reset_of(self, state: str) -> _Place | None:
+        """The gate in `r * h`, for a GRU that resets before its product. An LSTM's `o * tanh(c)` has none."""
+        factors = self._graph.maker[state].inputs if self._graph.op(state) == "Mul" else ()
+        return None if self._curved(factors) else self._squashed(factors)
 
     def _comes_from(self, name: str, weights: set[str]) -> bool:
         """Whether a tensor is the state of the cell that has these weights."""

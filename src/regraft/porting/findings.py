@@ -9,7 +9,8 @@ from regraft.core.dtypes import dtype_name
 from regraft.core.transforms import Shape
 from regraft.porting.candidates import Candidates, Layers
 from regraft.porting.cells import find_cells
-from regraft.porting.kernel_layers import pads_time
+from regraft.porting.folding import with_folds
+from regraft.porting.kernel_layers import kernel_layer, pads_time
 from regraft.porting.layer_finder import find_layers
 from regraft.porting.layers import RECURRENT, Layer, weights_of
 from regraft.porting.matches import Match
@@ -29,6 +30,8 @@ class Found:
     """`transfers` are by the target's names. Those that are `sound` come from layers that read the source's values.
 
     reached   the target's weights that some input reached. `read` are the source's.
+    statistics  the target's buffers that a BatchNorm reads. Unlike its other buffers, they cannot be constants.
+    folded    the target's layers that have taken in a BatchNorm of the source.
     resized   for each table whose shapes differ, the source's and the target's.
     paddings  for each table of tokens whose sizes differ, the source's size by the target's. Some are of outputs too.
     inflation the mode in which kernels were inflated, if any were.
@@ -43,6 +46,8 @@ class Found:
     sound: set[str]
     reached: set[str]
     read: set[str]
+    statistics: set[str]
+    folded: list[str]
     resized: dict[str, tuple[Shape, Shape]]
     paddings: dict[int, int]
     padded_outputs: dict[int, int]
@@ -60,7 +65,7 @@ def search(source: Side, target: Side, inflation: str, habits: set[Hashable]) ->
     ours, theirs = source.trace, target.trace
     tolerance, cells = max(_tolerance(ours), _tolerance(theirs)), _cells(source, target)
     layers = Layers(target, find_layers(target, cells[1], bool(inflation)))
-    candidates = Candidates(source, find_layers(source, cells[0]), tolerance)
+    candidates = Candidates(source, with_folds(source, find_layers(source, cells[0]), layers.all), tolerance)
     decisions = Search(candidates, layers, tolerance, habits).decisions()
     padded = next((theirs.label(x.reader.output).layer for x in layers.all if pads_time(target, x)), "")
     inflation = inflation if inflation != "auto" else "center" if padded else "average"
@@ -71,6 +76,8 @@ def search(source: Side, target: Side, inflation: str, habits: set[Hashable]) ->
         sound={name for match in sound for name in _names(target, match.target)},
         reached=_file_names(target),
         read=_file_names(source),
+        statistics={name for x in layers.all if "variance" in x.terms for name in _names(target, x)},
+        folded=[theirs.label(x.target.reader.output).layer for x in (*sound, *unsound) if x.folds],
         resized=transfers.resized,
         paddings=paddings,
         padded_outputs={a: b for a, b in paddings.items() if a in _widths(theirs) and b in _widths(ours)},
@@ -102,10 +109,13 @@ def merged(old: Found, new: Found) -> Found:
 
 
 def _cells(*sides: Side) -> list[list[Layer]]:
-    """Those of each side, if both are known to be recurrent. Otherwise their steps are better matched one by one."""
+    """Those of each side for which the other has a recurrent layer of that size. Others are matched step by step."""
     cells = [find_cells(side) for side in sides]
-    has_op = (any(step.op in RECURRENT for step in side.graph.steps) for side in sides)
-    return cells if all(map(any, zip(cells, has_op, strict=True))) else [[] for _ in sides]
+    ops = [[kernel_layer(side, step, False) for step in side.graph.steps if step.op in RECURRENT] for side in sides]
+    ours, theirs = (
+        {layer.key for layer in (*written, *whole) if layer} for written, whole in zip(cells, ops, strict=True)
+    )
+    return [[cell for cell in written if cell.key in ours & theirs] for written in cells]
 
 
 def _tolerance(trace: Trace) -> float:

@@ -6,7 +6,7 @@ their roles.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from regraft.core.transforms import Shape
@@ -33,6 +33,7 @@ class Layer:
     forget_bias   what is added to the forget gate, beside its bias.
     lone_biases   for each gate, whether it has one bias in place of two.
     optional  the roles that keep their own values, if the source has none for them.
+    folded    a kernel and a bias that do the work of all its terms, if the other network needs those.
     """
 
     kind: Kind
@@ -50,6 +51,7 @@ class Layer:
     forget_bias: float = 0
     lone_biases: tuple[bool, ...] = ()
     optional: frozenset[str] = frozenset()
+    folded: dict[str, Term] = field(default_factory=dict)
     name: str = ""
 
     @property
@@ -67,6 +69,14 @@ class Layer:
     @property
     def is_optional(self) -> bool:
         return self.optional == self.terms.keys()
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is a kernel and a bias, with no norm."""
+        return self.terms.keys() == {"kernel", "bias"}
+
+    def terms_for(self, target: "Layer") -> dict[str, Term]:
+        return self.folded if self.folded and target.is_bare else self.terms
 
     @property
     def is_lone(self) -> bool:

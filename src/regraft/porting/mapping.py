@@ -40,6 +40,7 @@ class WeightMapping:
 
 def mapping_of(found: Found, source: Source, target: Source, parameters: Collection[str]) -> WeightMapping:
     """`parameters` are those of the target's tensors that are trained. Its other tensors may be constants."""
+    parameters = {*parameters, *found.statistics}
     missing = [name for name in _floats(target.weights) if name not in found.transfers]
     unreached = [name for name in missing if name not in found.reached]
     transfers = found.transfers | _guessed(found, source, target, missing, parameters)

@@ -41,6 +41,11 @@ class Match:
     def is_whole(self) -> bool:
         return len(self.sources) == 1 and np.array_equal(self.rows, np.arange(self.sources[0].channels))
 
+    @property
+    def folds(self) -> bool:
+        """Whether the target's kernel takes in a BatchNorm of the source."""
+        return any(source.terms_for(self.target) is source.folded for source in self.sources)
+
     def variants(self) -> list["Match"]:
         """The same, with the other ways in which a kernel's cells may lie."""
         window, theirs = self.target.window, self.sources[0].window
@@ -59,7 +64,7 @@ class Match:
     def homeless(self, role: str, fetch: Fetch, zero: float) -> Array | None:
         """A bias that the target has no place for. It is taken from a BatchNorm's mean, or added to a gate's bias."""
         if role == "mean" and "bias" not in self.target.terms:
-            roles = ["" if _is_folded(self.target, source) else "bias" for source in self.sources]
+            roles = ["" if _bias_is_shift(self.target, source) else "bias" for source in self.sources]
             return self._gathered(role, roles, fetch, zero)
         if role == "biases" and any(self.target.lone_biases) and (both := self.added(role, fetch, zero)) is not None:
             gates = both.reshape(2, len(self.target.lone_biases), -1)
@@ -82,7 +87,9 @@ class Match:
     def _gathered(self, role: str, roles: list[str], fetch: Fetch, zero: float) -> Array | None:
         form, result = self.target.terms[role].form, None
         for (source, places, rows), own in zip(self.parts(), roles, strict=True):
-            if (term := source.terms.get(own)) is None or (own != "kernel" and term.form[1:] != form[1:]):
+            if (term := source.terms_for(self.target).get(own)) is None or (
+                own != "kernel" and term.form[1:] != form[1:]
+            ):
                 continue
             array = term.read(fetch(term))
             array = array if self.is_whole else array[rows]
@@ -111,12 +118,12 @@ class Match:
         return kernel if self.columns is None else kernel[:, self.columns]
 
 
-def _is_folded(target: Layer, source: Layer) -> bool:
+def _bias_is_shift(target: Layer, source: Layer) -> bool:
     """Whether the source's bias is all that is left of a norm, so that it is the target's shift."""
-    return source.terms.keys() == {"kernel", "bias"} and "shift" in target.terms and "bias" not in target.terms
+    return source.is_bare and "shift" in target.terms and "bias" not in target.terms
 
 
 def _counterpart(role: str, target: Layer, source: Layer) -> str:
     if target.is_lone and source.is_lone:
         return next(iter(source.terms))
-    return "bias" if role == "shift" and _is_folded(target, source) else role
+    return "bias" if role == "shift" and _bias_is_shift(target, source) else role

@@ -6,7 +6,8 @@ a router picks experts. So the target gets the weights that were found, is recor
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from regraft.porting.stored_weights import StoredWeight
 from regraft.recipe.writer import Transfer
 from regraft.runtime.tracing.step_graph import StepGraph
 from regraft.runtime.tracing.trace import Trace
-from regraft.runtime.tracing.tracers import Traceable
+from regraft.runtime.tracing.tracers import GraphTracer, Traceable
 
 _MOST_ROUNDS = 64
 _MOST_FRUITLESS = 3  # rounds in a row, for a network that routes
@@ -48,6 +49,7 @@ class Rounds:
     seed: int
     inflation: str = ""
     habits: set[Hashable] = field(default_factory=set)
+    is_unrolled: bool = False
 
     def run(self, sample: Draw) -> Found:
         """`sample` has the user's inputs, if there are any."""
@@ -81,6 +83,9 @@ class Rounds:
             except NoRun as error:
                 errors.append(error)
                 continue
+            if _has_loops(traces[0]) and isinstance(self.source, GraphTracer) and not self.is_unrolled:
+                with suppress(NoRun):
+                    return replace(self, source=self.source.unrolled(), is_unrolled=True)._first(sample)
             results.append((comparison, draws, found := self._search(*traces)))
             if not found.stray or (found.starts_well and len(results) == 1):
                 return results[-1]
@@ -102,6 +107,11 @@ class Rounds:
         sizing = Sizing.of(self.source.inputs, self.source.inputs, {}, self.source.inputs, {})
         _, (trace, _) = _first_traces(comparison, sample, sizing)
         return {np.ndim(trace.value(name)) for name in trace.graph.outputs}
+
+
+def _has_loops(trace: Trace) -> bool:
+    """The search cannot see into a loop, so it needs such a source unrolled, as a recorded module always is."""
+    return any(step.op in ("Loop", "Scan") for step in trace.graph.steps)
 
 
 def _first_traces(comparison: Comparison, sample: Draw, sizing: Sizing) -> tuple[Iterator[Arrays], tuple[Trace, Trace]]:

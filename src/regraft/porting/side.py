@@ -8,6 +8,7 @@ import numpy as np
 
 from regraft.core.dtypes import Array, is_float
 from regraft.core.errors import RegraftError
+from regraft.core.tensor import Tensor
 from regraft.core.transforms import Shape
 from regraft.graph.numpy_ops import REARRANGING
 from regraft.porting.stored_weights import StoredWeight
@@ -25,6 +26,7 @@ class Side:
     def __init__(self, trace: Trace, origins: Mapping[str, StoredWeight]) -> None:
         self.trace, self.graph = trace, copy.copy(trace.graph)
         self.graph.maker = dict(self.graph.maker)
+        self.graph.stored = self._stored = dict(self.graph.stored)
         self._constants: dict[str, Array] = {}
         self.origins = {name: origin for name, origin in origins.items() if name in self.graph.stored}
         self._weights: dict[str, tuple[str, ...]] = {name: (name,) for name in self.origins}
@@ -43,6 +45,12 @@ class Side:
         name = f"\0view {len(self.graph.maker)}"
         self.graph.maker[name] = Step(op, inputs, (name,), attrs)
         self._weights[name] = tuple(dict.fromkeys(weight for each in inputs for weight in self.weights_in(each)))
+        return name
+
+    def store(self, tensor: Tensor, origin: StoredWeight) -> str:
+        """A new weight, which the file does not hold as it is."""
+        name = f"\0weight {len(self.origins)}"
+        self._stored[name], self.origins[name], self._weights[name] = tensor, origin, (name,)
         return name
 
     def weights_in(self, name: str) -> tuple[str, ...]:

@@ -137,7 +137,7 @@ class TargetRun:
 
 def _is_complete(match: Match) -> bool:
     """Whether the layer does all that the source's do. Sums may be in another order, and other layers in two parts."""
-    theirs = {role for source in match.sources for role in source.terms} & {"scale", "variance"}
+    theirs = {role for source in match.sources for role in source.terms_for(match.target)} & {"scale", "variance"}
     slopes = {layer.reader.op == "PRelu" for layer in (match.target, *match.sources)}
     return not match.target.is_lone and len(slopes) == 1 and theirs <= match.target.terms.keys()
 
