@@ -137,6 +137,12 @@ def test_every_name_of_a_tied_tensor_gets_the_table(files, source, tmp_path):
     assert all(np.array_equal(got[name], want[name]) for name in want)
 
 
+def test_variables_of_a_layer_with_no_name(saved, tmp_path):
+    source = filled({"/vars/0": (4,), "/vars/1": (4,)})
+    _, got = ported(saved("in.npz", source), saved("like.npz", filled({"weight": (4,), "bias": (4,)})), tmp_path)
+    assert np.array_equal(got["weight"], source["/vars/0"]) and np.array_equal(got["bias"], source["/vars/1"])
+
+
 def test_an_untied_source_does_not_fit_a_tied_target(files, tmp_path):
     result, got = ported(files / "untied.pt", files / "fresh_tied.pt", tmp_path)
     assert {"tokens.weight", "head.weight"} <= set(result.ambiguous)

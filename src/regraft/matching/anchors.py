@@ -28,7 +28,7 @@ def mates(layers: Sequence[Layer]) -> dict[Layer, Layer]:
     for norm in filter(_may_name_a_mate, layers):
         name, (width,) = norm.name, norm.signature[1]
         numbers = name.numbers
-        if name.parts[-1].numbers and name.series[-1] in ((), ("layer", "with", "weights")):
+        if name.parts[-1].numbers and name.own_words in ((), ("layer", "with", "weights")):
             numbers = (*numbers[:-1], numbers[-1] - 1)
         namesakes = addresses.get((numbers, name.meanings), [])
         before = [layer for layer in namesakes if layer.shape[0] == width]

@@ -114,8 +114,12 @@ class Name:
         return self.parts[-1].text.lower() if self.parts else ""
 
     @property
+    def own_words(self) -> tuple[str, ...]:
+        return self.parts[-1].words if self.parts else ()
+
+    @property
     def is_of_a_table(self) -> bool:
-        return bool(self.parts) and not _OF_A_TABLE.isdisjoint(meanings_of(self.parts[-1].words))
+        return not _OF_A_TABLE.isdisjoint(meanings_of(self.own_words))
 
     def inside(self, part: str) -> "Name":
         return Name(f"{self.text}/{part}", self.path and f"{self.path}/{part}")

@@ -64,7 +64,7 @@ def _keras(bundle: Bundle) -> dict[str, StandardLayout]:
 def _fused_gates(bundle: Bundle) -> int:
     """How many gates a cell of TensorFlow 1 has, or 0 if this is none."""
     rows, columns = bundle.shapes[WEIGHT]
-    words = set(bundle.name.series[-1]) if bundle.name.series else set()
+    words = set(bundle.name.own_words)
     gates = 4 if {"lstm", "cell"} <= words else int({"basic", "rnn", "cell"} <= words)
     return gates if gates and columns % gates == 0 and rows > columns // gates else 0
 

@@ -152,7 +152,7 @@ def _by_place(
             yield Bundle(Name(tensor), positions[tensor], {WEIGHT: tensor}, {WEIGHT: shape})
         return
     bundle = Bundle(name, positions[names[0]], spelling="kernel" if keras else "blob", doubt=doubt)
-    if keras and len(names) == 1 and len(shapes[0]) == 2 and not {"dense", "cell"} & set(name.series[-1]):
+    if keras and len(names) == 1 and len(shapes[0]) == 2 and not {"dense", "cell"} & set(name.own_words):
         bundle.spelling = "embeddings" if "embedding" in name.meanings else "variable"
     for role, tensor in zip(roles, names, strict=False):
         bundle.add(role, tensor, weights[tensor].shape)
@@ -165,10 +165,10 @@ def _keras_roles(name: Name, shapes: list[Shape]) -> tuple[tuple[str, ...], str]
     if set(ranks) == {1}:
         if len(ranks) == 3:
             return (BIAS, MEAN, VARIANCE), "the first of three variables may be gamma or beta"
-        if len(ranks) == 2 and "batch" in name.series[-1]:
+        if len(ranks) == 2 and "batch" in name.own_words:
             return (MEAN, VARIANCE), ""
         return (WEIGHT, BIAS, MEAN, VARIANCE), ""
-    if ranks[:2] == [2, 2] and shapes[0][1] == shapes[1][1] and "cell" in name.series[-1]:
+    if ranks[:2] == [2, 2] and shapes[0][1] == shapes[1][1] and "cell" in name.own_words:
         return (WEIGHT, HIDDEN, BIAS), ""
     if len(ranks) > 1 and ranks[0] == ranks[1] > 2:
         return (WEIGHT, POINTWISE, BIAS), ""
