@@ -1,6 +1,6 @@
 """One search of a pair of traces, and what it found."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -30,7 +30,7 @@ class Found:
     """`transfers` are by the target's names. Those that are `sound` come from layers that read the source's values.
 
     reached   the target's weights that some input reached. `read` are the source's.
-    statistics  the target's buffers that a BatchNorm reads. Unlike its other buffers, they cannot be constants.
+    statistics  the target's tensors in layers with a BatchNorm. Unlike other buffers, those cannot be constants.
     folded    the target's layers that have taken in a BatchNorm of the source.
     resized   for each table whose shapes differ, the source's and the target's.
     paddings  for each table of tokens whose sizes differ, the source's size by the target's. Some are of outputs too.
@@ -73,14 +73,14 @@ def search(source: Side, target: Side, inflation: str, habits: set[Hashable]) ->
     transfers, paddings = Transfers(source, target, inflation), dict(_paddings(decisions))
     return Found(
         transfers=transfers.of([*sound, *unsound]),
-        sound={name for match in sound for name in _names(target, match.target)},
+        sound=_names(target, (match.target for match in sound)),
         reached=_file_names(target),
         read=_file_names(source),
-        statistics={name for x in layers.all if "variance" in x.terms for name in _names(target, x)},
+        statistics=_names(target, (layer for layer in layers.all if "variance" in layer.terms)),
         folded=[theirs.label(x.target.reader.output).layer for x in (*sound, *unsound) if x.folds],
         resized=transfers.resized,
         paddings=paddings,
-        padded_outputs={a: b for a, b in paddings.items() if a in _widths(theirs) and b in _widths(ours)},
+        padded_outputs=_of_outputs(paddings, ours, theirs),
         inflation=inflation,
         padded_in_time=padded,
         stray=next((theirs.label(_end(x, theirs)).layer for x in decisions if x.error), ""),
@@ -124,12 +124,16 @@ def _tolerance(trace: Trace) -> float:
     return max([_TOLERANCE, *(_COARSE.get(dtype, 0) for dtype in dtypes)])
 
 
+def _of_outputs(paddings: dict[int, int], source: Trace, target: Trace) -> dict[int, int]:
+    return {padded: size for padded, size in paddings.items() if padded in _widths(target) and size in _widths(source)}
+
+
 def _widths(trace: Trace) -> set[int]:
     return {size for name in trace.graph.outputs for size in np.shape(trace.value(name))[-1:]}
 
 
-def _names(side: Side, layer: Layer) -> Iterator[str]:
-    return (side.origins[weight].name for weight in weights_of(side, layer))
+def _names(side: Side, layers: Iterable[Layer]) -> set[str]:
+    return {side.origins[weight].name for layer in layers for weight in weights_of(side, layer)}
 
 
 def _end(decision: Decision, trace: Trace) -> str:

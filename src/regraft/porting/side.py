@@ -12,12 +12,11 @@ from regraft.core.tensor import Tensor
 from regraft.core.transforms import Shape
 from regraft.graph.numpy_ops import REARRANGING
 from regraft.porting.stored_weights import StoredWeight
-from regraft.runtime.tracing.step_graph import RESHAPING, Step
+from regraft.runtime.tracing.step_graph import BLIND, RESHAPING, Step
 from regraft.runtime.tracing.trace import Trace
 
 _COPIES = frozenset(["Cast", "Dropout", "Identity"])
 MOVES = frozenset(REARRANGING) | RESHAPING
-_BLIND = frozenset(["Shape", "Size"])
 
 
 class Side:
@@ -32,7 +31,7 @@ class Side:
         self._weights: dict[str, tuple[str, ...]] = {name: (name,) for name in self.origins}
         self._shapes: dict[str, Shape] = {}
         for step in self.graph.steps:
-            if step.output not in self.graph.varying and step.op not in _BLIND:
+            if step.output not in self.graph.varying and step.op not in BLIND:
                 found = tuple(dict.fromkeys(weight for name in step.inputs for weight in self.weights_in(name)))
                 self._weights.update(dict.fromkeys(filter(None, step.outputs), found))
 
