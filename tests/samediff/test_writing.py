@@ -11,6 +11,7 @@ from regraft.formats.samediff.schema import Kind
 from regraft.formats.samediff.writing.registry import WRITERS
 from tests.samediff import graphs
 from tests.samediff.helpers import assert_agree, cases, onnx_file, unpack
+from tests.tensorflow.graphs import node, placeholder, write
 from tools.nd4j.driver import Nd4jError
 
 BRANCHES = """g (float[2] x, bool flag) => (float[2] y, float[2] z) {
@@ -183,3 +184,28 @@ def test_a_model_past_the_limit_is_refused_before_writing(monkeypatch, tmp_path)
 def test_the_same_model_gives_the_same_bytes(tmp_path):
     path = unpack("frozen-dynamic-rnn", tmp_path)[0]
     assert written(path).read_bytes() == written(path).read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("op", "indices"),
+    [
+        ("Gather(x, i)", [0, 3]),
+        ("Gather(x, i)", [0, -4]),
+        ("GatherND(x, i)", [[0, 2]]),
+        ("GatherElements<axis = 1>(x, i)", [[0, 2]]),
+        ("ScatterND(x, i, x)", [[0], [1], [3]]),
+    ],
+)
+def test_an_index_out_of_range_stops_the_run(op, indices, run, tmp_path):
+    sizes, rank = ", ".join(map(str, np.shape(indices))), "A" if op.startswith("GatherND") else "A, B"
+    path = written(onnx_file(tmp_path, f"g (float[3, 2] x, int64[{sizes}] i) => (float[{rank}] y) {{ y = {op} }}"))
+    x = np.ones((3, 2), np.float32)
+    assert run(path, {"x": x, "i": np.zeros_like(indices)}, ["y"])["y"].all()
+    with pytest.raises((Nd4jError, regraft.RegraftError), match="indices in range|the run failed"):
+        run(path, {"x": x, "i": np.int64(indices)}, ["y"])
+
+
+def test_a_negative_index_stops_the_run_where_tensorflow_stops(run, tmp_path):
+    graph = write(tmp_path, placeholder("x", 3), placeholder("i", 2, dtype="INT32"), node("y", "Gather", "x", "i"))
+    with pytest.raises((Nd4jError, regraft.RegraftError), match="indices in range|the run failed"):
+        run(written(graph), {"x": np.ones(3, np.float32), "i": np.int32([0, -1])}, ["y"])

@@ -12,14 +12,17 @@ from regraft.core.errors import RegraftError
 from regraft.core.op_tables import F, registering
 from regraft.core.request import Shape
 from regraft.formats.samediff.writing.program import FIX_THE_INPUTS, Var
-from regraft.graph.common import Attributes, attributes_of, dtype_of, shape_of
+from regraft.graph.common import Attributes, Hints, attributes_of, dtype_of, layer_of, shape_of
 
 WRITERS: dict[str, Callable[..., Var | Sequence[Var]]] = {}
 
 
 @dataclass(frozen=True)
 class OnnxNode:
-    """An ONNX node. The type is its first result's, which on the axes in `kept` has its first input's sizes."""
+    """An ONNX node, with the hints of its layer.
+
+    `dtype` and `inferred` are those of its first result, which on the axes in `kept` has its first input's sizes.
+    """
 
     op: str
     attrs: Attributes
@@ -27,6 +30,7 @@ class OnnxNode:
     dtype: DType
     inferred: Shape | None
     kept: frozenset[int]
+    hints: Hints
 
     @classmethod
     def of(cls, node: ir.Node) -> "OnnxNode":
@@ -34,7 +38,8 @@ class OnnxNode:
         pairs = zip(() if x is None else x.shape or (), y.shape or (), strict=False)
         kept = {axis for axis, (a, b) in enumerate(pairs) if a == b and (isinstance(a, int) or a.value is not None)}
         dtype = np.dtype(np.float32) if dtype_of(y) == np.float16 else dtype_of(y)
-        return cls(node.op_type, attributes_of(node), len(node.outputs), dtype, shape_of(y), frozenset(kept))
+        attrs, hints = attributes_of(node), layer_of(node).hints
+        return cls(node.op_type, attrs, len(node.outputs), dtype, shape_of(y), frozenset(kept), hints)
 
     @property
     def shape(self) -> Shape:

@@ -1,4 +1,4 @@
-"""Slicing, gathering and scattering. ND4J does not count negative indices from the end, so they are added up here."""
+"""Slicing, gathering and scattering. ND4J neither counts a negative index from the end nor checks any index."""
 
 import math
 
@@ -61,34 +61,42 @@ def _from_front(sd: Program, indices: Var, sizes: Var) -> Var:
     return sd.binary("add", indices, sd.binary("multiply", sd.cast(sd.binary("less", indices, 0), INT64), sizes))
 
 
+def _checked_indices(sd: Program, node: OnnxNode, indices: Var, sizes: Var) -> Var:
+    """Counted from the front. One that is out of range stops the run, where ND4J would use whatever memory it hit."""
+    refuses_negative = indices.tensor is None and node.hints.get("refuses_negative")
+    places = sd.cast(indices, INT64) if refuses_negative else _from_front(sd, indices, sizes)
+    if places.tensor is not None and sizes.tensor is not None:
+        known = places.known("the indices")
+        if ((known < 0) | (known >= sizes.known("the sizes"))).any():
+            raise RegraftError("an index is out of range")
+        return places
+    inside = sd.binary("boolean_and", sd.binary("greater_equal", places, 0), sd.binary("less", places, sizes))
+    return sd.checked(places, sd.reshape(inside, [None]), f"{sd.scope} has its indices in range")
+
+
 @writes("Gather")
 def gather(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     axis = node.attr("axis", 0) % x.rank
-    flat = _from_front(sd, sd.reshape(indices, [None]), sd.vector([sd.size(x, axis)]))
-    if flat.tensor is not None and x.sizes[axis] is not None:
-        if not 0 <= (known := flat.known("the indices")).min() <= known.max() < x.size(axis):
-            raise RegraftError(f"an index lies outside an axis of {x.size(axis)}")
-        y = sd.take(x, known.tolist(), axis)
-    else:
-        y = sd.gather(x, flat, axis)
+    flat = _checked_indices(sd, node, sd.reshape(indices, [None]), sd.vector([sd.size(x, axis)]))
+    y = sd.gather(x, flat, axis) if flat.tensor is None else sd.take(x, flat.known("the indices").tolist(), axis)
     if indices.rank == 1:
         return y
     sizes = [sd.size(x, i) for i in range(x.rank)]
     return sd.reshape(y, [*sizes[:axis], *(sd.size(indices, i) for i in range(indices.rank)), *sizes[axis + 1 :]])
 
 
-def _rows(sd: Program, x: Var, indices: Var, first: int = 0) -> Var:
+def _rows(sd: Program, node: OnnxNode, x: Var, indices: Var, first: int = 0) -> Var:
     """Tuples of indices into the axes from `first` on, as positions among those axes flattened."""
     sizes = [x.size(axis) for axis in range(first, first + indices.size(-1))]
     strides = sd.constant([math.prod(sizes[i + 1 :]) for i in range(len(sizes))])
-    scaled = sd.binary("multiply", _from_front(sd, indices, sd.constant(sizes)), strides)
+    scaled = sd.binary("multiply", _checked_indices(sd, node, indices, sd.constant(sizes)), strides)
     return sd.reduce("reduce_sum", scaled, [-1])
 
 
 @writes("GatherND")
 def gather_nd(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     batch = node.attr("batch_dims", 0)
-    depth, rows = batch + indices.size(-1), _rows(sd, x, indices, batch)
+    depth, rows = batch + indices.size(-1), _rows(sd, node, x, indices, batch)
     if batch:
         count, each = (math.prod(map(x.size, axes)) for axes in (range(batch), range(batch, depth)))
         rows = sd.binary("add", sd.reshape(rows, [count, None]), sd.constant(np.arange(count)[:, None] * each))
@@ -102,7 +110,8 @@ def gather_nd(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
 def gather_elements(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
     axis, sizes, shape = node.attr("axis", 0) % x.rank, list(map(x.size, range(x.rank))), indices.sizes
     grid = np.indices([1 if i == axis else indices.size(i) for i in range(x.rank)])
-    along = sd.binary("multiply", _from_front(sd, indices, sd.constant(sizes[axis])), math.prod(sizes[axis + 1 :]))
+    places = _checked_indices(sd, node, indices, sd.constant(sizes[axis]))
+    along = sd.binary("multiply", places, math.prod(sizes[axis + 1 :]))
     positions = sd.binary("add", along, sd.constant(np.ravel_multi_index(tuple(grid), sizes)))
     return sd.reshape(sd.gather(sd.reshape(x, [None]), sd.reshape(positions, [None]), 0), shape)
 
@@ -111,7 +120,7 @@ def gather_elements(sd: Program, node: OnnxNode, x: Var, indices: Var) -> Var:
 def scatter_nd(sd: Program, node: OnnxNode, x: Var, indices: Var, updates: Var) -> Var:
     if (reduction := node.attr("reduction", "none")) not in ("none", "add", "mul", "max", "min") or x.dtype == BOOL:
         raise RegraftError(f"ND4J cannot scatter {x.dtype} with the reduction {reduction}")
-    depth, rows = indices.size(-1), sd.reshape(_rows(sd, x, indices), [None])
+    depth, rows = indices.size(-1), sd.reshape(_rows(sd, node, x, indices), [None])
     table = sd.regroup(x, [range(depth), range(depth, x.rank)])
     new = sd.regroup(updates, [range(indices.rank - 1), range(indices.rank - 1, updates.rank)])
     op, rows = ("scatter_nd_update", sd.unsqueeze(rows, [1])) if reduction == "none" else (f"scatter_{reduction}", rows)
