@@ -201,11 +201,11 @@ def test_an_index_out_of_range_stops_the_run(op, indices, run, tmp_path):
     path = written(onnx_file(tmp_path, f"g (float[3, 2] x, int64[{sizes}] i) => (float[{rank}] y) {{ y = {op} }}"))
     x = np.ones((3, 2), np.float32)
     assert run(path, {"x": x, "i": np.zeros_like(indices)}, ["y"])["y"].all()
-    with pytest.raises((Nd4jError, regraft.RegraftError), match="indices in range|the run failed"):
+    with pytest.raises((Nd4jError, regraft.RegraftError), match=r"indices in range|the run failed"):
         run(path, {"x": x, "i": np.int64(indices)}, ["y"])
 
 
 def test_a_negative_index_stops_the_run_where_tensorflow_stops(run, tmp_path):
     graph = write(tmp_path, placeholder("x", 3), placeholder("i", 2, dtype="INT32"), node("y", "Gather", "x", "i"))
-    with pytest.raises((Nd4jError, regraft.RegraftError), match="indices in range|the run failed"):
+    with pytest.raises((Nd4jError, regraft.RegraftError), match=r"indices in range|the run failed"):
         run(written(graph), {"x": np.ones(3, np.float32), "i": np.int32([0, -1])}, ["y"])

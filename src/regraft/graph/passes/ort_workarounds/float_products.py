@@ -13,7 +13,7 @@ from regraft.graph.passes.quantisation import in_arithmetic
 
 
 def may_round_activations(node: ir.Node) -> bool:
-    if node.op_type not in ("Gemm", "MatMul") or node.attributes.get_int("transB", 0):
+    if node.op_type not in ("Gemm", "MatMul") or attributes_of(node).get("transB"):
         return False
     has_quantised_weights = tensor_of(argument_of(node.inputs[1], "DequantizeLinear")) is not None
     return has_quantised_weights and made_by(node.inputs[0], "DequantizeLinear") is None
