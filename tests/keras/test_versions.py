@@ -73,6 +73,19 @@ def test_older_weights_do_not_change_the_version_of_a_json(tmp_path):
     np.testing.assert_allclose(y, ONES["x"] / 6 + 0.5, rtol=1e-6)
 
 
+def test_a_wrapped_layer_of_keras_1_takes_the_layout_of_the_model(tmp_path):
+    def each_frame(name, source, kind, **config):
+        return layer(name, "TimeDistributed", source, layer=layer(f"{name}_inner", kind, **config))
+
+    enlarged = each_frame("enlarged", "x", "UpSampling2D", size=[2, 2])
+    pooled = each_frame("pooled", "enlarged", "MaxPooling2D", pool_size=[1, 2], dim_ordering="th")
+    x = np.arange(12, dtype=np.float32).reshape(1, 1, 2, 3, 2)
+    y = regraft.load(functional(tmp_path, enlarged, pooled, shape=x.shape, version="1.2.2")).run(x)["pooled"]
+    np.testing.assert_array_equal(y, x.repeat(2, axis=3))
+    with pytest.raises(RegraftError, match="data_format"):
+        regraft.load(functional(tmp_path, enlarged, shape=x.shape, version="1.2.2")).run(x)
+
+
 def as_json(found, **stated):
     """The config and the weights of a `.keras`, as `to_json` and `save_weights` write them."""
     folder = found.paths[0].parent

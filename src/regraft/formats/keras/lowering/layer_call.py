@@ -93,6 +93,9 @@ class LayerCall:
     @property
     def layout(self) -> Layout:
         given = self.choice("data_format", "channels_last", "channels_first", None)
+        if given is None and not self.version.since(2, 1):
+            remedy = 'add "data_format": "channels_last" or "channels_first" to its config'
+            raise RegraftError("Keras did not save where its channels are, and no other layer shows it", remedy)
         return CHANNELS_FIRST if given == "channels_first" else CHANNELS_LAST
 
     def sizes(self, key: str, count: int, default: int | None = None, lowest: int = 1) -> tuple[int, ...]:

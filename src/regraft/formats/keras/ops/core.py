@@ -142,11 +142,12 @@ def _rate(layer: LayerCall) -> float:
 @keras_layer("Dropout", "SpatialDropout1D", "SpatialDropout2D", "SpatialDropout3D")
 def dropout(g: Builder, layer: LayerCall, x: Value) -> Value:
     """A call with `training=True` stays random, as Monte Carlo dropout needs."""
-    rate, shape, layout = _rate(layer), layer.attr("noise_shape", None), layer.layout
+    rate, shape = _rate(layer), layer.attr("noise_shape", None)
+    layer.ignore("data_format")
     if not layer.training or not 0 < rate < 1:
         return g.op("Dropout", x, rate) if layer.op == "Dropout" and not shape and 0 < rate < 1 else x
     if layer.op != "Dropout":
-        channels = layout.reorder(range(g.rank(x)))[1]
+        channels = layer.layout.reorder(range(g.rank(x)))[1]
         shape = [None if axis in (0, channels) else 1 for axis in range(g.rank(x))]
     sizes = [own if size is None else size for own, size in zip(g.sizes(x), shape or g.shape(x), strict=True)]
     draws = Term(g, g.op("RandomUniformLike", g.op("Expand", g.constant(0.0), g.ints(sizes))))

@@ -111,7 +111,7 @@ def _run_cells(
         _check_stack(layer, has_states=has_given or shows_states, is_masked=steps is not None)
     for index, settings in enumerate(cells):
         cell = (ConvolutionCell if settings.op.startswith("Conv") else DenseCell)(g, settings, xs)
-        names = [f"{layer.state_name}/{letter}{index or ''}" for letter in cell.state_names]
+        names = _state_names(layer, cell, index)
         first: Sequence[Value | None] = _next_states(cell, given) if has_given else [None] * len(names)
         first = _kept_states(g, cell, names, first) if stateful else first
         xs, *states = cell.run(first, steps.lengths if steps and shows_states and len(names) > 1 else None)
@@ -124,6 +124,11 @@ def _run_cells(
         raise RegraftError("it is given more states than it has")
     repeats_state = steps and first[0] is not None and _repeats_state(layer)
     return xs, states[0], last, starts[0] if repeats_state else cell.zeros()
+
+
+def _state_names(layer: LayerCall, cell: Cell, index: int) -> list[str]:
+    """`index` is the cell's place in its stack."""
+    return [f"{layer.state_name}/{letter}{index or ''}" for letter in cell.state_names]
 
 
 def _kept_states(g: Builder, cell: Cell, names: Sequence[str], given: Sequence[Value | None]) -> list[Value]:

@@ -26,6 +26,7 @@ def read_network(text: bytes, stored: Stored, weights: Weights) -> KerasNetwork:
                 f"the graph of its model, a {model.class_name}, is in Python code that the file does not hold",
                 "in Keras, `model.export('folder')` writes a SavedModel, which regraft runs",
             )
+        keras1.fill_in_layouts(model)
         return KerasNetwork(model, version, assign_weights(model, stored, weights, version))
 
 
@@ -56,7 +57,6 @@ def _add_graph(model: Layer, entries: list[Json], build_config: dict[str, Json],
     else:
         ends = model.config.pop("input_layers"), model.config.pop("output_layers")
         model.graph = wiring.functional(layers, [entry["inbound_nodes"] for entry in entries], *ends, version)
-    keras1.fill_in_layouts(model.graph)
 
 
 def _add_parts(layer: Layer, version: Version) -> None:

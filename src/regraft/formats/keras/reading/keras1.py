@@ -2,7 +2,7 @@
 
 import re
 
-from regraft.formats.keras.reading.network import Json, LayerGraph, Output, leaves
+from regraft.formats.keras.reading.network import Json, Layer, Output, leaves
 
 _CLASSES = {
     "AtrousConvolution1D": "Conv1D",
@@ -56,19 +56,23 @@ def upgraded(class_name: str, old: dict[str, Json]) -> tuple[str, dict[str, Json
     return op, config
 
 
-def fill_in_layouts(graph: LayerGraph) -> None:
+def fill_in_layouts(layer: Layer, around: Json = None) -> None:
     """Until early Keras 2, several layers did not save their layout, which was a setting of the user's machine.
 
-    Such a layer takes that of the layers before it, or else that of the model's first layer that has one.
+    Such a layer takes that of the layers before it, or else that of the nearest model around it that shows one.
     """
-    layers = graph.layers.values()
-    usual = next((layer.config["data_format"] for layer in layers if "data_format" in layer.config), None)
+    if _HAS_LAYOUT.fullmatch(layer.op) and not layer.is_custom:
+        layer.config.setdefault("data_format", around)
     layouts: dict[str, Json] = {}
-    for layer in layers:
-        before = (layouts.get(x.layer) for call in layer.calls for x in leaves(call.args, Output))
-        layouts[layer.name] = layer.config.get("data_format") or next(filter(None, before), None)
-        if _HAS_LAYOUT.fullmatch(layer.op) and not layer.is_custom:
-            layer.config.setdefault("data_format", layouts[layer.name] or usual)
+    usual = _first_layout(layer) or around
+    for child in layer.children:
+        read = (layouts.get(x.layer) for call in child.calls for x in leaves(call.args, Output))
+        layouts[child.name] = _first_layout(child) or next(filter(None, read), None)
+        fill_in_layouts(child, layouts[child.name] or usual)
+
+
+def _first_layout(layer: Layer) -> Json:
+    return next(filter(None, (each.config.get("data_format") for each in layer.walk())), None)
 
 
 def _padding(op: str, given: Json) -> Json:

@@ -5,6 +5,7 @@ five TensorFlows states the same one. The config's keys then narrow down the rel
 """
 
 import re
+from dataclasses import replace
 
 from regraft.core.errors import RegraftError
 from regraft.formats.keras.reading.network import Release, Version
@@ -50,13 +51,18 @@ def version_of(stated: str, config: bytes, stored: Stored) -> Version:
     if not releases:
         text, releases = "", _fitting(list(_RELEASES), config)
     releases = [x for x in releases if _fits_tensorflow(x, config)] or releases
+    return _with_weights(Version(tuple(releases), _described(text, releases)), stored)
+
+
+def _with_weights(version: Version, stored: Stored) -> Version:
+    """Add how the weights of an `.h5` are laid out, and which backend made them."""
     names = [name for group in (stored.groups or {}).values() for name in group]
     is_keras_1 = stored.version.startswith("1.") if stored.version else not any(map(_NAME_SINCE_KERAS_2.search, names))
     old_weights = stored.groups is not None and is_keras_1
     # TensorFlow's variables all have names like `kernel:0`. Keras 1 does not say which backend it had.
     unlike_tensorflow = bool(names) and not any(name.endswith(":0") for name in names)
     flips = stored.backend == "theano" or (old_weights and not stored.backend and unlike_tensorflow)
-    return Version(tuple(releases), _described(text, releases), old_weights, flips, flips and unlike_tensorflow)
+    return replace(version, old_weights=old_weights, flips=flips, on_theano=flips and unlike_tensorflow)
 
 
 def _stated_releases(text: str) -> list[Release]:
