@@ -80,7 +80,7 @@ def _stated_releases(text: str) -> list[Release]:
 
 
 def _fitting(releases: list[Release], config: bytes) -> list[Release]:
-    first, last, only_tf = next(rest for words, *rest in _TELLTALES if all(_has(config, word) for word in words))
+    _, first, last, only_tf = next(row for row in _TELLTALES if all(_has(config, word) for word in row[0]))
     return [x for x in releases if first <= x.keras[:2] <= last and (x.tensorflow or not only_tf)]
 
 
