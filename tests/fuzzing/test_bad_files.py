@@ -13,10 +13,12 @@ import pytest
 import regraft
 from regraft import RegraftError
 from regraft.compat.tensorpack import get_caffe_pb
+from regraft.wire.flatbuffer import Number
 from regraft.wire.pickling import Persistent, pickled
 from regraft.wire.unpickling import Call, Global
 from tests.fuzzing.targets import TARGETS
 from tests.models import save_onnx
+from tests.tflite import models as lite
 
 
 def zipped(members):
@@ -219,3 +221,18 @@ def test_half_a_surrogate_pair_in_a_recipe(tmp_path):
 def test_more_steps_than_the_stack_holds(tmp_path):
     with pytest.raises(RegraftError, match="nested too deeply"):
         ported(tmp_path, f"to = 'w'\nsteps = [{'{ transpose = [1, 0] },' * 1100}]")
+
+
+def test_a_tflite_variable_of_gigabytes(tmp_path):
+    tensors = [lite.tensor("state", [1 << 30, 5], fields={5: Number("B", 1)}), lite.tensor("y", [1 << 30, 5])]
+    path = lite.write(tmp_path / "a.tflite", (tensors, [], [1], [lite.operator(lite.RELU, [0], [1])]))
+    with pytest.raises(RegraftError, match="state of the huge shape"):
+        regraft.convert(path, output=tmp_path / "a.onnx")
+
+
+def test_a_weight_with_no_name(tmp_path):
+    values = "value { tensor { dtype: DT_FLOAT tensor_shape { dim { size: 1 } } float_val: 2 } }"
+    weight = f"node {{ name: 'w' op: 'Const' attr {{ key: 'value' {values} }} }}"
+    graph = f"node {{ name: 'x' op: 'Placeholder' }} {weight} node {{ name: 'y' op: 'Mul' input: 'x' input: 'w' }}"
+    path = written(tmp_path / "a.pbtxt", graph.replace("'w'", "''"))
+    assert regraft.load(path).run({"x": np.float32([3])})["y"].tolist() == [6]

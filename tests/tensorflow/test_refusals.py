@@ -34,7 +34,7 @@ def nested(depth):
         pytest.param(X + node("y", "Add", "x"), ["y (Add)"], id="too-few-inputs"),
         pytest.param(X + node("y", "Relu", "x", slope="f: 2"), ["y (Relu)", "slope"], id="unknown-attribute"),
         pytest.param(X + node("y", "Neg", "x").replace("input", "inptu"), ["line 2", "inptu"], id="misspelt-field"),
-        pytest.param((X + node("y", "Neg", "x"))[:-8], ["line 2", "cut short"], id="cut-text"),
+        pytest.param((X + node("y", "Neg", "x"))[:-8], ["line 2", "truncated"], id="cut-text"),
         pytest.param(
             LAYER + node("y", "Mine", "layer"), ["Mine (y)", "--fetch layer", "--plugin"], id="late-custom-op"
         ),

@@ -65,7 +65,7 @@ def graph(
     live = {*inputs.values(), *stored, *(value for node in main for value in node.outputs)}
     table = {name: value for name, value in names.items() if value in live}
 
-    chosen = edges | {value: fresh(origin_of(value).name) for value in stored if value.meta.get("origin")}
+    chosen = edges | {value: fresh(origin_of(value).name or "weight") for value in stored if value.meta.get("origin")}
     for name, value in table.items():
         if value not in chosen and value.const_value is None:
             chosen[value] = fresh(name)

@@ -8,6 +8,7 @@ from regraft.core.grid import Grid
 from regraft.core.request import Shape
 from regraft.core.tensor import Tensor
 
+FILL_LIMIT = 512 << 20  # a sparse tensor or a variable may hold few values or none, and declare any shape
 FLEX = "Flex"  # begins the name of a custom op that is one of TensorFlow's
 AUDIO_OPS = ("AudioSpectrogram", "Mfcc")  # these two of TensorFlow's keep their names
 

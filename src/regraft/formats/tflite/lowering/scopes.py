@@ -1,12 +1,14 @@
 """The nodes that subgraphs are inlined into, and what one call of a subgraph knows while that is done."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
-from regraft.formats.tflite.network import Operator, Subgraph, TensorInfo
+from regraft.core.text import bytes_text, shape_text
+from regraft.formats.tflite.network import FILL_LIMIT, Operator, Subgraph, TensorInfo
 from regraft.graph.assembly import Namer
 
 MAX_INLINED_NODES = 500_000
@@ -30,6 +32,15 @@ def misfit(op: Operator, reason: str) -> RegraftError:
 
 def only_refs(operands: Iterable[Operand]) -> list[Ref]:
     return [x for x in operands if isinstance(x, Ref)]
+
+
+def _lack_of_values(tensor: TensorInfo) -> str:
+    """Why a tensor that no op makes cannot be a constant. A variable with no values is filled with zeros."""
+    if tensor.dtype is None or (tensor.values is None and not tensor.is_variable and 0 not in tensor.allocated):
+        return "no op makes it, and it has no values"
+    if tensor.values is None and math.prod(tensor.allocated) * tensor.dtype.itemsize > FILL_LIMIT:
+        return f"it is state of the huge shape {shape_text(tensor.allocated)}, which is over {bytes_text(FILL_LIMIT)}"
+    return ""
 
 
 class NodeTable:
@@ -65,9 +76,7 @@ class NodeTable:
         """One node outside all branches and loops, however often the tensor's subgraph is called."""
         if tensor not in self.stored:
             name = tensor.name if tensor in self.named else self.fresh(tensor.name)
-            has_values = tensor.values is not None or tensor.is_variable or 0 in tensor.allocated
-            missing = "" if has_values and tensor.dtype is not None else "no op makes it, and it has no values"
-            problem = tuple(filter(None, [tensor.problem or missing]))
+            problem = tuple(filter(None, [tensor.problem or _lack_of_values(tensor)]))
             self.stored[tensor] = self.add(Node(name, "Const", attrs={"value": tensor.values}, problem=problem))
             self.tensors[Ref(name)] = tensor
         return self.stored[tensor]

@@ -12,10 +12,9 @@ from regraft.core.dtypes import STRING, Array, DType, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
+from regraft.formats.tflite.network import FILL_LIMIT
 from regraft.formats.tflite.reading.schema import INDEX_TYPES, PACKED_TYPES, DimensionSlot, SparsitySlot
 from regraft.wire.flatbuffer import Malformed, Table
-
-DENSE_LIMIT = 512 << 20  # a sparse tensor may list one value, and declare any shape
 
 
 @dataclass(frozen=True)
@@ -88,10 +87,10 @@ def sparse_constant(data: Bytes, kind: str, shape: tuple[int, ...], sparsity: Ta
     if kind == "string" or kind in PACKED_TYPES:
         raise RegraftError(f"a sparse tensor of {kind} is not supported")
     dtype = dtype_named(kind)
-    if math.prod(shape) * dtype.itemsize > DENSE_LIMIT:
+    if math.prod(shape) * dtype.itemsize > FILL_LIMIT:
         raise RegraftError(
             f"a sparse tensor declares the huge shape {shape_text(shape)}",
-            f"at most {bytes_text(DENSE_LIMIT)} are filled in for one",
+            f"at most {bytes_text(FILL_LIMIT)} are filled in for one",
         )
     levels, values = _levels(data.path, shape, sparsity), dense_constant(data, kind, (data.size // dtype.itemsize,))
 
