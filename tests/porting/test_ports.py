@@ -63,6 +63,7 @@ TWINS = {
     "hard_gates_with_peepholes_and_a_clip": "reorder concat",
     "a_gru_that_resets_before_its_product": "slice concat",
     "two_directions": "",
+    "a_constant_before_a_weight_of_its_shape": "",
     "a_bias_that_is_added_to_a_mask": "",
     "routed_experts": "",
     "into_another_precision": "cast",

@@ -500,6 +500,15 @@ def two_directions():
 
 
 @pair
+def a_constant_before_a_weight_of_its_shape():
+    places = torch.arange(30.0).view(5, 6).sin()
+    source = Net(lambda m, x: m.out(x + places + m.a), a=weight(5, 6), out=dense(4, 6))
+    target = Net(lambda m, x: m.out(x + m.places + m.b), b=weight(5, 6), out=dense(4, 6))
+    target.register_buffer("places", places)
+    return source, target, SERIES
+
+
+@pair
 def a_bias_that_is_added_to_a_mask():
     def block(first):
         def forward(m, x):

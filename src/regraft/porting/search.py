@@ -10,7 +10,7 @@ import functools
 import heapq
 import operator
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -86,7 +86,8 @@ class Search:
         self._behind: dict[str, int] = {}
         self._operands: dict[Step, int] = {}
         self._paddings: dict[int, int] = {}
-        self._surplus = _sizes(target) - _sizes(source)
+        self._surplus = _sizes(target.all) - _sizes(source.all)
+        self._spare = _sizes(source.all) - _sizes(layer for layer in target.all if not layer.is_optional)
 
     def decisions(self) -> list[Decision]:
         with progress.task("matching layers", len(self._target.all) + 1) as advance:
@@ -143,6 +144,8 @@ class Search:
 
     def _is_credible(self, layer: Layer, tier: Tier, optional: bool) -> bool:
         """A layer that the source may not have must not take the weights of a later one."""
+        if optional and layer.key not in self._spare and not any(other.is_optional for other in tier.errors):
+            return False
         same_input = any(
             layer.input and other.input and error <= self._tolerance for other, error in tier.errors.items()
         )
@@ -239,9 +242,9 @@ def _agenda(target: Layers) -> Iterator[Step | Layer | None]:
     yield None
 
 
-def _sizes(layers: Layers) -> Counter[tuple[str, int]]:
+def _sizes(layers: Iterable[Layer]) -> Counter[tuple[str, int]]:
     """How many channels there are of each kind of layer."""
     sizes: Counter[tuple[str, int]] = Counter()
-    for layer in layers.all:
+    for layer in layers:
         sizes[layer.key] += layer.channels
     return sizes
