@@ -79,6 +79,7 @@ DOUBLING = "".join(function(f"f{i}", f"m = d.f{i + 1}(a)\n b = d.f{i + 1}(m)") f
         pytest.param("y = Add(x, q)", "", "reads q, which nothing gives", id="missing-input"),
         pytest.param("z = Relu(x)", "", "nothing gives the output y", id="missing-output"),
         pytest.param("a = Add(x, y)\n y = Relu(a)", "", "cycle", id="cycle"),
+        pytest.param("y = Neg(x)\n y = Relu(x)", "", "two tensors are named y", id="made-twice"),
         pytest.param("y = d.f(x)", function("f", "b = d.f(a)"), "f calls itself", id="recursion"),
         pytest.param("y = d.f0(x)", DOUBLING, "more than 500,000 nodes", id="calls-that-double"),
     ],
@@ -87,6 +88,50 @@ def test_onnx_graphs_that_do_not_hold_together(body, functions, message, tmp_pat
     path = save_onnx(tmp_path / "a.onnx", f"g (float[1] x) => (float[1] y) {{ {body} }}{functions}")
     with pytest.raises(RegraftError, match=message):
         regraft.convert(path, output=tmp_path / "b.onnx")
+
+
+def test_an_onnx_input_that_is_listed_twice(tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", "g (float[1] x, float[1] x) => (float[1] y) { y = Neg(x) }")
+    with pytest.raises(RegraftError, match="two tensors are named x"):
+        regraft.convert(path, output=tmp_path / "b.onnx")
+
+
+@pytest.mark.parametrize("output", ["a.fb", "a.py"])
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ('y = Concat<axis = 0>(x, "", x)', "input 1 is missing"),
+        ('"", y = Neg(x)', "more than Neg gives"),
+        ("y = Conv<kernel_shape = [1]>(x, three)", "Conv cannot take"),
+        ("y = Conv(x, x, three)", "Conv cannot take"),
+        ("y = Conv<group = 2>(x, x)", "Conv cannot take"),
+        ("y = ScatterND(x, six, three)", "ScatterND cannot take"),
+        ("y = Pad(scalar, six)", "Pad cannot take"),
+        ('y = Pad<mode = "mirror">(x, six)', "mode cannot be 'mirror'"),
+        ('y = MaxPool<kernel_shape = [2], auto_pad = "SAME">(x)', "auto_pad cannot be 'SAME'"),
+    ],
+)
+def test_an_onnx_node_that_its_inference_lets_through(node, message, output, tmp_path):
+    weights = {"three": np.ones(3, "f"), "six": np.zeros(6, np.int64), "scalar": np.float32(1)}
+    path = save_onnx(tmp_path / "a.onnx", f"g (float[1, 2, 3] x) => (y) {{ {node} }}", weights)
+    with pytest.raises(RegraftError, match=message):
+        regraft.convert(path, output=tmp_path / output)
+
+
+def test_a_size_beyond_64_bits(tmp_path):
+    text = f"""node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }}
+        attr {{ key: "shape" value {{ shape {{ dim {{ size: {2**62} }} dim {{ size: 6 }} }} }} }} }}
+        node {{ name: "y" op: "Size" input: "x" attr {{ key: "out_type" value {{ type: DT_INT64 }} }} }}"""
+    with pytest.raises(RegraftError, match="does not fit in 64 bits"):
+        regraft.convert(written(tmp_path / "a.pbtxt", text), output=tmp_path / "a.onnx")
+
+
+def test_a_zeroed_block_among_the_strings_of_an_hdf5_file(tmp_path):
+    """HDF5's library would never return."""
+    data = next(seed.data for seed in TARGETS["hdf5"]() if seed.name == "keras2.h5")
+    first = data.index(b"GCOL") + 16
+    with pytest.raises(RegraftError, match="heap of strings is damaged"):
+        regraft.run(written(tmp_path / "a.h5", data[:first] + bytes(512) + data[first + 512 :]), fill="ones")
 
 
 def test_onnx_nodes_may_come_in_any_order(tmp_path):

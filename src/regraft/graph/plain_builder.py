@@ -33,6 +33,8 @@ class PlainBuilder:
         array = np.asarray(values, dtype)
         if dtype is None and array.dtype == np.float64 and not isinstance(values, np.ndarray | np.generic):
             array = array.astype(np.float32 if array.size else np.int64)
+        if array.dtype.kind == "O" and any(isinstance(value, int) for value in array.flat):
+            raise RegraftError("a size or a count does not fit in 64 bits")
         if array.size > SIZES or array.dtype.kind == "O":
             return initialiser(Tensor.of(array))
         key = (array.dtype, array.shape, array.tobytes())

@@ -27,6 +27,7 @@ from regraft.graph.common import OPSET, Attributes, Graph, SourceLayer, Value, a
 from regraft.graph.control_flow import MAX_LOOP_NESTING
 from regraft.graph.passes.function_bodies import body_of, has_body
 from regraft.graph.passes.new_opsets import DOWNGRADES, widened
+from regraft.graph.passes.node_checks import check_node
 from regraft.graph.passes.old_opsets import upgrade
 from regraft.graph.passes.opset_history import LAST_STUDIED, MEANING_CHANGED
 from regraft.graph.passes.ort_workarounds import guards
@@ -89,6 +90,7 @@ def _rewrite(
     version: int, newer_ops: Collection[str], g: Builder, node: ir.Node, inputs: Inputs
 ) -> Sequence[Value] | None:
     op = node.op_type
+    check_node(node, inputs, version)
     if guarded := guards.read_back(g, node, inputs):
         return guarded
     if op == "Constant":

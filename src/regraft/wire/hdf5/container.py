@@ -5,13 +5,13 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
 
 import h5py
 
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.wire import zip_archive
 from regraft.wire.hdf5 import KERAS_MEMBER
+from regraft.wire.hdf5.global_heap import CheckedHeaps
 from regraft.wire.pickle_tensors import MAX_DEPTH, MAX_REPEATS
 from regraft.wire.stored_tensors import FilePart, InFile, chunks_of
 
@@ -25,13 +25,13 @@ class Container:
     def check(self) -> None:
         """Verify what checksum there is around the file."""
 
-    def stream(self) -> IO[bytes] | io.RawIOBase:
+    def stream(self) -> io.BufferedReader | io.RawIOBase:
         return self.path.open("rb")
 
     @contextmanager
     def opened(self) -> Iterator[h5py.File]:
         try:
-            with self.stream() as source, h5py.File(source, "r") as file:
+            with self.stream() as source, h5py.File(CheckedHeaps(source, self.size), "r") as file:
                 yield file
         except (OSError, RuntimeError, KeyError, ValueError, TypeError, OverflowError) as error:
             raise RegraftError(f"HDF5 cannot read it: {error}", f"if it is truncated or damaged, {AGAIN}") from None

@@ -3,6 +3,7 @@
 Their checker is no use here: it refuses files that run, such as one with no shape for an output.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Set
 from graphlib import CycleError, TopologicalSorter
 
@@ -53,6 +54,10 @@ def _check_graph(graph: onnx.GraphProto, outer: Set[str]) -> None:
     given = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
     if "" in given:
         raise RegraftError("an input or an initialiser has no name")
+    made = [name for node in graph.node for name in node.output if name]
+    for names in ([value.name for value in graph.input], [*given, *made]):
+        if twice := [name for name, count in Counter(names).items() if count > 1]:
+            raise RegraftError(f"two tensors are named {twice[0]}")
     _check_nodes(graph.node, outer | given, [value.name for value in graph.output])
 
 
