@@ -159,3 +159,26 @@ def test_a_copy_has_the_weights_inside_functions(tmp_path):
         "layer/kernel": [3, 3],
         "two": [2, 2],
     }
+
+
+def test_a_function_takes_attributes_from_its_caller(tmp_path):
+    """The expected values are running sums, forwards and backwards."""
+
+    def model(name, setting, placeholder="backwards"):
+        (tmp_path / name).write_text(f"""
+            node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }} }}
+            node {{ name: "axis" op: "Const" attr {{ key: "value" value {{ tensor {{ dtype: DT_INT32 }} }} }} }}
+            node {{ name: "y" op: "sums" input: ["x", "axis"] attr {{ key: "backwards" value {{ b: {setting} }} }} }}
+            library {{ function {{
+              signature {{ name: "sums" input_arg: [{{ name: "a" }}, {{ name: "n" }}] output_arg {{ name: "b" }} }}
+              node_def {{ name: "s" op: "Cumsum" input: ["a", "n"]
+                          attr {{ key: "reverse" value {{ placeholder: "{placeholder}" }} }} }}
+              ret {{ key: "b" value: "s:out:0" }} }} }}""")
+        return regraft.load(tmp_path / name)
+
+    forwards, unset = model("a.pbtxt", "false"), model("b.pbtxt", "false", "other")
+    assert forwards.run({"x": [1, 2, 3]})["y"].tolist() == [1, 3, 6]
+    assert model("c.pbtxt", "true").run({"x": [1, 2, 3]})["y"].tolist() == [6, 5, 3]
+    assert not regraft.diff(forwards, unset)
+    with pytest.raises(regraft.RegraftError, match="needs the attribute other"):
+        unset.run({"x": [1, 2, 3]})

@@ -1,6 +1,7 @@
 """The attributes of a TensorFlow NodeDef, as plain values. TFLite's Flex ops hold such nodes too."""
 
 import struct
+from dataclasses import dataclass
 from pathlib import Path
 
 from regraft.wire import tf_tensor
@@ -9,6 +10,13 @@ from regraft.wire.proto_scanner import BYTES, Buffer, Field, fields, varint
 
 _LIST, _STRING, _INT, _FLOAT, _BOOL, _TYPE, _SHAPE, _TENSOR, _PLACEHOLDER, _FUNCTION = range(1, 11)
 _REMEMBERED_BYTES = 256  # most attributes are short and repeat, so each spelling is decoded once
+
+
+@dataclass(frozen=True)
+class CallersAttribute:
+    """In a function's body, this stands for the attribute of that name on the node that calls the function."""
+
+    name: str
 
 
 class AttributeDecoder:
@@ -36,7 +44,7 @@ class AttributeDecoder:
         if part.number == _FUNCTION:
             return Message(buffer, part).text(1)
         if part.number == _PLACEHOLDER:
-            return f"${_text(buffer, part)}"
+            return CallersAttribute(_text(buffer, part))
         return next(iter(self._listed(buffer, part)), None)
 
     def _listed(self, buffer: Buffer, part: Field) -> list[object]:

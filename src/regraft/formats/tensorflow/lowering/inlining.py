@@ -18,6 +18,7 @@ from regraft.core.dataflow import Node, Ref
 from regraft.core.errors import RegraftError
 from regraft.core.tensor import Tensor
 from regraft.formats.tensorflow.reading.network import Function, TensorFlowNetwork
+from regraft.wire.tf_attributes import CallersAttribute
 
 MAX_CALL_DEPTH = 128
 MAX_INLINED_NODES = 500_000
@@ -65,6 +66,15 @@ def own_ref(ref: Ref, nodes: Mapping[str, Node]) -> Ref:
     return Ref(str(ref)) if ref.slot and str(ref) in nodes else ref
 
 
+def _with_attributes(node: Node, callers: Mapping[str, object]) -> Node:
+    wanted = {key: value.name for key, value in node.attrs.items() if isinstance(value, CallersAttribute)}
+    if missing := sorted(set(wanted.values()) - set(callers)):
+        raise RegraftError(f"{node.name} ({node.op}) needs the attribute {missing[0]} from a direct call that sets it")
+    return (
+        replace(node, attrs={**node.attrs, **{key: callers[name] for key, name in wanted.items()}}) if wanted else node
+    )
+
+
 class _Inliner:
     def __init__(self, network: TensorFlowNetwork) -> None:
         self.called: dict[str, None] = {}
@@ -99,7 +109,7 @@ class _Inliner:
         else:
             short = place.short if _WRAPPER.fullmatch(own_name) else f"{node.name}/"
             inner = _Place(f"{node.name}/", short, (*place.after, *node.control), place.calls)
-            self._results(node, *self._call(names[0], node.inputs, inner))
+            self._results(node, *self._call(names[0], node.inputs, inner, node.attrs if node.op == names[0] else {}))
 
     def _callees(self, node: Node, place: _Place) -> list[str]:
         """Empty if a function is missing or calls itself. The node then stays, and stops whoever needs it."""
@@ -116,7 +126,9 @@ class _Inliner:
             self._sizes[name] = len(nodes) + sum(self._size(callee, inner) for callee in callees)
         return self._sizes[name]
 
-    def _call(self, name: str, arguments: Sequence[Ref], place: _Place) -> tuple[list[Ref], tuple[str, ...]]:
+    def _call(
+        self, name: str, arguments: Sequence[Ref], place: _Place, attrs: Mapping[str, object] | None = None
+    ) -> tuple[list[Ref], tuple[str, ...]]:
         """Add a function's nodes. Returns its results, and the nodes that run for their effects."""
         function: Function = self._functions[name]()
         self.called[name] = None
@@ -136,7 +148,7 @@ class _Inliner:
         for own, node in function.nodes.items():
             control = (*(names[other] for other in node.control if other in names), *(() if node.inputs else anchors))
             copy = replace(node, name=names[own], inputs=tuple(map(renamed, node.inputs)), control=control)
-            self.add(copy, own, replace(place, after=(), calls=(*place.calls, name)))
+            self.add(_with_attributes(copy, attrs or {}), own, replace(place, after=(), calls=(*place.calls, name)))
         return list(map(renamed, function.results)), tuple(names[own] for own in function.effects if own in names)
 
     def _choice(self, node: Node, branches: list[str], place: _Place) -> None:
