@@ -181,18 +181,32 @@ def caffe_batch_norm_and_scale():
     return result.to_dict() | {"error": error, "text": Path("port.toml").read_text("utf-8")}
 
 
+def from_tensorflow(name, target):
+    """One of TensorFlow 1's graphs, and its own answer."""
+    with zipfile.ZipFile(ROOT / "tests/tensorflow/fixtures/tf1.zip") as archive:
+        model, *arrays = (archive.extract(f"{name}/{file}") for file in ("model.pb", "inputs.npz", "expected.npz"))
+    inputs, answer = (dict(np.load(path)) for path in arrays)
+    result = regraft.port(model, into=target, input=inputs, fetch=list(answer))
+    with torch.no_grad():
+        got = target.eval()(**{key: torch.from_numpy(x) for key, x in inputs.items()})
+    return result.to_dict() | {"error": gap(torch.from_numpy(*answer.values()), got)}
+
+
 @case
 def a_tensorflow_loop():
-    """TensorFlow 1's `dynamic_rnn`, and its own answer."""
-    with zipfile.ZipFile(ROOT / "tests/tensorflow/fixtures/tf1.zip") as archive:
-        model, inputs, answer = (
-            archive.extract(f"lstm_of_fixed_length/{name}") for name in ("model.pb", "inputs.npz", "expected.npz")
-        )
-    (x,), (want,) = (np.load(path).values() for path in (inputs, answer))
     target = Net(lambda m, x: m.lstm(x)[0], lstm=nn.LSTM(3, 4, batch_first=True))
-    result = regraft.port(model, into=target, fetch=list(np.load(answer)))
-    with torch.no_grad():
-        return result.to_dict() | {"error": gap(torch.from_numpy(want), target(torch.from_numpy(x)))}
+    return from_tensorflow("lstm_of_fixed_length", target)
+
+
+@case
+def a_tensorflow_branch():
+    class Flagged(nn.Sequential):
+        def forward(self, x, training):
+            assert not training
+            return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+
+    norms = [nn.BatchNorm2d(3, 1e-3) for _ in range(3)]
+    return from_tensorflow("training_flag", Flagged(nn.Conv2d(2, 3, 2), norms[0], nn.Conv2d(3, 3, 2), *norms[1:]))
 
 
 @case

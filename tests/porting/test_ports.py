@@ -172,6 +172,11 @@ def test_the_weights_inside_a_loop_are_followed(result):
     assert steps_of(port) >= {"slice", "transpose", "reorder", "add"}
 
 
+def test_the_weights_inside_a_branch_are_followed(result):
+    port = result("a_tensorflow_branch")
+    assert port["agrees"] and port["error"] < CLOSE and not port["unused"]
+
+
 def test_the_guide(result):
     """Its programs run, its changes apply, and each line of output that it shows is printed."""
     commands = result("guide")["commands"]

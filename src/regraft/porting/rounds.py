@@ -23,6 +23,7 @@ from regraft.core.errors import RegraftError
 from regraft.porting.findings import Found, merged, search
 from regraft.porting.side import Side
 from regraft.porting.stored_weights import StoredWeight
+from regraft.porting.straight_source import has_control_flow, straightened
 from regraft.recipe.writer import Transfer
 from regraft.runtime.tracing.step_graph import StepGraph
 from regraft.runtime.tracing.trace import Trace
@@ -49,7 +50,7 @@ class Rounds:
     seed: int
     inflation: str = ""
     habits: set[Hashable] = field(default_factory=set)
-    is_unrolled: bool = False
+    is_straight: bool = False
 
     def run(self, sample: Draw) -> Found:
         """`sample` has the user's inputs, if there are any."""
@@ -83,9 +84,9 @@ class Rounds:
             except NoRun as error:
                 errors.append(error)
                 continue
-            if _has_loops(traces[0]) and isinstance(self.source, GraphTracer) and not self.is_unrolled:
+            if has_control_flow(traces[0]) and isinstance(self.source, GraphTracer) and not self.is_straight:
                 with suppress(NoRun):
-                    return replace(self, source=self.source.unrolled(), is_unrolled=True)._first(sample)
+                    return replace(self, source=straightened(self.source, traces[0]), is_straight=True)._first(sample)
             results.append((comparison, draws, found := self._search(*traces)))
             if not found.stray or (found.starts_well and len(results) == 1):
                 return results[-1]
@@ -107,11 +108,6 @@ class Rounds:
         sizing = Sizing.of(self.source.inputs, self.source.inputs, {}, self.source.inputs, {})
         _, (trace, _) = _first_traces(comparison, sample, sizing)
         return {np.ndim(trace.value(name)) for name in trace.graph.outputs}
-
-
-def _has_loops(trace: Trace) -> bool:
-    """The search cannot see into a loop, so it needs such a source unrolled, as a recorded module always is."""
-    return any(step.op in ("Loop", "Scan") for step in trace.graph.steps)
 
 
 def _first_traces(comparison: Comparison, sample: Draw, sizing: Sizing) -> tuple[Iterator[Arrays], tuple[Trace, Trace]]:
