@@ -114,7 +114,7 @@ class Translator(Facts):
             try:
                 self._bind(node, self._results(node))
             except Unsupported as why:
-                self.refusals[node.op_type, str(why)].append(layer_of(node).name)
+                self.refusals[node.op_type, str(why)].append(layer_of(node).name or node.outputs[0].name or "")
                 self.terms.update((y, Var("", holds(y))) for y in node.outputs)
         if outer is not None:
             self.node = outer

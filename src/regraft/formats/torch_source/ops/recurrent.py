@@ -115,7 +115,7 @@ def _activations(
         numbers = [next(side, default) for side, default in zip(waiting, _NUMBERS[kind], strict=False)]
         if None in numbers:
             raise Unsupported(f"its {kind} has no alpha or no beta")
-        alpha, beta, *_ = (as_float32(number) for number in (*numbers, 0, 0))
+        alpha, beta, *_ = (as_float32(number or 0) for number in (*numbers, 0, 0))
         found.append((kind, alpha, beta))
     if len(found) < count * ways:
         raise Unsupported("it has too few activations")
