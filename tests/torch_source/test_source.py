@@ -221,12 +221,13 @@ def test_a_batch_size_that_is_built_in_stays_fixed(tmp_path, target):
 
 def test_ops_with_no_form_are_listed_together_and_nothing_is_written(tmp_path):
     text = """net (float[1, 2, 8, 8] x, uint32[2] n) => (float[] y, uint32[2] m, float[] w) {
-        [shrink] y = Resize <mode = "area"> (x, , scales)
+        [shrink] y = Resize <coordinate_transformation_mode = "tf_crop_and_resize"> (x, roi, scales)
         [count] m = Add(n, n)
         size = Size(x)  low = ReduceMin <keepdims = 0> (x)  [mel] w = MelWeightMatrix(size, size, size, low, low)
     }"""
+    model = parsed(text, roi=np.float32([0, 0, 0, 0, 1, 1, 1, 1]), scales=np.float32([1, 1, 0.5, 0.5]))
     with pytest.raises(regraft.RegraftError) as refusal:
-        export(parsed(text, scales=np.float32([1, 1, 0.5, 0.5])), tmp_path / "net.py")
+        export(model, tmp_path / "net.py")
     assert re.findall(r"^ +(\w+ \(\w+\))", str(refusal.value), re.M) == [
         "Resize (shrink)",
         "Add (count)",
