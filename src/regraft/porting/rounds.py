@@ -91,7 +91,9 @@ class Rounds:
             if not found.stray or (found.starts_well and len(results) == 1):
                 return results[-1]
         if not results:
-            raise errors[0]
+            first, *others = dict.fromkeys(error.args[0] for error in errors)
+            lines = (f"with its input in another layout, {other}" for other in others[:2])
+            raise NoRun(first, *errors[0].args[1:], *lines)
         least = min(found.error for _, _, found in results)
         return next(result for result in results if result[2].error <= 2 * least)
 
