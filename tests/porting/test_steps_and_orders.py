@@ -9,9 +9,13 @@ from hypothesis import given, settings, strategies as st
 import regraft
 from regraft.core.tensor import Tensor
 from regraft.core.transforms import Flip, Rearrange, Reorder, Slice, Sum, Transpose
+from regraft.core.weights import Weights
+from regraft.graph.common import Origin
 from regraft.porting.index_steps import steps_for
 from regraft.porting.signatures import Signature, aligned
+from regraft.porting.stored_weights import of_graph
 from regraft.recipe.writer import Transfer, recipe_text
+from regraft.runtime.tracing.step_graph import StepGraph
 
 
 def applied(steps, array):
@@ -96,6 +100,14 @@ def test_colours_in_another_order_are_a_mistake_and_no_layout():
     image = np.random.default_rng(0).standard_normal((8, 3))
     error, found = aligned(Signature(image, (1,)), Signature(image[:, ::-1], (1,)), 1e-4, may_reorder=True)
     assert error > 0.1 and found is None
+
+
+def test_the_parts_of_a_partitioned_variable_are_slices_of_the_whole():
+    whole = numbered(7, 4).astype(np.float32)
+    parts = {f"fc/weights/part_{at}": Tensor.of(part) for at, part in enumerate(np.array_split(whole, 3))}
+    origins = {name: Origin(name, "parameter", part.shape) for name, part in parts.items()}
+    found = of_graph(StepGraph((), (), {}, (), parts, origins), Weights({"fc/weights": Tensor.of(whole)}))
+    assert [found[name].steps for name in parts] == [(Slice(0, 0, 3),), (Slice(0, 3, 5),), (Slice(0, 5, 7),)]
 
 
 def test_joins_of_numbered_layers_share_a_rule(tmp_path):

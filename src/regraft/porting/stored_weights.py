@@ -1,6 +1,7 @@
 """Which tensors of a model's files the stored tensors of its trace are."""
 
 import functools
+import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +13,7 @@ from regraft.core.dtypes import is_float
 from regraft.core.errors import RegraftError
 from regraft.core.optimiser_state import is_optimiser_state
 from regraft.core.tensor import Tensor
-from regraft.core.transforms import Cast, Compute, Ratio, Reshape, Scale, Shape, Steps, Transform, applied
+from regraft.core.transforms import Cast, Compute, Ratio, Reshape, Scale, Shape, Slice, Steps, Transform, applied
 from regraft.core.weights import Weights
 from regraft.graph.common import Origin
 from regraft.runtime.tracing.step_graph import StepGraph
@@ -50,20 +51,32 @@ def of_graph(graph: StepGraph, weights: Weights) -> dict[str, StoredWeight]:
     by_size: dict[int, list[str]] = defaultdict(list)
     for name in sorted(weights, key=is_optimiser_state):
         by_size[weights[name].size] += [name] if is_float(weights[name].dtype) else []
-    found = {}
+    found, shapes = {}, {origin.name: origin.shape for origin in graph.origins.values()}
     peak = functools.cache(lambda name: _peak(weights[name]))
     for name, stored in graph.stored.items():
         plain = Origin(name, "parameter" if name in weights and stored.ndim else "constant", stored.shape)
         origin = graph.origins.get(name, plain)
         if origin.role == "constant" or not is_float(stored.dtype):
             continue
-        others = by_size[math.prod(origin.shape)]
-        for key in _likeliest_first(origin.name, stored, others, weights, peak):
-            weight = _described(origin, key, weights, by_size[1])
+        keys = _likeliest_first(origin.name, stored, by_size[math.prod(origin.shape)], weights, peak)
+        whole = (_described(origin, key, weights, by_size[1]) for key in keys)
+        for weight in itertools.chain(_as_partition(origin, shapes, weights), whole):
             if _gives(weight, weights, stored):
                 found[name] = weight
                 break
     return found
+
+
+def _as_partition(origin: Origin, shapes: Mapping[str, Shape], weights: Weights) -> Iterator[StoredWeight]:
+    """TensorFlow's graph has a variable `NAME/part_N` for each slice of one that the checkpoint gives whole."""
+    key, _, number = origin.name.rpartition("/part_")
+    if key not in weights or not number.isdecimal() or weights[key].ndim != len(origin.shape):
+        return
+    shape = weights[key].shape
+    earlier = [shapes.get(f"{key}/part_{each}", ()) for each in range(min(int(number), len(shapes)))]
+    for axis in (axis for axis, size in enumerate(shape) if size != origin.shape[axis]):
+        start = sum(sum(part[axis : axis + 1]) for part in earlier)
+        yield StoredWeight((key,), shape, (Slice(axis, start, start + origin.shape[axis]), *origin.steps))
 
 
 def _likeliest_first(
