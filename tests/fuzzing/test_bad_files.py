@@ -106,6 +106,7 @@ def test_an_onnx_input_that_is_listed_twice(tmp_path):
         ("y = Conv(x, x, three)", "Conv cannot take"),
         ("y = Conv<group = 2>(x, x)", "Conv cannot take"),
         ("y = ScatterND(x, six, three)", "ScatterND cannot take"),
+        ("y = MaxPool<kernel_shape = [1, 2], pads = [1, 1]>(x)", r"pads \[1, 1\] do not fit"),
         ("y = Pad(scalar, six)", "Pad cannot take"),
         ('y = Pad<mode = "mirror">(x, six)', "mode cannot be 'mirror'"),
         ('y = MaxPool<kernel_shape = [2], auto_pad = "SAME">(x)', "auto_pad cannot be 'SAME'"),
@@ -157,6 +158,12 @@ def test_an_onnx_name_that_is_not_text(tmp_path):
 def test_samediff_is_not_given_a_table_of_billions(op, bounds, tmp_path):
     path = save_onnx(tmp_path / "a.onnx", f"g (int64[2000000000] x) => (int64[N] y) {{ y = {op} }}", bounds)
     with pytest.raises(RegraftError, match="an axis longer than"):
+        regraft.convert(path, output=tmp_path / "a.fb")
+
+
+def test_samediff_is_not_given_a_setting_beyond_32_bits(tmp_path):
+    path = save_onnx(tmp_path / "a.onnx", f"g (float[1, 1, 3, 5] x) => (y) {{ y = LRN<size = {2**63 - 1}>(x) }}")
+    with pytest.raises(RegraftError, match="does not fit ND4J's int32"):
         regraft.convert(path, output=tmp_path / "a.fb")
 
 

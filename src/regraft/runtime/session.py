@@ -9,6 +9,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from regraft.graph.common import GUARD_FAILED, Graph, layer_of
 from regraft.graph.model_proto import refer, skeleton
 from regraft.graph.passes.ort_workarounds import apply_workarounds
 from regraft.graph.passes.ort_workarounds.scatter import combines_updates
+from regraft.runtime import unsigned_products
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # read when the library loads
 import onnxruntime
@@ -101,6 +103,9 @@ class Session:
         # A product with quantised weights would otherwise round its float input to 8 bits too.
         options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         model, stored = skeleton(self.graph)
+        signed = unsigned_products.signed_factors(self.graph.model.graph, optimise) if self.graph.unchanged else set()
+        if signed and _overflows():
+            unsigned_products.make_unsigned(model.graph, signed)
         weights = []
         with progress.task("loading", sum(tensor.nbytes for _, tensor in stored)) as advance:
             for header, tensor in stored:
@@ -127,6 +132,14 @@ def check_loads(model: onnx.ModelProto) -> None:
     options.log_severity_level, options.intra_op_num_threads = _SILENT, 1
     with _refusing("ONNX Runtime cannot run this graph"):
         InferenceSession(model.SerializeToString(), options, [_CPU], enable_fallback=False)
+
+
+@cache
+def _overflows() -> bool:
+    options = SessionOptions()
+    options.intra_op_num_threads = 1
+    probe = InferenceSession(onnx.parser.parse_model(unsigned_products.PROBE).SerializeToString(), options, [_CPU])
+    return bool(probe.run(None, unsigned_products.PROBE_INPUTS)[0] != unsigned_products.PROBE_RESULT)
 
 
 def _provider(name: str) -> str:

@@ -39,12 +39,14 @@ _KEYWORDS = {
     "SoftmaxCrossEntropyLoss.reduction": _LOSSES,
     "Upsample.mode": "nearest linear bilinear",
 }
+_NUMBERS_FOR_AN_AXIS = {"strides": 1, "dilations": 1, "output_padding": 1, "pads": 2}
 _OPTIONAL = onnx.defs.OpSchema.FormalParameterOption.Optional
 
 
 def check_node(node: ir.Node, inputs: Inputs, version: int) -> None:
     """`inputs` are those of the graph that is being built, whose shapes can be trusted."""
     _check_keywords(node)
+    _check_window(node)
     if onnx.defs.has(node.op_type, version):
         _check_operands(node, type_inference.schema(node.op_type, version))
     shapes = [None if x is None else shape_of(x) for x in inputs]
@@ -58,6 +60,14 @@ def _check_keywords(node: ir.Node) -> None:
         # ONNX Runtime takes an empty auto_pad for NOTSET, and some exporters write that.
         if words and attr.value not in words and (name, attr.value) != ("auto_pad", ""):
             raise RegraftError(f"its {name} cannot be {str(attr.value)[:40]!r}", one_of(words))
+
+
+def _check_window(node: ir.Node) -> None:
+    """Inference looks at these only if it knows the input's rank."""
+    given = {name: attr.value for name, attr in node.attributes.items() if attr.type == ir.AttributeType.INTS}
+    for name, each in _NUMBERS_FOR_AN_AXIS.items() if "kernel_shape" in given else ():
+        if given.get(name) and len(given[name]) != each * len(given["kernel_shape"]):
+            raise RegraftError(f"its {name} {list(given[name])} do not fit its kernel {list(given['kernel_shape'])}")
 
 
 def _check_operands(node: ir.Node, schema: onnx.defs.OpSchema) -> None:

@@ -78,7 +78,10 @@ class Program:
     scope: str = ""
 
     def constant(self, values: object, dtype: DTypeLike = INT64) -> Var:
-        tensor = Tensor.of(np.asarray(values, dtype))
+        try:
+            tensor = Tensor.of(np.asarray(values, dtype))
+        except OverflowError:
+            raise RegraftError(f"one of its settings does not fit ND4J's {np.dtype(dtype)}") from None
         return Var(f"{self.scope}/constant", Kind.CONSTANT, tensor.dtype, tensor.shape, tensor)
 
     def op(
