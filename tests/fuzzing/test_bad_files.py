@@ -47,6 +47,23 @@ def test_a_view_cannot_turn_four_bytes_into_terabytes(tmp_path):
         regraft.inspect(expanded(tmp_path, (10**6, 10**6)), stats=True)
 
 
+def test_an_archive_member_with_no_name(tmp_path):
+    with pytest.raises(RegraftError, match="damaged"):
+        regraft.load(written(tmp_path / "a.zip", zipped({"net.onnx": b"x", "": b""})))
+
+
+@pytest.mark.parametrize(
+    ("scale", "version", "message"), [("-1", ["int", 10500], "cannot have the size -4"), ("1", [], "form of an MXNet")]
+)
+def test_an_mxnet_symbol_with_impossible_numbers(scale, version, message, tmp_path):
+    x = {"op": "null", "name": "x", "attrs": {"__shape__": "(2, 2, 4, 6)"}}
+    scales = {"scale_height": scale, "scale_width": "0.5"}
+    y = {"op": "_contrib_BilinearResize2D", "name": "y", "attrs": scales, "inputs": [[0, 0]]}
+    symbol = json.dumps({"nodes": [x, y], "heads": [[1, 0]], "attrs": {"mxnet_version": version}})
+    with pytest.raises(RegraftError, match=message):
+        regraft.convert(written(tmp_path / "a-symbol.json", symbol), output=tmp_path / "a.onnx")
+
+
 def test_a_zip_member_with_no_name(tmp_path):
     with pytest.raises(RegraftError, match="directory is damaged"):
         regraft.load(written(tmp_path / "a.npz", zipped({"a.npy": b"", "": b""})))

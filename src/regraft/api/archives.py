@@ -135,6 +135,8 @@ def _zip_members(path: Path) -> Iterator[_Member]:
 
     with zipfile.ZipFile(path) as archive:
         for info in archive.infolist():
+            if not info.filename:
+                raise zipfile.BadZipFile("a member has no name")
             yield info.filename, info.file_size, None if info.is_dir() else archive.open(info)
 
 

@@ -72,6 +72,8 @@ def _touched_axes(node: ir.Node, rank: int, known: KnownValues) -> Sequence[int]
 
 
 def _add_sizes(node: ir.Node, sizes: Sizes) -> None:
+    if negative := [size for size in sizes if type(size) is int and size < 0]:
+        raise Misfit(f"an axis cannot have the size {negative[0]}")
     for result in node.outputs:
         inferred = [None] * len(sizes) if result.shape is None else list(result.shape)
         result.shape = ir.Shape([a if type(a) is int or b is None else b for a, b in zip(inferred, sizes, strict=True)])

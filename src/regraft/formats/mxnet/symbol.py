@@ -48,7 +48,7 @@ def parse(data: bytes) -> Symbol:
         raise RegraftError("its JSON is damaged or truncated", str(error), AGAIN) from None
     try:
         return _symbol(document, 0, None)
-    except (AttributeError, KeyError, TypeError, ValueError, OverflowError) as error:
+    except (AttributeError, LookupError, TypeError, ValueError, OverflowError) as error:
         raise RegraftError("this JSON does not have the form of an MXNet symbol", repr(error)[:200]) from None
 
 
