@@ -178,6 +178,12 @@ def test_samediff_is_not_given_a_table_of_billions(op, bounds, tmp_path):
         regraft.convert(path, output=tmp_path / "a.fb")
 
 
+def test_samediff_is_not_given_billions_of_positions(tmp_path):
+    text = "g (float[2000000000] x) => (y, places) { y, places = TopK(x, k) }"
+    with pytest.raises(RegraftError, match="an axis longer than"):
+        regraft.convert(save_onnx(tmp_path / "a.onnx", text, {"k": [2]}), output=tmp_path / "a.fb")
+
+
 def test_samediff_is_not_given_a_setting_beyond_32_bits(tmp_path):
     path = save_onnx(tmp_path / "a.onnx", f"g (float[1, 1, 3, 5] x) => (y) {{ y = LRN<size = {2**63 - 1}>(x) }}")
     with pytest.raises(RegraftError, match="does not fit ND4J's int32"):

@@ -78,6 +78,8 @@ class Program:
     scope: str = ""
 
     def constant(self, values: object, dtype: DTypeLike = INT64) -> Var:
+        if isinstance(values, range) and len(values) > LONGEST_TABLE:
+            raise RegraftError(f"it works along an axis longer than {LONGEST_TABLE:,}")
         try:
             tensor = Tensor.of(np.asarray(values, dtype))
         except OverflowError:
@@ -245,8 +247,6 @@ class Program:
         run = range(indices[0], indices[0] + len(indices))
         if indices == run if isinstance(indices, range) else list(indices) == list(run):
             return self.slice(x, {axis: (indices[0], len(indices))})
-        if len(indices) > LONGEST_TABLE:
-            raise RegraftError(f"its result has an axis longer than {LONGEST_TABLE:,}")
         return self.gather(x, self.constant(indices), axis)
 
     def gather(self, x: Var, indices: Var, axis: int) -> Var:
