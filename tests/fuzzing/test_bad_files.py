@@ -136,6 +136,13 @@ def test_an_onnx_node_that_its_inference_lets_through(node, message, output, tmp
         regraft.convert(path, output=tmp_path / output)
 
 
+def test_a_keyword_of_a_newer_opset_is_not_taken_for_damage(tmp_path):
+    text = 'g (float[3] x) => (y) { y = ScatterElements<reduction = "mean">(x, places, x) }'
+    path = save_onnx(tmp_path / "a.onnx", text, {"places": [0, 0, 1]}, opset=onnx.defs.onnx_opset_version())
+    regraft.convert(path, output=tmp_path / "a.py")
+    assert "mean" in (tmp_path / "a.py").read_text()
+
+
 def test_a_size_beyond_64_bits(tmp_path):
     text = f"""node {{ name: "x" op: "Placeholder" attr {{ key: "dtype" value {{ type: DT_FLOAT }} }}
         attr {{ key: "shape" value {{ shape {{ dim {{ size: {2**62} }} dim {{ size: 6 }} }} }} }} }}

@@ -14,7 +14,7 @@ from regraft.graph.common import shape_of
 from regraft.graph.plain_builder import Inputs
 
 _COORDINATES = "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric tf_crop_and_resize"
-_SCATTERS = "none add mul max min"
+_SCATTERS = "none add mul max min mean"
 _LOSSES = "none sum mean"
 
 # The words that an attribute takes in any opset, by its name alone or with its op.
