@@ -132,7 +132,8 @@ def shapes_of(given: Pairs) -> dict[str, Shape | None]:
     shapes: dict[str, Shape | None] = {}
     for text in several(given):
         name, _, sizes = text.rpartition("=")
-        if shapes.setdefault(name, _shape(name, sizes)) != _shape(name, sizes):
+        shape = _shape(name, sizes)
+        if shapes.setdefault(name, shape) != shape:
             raise RegraftError(f"--shape is given twice for {name or 'the input'}")
     return shapes
 

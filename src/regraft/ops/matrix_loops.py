@@ -6,10 +6,10 @@ import numpy as np
 
 from regraft.graph.builder import Builder
 from regraft.graph.common import Value
-from regraft.graph.control_flow import loop
 from regraft.graph.formulas import Term, term, where
 from regraft.ops.checks import require
 from regraft.ops.matrices import grid
+from regraft.ops.recurrent import scan_steps
 from regraft.ops.sizes import Size
 
 
@@ -48,10 +48,9 @@ def iterate(count: Size, step: Callable[..., Sequence[Term]], *start: Term) -> l
     """`state = step(k, *state)` for each k below `count`. The state keeps its shapes."""
     g = start[0].g
 
-    def body(state: list[Value]) -> list[Value]:
-        after = step(*(Term(g, x) for x in state))
-        shaped = (g.declare(y.value, g.shape(x.value)) for x, y in zip(start, after, strict=True))
-        return [g.op("Add", state[0], 1), *shaped]
+    def body(k: Value, state: list[Value]) -> list[Value]:
+        after = step(*(Term(g, x) for x in (k, *state)))
+        return [g.declare(y.value, g.shape(x.value)) for x, y in zip(start, after, strict=True)]
 
-    final = loop(g, [g.constant(0), *(x.value for x in start)], lambda state: g.op("Less", state[0], count), body)
-    return [Term(g, x) for x in final[1:]]
+    final, _ = scan_steps(g, count, [x.value for x in start], body)
+    return [Term(g, x) for x in final]

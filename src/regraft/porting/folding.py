@@ -49,9 +49,10 @@ def _norm_widths(layers: Sequence[Layer]) -> Counter[int]:
 def _folded(side: Side, layer: Layer) -> dict[str, Term]:
     """Empty if no steps of a recipe can make them."""
     kernel = layer.terms["kernel"]
-    if _channel_numbers(kernel).size != layer.channels:  # a transposed convolution in groups
-        kernel = replace(kernel, shape=kernel.view, distinct=kernel.view)
     numbers, channels = _channel_numbers(kernel), np.arange(layer.channels)
+    if numbers.size != layer.channels:  # a transposed convolution in groups
+        kernel = replace(kernel, shape=kernel.view, distinct=kernel.view)
+        numbers = _channel_numbers(kernel)
     weight = _computed(side, layer, _KERNEL, kernel.shape, numbers)
     bias = _computed(side, layer, _BIAS, channels.shape, channels)
     return {"kernel": replace(kernel, name=weight), "bias": flat_term(side, bias)} if weight and bias else {}

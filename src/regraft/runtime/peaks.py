@@ -9,7 +9,7 @@ import onnx_ir as ir
 from regraft.core.dtypes import STRING, Array, is_float
 from regraft.core.errors import RegraftError
 from regraft.core.request import TensorSpec
-from regraft.graph.assembly import Namer
+from regraft.graph.assembly import value_namer
 from regraft.graph.channels import channel_axis
 from regraft.graph.common import Graph, Value
 from regraft.runtime.session import Session, TimedOut
@@ -41,7 +41,7 @@ def peaks_on_noise(graph: Graph, values: Sequence[Value]) -> Mapping[Value, Sequ
 def _measuring(graph: Graph, values: Sequence[Value]) -> Iterator[list[str]]:
     """Meanwhile the graph has an output more for each value. It yields their names."""
     main, nodes = graph.model.graph, []
-    fresh = Namer(x.name or "" for node in main.all_nodes() for x in (node, *node.inputs, *node.outputs) if x)
+    fresh = value_namer(main, *(node.name or "" for node in main.all_nodes()))
     for x in values:
         size = Value(name=fresh("magnitude"), type=x.type, shape=x.shape)
         peak = Value(name=fresh("peak"), type=x.type, shape=ir.Shape([]))

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from regraft.core.request import TensorSpec
-from regraft.graph.assembly import Namer
+from regraft.graph.assembly import value_namer
 from regraft.graph.common import Graph, Value, argument_of, made_by
 from regraft.runtime.tracing.step_graph import MOVING
 from regraft.runtime.tracing.tracers import GraphTracer, Traceable
@@ -28,7 +28,7 @@ def with_real_ends(port: GraphTracer, names: list[str]) -> GraphTracer:
     def build(specs: Mapping[str, TensorSpec]) -> Graph:
         graph = port.build({name: replace(spec, dtype=port.inputs[name].dtype) for name, spec in specs.items()})
         main = graph.model.graph
-        fresh = Namer(x.name or "" for node in main.all_nodes() for x in (node, *node.inputs, *node.outputs) if x)
+        fresh = value_namer(main, *(node.name or "" for node in main.all_nodes()))
         for x in (x for x in main.inputs if x.name in names):
             _quantise_input(main, x, fresh(f"{x.name}/levels"))
         for y in list(main.outputs):

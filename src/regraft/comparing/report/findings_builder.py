@@ -90,8 +90,11 @@ class FindingsBuilder:
     def _follows_last(self, name: str) -> bool:
         """Whether no layer with weights lies between the last fault and this tensor."""
         graph, last = self.source.graph, self._entries[-1].name
-        layers = {x for step in graph.steps if graph.is_layer(step) for x in step.outputs} - {last}
-        return last in graph.ancestors([name], layers.__contains__)
+
+        def is_other_layer(x: str) -> bool:
+            return x != last and x in graph.maker and graph.is_layer(graph.maker[x])
+
+        return last in graph.ancestors([name], is_other_layer)
 
     def _ends_agree(self) -> bool:
         return all(name in self.pairing.pairs for name in self.source.graph.outputs)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from regraft.core.dtypes import STRING, Array, DType, dtype_named
+from regraft.core.dtypes import STRING, Array, dtype_named
 from regraft.core.errors import AGAIN, RegraftError
 from regraft.core.tensor import Tensor
 from regraft.core.text import bytes_text, shape_text
@@ -44,15 +44,6 @@ def dense_constant(data: Bytes, kind: str, shape: tuple[int, ...]) -> Tensor:
     if kind == "bool":
         return data.raw().map(lambda chunk: chunk != 0, dtype).reshape(shape)
     return Tensor.in_file(data.path, data.start, shape, dtype.newbyteorder("<"))
-
-
-def unreadable(reason: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
-    """It is listed among the weights, so that no copy or comparison can pass over it."""
-
-    def refuse() -> Array:
-        raise RegraftError(reason)
-
-    return Tensor(shape, dtype, refuse)
 
 
 def _unpacked(packed: Array, bits: int) -> Array:

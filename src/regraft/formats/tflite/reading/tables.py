@@ -13,7 +13,7 @@ from regraft.core.grid import Grid
 from regraft.core.tensor import Tensor
 from regraft.formats.tflite.network import FLEX, Operator, Signature, Subgraph, TensorInfo, TfliteNetwork
 from regraft.formats.tflite.reading import options
-from regraft.formats.tflite.reading.constants import Bytes, dense_constant, sparse_constant, unreadable
+from regraft.formats.tflite.reading.constants import Bytes, dense_constant, sparse_constant
 from regraft.formats.tflite.reading.schema import (
     BUILTINS,
     HANDLE_TYPES,
@@ -30,6 +30,7 @@ from regraft.formats.tflite.reading.schema import (
     TensorSlot,
 )
 from regraft.wire.flatbuffer import Malformed, Table
+from regraft.wire.stored_tensors import unreadable
 
 T = TypeVar("T")
 
@@ -145,14 +146,14 @@ class _Reader:
         if code >= len(TYPES):
             problem = f"its type, number {code}, is unknown"
             data = self.buffer(table.number(TensorSlot.BUFFER, "I"))
-            values = unreadable(f"{name}: {problem}", (data.size,), np.dtype(np.uint8)) if data.size else None
+            values = unreadable((data.size,), np.dtype(np.uint8), f"{name}: {problem}") if data.size else None
             return TensorInfo(name, None, shape, allocated, values=values, problem=problem)
         if (kind := TYPES[code]) in HANDLE_TYPES:
             return TensorInfo(name, None, shape, allocated)
         dtype = dtype_named(PACKED_TYPES[kind][0] if kind in PACKED_TYPES else kind)
         quantisation, values = table.table(TensorSlot.QUANTISATION), self._values(table, kind, allocated)
         if table.number(TensorSlot.EXTERNAL_BUFFER, "I"):
-            values = unreadable(f"{name}: {_EXTERNAL}", allocated, dtype)
+            values = unreadable(allocated, dtype, f"{name}: {_EXTERNAL}")
         return TensorInfo(
             name,
             dtype,

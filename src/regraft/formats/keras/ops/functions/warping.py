@@ -24,15 +24,20 @@ from regraft.ops.sizes import product
 Taps = list[tuple[Term, Term | float]]  # the cells along one axis, each with its weight
 
 
+def _nearest(cell: Term, size: Term) -> Term:
+    inside: Term = larger(smaller(cell, size - 1), 0)
+    return inside
+
+
 def _mirrored(cell: Term, size: Term) -> Term:
     return abs((cell + size - 1) % larger(2 * size - 2, 1) - size + 1)
 
 
 # The cell that stands in for one that is out of range.
 _FILL_MODES: dict[str, Callable[[Term, Term], Term]] = {
-    "constant": lambda cell, size: larger(smaller(cell, size - 1), 0),
+    "constant": _nearest,
     "mirror": _mirrored,
-    "nearest": lambda cell, size: larger(smaller(cell, size - 1), 0),
+    "nearest": _nearest,
     "reflect": lambda cell, size: (_mirrored(2 * cell + 1, 2 * size + 1) - 1) // 2,
     "wrap": lambda cell, size: cell % size,
 }
