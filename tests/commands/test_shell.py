@@ -109,6 +109,12 @@ def test_a_comma_that_may_be_a_decimal_point_is_refused_unless_the_shape_settles
     assert np.load("y.npy").tolist() == [[1, 5], [2, 5], [3, 5]]
 
 
+def test_a_decimal_that_is_whole_in_float64_is_that_integer(cli, tmp_path):
+    (tmp_path / "x.txt").write_text("0.99999999999999999999")
+    cli("run", echo(tmp_path / "a.onnx", "1", "int64"), "--input", "x.txt", "-o", "y.npy")
+    assert np.load("y.npy").tolist() == [1]
+
+
 def test_large_integers_in_text_are_exact_beside_decimals(cli, tmp_path):
     (tmp_path / "x.txt").write_text("9007199254740993 1.0 2e3")
     cli("run", echo(tmp_path / "a.onnx", "3", "int64"), "--input", "x.txt", "-o", "y.npy")

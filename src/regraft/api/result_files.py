@@ -106,7 +106,7 @@ def _numbers(words: list[str], spec: TensorSpec) -> Array:
     floats = np.array(words, np.float64)
     if spec.dtype is None or is_float(spec.dtype) or not np.isfinite(floats).all() or (floats % 1).any():
         return floats
-    return np.array([int(Decimal(word)) for word in words], np.uint64 if spec.dtype == np.uint64 else np.int64)
+    return np.array([round(Decimal(word)) for word in words], np.uint64 if spec.dtype == np.uint64 else np.int64)
 
 
 def _shape_for(count: int, name: str, spec: TensorSpec, path: Path) -> list[int]:
